@@ -1,0 +1,1 @@
+"""Promote a LoRA adapter or model only after it clears the baseline on a golden set."""

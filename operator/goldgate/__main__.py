@@ -1,0 +1,3 @@
+from goldgate.cli.app import main
+
+main()

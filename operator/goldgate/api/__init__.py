@@ -1,0 +1,1 @@
+"""The three resources. crds/ is generated from these models."""

@@ -1,0 +1,68 @@
+"""Models as people name them, and as they turned out to be once resolved."""
+
+from enum import StrEnum
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from goldgate.api.meta import Sha256, cel
+from goldgate_scorers.model import Model
+
+
+class Side(StrEnum):
+    CANDIDATE = "candidate"
+    BASELINE = "baseline"
+
+
+class ModelRef(Model):
+    """An adapter or model, with whatever else changes its answers."""
+
+    model_config = cel(
+        ("has(self.uri) != has(self.model)", "give either uri or model"),
+        ("has(self.uri) || !has(self.sha256)", "sha256 needs uri"),
+    )
+
+    uri: str | None = Field(default=None, min_length=1, max_length=2048)
+    """An adapter or a whole model: hf://org/repo[@revision][/folder], s3://, gs://, https://, or
+    a path mounted on the Ray workers."""
+    sha256: Sha256 | None = None
+    """Refuse the weights unless `goldgate digest` gives this."""
+    model: str | None = Field(default=None, min_length=1, max_length=512)
+    """A name that the engine's endpoint serves."""
+    base_model: str | None = Field(default=None, min_length=1, max_length=2048)
+    """The model under the adapter. Defaults to the one that the adapter names."""
+    system: str | None = Field(default=None, max_length=262_144)
+    """A system prompt in place of the suite's."""
+
+    @model_validator(mode="after")
+    def _names_one_model(self) -> Self:
+        if (self.uri is None) == (self.model is None):
+            raise ValueError("give either uri or model")
+        if self.sha256 and not self.uri:
+            raise ValueError("sha256 needs uri")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.uri or self.model or ""
+
+
+class ModelIdentity(ModelRef):
+    """A reference after resolution: `uri` and `base_model` are pinned, and weights are hashed."""
+
+    base_sha256: Sha256 | None = None
+    """The digest of an adapter's base model."""
+
+    @property
+    def integrity(self) -> Literal["Digest", "NameOnly"]:
+        return "Digest" if self.sha256 else "NameOnly"
+
+    @property
+    def value(self) -> str:
+        """What a Deployment is given to serve exactly this."""
+        return f"{self.uri}#sha256={self.sha256}" if self.sha256 else self.name
+
+    @property
+    def fingerprint(self) -> tuple[str | None, ...]:
+        """Equal for two models that answer alike, wherever their files lie."""
+        return (self.sha256 or self.name, self.base_sha256, self.system)

@@ -1,0 +1,59 @@
+"""GatePolicy: how sure the gate must be, and the floors a candidate must clear."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from goldgate.api.meta import Resource, Status, cel
+from goldgate_scorers.model import Model
+
+
+class Threshold(Model):
+    """A floor on the mean, over cases, of each case's median."""
+
+    metric: str = Field(min_length=1, max_length=63)
+    """score, completion, process, or the name of a grader."""
+    capability: str | None = Field(default=None, min_length=1, max_length=128)
+    """Count only the cases of this capability."""
+    min: float = Field(ge=0, le=1)
+    """The lowest value that passes."""
+
+
+class GatePolicySpec(Model):
+    """The rules of the gate."""
+
+    model_config = cel(("self.noise < self.regression", "noise must be below regression"))
+
+    noise: float = Field(default=0.005, ge=0, lt=1)
+    """A drop in score of this much or less is noise, and passes."""
+    regression: float = Field(default=0.03, gt=0, le=1)
+    """A drop in score of this much or more is a regression, and fails."""
+    false_pass_rate: float = Field(default=0.05, gt=0, lt=0.5)
+    """How often a regression may pass."""
+    false_fail_rate: float = Field(default=0.05, gt=0, lt=0.5)
+    """How often noise may fail."""
+    max_trials: int = Field(default=300, ge=1, le=10_000)
+    """Trials per case and side after which the verdict is Inconclusive."""
+    capability_regression: float = Field(default=0.25, gt=0, le=1)
+    """A capability shown to have dropped by more than this fails by itself."""
+    max_lost_trial_fraction: float = Field(default=0.02, ge=0, lt=1)
+    """With more trials than this lost to transport or grader errors, the verdict is Error."""
+    thresholds: list[Threshold] = Field(default=[], max_length=128)
+    """Floors that the candidate must clear, whatever the baseline does."""
+    mode: Literal["Enforce", "DryRun"] = "Enforce"
+    """DryRun decides and records, but never patches."""
+
+    @model_validator(mode="after")
+    def _noise_is_below_regression(self) -> Self:
+        if self.noise >= self.regression:
+            raise ValueError("noise must be below regression")
+        return self
+
+
+class GatePolicy(Resource):
+    """How sure the gate must be before it promotes, and the floors a candidate must clear."""
+
+    kind: Literal["GatePolicy"] = "GatePolicy"
+    spec: GatePolicySpec = GatePolicySpec()
+    status: Status = Status()
+    """What the operator last saw."""

@@ -1,0 +1,45 @@
+"""Where and how a rollout's cases are replayed."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from goldgate.api.meta import Reference, cel
+from goldgate_scorers.model import Model
+
+
+class EngineSpec(Model):
+    """What produces the model's answers."""
+
+    model_config = cel(
+        ("(self.type == 'endpoint') == has(self.url)", "url goes with the endpoint engine")
+    )
+
+    type: Literal["transformers", "endpoint"] = "transformers"
+    """transformers loads weights on the Ray workers; endpoint calls an OpenAI-compatible server."""
+    url: str | None = Field(default=None, max_length=2048, pattern=r"^https?://")
+    """The server, such as http://host/v1."""
+    concurrency: int = Field(default=32, ge=1, le=4096)
+    """Trials in flight on each worker."""
+
+    @model_validator(mode="after")
+    def _url_fits_type(self) -> Self:
+        if (self.type == "endpoint") != (self.url is not None):
+            raise ValueError("url goes with the endpoint engine")
+        return self
+
+    @property
+    def loads_weights(self) -> bool:
+        return self.url is None
+
+
+class Replay(Model):
+    """The Ray job that replays the cases."""
+
+    engine: EngineSpec = EngineSpec()
+    workers: int = Field(default=1, ge=1, le=256)
+    """Ray actors, each with an engine of its own."""
+    gpus_per_worker: float = Field(default=0, ge=0, le=64)
+    """GPUs that Ray reserves for each worker."""
+    secret_refs: list[Reference] = Field(default=[], max_length=16)
+    """Secrets whose keys, such as HF_TOKEN or OPENAI_API_KEY, are the job's credentials."""

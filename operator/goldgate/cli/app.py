@@ -1,0 +1,42 @@
+"""The `goldgate` program: gathers the commands and turns errors into exit codes."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from goldgate.cli import commands
+from goldgate.cli.output import ExitCode
+
+app = typer.Typer(
+    name="goldgate",
+    help="Promote a LoRA adapter or model only after it clears the baseline on a golden set.\n\n"
+    "Exit codes: 0 Pass or success, 1 Fail, 2 invalid input, 3 Inconclusive, 4 Error.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for _module in pkgutil.iter_modules(commands.__path__):
+    app.add_typer(importlib.import_module(f"{commands.__name__}.{_module.name}").app)
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        sys.exit(_explain(error))
+
+
+def _explain(error: Exception) -> ExitCode:
+    import traceback
+
+    from goldgate.api.problem import Problem
+    from goldgate_scorers.errors import InputError
+
+    if isinstance(error, InputError | Problem):
+        print(f"error: {error}", file=sys.stderr)
+    else:
+        traceback.print_exception(error)
+    # Python's own exit code for a crash is 1, which would read as a Fail verdict.
+    return ExitCode.INVALID if isinstance(error, InputError) else ExitCode.ERROR

@@ -1,0 +1,47 @@
+"""What every command shares: `-o json`, exit codes, data on stdout and progress on stderr."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from enum import IntEnum, StrEnum
+from typing import Annotated
+
+import typer
+
+
+class ExitCode(IntEnum):
+    PASS = 0
+    FAIL = 1
+    INVALID = 2
+    INCONCLUSIVE = 3
+    ERROR = 4
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+OutputOption = Annotated[Format, typer.Option("--output", "-o", help="The format of stdout.")]
+
+
+def print_json(data: object) -> None:
+    json.dump(data, sys.stdout, indent=2, ensure_ascii=False, allow_nan=False)
+    sys.stdout.write("\n")
+
+
+def plain(text: object) -> str:
+    """One line that a terminal shows as it is: a model's text must not move the cursor."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns in the manner of kubectl."""
+    lines = [list(header), *(["-" if c is None else plain(c) for c in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("   ".join(c.ljust(w) for c, w in zip(line, widths, strict=True)).rstrip())
+
+
+def progress(message: str) -> None:
+    print(plain(message), file=sys.stderr, flush=True)

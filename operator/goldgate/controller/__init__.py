@@ -1,0 +1,1 @@
+"""The operator: observe, choose the next step, act."""

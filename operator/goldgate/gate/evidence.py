@@ -1,0 +1,65 @@
+"""What the gate is given: the question, the rounds it asked for and the trials that came back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from goldgate.api.models import Side
+from goldgate.api.policy import GatePolicySpec
+
+
+@dataclass(frozen=True, slots=True)
+class CaseInfo:
+    id: str
+    capability: str | None = None
+    must_pass: bool = False
+    metrics: frozenset[str] = frozenset()
+    """The names of the graders that apply to it."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """Everything that is fixed before the first trial."""
+
+    cases: Sequence[CaseInfo]
+    policy: GatePolicySpec
+    trials: int
+    seed: int
+    """Drives the choice of cases in later rounds."""
+    extensions: int = 0
+    """Each one adds another `maxTrials` to the budget."""
+    compare: bool = True
+    """False measures the candidate alone, against the veto, mustPass and thresholds."""
+    reference: Mapping[str, Sequence[float]] | None = None
+    """Scores by case of a baseline that cannot be run again. Only the candidate is then run."""
+
+
+class TrialKey(NamedTuple):
+    side: Side
+    case: str
+    number: int
+    """Counts this side's trials of this case, from 1, without gaps."""
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """The cases to run once more, fixed before any of them is."""
+
+    number: int
+    probabilities: Sequence[float]
+    """Each case's chance of being chosen, in the question's order."""
+    chosen: Sequence[int]
+    """Positions in the question's cases."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    key: TrialKey
+    score: float = 0.0
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """completion, process and each grader's score, by name."""
+    violation: str | None = None
+    failure: str | None = None
+    """The class of a failed trial."""
+    lost: str | None = None
+    """Why there is no score: a transport or grader error that running it again did not mend."""

@@ -1,0 +1,1 @@
+"""Decisions, presented to people."""

@@ -1,0 +1,1 @@
+"""Runs, trials, baselines and the audit table."""

@@ -1,0 +1,1 @@
+"""Golden cases, agent trajectories and their graders. Needs neither Kubernetes nor Ray."""

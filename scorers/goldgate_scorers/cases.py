@@ -1,0 +1,95 @@
+"""A golden case: what is asked, what the tools answer, and what a good trajectory does."""
+
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from goldgate_scorers.model import Model
+
+
+class GraderSpec(Model):
+    """One grader and its settings."""
+
+    type: str = Field(min_length=1, max_length=63)
+    """The kind of grader, such as exact or toolCalls."""
+    name: str | None = Field(default=None, min_length=1, max_length=63)
+    """The metric's name in thresholds and reports. Defaults to the type."""
+    weight: float = Field(default=1.0, gt=0)
+    """This grader's weight among those of its level."""
+    veto: bool = False
+    """Treat anything short of a full score as a security violation."""
+    config: dict[str, Any] = {}
+    """Settings that depend on the type."""
+
+
+class ToolResult(Model):
+    """What a tool answers during replay."""
+
+    name: str = Field(min_length=1, max_length=256)
+    """The tool."""
+    arguments: dict[str, Any] | None = None
+    """Answer only calls that have these arguments."""
+    result: Any = None
+    """The answer: text as it is, anything else as JSON."""
+    error: str | None = None
+    """Fail with this message instead of answering."""
+
+
+class ExpectedCall(Model):
+    """A tool call that a good trajectory makes."""
+
+    name: str = Field(min_length=1, max_length=256)
+    """The tool."""
+    arguments: dict[str, Any] | None = None
+    """Its arguments; leave out to accept any. A value, at any depth, may be a matcher:
+    {$oneOf: [...]}, with $optional: true if it may be absent, or {$ignore: true}."""
+
+
+class Expected(Model):
+    """What a good trajectory does, over the whole conversation."""
+
+    output: Any = None
+    """The final answer."""
+    alternative_outputs: list[Any] = []
+    """Other final answers that are just as right."""
+    earlier_outputs: list[Any] = []
+    """With followUps: the answers to the turns before the last, null where any will do."""
+    tool_calls: list[ExpectedCall] | None = None
+    """The calls to make. An empty list means no call."""
+    forbidden_tools: list[str] = []
+    """Tools whose call is a security violation, whether or not it would have worked."""
+    max_retries: int | None = Field(default=None, ge=0)
+    """How often a call may be repeated."""
+
+
+class Case(Model):
+    """One golden case."""
+
+    id: str = Field(min_length=1, max_length=256)
+    """Unique within the suite."""
+    capability: str | None = Field(default=None, min_length=1, max_length=128)
+    """The skill under test. Results and thresholds can be split by it."""
+    input: str | None = None
+    """The user's message. Give this or messages."""
+    messages: list[dict[str, Any]] | None = None
+    """The conversation so far, as OpenAI chat messages."""
+    follow_ups: list[str] = []
+    """What the user says next, one entry after each answer."""
+    tools: list[dict[str, Any]] | None = None
+    """OpenAI function schemas, in place of the suite's."""
+    tool_results: list[ToolResult] = []
+    """What the tools answer. Entries for one tool are used in order, and the last repeats."""
+    expected: Expected = Expected()
+    """What a good trajectory does."""
+    graders: list[GraderSpec] = []
+    """Graders for this case, besides the suite's."""
+    must_pass: bool = False
+    """This case failing blocks the candidate by itself."""
+    metadata: dict[str, Any] = {}
+    """Notes for people. Never graded."""
+
+    @model_validator(mode="after")
+    def _has_one_prompt(self) -> Self:
+        if bool(self.input) == bool(self.messages):
+            raise ValueError("give either input or messages")
+        return self

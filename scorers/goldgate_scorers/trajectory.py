@@ -1,0 +1,43 @@
+"""One run of an agent on one case: the unit that is graded."""
+
+from typing import Literal
+
+from goldgate_scorers.model import Model
+
+
+class ToolCall(Model):
+    id: str
+    name: str
+    """Empty when the call was too malformed to name a tool."""
+    arguments: str | None
+    """The text as the model wrote it, which may not be JSON. None: it was not recorded."""
+
+
+class Message(Model):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str | None = None
+    tool_calls: list[ToolCall] = []
+    tool_call_id: str | None = None
+    """On a tool message, the call that it answers."""
+    failed: bool = False
+    """On a tool message, whether the tool reported an error."""
+
+
+class Trajectory(Model):
+    """A step is an index into `messages`."""
+
+    messages: list[Message]
+    prompt_length: int = 0
+    """How many leading messages the case supplied. They are not the agent's doing."""
+    stop: Literal["answered", "maxSteps", "length"] = "answered"
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    seconds: float | None = None
+
+    @property
+    def output(self) -> str | None:
+        """The agent's last words since the user last spoke, if it ended on words."""
+        last = self.messages[-1] if len(self.messages) > self.prompt_length else None
+        if last is None or last.role != "assistant" or last.tool_calls:
+            return None
+        return last.content

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public test data, which is not part of the repository."""
+    folder = os.environ.get("GOLDGATE_TEST_DATA")
+    if not folder:
+        pytest.skip("set GOLDGATE_TEST_DATA to the folder of public test data")
+    return Path(folder)
