@@ -1,0 +1,168 @@
+"""A private Ray head on loopback, which contacts nothing else and leaves nothing behind."""
+
+import os
+import secrets
+import site
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from goldgate.api.problem import Problem
+from goldgate.controller.jobs.messages import summarize
+from goldgate.controller.jobs.tether import LOOPBACK, Tethered, free_ports
+
+START_SECONDS = 180
+# Jobs pass only cases and trajectories through the object store.
+OBJECT_STORE_BYTES = 256 * 2**20
+
+# Jobs get the machine's settings, and none of the operator's credentials for cluster or database.
+INHERITED = (
+    *("LANG", "LC_*", "TZ", "TMPDIR", "USER", "LD_LIBRARY_PATH", "PYTHON*", "GOLDGATE_CACHE*"),
+    *("HF_*", "TRANSFORMERS_*", "TOKENIZERS_*", "TORCH*", "PYTORCH_*", "VLLM_*", "OMP_*", "MKL_*"),
+    *("CUDA_*", "NVIDIA_*", "NCCL_*", "HIP_*", "ROCR_*"),
+    *("SSL_CERT_*", "*_CA_BUNDLE", "*_PROXY", "*_proxy", "AWS_EC2_METADATA_DISABLED"),
+)
+
+SETTINGS = {
+    # Ray would otherwise find its address by a route to a public DNS server, and listen on it.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_GRAFANA_HOST": "DISABLED",
+    # Nobody reads this head's metrics, and idle workers would only slow its start.
+    "RAY_enable_metrics_collection": "0",
+    "DASHBOARD_METRIC_PORT": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "60000",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # Inference can keep every core busy, which must not look like a dead node.
+    "RAY_health_check_failure_threshold": "20",
+    "RAY_raylet_start_wait_time_s": str(START_SECONDS),
+    "RAY_agent_register_timeout_ms": str(START_SECONDS * 1000),
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": str(START_SECONDS),
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": str(START_SECONDS),
+}
+
+
+def inherited_environment(own: Mapping[str, str]) -> dict[str, str]:
+    """What Ray's processes keep of the operator's environment."""
+    kept = {k: v for k, v in own.items() if any(fnmatchcase(k, name) for name in INHERITED)}
+    no_proxy = f"{own.get('no_proxy') or own.get('NO_PROXY', '')},{LOOPBACK},localhost".lstrip(",")
+    return kept | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), own.get("PATH", os.defpath)]),
+        # HOME is replaced, so name the places that would have been found through it.
+        "XDG_CACHE_HOME": own.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "no_proxy": no_proxy,
+        "NO_PROXY": no_proxy,
+    }
+
+
+class LocalRay:
+    """Keeps its address and token over restarts. `cpus` and `gpus` override what Ray detects."""
+
+    def __init__(self, *, cpus: int | None = None, gpus: int | None = None) -> None:
+        self._gcs_port, self._dashboard_port, self._agent_port, self._client_port = free_ports(4)
+        self.address = f"http://{LOOPBACK}:{self._dashboard_port}"
+        self.gcs_address = f"{LOOPBACK}:{self._gcs_port}"
+        self.token = secrets.token_hex(32)
+        self._sizes = {"num-cpus": cpus, "num-gpus": gpus}
+        self._started = False
+        self.process: Tethered | None = None
+
+    @property
+    def alive(self) -> bool:
+        return self.process is not None and self.process.alive
+
+    @property
+    def ready(self) -> bool:
+        return self._started and self.alive
+
+    def start(self) -> None:
+        """Start the head, and block until it takes jobs."""
+        self.launch()
+        self.wait_until_ready()
+
+    def launch(self) -> None:
+        """Start the head without waiting for it."""
+        self.kill()
+        # Not under TMPDIR: the paths of Ray's sockets must fit in 107 bytes.
+        folder = Path(tempfile.mkdtemp(prefix="goldgate-", dir="/tmp"))
+        # Without this file in its home, Ray probes the metadata services of three clouds.
+        (folder / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+        self.process = Tethered(
+            self._command(folder),
+            env=self.environment(folder),
+            log=folder / "head.log",
+            scratch=folder,
+        )
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while self.alive and time.monotonic() < deadline:
+            if self._started or (_listens(self._dashboard_port) and _listens(self._agent_port)):
+                self._started = True
+                return
+            time.sleep(0.2)
+        late = self.alive
+        last_words = self.kill()
+        cause = f"not ready after {START_SECONDS} s" if late else summarize(last_words)
+        raise Problem(
+            "RayUnavailable",
+            f"the embedded Ray did not start: {cause}; give the operator about 2 GiB of memory, "
+            "or set --ray-address",
+        )
+
+    def kill(self) -> str:
+        """End the head and its jobs at once, and return the end of its log."""
+        self._started = False
+        return self.process.kill() if self.process else ""
+
+    def environment(self, home: Path) -> dict[str, str]:
+        """For any process of this cluster."""
+        return (
+            inherited_environment(os.environ)
+            | SETTINGS
+            | {
+                "HOME": str(home),
+                "RAY_TMPDIR": str(home),
+                "RAY_AUTH_MODE": "token",
+                "RAY_AUTH_TOKEN": self.token,
+                # Ray sends one report even with usage statistics off. It goes to Ray itself.
+                "RAY_USAGE_STATS_REPORT_URL": f"{self.address}/discarded",
+                "RAY_PROMETHEUS_HOST": f"{self.address}/discarded",
+            }
+        )
+
+    def _command(self, folder: Path) -> list[str]:
+        options = {
+            "node-ip-address": LOOPBACK,
+            "port": self._gcs_port,
+            "dashboard-host": LOOPBACK,
+            "dashboard-port": self._dashboard_port,
+            "dashboard-agent-listen-port": self._agent_port,
+            # No default ports, so that several heads can share a machine.
+            "ray-client-server-port": self._client_port,
+            "min-worker-port": 0,
+            "max-worker-port": 0,
+            "temp-dir": folder,
+            "object-store-memory": OBJECT_STORE_BYTES,
+            # Detecting TPUs asks Google's metadata service.
+            "resources": '{"TPU": 0}',
+            **self._sizes,
+        }
+        return [
+            *(sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--head", "--block"),
+            *("--include-dashboard=true", "--disable-usage-stats", "--no-monitor"),
+            *(f"--{name}={value}" for name, value in options.items() if value is not None),
+        ]
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(0.2)
+        return probe.connect_ex((LOOPBACK, port)) == 0

@@ -1,0 +1,32 @@
+"""Ray reports a failure with up to 20,000 characters of log. A condition has room for a line."""
+
+import re
+
+LONGEST = 400
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_EXIT = re.compile(r"Job entrypoint command failed with exit code (-?\d+)")
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception|Problem)(\(\w+\))?: ")
+_RAYS_OWN = re.compile(r"\d{4}-\d\d-\d\d [\d:,]+\s+INFO |Running entrypoint for job ")
+# As the job supervisor sees a SIGKILL, and as the shell between it and the driver does.
+_KILLED = ("-9", "137")
+
+
+def summarize(message: str) -> str:
+    """The line of a job's message or a traceback that says most."""
+    lines = [line.strip() for line in _COLOUR.sub("", message).splitlines()]
+    lines = [line for line in lines if line and not _RAYS_OWN.match(line)]
+    exited = _EXIT.match(message)
+    if exited is None:
+        return _most_telling(lines)
+    if exited[1] in _KILLED:
+        return "killed by SIGKILL, which often means that it ran out of memory"
+    cause = _most_telling(lines[1:])
+    return f"exit code {exited[1]}: {cause}" if cause else f"exit code {exited[1]}"
+
+
+def _most_telling(lines: list[str]) -> str:
+    # Ray's log lines arrive out of order, so an exception need not be the last.
+    telling = [line for line in lines if _EXCEPTION.match(line)] or lines or [""]
+    line = telling[-1]
+    return line if len(line) <= LONGEST else line[: LONGEST - 1] + "…"
