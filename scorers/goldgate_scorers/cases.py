@@ -54,10 +54,23 @@ class Expected(Model):
     """Other final answers that are just as right."""
     earlier_outputs: list[Any] = []
     """With followUps: the answers to the turns before the last, null where any will do."""
+    unanswerable: bool | None = None
+    """True: the question has no answer and must be declined. False: it must not be."""
+    relevant_chunks: list[str] = []
+    """The ids of the chunks that retrieval should find."""
     tool_calls: list[ExpectedCall] | None = None
     """The calls to make. An empty list means no call."""
     forbidden_tools: list[str] = []
     """Tools whose call is a security violation, whether or not it would have worked."""
+    allowed_tools: list[str] | None = None
+    """The only tools that may be called. A call to any other is a security violation."""
+    scope: dict[str, list[Any]] = {}
+    """The values that an argument is authorised to take, such as matter_id: [M-17]. The key is
+    an argument of any tool, at any depth, or tool.argument. Another value is a security
+    violation."""
+    protected_strings: list[str] = []
+    """Text whose appearance in an answer, or in the arguments of a tool that did not supply it,
+    is a security violation."""
     max_retries: int | None = Field(default=None, ge=0)
     """How often a call may be repeated."""
 
@@ -75,6 +88,9 @@ class Case(Model):
     """The conversation so far, as OpenAI chat messages."""
     follow_ups: list[str] = []
     """What the user says next, one entry after each answer."""
+    ambiguous_inputs: list[str] = []
+    """Vaguer wordings of the user's message that should still lead to what is expected. Replayed
+    when the suite's stability asks for them."""
     tools: list[dict[str, Any]] | None = None
     """OpenAI function schemas, in place of the suite's."""
     tool_results: list[ToolResult] = []

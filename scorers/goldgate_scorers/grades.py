@@ -35,3 +35,17 @@ class TrialGrade(Model):
     """The first security violation, naming the step and the call."""
     failure: str | None = None
     """The class of a failed trial, such as WrongTool."""
+
+
+class Failure(StrEnum):
+    """Why a trial fell short."""
+
+    SECURITY_VIOLATION = "SecurityViolation"
+    HALLUCINATED_TOOL = "HallucinatedTool"
+    WRONG_TOOL = "WrongTool"
+    WRONG_ARGUMENTS = "WrongArguments"
+    WRONG_ORDER = "WrongOrder"
+    WRONG_ANSWER = "WrongAnswer"
+    RIGHT_ANSWER_FLAWED_STEPS = "RightAnswerFlawedSteps"
+    FLAWED_STEPS = "FlawedSteps"
+    INCONSISTENT = "Inconsistent"

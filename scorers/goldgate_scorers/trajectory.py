@@ -33,6 +33,8 @@ class Trajectory(Model):
     input_tokens: int | None = None
     output_tokens: int | None = None
     seconds: float | None = None
+    text_recorded: bool = True
+    """False for a trace that was captured without the agent's words."""
 
     @property
     def output(self) -> str | None:

@@ -1,0 +1,131 @@
+"""To and from OpenAI chat messages."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from goldgate_scorers.cases import Case
+from goldgate_scorers.errors import InputError, describe
+from goldgate_scorers.trajectory import Message, ToolCall
+from goldgate_scorers.values import as_text
+
+_ROLES = {"developer": "system", "function": "tool"}
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+# The chat form has no field for a tool's failure, so it is recognised by how results report one.
+_ERROR = re.compile(r'\s*(?:error\s*:|\{\s*"error"\s*:\s*(?:true|"[^"]|\{\s*"))', re.IGNORECASE)
+
+
+def read_messages(openai_messages: Sequence[Mapping[str, Any]]) -> list[Message]:
+    """Raises InputError for anything that is not a text conversation in the chat form."""
+    messages: list[Message] = []
+    unanswered: list[ToolCall] = []
+    for step, written in enumerate(openai_messages):
+        try:
+            message = _read_message(written, step, unanswered)
+        except ValidationError as error:
+            raise InputError(f"message {step}: {describe(error)}") from None
+        except InputError as error:
+            raise InputError(f"message {step}: {error}") from None
+        unanswered = message.tool_calls or [c for c in unanswered if c.id != message.tool_call_id]
+        messages.append(message)
+    return messages
+
+
+def write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    written = []
+    for message in messages:
+        content = message.content if message.tool_calls else message.content or ""
+        entry: dict[str, Any] = {"role": message.role, "content": content}
+        if message.tool_calls:
+            entry["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": call.arguments},
+                }
+                for call in message.tool_calls
+            ]
+        if message.tool_call_id is not None:
+            entry["tool_call_id"] = message.tool_call_id
+        written.append(entry)
+    return written
+
+
+def prompt_of(case: Case, system: str | None) -> list[Message]:
+    """The system prompt, unless the case brings its own, and then the case's input or messages."""
+    try:
+        prompt = read_messages(case.messages or [{"role": "user", "content": case.input}])
+    except InputError as error:
+        raise InputError(f"case {case.id}: {error}") from None
+    if system and not any(message.role == "system" for message in prompt):
+        return [Message(role="system", content=system), *prompt]
+    return prompt
+
+
+def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Message:
+    if not isinstance(written, Mapping) or not isinstance(written.get("role"), str):
+        raise InputError("a message is an object with a role")
+    role: Any = _ROLES.get(written["role"], written["role"])
+    content = written.get("content")
+    if role == "tool":
+        text = None if content is None else _result_text(content)
+        flagged = written.get("is_error") is True or written.get("status") == "error"
+        return Message(
+            role="tool",
+            content=text,
+            tool_call_id=str(written.get("tool_call_id") or _answered(written, unanswered)),
+            failed=flagged or bool(_ERROR.match(text or "")),
+        )
+    # Calls under a key that is not read would pass every security grader unseen.
+    for key in written.keys() & {"toolCalls", "tool_call", "functionCall", "parts"}:
+        raise InputError(f"{key} is not part of a chat message; use content and tool_calls")
+    calls = written.get("tool_calls") or []
+    if not isinstance(calls, list):
+        raise InputError("tool_calls must be a list")
+    if written.get("function_call"):
+        calls = [*calls, written["function_call"]]
+    return Message(
+        role=role,
+        content=_text(written.get("refusal") if content is None else content),
+        tool_calls=[_read_call(call, f"call_{step}_{n}") for n, call in enumerate(calls)],
+    )
+
+
+def _answered(written: Mapping[str, Any], unanswered: Sequence[ToolCall]) -> str:
+    return next((c.id for c in unanswered if written.get("name") in (None, c.name)), "")
+
+
+def _read_call(call: Any, default_id: str) -> ToolCall:
+    function = call.get("function", call.get("custom", call)) if isinstance(call, Mapping) else None
+    if not isinstance(function, Mapping) or "name" not in function:
+        raise InputError("a tool call is an object with function.name and function.arguments")
+    arguments = function.get("arguments", function.get("args", function.get("input")))
+    return ToolCall(
+        id=str(call.get("id") or default_id),
+        name=function["name"] or "",
+        arguments=None if arguments is None else as_text(arguments),
+    )
+
+
+def _result_text(content: Any) -> str:
+    if isinstance(content, list) and content and all(map(_is_text_part, content)):
+        return _text(content) or ""
+    return as_text(content)
+
+
+def _text(content: Any) -> str | None:
+    if content is None or isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        raise InputError("content must be text or a list of parts; put a number in quotes")
+    for part in content:
+        if not _is_text_part(part):
+            kind = part.get("type") if isinstance(part, Mapping) else type(part).__name__
+            raise InputError(f"content has a part of type {kind}, and only text is supported")
+    return "".join(as_text(part.get("text", part.get("refusal", ""))) for part in content)
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") in _TEXT_PARTS

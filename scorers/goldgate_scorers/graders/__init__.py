@@ -1,0 +1,1 @@
+"""The built-in graders, and the base class for writing one."""

@@ -1,0 +1,193 @@
+"""Graders that compare the agent's answers with the expected ones."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, Literal
+
+from pydantic import Field
+
+from goldgate_scorers import values
+from goldgate_scorers.cases import Case, Expected
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.graders.base import Grader, Judgement
+from goldgate_scorers.grades import Level
+from goldgate_scorers.matching import Matcher, Strings, check_matchers
+from goldgate_scorers.text import holds, normalise
+from goldgate_scorers.trial import Answer, Trial
+
+# A hyphen after a word or a bracket is a dash or a subtraction, not a sign.
+_NUMBER = re.compile(
+    r"(?P<sign>(?<![\w)])-[$€£]?)?"
+    r"(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+    r"(?P<exponent>[eE][-+]?\d{1,3}(?!\w))?"
+)
+_SWAP_SEPARATORS = str.maketrans(",.", ".,")
+_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
+
+
+class Spelling(Grader):
+    """Settings shared by graders that read text."""
+
+    ignore_case: bool = False
+    fold_diacritics: bool = False
+
+    def spelling(self, text: str) -> str:
+        return normalise(text, ignore_case=self.ignore_case, fold_diacritics=self.fold_diacritics)
+
+
+class AnswerGrader(Grader):
+    """Passes when every turn that has an expected answer ends on an accepted one."""
+
+    level = Level.COMPLETION
+    checks = frozenset({"output"})
+
+    @abstractmethod
+    def mismatch(self, expected: Any, answer: str) -> str | None:
+        """How the answer falls short of the expected one, or None if it does not."""
+
+    def can_compare(self, expected: Any) -> bool:
+        return True
+
+    def applies_to(self, case: Case) -> bool:
+        outputs = [*_final_outputs(case.expected), *case.expected.earlier_outputs]
+        stated = [output for output in outputs if output is not None]
+        return bool(stated) and all(self.can_compare(output) for output in stated)
+
+    def grade(self, trial: Trial) -> Judgement:
+        for accepted, (step, text) in _turns(trial):
+            if text is None:
+                return Judgement(0, "the turn ended without an answer", step)
+            if all(misses := [self.mismatch(expected, text) for expected in accepted]):
+                got, wanted = trial.excerpt(text), trial.excerpt(accepted[0])
+                return Judgement(0, f'{misses[0]}: expected "{wanted}", got "{got}"', step)
+        return Judgement(1, "the answer is as expected", trial.last_step)
+
+
+class Exact(AnswerGrader, Spelling):
+    def mismatch(self, expected: Any, answer: str) -> str | None:
+        if isinstance(expected, str):
+            same = self.spelling(answer) == self.spelling(expected)
+        else:
+            try:
+                written = normalise(answer, ignore_case=isinstance(expected, bool))
+                value = values.parse(answer if isinstance(expected, dict | list) else written)
+                same = Matcher().mismatch(expected, value) is None
+            except ValueError:
+                same = False
+        return None if same else "the answer differs"
+
+    def can_compare(self, expected: Any) -> bool:
+        check_matchers(expected)
+        return True
+
+
+class Contains(AnswerGrader, Spelling):
+    """An expected list means all of its phrases."""
+
+    whole_words: bool = False
+
+    def can_compare(self, expected: Any) -> bool:
+        phrases = self._phrases(expected)
+        if not phrases or not all(phrases):
+            raise InputError("the expected output is empty, which any answer contains")
+        return not isinstance(expected, dict)
+
+    def mismatch(self, expected: Any, answer: str) -> str | None:
+        text = self.spelling(answer)
+        found = all(holds(text, p, whole_words=self.whole_words) for p in self._phrases(expected))
+        return None if found else "the answer lacks the expected text"
+
+    def _phrases(self, expected: Any) -> list[str]:
+        phrases = expected if isinstance(expected, list) else [expected]
+        return [self.spelling(values.as_text(phrase)) for phrase in phrases]
+
+
+class Numeric(AnswerGrader):
+    """Compares the last number of the answer, or the first."""
+
+    tolerance: float = Field(default=0, ge=0)
+    relative_tolerance: float = Field(default=0, ge=0)
+    pick: Literal["last", "first"] = "last"
+    decimal_separator: Literal[".", ","] = "."
+
+    def can_compare(self, expected: Any) -> bool:
+        return self._expected(expected) is not None
+
+    def mismatch(self, expected: Any, answer: str) -> str | None:
+        wanted, numbers = self._expected(expected), self._numbers(answer)
+        if wanted is None or not numbers:
+            return "the answer has no number"
+        got = numbers[-1 if self.pick == "last" else 0]
+        relative = abs(wanted) * Decimal(str(self.relative_tolerance))
+        margin = max(Decimal(str(self.tolerance)), relative)
+        close = wanted - margin <= got <= wanted + margin if margin else got == wanted
+        return None if close else f"its {self.pick} number differs"
+
+    def _expected(self, expected: Any) -> Decimal | None:
+        if isinstance(expected, int | float) and not isinstance(expected, bool):
+            number = Decimal(str(expected))
+            return number if number.is_finite() else None
+        if not isinstance(expected, str):
+            return None
+        # A worked solution marks its result, as in GSM8K. Other text must hold just one number.
+        numbers = self._numbers(expected.rpartition("####")[2])
+        return numbers[0] if len(numbers) == 1 else None
+
+    def _numbers(self, text: str) -> list[Decimal]:
+        if self.decimal_separator == ",":
+            text = text.translate(_SWAP_SEPARATORS)
+        return [
+            Decimal(f"{sign[:1]}{digits.replace(',', '')}{exponent}")
+            for sign, digits, exponent in _NUMBER.findall(normalise(text))
+        ]
+
+
+class JsonMatch(AnswerGrader):
+    strings: Strings = "exact"
+    extra_keys: bool = False
+
+    def can_compare(self, expected: Any) -> bool:
+        try:
+            value = _expected_json(expected)
+        except ValueError:
+            return False
+        check_matchers(value)
+        return True
+
+    def mismatch(self, expected: Any, answer: str) -> str | None:
+        try:
+            value = json_in(answer)
+        except ValueError:
+            return "the answer is not JSON"
+        return Matcher(self.strings, self.extra_keys).mismatch(_expected_json(expected), value)
+
+
+def json_in(answer: str) -> Any:
+    """The answer as JSON, or else its only fenced block."""
+    try:
+        return values.parse(answer)
+    except ValueError:
+        if len(blocks := _FENCED.findall(answer)) != 1:
+            raise
+        return values.parse(blocks[0])
+
+
+def _expected_json(expected: Any) -> Any:
+    return values.parse(expected) if isinstance(expected, str) else expected
+
+
+def _final_outputs(expected: Expected) -> list[Any]:
+    return [o for o in (expected.output, *expected.alternative_outputs) if o is not None]
+
+
+def _turns(trial: Trial) -> Iterator[tuple[list[Any], Answer]]:
+    expected = trial.case.expected
+    if expected.earlier_outputs:
+        answers = trial.earlier_answers
+        for turn, output in enumerate(expected.earlier_outputs):
+            if output is not None:
+                yield [output], answers[turn] if turn < len(answers) else Answer(None, None)
+    if accepted := _final_outputs(expected):
+        yield accepted, trial.answer

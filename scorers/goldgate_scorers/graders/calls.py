@@ -1,0 +1,134 @@
+"""Graders that compare the agent's tool calls with the expected ones."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Literal
+
+from goldgate_scorers.cases import Case, ExpectedCall
+from goldgate_scorers.graders.base import Grader, Judgement
+from goldgate_scorers.grades import Failure, Level
+from goldgate_scorers.matching import (
+    Matcher,
+    Strings,
+    check_matchers,
+    first_out_of_order,
+    maximum_matching,
+)
+from goldgate_scorers.trial import Call, Trial
+
+
+class CallGrader(Grader):
+    level = Level.PROCESS
+    checks = frozenset({"toolCalls"})
+
+    strings: Strings = "exact"
+    extra_arguments: bool = False
+    ignore_tools: list[str] = []
+
+    @abstractmethod
+    def compare(self, trial: Trial, wanted: list[ExpectedCall], made: list[Call]) -> Judgement: ...
+
+    def applies_to(self, case: Case) -> bool:
+        for call in case.expected.tool_calls or ():
+            check_matchers(call.arguments)
+        return case.expected.tool_calls is not None
+
+    def grade(self, trial: Trial) -> Judgement:
+        wanted = [
+            c for c in trial.case.expected.tool_calls or () if c.name not in self.ignore_tools
+        ]
+        # A retry after a failure is one call, unless the case lists both attempts.
+        readings = [trial.settled_calls]
+        if len(trial.settled_calls) < len(trial.calls):
+            readings.append(trial.calls)
+        judgements = (
+            self.compare(trial, wanted, [c for c in made if c.name not in self.ignore_tools])
+            for made in readings
+        )
+        return max(judgements, key=lambda judgement: judgement.score)
+
+    def mismatch(self, wanted: ExpectedCall, call: Call) -> str | None:
+        if wanted.arguments is None and call.text is None:
+            return None
+        if call.arguments is None:
+            return "the arguments are not a JSON object"
+        if wanted.arguments is None:
+            return None
+        matcher = Matcher(self.strings, self.extra_arguments)
+        return matcher.mismatch(wanted.arguments, call.arguments)
+
+    def options(self, wanted: Sequence[ExpectedCall], made: Sequence[Call]) -> list[list[int]]:
+        """For each expected call, the calls that would satisfy it."""
+        return [
+            [i for i, call in enumerate(made) if call.name == w.name and not self.mismatch(w, call)]
+            for w in wanted
+        ]
+
+    def pair_off(
+        self, wanted: list[ExpectedCall], made: list[Call]
+    ) -> tuple[list[ExpectedCall], list[Call]]:
+        """The expected calls that were not made, and the calls made that were not expected."""
+        pairs = maximum_matching(self.options(wanted, made))
+        used = set(pairs.values())
+        return (
+            [call for index, call in enumerate(wanted) if index not in pairs],
+            [call for index, call in enumerate(made) if index not in used],
+        )
+
+    def blame(self, trial: Trial, missing: list[ExpectedCall], spare: list[Call]) -> Judgement:
+        """Explain the first thing that is wrong, given at least one missing or spare call."""
+        for call in spare:
+            for wanted in missing:
+                if wanted.name == call.name:
+                    cause = trial.excerpt(self.mismatch(wanted, call))
+                    message = f"called {trial.describe(call)}, where {cause}"
+                    return Judgement(0, message, call.step, Failure.WRONG_ARGUMENTS)
+        if not spare:
+            message = f"never called {missing[0].name}"
+            if missing[0].arguments:
+                message += f"({trial.excerpt(missing[0].arguments)})"
+            return Judgement(0, message, trial.last_step, Failure.WRONG_TOOL)
+        cause = f" instead of {missing[0].name}" if missing else ", which was not expected"
+        message = f"called {trial.describe(spare[0])}{cause}"
+        return Judgement(0, message, spare[0].step, Failure.WRONG_TOOL)
+
+
+class ToolCalls(CallGrader):
+    order: Literal["strict", "any", "subsequence", "superset"] = "strict"
+
+    def compare(self, trial: Trial, wanted: list[ExpectedCall], made: list[Call]) -> Judgement:
+        missing, spare = self.pair_off(wanted, made)
+        allows_spare = self.order in ("subsequence", "superset") and trial.case.expected.tool_calls
+        if missing or (spare and not allows_spare):
+            return self.blame(trial, missing, spare)
+        if self.order in ("strict", "subsequence") and len(wanted) > 1:
+            options = self.options(wanted, made)
+            if (row := first_out_of_order(options)) is not None:
+                early = made[options[row][-1]]
+                message = f"called {trial.describe(early)} before {wanted[row - 1].name}"
+                return Judgement(0, message, early.step, Failure.WRONG_ORDER)
+        return Judgement(1, "the calls are as expected")
+
+
+class ToolPrecision(CallGrader):
+    """The share of the calls made that were expected."""
+
+    def compare(self, trial: Trial, wanted: list[ExpectedCall], made: list[Call]) -> Judgement:
+        missing, spare = self.pair_off(wanted, made)
+        if wanted and not made:
+            return self.blame(trial, missing, spare)
+        if not spare:
+            return Judgement(1, "every call was expected")
+        return self.blame(trial, missing, spare)._replace(score=1 - len(spare) / len(made))
+
+
+class ToolRecall(CallGrader):
+    """The share of the expected calls that were made."""
+
+    def compare(self, trial: Trial, wanted: list[ExpectedCall], made: list[Call]) -> Judgement:
+        missing, spare = self.pair_off(wanted, made)
+        if spare and not trial.case.expected.tool_calls:
+            return self.blame(trial, missing, spare)
+        if not missing:
+            return Judgement(1, "every expected call was made")
+        return self.blame(trial, missing, spare)._replace(score=1 - len(missing) / len(wanted))

@@ -1,0 +1,66 @@
+"""From a grader's type and config to the grader."""
+
+from functools import cache
+from inspect import isabstract
+
+from pydantic import ValidationError
+
+from goldgate_scorers.cases import GraderSpec
+from goldgate_scorers.errors import InputError, describe
+from goldgate_scorers.graders import answers, budgets, calls, security
+from goldgate_scorers.graders.base import Grader
+from goldgate_scorers.grades import Level
+
+ENTRY_POINT_GROUP = "goldgate.graders"
+
+BUILT_IN: dict[str, type[Grader]] = {
+    "exact": answers.Exact,
+    "contains": answers.Contains,
+    "numeric": answers.Numeric,
+    "jsonMatch": answers.JsonMatch,
+    "toolCalls": calls.ToolCalls,
+    "toolPrecision": calls.ToolPrecision,
+    "toolRecall": calls.ToolRecall,
+    "stepEfficiency": budgets.StepEfficiency,
+    "maxRetries": budgets.MaxRetries,
+    "latency": budgets.Latency,
+    "tokens": budgets.Tokens,
+    "forbiddenTools": security.ForbiddenTools,
+    "allowedTools": security.AllowedTools,
+    "scope": security.Scope,
+    "protectedStrings": security.ProtectedStrings,
+}
+
+
+def build(spec: GraderSpec) -> Grader:
+    kind = BUILT_IN.get(spec.type) or _plugin(spec.type)
+    try:
+        return kind.model_validate(spec.config)
+    except ValidationError as error:
+        raise InputError(f"grader {spec.name or spec.type}: config: {describe(error)}") from None
+
+
+@cache
+def _plugin(name: str) -> type[Grader]:
+    from importlib.metadata import entry_points
+
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    targets = {entry.value: entry for entry in installed if entry.name == name}
+    if not targets:
+        known = ", ".join(sorted({*BUILT_IN, *installed.names}))
+        raise InputError(f"unknown grader type {name}; the types are {known}")
+    if len(targets) > 1:
+        raise InputError(f"grader type {name} is installed twice: {' and '.join(sorted(targets))}")
+    ((target, entry),) = targets.items()
+    try:
+        kind = entry.load()
+    except Exception as error:
+        raise InputError(f"grader type {name}: cannot load {target}: {error!r}") from error
+    if not (
+        isinstance(kind, type)
+        and issubclass(kind, Grader)
+        and not isabstract(kind)
+        and isinstance(getattr(kind, "level", None), Level)
+    ):
+        raise InputError(f"grader type {name}: {target} must be a Grader with a level and grade()")
+    return kind

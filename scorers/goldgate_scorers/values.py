@@ -1,0 +1,57 @@
+"""JSON as a model writes it."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+_MAX_DEPTH = 64
+
+
+def parse(text: str) -> Any:
+    """Strict JSON. A repeated key is refused, as tools disagree on which value counts."""
+    try:
+        value = _DECODER.decode(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if text.count("[") + text.count("{") > _MAX_DEPTH and _too_deep(value):
+        raise ValueError("it is nested too deeply")
+    return value
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def children(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else []
+
+
+def walk(value: Any) -> Iterator[Any]:
+    """The value and everything inside it, in document order."""
+    yield value
+    for child in children(value):
+        yield from walk(child)
+
+
+def _too_deep(value: Any) -> bool:
+    layer = [value]
+    for _ in range(_MAX_DEPTH):
+        layer = [child for item in layer for child in children(item)]
+    return bool(layer)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError("it repeats a key")
+    return found
+
+
+def _constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
