@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from goldgate.api.meta import Resource, Status, cel
+from goldgate.api.meta import ObjectName, Resource, Status, cel
 from goldgate_scorers.model import Model
 
 
@@ -17,6 +17,17 @@ class Threshold(Model):
     """Count only the cases of this capability."""
     min: float = Field(ge=0, le=1)
     """The lowest value that passes."""
+
+
+class Restrictions(Model):
+    """What a rollout may use with this policy, so that nobody can bring a laxer gate."""
+
+    suites: list[ObjectName] | None = Field(default=None, max_length=64)
+    """The EvalSuites allowed. Unset: any."""
+    engine_urls: list[str] | None = Field(default=None, max_length=64)
+    """URL prefixes that the engine may call. Unset: any. Empty: only engines that load weights."""
+    allow_baseline: bool = True
+    """Whether a rollout may name its own spec.baseline."""
 
 
 class GatePolicySpec(Model):
@@ -42,6 +53,11 @@ class GatePolicySpec(Model):
     """Floors that the candidate must clear, whatever the baseline does."""
     mode: Literal["Enforce", "DryRun"] = "Enforce"
     """DryRun decides and records, but never patches."""
+    approval: Literal["Never", "OnInconclusive", "Always"] = "Never"
+    """OnInconclusive lets a person promote an Inconclusive candidate. Always also holds a Pass."""
+    override: Literal["Never", "KeepVeto", "LiftVeto"] = "KeepVeto"
+    """Whether an emergency override is possible, and whether it may lift a security veto."""
+    restrictions: Restrictions = Restrictions()
 
     @model_validator(mode="after")
     def _noise_is_below_regression(self) -> Self:

@@ -1,0 +1,36 @@
+"""The gate's memory of one target, as a file for Git."""
+
+from typing import Literal
+
+from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate_scorers.model import Model
+
+
+class Refusal(Model):
+    """A candidate that was rejected or rolled back."""
+
+    model: ModelIdentity
+    requested: ModelRef | None = None
+    """How the rollout named it."""
+    outcome: Literal["Rejected", "RolledBack"]
+    reason: str
+    message: str
+    question: str | None = None
+    """A rejection stands for as long as suite, policy, engine and baseline have this digest."""
+    vetoed: bool = False
+
+
+class PinnedScores(Model):
+    suite: str
+    """The digest of the suite that they were measured on."""
+    cases: dict[str, list[float]]
+    """Each case's trials, in order."""
+
+
+class BaselineFile(Model):
+    format: Literal[1] = 1
+    baseline: ModelIdentity
+    scores: PinnedScores | None = None
+    """Absent until the baseline has been measured in trials that played no part in choosing it."""
+    served: ModelIdentity | None = None
+    refused: list[Refusal] = []

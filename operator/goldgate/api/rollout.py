@@ -1,0 +1,147 @@
+"""AdapterRollout: a candidate, the gate it must clear and the Deployment it is bound for."""
+
+from enum import StrEnum
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from goldgate.api.meta import Reference, Resource, Status, cel
+from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.replay import Replay
+from goldgate.api.target import Target, check_template
+from goldgate_scorers.model import Model
+
+_WEIGHTS = "the transformers and vllm engines take uri; an engine with a url takes model"
+
+
+class Verify(Model):
+    """A check of the live server, once the Deployment has rolled out."""
+
+    model_config = cel(("has(self.service) != has(self.url)", "give either service or url"))
+
+    service: str | None = Field(
+        default=None, max_length=63, pattern=r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
+    )
+    """The Service in front of the Deployment, which answers the OpenAI API under /v1."""
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """The Service's port. Defaults to its first."""
+    url: str | None = Field(default=None, max_length=2048, pattern=r"^https?://")
+    """An address in place of a Service. The operator's settings must allow it."""
+    model: str = Field(default="{model}", min_length=1, max_length=512)
+    """The name that the server gives the candidate: a template, as in target.set."""
+    cases: int = Field(default=5, ge=0, le=100)
+    """How many of the cases that the candidate always passed to replay."""
+    timeout_seconds: int = Field(default=300, ge=1)
+    """How long the server may take to answer with the candidate."""
+
+    @field_validator("model")
+    @classmethod
+    def _is_a_template(cls, value: str) -> str:
+        return check_template(value)
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if (self.service is None) == (self.url is None):
+            raise ValueError("give either service or url")
+        return self
+
+
+class AdapterRolloutSpec(Model):
+    """Long-lived: edit candidate for each release."""
+
+    suite_ref: Reference
+    """The EvalSuite."""
+    policy_ref: Reference | None = None
+    """The GatePolicy. Without one, every default holds."""
+    candidate: ModelRef
+    baseline: ModelRef | None = None
+    """What to compare with while no baseline is pinned. Defaults to what is serving."""
+    target: Target
+    replay: Replay = Replay()
+    verify: Verify | None = None
+    suspend: bool = False
+    """Stop evaluating and start no promotion. One that is under way is seen through."""
+
+    @model_validator(mode="after")
+    def _models_fit_the_engine(self) -> Self:
+        for ref in (self.candidate, self.baseline):
+            if ref and (ref.uri is not None) != self.replay.engine.loads_weights:
+                raise ValueError(_WEIGHTS)
+        return self
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    EVALUATING = "Evaluating"
+    AWAITING_APPROVAL = "AwaitingApproval"
+    PROMOTING = "Promoting"
+    VERIFYING = "Verifying"
+    PROMOTED = "Promoted"
+    PASSED = "Passed"
+    REJECTED = "Rejected"
+    INCONCLUSIVE = "Inconclusive"
+    ERROR = "Error"
+    ROLLED_BACK = "RolledBack"
+
+
+class Progress(Model):
+    """The evidence so far."""
+
+    rounds: int = 0
+    """Rounds begun."""
+    trials: int = 0
+    """Trials stored, both sides together."""
+    reused: int = 0
+    """Of those, how many came from the cache."""
+
+
+class LastAction(Model):
+    """The answer to the latest goldgate.dev/action annotation."""
+
+    id: str
+    """Identifies the request."""
+    action: str
+    """What was asked."""
+    accepted: bool
+    """Whether it was carried out."""
+    message: str
+    """What happened, or why not."""
+
+
+class AdapterRolloutStatus(Status):
+    """What the operator last saw."""
+
+    phase: Phase | None = None
+    """Where the candidate stands."""
+    reason: str | None = None
+    """A stable, CamelCase cause of the phase."""
+    message: str | None = None
+    """The cause in words, and what to do."""
+    run: str | None = None
+    """The current run. Approvals and other actions name it."""
+    candidate: str | None = None
+    """The candidate's name or URI."""
+    digest: str | None = None
+    """The SHA-256 of the candidate's weights, once they have been hashed."""
+    integrity: Literal["Digest", "NameOnly"] | None = None
+    """Digest: the Deployment is told the very bytes that were evaluated. NameOnly: just a name."""
+    verdict: Literal["Pass", "Fail", "Inconclusive", "Error"] | None = None
+    """The gate's decision."""
+    score: float | None = None
+    """The candidate's score."""
+    baseline_score: float | None = None
+    """The baseline's score, in the same run."""
+    progress: Progress | None = None
+    baseline: ModelIdentity | None = None
+    """The pinned baseline. Kept here too, so that it outlives the database."""
+    serving: ModelIdentity | None = None
+    """What was last promoted or adopted."""
+    last_action: LastAction | None = None
+
+
+class AdapterRollout(Resource):
+    """Promotes a candidate to a Deployment once it has cleared the baseline on a golden set."""
+
+    kind: Literal["AdapterRollout"] = "AdapterRollout"
+    spec: AdapterRolloutSpec
+    status: AdapterRolloutStatus = AdapterRolloutStatus()
