@@ -1,0 +1,104 @@
+"""JSON, JSON Lines and YAML within the limits, without duplicate keys, and with line numbers."""
+
+import io
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden import strict_json, strict_yaml
+from goldgate_scorers.golden.text import Keys, check_size, decode, error_at
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A value from a file, which can say where its parts are."""
+
+    value: Any
+    name: str
+    line_of: Callable[[Keys], int]
+    """The line of a part. It may parse the file again, so it is for errors only."""
+
+    def place(self, *keys: str | int) -> str:
+        return f"{self.name}:{self.line_of(keys)}"
+
+    def error(self, cause: object, *keys: str | int) -> InputError:
+        return InputError(f"{self.place(*keys)}: {cause}")
+
+    def child(self, key: str | int) -> "Document":
+        return Document(self.value[key], self.name, partial(_line_below, self.line_of, key))
+
+    def children(self) -> Iterator["Document"]:
+        """The items of a list."""
+        return map(self.child, range(len(self.value)))
+
+
+def _line_below(line_of: Callable[[Keys], int], key: str | int, keys: Keys) -> int:
+    return line_of((key, *keys))
+
+
+def on_line(value: Any, name: str, line: int) -> Document:
+    return Document(value, name, lambda _: line)
+
+
+def read_file(path: Path) -> bytes:
+    """A file's bytes, unless it is past the size limit."""
+    try:
+        check_size(path.stat().st_size, str(path))
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def json_documents(data: bytes, name: str) -> Iterator[Document]:
+    """The one document of a JSON file, or each line of JSON Lines, whatever the file's ending."""
+    check_size(len(data), name)
+    lines = _lines(data, name)
+    number, first = next(lines, (0, ""))
+    if not first:
+        return
+    try:
+        value = strict_json.loads(first)
+    except json.JSONDecodeError as error:
+        # Only a line that stops short can be the start of one long document.
+        if error.pos < len(first):
+            raise _invalid(name, number, error) from None
+        yield _whole(decode(data, name), name)
+        return
+    yield on_line(value, name, number)
+    for number, line in lines:
+        try:
+            yield on_line(strict_json.loads(line), name, number)
+        except json.JSONDecodeError as error:
+            raise _invalid(name, number, error) from None
+
+
+def yaml_documents(
+    data: bytes, name: str, dialect: strict_yaml.Dialect = strict_yaml.as_written
+) -> Iterator[Document]:
+    """Each document of a YAML file that is not empty."""
+    text = decode(data, name)
+    for value, line in strict_yaml.load_all(text, name, dialect):
+        yield Document(value, name, partial(strict_yaml.line_of, text, line))
+
+
+def _lines(data: bytes, name: str) -> Iterator[tuple[int, str]]:
+    # Bytes split at LF alone; str.splitlines would also split at a U+2028 inside a string.
+    for number, line in enumerate(io.BytesIO(data), start=1):
+        if text := decode(line, name, first_line=number).rstrip():
+            yield number, text
+
+
+def _whole(text: str, name: str) -> Document:
+    try:
+        return Document(strict_json.loads(text), name, partial(strict_json.line_of, text))
+    except json.JSONDecodeError as error:
+        raise _invalid(name, error.lineno, error) from None
+
+
+def _invalid(name: str, line: int, error: json.JSONDecodeError) -> InputError:
+    cause = error.msg.removesuffix(" at")
+    return error_at(name, line, f"not valid JSON: {cause} at column {error.colno}")

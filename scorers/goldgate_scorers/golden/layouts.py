@@ -1,0 +1,166 @@
+"""From a file's bytes to one plain record per case, whichever tool's layout it has."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import PurePosixPath
+from typing import Any
+
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden import adk, bfcl, deepeval, own
+from goldgate_scorers.golden.documents import Document, json_documents, yaml_documents
+from goldgate_scorers.golden.foreign import understood
+from goldgate_scorers.golden.strict_yaml import Bare, as_written
+from goldgate_scorers.golden.tables import MissingColumns, Wanted, read_table
+from goldgate_scorers.golden.text import Keys
+
+ReadBeside = Callable[[str], bytes]
+"""Reads a file by its path relative to the golden set's folder."""
+
+_JSON = (".jsonl", ".ndjson", ".json")
+_YAML = (".yaml", ".yml")
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm")
+_WRAPPERS = ("cases", "eval_cases", "evalCases", "goldens")
+_TEXT_KEYS = {"id", "capability", "input", "output", "ideal", "expected_output", "content"}
+_TEXT_LISTS = {"followUps", "alternativeOutputs", "earlierOutputs", "ideal"}
+_FREE_FORM = {"arguments", "result", "tools", "config", "metadata", "output"}
+_MAP_IT = "map the file's names with fields, such as input=question"
+
+
+def drafts(
+    data: bytes,
+    name: str,
+    fields: Mapping[str, str],
+    sheet: str | None,
+    read_beside: ReadBeside | None,
+) -> Iterator[Document]:
+    """Records with the keys of a case, not yet validated."""
+    ending = PurePosixPath(name).suffix.lower()
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{name}: this is a Git LFS pointer; fetch the file with git lfs pull")
+    if ending in _TABLES:
+        return _from_table(data, name, fields, sheet)
+    if ending not in _JSON + _YAML:
+        known = ", ".join(_JSON + _YAML + _TABLES)
+        raise InputError(f"{name}: the ending gives the format, and must be one of {known}")
+    if sheet is not None:
+        raise InputError(f"{name}: only an .xlsx workbook has sheets")
+    if ending in _JSON:
+        records = _records(json_documents(data, name))
+    else:
+        mapped = {s.rpartition(".")[2] for f, s in fields.items() if is_text_field(_keys(f))}
+        records = _records(yaml_documents(data, name, partial(_keeping_spelling, mapped)))
+    return _mapped(records, fields) if fields else _recognised(records, name, read_beside)
+
+
+def is_text_field(keys: Keys) -> bool:
+    """Whether the value at keys is a question, answer or name, whose spelling matters."""
+    if len(keys) > 1 and isinstance(keys[-1], int):
+        return keys[-2] in _TEXT_LISTS and _FREE_FORM.isdisjoint(keys[:-2])
+    return bool(keys) and keys[-1] in _TEXT_KEYS and _FREE_FORM.isdisjoint(keys[:-1])
+
+
+def _keys(field: str) -> Keys:
+    return tuple(field.split("."))
+
+
+def _keeping_spelling(mapped: set[str], bare: Bare) -> Any:
+    """As an answer, 1.10 is not 1.1 and True is not true."""
+    value = as_written(bare)
+    if isinstance(value, int | float) and json.dumps(value) != bare.text:
+        is_text = is_text_field(bare.keys) or not mapped.isdisjoint(bare.keys[-1:])
+        return bare.text if is_text else value
+    return value
+
+
+def _from_table(
+    data: bytes, name: str, fields: Mapping[str, str], sheet: str | None
+) -> Iterator[Document]:
+    wanted: Wanted = list(fields.values())
+    if "input" not in fields and "messages" not in fields:
+        wanted = [*wanted, ("input", "messages")]
+    try:
+        table = read_table(data, name, wanted, sheet=sheet)
+    except MissingColumns as error:
+        raise InputError(str(error) if fields else f"{error}; {_MAP_IT}") from None
+    if not fields and deepeval.recognises(table.header, is_table=True):
+        return _converted(deepeval.records_of(table), "DeepEval", deepeval.convert)
+    return own.from_table(table, fields)
+
+
+def _records(documents: Iterable[Document]) -> Iterator[Document]:
+    for document in documents:
+        if isinstance(document.value, dict):
+            document = _unwrapped(document)
+        for record in document.children() if isinstance(document.value, list) else [document]:
+            if not isinstance(record.value, dict):
+                raise record.error("a case must be a mapping, with keys such as id and input")
+            yield record
+
+
+def _unwrapped(document: Document) -> Document:
+    value = document.value
+    if "apiVersion" in value:
+        raise document.error("this is a manifest, not a file of cases; use goldgate validate")
+    if "prompts" in value and "tests" in value:
+        raise document.error("cannot honour promptfoo's prompts and assert; write them as cases")
+    key = next((key for key in _WRAPPERS if isinstance(value.get(key), list)), None)
+    if key == "cases" and (others := sorted(value.keys() - {key, "name", "description"})):
+        raise document.error(f"{others[0]} has no effect in a file of cases", others[0])
+    return document.child(key) if key else document
+
+
+def _mapped(records: Iterable[Document], fields: Mapping[str, str]) -> Iterator[Document]:
+    never_seen = set(fields.values())
+    prompts = {fields[field] for field in ("input", "messages") if field in fields}
+    record = None
+    for record in records:
+        never_seen = own.absent_sources(record.value, never_seen)
+        if prompts and prompts <= never_seen:
+            break
+        yield from _converted([record], "cases", partial(own.from_record, fields=fields))
+    if record and never_seen:
+        found = ", ".join(list(record.value)[:20])
+        raise record.error(f"fields names {min(never_seen)!r}, but the keys are {found}")
+
+
+def _recognised(
+    records: Iterator[Document], name: str, read_beside: ReadBeside | None
+) -> Iterator[Document]:
+    if (first := next(records, None)) is None:
+        return iter(())
+    records = chain([first], records)
+    if bfcl.recognises(first.value):
+        return bfcl.convert(records, name, read_beside)
+    if adk.recognises(first.value):
+        return _converted(records, "ADK", adk.convert)
+    if adk.recognises_turn(first.value):
+        return adk.convert_turns(records)
+    if "ideal" in first.value or isinstance(first.value.get("input"), list):
+        return _converted(records, "OpenAI evals", _openai_evals)
+    if deepeval.recognises(first.value):
+        return _converted(records, "DeepEval", deepeval.convert)
+    if "input" not in first.value and "messages" not in first.value:
+        found = ", ".join(list(first.value)[:20])
+        raise first.error(f"no input or messages among the keys {found}; {_MAP_IT}")
+    return records
+
+
+def _openai_evals(record: dict[str, Any]) -> dict[str, Any]:
+    case = own.from_record(record, {"input": "input", "expected.output": "ideal"})
+    if isinstance(ideal := record.get("ideal"), list):
+        if not ideal:
+            raise ValueError("ideal lists no answer")
+        case["expected"] |= {"output": ideal[0], "alternativeOutputs": ideal[1:]}
+    return case
+
+
+def _converted(
+    records: Iterable[Document], layout: str, convert: Callable[[dict[str, Any]], dict[str, Any]]
+) -> Iterator[Document]:
+    for record in records:
+        with understood(record, layout):
+            case = convert(record.value)
+        yield replace(record, value=case)

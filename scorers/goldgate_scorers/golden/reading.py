@@ -1,0 +1,84 @@
+"""A golden set's file as a list of cases."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from goldgate_scorers.cases import Case
+from goldgate_scorers.golden.documents import Document, read_file
+from goldgate_scorers.golden.fields import resolve
+from goldgate_scorers.golden.layouts import ReadBeside, drafts
+from goldgate_scorers.golden.validation import validate
+
+MAX_CASES = 100_000
+_KNOWN = {field.alias for field in Case.model_fields.values()}
+
+
+def read_cases(
+    data: bytes,
+    name: str,
+    *,
+    fields: Mapping[str, str] | None = None,
+    sheet: str | None = None,
+    read_beside: ReadBeside | None = None,
+) -> list[Case]:
+    """The cases in a file, whose name's ending gives the format. Raises InputError.
+
+    `fields` says where the file keeps a field, such as {"expected.output": "answer"}.
+    """
+    located = located_cases(data, name, fields=fields, sheet=sheet, read_beside=read_beside)
+    return [case for case, _ in located]
+
+
+def read_cases_file(
+    path: Path | str, *, fields: Mapping[str, str] | None = None, sheet: str | None = None
+) -> list[Case]:
+    """The cases in a local file."""
+    file = Path(path)
+    return read_cases(
+        read_file(file),
+        file.as_posix(),
+        fields=fields,
+        sheet=sheet,
+        read_beside=lambda relative: read_file(file.parent / relative),
+    )
+
+
+def located_cases(
+    data: bytes,
+    name: str,
+    *,
+    fields: Mapping[str, str] | None = None,
+    sheet: str | None = None,
+    read_beside: ReadBeside | None = None,
+) -> Iterator[tuple[Case, Document]]:
+    """Each case with its place in the file, for errors that are found later."""
+    places: dict[str, Document] = {}
+    prompts: Counter[str] = Counter()
+    for draft in drafts(data, name, resolve(fields or {}), sheet, read_beside):
+        if len(places) == MAX_CASES:
+            raise draft.error(f"more than the limit of {MAX_CASES:,} cases")
+        case = validate(Case, replace(draft, value=_identified(draft.value, prompts)))
+        if case.id in places:
+            raise draft.error(f"duplicate id {case.id!r}, first at {places[case.id].place()}")
+        places[case.id] = replace(draft, value=None)
+        yield case, places[case.id]
+
+
+def _identified(record: dict[str, Any], prompts: Counter[str]) -> dict[str, Any]:
+    """The record with an id, and with text where a number or null stands for text or nothing."""
+    case = {key: value for key, value in record.items() if value is not None or key not in _KNOWN}
+    for key in ("id", "capability", "input"):
+        if type(case.get(key)) in (int, float):
+            case[key] = str(case[key])
+    if case.get("id", "") == "":
+        # From the question alone, so that it survives sorting the file and mending an answer.
+        prompt = [case.get(key) or None for key in ("input", "messages", "followUps")]
+        digest = hashlib.sha256(json.dumps(prompt, sort_keys=True).encode()).hexdigest()[:12]
+        prompts[digest] += 1
+        case["id"] = f"case-{digest}" + (f"-{prompts[digest]}" if prompts[digest] > 1 else "")
+    return case

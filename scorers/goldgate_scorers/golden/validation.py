@@ -1,0 +1,43 @@
+"""A document as a model, or an error with the line of the key at fault."""
+
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from goldgate_scorers.errors import describe
+from goldgate_scorers.golden.documents import Document
+from goldgate_scorers.golden.fields import did_you_mean
+from goldgate_scorers.golden.text import Keys
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validate(model: type[M], document: Document, *, by_name: bool = True) -> M:
+    """Without by_name, only the camelCase spelling of a key is known."""
+    try:
+        return model.model_validate(document.value, by_name=by_name)
+    except ValidationError as error:
+        problems = error.errors(include_url=False)
+        # A misspelt key also makes the right one missing, and only the former has a line.
+        first = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+        keys, hint = first["loc"], ""
+        if first["type"] == "extra_forbidden":
+            hint = did_you_mean(str(keys[-1]), _known_keys(model, keys[:-1]))
+        elif first["type"] == "string_type" and isinstance(first["input"], int | float):
+            hint = "; put it in quotes"
+        raise document.error(describe(error) + hint, *keys) from None
+
+
+def _known_keys(model: type[BaseModel], keys: Keys) -> list[str]:
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    names = [key for key in keys if isinstance(key, str)]
+    if not names:
+        return list(fields)
+    inner = _model_in(fields[names[0]].annotation) if names[0] in fields else None
+    return _known_keys(inner, tuple(names[1:])) if inner else []
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
