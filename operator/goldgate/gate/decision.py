@@ -1,6 +1,8 @@
 """What the gate answers."""
 
+from collections.abc import Iterable
 from enum import StrEnum
+from typing import Any
 
 from goldgate_scorers.model import Model
 
@@ -24,6 +26,53 @@ class SideSummary(Model):
     mean: float | None = None
     """The mean over cases of each case's mean."""
     pass_k: list[float] = []
+    """From k = 1: the chance that k trials of a case all get the full score."""
+    failures: dict[str, int] = {}
+    """Failed trials by class, the commonest first."""
+    violations: int = 0
+    """Trials with a security violation."""
+    lost: int = 0
+    """Trials without a score."""
+
+
+class Interval(Model):
+    """Candidate minus baseline, so a drop is negative, with a 95% interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+class Breakdown(Model):
+    """One capability or metric: the mean, over its cases, of each case's median."""
+
+    name: str
+    cases: int
+    candidate: float | None = None
+    baseline: float | None = None
+
+
+class CaseMeans(Model):
+    id: str
+    candidate: float
+    baseline: float | None = None
+
+
+class CaseList(Model):
+    count: int = 0
+    cases: list[CaseMeans] = []
+    """The most marked of them, at most 20."""
+
+
+class Progress(Model):
+    """Where an undecided gate stands."""
+
+    rounds: int
+    """Complete rounds."""
+    max_rounds: int
+    trials: int
+    change: float | None = None
+    """Candidate minus baseline, so far."""
 
 
 class Decision(Model):
@@ -36,9 +85,37 @@ class Decision(Model):
     baseline: SideSummary = SideSummary()
     improved: bool = False
     """The candidate passed and was shown to be better, so the baseline moves to it."""
+    cases: int = 0
+    rounds: int = 0
+    """The complete rounds that the test used."""
+    change: Interval | None = None
+    """On this golden set: the interval covers the variation from run to run."""
+    change_over_cases: Interval | None = None
+    """On cases like these: the paired interval, which also covers the choice of cases."""
+    capabilities: list[Breakdown] = []
+    """The largest drop first, at most 100."""
+    metrics: list[Breakdown] = []
+    """The largest drop first, at most 100."""
+    broke: CaseList = CaseList()
+    """Cases whose mean fell by more than half the scale."""
+    mended: CaseList = CaseList()
+    """Cases whose mean rose by more than half the scale."""
+    flaky: CaseList = CaseList()
+    """Cases in which the candidate got the full score only sometimes."""
 
     @classmethod
     def error(cls, reason: str, message: str) -> "Decision":
         """The evidence could not be gathered."""
         finding = Finding(outcome=Verdict.ERROR, reason=reason, message=message)
         return cls(verdict=Verdict.ERROR, findings=[finding])
+
+    def to_json(self) -> dict[str, Any]:
+        """Every key is always there, so that scripts can rely on it: null where not measured."""
+        return self.model_dump(mode="json")
+
+
+_GRAVEST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.INCONCLUSIVE, Verdict.PASS)
+
+
+def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: _GRAVEST_FIRST.index(finding.outcome))

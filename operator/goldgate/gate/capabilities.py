@@ -1,0 +1,75 @@
+"""The check that no capability has collapsed behind a good average: one more bet for each."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from goldgate.api.policy import GatePolicySpec
+from goldgate.gate.evidence import CaseInfo
+from goldgate.gate.reference import Reference, discount
+from goldgate.gate.sequential import Drops
+
+_SHARE_OF_FALSE_FAILS = 0.2
+"""Of `falseFailRate`, for all capabilities together. The overall test has the rest."""
+_MOST_AT_RISK = 0.8
+_PATIENCE = 25
+"""A Pass waits for a capability whose collapse is on course to be shown by this round."""
+
+
+def by_capability(cases: Sequence[CaseInfo]) -> dict[str, list[int]]:
+    """The positions of each capability's cases."""
+    members: dict[str, list[int]] = {}
+    for position, case in enumerate(cases):
+        if case.capability is not None:
+            members.setdefault(case.capability, []).append(position)
+    return members
+
+
+class CapabilityTest:
+    def __init__(
+        self, cases: Sequence[CaseInfo], policy: GatePolicySpec, reference: Reference | None
+    ) -> None:
+        self.members = by_capability(cases)
+        groups = list(self.members.values())
+        self.fail_rate = policy.false_fail_rate * _SHARE_OF_FALSE_FAILS if groups else 0.0
+        self._limit = policy.capability_regression
+        self._bar = math.log(len(groups) / self.fail_rate) if groups else math.inf
+        self._order = np.array([position for group in groups for position in group], dtype=int)
+        self._sizes = np.array([len(group) for group in groups], dtype=int)
+        self._starts = self._sizes.cumsum() - self._sizes
+        self._errors = np.array([reference.error(g) if reference else 0.0 for g in groups])
+        self._log_wealth = np.zeros(len(groups))
+        self._staked = np.zeros(len(groups))
+        self._rounds = 0
+
+    def observe(self, drops: Drops) -> None:
+        if not self.members:
+            return
+        chances = drops.chances[self._order]
+        margins = (drops.chosen * (drops.best - self._limit))[self._order] / chances
+        stakes = np.minimum.reduceat(chances, self._starts) * (_MOST_AT_RISK / (1 + self._limit))
+        gains = np.log1p(stakes.repeat(self._sizes) * margins)
+        self._log_wealth += np.add.reduceat(gains, self._starts)
+        self._staked += stakes
+        self._rounds += 1
+
+    def collapsed(self) -> list[str]:
+        """Shown to have dropped by more than `capabilityRegression`."""
+        return self._reaching(self._bar)
+
+    def suspect(self) -> list[str]:
+        """A small capability needs more rounds to show a collapse than the suite needs to pass."""
+        return self._reaching(self._bar * min(self._rounds / _PATIENCE, 1))
+
+    def _reaching(self, level: float) -> list[str]:
+        if not self.members or self._log_wealth.max() < level:
+            return []
+        exposures = self._staked * self._sizes * self._errors
+        return [
+            name
+            for name, wealth, exposure in zip(
+                self.members, self._log_wealth, exposures, strict=True
+            )
+            if wealth - discount(exposure, self._bar) >= level
+        ]

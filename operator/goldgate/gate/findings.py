@@ -1,0 +1,73 @@
+"""The words of the findings that compare the candidate with the baseline."""
+
+from collections.abc import Sequence
+
+from goldgate.api.policy import GatePolicySpec
+from goldgate.gate.decision import Finding, Interval, Verdict
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], limit: int = 5) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(clipped, names[:limit])) + more
+
+
+def clipped(text: str, limit: int = 300) -> str:
+    """Findings go into status, Events and audit rows, which must stay small."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def points(change: float) -> str:
+    # Adding zero turns -0.0 into 0.0.
+    return f"{round(100 * change, 1) + 0:+.1f}"
+
+
+def change_text(change: Interval) -> str:
+    interval = f"95% interval {points(change.low)} to {points(change.high)}"
+    return f"{points(change.estimate)} points ({interval})"
+
+
+def comparison(
+    outcome: Verdict, change: Interval | None, policy: GatePolicySpec, *, improved: bool
+) -> Finding:
+    """A Pass or Fail of the test of the mean drop."""
+    if outcome is Verdict.FAIL:
+        reason, shown = "Regression", f"the drop is more than noise ({_line(policy.noise)})"
+    elif improved:
+        reason, shown = "Improved", "the candidate is better than the baseline"
+    else:
+        reason, shown = "NoRegression", f"a drop of {_line(policy.regression)} is ruled out"
+    return Finding(outcome=outcome, reason=reason, message=f"{_changed(change)}: {shown}")
+
+
+def undecided(
+    reason: str, change: Interval | None, policy: GatePolicySpec, *, remedy: str
+) -> Finding:
+    message = (
+        f"{_changed(change)}, which does not tell noise ({_line(policy.noise)}) from a "
+        f"regression ({_line(policy.regression)}); {remedy}"
+    )
+    return Finding(outcome=Verdict.INCONCLUSIVE, reason=reason, message=message)
+
+
+def capability(outcome: Verdict, changes: dict[str, float], policy: GatePolicySpec) -> Finding:
+    """Capabilities that collapsed (Fail), or seem to have when the trials ran out."""
+    worst_first = sorted(changes, key=changes.__getitem__)
+    names = listed([f"{name} ({points(changes[name])} points)" for name in worst_first])
+    limit = _line(policy.capability_regression)
+    if outcome is Verdict.FAIL:
+        message = f"capability {names} dropped by more than {limit}"
+        return Finding(outcome=outcome, reason="CapabilityRegression", message=message)
+    message = f"capability {names} seems to have dropped by more than {limit}; retry to find out"
+    return Finding(outcome=outcome, reason="CapabilityInDoubt", message=message)
+
+
+def _changed(change: Interval | None) -> str:
+    return f"the score changed by {change_text(change)}" if change else "no case has both scores"
+
+
+def _line(drop: float) -> str:
+    return f"{100 * drop:.4g} point{'' if drop == 0.01 else 's'}"

@@ -1,0 +1,58 @@
+"""How far a measured change may be from the true one, for a fixed number of trials."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from goldgate.gate.arrays import Floats, case_counts, case_means, case_variances
+from goldgate.gate.decision import Interval
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The mean over cases of candidate minus baseline."""
+
+    change: float
+    variance: float
+    freedom: float
+    trials: float
+    """Per side, as if spread evenly over the cases."""
+
+    def margin(self, rate: float, drop: float = 0.0) -> float:
+        """One-sided, at this error rate, for a test of the claim that the true drop is `drop`."""
+        if self.freedom < 1:
+            return math.inf
+        seen = float(stdtrit(self.freedom, rate)) ** 2 * self.variance
+        # Trials that agree may only have missed the rare failures that such a drop would cause.
+        # With no variance seen, this term alone gives the exact answer: the "rule of three".
+        rare = -math.log(rate) / self.trials
+        return math.sqrt(seen / 2 + math.hypot(seen / 2, rare * max(rare, drop)))
+
+    def interval(self) -> Interval:
+        margin = self.margin(0.025)
+        low, high = max(self.change - margin, -1.0), min(self.change + margin, 1.0)
+        return Interval(estimate=self.change, low=low, high=high)
+
+
+def estimate(candidate: Floats, baseline: Floats, *, over_cases: bool = False) -> Estimate | None:
+    """From tables of trials by case. `over_cases` treats the cases as a sample, too."""
+    changes = case_means(candidate) - case_means(baseline)
+    paired = ~np.isnan(changes)
+    cases = int(paired.sum())
+    if not cases:
+        return None
+    changes, sides = changes[paired], (candidate[:, paired], baseline[:, paired])
+    counts = np.array([case_counts(side) for side in sides])
+    fewest = counts.min(axis=0)
+    within = (np.array([case_variances(side) for side in sides]) / counts).sum(axis=0)
+    # With one trial, the variance between cases stands in: it bounds the other from above.
+    between = (changes - changes.mean()) ** 2 * cases / max(cases - 1, 1)
+    use_between = over_cases | (fewest < 2)
+    return Estimate(
+        change=float(changes.mean()),
+        variance=float(np.where(use_between, between, within).sum()) / cases**2,
+        freedom=cases - 1 if use_between.any() else float((fewest - 1).sum()),
+        trials=cases / float((1 / fewest).mean()),
+    )

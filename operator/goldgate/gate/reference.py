@@ -1,0 +1,57 @@
+"""A baseline known only by stored scores, whose sampling error no further trial can shrink."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import ndtri
+
+from goldgate.api.policy import GatePolicySpec
+from goldgate.gate.arrays import Floats, case_counts, case_means, case_variances, padded
+from goldgate.gate.evidence import CaseInfo
+from goldgate_scorers.errors import InputError
+
+
+class Reference:
+    def __init__(self, cases: Sequence[CaseInfo], scores: Mapping[str, Sequence[float]]) -> None:
+        for case in cases:
+            stored = scores.get(case.id, ())
+            if len(stored) == 0 or not all(0 <= score <= 1 for score in stored):
+                raise InputError(
+                    f"the stored baseline needs scores from 0 to 1 for case {case.id!r}; "
+                    "measure it again on this suite"
+                )
+        self.table = padded([scores[case.id] for case in cases])
+        self.means = case_means(self.table)
+        self.counts = case_counts(self.table)
+        # For a case with one trial, the variance between cases bounds its own from above.
+        self.variances: Floats = np.nan_to_num(case_variances(self.table), nan=self.means.var())
+
+    def error(self, members: Sequence[int] | slice = slice(None)) -> float:
+        """The standard error of the mean over these cases."""
+        counts = self.counts[members]
+        seen = (self.variances[members] / counts).sum()
+        # Trials that all agree are not certainty: allow for one that would not have.
+        unseen = (1 / counts**2).mean()
+        return math.sqrt(seen + unseen) / counts.size
+
+
+def discount(exposure: float, bar: float) -> float:
+    """The log evidence that a reference's own error could account for.
+
+    An error of one standard error in the reference moves the log evidence by `exposure`. This is
+    the log of that factor's expectation, for errors up to the size whose chance the `bar` allows.
+    """
+    limit = math.sqrt(2 * bar)
+    return exposure**2 / 2 if exposure < limit else exposure * limit - bar
+
+
+def reference_trials(policy: GatePolicySpec, cases: int, variance: float = 0.1) -> int:
+    """The trials per case at which a reference seldom leaves a verdict open.
+
+    `variance` is that of a case's score from trial to trial, averaged over cases. The default
+    suits a suite in which up to half the cases are flaky.
+    """
+    spread = -float(ndtri(policy.false_pass_rate) + ndtri(policy.false_fail_rate))
+    total = 2 * max(variance, 0.01) * (spread / (policy.regression - policy.noise)) ** 2
+    return max(2, min(math.ceil(total / cases), policy.max_trials))

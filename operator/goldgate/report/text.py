@@ -1,0 +1,95 @@
+"""A decision, for a terminal."""
+
+from collections.abc import Sequence
+
+from goldgate.gate.decision import Breakdown, CaseList, Decision, SideSummary
+from goldgate.gate.findings import change_text, counted, listed, points
+
+_MOST_ROWS = 10
+
+
+def decision_text(decision: Decision) -> str:
+    """The verdict and its reasons first, then the figures. It does not end in a newline."""
+    settling, *others = decision.findings
+    verdict = [
+        f"{decision.verdict} ({settling.reason}): {settling.message}",
+        *(f"  {finding.outcome} ({finding.reason}): {finding.message}" for finding in others),
+    ]
+    blocks = [
+        verdict,
+        _sides(decision),
+        _breakdowns("CAPABILITY", decision.capabilities),
+        _breakdowns("METRIC", decision.metrics),
+        _notes(decision),
+    ]
+    return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
+
+
+def _sides(decision: Decision) -> list[str]:
+    sides = {"baseline": decision.baseline, "candidate": decision.candidate}
+    measured = {name: side for name, side in sides.items() if side.mean is not None}
+    if not measured:
+        return []
+    k = min(len(side.pass_k) for side in measured.values())
+    rows = [
+        [name, *map(_number, (side.score, side.mean, *side.pass_k[k - 1 : k])), _trouble(side)]
+        for name, side in measured.items()
+    ]
+    header = ["", "SCORE", "MEAN", *([f"PASS^{k}"] if k else [])]
+    return _columns([[*header, "FAILURES" if any(row[-1] for row in rows) else ""], *rows])
+
+
+def _trouble(side: SideSummary) -> str:
+    counts = {**side.failures, "violating": side.violations, "lost": side.lost}
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+
+
+def _breakdowns(title: str, breakdowns: Sequence[Breakdown]) -> list[str]:
+    if not breakdowns:
+        return []
+    rows = [
+        [row.name, f"{row.cases:,}", _number(row.baseline), _number(row.candidate), _change(row)]
+        for row in breakdowns[:_MOST_ROWS]
+    ]
+    lines = _columns([[title, "CASES", "BASELINE", "CANDIDATE", "POINTS"], *rows])
+    return [*lines, "(more with -o json)"] if len(breakdowns) > _MOST_ROWS else lines
+
+
+def _change(row: Breakdown) -> str:
+    if row.candidate is None or row.baseline is None:
+        return "-"
+    return points(row.candidate - row.baseline)
+
+
+def _notes(decision: Decision) -> list[str]:
+    lists = {"Broke": decision.broke, "Mended": decision.mended, "Flaky": decision.flaky}
+    rows = [[f"{title}:", _cases(cases)] for title, cases in lists.items() if cases.count]
+    if decision.change:
+        rows.append(["On these cases:", change_text(decision.change)])
+    if decision.change_over_cases:
+        rows.append(["On cases like them:", change_text(decision.change_over_cases)])
+    if decision.trials:
+        evidence = f"{counted(decision.trials, 'trial')} of {counted(decision.cases, 'case')}"
+        rounds = f" in {counted(decision.rounds, 'round')}" if decision.rounds else ""
+        rows.append(["Evidence:", evidence + rounds])
+    return _columns(rows)
+
+
+def _cases(cases: CaseList) -> str:
+    shown = [case.id for case in cases.cases[:5]]
+    more = f" and {cases.count - len(shown):,} more" if cases.count > len(shown) else ""
+    return listed(shown) + more
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _printable(line: str) -> str:
+    """A model's text must not move the cursor or start a line of its own."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
