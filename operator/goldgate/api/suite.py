@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from goldgate.api.meta import ObjectName, Reference, Resource, Sha256, Status, cel
 from goldgate_scorers.cases import Case, GraderSpec
 from goldgate_scorers.model import Model
+from goldgate_scorers.stability import Stability
 
 
 class ConfigMapKey(Model):
@@ -25,7 +26,13 @@ class CaseSource(Model):
         (
             "[has(self.inline), has(self.configMap), has(self.uri)].filter(x, x).size() == 1",
             "give exactly one of inline, configMap and uri",
-        )
+        ),
+        ("!has(self.secretRef) || has(self.uri)", "secretRef goes with uri"),
+        (
+            "!has(self.inline) || !(has(self.sha256) || has(self.sheet)"
+            " || has(self.fields) && self.fields.size() > 0)",
+            "sha256, sheet and fields go with a file, not with inline",
+        ),
     )
 
     inline: list[Case] | None = Field(default=None, max_length=1000)
@@ -47,6 +54,10 @@ class CaseSource(Model):
     def _has_one_origin(self) -> Self:
         if sum(origin is not None for origin in (self.inline, self.config_map, self.uri)) != 1:
             raise ValueError("give exactly one of inline, configMap and uri")
+        if self.secret_ref and self.uri is None:
+            raise ValueError("secretRef goes with uri")
+        if self.inline is not None and (self.sha256 or self.sheet or self.fields):
+            raise ValueError("sha256, sheet and fields go with a file, not with inline")
         return self
 
 
@@ -83,6 +94,8 @@ class EvalSuiteSpec(Model):
     """Trials that every case gets before a Pass. Its reported score is their median."""
     graders: list[GraderSpec] = Field(default=[], max_length=64)
     """Graders for every case that they apply to."""
+    stability: Stability | None = None
+    """Also replay perturbed twins of the cases."""
 
 
 class EvalSuiteStatus(Status):

@@ -1,0 +1,217 @@
+"""Kubernetes manifests from files and folders, read as the cluster would get them."""
+
+import base64
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from goldgate.api.meta import GROUP, Metadata
+from goldgate.api.policy import GatePolicy, GatePolicySpec
+from goldgate.api.rollout import AdapterRollout
+from goldgate.api.suite import CaseSource, ConfigMapKey, EvalSuite, LoadedSuite
+from goldgate.cli.kubectl_yaml import KubectlDialect
+from goldgate.replay.suites import load_suite
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden.documents import Document, json_documents, read_file, yaml_documents
+from goldgate_scorers.golden.text import error_at
+from goldgate_scorers.golden.validation import validate
+
+T = TypeVar("T")
+_OWN_KINDS = {"EvalSuite": EvalSuite, "GatePolicy": GatePolicy, "AdapterRollout": AdapterRollout}
+_RAW_KINDS = {("v1", "ConfigMap"), ("apps/v1", "Deployment")}
+
+
+@dataclass(frozen=True)
+class Found(Generic[T]):
+    """A resource and where it is written."""
+
+    resource: T
+    name: str
+    namespace: str | None
+    """None if the manifest leaves it to kubectl or kustomize."""
+    file: Path
+    document: Document
+
+
+def find(among: Sequence[Found[T]], name: str, namespace: str | None) -> Found[T] | None:
+    """The resource of this name. One without a namespace can be applied to any."""
+    named = [found for found in among if found.name == name]
+    exact = (found for found in named if found.namespace == namespace)
+    open_ended = (found for found in named if None in (found.namespace, namespace))
+    return next(exact, None) or next(open_ended, None)
+
+
+@dataclass(frozen=True)
+class Manifests:
+    suites: list[Found[EvalSuite]] = field(default_factory=list)
+    policies: list[Found[GatePolicy]] = field(default_factory=list)
+    rollouts: list[Found[AdapterRollout]] = field(default_factory=list)
+    config_maps: list[Found[dict[str, Any]]] = field(default_factory=list)
+    deployments: list[Found[dict[str, Any]]] = field(default_factory=list)
+
+    def load_suite(self, suite: Found[EvalSuite]) -> LoadedSuite:
+        """Reads ConfigMaps from these manifests, and paths relative to the suite's file."""
+        spec = suite.resource.spec
+        sources = [_anchored(source, suite.file.parent) for source in spec.cases]
+        return load_suite(
+            spec.model_copy(update={"cases": sources}),
+            lambda s: self._config_map_file(s.config_map, suite) if s.config_map else read_uri(s),
+            place=suite.document.child("spec").place,
+        )
+
+    def _config_map_file(self, wanted: ConfigMapKey, suite: Found[EvalSuite]) -> bytes:
+        found = find(self.config_maps, wanted.name, suite.namespace)
+        if found is None:
+            cause = f"ConfigMap {wanted.name} is not among the manifests; give its file too"
+            raise suite.document.error(cause, "spec", "cases")
+        text, binary = (found.resource.get(part) or {} for part in ("data", "binaryData"))
+        try:
+            if wanted.key in binary:
+                return base64.b64decode(binary[wanted.key])
+            return str.encode(text[wanted.key])
+        except KeyError:
+            keys = ", ".join([*text, *binary]) or "none"
+            cause = f"ConfigMap {wanted.name} has no key {wanted.key}; it has {keys}"
+        except (TypeError, ValueError):
+            cause = f"{wanted.key} must be text in data (after a |), or base64 in binaryData"
+        raise found.document.error(cause, "data")
+
+
+def read_uri(source: CaseSource) -> bytes:
+    """A local file, or a remote one with the credentials in the environment."""
+    uri = source.uri or ""
+    if "://" not in uri:
+        return read_file(Path(uri))
+    from goldgate.replay.remote import read_url
+
+    return read_url(uri, credentials=os.environ, allows=None)
+
+
+def read_manifests(paths: Sequence[Path], *, errors: list[InputError] | None = None) -> Manifests:
+    """Raises the first InputError, or collects them in `errors` and returns what was sound."""
+    manifests = Manifests()
+    for file in _files(paths):
+        for problem in _add_file(manifests, file):
+            if errors is None:
+                raise problem
+            errors.append(problem)
+    return manifests
+
+
+def read_suite(path: Path) -> LoadedSuite:
+    """The one EvalSuite in a file or folder, with its cases."""
+    manifests = read_manifests([path])
+    return manifests.load_suite(_only(manifests.suites, "EvalSuite", path))
+
+
+def read_policy(path: Path) -> GatePolicySpec:
+    """The one GatePolicy in a file or folder."""
+    return _only(read_manifests([path]).policies, "GatePolicy", path).resource.spec
+
+
+def _only(among: Sequence[Found[T]], kind: str, path: Path) -> Found[T]:
+    if not among:
+        raise InputError(f"{path}: no {kind} with apiVersion {GROUP}/v1alpha1 in it")
+    if len(among) > 1:
+        names = ", ".join(found.name for found in among)
+        raise InputError(f"{path}: one {kind} is needed, and it has several: {names}")
+    return among[0]
+
+
+def _anchored(source: CaseSource, folder: Path) -> CaseSource:
+    if source.uri is None or "://" in source.uri:
+        return source
+    return source.model_copy(update={"uri": (folder / source.uri).as_posix()})
+
+
+def _files(paths: Sequence[Path]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for path in paths:
+        for file in _in_folder(path) if path.is_dir() else [path]:
+            files.setdefault(file.resolve(), file)
+    return list(files.values())
+
+
+def _in_folder(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            # A Helm chart's templates are not YAML until they are rendered.
+            if not path.is_symlink() and not (path / "Chart.yaml").exists():
+                yield from _in_folder(path)
+        elif path.suffix.lower() in (".yaml", ".yml"):
+            yield path
+
+
+def _add_file(manifests: Manifests, file: Path) -> Iterator[InputError]:
+    dialect = KubectlDialect()
+    try:
+        data = read_file(file)
+        is_json = file.suffix.lower() == ".json"
+        name = str(file)
+        for top in json_documents(data, name) if is_json else yaml_documents(data, name, dialect):
+            documents = list(_objects(top))
+            if any(map(_is_ours, documents)):
+                yield from (error_at(name, line, cause) for line, cause in dialect.surprises)
+                documents = [] if dialect.surprises else documents
+            dialect.surprises.clear()
+            for document in documents:
+                try:
+                    _add(manifests, document, file)
+                except InputError as error:
+                    yield error
+    except InputError as error:
+        yield error
+
+
+def _objects(document: Document) -> Iterator[Document]:
+    value = document.value
+    if isinstance(value, dict):
+        if value.get("kind") == "List" and isinstance(value.get("items"), list):
+            for item in document.child("items").children():
+                yield from _objects(item)
+        else:
+            yield document
+
+
+def _is_ours(document: Document) -> bool:
+    version = str(document.value.get("apiVersion", ""))
+    return version.startswith("goldgate") or str(document.value.get("kind")) in _OWN_KINDS
+
+
+def _add(manifests: Manifests, document: Document, file: Path) -> None:
+    resource = value = document.value
+    kind = str(value.get("kind"))
+    if _is_ours(document):
+        if kind not in _OWN_KINDS:
+            raise document.error(f"kind must be one of {', '.join(_OWN_KINDS)}", "kind")
+        if "apiVersion" not in value:
+            raise document.error(f"add apiVersion: {GROUP}/v1alpha1")
+        # The API server knows only camelCase.
+        resource = validate(_OWN_KINDS[kind], document, by_name=False)
+        metadata = resource.metadata
+    elif (str(value.get("apiVersion")), kind) in _RAW_KINDS:
+        metadata = validate(Metadata, _identity(document))
+    else:
+        return
+    namespace = value["metadata"].get("namespace")
+    lists: dict[str, list[Found[Any]]] = {
+        "EvalSuite": manifests.suites,
+        "GatePolicy": manifests.policies,
+        "AdapterRollout": manifests.rollouts,
+        "ConfigMap": manifests.config_maps,
+        "Deployment": manifests.deployments,
+    }
+    if (first := find(lists[kind], metadata.name, namespace)) and first.namespace == namespace:
+        raise document.error(f"{kind} {first.name} is also defined at {first.document.place()}")
+    lists[kind].append(Found(resource, metadata.name, namespace, file, document))
+
+
+def _identity(document: Document) -> Document:
+    if not isinstance(metadata := document.value.get("metadata"), dict):
+        raise document.error("metadata.name is missing")
+    names = {key: metadata[key] for key in ("name", "namespace") if metadata.get(key)}
+    return replace(document.child("metadata"), value=names)

@@ -1,0 +1,129 @@
+"""An EvalSuite's sources as cases, each known to be gradable before a model is asked anything."""
+
+import hashlib
+import posixpath
+from collections.abc import Callable, Iterator
+from functools import partial
+from urllib.parse import urlsplit
+
+from goldgate.api.suite import CaseSource, EvalSuiteSpec, LoadedSuite
+from goldgate_scorers.cases import Case
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden.reading import MAX_CASES, located_cases
+from goldgate_scorers.scorer import Scorer
+from goldgate_scorers.stability import with_twins
+
+ReadSource = Callable[[CaseSource], bytes]
+"""Gives the bytes of a source that has a configMap or a uri."""
+
+_Place = Callable[[], str]
+
+
+class SuiteError(InputError):
+    """A suite that cannot be run. The reason is EmptyGoldenSet, InvalidCases, InvalidGrader or
+    ChecksumMismatch."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def _in_spec(*keys: str | int) -> str:
+    return "spec" + "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
+
+
+def load_suite(
+    spec: EvalSuiteSpec, read: ReadSource, *, place: Callable[..., str] = _in_spec
+) -> LoadedSuite:
+    """Raises SuiteError, and lets through any Problem of `read`.
+
+    `place` says where a part of the spec is written, given its keys.
+    """
+    try:
+        scorer = Scorer(spec.graders, tools=spec.agent.tools)
+    except InputError as error:
+        raise SuiteError("InvalidGrader", f"{place('graders')}: {error}") from None
+    try:
+        cases, places = _gather(spec, read, place)
+    except SuiteError:
+        raise
+    except InputError as error:
+        raise SuiteError("InvalidCases", str(error)) from None
+    for case in cases:
+        try:
+            scorer.metrics(case)
+        except InputError as error:
+            where = places[case.id]() if case.id in places else place("stability")
+            raise SuiteError("InvalidGrader", f"{where}: {error}") from None
+    return LoadedSuite(cases=cases, agent=spec.agent, trials=spec.trials, graders=spec.graders)
+
+
+def source_name(source: CaseSource) -> str:
+    """What messages call a file. A URL loses its query, which may be a signature."""
+    if source.config_map:
+        return f"configmap/{source.config_map.name}/{source.config_map.key}"
+    uri = source.uri or ""
+    if uri.lower().startswith(("http://", "https://")):
+        parts = urlsplit(uri)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    return uri
+
+
+def file_cases(source: CaseSource, read: ReadSource) -> Iterator[tuple[Case, _Place]]:
+    """The cases of a source that is a file, each with a way to say where it is."""
+    data, name = read(source), source_name(source)
+    if source.sha256 and (found := hashlib.sha256(data).hexdigest()) != source.sha256:
+        remedy = "update sha256 if the change is meant"
+        raise SuiteError(
+            "ChecksumMismatch", f"{name}: its SHA-256 is {found}, not {source.sha256}; {remedy}"
+        )
+    for case, document in located_cases(
+        data,
+        name,
+        fields=source.fields,
+        sheet=source.sheet,
+        read_beside=lambda relative: read(_beside(source, relative)),
+    ):
+        yield case, document.place
+
+
+def _gather(
+    spec: EvalSuiteSpec, read: ReadSource, place: Callable[..., str]
+) -> tuple[list[Case], dict[str, _Place]]:
+    cases: list[Case] = []
+    places: dict[str, _Place] = {}
+    for index, source in enumerate(spec.cases):
+        before = len(cases)
+        inline = (
+            (case, partial(place, "cases", index, "inline", number))
+            for number, case in enumerate(source.inline or ())
+        )
+        for case, where in file_cases(source, read) if source.inline is None else inline:
+            if case.id in places:
+                first = places[case.id]()
+                raise InputError(f"{where()}: duplicate id {case.id!r}, first at {first}")
+            if len(cases) == MAX_CASES:
+                raise InputError(f"{where()}: more than the limit of {MAX_CASES:,} cases")
+            cases.append(case)
+            places[case.id] = where
+        # A file emptied by mistake must not quietly take its cases out of the gate.
+        if len(cases) == before:
+            name = source_name(source) or "inline"
+            raise SuiteError("EmptyGoldenSet", f"{place('cases', index)}: {name} has no cases")
+    try:
+        return with_twins(cases, spec.stability), places
+    except InputError as error:
+        raise InputError(f"{place('stability')}: {error}") from None
+
+
+def _beside(source: CaseSource, relative: str) -> CaseSource:
+    if source.config_map:
+        # A ConfigMap's keys cannot hold a slash.
+        key = source.config_map.model_copy(update={"key": relative.replace("/", ".")})
+        return CaseSource(config_map=key)
+    uri = posixpath.join(posixpath.dirname(source_name(source)), relative)
+    return CaseSource(uri=uri, secret_ref=source.secret_ref)
