@@ -1,0 +1,252 @@
+# Generated from operator/goldgate/api by scripts/generate. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gatepolicies.goldgate.dev
+spec:
+  group: goldgate.dev
+  scope: Namespaced
+  names:
+    kind: GatePolicy
+    singular: gatepolicy
+    plural: gatepolicies
+    shortNames:
+    - gp
+    categories:
+    - goldgate
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Noise
+      type: number
+      jsonPath: .spec.noise
+    - name: Regression
+      type: number
+      jsonPath: .spec.regression
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: How sure the gate must be before it promotes, and the floors a candidate must clear.
+        required:
+        - metadata
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          metadata:
+            type: object
+          kind:
+            type: string
+          spec:
+            description: The rules of the gate.
+            type: object
+            x-kubernetes-validations:
+            - message: noise must be below regression
+              rule: self.noise < self.regression
+            default:
+              noise: 0.005
+              regression: 0.03
+              falsePassRate: 0.05
+              falseFailRate: 0.05
+              maxTrials: 300
+              capabilityRegression: 0.25
+              maxLostTrialFraction: 0.02
+              mode: Enforce
+              approval: Never
+              override: KeepVeto
+              restrictions:
+                allowBaseline: true
+            properties:
+              noise:
+                description: A drop in score of this much or less is noise, and passes.
+                default: 0.005
+                minimum: 0
+                type: number
+                maximum: 1
+                exclusiveMaximum: true
+              regression:
+                description: A drop in score of this much or more is a regression, and fails.
+                default: 0.03
+                maximum: 1
+                type: number
+                minimum: 0
+                exclusiveMinimum: true
+              falsePassRate:
+                description: How often a regression may pass.
+                default: 0.05
+                type: number
+                minimum: 0
+                exclusiveMinimum: true
+                maximum: 0.5
+                exclusiveMaximum: true
+              falseFailRate:
+                description: How often noise may fail.
+                default: 0.05
+                type: number
+                minimum: 0
+                exclusiveMinimum: true
+                maximum: 0.5
+                exclusiveMaximum: true
+              maxTrials:
+                description: Trials per case and side after which the verdict is Inconclusive.
+                default: 300
+                maximum: 10000
+                minimum: 1
+                type: integer
+              capabilityRegression:
+                description: A capability shown to have dropped by more than this fails by itself.
+                default: 0.25
+                maximum: 1
+                type: number
+                minimum: 0
+                exclusiveMinimum: true
+              maxLostTrialFraction:
+                description: With more trials than this lost to transport or grader errors, the verdict
+                  is Error.
+                default: 0.02
+                minimum: 0
+                type: number
+                maximum: 1
+                exclusiveMaximum: true
+              thresholds:
+                description: Floors that the candidate must clear, whatever the baseline does.
+                maxItems: 128
+                type: array
+                items:
+                  description: A floor on the mean, over cases, of each case's median.
+                  required:
+                  - metric
+                  - min
+                  type: object
+                  properties:
+                    metric:
+                      description: score, completion, process, or the name of a grader.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    capability:
+                      description: Count only the cases of this capability.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    min:
+                      description: The lowest value that passes.
+                      maximum: 1
+                      minimum: 0
+                      type: number
+              mode:
+                description: DryRun decides and records, but never patches.
+                default: Enforce
+                enum:
+                - Enforce
+                - DryRun
+                type: string
+              approval:
+                description: OnInconclusive lets a person promote an Inconclusive candidate. Always also
+                  holds a Pass.
+                default: Never
+                enum:
+                - Never
+                - OnInconclusive
+                - Always
+                type: string
+              override:
+                description: Whether an emergency override is possible, and whether it may lift a security
+                  veto.
+                default: KeepVeto
+                enum:
+                - Never
+                - KeepVeto
+                - LiftVeto
+                type: string
+              restrictions:
+                description: What a rollout may use with this policy, so that nobody can bring a laxer
+                  gate.
+                type: object
+                default:
+                  allowBaseline: true
+                properties:
+                  suites:
+                    description: 'The EvalSuites allowed. Unset: any.'
+                    maxItems: 64
+                    type: array
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                  engineUrls:
+                    description: 'URL prefixes that the engine may call. Unset: any. Empty: only engines
+                      that load weights.'
+                    maxItems: 64
+                    type: array
+                    items:
+                      type: string
+                  allowBaseline:
+                    description: Whether a rollout may name its own spec.baseline.
+                    default: true
+                    type: boolean
+          status:
+            description: What the operator last saw.
+            type: object
+            default:
+              observedGeneration: -1
+            properties:
+              observedGeneration:
+                description: The generation that this status describes.
+                default: -1
+                type: integer
+              conditions:
+                description: Ready, Reconciling and Stalled as kstatus reads them, and any warnings.
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                items:
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: What is being reported.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: A stable, CamelCase cause.
+                      maxLength: 1024
+                      type: string
+                    message:
+                      description: The cause in words, and the remedy.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When status last changed.
+                      type: string
+                      format: date-time
+                    observedGeneration:
+                      description: The generation that this describes.
+                      default: 0
+                      type: integer
