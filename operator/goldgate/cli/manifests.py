@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -51,14 +51,26 @@ class Manifests:
     config_maps: list[Found[dict[str, Any]]] = field(default_factory=list)
     deployments: list[Found[dict[str, Any]]] = field(default_factory=list)
 
-    def load_suite(self, suite: Found[EvalSuite]) -> LoadedSuite:
-        """Reads ConfigMaps from these manifests, and paths relative to the suite's file."""
+    def load_suite(self, suite: Found[EvalSuite], *, without: Collection[int] = ()) -> LoadedSuite:
+        """Reads ConfigMaps from these manifests, and paths relative to the suite's file.
+
+        `without` lists the positions of sources to leave out, and with them go the twins.
+        """
         spec = suite.resource.spec
-        sources = [_anchored(source, suite.file.parent) for source in spec.cases]
+        kept = [position for position in range(len(spec.cases)) if position not in without]
+        changes = {
+            "cases": [_anchored(spec.cases[position], suite.file.parent) for position in kept],
+            "stability": None if without else spec.stability,
+        }
+
+        def place(*keys: Any) -> str:
+            written = ("cases", kept[keys[1]], *keys[2:]) if keys[0] == "cases" else keys
+            return suite.document.place("spec", *written)
+
         return load_suite(
-            spec.model_copy(update={"cases": sources}),
+            spec.model_copy(update=changes),
             lambda s: self._config_map_file(s.config_map, suite) if s.config_map else read_uri(s),
-            place=suite.document.child("spec").place,
+            place=place,
         )
 
     def _config_map_file(self, wanted: ConfigMapKey, suite: Found[EvalSuite]) -> bytes:

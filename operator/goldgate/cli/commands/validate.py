@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
+
+app = typer.Typer()
+
+
+@app.command("validate")
+def validate(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(help="Manifests, or folders of them.", show_default=False)
+    ] = None,
+    filename: Annotated[
+        list[Path] | None, typer.Option("--filename", "-f", help="The same, as kubectl takes it.")
+    ] = None,
+    fetch: Annotated[bool, typer.Option("--fetch", help="Also read remote golden sets.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Check manifests and their golden sets without a cluster."""
+    from goldgate.cli.validation import validate_manifests
+
+    if not (given := [*(paths or []), *(filename or [])]):
+        raise typer.BadParameter("give a manifest or a folder")
+    result = validate_manifests(given, fetch=fetch)
+    valid = not result.errors and not (strict and result.warnings)
+    if output is Format.JSON:
+        print_json({"valid": valid} | vars(result))
+    elif valid:
+        rows = ([r["kind"], r["name"], r.get("cases"), r["file"]] for r in result.resources)
+        print_table(("KIND", "NAME", "CASES", "FILE"), rows)
+    for warning in result.warnings:
+        progress(f"warning: {warning}")
+    for error in result.errors:
+        progress(f"error: {error}")
+    if not valid:
+        raise typer.Exit(ExitCode.INVALID)

@@ -1,0 +1,148 @@
+"""What can be known to be wrong with manifests before they reach a cluster."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from goldgate.api.policy import GatePolicy
+from goldgate.api.rollout import AdapterRollout
+from goldgate.api.suite import CaseSource, EvalSuite, LoadedSuite
+from goldgate.cli.manifests import Found, Manifests, find, read_manifests
+from goldgate.gate.evidence import CaseInfo
+from goldgate.gate.findings import counted, listed
+from goldgate.gate.floors import check_policy
+from goldgate.replay.suites import source_name
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.scorer import Scorer
+
+FEW_CASES = 5
+
+
+@dataclass
+class Validation:
+    """Each error and warning starts with its file and line."""
+
+    resources: list[dict[str, Any]] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def validate_manifests(paths: Sequence[Path], *, fetch: bool = False) -> Validation:
+    """Remote sources are read only with `fetch`."""
+    errors: list[InputError] = []
+    manifests = read_manifests(paths, errors=errors)
+    result = Validation(errors=list(map(str, errors)))
+    own: list[Found[Any]] = [*manifests.suites, *manifests.policies, *manifests.rollouts]
+    if not own and not errors:
+        places = ", ".join(map(str, paths))
+        result.errors.append(f"{places}: no EvalSuite, GatePolicy or AdapterRollout found")
+    cases = {
+        (suite.namespace, suite.name): _check_suite(suite, manifests, result, fetch=fetch)
+        for suite in manifests.suites
+    }
+    for found in own:
+        entry = {"kind": found.resource.kind, "name": found.name, "file": str(found.file)}
+        known = isinstance(found.resource, EvalSuite) and cases[found.namespace, found.name]
+        result.resources.append(entry | {"cases": len(known)} if known else entry)
+    for rollout in manifests.rollouts:
+        spec = rollout.resource.spec
+        suite = find(manifests.suites, spec.suite_ref.name, rollout.namespace)
+        policy = spec.policy_ref and find(
+            manifests.policies, spec.policy_ref.name, rollout.namespace
+        )
+        # A resource that failed to load is not also missing.
+        if not errors:
+            result.warnings += _missing(rollout, suite, policy)
+        if suite:
+            result.warnings += _local_paths(suite)
+        if suite and policy and (infos := cases[suite.namespace, suite.name]):
+            try:
+                check_policy(policy.resource.spec, infos)
+            except InputError as error:
+                place = policy.document.place("spec", "thresholds")
+                result.errors.append(f"{place}: with EvalSuite {suite.name}, {error}")
+    result.errors = list(dict.fromkeys(result.errors))
+    result.warnings = list(dict.fromkeys(result.warnings))
+    return result
+
+
+def _check_suite(
+    suite: Found[EvalSuite], manifests: Manifests, result: Validation, *, fetch: bool
+) -> list[CaseInfo]:
+    """The suite's cases, or none unless all of them could be read."""
+    unread = []
+    for position, source in enumerate(suite.resource.spec.cases):
+        if cause := _why_unread(source, suite, manifests, fetch=fetch):
+            place = suite.document.place("spec", "cases", position)
+            result.warnings.append(f"{place}: {source_name(source)} was not checked: {cause}")
+            unread.append(position)
+    try:
+        loaded = manifests.load_suite(suite, without=unread)
+    except InputError as error:
+        result.errors.append(str(error))
+        return []
+    scorer = Scorer(loaded.graders, tools=loaded.agent.tools)
+    place = suite.document.place("spec", "cases")
+    result.warnings += [f"{place}: {warning}" for warning in _unchecked(loaded, scorer)]
+    if unread:
+        return []
+    result.warnings += [f"{place}: {warning}" for warning in _thin_capabilities(loaded)]
+    return [CaseInfo(c.id, c.capability, c.must_pass, scorer.metrics(c)) for c in loaded.cases]
+
+
+def _why_unread(
+    source: CaseSource, suite: Found[EvalSuite], manifests: Manifests, *, fetch: bool
+) -> str | None:
+    wanted = source.config_map
+    if wanted and not find(manifests.config_maps, wanted.name, suite.namespace):
+        return "the ConfigMap is not among the manifests"
+    if "://" in (source.uri or "") and not fetch:
+        return "it is remote; pass --fetch to read it"
+    return None
+
+
+def _unchecked(suite: LoadedSuite, scorer: Scorer) -> Iterator[str]:
+    ids = defaultdict(list)
+    for case in suite.cases:
+        for expectation in scorer.unchecked(case):
+            ids[expectation].append(case.id)
+    for expectation, cases in ids.items():
+        yield f"no grader checks {expectation} in {counted(len(cases), 'case')}: {listed(cases)}"
+
+
+def _thin_capabilities(suite: LoadedSuite) -> Iterator[str]:
+    sizes = Counter(case.capability for case in suite.cases if case.capability)
+    for capability, size in sizes.items():
+        if size < FEW_CASES:
+            yield (
+                f"capability {capability} has only {counted(size, 'case')}; "
+                f"with fewer than {FEW_CASES}, its score says little"
+            )
+
+
+def _missing(
+    rollout: Found[AdapterRollout],
+    suite: Found[EvalSuite] | None,
+    policy: Found[GatePolicy] | None,
+) -> Iterator[str]:
+    spec = rollout.resource.spec
+    for key, kind, reference, found in (
+        ("suiteRef", "EvalSuite", spec.suite_ref, suite),
+        ("policyRef", "GatePolicy", spec.policy_ref, policy),
+    ):
+        if reference and not found:
+            yield (
+                f"{rollout.document.place('spec', key)}: {kind} {reference.name} is not among "
+                "the manifests; the rollout stays Pending until it exists"
+            )
+
+
+def _local_paths(suite: Found[EvalSuite]) -> Iterator[str]:
+    for position, source in enumerate(suite.resource.spec.cases):
+        if source.uri and "://" not in source.uri:
+            yield (
+                f"{suite.document.place('spec', 'cases', position)}: the operator cannot read the "
+                f"path {source.uri}; in a cluster, use a ConfigMap or a URL"
+            )

@@ -1,0 +1,151 @@
+"""One file from an https, s3, gs or hf URI, within limits of size and time."""
+
+import asyncio
+import io
+import re
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+import httpx
+from fsspec.asyn import get_loop
+
+from goldgate.api.problem import Problem
+from goldgate.replay.buckets import filesystem, own_endpoint, setting
+from goldgate_scorers.golden.text import MAX_BYTES
+
+__all__ = ["check_allowed", "filesystem", "read_url"]
+
+_SCHEMES = ("https://", "http://", "s3://", "gs://", "hf://")
+_MAX_REDIRECTS = 10
+_HUB_FILE = re.compile(
+    r"hf://(?P<repo>(?:datasets/|spaces/)?[\w.-]+/[\w.-]+)"
+    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?/(?P<path>.+)"
+)
+
+Allows = Callable[[str], bool] | None
+
+
+def read_url(
+    uri: str, *, credentials: Mapping[str, str], allows: Allows, seconds: float = 120
+) -> bytes:
+    """Raises Problem, whose message holds no credential and no URL's query.
+
+    `allows` is asked for the URI, for an endpoint in the credentials, and for every redirect.
+    """
+    check_allowed(uri, credentials, allows)
+    work: Coroutine[Any, Any, bytes]
+    if uri.startswith(("s3://", "gs://")):
+        work = _from_bucket(filesystem(uri, credentials), uri)
+    elif uri.startswith("hf://"):
+        token = setting(credentials, "HF_TOKEN")
+        work = _from_web(uri, _hub_url(uri, credentials), token and f"Bearer {token}", allows)
+    else:
+        work = _from_web(uri, uri, setting(credentials, "HTTP_AUTHORIZATION"), allows)
+    # Only a coroutine can be stopped while a server drips bytes. fsspec's live on this loop.
+    future = asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, seconds), get_loop())
+    try:
+        return future.result()
+    except Problem:
+        raise
+    except Exception as error:  # Each storage client has errors of its own.
+        raise _explained(uri, error) from None
+
+
+def check_allowed(uri: str, credentials: Mapping[str, str], allows: Allows) -> None:
+    """Refuse a URI that is not remote, or that could get round a list of allowed prefixes."""
+    endpoint = own_endpoint(uri, credentials)
+    for url in (uri, f"{endpoint}/") if endpoint else (uri,):
+        if not url.startswith(_SCHEMES):
+            cause = f"must start with one of {', '.join(_SCHEMES)}"
+            raise Problem("UnsupportedURI", f"{_shown(url)} {cause}")
+        host, _, path = re.split(r"[?#]", url)[0].partition("://")[2].partition("/")
+        if not host or "@" in host or ".." in re.split(r"[/\\@]", unquote(path)):
+            cause = "must have a host, no user or password, and no .. in its path"
+            raise Problem("UnsupportedURI", f"{_shown(url)} {cause}")
+        if allows and not allows(url):
+            cause = "is not among the URL prefixes that the operator allows"
+            raise Problem("URLNotAllowed", f"{_shown(url)} {cause}")
+
+
+def _hub_url(uri: str, credentials: Mapping[str, str]) -> str:
+    if not (file := _HUB_FILE.fullmatch(uri)):
+        form = "hf://datasets/OWNER/NAME[@REVISION]/PATH"
+        raise Problem("UnsupportedURI", f"{_shown(uri)} does not name a file; write {form}")
+    hub = own_endpoint(uri, credentials) or "https://huggingface.co"
+    revision = quote(unquote(file["revision"] or "main"), safe="")
+    return f"{hub}/{file['repo']}/resolve/{revision}/{quote(file['path'])}"
+
+
+async def _from_web(uri: str, url: str, authorization: str | None, allows: Allows) -> bytes:
+    async with httpx.AsyncClient(timeout=30) as client:
+        headers = {"Authorization": authorization} if authorization else {}
+        request = client.build_request("GET", url, headers=headers)
+        for _ in range(_MAX_REDIRECTS + 1):
+            response = await client.send(request, stream=True)
+            try:
+                if response.next_request is None:
+                    return await _body(uri, response)
+            finally:
+                await response.aclose()
+            # httpx leaves Authorization out of a request to another origin.
+            scheme, request = request.url.scheme, response.next_request
+            if request.url.scheme not in ("https", scheme):
+                cause = f"redirects from {scheme} to {request.url.scheme}"
+                raise Problem("URLNotAllowed", f"{_shown(uri)} {cause}")
+            check_allowed(str(request.url), {}, allows)
+    raise Problem("SourceUnavailable", f"{_shown(uri)} redirects over {_MAX_REDIRECTS} times")
+
+
+async def _body(uri: str, response: httpx.Response) -> bytes:
+    if response.status_code != httpx.codes.OK:
+        raise _refusal(uri, response.status_code)
+    _check_size(uri, int(response.headers.get("Content-Length", 0)))
+    body = io.BytesIO()
+    async for chunk in response.aiter_bytes():
+        _check_size(uri, body.tell() + body.write(chunk))
+    return body.getvalue()
+
+
+async def _from_bucket(files: Any, uri: str) -> bytes:
+    info = await files._info(uri)
+    if info["type"] != "file":
+        raise Problem("SourceNotFound", f"{_shown(uri)} is a folder; name one file")
+    _check_size(uri, info["size"])
+    # The object may have grown since; a range over an empty one is an error.
+    data: bytes = await files._cat_file(uri, start=0, end=MAX_BYTES + 1) if info["size"] else b""
+    _check_size(uri, len(data))
+    return data
+
+
+def _check_size(uri: str, size: int) -> None:
+    if size > MAX_BYTES:
+        cause = f"is larger than the limit of {MAX_BYTES // 2**20} MB; split it"
+        raise Problem("SourceTooLarge", f"{_shown(uri)} {cause}")
+
+
+def _refusal(uri: str, status: int) -> Problem:
+    if status in (401, 403):
+        return Problem("AccessDenied", f"{_shown(uri)} refused access; check the credentials")
+    if status in (404, 410):
+        return Problem("SourceNotFound", f"{_shown(uri)} does not exist, or is private")
+    return Problem("SourceUnavailable", f"{_shown(uri)} answered HTTP {status}")
+
+
+def _explained(uri: str, error: Exception) -> Problem:
+    if isinstance(error, FileNotFoundError):
+        return _refusal(uri, 404)
+    # gcsfs raises a bare OSError for 403, and an error with a code for other statuses.
+    if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
+        return _refusal(uri, 403)
+    if isinstance(status := getattr(error, "code", None), int):
+        return _refusal(uri, status)
+    if isinstance(error, TimeoutError | httpx.TimeoutException):
+        return Problem("SourceUnavailable", f"{_shown(uri)} took too long to read")
+    # Other errors may quote a header or a signed URL.
+    cause = str(error) if isinstance(error, httpx.ConnectError) else type(error).__name__
+    return Problem("SourceUnavailable", f"{_shown(uri)} cannot be read: {cause}")
+
+
+def _shown(url: str) -> str:
+    return re.split(r"[?#]", re.sub(r"://[^/]*@", "://", url))[0]
