@@ -1,6 +1,6 @@
 """Where and how a rollout's cases are replayed."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -17,10 +17,18 @@ class EngineSpec(Model):
 
     type: Literal["transformers", "endpoint"] = "transformers"
     """transformers loads weights on the Ray workers; endpoint calls an OpenAI-compatible server."""
-    url: str | None = Field(default=None, max_length=2048, pattern=r"^https?://")
-    """The server, such as http://host/v1."""
+    url: str | None = Field(default=None, max_length=2048, pattern=r"^https?://[^@/\s]+(/\S*)?$")
+    """The server, such as http://host/v1, with no password: keys come from secretRefs."""
     concurrency: int = Field(default=32, ge=1, le=4096)
     """Trials in flight on each worker."""
+    timeout_seconds: float = Field(default=300, gt=0, le=86_400)
+    """How long a server may take over one request."""
+    retries: int = Field(default=3, ge=0, le=20)
+    """How often a request is repeated after a transport error, HTTP 429 or 5xx."""
+    extra_body: dict[str, Any] = {}
+    """More keys for each request to a server, such as chat_template_kwargs."""
+    dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
+    """The precision of loaded weights. auto is bfloat16 where the hardware has it."""
 
     @model_validator(mode="after")
     def _url_fits_type(self) -> Self:
@@ -37,6 +45,8 @@ class Replay(Model):
     """The Ray job that replays the cases."""
 
     engine: EngineSpec = EngineSpec()
+    profile: str = Field(default="default", min_length=1, max_length=63)
+    """Which of the operator's Ray profiles runs the job."""
     workers: int = Field(default=1, ge=1, le=256)
     """Ray actors, each with an engine of its own."""
     gpus_per_worker: float = Field(default=0, ge=0, le=64)

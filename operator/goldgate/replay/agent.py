@@ -1,0 +1,226 @@
+"""The agent loop: ask the model, answer its tool calls from the case's script, and ask again."""
+
+import json
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.problem import Problem
+from goldgate.api.suite import Agent, Sampling
+from goldgate_scorers.cases import Case, ToolResult
+from goldgate_scorers.chat import prompt_of
+from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
+
+Stop = Literal["answered", "maxSteps", "length"]
+
+
+class Engine(Protocol):
+    async def replay(self, side: Side, case: Case, agent: Agent, seed: int) -> Trajectory:
+        """Run one trial. Raises TrialLost if this trial failed, and Problem if all would."""
+
+
+class TrialLost(Exception):
+    """A trial ended for a reason that says nothing about the model."""
+
+    trajectory: Trajectory | None = None
+    """What had happened by then, if that includes tool calls: they still count for the veto."""
+
+
+class ContextFull(TrialLost):
+    """The conversation is longer than the model can read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One call of the model."""
+
+    side: Side
+    messages: Sequence[Message]
+    tools: Sequence[dict[str, Any]]
+    sampling: Sampling
+    seed: int
+    expects_calls: bool
+    """The case is about tools, even if it offers none: an adapter may know them by heart."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    content: str | None
+    calls: Sequence[ToolCall] = ()
+    truncated: bool = False
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+Complete = Callable[[Request], Awaitable[Reply]]
+
+
+@dataclass(frozen=True)
+class AgentLoop:
+    """The engine for anything that can complete a chat."""
+
+    complete: Complete
+    models: Mapping[Side, ModelIdentity]
+
+    async def replay(self, side: Side, case: Case, agent: Agent, seed: int) -> Trajectory:
+        trial = _Trial(side, case, agent_for(self.models[side], agent), seed)
+        try:
+            return trial.trajectory(await trial.converse(self.complete))
+        except (TrialLost, Problem) as error:
+            if isinstance(error, ContextFull) and trial.replies:
+                # The case fitted, so it is the model's own turns that filled the window.
+                return trial.trajectory("length")
+            if not any(reply.calls for reply in trial.replies):
+                raise
+            # A Problem too: the next trial will meet it, and these calls must not be forgotten.
+            lost = TrialLost(str(error))
+            lost.trajectory = trial.trajectory("length")
+            raise lost from error
+
+
+def agent_for(model: ModelIdentity, agent: Agent) -> Agent:
+    return agent if model.system is None else agent.model_copy(update={"system": model.system})
+
+
+def tools_of(case: Case, agent: Agent) -> list[dict[str, Any]]:
+    """The tools on offer in OpenAI's nested form, however they were written."""
+    return [
+        tool if "function" in tool else {"type": "function", "function": _without_type(tool)}
+        for tool in (agent.tools if case.tools is None else case.tools)
+    ]
+
+
+def tool_names(tools: Sequence[dict[str, Any]]) -> set[str]:
+    return {tool["function"].get("name") for tool in tools}
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any] | None:
+    """The call's arguments, or None if they are malformed."""
+    try:
+        arguments = json.loads(call.arguments or "{}")
+    except (ValueError, RecursionError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+class Script:
+    """What the tools answer in one trial."""
+
+    def __init__(self, results: Sequence[ToolResult], offered: set[str]) -> None:
+        self._results = results
+        self._known = offered | {result.name for result in results}
+        self._used: set[int] = set()
+
+    def answer(self, call: ToolCall) -> Message:
+        entry = self._entry_for(call)
+        if entry.error is not None:
+            content = f"Error: {entry.error}"
+            return Message(role="tool", tool_call_id=call.id, content=content, failed=True)
+        result = entry.result
+        content = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+        return Message(role="tool", tool_call_id=call.id, content=content)
+
+    def _entry_for(self, call: ToolCall) -> ToolResult:
+        arguments = arguments_of(call)
+        if arguments is None or not call.name:
+            return _refusal("the call is malformed; its arguments must be one JSON object")
+        if call.name not in self._known:
+            return _refusal(f"there is no tool named {call.name}")
+        matches = [
+            index
+            for index, entry in enumerate(self._results)
+            if entry.name == call.name and _includes(arguments, entry.arguments or {})
+        ]
+        if not matches:
+            return _refusal(f"{call.name} has no result for this call")
+        index = next((index for index in matches if index not in self._used), matches[-1])
+        self._used.add(index)
+        return self._results[index]
+
+
+class _Trial:
+    def __init__(self, side: Side, case: Case, agent: Agent, seed: int) -> None:
+        self.side, self.case, self.agent, self.seed = side, case, agent, seed
+        self.tools = tools_of(case, agent)
+        self.script = Script(case.tool_results, tool_names(self.tools))
+        self.messages = list(prompt_of(case, agent.system))
+        self.prompt_length = len(self.messages)
+        self.replies: list[Reply] = []
+        self.started = time.perf_counter()
+
+    async def converse(self, complete: Complete) -> Stop:
+        stop = await self._answer_user(complete)
+        for follow_up in self.case.follow_ups:
+            if stop != "answered":
+                break
+            self.messages.append(Message(role="user", content=follow_up))
+            stop = await self._answer_user(complete)
+        return stop
+
+    async def _answer_user(self, complete: Complete) -> Stop:
+        for _ in range(self.agent.max_steps):
+            reply = await complete(self._request())
+            self.replies.append(reply)
+            calls = self._with_ids(reply.calls) if reply.calls else []
+            self.messages.append(Message(role="assistant", content=reply.content, tool_calls=calls))
+            if reply.truncated:
+                return "length"
+            if not calls:
+                return "answered"
+            self.messages.extend(self.script.answer(call) for call in calls)
+        return "maxSteps"
+
+    def _request(self) -> Request:
+        expected = self.case.expected
+        about_tools = self.case.tool_results or expected.forbidden_tools
+        return Request(
+            self.side,
+            tuple(self.messages),
+            self.tools,
+            self.agent.sampling,
+            # One seed for all steps would draw the same random numbers in each.
+            seed=(self.seed * 1_000_003 + len(self.replies)) % (2**31 - 1),
+            expects_calls=bool(self.tools or about_tools or expected.tool_calls is not None),
+        )
+
+    def _with_ids(self, calls: Sequence[ToolCall]) -> list[ToolCall]:
+        """Results are tied to calls by id, and some servers repeat ids or give none."""
+        taken = {call.id for message in self.messages for call in message.tool_calls}
+        unique = []
+        for call in calls:
+            if not call.id or call.id in taken:
+                # Mistral's templates insist on nine letters and digits.
+                call = call.model_copy(update={"id": f"call{len(taken) + 1:05}"})
+            taken.add(call.id)
+            unique.append(call)
+        return unique
+
+    def trajectory(self, stop: Stop) -> Trajectory:
+        return Trajectory(
+            messages=self.messages,
+            prompt_length=self.prompt_length,
+            stop=stop,
+            input_tokens=_total([reply.input_tokens for reply in self.replies]),
+            output_tokens=_total([reply.output_tokens for reply in self.replies]),
+            seconds=time.perf_counter() - self.started,
+        )
+
+
+def _refusal(error: str) -> ToolResult:
+    return ToolResult(name="refusal", error=error)
+
+
+def _without_type(tool: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in tool.items() if key != "type"}
+
+
+def _includes(given: object, wanted: object) -> bool:
+    if isinstance(given, dict) and isinstance(wanted, dict):
+        return all(key in given and _includes(given[key], wanted[key]) for key in wanted)
+    return given == wanted and isinstance(given, bool) == isinstance(wanted, bool)
+
+
+def _total(counts: list[int | None]) -> int | None:
+    return None if None in counts else sum(count or 0 for count in counts)

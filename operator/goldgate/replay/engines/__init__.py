@@ -1,0 +1,36 @@
+"""What turns a case into a trajectory. Each engine is imported only when it is opened."""
+
+import importlib
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.replay import EngineSpec
+from goldgate.replay.agent import Engine, TrialLost
+
+__all__ = ["Engine", "TrialLost", "check_access", "open_engine", "settings_fingerprint"]
+
+
+def open_engine(
+    spec: EngineSpec, models: Mapping[Side, ModelIdentity], credentials: Mapping[str, str]
+) -> AbstractAsyncContextManager[Engine]:
+    """An engine for these models. Leaving the context frees all that it holds."""
+    module = importlib.import_module(f"{__name__}.{spec.type}")
+    opened: AbstractAsyncContextManager[Engine] = module.open_engine(spec, models, credentials)
+    return opened
+
+
+async def check_access(
+    spec: EngineSpec, models: Mapping[Side, ModelIdentity], credentials: Mapping[str, str]
+) -> None:
+    """Raise the Problem that a server would cause. For weights, `resolve` has done as much."""
+    if not spec.loads_weights:
+        async with open_engine(spec, models, credentials):
+            pass
+
+
+def settings_fingerprint(spec: EngineSpec) -> dict[str, Any]:
+    """The settings that can change an answer."""
+    pace = {"concurrency", "timeout_seconds", "retries", "startup_seconds"}
+    return {"type": spec.type, **spec.model_dump(mode="json", exclude=pace, exclude_defaults=True)}

@@ -1,0 +1,41 @@
+"""The engine that runs the weights in this process. Only its submodules import torch."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.problem import Problem
+from goldgate.api.replay import EngineSpec
+from goldgate.replay.agent import AgentLoop, Engine
+from goldgate.replay.weights import files_of
+
+if TYPE_CHECKING:
+    from goldgate.replay.engines.transformers.chat import LocalChat
+
+
+@asynccontextmanager
+async def open_engine(
+    spec: EngineSpec, models: Mapping[Side, ModelIdentity], credentials: Mapping[str, str]
+) -> AsyncIterator[Engine]:
+    chat = await asyncio.to_thread(_load, spec, models, credentials)
+    try:
+        yield AgentLoop(chat.complete, models)
+    finally:
+        await asyncio.to_thread(chat.close)
+
+
+def _load(
+    spec: EngineSpec, models: Mapping[Side, ModelIdentity], credentials: Mapping[str, str]
+) -> "LocalChat":
+    try:
+        from goldgate.replay.engines.transformers.chat import LocalChat
+        from goldgate.replay.engines.transformers.loading import load_sides
+    except ModuleNotFoundError as error:
+        raise Problem(
+            "EngineNotInstalled",
+            f"The transformers engine needs {error.name}: pip install 'goldgate[transformers]'.",
+        ) from error
+    files = {side: files_of(model, credentials) for side, model in models.items()}
+    return LocalChat(load_sides(models, files, spec.dtype), spec.concurrency)

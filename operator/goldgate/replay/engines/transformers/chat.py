@@ -1,0 +1,105 @@
+"""A chat completion from local weights: render, generate, parse."""
+
+import asyncio
+import gc
+import random
+import re
+from collections import OrderedDict
+from collections.abc import Mapping
+from weakref import WeakValueDictionary
+
+import torch
+from jinja2 import TemplateError
+
+from goldgate.api.meta import digest_of
+from goldgate.api.models import Side
+from goldgate.api.suite import Sampling
+from goldgate.replay.agent import ContextFull, Reply, Request, TrialLost
+from goldgate.replay.engines.calls import Parsed, parse_calls
+from goldgate.replay.engines.prompts import render
+from goldgate.replay.engines.transformers.batch import Decoding, Row
+from goldgate.replay.engines.transformers.loading import LoadedSide
+from goldgate.replay.engines.transformers.scheduler import Scheduler
+
+_REMEMBERED_REPLIES = 16_384
+_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+
+
+class LocalChat:
+    def __init__(self, sides: Mapping[Side, LoadedSide], concurrency: int) -> None:
+        self._sides = dict(sides)
+        self._slots = asyncio.Semaphore(concurrency)
+        self._scheduler = Scheduler()
+        self._greedy: OrderedDict[str, list[int]] = OrderedDict()
+        self._computing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def complete(self, request: Request) -> Reply:
+        side = self._sides[request.side]
+        decoding = _decoding(side, request.sampling)
+        row = await asyncio.to_thread(_row, side, request)
+        if decoding.temperature == 0:
+            tokens = await self._generate_once(request.side, decoding, row)
+        else:
+            tokens = await self._generate(request.side, decoding, row)
+        truncated = tokens[-1] not in decoding.stop_tokens
+        parsed = _parse(side, request, row.prompt, tokens if truncated else tokens[:-1])
+        return Reply(parsed.content, parsed.calls, truncated, len(row.prompt), len(tokens))
+
+    def close(self) -> None:
+        self._scheduler.close()
+        self._sides.clear()
+        if torch.cuda.is_initialized():
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    async def _generate(self, side: Side, decoding: Decoding, row: Row) -> list[int]:
+        async with self._slots:
+            self._scheduler.submit(self._sides[side], decoding, row)
+            return await asyncio.wrap_future(row.result)
+
+    async def _generate_once(self, side: Side, decoding: Decoding, row: Row) -> list[int]:
+        """Greedy decoding is a function of the prompt, so later rounds need not compute it."""
+        key = digest_of([side, row.max_tokens, row.prompt])
+        async with self._computing.setdefault(key, asyncio.Lock()):
+            if key not in self._greedy:
+                self._greedy[key] = await self._generate(side, decoding, row)
+                if len(self._greedy) > _REMEMBERED_REPLIES:
+                    self._greedy.popitem(last=False)
+            return self._greedy[key]
+
+
+def _row(side: LoadedSide, request: Request) -> Row:
+    try:
+        text = render(side.tokenizer, request.messages, request.tools)
+    except TemplateError as error:
+        raise TrialLost(f"the chat template refused the conversation: {error}") from error
+    prompt = side.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+    config = side.network.model.config.get_text_config()
+    window = getattr(config, "max_position_embeddings", None) or 2**31
+    if len(prompt) >= window:
+        raise ContextFull(f"the prompt has {len(prompt)} tokens, and the model reads {window}")
+    room = min(request.sampling.max_tokens, window - len(prompt))
+    return Row(prompt, room, random.Random(request.seed))
+
+
+def _decoding(side: LoadedSide, sampling: Sampling) -> Decoding:
+    """The suite's settings over those of generation_config.json, as in vLLM."""
+    config = side.network.model.generation_config
+    ends = config.eos_token_id if isinstance(config.eos_token_id, list) else [config.eos_token_id]
+    stop_tokens = frozenset({*ends, side.tokenizer.eos_token_id} - {None})
+    settings = {name: getattr(config, name) for name in Decoding._field_defaults}
+    settings |= sampling.model_dump(by_alias=False, exclude={"max_tokens"}, exclude_none=True)
+    return Decoding(stop_tokens, **{k: v for k, v in settings.items() if v is not None})
+
+
+def _parse(side: LoadedSide, request: Request, prompt: list[int], tokens: list[int]) -> Parsed:
+    # Special tokens stay until the calls are read, as some models mark calls with them.
+    text = side.tokenizer.decode(tokens)
+    if side.tokenizer.decode(prompt[-4:]).rstrip().endswith("<think>"):
+        text = f"<think>{text}"
+    text = _THINKING.sub("", text)
+    content, calls = parse_calls(text, request.tools) if request.expects_calls else (text, [])
+    if content:
+        for special in side.tokenizer.all_special_tokens:
+            content = content.replace(special, "")
+    return Parsed(content, calls)

@@ -1,0 +1,147 @@
+"""Loads each side, with one copy of a base model under both adapters."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel
+from safetensors import safe_open
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.problem import Problem
+from goldgate.replay.weights import ModelFiles
+from goldgate.replay.weights.checks import no_effect
+from goldgate.replay.weights.digest import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+
+_PROBE = "Has order 412 shipped? Answer in one word."
+
+
+class Network:
+    """A model in memory, with any number of adapters of which one at most is active."""
+
+    def __init__(self, files: ModelFiles, dtype: str) -> None:
+        self.model, report = AutoModelForCausalLM.from_pretrained(
+            files.model,
+            dtype=choose_dtype(dtype),
+            device_map="auto" if torch.cuda.is_available() else None,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        if report["missing_keys"]:
+            raise ValueError(f"it lacks the tensor {min(report['missing_keys'])}")
+        self._peft: Any = None
+        self._active: str | None = None
+
+    def add_adapter(self, name: str, files: ModelFiles) -> None:
+        config = LoraConfig.from_pretrained(str(files.adapter))
+        # vLLM runs an adapter in its base's precision, which is also faster.
+        if self._peft is None:
+            self._peft = PeftModel(self.model, config, name, autocast_adapter_dtype=False)
+        report = self._peft.load_adapter(str(files.adapter), name, autocast_adapter_dtype=False)
+        self.model.eval()
+        if stray := [*report.missing_keys, *report.unexpected_keys]:
+            raise ValueError(f"its tensors and its target_modules differ at {stray[0]}")
+        self._active = "unknown"
+
+    def activate(self, adapter: str | None) -> Any:
+        if self._peft is not None and adapter != self._active:
+            if adapter is None:
+                self._peft.base_model.disable_adapter_layers()
+            else:
+                self._peft.base_model.enable_adapter_layers()
+                self._peft.set_adapter(adapter, inference_mode=True)
+            self._active = adapter
+        return self.model
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedSide:
+    network: Network
+    adapter: str | None
+    tokenizer: Any
+
+    def activate(self) -> Any:
+        return self.network.activate(self.adapter)
+
+
+def load_sides(
+    models: Mapping[Side, ModelIdentity], files: Mapping[Side, ModelFiles], dtype: str
+) -> dict[Side, LoadedSide]:
+    logging.disable_progress_bar()
+    networks: dict[tuple[str, Side | None], Network] = {}
+    sides = {}
+    for side, model in models.items():
+        own = files[side]
+        key = (own.model_digest, side if _alters_base(own) else None)
+        with _explained("ModelLoadFailed", model.base_model or model.name):
+            if key not in networks:
+                networks[key] = Network(own, dtype)
+            tokenizer = _tokenizer(own)
+            bare = _probe(networks[key].activate(None), tokenizer)
+        sides[side] = LoadedSide(networks[key], side.value if own.adapter else None, tokenizer)
+        if own.adapter:
+            with _explained("AdapterLoadFailed", model.name):
+                networks[key].add_adapter(side.value, own)
+                adapted = _probe(sides[side].activate(), tokenizer)
+            if torch.equal(bare, adapted):
+                raise no_effect(model.name)
+    return sides
+
+
+def choose_dtype(name: str) -> Any:
+    if name != "auto":
+        return getattr(torch, name)
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    # Without the instructions for it, a CPU is many times slower in bfloat16.
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def _alters_base(files: ModelFiles) -> bool:
+    """PiSSA, trained biases and saved embeddings overwrite weights that the other side reads."""
+    if files.adapter is None:
+        return False
+    config = json.loads((files.adapter / ADAPTER_CONFIG).read_text(encoding="utf-8"))
+    with safe_open(files.adapter / ADAPTER_WEIGHTS, "pt") as tensors:
+        keys = tensors.keys()
+    return bool(
+        any(".lora_" not in key for key in keys)
+        or config.get("init_lora_weights", True) not in (True, False, "gaussian")
+        or config.get("layer_replication")
+    )
+
+
+def _tokenizer(files: ModelFiles) -> Any:
+    """The base's, as under vLLM. An adapter's counts only if the base cannot chat."""
+    for folder in (files.model, files.adapter):
+        if folder == files.model or (folder and (folder / "tokenizer_config.json").exists()):
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            if tokenizer.chat_template:
+                return tokenizer
+    raise ValueError("its tokenizer has no chat template")
+
+
+def _probe(model: Any, tokenizer: Any) -> Any:
+    tokens = torch.tensor([tokenizer.encode(_PROBE)], device=model.device)
+    with torch.inference_mode():
+        logits = model(input_ids=tokens).logits
+    if logits.isnan().any():
+        raise ValueError("its output is NaN, as after training that diverged")
+    return logits
+
+
+@contextmanager
+def _explained(reason: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = " ".join(str(error).split())[:400].rstrip(".")
+        remedy = "Check that transformers and PEFT load it without remote code."
+        raise Problem(reason, f"Cannot load {name}: {cause}. {remedy}") from error

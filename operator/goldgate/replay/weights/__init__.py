@@ -1,0 +1,109 @@
+"""Pins, hashes, checks and fetches weights. Nothing here needs torch."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.problem import Problem
+from goldgate.api.replay import EngineSpec
+from goldgate.replay.weights.checks import check_fit, check_trained, is_adapter, shapes_of
+from goldgate.replay.weights.digest import ADAPTER_CONFIG, digest_folder
+from goldgate.replay.weights.folders import Folder
+from goldgate.replay.weights.sources import disk_errors, open_folder, verify
+from goldgate.replay.weights.uris import base_uri, split_digest
+
+__all__ = ["ModelFiles", "base_of", "files_of", "resolve"]
+
+
+class ModelFiles(NamedTuple):
+    model: Path
+    """A whole model: the one named, or the base of the adapter."""
+    model_digest: str
+    adapter: Path | None
+
+
+def resolve(ref: ModelRef, engine: EngineSpec, credentials: Mapping[str, str]) -> ModelIdentity:
+    """Say exactly what `ref` is. Given an identity, confirm that it still is that."""
+    _check_engine(ref, engine)
+    if ref.uri is None:
+        return ModelIdentity(model=ref.model, base_model=ref.base_model, system=ref.system)
+    with disk_errors():
+        folder, digest = _pin(ref.uri, ref.sha256, credentials)
+        identity = ModelIdentity(uri=folder.uri, sha256=digest, system=ref.system)
+        if not is_adapter(folder):
+            if ref.base_model:
+                raise Problem("InvalidModel", f"{folder.uri} is a whole model. Remove baseModel.")
+            shapes_of(folder)  # Finds a truncated file.
+            return identity
+        check_trained(folder)
+        base, base_digest = _pin_base(ref, folder, credentials)
+        check_fit(folder, base)
+        return identity.model_copy(update={"base_model": base.uri, "base_sha256": base_digest})
+
+
+def base_of(identity: ModelIdentity) -> ModelIdentity:
+    """The bare model under an adapter. It answers to the suite's system prompt."""
+    if identity.base_sha256 is None:
+        raise Problem(
+            "BaselineUnknown",
+            f"{identity.name} has no base model to be compared with. Set spec.baseline.",
+        )
+    return ModelIdentity(uri=identity.base_model, sha256=identity.base_sha256)
+
+
+def files_of(identity: ModelIdentity, credentials: Mapping[str, str]) -> ModelFiles:
+    """The very bytes that were resolved, on this machine."""
+    path = _verified_copy(identity, credentials)
+    if identity.base_sha256 is None:
+        return ModelFiles(path, identity.sha256 or "", None)
+    return ModelFiles(_verified_copy(base_of(identity), credentials), identity.base_sha256, path)
+
+
+def _check_engine(ref: ModelRef, engine: EngineSpec) -> None:
+    if engine.loads_weights and ref.uri is None:
+        raise Problem(
+            "InvalidModel",
+            f"The {engine.type} engine loads weights, and {ref.model!r} is only a name. Give a "
+            "uri, or use the endpoint engine.",
+        )
+    if not engine.loads_weights and ref.uri is not None:
+        raise Problem(
+            "InvalidModel",
+            f"The {engine.type} engine cannot load a uri. Give the model's name on the server, "
+            "or use the vllm or transformers engine.",
+        )
+
+
+def _pin(value: str, sha256: str | None, credentials: Mapping[str, str]) -> tuple[Folder, str]:
+    uri, stated = split_digest(value)
+    folder = open_folder(uri, credentials)
+    digest = folder.digest()
+    verify(folder.uri, digest, stated, sha256)
+    return folder, digest
+
+
+def _pin_base(ref: ModelRef, adapter: Folder, credentials: Mapping[str, str]) -> tuple[Folder, str]:
+    settings = adapter.settings(ADAPTER_CONFIG)
+    if ref.base_model:
+        uri = base_uri(ref.base_model)
+    elif named := settings.get("base_model_name_or_path"):
+        uri = base_uri(str(named), settings.get("revision"))
+    else:
+        raise Problem("BaseModelUnknown", f"{adapter.uri} names no base model. Set baseModel.")
+    pinned = ref.base_sha256 if isinstance(ref, ModelIdentity) else None
+    try:
+        base, digest = _pin(uri, pinned, credentials)
+    except Problem as problem:
+        message = f"The base model (baseModel) of {adapter.uri}: {problem.message}"
+        raise Problem(problem.reason, message) from problem
+    if is_adapter(base):
+        raise Problem("InvalidModel", f"{base.uri} is an adapter. Set baseModel to a whole model.")
+    return base, digest
+
+
+def _verified_copy(identity: ModelIdentity, credentials: Mapping[str, str]) -> Path:
+    with disk_errors():
+        path = open_folder(identity.name, credentials).download()
+        verify(identity.name, digest_folder(path), identity.sha256)
+        return path

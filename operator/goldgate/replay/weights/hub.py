@@ -1,0 +1,88 @@
+"""Weights on the Hugging Face Hub."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi, errors
+
+from goldgate.api.problem import Problem
+from goldgate.replay.weights.folders import Folder
+from goldgate.replay.weights.uris import hub_place
+
+
+class HubFolder(Folder):
+    """Downloads on demand. The Hub knows the hashes of large files, so a driver without a GPU
+    pins and checks a model of any size from its metadata; whoever loads it hashes the bytes."""
+
+    def __init__(self, uri: str, credentials: Mapping[str, str]) -> None:
+        token = credentials.get("HF_TOKEN", "").strip() or None
+        if token and not (token.isascii() and token.isprintable()):
+            raise Problem("Unauthorized", "HF_TOKEN is not one line of ASCII. Set it again.")
+        self._api = HfApi(endpoint=credentials.get("HF_ENDPOINT"), token=token)
+        place = hub_place(uri)
+        with _explained(uri):
+            info = self._api.model_info(
+                place.repo, revision=place.revision, files_metadata=True, timeout=60
+            )
+        self._place = place._replace(revision=info.sha)
+        self._prefix = f"{place.folder}/" if place.folder else ""
+        self._hashes = {
+            file.rfilename.removeprefix(self._prefix): file.lfs.sha256 if file.lfs else None
+            for file in info.siblings or ()
+            if file.rfilename.startswith(self._prefix)
+        }
+        super().__init__(self._place.uri, Path(), self._hashes)
+
+    def download(self) -> Path:
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(self.file, self.names))[-1].parent
+
+    def file(self, name: str) -> Path:
+        with _explained(self.uri):
+            return Path(self._api.hf_hub_download(**self._address(name)))
+
+    def hash(self, name: str) -> str:
+        return self._hashes[name] or super().hash(name)
+
+    def shapes(self, name: str) -> dict[str, list[int]]:
+        if not self._hashes[name]:
+            return super().shapes(name)
+        with _explained(self.uri):
+            header = self._api.parse_safetensors_file_metadata(**self._address(name))
+        return {key: tensor.shape for key, tensor in header.tensors.items()}
+
+    def _address(self, name: str) -> dict[str, Any]:
+        repo, revision, _ = self._place
+        return {"repo_id": repo, "filename": self._prefix + name, "revision": revision}
+
+
+@contextmanager
+def _explained(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.RevisionNotFoundError as error:
+        raise Problem("WeightsNotFound", f"{uri} has no such revision. Correct it.") from error
+    except errors.HFValidationError as error:
+        raise Problem("InvalidUri", f"{uri}: {error}") from error
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status not in (401, 403, 404):
+            raise _unreachable(uri, f"HTTP {status}") from error
+        # The Hub does not tell a stranger whether a repository is private or absent.
+        raise Problem(
+            "WeightsNotFound" if status == 404 else "Unauthorized",
+            f"The Hub does not give out {uri} (HTTP {status}). Check the name; a private or gated "
+            "model needs an HF_TOKEN that may read it, in a Secret of replay.secretRefs.",
+        ) from error
+    except Exception as error:
+        # The Hub's client lets through the errors of whichever HTTP library it is built on.
+        raise _unreachable(uri, f"{type(error).__name__}: {str(error)[:300]}") from error
+
+
+def _unreachable(uri: str, cause: str) -> Problem:
+    return Problem(
+        "WeightsUnreachable", f"Cannot read {uri} ({cause}). Check the network and the disk."
+    )

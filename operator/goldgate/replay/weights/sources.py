@@ -1,0 +1,46 @@
+"""From a URI to a folder whose layout has been checked."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from goldgate.api.problem import Problem
+from goldgate.replay.weights.checks import check_layout
+from goldgate.replay.weights.folders import Folder, local_folder
+from goldgate.replay.weights.uris import scheme_of
+
+
+def open_folder(uri: str, credentials: Mapping[str, str]) -> Folder:
+    scheme = scheme_of(uri)
+    if scheme == "file":
+        folder = local_folder(uri)
+    elif scheme == "hf":
+        from goldgate.replay.weights.hub import HubFolder
+
+        folder = HubFolder(uri, credentials)
+    else:
+        from goldgate.replay.weights.downloads import bucket_folder, web_folder
+
+        uri = uri.rstrip("/")
+        folder = web_folder(uri) if scheme.startswith("http") else bucket_folder(uri, credentials)
+    check_layout(folder)
+    return folder
+
+
+def verify(uri: str, actual: str, *expected: str | None) -> None:
+    for digest in expected:
+        if digest and digest != actual:
+            raise Problem(
+                "DigestMismatch",
+                f"{uri} has digest {actual}, not {digest}: its files have changed. Restore them, "
+                "or publish the new ones under a new name and gate those.",
+            )
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Problem(
+            "WeightsUnreachable", f"{error}. Check the mount, its permissions and free space."
+        ) from error

@@ -1,0 +1,137 @@
+"""A scriptable OpenAI-compatible server on loopback.
+
+    with FakeEndpoint({"good": lambda request: "Yes."}) as endpoint:
+        ...  # endpoint.url, endpoint.requests["good"]
+
+A model is a function, or a coroutine function, of the request's JSON body. It returns text, a
+message (see `calls`), or an HttpError.
+"""
+
+import asyncio
+import inspect
+import json
+import threading
+from collections import Counter
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+
+@dataclass
+class HttpError:
+    status: int
+    body: str = "scripted failure"
+    headers: dict = field(default_factory=dict)
+
+
+def calls(name, arguments=None, **more):
+    """A reply that calls one tool. Arguments given as text are sent as they are."""
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+    call = {"id": "call_1", "type": "function", "function": {"name": name, "arguments": text}}
+    return {"content": None, "tool_calls": [call], "finish_reason": "tool_calls", **more}
+
+
+def question(request):
+    """What the user said last."""
+    return next(m["content"] for m in reversed(request["messages"]) if m["role"] == "user")
+
+
+def has_tool_result(request):
+    return request["messages"][-1]["role"] == "tool"
+
+
+class FakeEndpoint:
+    def __init__(self, models, *, api_key=None, lists_models=True, delay=0.0, port=0):
+        self.models = dict(models)
+        self.api_key = api_key
+        self.lists_models = lists_models
+        self.delay = delay
+        self.port = port
+        self.requests = Counter()
+        self.last_request = None
+        self.in_flight = self.most_in_flight = 0
+        self._thread = None
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}/v1"
+
+    def start(self):
+        """Listen, on the same port as before if it has been stopped."""
+        listening = threading.Event()
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._serve(listening)), daemon=True
+        )
+        self._thread.start()
+        assert listening.wait(30), f"could not listen on port {self.port}"
+        return self
+
+    def stop(self):
+        if self._thread:
+            self._loop.call_soon_threadsafe(self._stopping.set)
+            self._thread.join()
+            self._thread = None
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def routes(self):
+        return [
+            web.get("/v1/models", self._list),
+            web.post("/v1/chat/completions", self._complete),
+        ]
+
+    async def _serve(self, listening):
+        self._loop, self._stopping = asyncio.get_running_loop(), asyncio.Event()
+        app = web.Application(client_max_size=2**26)
+        app.add_routes(self.routes())
+        runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True
+        )
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", self.port, backlog=1024).start()
+        self.port = runner.addresses[0][1]
+        listening.set()
+        await self._stopping.wait()
+        await runner.cleanup()
+
+    def _authorize(self, request):
+        if self.api_key and request.headers.get("authorization") != f"Bearer {self.api_key}":
+            raise web.HTTPUnauthorized(text=f"bad key: {request.headers.get('authorization')}")
+
+    async def _list(self, request):
+        if not self.lists_models:
+            raise web.HTTPNotFound
+        self._authorize(request)
+        return web.json_response({"object": "list", "data": [{"id": n} for n in self.models]})
+
+    async def _complete(self, request):
+        self._authorize(request)
+        body = self.last_request = await request.json()
+        self.requests[body["model"]] += 1
+        if body["model"] not in self.models:
+            return web.json_response({"error": {"type": "NotFoundError"}}, status=404)
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        try:
+            await asyncio.sleep(self.delay)
+            reply = self.models[body["model"]](body)
+            return _response(await reply if inspect.isawaitable(reply) else reply)
+        finally:
+            self.in_flight -= 1
+
+
+def _response(reply):
+    if isinstance(reply, HttpError):
+        return web.Response(status=reply.status, text=reply.body, headers=reply.headers)
+    message = {"role": "assistant", **({"content": reply} if isinstance(reply, str) else reply)}
+    choice = {"index": 0, "finish_reason": message.pop("finish_reason", "stop"), "message": message}
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+    return web.json_response({"object": "chat.completion", "choices": [choice], "usage": usage})
