@@ -1,0 +1,167 @@
+"""Jobs as KubeRay RayJobs: each gets a cluster of its own, which goes when the job does."""
+
+import contextlib
+import copy
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Any
+
+from goldgate.api.problem import Problem
+from goldgate.controller.jobs import ENTRYPOINT, JobPhase, JobRequest, JobState
+from goldgate.controller.jobs.messages import summarize
+from goldgate.controller.kube import ApiError, Json, Kind, Kube
+
+RAY_JOB = Kind("ray.io/v1", "RayJob", "rayjobs")
+
+_WAITING = {
+    "Initializing": "KubeRay is starting the Ray cluster",
+    "Waiting": "KubeRay is waiting for the job to be submitted",
+    "Retrying": "KubeRay is building a new cluster to try again",
+    "Suspending": "the RayJob is being suspended",
+    "Suspended": "the RayJob is suspended, perhaps in a queue for GPUs",
+}
+_REMEDIES = {
+    "PreRunningDeadlineExceeded": "the Ray cluster did not start in time; check that its pods "
+    "can be scheduled and their image pulled",
+    "DeadlineExceeded": "the job ran past its deadline; give it more workers or more time",
+}
+
+
+@dataclass(frozen=True)
+class ClusterTemplate:
+    spec: Mapping[str, Any]
+    """A RayClusterSpec whose image has goldgate. Each job sizes its first worker group."""
+    service_account: str | None = None
+    gpu_resource: str = "nvidia.com/gpu"
+    startup_seconds: int = 1800
+    run_seconds: int = 6 * 3600
+
+    def __post_init__(self) -> None:
+        try:
+            for group in (self.spec["headGroupSpec"], self.spec["workerGroupSpecs"][0]):
+                group["template"]["spec"]["containers"][0]
+        except (LookupError, TypeError):
+            raise ValueError(
+                "a cluster template needs headGroupSpec and one of workerGroupSpecs, "
+                "each with template.spec.containers"
+            ) from None
+
+
+class KubeRayJobs:
+    def __init__(self, kube: Kube, template: ClusterTemplate) -> None:
+        self._kube = kube
+        self._template = template
+
+    async def submit(self, request: JobRequest) -> None:
+        body = ray_job(request, self._template)
+        # Strict, or a misspelt field of the template would be dropped without a word.
+        query = {"fieldManager": "goldgate", "fieldValidation": "Strict"}
+        with _explained(request.namespace):
+            try:
+                await self._kube.request("POST", RAY_JOB.path(request.namespace), body, query=query)
+            except ApiError as error:
+                if error.status != HTTPStatus.CONFLICT:
+                    raise
+
+    async def state(self, namespace: str, id: str) -> JobState | None:
+        with _explained(namespace):
+            found = await self._kube.get(RAY_JOB, namespace, id)
+        return None if found is None else job_state(found, datetime.now(UTC))
+
+    async def stop(self, namespace: str, id: str) -> None:
+        # The cluster belongs to the RayJob, and is collected with it.
+        with _explained(namespace):
+            await self._kube.delete(RAY_JOB, namespace, id)
+
+    async def close(self) -> None:
+        """Nothing to release: the client is the controller's."""
+
+
+def ray_job(request: JobRequest, template: ClusterTemplate) -> Json:
+    return {
+        "apiVersion": RAY_JOB.api_version,
+        "kind": RAY_JOB.name,
+        "metadata": {
+            "name": request.id,
+            "labels": {"app.kubernetes.io/managed-by": "goldgate"},
+            "ownerReferences": [dict(request.owner)],
+        },
+        "spec": {
+            "jobId": request.id,
+            "entrypoint": ENTRYPOINT,
+            "runtimeEnvYAML": json.dumps({"env_vars": dict(request.env)}),
+            # The other modes add a container that the template's security settings do not reach.
+            "submissionMode": "HTTPMode",
+            "shutdownAfterJobFinishes": True,
+            "preRunningDeadlineSeconds": template.startup_seconds,
+            "activeDeadlineSeconds": template.startup_seconds + template.run_seconds,
+            "rayClusterSpec": _cluster(request, template),
+        },
+    }
+
+
+def job_state(job: Json, now: datetime) -> JobState:
+    status = job.get("status", {})
+    deployment, ray = status.get("jobDeploymentStatus", ""), status.get("jobStatus", "")
+    message = summarize(status.get("message", ""))
+    if "deletionTimestamp" in job["metadata"]:
+        return JobState(JobPhase.STOPPED, "the RayJob is being deleted")
+    if deployment in ("Failed", "ValidationFailed"):
+        reason = status.get("reason") or deployment
+        return JobState(JobPhase.FAILED, f"{reason}: {_REMEDIES.get(reason, message)}")
+    if deployment == "Complete" and ray not in ("SUCCEEDED", "STOPPED"):
+        return JobState(JobPhase.FAILED, message or "the RayJob ended without succeeding")
+    if deployment in ("Running", "Complete"):
+        return JobState(JobPhase.__members__.get(ray, JobPhase.PENDING), message)
+    if deployment:
+        return JobState(JobPhase.PENDING, _WAITING.get(deployment, f"the RayJob is {deployment}"))
+    # KubeRay keeps the deadlines, so without KubeRay nobody else would.
+    age = now - datetime.fromisoformat(job["metadata"]["creationTimestamp"])
+    late = age.total_seconds() > job["spec"].get("preRunningDeadlineSeconds", math.inf)
+    return JobState(
+        JobPhase.FAILED if late else JobPhase.PENDING,
+        "KubeRay has not taken up the RayJob; check that its operator watches this namespace",
+    )
+
+
+def _cluster(request: JobRequest, template: ClusterTemplate) -> Json:
+    spec = copy.deepcopy(dict(template.spec))
+    head, workers = spec["headGroupSpec"], spec["workerGroupSpecs"][0]
+    # Keeps replay off the head, which is sized for the driver alone.
+    head.setdefault("rayStartParams", {}).setdefault("num-cpus", "0")
+
+    gpus = request.gpus_per_worker
+    workers_per_pod = math.floor(1 / gpus) if 0 < gpus < 1 else 1
+    pods = math.ceil(request.workers / workers_per_pod)
+    workers |= {"replicas": pods, "minReplicas": pods, "maxReplicas": pods}
+    # Copied again, as a YAML anchor may have given head and workers the same pod template.
+    workers["template"] = copy.deepcopy(workers["template"])
+    resources = workers["template"]["spec"]["containers"][0].setdefault("resources", {})
+    for amounts in ("limits", "requests"):
+        resources.get(amounts, {}).pop(template.gpu_resource, None)
+    if gpus:
+        resources.setdefault("limits", {})[template.gpu_resource] = math.ceil(gpus)
+
+    if template.service_account:
+        for group in (head, *spec["workerGroupSpecs"]):
+            group["template"]["spec"]["serviceAccountName"] = template.service_account
+    return spec
+
+
+@contextlib.contextmanager
+def _explained(namespace: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        reason, remedy = {
+            400: ("RayUnavailable", "mend the profile's cluster template"),
+            403: ("RayUnauthorized", "let the operator create, get and delete rayjobs.ray.io"),
+            404: ("RayUnavailable", "install KubeRay, or pick a profile that does not need it"),
+            422: ("RayUnavailable", "mend the profile's cluster template"),
+        }.get(error.status, ("RayUnavailable", "check the API server and KubeRay's webhook"))
+        refusal = f"RayJobs in {namespace}: {summarize(error.message)}"
+        raise Problem(reason, f"{refusal}; {remedy}") from error
