@@ -1,11 +1,12 @@
 """Decodes many prompts at once. Rows leave as they finish, and new ones can join."""
 
-import os.path
+import inspect
 import random
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import torch
@@ -66,6 +67,9 @@ class Batch:
         self._model, self._decoding = model, decoding
         self._penalty, self._filters = _processors(decoding)
         self._cache = DynamicCache(config=model.config)
+        # transformers is renaming this argument, one model at a time.
+        is_renamed = "cache" in inspect.signature(model.forward).parameters
+        self._cache_argument = "cache" if is_renamed else "past_key_values"
         self._tokens = self._mask = self._tensor([[]])
         shared = _shared_prefix(rows) if allows_gaps(model) else []
         if shared:
@@ -106,9 +110,9 @@ class Batch:
             input_ids=tokens,
             attention_mask=self._mask,
             position_ids=(self._mask.cumsum(1) - 1).clamp(min=0)[:, -width:],
-            past_key_values=self._cache,
             use_cache=True,
             logits_to_keep=1,
+            **{self._cache_argument: self._cache},
         ).logits[:, -1]
 
     def _choose(self) -> list[int]:
@@ -145,7 +149,8 @@ class Batch:
 
 def _shared_prefix(rows: Sequence[Row]) -> list[int]:
     """The system prompt and tool schemas, usually. Each row keeps a token of its own."""
-    prefix = list(os.path.commonprefix([row.prompt[:-1] for row in rows]))
+    columns = zip(*(row.prompt[:-1] for row in rows), strict=False)
+    prefix = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
     return prefix if len(rows) > 1 and len(prefix) >= _SHORTEST_SHARED_PREFIX else []
 
 

@@ -100,6 +100,6 @@ def _parse(side: LoadedSide, request: Request, prompt: list[int], tokens: list[i
     text = _THINKING.sub("", text)
     content, calls = parse_calls(text, request.tools) if request.expects_calls else (text, [])
     if content:
-        for special in side.tokenizer.all_special_tokens:
+        for special in side.special_tokens:
             content = content.replace(special, "")
     return Parsed(content, calls)

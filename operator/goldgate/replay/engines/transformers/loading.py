@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -65,6 +66,10 @@ class LoadedSide:
     network: Network
     adapter: str | None
     tokenizer: Any
+
+    @cached_property
+    def special_tokens(self) -> list[str]:
+        return [t.content for t in self.tokenizer.added_tokens_decoder.values() if t.special]
 
     def activate(self) -> Any:
         return self.network.activate(self.adapter)
