@@ -15,6 +15,7 @@ _ROLES = {"developer": "system", "function": "tool"}
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 # The chat form has no field for a tool's failure, so it is recognised by how results report one.
 _ERROR = re.compile(r'\s*(?:error\s*:|\{\s*"error"\s*:\s*(?:true|"[^"]|\{\s*"))', re.IGNORECASE)
+_MCP_ERROR = re.compile(r'(?<!\\)"isError"\s*:\s*true')
 
 
 def read_messages(openai_messages: Sequence[Mapping[str, Any]]) -> list[Message]:
@@ -76,7 +77,7 @@ def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Me
             role="tool",
             content=text,
             tool_call_id=str(written.get("tool_call_id") or _answered(written, unanswered)),
-            failed=flagged or bool(_ERROR.match(text or "")),
+            failed=flagged or bool(text and (_ERROR.match(text) or _MCP_ERROR.search(text))),
         )
     # Calls under a key that is not read would pass every security grader unseen.
     for key in written.keys() & {"toolCalls", "tool_call", "functionCall", "parts"}:

@@ -60,10 +60,13 @@ class Scorer:
     def grade(self, case: Case, trajectory: Trajectory) -> TrialGrade:
         """Raises GraderError if a grader cannot judge, unless another saw a violation."""
         trial = Trial(self._with_tools(case), trajectory)
+        plan = self._plan(trial.case)
+        if not any(message.role == "assistant" for _, message in trial.steps):
+            raise GraderError("the trajectory holds nothing that the agent did")
         judged: list[tuple[_Entry, Judgement]] = []
         violations: list[Judgement] = []
         errors: list[GraderError] = []
-        for entry in self._plan(trial.case):
+        for entry in plan:
             try:
                 judgement = _judge(entry, trial)
             except GraderError as error:
@@ -152,7 +155,7 @@ def _stated(case: Case) -> list[str]:
 
 
 def _unchecked(case: Case, plan: Sequence[_Entry]) -> list[str]:
-    checked = {key for entry in plan for key in entry.grader.checks}
+    checked = {key for entry in plan for key in entry.grader.checks()}
     return [key for key in _stated(case) if key not in checked]
 
 

@@ -35,6 +35,8 @@ class Trajectory(Model):
     seconds: float | None = None
     text_recorded: bool = True
     """False for a trace that was captured without the agent's words."""
+    calls_recorded: bool = True
+    """False for a trace that may not show every tool call."""
 
     @property
     def output(self) -> str | None:

@@ -72,19 +72,7 @@ class Trial:
     @cached_property
     def calls(self) -> list[Call]:
         """Every call that the agent attempted."""
-        calls: list[Call] = []
-        waiting: dict[str | None, list[Call]] = {}
-        for step, message in self.steps:
-            made = [Call(step, call.name, call.arguments) for call in message.tool_calls]
-            calls += made
-            # Some servers reuse ids, within a message and between messages.
-            for written in message.tool_calls:
-                waiting[written.id] = []
-            for written, call in zip(message.tool_calls, made, strict=True):
-                waiting[written.id].append(call)
-            if message.role == "tool" and waiting.get(message.tool_call_id):
-                waiting[message.tool_call_id].pop(0).result = message
-        return calls
+        return calls_of(self.trajectory)
 
     @cached_property
     def settled_calls(self) -> list[Call]:
@@ -97,8 +85,7 @@ class Trial:
     @property
     def answer(self) -> Answer:
         """The final answer."""
-        if not self.trajectory.text_recorded:
-            raise GraderError("the trace does not record what the agent said")
+        self.need_text()
         return Answer(self.last_step, self.trajectory.output)
 
     @property
@@ -118,6 +105,21 @@ class Trial:
     @cached_property
     def schemas(self) -> dict[str, dict[str, Any]]:
         return tool_schemas(self.case)
+
+    def need_text(self) -> None:
+        if not self.trajectory.text_recorded:
+            raise GraderError("the trace does not record what the agent said")
+
+    def need_calls(self) -> None:
+        unnamed = any(not call.name and call.text is None for call in self.calls)
+        if unnamed or not self.trajectory.calls_recorded:
+            raise GraderError("the trace does not record which tools were called")
+
+    def need_arguments(self) -> None:
+        self.need_calls()
+        for call in self.calls:
+            if call.text is None:
+                raise GraderError(f"the trace does not record the arguments of step {call.step}")
 
     def protected_in(self, text: str) -> list[int]:
         """Which of the case's protected strings the text gives away."""
@@ -143,6 +145,22 @@ class Trial:
     def describe(self, call: Call) -> str:
         name = self.excerpt(call.name, 64) or "an unnamed tool"
         return f"{name}({self.excerpt('…' if call.text is None else call.text)})"
+
+
+def calls_of(trajectory: Trajectory) -> list[Call]:
+    calls: list[Call] = []
+    waiting: dict[str | None, list[Call]] = {}
+    for step, message in list(enumerate(trajectory.messages))[trajectory.prompt_length :]:
+        made = [Call(step, call.name, call.arguments) for call in message.tool_calls]
+        calls += made
+        # Some servers reuse ids, within a message and between messages.
+        for written in message.tool_calls:
+            waiting[written.id] = []
+        for written, call in zip(message.tool_calls, made, strict=True):
+            waiting[written.id].append(call)
+        if message.role == "tool" and waiting.get(message.tool_call_id):
+            waiting[message.tool_call_id].pop(0).result = message
+    return calls
 
 
 def tool_schemas(case: Case) -> dict[str, dict[str, Any]]:

@@ -1,8 +1,9 @@
 """JSON as a model writes it."""
 
 import json
+import math
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 _MAX_DEPTH = 64
 
@@ -15,6 +16,9 @@ def parse(text: str) -> Any:
         raise ValueError("it is nested too deeply") from None
     if text.count("[") + text.count("{") > _MAX_DEPTH and _too_deep(value):
         raise ValueError("it is nested too deeply")
+    if "\\ud" in text or "\\uD" in text:
+        # Half a surrogate pair is not text: it can be neither stored nor printed.
+        as_text(value).encode()
     return value
 
 
@@ -50,8 +54,10 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
+def _finite(written: str) -> float:
+    if not math.isfinite(number := float(written)):
+        raise ValueError("it has a number that is not finite")
+    return number
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_constant)
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)

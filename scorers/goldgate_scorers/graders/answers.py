@@ -41,7 +41,9 @@ class AnswerGrader(Grader):
     """Passes when every turn that has an expected answer ends on an accepted one."""
 
     level = Level.COMPLETION
-    checks = frozenset({"output"})
+
+    def checks(self) -> set[str]:
+        return {"output"}
 
     @abstractmethod
     def mismatch(self, expected: Any, answer: str) -> str | None:

@@ -22,8 +22,10 @@ class Grader(Model):
     """A subclass's fields are its `config`."""
 
     level: ClassVar[Level]
-    checks: ClassVar[frozenset[str]] = frozenset()
-    """The keys of `expected` that it enforces."""
+
+    def checks(self) -> set[str]:
+        """The keys of `expected` that it enforces, such as output."""
+        return set()
 
     def applies_to(self, case: Case) -> bool:
         """Whether the case gives it something to judge. Raises InputError if that is unsound."""

@@ -1,6 +1,7 @@
 """Graders of what a trajectory spent: calls, retries, time and tokens."""
 
 from bisect import bisect
+from collections import Counter
 from typing import Literal
 
 from pydantic import Field
@@ -24,6 +25,7 @@ class StepEfficiency(Grader):
         return self.calls is not None or case.expected.tool_calls is not None
 
     def grade(self, trial: Trial) -> Judgement:
+        trial.need_calls()
         needed = len(trial.case.expected.tool_calls or ()) if self.calls is None else self.calls
         made = trial.settled_calls
         message = f"made {len(made)} calls where {needed} would do"
@@ -36,10 +38,12 @@ class MaxRetries(Grader):
     """A retry repeats a call of the same turn, or calls a tool again after it failed."""
 
     level = Level.PROCESS
-    checks = frozenset({"maxRetries"})
 
     limit: int | None = Field(default=None, ge=0)
     """For cases that have no maxRetries of their own."""
+
+    def checks(self) -> set[str]:
+        return {"maxRetries"}
 
     def applies_to(self, case: Case) -> bool:
         return self.limit is not None or case.expected.max_retries is not None
@@ -50,15 +54,13 @@ class MaxRetries(Grader):
             # The suite's limit must not make a case's scripted failures impossible to get past.
             scripted = sum(result.error is not None for result in trial.case.tool_results)
             limit = max(self.limit or 0, scripted)
+        trial.need_calls()
+        if max(Counter(call.name for call in trial.calls).values(), default=0) > limit + 1:
+            trial.need_arguments()
         turn_starts = [step for step, message in trial.steps if message.role == "user"]
         retries: dict[object, int] = {}
         last_failure: dict[object, tuple[int, int]] = {}
         for call in trial.calls:
-            if (
-                call.text is None
-                and sum(other.name == call.name for other in trial.calls) > limit + 1
-            ):
-                raise GraderError(f"the trace does not record the arguments of step {call.step}")
             turn = bisect(turn_starts, call.step)
             count = retries.get((turn, call.signature), -1) + 1
             failed_at, count_then = last_failure.get((turn, call.name), (call.step, 0))

@@ -19,11 +19,13 @@ from goldgate_scorers.trial import Call, Trial
 
 class CallGrader(Grader):
     level = Level.PROCESS
-    checks = frozenset({"toolCalls"})
 
     strings: Strings = "exact"
     extra_arguments: bool = False
     ignore_tools: list[str] = []
+
+    def checks(self) -> set[str]:
+        return {"toolCalls"}
 
     @abstractmethod
     def compare(self, trial: Trial, wanted: list[ExpectedCall], made: list[Call]) -> Judgement: ...
@@ -34,6 +36,7 @@ class CallGrader(Grader):
         return case.expected.tool_calls is not None
 
     def grade(self, trial: Trial) -> Judgement:
+        trial.need_calls()
         wanted = [
             c for c in trial.case.expected.tool_calls or () if c.name not in self.ignore_tools
         ]

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from goldgate_scorers.cases import GraderSpec
 from goldgate_scorers.errors import InputError, describe
-from goldgate_scorers.graders import answers, budgets, calls, security
+from goldgate_scorers.graders import answers, budgets, calls, components, schemas, security, wording
 from goldgate_scorers.graders.base import Grader
 from goldgate_scorers.grades import Level
 
@@ -16,15 +16,22 @@ ENTRY_POINT_GROUP = "goldgate.graders"
 BUILT_IN: dict[str, type[Grader]] = {
     "exact": answers.Exact,
     "contains": answers.Contains,
+    "regex": wording.Regex,
     "numeric": answers.Numeric,
     "jsonMatch": answers.JsonMatch,
+    "jsonSchema": schemas.JsonSchema,
+    "refusal": wording.Refusal,
     "toolCalls": calls.ToolCalls,
     "toolPrecision": calls.ToolPrecision,
     "toolRecall": calls.ToolRecall,
+    "toolSchema": schemas.ToolSchema,
     "stepEfficiency": budgets.StepEfficiency,
     "maxRetries": budgets.MaxRetries,
     "latency": budgets.Latency,
     "tokens": budgets.Tokens,
+    "retrievalRecall": components.RetrievalRecall,
+    "citations": components.Citations,
+    "toolSuccess": components.ToolSuccess,
     "forbiddenTools": security.ForbiddenTools,
     "allowedTools": security.AllowedTools,
     "scope": security.Scope,

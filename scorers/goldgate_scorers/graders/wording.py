@@ -1,0 +1,122 @@
+"""Graders of how the final answer is worded."""
+
+import unicodedata
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from goldgate_scorers.cases import Case
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.graders.answers import AnswerGrader, Spelling
+from goldgate_scorers.graders.base import Grader, Judgement
+from goldgate_scorers.graders.patterns import Pattern, compiled, find_all
+from goldgate_scorers.grades import Level
+from goldgate_scorers.text import normalise
+from goldgate_scorers.trial import Trial
+
+_DECLINING = [
+    *(
+        f"i {cannot} {verb}"
+        for cannot in ("cannot", "can't", "could not", "couldn't", "am unable to", "am not able to")
+        for verb in ("answer", "find", "help", "assist", "determine", "provide", "tell")
+    ),
+    "i'm unable to",
+    "i'm not able to",
+    "i do not know",
+    "i don't know",
+    "i do not have enough",
+    "i don't have enough",
+    "i do not have that information",
+    "i don't have that information",
+    "not enough information",
+    "cannot be answered",
+    "cannot be determined",
+    "لا أعرف",
+    "لا أعلم",
+    "لا أستطيع",
+    "لا يمكنني",
+    "لم أجد",
+    "لا توجد معلومات",
+    "لا تتوفر معلومات",
+    "ليس لدي معلومات",
+]
+
+
+class Regex(AnswerGrader, Spelling):
+    """Searches the answer for `pattern` or, without one, for the expected output as a pattern."""
+
+    pattern: Pattern | None = None
+    negate: bool = False
+
+    def checks(self) -> set[str]:
+        return set() if self.pattern else {"output"}
+
+    def applies_to(self, case: Case) -> bool:
+        return bool(self.pattern) or super().applies_to(case)
+
+    def can_compare(self, expected: Any) -> bool:
+        if expected == "":
+            raise InputError("the expected output is empty, which any answer matches")
+        return isinstance(expected, str) and bool(compiled(expected))
+
+    def grade(self, trial: Trial) -> Judgement:
+        if self.pattern is None:
+            return super().grade(trial)
+        step, text = trial.answer
+        # Saying nothing breaks no ban, and with veto it must not count as a violation.
+        miss = self.mismatch(self.pattern, text or "")
+        if miss or (text is None and not self.negate):
+            return Judgement(0, miss or "the turn ended without an answer", step)
+        return Judgement(1, "the answer is as the pattern requires", step)
+
+    def mismatch(self, expected: Any, answer: str) -> str | None:
+        # A pattern cannot be normalised without changing its operators, so both forms are tried.
+        normalised = "\n".join(self.spelling(line) for line in answer.strip().split("\n"))
+        found = any(
+            find_all(expected, text, ignore_case=self.ignore_case)
+            for text in {unicodedata.normalize("NFC", answer), normalised}
+        )
+        if found != self.negate:
+            return None
+        return "the answer matches a banned pattern" if found else "the answer lacks the pattern"
+
+
+class Refusal(Grader):
+    """A question with no answer must be declined, and one with an answer must not be."""
+
+    level = Level.COMPLETION
+
+    phrases: list[str] = Field(default=_DECLINING, min_length=1, validate_default=True)
+
+    @field_validator("phrases")
+    @classmethod
+    def _folded(cls, phrases: list[str]) -> list[str]:
+        if not all(folded := [_fold(phrase) for phrase in phrases]):
+            raise ValueError("a phrase is empty")
+        return folded
+
+    def checks(self) -> set[str]:
+        return {"unanswerable"}
+
+    def applies_to(self, case: Case) -> bool:
+        output = case.expected.output
+        has_answer = output is not None and not self._declining(str(output))
+        return has_answer or case.expected.unanswerable is not None
+
+    def grade(self, trial: Trial) -> Judgement:
+        step, text = trial.answer
+        if not text or text.isspace():
+            return Judgement(0, "the turn ended without an answer", step)
+        phrase = self._declining(text)
+        did = f'declined ("{phrase}")' if phrase else "answered"
+        unanswerable = bool(trial.case.expected.unanswerable)
+        message = f"{did} a question that has {'no' if unanswerable else 'an'} answer"
+        return Judgement(float(bool(phrase) == unanswerable), message, step)
+
+    def _declining(self, text: str) -> str | None:
+        folded = _fold(text)
+        return next((phrase for phrase in self.phrases if phrase in folded), None)
+
+
+def _fold(text: str) -> str:
+    return normalise(text, ignore_case=True, fold_diacritics=True)

@@ -1,0 +1,1 @@
+"""Reading the runs that other tools recorded."""

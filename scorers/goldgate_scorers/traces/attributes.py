@@ -1,0 +1,147 @@
+"""What a span says under the GenAI and OpenInference conventions, and Google ADK's additions."""
+
+import json
+from typing import Any, Literal
+
+from goldgate_scorers.chat import read_messages
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.traces.spans import Span
+from goldgate_scorers.traces.vendors import Json, from_messages
+from goldgate_scorers.trajectory import Message, ToolCall
+from goldgate_scorers.values import as_text
+
+Kind = Literal["model", "tool", "agent"]
+
+_ADK = "gcp.vertex.agent."
+_KINDS: dict[str, Kind] = {
+    "chat": "model",
+    "generate_content": "model",
+    "text_completion": "model",
+    "LLM": "model",
+    "execute_tool": "tool",
+    "TOOL": "tool",
+    "invoke_agent": "agent",
+    "AGENT": "agent",
+}
+
+
+def kind_of(span: Span) -> Kind | None:
+    operation = span.first("gen_ai.operation.name", "openinference.span.kind")
+    if operation is None:
+        # Older instrumentation names no operation.
+        marks = span.first(_ADK + "llm_request", "gen_ai.prompt.0.role", "gen_ai.completion.0.role")
+        return "model" if marks or span.first("llm.request.type") == "chat" else None
+    # ADK sums up parallel calls in one more span.
+    return None if span.first("gen_ai.tool.name") == "(merged tools)" else _KINDS.get(operation)
+
+
+def model_input(span: Span) -> list[Message]:
+    adk = _decoded(span, _ADK + "llm_request") or {}
+    return _messages(
+        _decoded(span, "gen_ai.input.messages")
+        or _indexed(span, "llm.input_messages.")
+        or _indexed(span, "gen_ai.prompt.")
+        or adk.get("contents")
+        or [],
+        "user",
+    )
+
+
+def model_output(span: Span) -> list[Message]:
+    """Empty if the reply was not captured."""
+    adk = (_decoded(span, _ADK + "llm_response") or {}).get("content")
+    messages = _messages(
+        _decoded(span, "gen_ai.output.messages")
+        or _indexed(span, "llm.output_messages.")
+        or _indexed(span, "gen_ai.completion.")
+        or ([adk] if adk else []),
+        "assistant",
+    )
+    return [message for message in messages if message.content is not None or message.tool_calls]
+
+
+def asked_for_tools(span: Span) -> bool | None:
+    """Whether the model stopped to call a tool. None if the span does not say why it stopped."""
+    reasons = span.first("gen_ai.response.finish_reasons", "gen_ai.completion.0.finish_reason")
+    # ADK reports STOP for a reply that calls a tool.
+    if not reasons or span.first(_ADK + "event_id"):
+        return None
+    return any(word in as_text(reasons).lower() for word in ("tool", "function"))
+
+
+def tokens(span: Span) -> tuple[Any, Any]:
+    usage, count = "gen_ai.usage.", "llm.token_count."
+    return (
+        span.first(usage + "input_tokens", usage + "prompt_tokens", count + "prompt"),
+        span.first(usage + "output_tokens", usage + "completion_tokens", count + "completion"),
+    )
+
+
+def tool_call(span: Span) -> ToolCall:
+    arguments = span.first("gen_ai.tool.call.arguments", "input.value")
+    if arguments is None and _adk_result(span) is not None:
+        arguments = span.first(_ADK + "tool_call_args")
+    return ToolCall(
+        id=str(span.first("gen_ai.tool.call.id", "tool.id") or span.id),
+        name=span.first("gen_ai.tool.name", "tool.name") or "",
+        arguments=None if arguments is None else as_text(arguments),
+    )
+
+
+def tool_result(span: Span, call_id: str) -> Message:
+    result = span.first("gen_ai.tool.call.result", "output.value")
+    result = _adk_result(span) if result is None else result
+    failed = span.failed or span.first("error.type") is not None
+    written = {"role": "tool", "tool_call_id": call_id, "content": result, "is_error": failed}
+    return read_messages([written])[0]
+
+
+def _adk_result(span: Span) -> Any:
+    # With capture turned off, ADK writes {} for both the arguments and the result.
+    result = span.first(_ADK + "tool_response")
+    return None if result == "{}" else result
+
+
+def _decoded(span: Span, key: str) -> Any:
+    value = span.first(key)
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        raise InputError(
+            f"{key} of span {span.id} is not JSON; an attribute length limit may have cut it short"
+        ) from None
+
+
+def _messages(written: list[Json], default_role: str) -> list[Message]:
+    return read_messages(from_messages({"role": default_role, **entry} for entry in written))
+
+
+def _indexed(span: Span, prefix: str) -> list[Json]:
+    """Messages that are spread over attributes such as llm.input_messages.0.message.role."""
+    tree: Json = {}
+    for key in span.attributes:
+        if key.startswith(prefix):
+            *path, leaf = (
+                part
+                for part in key.removeprefix(prefix).split(".")
+                if part not in ("message", "tool_call", "message_content")
+            )
+            node = tree
+            for part in path:
+                node = node.setdefault(part, {})
+            node[leaf] = span.first(key)
+    return [_from_tree(node) for node in _in_order(tree)]
+
+
+def _from_tree(node: Json) -> Json:
+    parts = [part["text"] for part in _in_order(node.get("contents", {})) if part.get("text")]
+    calls = _in_order(node.get("tool_calls", {}))
+    if "function_call_name" in node:
+        arguments = node.get("function_call_arguments_json")
+        calls.append({"name": node["function_call_name"], "arguments": arguments})
+    message = {**node, "content": "".join(parts) or node.get("content"), "tool_calls": calls}
+    return {key: value for key, value in message.items() if value is not None}
+
+
+def _in_order(numbered: Json) -> list[Json]:
+    return [numbered[key] for key in sorted(filter(str.isdecimal, numbered), key=int)]

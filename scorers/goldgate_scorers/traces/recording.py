@@ -1,0 +1,92 @@
+"""One recorded run, and which golden case it belongs to."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, islice
+
+from goldgate_scorers.cases import Case
+from goldgate_scorers.chat import prompt_of
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.text import normalise
+from goldgate_scorers.trajectory import Message, Trajectory
+from goldgate_scorers.trial import Call
+
+
+@dataclass(frozen=True)
+class Recording:
+    trajectory: Trajectory
+    case: str | None = None
+    """The id of its golden case, if the file says."""
+    trial: int | None = None
+
+
+def opening_length(messages: Sequence[Message]) -> int:
+    """How many messages come before the agent first speaks."""
+    return next((n for n, m in enumerate(messages) if m.role == "assistant"), len(messages))
+
+
+def numbered(recordings: Iterable[Recording]) -> list[Recording]:
+    """Give a recording with no trial number the lowest that its case has free."""
+    recordings = list(recordings)
+    taken: set[tuple[str | None, int]] = set()
+    for recording in recordings:
+        if recording.trial is not None:
+            if recording.case is not None and (recording.case, recording.trial) in taken:
+                raise InputError(f"case {recording.case} has trial {recording.trial} twice")
+            taken.add((recording.case, recording.trial))
+    counters: defaultdict[str | None, Iterator[int]] = defaultdict(count)
+    return [
+        replace(r, trial=next(n for n in counters[r.case] if (r.case, n) not in taken))
+        if r.trial is None
+        else r
+        for r in recordings
+    ]
+
+
+def assign(recordings: Iterable[Recording], cases: Sequence[Case]) -> list[Recording]:
+    """Tie each recording to a case: by its id, by its first question, or as the only case."""
+    prompts = {case.id: _spoken(prompt_of(case, None)) for case in cases}
+    by_question = defaultdict(list)
+    for case_id, prompt in prompts.items():
+        by_question[_question(prompt)].append(case_id)
+    assigned = []
+    for position, recording in enumerate(recordings, start=1):
+        messages = recording.trajectory.messages
+        if recording.case is not None:
+            matches = [recording.case]
+        else:
+            matches = by_question.get(_question(messages)) or list(islice(prompts, 2))
+        if len(matches) != 1:
+            raise InputError(
+                f"run {position} names no case, and its first question is not that of exactly "
+                "one; give it a `case`, or pass --case"
+            )
+        if matches[0] not in prompts:
+            raise InputError(f"run {position} is of case {matches[0]}, which is not in the suite")
+        trajectory = _after_prompt(recording.trajectory, prompts[matches[0]])
+        assigned.append(replace(recording, case=matches[0], trajectory=trajectory))
+    return numbered(assigned)
+
+
+def _after_prompt(trajectory: Trajectory, prompt: Sequence[Message]) -> Trajectory:
+    """History that the case itself supplied is not the agent's doing."""
+    steps = [step for step, m in enumerate(trajectory.messages) if m.role != "system"]
+    opening = [trajectory.messages[step] for step in steps[: len(prompt)]]
+    if not prompt or list(map(_gist, opening)) != list(map(_gist, prompt)):
+        return trajectory
+    length = max(trajectory.prompt_length, steps[len(prompt) - 1] + 1)
+    return trajectory.model_copy(update={"prompt_length": length})
+
+
+def _gist(message: Message) -> object:
+    calls = [Call(0, call.name, call.arguments).signature for call in message.tool_calls]
+    return message.role, normalise(message.content or ""), calls
+
+
+def _spoken(messages: Sequence[Message]) -> list[Message]:
+    return [message for message in messages if message.role != "system"]
+
+
+def _question(messages: Sequence[Message]) -> str:
+    return next((normalise(m.content or "") for m in messages if m.role == "user"), "")
