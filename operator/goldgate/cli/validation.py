@@ -15,6 +15,7 @@ from goldgate.gate.findings import counted, listed
 from goldgate.gate.floors import check_policy
 from goldgate.replay.suites import source_name
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.scorer import Scorer
 
 FEW_CASES = 5
@@ -86,6 +87,7 @@ def _check_suite(
     scorer = Scorer(loaded.graders, tools=loaded.agent.tools)
     place = suite.document.place("spec", "cases")
     result.warnings += [f"{place}: {warning}" for warning in _unchecked(loaded, scorer)]
+    result.warnings += [f"{place}: {warning}" for warning in _unknown_tools(loaded)]
     if unread:
         return []
     result.warnings += [f"{place}: {warning}" for warning in _thin_capabilities(loaded)]
@@ -110,6 +112,22 @@ def _unchecked(suite: LoadedSuite, scorer: Scorer) -> Iterator[str]:
             ids[expectation].append(case.id)
     for expectation, cases in ids.items():
         yield f"no grader checks {expectation} in {counted(len(cases), 'case')}: {listed(cases)}"
+
+
+def _unknown_tools(suite: LoadedSuite) -> Iterator[str]:
+    """A call that can never be made, or a misspelt ban that forbids nothing."""
+    ids = defaultdict(list)
+    for case in suite.cases:
+        tools = suite.agent.tools if case.tools is None else case.tools
+        if not (offered := {str(tool.get("function", tool).get("name")) for tool in tools}):
+            continue
+        for name in {call.name for call in case.expected.tool_calls or ()} - offered:
+            ids[f"expected.toolCalls names {name}", did_you_mean(name, offered)].append(case.id)
+        for name in set(case.expected.forbidden_tools) - offered:
+            if "*" not in name and (hint := did_you_mean(name, offered)):
+                ids[f"expected.forbiddenTools names {name}", hint].append(case.id)
+    for (naming, hint), cases in sorted(ids.items()):
+        yield f"{naming}, which is not among the tools, in {listed(cases)}{hint}"
 
 
 def _thin_capabilities(suite: LoadedSuite) -> Iterator[str]:

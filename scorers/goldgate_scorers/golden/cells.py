@@ -9,14 +9,14 @@ from typing import Any, Union, get_args, get_origin
 from goldgate_scorers.cases import ExpectedCall, GraderSpec, ToolResult
 from goldgate_scorers.golden import strict_json
 
-_NAME = re.compile(r"\s*((?:[\w./:]|-(?!>))+)[ \t]*")
-_KEY = re.compile(r"\s*([^\s=:,()]+)\s*[=:]\s*")
+_NAME = re.compile(r"\s*(\w(?:[\w.:]|-(?!>))*)[ \t]*")
+_KEY = re.compile(r"\s*([^\s=:,()]+)\s*[=:][ \t]*")
 _QUOTED = re.compile(r"'([^']*)'|[“„]([^“”]*)[”“]|‘([^’]*)’")
-_BARE = re.compile(r"[^,()=\n]+")
-_AFTER_ARGUMENT = re.compile(r"\s*(?:,|(?=\)))\s*")
-_BETWEEN_CALLS = re.compile(r"[ \t]*(?:[,;،؛\n]\s*|$)")
+_BARE = re.compile(r"[^,;،؛()=\n]+")
+_AFTER_ARGUMENT = re.compile(r"\s*(?:[,;،؛]|(?=\)))\s*")
+_BETWEEN_ITEMS = re.compile(r"[ \t]*(?:[,;،؛\n]\s*|$)")
 _ARROW = re.compile(r"\s*(?:->|=>|→)\s*")
-_NAME_SEPARATOR = re.compile(r"[,;|،؛，、\s]+")
+_NAME_SEPARATOR = re.compile(r"[,;|،؛，、\n]")
 _FLAGS = dict.fromkeys(("true", "yes", "y", "x", "1"), True) | dict.fromkeys(
     ("false", "no", "n", "0"), False
 )
@@ -30,11 +30,15 @@ def parser_for(field: str, annotation: Any) -> Callable[[str], Any]:
         return _flag
     if kind in (str, Any, int, float):
         return str
+    if field == "expected.scope":
+        return _scope
     if get_origin(kind) is not list:
         return json_cell
     [item] = get_args(kind)
     if item is str and field.endswith("Tools"):
         return _or_json(_names)
+    if item is str and field.startswith("expected."):
+        return _or_json(_phrases)
     if item in (str, Any):
         return _or_json(_lines)
     special = {ExpectedCall: _calls, ToolResult: _results, GraderSpec: _graders}
@@ -73,14 +77,36 @@ def _lines(text: str) -> list[str]:
     return [line.strip() for line in text.split("\n") if line.strip()]
 
 
+def _phrases(text: str) -> list[str]:
+    # Two secrets read as one phrase would never be found.
+    if re.search(r"[,;|،؛，、]", text):
+        raise ValueError('write one entry on each line, or ["a, b"] for an entry with a separator')
+    return _lines(text)
+
+
+def _scope(text: str) -> Any:
+    """Lines such as `matter_id: M-17, M-18`."""
+    if text.startswith("{"):
+        return json_cell(text)
+    scope: dict[str, list[Any]] = {}
+    for line in _lines(text):
+        key = _expect(_KEY, line, 0, "an argument and its values, such as matter: M-17, M-18")
+        values, position = scope.setdefault(key[1], []), key.end()
+        while position < len(line):
+            value, position = _value(line, position)
+            values += value if isinstance(value, list) else [value]
+            position = _expect(_BETWEEN_ITEMS, line, position, "a comma").end()
+    return scope
+
+
 def _names(text: str) -> list[str]:
     if text.casefold() == "none":
         return []
-    names = [name.removesuffix("()") for name in _NAME_SEPARATOR.split(text) if name]
+    names = [name.removesuffix("()") for name in _lines(_NAME_SEPARATOR.sub("\n", text))]
     for name in names:
         # A name with a stray quote or bracket would forbid nothing.
         if not _NAME.fullmatch(name.replace("*", "_")):
-            raise ValueError(f"{name[:40]!r} is not a tool's name; write names such as a, b")
+            raise ValueError(f"{name[:40]!r} is not a name; list names with commas between")
     return names
 
 
@@ -95,7 +121,7 @@ def _calls(text: str) -> list[dict[str, Any]]:
     while position < len(text):
         call, position = _call(text, position)
         calls.append(call)
-        position = _expect(_BETWEEN_CALLS, text, position, "one call on each line").end()
+        position = _expect(_BETWEEN_ITEMS, text, position, "one call on each line").end()
     return calls
 
 

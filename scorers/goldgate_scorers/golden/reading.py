@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +60,13 @@ def located_cases(
     """Each case with its place in the file, for errors that are found later."""
     places: dict[str, Document] = {}
     prompts: Counter[str] = Counter()
-    for draft in drafts(data, name, resolve(fields or {}), sheet, read_beside):
-        if len(places) == MAX_CASES:
-            raise draft.error(f"more than the limit of {MAX_CASES:,} cases")
+    found = drafts(data, name, resolve(fields or {}), sheet, read_beside)
+    # Counted before the slower validation, and each let go as soon as it is a case.
+    waiting = deque(islice(found, MAX_CASES + 1))
+    if len(waiting) > MAX_CASES:
+        raise waiting[-1].error(f"more than the limit of {MAX_CASES:,} cases")
+    while waiting:
+        draft = waiting.popleft()
         case = validate(Case, replace(draft, value=_identified(draft.value, prompts)))
         if case.id in places:
             raise draft.error(f"duplicate id {case.id!r}, first at {places[case.id].place()}")

@@ -6,6 +6,7 @@ false, and holds a tree of nodes many times the size of the file.
 
 import math
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -142,7 +143,7 @@ class _Builder:
                         raise self._error(event, f"<< sets {min(clash)!r} again; put << first")
                     merged = base | merged
                 continue
-            key = self._scalar(event, keys, is_key=True)
+            key = sys.intern(self._scalar(event, keys, is_key=True))
             if key in own:
                 raise self._error(event, f"duplicate key {key!r}")
             own[key] = self._value(next(self._events), self._enter(event, keys, key))

@@ -94,13 +94,13 @@ def read_table(data: bytes, name: str, columns: Wanted, *, sheet: str | None = N
         raise InputError(f"{name}: only an .xlsx workbook has sheets")
     decode(data, name)
     csv.field_size_limit(MAX_BYTES)
-    tops = {d: _top(_csv_rows(data, name, d, strict=False)) for d in _DELIMITERS}
+    tops = {d: _top(_csv_rows(data, name, d)) for d in _DELIMITERS}
     headers = {d: found for d, top in tops.items() if (found := _header(top, columns))}
     if not headers:
         raise _missing(name, columns, [row for top in tops.values() for row in top])
     delimiter = min(headers, key=lambda d: (headers[d][0], -len(headers[d][1])))
     line, header = headers[delimiter]
-    return _table(name, line, header, _csv_rows(data, name, delimiter, strict=True, after=line))
+    return _table(name, line, header, _csv_rows(data, name, delimiter, header_at=line))
 
 
 def _from_workbook(book: Workbook, name: str, columns: Wanted, sheet: str | None) -> Table:
@@ -120,15 +120,15 @@ def _from_workbook(book: Workbook, name: str, columns: Wanted, sheet: str | None
     return _table(f"{name}[{title}]", line, header, rows)
 
 
-def _csv_rows(data: bytes, name: str, delimiter: str, *, strict: bool, after: int = 0) -> Rows:
-    lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = 1
+def _csv_rows(data: bytes, name: str, delimiter: str, *, header_at: int | None = None) -> Rows:
+    """Every row, leniently, to look for the header; or the rows from the header on, strictly."""
+    line = first = header_at or 1
+    lines = islice(io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig"), first - 1, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=bool(header_at))
     try:
         for cells in reader:
-            if line > after:
-                yield line, [cell.strip() for cell in cells]
-            line = reader.line_num + 1
+            yield line, [cell.strip() for cell in cells]
+            line = first + reader.line_num
     except csv.Error as error:
         remedy = 'put the whole cell in quotes, and write each " inside it as ""'
         raise error_at(name, line, f"a quote is not closed properly ({error}); {remedy}") from None
@@ -173,12 +173,12 @@ def _table(name: str, line: int, header: list[str], rows: Rows) -> Table:
 
 
 def _body(name: str, header: list[str], positions: _Positions, rows: Rows) -> Iterator[Row]:
-    # An unnamed first column is the row index that pandas and R write.
     unnamed = [i for i, label in enumerate(header) if not label]
     for line, cells in rows:
         if not any(cells) or cells == header:
             continue
         for i in (*unnamed, *range(len(header), len(cells))):
+            # An unnamed first column is the row index that pandas and R write.
             if i < len(cells) and cells[i] and not (i == 0 and str(cells[0]).isdigit()):
                 remedy = "name the column, or put quotes around a cell that holds the separator"
                 raise error_at(name, line, f"cell {i + 1} has no column in the header; {remedy}")

@@ -1,0 +1,79 @@
+import hashlib
+import json
+
+import pytest
+
+from goldgate.api.suite import EvalSuiteSpec
+from goldgate.replay.suites import SuiteError, load_suite
+
+TABLE = b"id,input,output\na,Q,A\n"
+FILES = {
+    "a.csv": TABLE,
+    "empty.jsonl": b"",
+    "broken.jsonl": b"{",
+    "https://example.test/a.csv?signature=secret": TABLE,
+}
+CASE = {"id": "b", "input": "Q", "expected": {"output": "A"}}
+
+
+def load(*sources, files=FILES, **spec):
+    spec = EvalSuiteSpec.model_validate({"cases": sources, "graders": [{"type": "exact"}]} | spec)
+    return load_suite(spec, lambda s: files[s.config_map.key if s.config_map else s.uri])
+
+
+def test_sources_are_concatenated_and_followed_by_their_twins():
+    suite = load(
+        {"uri": "a.csv", "sha256": hashlib.sha256(TABLE).hexdigest()},
+        {"inline": [CASE | {"ambiguousInputs": ["Eh?"]}]},
+        stability={"ambiguousWording": True},
+        trials=5,
+    )
+    assert [case.id for case in suite.cases] == ["a", "b", "b~ambiguous-wording-1"]
+    assert suite.trials == 5
+
+
+@pytest.mark.parametrize(
+    ("sources", "spec", "reason", "message"),
+    [
+        ([{"inline": []}], {}, "EmptyGoldenSet", "spec.cases[0]: inline has no cases"),
+        ([{"uri": "a.csv"}, {"uri": "empty.jsonl"}], {}, "EmptyGoldenSet", "empty.jsonl has no"),
+        ([{"uri": "broken.jsonl"}], {}, "InvalidCases", "broken.jsonl:1: not valid JSON"),
+        (
+            [{"uri": "a.csv"}, {"inline": [CASE | {"id": "a"}]}],
+            {},
+            "InvalidCases",
+            "spec.cases[1].inline[0]: duplicate id 'a', first at a.csv:2",
+        ),
+        (
+            [{"uri": "https://example.test/a.csv?signature=secret", "sha256": "0" * 64}],
+            {},
+            "ChecksumMismatch",
+            "https://example.test/a.csv: its SHA-256 is",
+        ),
+        ([{"uri": "a.csv"}], {"graders": [{"type": "exakt"}]}, "InvalidGrader", "spec.graders: "),
+        ([{"uri": "a.csv"}], {"graders": []}, "InvalidGrader", "a.csv:2: case a: no grader"),
+        ([{"uri": "a.csv"}], {"stability": {"toolFailure": True}}, "InvalidCases", "toolFailure"),
+    ],
+)
+def test_a_suite_that_cannot_run_has_a_reason_and_a_place(sources, spec, reason, message):
+    with pytest.raises(SuiteError) as caught:
+        load(*sources, **spec)
+    assert caught.value.reason == reason
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("source", "names"),
+    [
+        ({"uri": "s3://b/x/q.json"}, ("s3://b/x/q.json", "s3://b/x/possible_answer/q.json")),
+        ({"configMap": {"name": "c", "key": "q.json"}}, ("q.json", "possible_answer.q.json")),
+    ],
+)
+def test_bfcls_answers_are_read_from_beside_its_questions(source, names):
+    question = {"id": "simple_0", "question": [[{"role": "user", "content": "Q"}]], "function": []}
+    answer = {"id": "simple_0", "ground_truth": [{"f": {}}]}
+    files = {
+        name: json.dumps(v).encode() for name, v in zip(names, (question, answer), strict=True)
+    }
+    [case] = load(source, files=files, graders=[]).cases
+    assert case.expected.tool_calls[0].name == "f"

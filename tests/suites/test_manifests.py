@@ -1,0 +1,172 @@
+import base64
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from goldgate.cli.manifests import read_manifests, read_policy, read_suite
+from goldgate.cli.validation import validate_manifests
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden import read_cases_file
+from tests.support.cli import goldgate, goldgate_json
+
+TEMPLATE = Path(__file__).parents[2] / "examples/golden-template"
+
+
+def resource(kind, body, name="a", version="goldgate.dev/v1alpha1"):
+    """The body starts on the document's fourth line."""
+    return f"apiVersion: {version}\nkind: {kind}\nmetadata: {{name: {name}}}\n{body}\n"
+
+
+def suite(*sources):
+    """The sources start on line 7."""
+    listed = "".join(f"\n    - {source}" for source in sources)
+    return resource("EvalSuite", f"spec:\n  graders: [{{type: exact}}]\n  cases:{listed}")
+
+
+def inline(expected="output: A", more=""):
+    return f"inline: [{{id: i, input: Q, expected: {{{expected}}}, {more}}}]"
+
+
+ROLLOUT = resource(
+    "AdapterRollout",
+    "spec:\n  suiteRef: {name: a}\n  policyRef: {name: a}\n  candidate: {uri: 'hf://acme/a'}\n"
+    "  target: {deployment: d, set: [{env: ADAPTER}]}",
+)
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(*documents, name="m.yaml"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("---\n".join(documents))
+        return Path(name)
+
+    return write
+
+
+def test_a_suite_reads_config_maps_from_other_files_and_paths_beside_itself(write):
+    maps = (f"configMap: {{name: a, key: {key}}}" for key in ("t.csv", "b.csv"))
+    write(suite("uri: p.csv", *maps, inline()), name="evals/suite.yml")
+    write("id,input,output\np,Q,A", name="evals/p.csv")
+    binary = base64.b64encode(b"id,input,output\nb,Q,A").decode()
+    data = f'data: {{t.csv: "id,input,output\\nt,Q,A"}}\nbinaryData: {{b.csv: {binary}}}'
+    write(resource("ConfigMap", data, version="v1"), resource("Service", "", version="v1"))
+    write("{{- if x }}", name="chart/Chart.yaml")
+    assert [case.id for case in read_suite(Path()).cases] == ["p", "t", "b", "i"]
+
+
+def test_a_policy_is_read_from_among_other_resources(write):
+    path = write(suite(inline()), resource("GatePolicy", "spec: {noise: .010, maxTrials: 1_000}"))
+    assert (read_policy(path).noise, read_policy(path).max_trials) == (0.01, 1000)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (suite(inline("output: no")), 'm.yaml:7: kubectl reads no as false; write "no"'),
+        (suite(inline("output: 007")), "m.yaml:7: kubectl reads 007 as 7"),
+        (suite(inline("output: 1.10")), "m.yaml:7: kubectl reads 1.10 as 1.1"),
+        (suite(inline("output: {x: 1, y: 2}")), "m.yaml:7: kubectl reads y as true"),
+        (suite(inline("output: .nan")), "m.yaml:7: kubectl reads .nan"),
+        (suite(inline(more="must_pass: true")), "m.yaml:7: .*did you mean mustPass"),
+        (suite(inline(more="capability: 7")), "m.yaml:7: .*put it in quotes"),
+        (suite(inline(), inline()), "m.yaml:8: duplicate id 'i', first at m.yaml:7"),
+        (suite("uri: gone.csv"), "gone.csv: cannot be read"),
+        (suite("{inline: [], sheet: x}"), "m.yaml:7: .*go with a file"),
+        (suite("configMap: {name: c, key: k.csv}"), "ConfigMap c is not among the manifests"),
+        (resource("EvalSuit", ""), "m.yaml:2: kind must be one of"),
+        (resource("EvalSuite", "", version="goldgate.dev/v1"), "m.yaml:1: apiVersion"),
+        (f"{suite(inline())}---\n{suite(inline())}", "m.yaml:9: .*also defined at m.yaml:1"),
+        (resource("GatePolicy", ""), "no EvalSuite"),
+    ],
+    ids=lambda value: value[-40:],
+)
+def test_a_bad_manifest_is_refused_with_its_line(write, text, message):
+    with pytest.raises(InputError, match=message):
+        read_suite(write(text))
+
+
+def test_other_kinds_are_read_as_kubectl_reads_them(write):
+    body = "spec: [0755, 089, 0x1F, 1_000, 1e3, yes, Off, 12:30, 2024-01-02, 1.5, ~, {n: 1}]"
+    [found] = read_manifests([write(resource("Deployment", body, version="apps/v1"))]).deployments
+    typed = [493, 89, 31, 1000, 1000, True, False, "12:30", "2024-01-02", 1.5, None, {"false": 1}]
+    assert found.resource["spec"] == typed
+
+
+def test_validate_reports_every_bad_resource_and_exits_with_2(write):
+    path = write(resource("GatePolicy", "spec:\n  noize: 0"), suite(inline("")))
+    report = goldgate_json("validate", path, code=2)
+    assert [error.split(": ")[0] for error in report["errors"]] == ["m.yaml:5", "m.yaml:13"]
+
+
+def test_validate_holds_a_policys_thresholds_against_the_suite(write):
+    policy = resource("GatePolicy", "spec:\n  thresholds: [{metric: exakt, min: 1}]")
+    [error] = validate_manifests([write(policy, suite(inline()), ROLLOUT)]).errors
+    assert error.startswith("m.yaml:5: with EvalSuite a, thresholds[0]: unknown metric 'exakt'")
+
+
+TOOLS = "tools: [{type: function, function: {name: refund}}]"
+
+
+@pytest.mark.parametrize(
+    ("documents", "warning"),
+    [
+        ([suite(inline(more="capability: c"))], "m.yaml:6: capability c has only 1 case"),
+        ([suite(inline("output: A, toolCalls: []"))], "no grader checks expected.toolCalls"),
+        ([suite(inline("forbiddenTools: [refnd]", TOOLS))], "did you mean refund?"),
+        ([suite(inline("output: A, toolCalls: [{name: x}]", TOOLS))], "names x, which is not"),
+        ([suite("uri: http://127.0.0.1:1/a.csv")], "m.yaml:7: http://127.0.0.1:1/a.csv was not"),
+        ([suite("configMap: {name: c, key: k.csv}")], "the ConfigMap is not among"),
+        ([ROLLOUT], "m.yaml:5: EvalSuite a is not among the manifests"),
+        ([ROLLOUT, suite("uri: p.csv")], "the operator cannot read the path p.csv"),
+    ],
+)
+def test_validate_warns_of_what_may_be_a_mistake(write, documents, warning):
+    write("input,output\nQ,A", name="p.csv")
+    result = validate_manifests([write(*documents)])
+    assert result.errors == []
+    assert warning in "\n".join(result.warnings)
+
+
+def test_validate_checks_the_other_sources_when_one_is_remote(write):
+    path = write(suite("uri: http://127.0.0.1:1/a.csv", inline("")))
+    assert validate_manifests([path]).errors[0].startswith("m.yaml:8: case i: no grader")
+
+
+def test_validate_does_not_pass_a_folder_with_nothing_to_check(write):
+    write("a: 1")
+    assert "no EvalSuite" in validate_manifests([Path()]).errors[0]
+
+
+def test_the_template_is_valid_and_warnings_fail_only_when_strict():
+    report = goldgate_json("validate", TEMPLATE)
+    assert report["resources"][0]["cases"] == 4
+    assert goldgate("validate", "--strict", "-f", TEMPLATE).returncode == 2
+
+
+def test_the_template_is_what_its_script_makes(tmp_path):
+    made = tmp_path / "made.xlsx"
+    subprocess.run([sys.executable, TEMPLATE / "make_template.py", made], check=True)
+    assert read_cases_file(made) == read_cases_file(TEMPLATE / "golden-template.xlsx")
+
+
+def test_cases_prints_a_file_without_defaults(write):
+    path = write(
+        '{"id": 1, "input": "Q", "target": "A", "expected": {"toolCalls": []}}', name="c.jsonl"
+    )
+    printed = goldgate_json("cases", path, "--field", "expected.output=target")
+    assert printed == [{"id": "1", "input": "Q", "expected": {"output": "A", "toolCalls": []}}]
+
+
+def test_cases_keeps_a_files_text_from_driving_the_terminal(write):
+    result = goldgate("cases", write("id,input\na,\x1b[2J", name="c.csv"))
+    assert result.stdout.splitlines()[1].split()[:3] == ["a", "-", "\\x1b[2J"]
+
+
+def test_cases_refuses_an_empty_file(write):
+    result = goldgate("cases", write("", name="c.jsonl"))
+    assert (result.returncode, result.stderr) == (2, "error: c.jsonl has no cases\n")
