@@ -99,10 +99,10 @@ class Scorer:
         for name, entry in self._entries.items():
             if name not in own:
                 plan += [entry] if _applies(entry, case) else []
-            elif entry.veto or entry.grader.level is Level.SECURITY:
-                raise InputError(
-                    f"grader {name} would replace the suite's veto; give it another name"
-                )
+            elif entry.grader.level is Level.SECURITY:
+                raise InputError(f"it cannot replace the suite's {name}; name its own differently")
+            elif entry.veto:
+                own[name] = own[name]._replace(veto=True)
         for entry in own.values():
             if not _applies(entry, case):
                 raise InputError(f"its grader {entry.name} finds nothing in expected to check")

@@ -2,10 +2,12 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
 _MAX_DEPTH = 64
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\[nrtbf])+")
 
 
 def parse(text: str) -> Any:
@@ -25,6 +27,11 @@ def parse(text: str) -> Any:
 def as_text(value: Any) -> str:
     """Text as it is, anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def unescape(text: str) -> str:
+    """Text with JSON's escapes for characters decoded, whether or not the whole is JSON."""
+    return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
 
 
 def children(value: Any) -> list[Any]:

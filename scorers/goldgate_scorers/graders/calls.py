@@ -40,13 +40,9 @@ class CallGrader(Grader):
         wanted = [
             c for c in trial.case.expected.tool_calls or () if c.name not in self.ignore_tools
         ]
-        # A retry after a failure is one call, unless the case lists both attempts.
-        readings = [trial.settled_calls]
-        if len(trial.settled_calls) < len(trial.calls):
-            readings.append(trial.calls)
         judgements = (
             self.compare(trial, wanted, [c for c in made if c.name not in self.ignore_tools])
-            for made in readings
+            for made in trial.call_readings
         )
         return max(judgements, key=lambda judgement: judgement.score)
 

@@ -11,6 +11,7 @@ from goldgate_scorers.traces.recording import Recording, opening_length
 from goldgate_scorers.traces.vendors import Json, from_items, from_messages
 from goldgate_scorers.trajectory import Trajectory
 
+_STOP = "###STOP###"
 _CUT_SHORT = ("length", "max_tokens", "max_output_tokens")
 
 
@@ -66,9 +67,15 @@ def read_conversation(record: Json) -> Recording | None:
 def _history(request: Json) -> list[Json] | None:
     system = request.get("system") or request.get("instructions")
     opening = from_messages([{"role": "system", "content": system}]) if system else []
-    for key in ("messages", "traj"):
-        if key in request:
-            return opening + from_messages(request[key])
+    if "messages" in request:
+        return opening + from_messages(request["messages"])
+    if "traj" in request:
+        messages = from_messages(request["traj"])
+        # tau-bench's simulated user signs off with this, and no answer is owed to it.
+        signed_off = (
+            messages and messages[-1]["role"] == "user" and _STOP in messages[-1]["content"]
+        )
+        return messages[:-1] if signed_off else messages
     given = request.get("input")
     if isinstance(given, list):
         return opening + from_items(given)
@@ -101,6 +108,6 @@ def _usage(response: Json) -> Labels:
     # Anthropic leaves cached tokens out of input_tokens.
     cached = sum(usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
     return Labels(
-        input_tokens=read + cached if "input_tokens" in usage else read,
+        input_tokens=None if read is None else read + cached,
         output_tokens=usage.get("output_tokens", usage.get("completion_tokens")),
     )

@@ -15,7 +15,7 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
     """None for a trace in which no model or tool was called."""
     by_id = {span.id: span for span in spans}
     models = _model_calls(by_id)
-    tools = [span for span in by_id.values() if attributes.kind_of(span) == "tool"]
+    tools = _tool_calls(by_id)
     if not models and not tools:
         return None
     messages = _conversation(models, tools)
@@ -56,13 +56,31 @@ def _model_calls(by_id: dict[str, Span]) -> list[Span]:
     return [span for span in models if span.id not in doubles]
 
 
+def _tool_calls(by_id: dict[str, Span]) -> list[Span]:
+    """One span for each call of a tool, though a framework and an MCP client both report it."""
+    tools = {
+        s.id: attributes.tool_call(s) for s in by_id.values() if attributes.kind_of(s) == "tool"
+    }
+    return [
+        by_id[span_id]
+        for span_id, call in tools.items()
+        if not any(
+            tools[outer.id].name == call.name
+            and call.arguments in (None, tools[outer.id].arguments)
+            for outer in _wrappers(by_id[span_id], by_id)
+        )
+    ]
+
+
 def _wrappers(span: Span, by_id: dict[str, Span]) -> Iterator[Span]:
+    """The ancestors of the same kind, with no other model, tool or agent in between."""
+    own_kind = attributes.kind_of(span)
     seen = {span.id}
     while span.parent in by_id and span.parent not in seen:
         span = by_id[span.parent]
         seen.add(span.id)
         kind = attributes.kind_of(span)
-        if kind == "model":
+        if kind == own_kind:
             yield span
         elif kind is not None:
             return

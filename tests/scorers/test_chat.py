@@ -1,0 +1,64 @@
+import pytest
+
+from goldgate_scorers import InputError, prompt_of, read_messages, write_messages
+from tests.scorers.trials import call, full_case, run
+
+
+def test_messages_survive_being_written_and_read():
+    messages = run(call("get", '{"id": 4', result="Error: no", failed=True), "Sorry").messages
+    assert read_messages(write_messages(messages)) == messages
+
+
+def test_older_and_looser_spellings_are_read():
+    system, asked, result, declined = read_messages(
+        [
+            {"role": "developer", "content": [{"type": "text", "text": "Be brief"}]},
+            {"role": "assistant", "function_call": {"name": "get", "arguments": {"id": 1}}},
+            {"role": "function", "name": "get", "content": {"ok": True}},
+            {"role": "assistant", "content": None, "refusal": "No."},
+        ]
+    )
+    assert (system.role, system.content, declined.content) == ("system", "Be brief", "No.")
+    assert asked.tool_calls[0].arguments == '{"id": 1}'
+    assert (result.tool_call_id, result.content) == (asked.tool_calls[0].id, '{"ok": true}')
+
+
+@pytest.mark.parametrize(
+    ("result", "failed"),
+    [
+        ({"content": "Error: no such order"}, True),
+        ({"content": '{"error": "busy"}'}, True),
+        ({"content": '{"content": [], "isError": true}'}, True),
+        ({"content": "busy", "status": "error"}, True),
+        ({"content": '{"error": null}'}, False),
+        ({"content": "Error rates are low"}, False),
+    ],
+)
+def test_a_tools_failure_is_recognised(result, failed):
+    assert read_messages([{"role": "tool", "tool_call_id": "1", **result}])[0].failed == failed
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("Hello", "an object with a role"),
+        ({"role": "robot"}, "role"),
+        ({"role": "user", "content": [{"type": "image_url"}]}, "image_url"),
+        ({"role": "assistant", "toolCalls": []}, "toolCalls is not part"),
+        ({"role": "assistant", "tool_calls": [{"tool": "refund"}]}, "function.name"),
+    ],
+)
+def test_what_would_be_lost_is_refused(message, cause):
+    with pytest.raises(InputError, match=f"message 0: .*{cause}"):
+        read_messages([message])
+
+
+def test_the_system_prompt_is_the_suites_unless_the_case_has_one():
+    own = [{"role": "system", "content": "Own"}, {"role": "user", "content": "Hi"}]
+    prompts = [
+        prompt_of(full_case(), "Suite"),
+        prompt_of(full_case(), None),
+        prompt_of(full_case(input=None, messages=own), "Suite"),
+    ]
+    contents = [[message.content for message in prompt] for prompt in prompts]
+    assert contents == [["Suite", "Hello"], ["Hello"], ["Own", "Hi"]]
