@@ -37,6 +37,12 @@ def test_sources_are_concatenated_and_followed_by_their_twins():
     [
         ([{"inline": []}], {}, "EmptyGoldenSet", "spec.cases[0]: inline has no cases"),
         ([{"uri": "a.csv"}, {"uri": "empty.jsonl"}], {}, "EmptyGoldenSet", "empty.jsonl has no"),
+        (
+            [{"inline": [CASE | {"id": c, "capability": c} for c in ("a-b", "c", "A b.")]}],
+            {},
+            "InvalidCases",
+            "inline[2]: the capability 'A b.' is spelt 'a-b' at spec.cases[0].inline[0]",
+        ),
         ([{"uri": "broken.jsonl"}], {}, "InvalidCases", "broken.jsonl:1: not valid JSON"),
         (
             [{"uri": "a.csv"}, {"inline": [CASE | {"id": "a"}]}],

@@ -109,6 +109,28 @@ def test_validate_holds_a_policys_thresholds_against_the_suite(write):
     assert error.startswith("m.yaml:5: with EvalSuite a, thresholds[0]: unknown metric 'exakt'")
 
 
+def deployment(policy="a", args="['$(ADAPTER)']"):
+    body = f"spec: {{template: {{spec: {{containers: [{{name: c, args: {args}}}]}}}}}}"
+    name = f"d, annotations: {{rollout.goldgate.dev/a: {policy}}}" if policy else "d"
+    return resource("Deployment", body, name=name, version="apps/v1")
+
+
+@pytest.mark.parametrize(
+    ("documents", "error"),
+    [
+        ([deployment()], None),
+        ([deployment(policy=None), deployment()], None),
+        ([deployment(policy=None)], "m.yaml:1: for AdapterRollout a, NotOptedIn"),
+        ([deployment(policy="strict")], "PolicyNotAllowed"),
+        ([deployment(args="[serve]")], "ADAPTER"),
+        ([resource("GatePolicy", "spec: {restrictions: {suites: [b]}}")], "PolicyRestriction"),
+    ],
+)
+def test_validate_checks_a_rollout_as_the_operator_would(write, documents, error):
+    errors = validate_manifests([write(*documents, ROLLOUT)]).errors
+    assert [error in found for found in errors] == ([True] if error else [])
+
+
 TOOLS = "tools: [{type: function, function: {name: refund}}]"
 
 

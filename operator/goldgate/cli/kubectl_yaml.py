@@ -58,7 +58,7 @@ def _as_kubectl(bare: Bare) -> Any:
         return float(text.replace(".", ""))
     if text[:1] not in set("+-.0123456789") or not text.isascii():
         return as_written(bare._replace(is_key=False))
-    digits = text.replace("_", "")
+    digits = text if text.startswith("._") else text.replace("_", "")
     with suppress(ValueError):
         if integer := _INTEGER.fullmatch(digits):
             number = int(digits, 8 if integer["octal"] else 0)

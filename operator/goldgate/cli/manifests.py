@@ -35,12 +35,15 @@ class Found(Generic[T]):
     document: Document
 
 
-def find(among: Sequence[Found[T]], name: str, namespace: str | None) -> Found[T] | None:
-    """The resource of this name. One without a namespace can be applied to any."""
+def namesakes(among: Sequence[Found[T]], name: str, namespace: str | None) -> list[Found[T]]:
+    """The resources that a name may mean. One without a namespace can be applied to any."""
     named = [found for found in among if found.name == name]
-    exact = (found for found in named if found.namespace == namespace)
-    open_ended = (found for found in named if None in (found.namespace, namespace))
-    return next(exact, None) or next(open_ended, None)
+    exact = [found for found in named if found.namespace == namespace]
+    return exact or [found for found in named if None in (found.namespace, namespace)]
+
+
+def find(among: Sequence[Found[T]], name: str, namespace: str | None) -> Found[T] | None:
+    return next(iter(namesakes(among, name, namespace)), None)
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,12 @@ class Manifests:
         )
 
     def _config_map_file(self, wanted: ConfigMapKey, suite: Found[EvalSuite]) -> bytes:
-        found = find(self.config_maps, wanted.name, suite.namespace)
-        if found is None:
+        if not (named := namesakes(self.config_maps, wanted.name, suite.namespace)):
             cause = f"ConfigMap {wanted.name} is not among the manifests; give its file too"
             raise suite.document.error(cause, "spec", "cases")
+        found = named[0]
+        if len(named) > 1:
+            raise _defined_twice("ConfigMap", found, named[1].document)
         text, binary = (found.resource.get(part) or {} for part in ("data", "binaryData"))
         try:
             if wanted.key in binary:
@@ -217,9 +222,14 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
         "ConfigMap": manifests.config_maps,
         "Deployment": manifests.deployments,
     }
-    if (first := find(lists[kind], metadata.name, namespace)) and first.namespace == namespace:
-        raise document.error(f"{kind} {first.name} is also defined at {first.document.place()}")
+    first = find(lists[kind], metadata.name, namespace)
+    if kind in _OWN_KINDS and first and first.namespace == namespace:
+        raise _defined_twice(kind, first, document)
     lists[kind].append(Found(resource, metadata.name, namespace, file, document))
+
+
+def _defined_twice(kind: str, first: Found[Any], second: Document) -> InputError:
+    return second.error(f"{kind} {first.name} is also defined at {first.document.place()}")
 
 
 def _identity(document: Document) -> Document:

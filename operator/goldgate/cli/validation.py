@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from goldgate.api.policy import GatePolicy
-from goldgate.api.rollout import AdapterRollout
 from goldgate.api.suite import CaseSource, EvalSuite, LoadedSuite
 from goldgate.cli.manifests import Found, Manifests, find, read_manifests
+from goldgate.cli.rollout_checks import rollout_errors, rollout_warnings
 from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.floors import check_policy
@@ -50,14 +49,12 @@ def validate_manifests(paths: Sequence[Path], *, fetch: bool = False) -> Validat
     for rollout in manifests.rollouts:
         spec = rollout.resource.spec
         suite = find(manifests.suites, spec.suite_ref.name, rollout.namespace)
-        policy = spec.policy_ref and find(
-            manifests.policies, spec.policy_ref.name, rollout.namespace
-        )
+        reference = spec.policy_ref
+        policy = find(manifests.policies, reference.name, rollout.namespace) if reference else None
+        result.errors += rollout_errors(rollout, manifests)
         # A resource that failed to load is not also missing.
         if not errors:
-            result.warnings += _missing(rollout, suite, policy)
-        if suite:
-            result.warnings += _local_paths(suite)
+            result.warnings += rollout_warnings(rollout, manifests)
         if suite and policy and (infos := cases[suite.namespace, suite.name]):
             try:
                 check_policy(policy.resource.spec, infos)
@@ -137,30 +134,4 @@ def _thin_capabilities(suite: LoadedSuite) -> Iterator[str]:
             yield (
                 f"capability {capability} has only {counted(size, 'case')}; "
                 f"with fewer than {FEW_CASES}, its score says little"
-            )
-
-
-def _missing(
-    rollout: Found[AdapterRollout],
-    suite: Found[EvalSuite] | None,
-    policy: Found[GatePolicy] | None,
-) -> Iterator[str]:
-    spec = rollout.resource.spec
-    for key, kind, reference, found in (
-        ("suiteRef", "EvalSuite", spec.suite_ref, suite),
-        ("policyRef", "GatePolicy", spec.policy_ref, policy),
-    ):
-        if reference and not found:
-            yield (
-                f"{rollout.document.place('spec', key)}: {kind} {reference.name} is not among "
-                "the manifests; the rollout stays Pending until it exists"
-            )
-
-
-def _local_paths(suite: Found[EvalSuite]) -> Iterator[str]:
-    for position, source in enumerate(suite.resource.spec.cases):
-        if source.uri and "://" not in source.uri:
-            yield (
-                f"{suite.document.place('spec', 'cases', position)}: the operator cannot read the "
-                f"path {source.uri}; in a cluster, use a ConfigMap or a URL"
             )

@@ -43,7 +43,7 @@ def filesystem(uri: str, credentials: Mapping[str, str]) -> Any:
 
 
 def _s3(credentials: Mapping[str, str], endpoint: str | None) -> Any:
-    from aiobotocore.session import AioSession
+    from aiobotocore.session import AioSession  # type: ignore[import-untyped]
     from s3fs import S3FileSystem
 
     key = setting(credentials, "AWS_ACCESS_KEY_ID")

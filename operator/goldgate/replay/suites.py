@@ -2,6 +2,8 @@
 
 import hashlib
 import posixpath
+import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import partial
 from urllib.parse import urlsplit
@@ -114,10 +116,25 @@ def _gather(
         if len(cases) == before:
             name = source_name(source) or "inline"
             raise SuiteError("EmptyGoldenSet", f"{place('cases', index)}: {name} has no cases")
+    _check_capabilities(cases, places)
     try:
         return with_twins(cases, spec.stability), places
     except InputError as error:
         raise InputError(f"{place('stability')}: {error}") from None
+
+
+def _check_capabilities(cases: list[Case], places: dict[str, _Place]) -> None:
+    """A threshold on `orders` would not hold a case typed as `Orders` to anything."""
+    spellings: dict[str, Case] = {}
+    for case in cases:
+        if case.capability:
+            folded = unicodedata.normalize("NFKC", case.capability).casefold()
+            first = spellings.setdefault(re.sub(r"[-_\s]|\.$", "", folded), case)
+            if first.capability != case.capability:
+                raise InputError(
+                    f"{places[case.id]()}: the capability {case.capability!r} is spelt "
+                    f"{first.capability!r} at {places[first.id]()}; use one spelling"
+                )
 
 
 def _beside(source: CaseSource, relative: str) -> CaseSource:

@@ -12,7 +12,7 @@ from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.text import fold
 
 METADATA = "metadata."
-_NOTES = ("note", "notes", "comment", "comments")
+_NOTES = ("note", "notes", "comment", "comments", "remark", "remarks")
 
 
 @cache

@@ -76,6 +76,8 @@ def from_table(table: Table, fields: Mapping[str, str]) -> Iterator[Document]:
                     put(case, field, parsers[field](text))
                 except ValueError as error:
                     raise row.error(f"{column}: {error}") from None
+        if "input" not in case and "messages" not in case:
+            raise row.error("the row has no input; fill it in, or delete the row")
         yield on_line(case, row.name, row.line)
 
 

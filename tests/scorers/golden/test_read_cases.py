@@ -150,7 +150,7 @@ def test_fields_reach_into_nested_values():
         ("f.jsonl", '{"question": "q"}', {}, "f.jsonl:1: no input .* input=question"),
         ("f.jsonl", '{"input": "q"}\n{"input": "q", "ideal": 1}', {}, ":2: ideal: unknown key"),
         ("f.csv", "id,input\n1,a\n1,b", {}, "f.csv:3: duplicate id '1', first at f.csv:2"),
-        ("f.csv", "id,input\n1,", {}, "f.csv:2: give either input or messages"),
+        ("f.csv", "id,input\n1,", {}, "f.csv:2: the row has no input"),
         ("f.csv", "input,Forbiden tools\nq,a", {}, ":1: .*did you mean expected.forbiddenTools"),
         ("f.csv", "input,output,expected.output\nq,a,b", {}, "both give expected.output"),
         ("f.csv", "q,a,Forbiden tools\nq,a,b", ASKED, "did you mean expected.forbiddenTools"),
