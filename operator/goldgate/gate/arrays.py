@@ -1,9 +1,11 @@
 """Scores as arrays, in which NaN marks a trial that was lost or not run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+
+from goldgate_scorers.errors import InputError
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -15,12 +17,27 @@ ROUNDING = 1e-9
 """Scores are sums and products of floats, so closer than this is equal."""
 
 
-def padded(scores: Sequence[Sequence[float]]) -> Floats:
+_MOST_SCORES = 10_000_000
+
+Scores = Mapping[str, Sequence[float]]
+"""Each case's scores, by its id."""
+
+
+def score_table(scores: Scores, ids: Sequence[str], owner: str) -> Floats:
     """One column for each case, one row for each trial."""
-    table = np.full((max([1, *map(len, scores)]), len(scores)), np.nan)
-    for position, column in enumerate(scores):
+    depth = max([1, *map(len, scores.values())])
+    if depth * len(ids) > _MOST_SCORES:
+        raise InputError(
+            f"{owner} has {len(ids):,} cases of up to {depth:,} trials, "
+            f"past the limit of {_MOST_SCORES:,} for their product"
+        )
+    table = np.full((depth, len(ids)), np.nan)
+    for position, case_id in enumerate(ids):
+        column = scores.get(case_id, ())
+        if len(column) == 0 or not all(-ROUNDING <= score <= 1 + ROUNDING for score in column):
+            raise InputError(f"{owner} needs scores from 0 to 1 for case {case_id!r}")
         table[: len(column), position] = column
-    return table
+    return table.clip(0, 1)
 
 
 def case_counts(table: Floats) -> Floats:
@@ -43,10 +60,10 @@ def case_variances(table: Floats) -> Floats:
 
 
 def case_medians(table: Floats) -> Floats:
-    medians = np.full(table.shape[1], np.nan)
-    scored = case_counts(table) > 0
-    if scored.any():
-        medians[scored] = np.nanmedian(table[:, scored], axis=0)
+    # NaN sorts last. This is several times quicker than nanmedian, and silent on an empty case.
+    counts = case_counts(table).astype(int)
+    middles = np.array([(counts - 1) // 2, counts // 2])
+    medians: Floats = np.take_along_axis(np.sort(table, axis=0), middles, axis=0).mean(axis=0)
     return medians
 
 

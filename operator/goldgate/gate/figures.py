@@ -71,7 +71,7 @@ class Figures:
         if too_many:
             message += f"past the limit of {100 * self._question.policy.max_lost_trial_fraction:g}%"
         else:
-            message += "and never counted towards the verdict reached"
+            message += "each counted against whichever verdict was being tested"
         if ledger.first_loss:
             key, cause = ledger.first_loss
             message += f"; the {key.side} on case {clipped(key.case)}: {clipped(cause)}"

@@ -81,7 +81,7 @@ def _must_pass(total: int, failed: list[str], unproven: list[str]) -> Finding:
 
 def _threshold(threshold: Threshold, least: float, most: float) -> Finding:
     subject = threshold.metric + (f" of {threshold.capability}" if threshold.capability else "")
-    value = f"{least:.4g}" if least == most else f"between {least:.4g} and {most:.4g}"
+    value = f"{least:.5g}" if least == most else f"between {least:.5g} and {most:.5g}"
     floor = f"the minimum of {threshold.min:g}"
     if least >= threshold.min - ROUNDING:
         message = f"{subject} is {value}, which meets {floor}"

@@ -9,7 +9,7 @@ from goldgate.api.models import Side
 from goldgate.gate import findings
 from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats
 from goldgate.gate.capabilities import CapabilityTest
-from goldgate.gate.decision import Decision, Finding, Progress, Verdict, gravest_first
+from goldgate.gate.decision import Decision, Finding, Interval, Progress, Verdict, gravest_first
 from goldgate.gate.evidence import Question, Round, Trial, TrialKey
 from goldgate.gate.figures import Figures
 from goldgate.gate.floors import check_policy, floor_findings, median_bounds
@@ -103,10 +103,9 @@ class Gate:
         if verdict is None:
             return None
         figures = Figures(self._question, self._ledger, self._reference)
-        change = figures.change(-self._test.drop if self._test.rounds else None)
+        change = figures.change(self.progress().change)
         improved = verdict is Verdict.PASS and self._test.improved
-        found = self._comparison(figures, improved=improved) + self._floors()
-        found = gravest_first(found)
+        found = gravest_first(self._comparison(figures, change, improved) + self._floors())
         if any(self._ledger.lost.values()):
             losses = figures.losses(too_many=self._lost_too_many())
             found.insert(0 if losses.outcome is Verdict.ERROR else len(found), losses)
@@ -191,13 +190,12 @@ class Gate:
         # What is missing was never run, which is no error.
         return [finding for finding in found if finding.outcome is not Verdict.ERROR]
 
-    def _comparison(self, figures: Figures, *, improved: bool) -> list[Finding]:
+    def _comparison(
+        self, figures: Figures, change: Interval | None, improved: bool
+    ) -> list[Finding]:
         policy, test = self._question.policy, self._test
         if not self._question.compare:
             return [figures.measured()] if self._rounds == self._question.trials else []
-        if not test.rounds:
-            return []
-        change = figures.change(-test.drop)
         found = []
         if test.regressed or (test.cleared and self._rounds >= self._question.trials):
             outcome = Verdict.FAIL if test.regressed else Verdict.PASS

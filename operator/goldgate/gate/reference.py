@@ -1,27 +1,26 @@
 """A baseline known only by stored scores, whose sampling error no further trial can shrink."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import ndtri
 
 from goldgate.api.policy import GatePolicySpec
-from goldgate.gate.arrays import Floats, case_counts, case_means, case_variances, padded
+from goldgate.gate.arrays import (
+    Floats,
+    Scores,
+    case_counts,
+    case_means,
+    case_variances,
+    score_table,
+)
 from goldgate.gate.evidence import CaseInfo
-from goldgate_scorers.errors import InputError
 
 
 class Reference:
-    def __init__(self, cases: Sequence[CaseInfo], scores: Mapping[str, Sequence[float]]) -> None:
-        for case in cases:
-            stored = scores.get(case.id, ())
-            if len(stored) == 0 or not all(0 <= score <= 1 for score in stored):
-                raise InputError(
-                    f"the stored baseline needs scores from 0 to 1 for case {case.id!r}; "
-                    "measure it again on this suite"
-                )
-        self.table = padded([scores[case.id] for case in cases])
+    def __init__(self, cases: Sequence[CaseInfo], scores: Scores) -> None:
+        self.table = score_table(scores, [case.id for case in cases], "the stored baseline")
         self.means = case_means(self.table)
         self.counts = case_counts(self.table)
         # For a case with one trial, the variance between cases bounds its own from above.
@@ -50,8 +49,8 @@ def reference_trials(policy: GatePolicySpec, cases: int, variance: float = 0.1) 
     """The trials per case at which a reference seldom leaves a verdict open.
 
     `variance` is that of a case's score from trial to trial, averaged over cases. The default
-    suits a suite in which up to half the cases are flaky.
+    suits a suite in which up to two cases in five are flaky.
     """
     spread = -float(ndtri(policy.false_pass_rate) + ndtri(policy.false_fail_rate))
-    total = 2 * max(variance, 0.01) * (spread / (policy.regression - policy.noise)) ** 2
+    total = 3 * max(variance, 0.01) * (spread / (policy.regression - policy.noise)) ** 2
     return max(2, min(math.ceil(total / cases), policy.max_trials))

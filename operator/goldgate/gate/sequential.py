@@ -62,7 +62,12 @@ class Bet:
     @property
     def exhausted(self) -> bool:
         """The reference's error so outweighs the candidate's that more trials add little."""
-        return self.exposure > 4 * math.sqrt(-2 * math.log(self.rate))
+        return self.exposure > 3 * math.sqrt(-2 * math.log(self.rate))
+
+    @property
+    def handicap(self) -> float:
+        """What the discount for the reference's error takes from each further trial's margin."""
+        return self.reference_error * min(self.exposure, math.sqrt(-2 * math.log(self.rate)))
 
     def settle(self, drops: Floats, stakes: list[float]) -> None:
         """Split the wealth evenly between the stakes, and play them on a round's drops."""
@@ -89,25 +94,25 @@ class SequentialTest:
         """The mean of the rounds' estimates, each of them unbiased."""
         self._policy = policy
         self._pairs = self._lost_pairs = 0.0
-        self._below_regression = Bet(policy.regression, -1, policy.false_pass_rate, reference_error)
-        self._below_zero = Bet(0.0, -1, policy.false_pass_rate, reference_error)
-        self._above_noise = Bet(policy.noise, 1, fail_rate, reference_error)
+        self.below_regression = Bet(policy.regression, -1, policy.false_pass_rate, reference_error)
+        self.below_zero = Bet(0.0, -1, policy.false_pass_rate, reference_error)
+        self.above_noise = Bet(policy.noise, 1, fail_rate, reference_error)
 
     @property
     def cleared(self) -> bool:
-        return self._below_regression.won and not nearer_regression(self.drop, self._policy)
+        return self.below_regression.won and not nearer_regression(self.drop, self._policy)
 
     @property
     def regressed(self) -> bool:
-        return self._above_noise.won and nearer_regression(self.drop, self._policy)
+        return self.above_noise.won and nearer_regression(self.drop, self._policy)
 
     @property
     def improved(self) -> bool:
-        return self._below_zero.won
+        return self.below_zero.won
 
     @property
     def exhausted(self) -> bool:
-        return self._below_regression.exhausted and self._above_noise.exhausted
+        return self.below_regression.exhausted and self.above_noise.exhausted
 
     def observe(self, drops: Drops) -> None:
         cases = drops.chances.size
@@ -122,9 +127,9 @@ class SequentialTest:
         highest = centre + float(((1 - expected) * inverse).max())
         lowest = centre - float(((1 + expected) * inverse).max())
         variance = float(errors @ inverse) / cases
-        for bet in (self._below_regression, self._below_zero):
+        for bet in (self.below_regression, self.below_zero):
             bet.settle(worst, self._stakes(bet, variance, highest - bet.claim))
-        bet = self._above_noise
+        bet = self.above_noise
         bet.settle(best, self._stakes(bet, variance, bet.claim - lowest))
 
         seen = drops.worst * drops.scored
@@ -144,9 +149,9 @@ class SequentialTest:
             return [min(_kelly(gap, guess), cap) for guess in _OPENING_VARIANCES]
         lost = self._lost_pairs / self._pairs
         variance += lost + 0.5 / self._pairs
-        # Lost trials narrow the edge that there is to bet on; a plain result widens it.
+        # A plain result widens the edge; lost trials and the reference's error narrow it.
         plain = bet.direction * (self.drop - bet.claim) - 2 * math.sqrt(variance / self._pairs)
-        edge = max(max(gap, plain) - lost / 2, gap / 4)
+        edge = max(max(gap, plain) - lost / 2 - bet.handicap, gap / 4)
         return [min(_kelly(edge, variance), cap)]
 
 

@@ -1,9 +1,10 @@
-"""A decision, for a terminal."""
+"""A decision or a suite's power, for a terminal."""
 
 from collections.abc import Sequence
 
 from goldgate.gate.decision import Breakdown, CaseList, Decision, SideSummary
 from goldgate.gate.findings import change_text, counted, listed, points
+from goldgate.gate.power import Power
 
 _MOST_ROWS = 10
 
@@ -23,6 +24,33 @@ def decision_text(decision: Decision) -> str:
         _notes(decision),
     ]
     return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
+
+
+def power_text(power: Power, trials: int) -> str:
+    """What a suite can detect, with the cost in trials of both sides together."""
+    rows = [
+        [
+            f"{100 * outlook.drop:.4g} points",
+            *(f"{share:.0%}" for share in outlook.verdicts.values()),
+            f"{outlook.trials:,.0f}",
+            f"{outlook.trials_p95:,}",
+        ]
+        for outlook in power.outlooks
+    ]
+    header = ["TRUE DROP", "PASS", "FAIL", "INCONCLUSIVE", "MEAN TRIALS", "95% WITHIN"]
+    size = (
+        "No drop" if power.quick_drop is None else f"A drop of {100 * power.quick_drop:.1f} points"
+    )
+    lines = [
+        f"{counted(power.cases, 'case')}, {power.flaky:,} flaky, with a mean of {power.mean:.3f}",
+        "",
+        *_columns([header, *rows]),
+        "",
+        f"{size} fails within {counted(trials, 'round')} in 95% of runs.",
+        f"Each row is {counted(power.runs, 'simulated run')}. Trials count both sides.",
+        *(f"Warning ({warning.reason}): {warning.message}" for warning in power.warnings),
+    ]
+    return "\n".join(lines)
 
 
 def _sides(decision: Decision) -> list[str]:
@@ -45,7 +73,7 @@ def _trouble(side: SideSummary) -> str:
 
 
 def _breakdowns(title: str, breakdowns: Sequence[Breakdown]) -> list[str]:
-    if not breakdowns:
+    if all(row.candidate is None and row.baseline is None for row in breakdowns):
         return []
     rows = [
         [row.name, f"{row.cases:,}", _number(row.baseline), _number(row.candidate), _change(row)]

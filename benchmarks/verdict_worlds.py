@@ -1,0 +1,115 @@
+"""Simulated suites whose true drop is known, and the simpler rules that the gate is set against."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from goldgate.api.policy import GatePolicySpec
+from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats
+from goldgate.gate.evidence import CaseInfo
+
+POLICY = GatePolicySpec()
+TRIALS = 3
+SIZES = (10, 50, 200, 1000)
+OUTCOMES = ("deterministic", "20% flaky", "60% flaky", "near-perfect", "continuous")
+SHAPES = ("concentrated", "spread")
+_FLAKY_SHARE = {"deterministic": 0.0, "20% flaky": 0.2, "60% flaky": 0.6}
+_CAPABILITIES = 5
+_BETA_PRECISION = 10
+
+
+@dataclass(frozen=True)
+class World:
+    means: Floats
+    """Expected scores: a row for candidate and baseline, a column for each case."""
+    continuous: bool
+
+    @classmethod
+    def of(cls, size: int, outcomes: str, drop: float = 0.0, shape: str = "spread") -> "World":
+        before = _baseline_means(size, outcomes)
+        if shape == "spread":
+            after = before * (1 - drop / before.mean())
+        else:
+            # The best cases go to zero one by one, and the last of them takes the remainder.
+            after = before - np.clip(drop * size - (before.cumsum() - before), 0, before)
+        return cls(np.array([after, before]), outcomes == "continuous")
+
+    def cases(self) -> list[CaseInfo]:
+        size = self.means.shape[1]
+        return [CaseInfo(f"case-{n}", f"skill-{n % _CAPABILITIES}") for n in range(size)]
+
+    def draw(self, rng: np.random.Generator, *rounds: int) -> Floats:
+        shape = (*rounds, *self.means.shape)
+        if self.continuous:
+            alpha = np.maximum(self.means * _BETA_PRECISION, 1e-9)
+            return rng.beta(alpha, _BETA_PRECISION - alpha, shape)
+        return (rng.random(shape) < self.means).astype(np.float64)
+
+    def round_deviation(self) -> float:
+        """The standard deviation of the mean drop in one round of every case."""
+        variances = self.means * (1 - self.means) / (1 + _BETA_PRECISION * self.continuous)
+        return math.sqrt(variances.sum()) / len(variances[BASELINE])
+
+
+def _baseline_means(size: int, outcomes: str) -> Floats:
+    """The best cases first."""
+    if outcomes == "near-perfect":
+        return np.full(size, 0.99)
+    if outcomes == "continuous":
+        return _evenly(0.95, 0.5, size)
+    flaky = round(size * _FLAKY_SHARE[outcomes])
+    failing = round((size - flaky) * 0.2)
+    steady = size - flaky - failing
+    return np.concatenate([np.ones(steady), _evenly(0.8, 0.2, flaky), np.zeros(failing)])
+
+
+def _evenly(first: float, last: float, count: int) -> Floats:
+    return first + (last - first) * (np.arange(count, dtype=np.float64) + 0.5) / max(count, 1)
+
+
+def median_rule_passes(scores: Floats) -> bool:
+    """The median of three trials, with a tolerance of three points."""
+    medians = np.sort(scores, axis=0)[TRIALS // 2].mean(axis=1)
+    return bool(medians[BASELINE] - medians[CANDIDATE] < POLICY.regression - 1e-9)
+
+
+def not_significantly_worse(scores: Floats) -> bool:
+    """A one-sided paired t-test at 5% on the case means of three trials."""
+    drops = (scores[:, BASELINE] - scores[:, CANDIDATE]).mean(axis=0)
+    error = drops.std(ddof=1) / math.sqrt(drops.size)
+    return bool(drops.mean() <= stdtrit(drops.size - 1, 0.95) * error)
+
+
+@dataclass(frozen=True)
+class FixedTest:
+    """Runs every case `rounds` times. It is told the true variance, which no real test is."""
+
+    rounds: float
+    cut: float
+
+    @classmethod
+    def sized(cls, at_noise: float, at_regression: float) -> "FixedTest":
+        """From the deviations of one round under the two hypotheses."""
+        low = -float(ndtri(POLICY.false_fail_rate)) * at_noise
+        high = -float(ndtri(POLICY.false_pass_rate)) * at_regression
+        gap = POLICY.regression - POLICY.noise
+        return cls(((low + high) / gap) ** 2, POLICY.noise + gap * low / (low + high))
+
+    @classmethod
+    def for_suite(cls, size: int, outcomes: str) -> "FixedTest":
+        """Large enough for either shape of loss."""
+        at_noise, at_regression = (
+            max(World.of(size, outcomes, drop, shape).round_deviation() for shape in SHAPES)
+            for drop in (POLICY.noise, POLICY.regression)
+        )
+        return cls.sized(at_noise, at_regression)
+
+    def passes(self, world: World, rng: np.random.Generator) -> bool:
+        rounds = math.ceil(self.rounds)
+        if world.continuous:
+            means = world.draw(rng, rounds).mean(axis=(0, 2))
+        else:
+            means = rng.binomial(rounds, world.means).mean(axis=1) / rounds
+        return bool(means[BASELINE] - means[CANDIDATE] < self.cut)

@@ -1,0 +1,38 @@
+"""`goldgate compare`: the verdict on scores that were recorded elsewhere."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goldgate.cli.output import ExitCode, Format, OutputOption, print_json
+
+app = typer.Typer()
+
+
+@app.command("compare")
+def compare(
+    scores: Annotated[Path, typer.Argument(help="A table of case_id, model, trial and score.")],
+    candidate: Annotated[str, typer.Option(help="The candidate, as the model column names it.")],
+    baseline: Annotated[str, typer.Option(help="The baseline, as the model column names it.")],
+    policy: Annotated[Path | None, typer.Option(help="A GatePolicy.")] = None,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Judge a candidate against a baseline from recorded scores. The exit code is the verdict."""
+    from goldgate.api.policy import GatePolicySpec
+    from goldgate.cli.manifests import read_policy
+    from goldgate.cli.scores import read_scores
+    from goldgate.gate import recorded
+    from goldgate.report.text import decision_text
+    from goldgate_scorers.errors import InputError
+
+    if candidate == baseline:
+        raise InputError(f"--candidate and --baseline are both {candidate!r}; name two models")
+    rules = read_policy(policy) if policy else GatePolicySpec()
+    file = read_scores(scores)
+    decision = recorded.compare(file.of(candidate), file.of(baseline), rules)
+    if output is Format.JSON:
+        print_json(decision.to_json())
+    else:
+        print(decision_text(decision))
+    raise typer.Exit(ExitCode[decision.verdict.name])

@@ -1,0 +1,164 @@
+"""What a suite can detect and what a decision costs, by running the gate on a pilot's scores."""
+
+from collections import Counter
+
+import numpy as np
+
+from goldgate.api.policy import GatePolicySpec
+from goldgate.gate.arrays import (
+    CANDIDATE,
+    Floats,
+    Scores,
+    case_counts,
+    case_means,
+    score_table,
+)
+from goldgate.gate.decision import Verdict
+from goldgate.gate.evidence import CaseInfo, Question
+from goldgate.gate.findings import counted
+from goldgate.gate.floors import check_policy
+from goldgate.gate.simulation import simulate
+from goldgate.gate.summary import flakiness
+from goldgate_scorers.model import Model
+
+_USUALLY = 0.95
+
+
+class Outlook(Model):
+    """What the gate does with a candidate whose true drop is known."""
+
+    drop: float
+    verdicts: dict[Verdict, float]
+    """The share of runs that end in each."""
+    trials: float
+    """On average, both sides together."""
+    trials_p95: int
+
+
+class Caution(Model):
+    reason: str
+    message: str
+
+
+class Power(Model):
+    cases: int
+    mean: float
+    flaky: int
+    """Cases that got the full score only sometimes."""
+    runs: int
+    """Simulated for each outlook."""
+    outlooks: list[Outlook]
+    """At no drop, `noise`, `regression` and twice that, as far as the score can fall."""
+    quick_drop: float | None
+    """The smallest drop that fails within the first `trials` rounds, in 95% of runs."""
+    warnings: list[Caution]
+
+
+def power(pilot: Scores, policy: GatePolicySpec, *, trials: int = 3, runs: int = 200) -> Power:
+    """`pilot` holds one model's scores. Thresholds and capabilities play no part."""
+    policy = policy.model_copy(update={"thresholds": []})
+    model = _Pilot(pilot, policy, trials, runs)
+    drops = sorted({0.0, policy.noise, policy.regression, 2 * policy.regression})
+    outlooks = [model.outlook(drop) for drop in drops if drop <= model.mean]
+    return Power(
+        cases=len(pilot),
+        mean=model.mean,
+        flaky=int(np.count_nonzero(flakiness(model.table))),
+        runs=runs,
+        outlooks=outlooks,
+        quick_drop=model.quick_drop(),
+        warnings=_warnings(model, outlooks, policy),
+    )
+
+
+class _Pilot:
+    def __init__(self, pilot: Scores, policy: GatePolicySpec, trials: int, runs: int) -> None:
+        self._cases = [CaseInfo(case_id) for case_id in sorted(pilot)]
+        self._policy, self._trials, self._runs = policy, trials, runs
+        check_policy(policy, self._cases)
+        self.table = score_table(pilot, [case.id for case in self._cases], "the pilot")
+        self.mean = float(case_means(self.table).mean())
+        self._counts = case_counts(self.table).astype(int)
+        self._columns = np.arange(len(pilot))
+        self.single = self._counts == 1
+        self._rng = np.random.default_rng(0)
+
+    def outlook(self, drop: float) -> Outlook:
+        verdicts, trials = self._simulate(self._policy, drop)
+        return Outlook(
+            drop=drop,
+            verdicts={
+                verdict: verdicts[verdict] / self._runs
+                for verdict in (Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE)
+            },
+            trials=float(np.mean(trials)),
+            trials_p95=int(np.quantile(trials, _USUALLY, method="higher")),
+        )
+
+    def quick_drop(self) -> float | None:
+        policy = self._policy.model_copy(update={"max_trials": self._trials})
+
+        def caught(drop: float) -> bool:
+            return self._simulate(policy, drop)[0][Verdict.FAIL] >= _USUALLY * self._runs
+
+        low, high = policy.noise, self.mean
+        if high <= low or not caught(high):
+            return None
+        while high - low > max(0.001, high / 20):
+            middle = (low + high) / 2
+            low, high = (low, middle) if caught(middle) else (middle, high)
+        return round(high, 3)
+
+    def _simulate(
+        self, policy: GatePolicySpec, drop: float
+    ) -> tuple[Counter[Verdict | None], list[int]]:
+        verdicts: Counter[Verdict | None] = Counter()
+        trials = []
+        for seed in range(self._runs):
+            question = Question(self._cases, policy, self._trials, seed)
+            gate = simulate(question, lambda: self._draw(drop))
+            verdicts[gate.verdict()] += 1
+            trials.append(gate.progress().trials)
+        return verdicts, trials
+
+    def _draw(self, drop: float) -> Floats:
+        """Two different trials of each case: drawing with replacement would understate noise."""
+        first, step, fate = self._rng.random((3, self._counts.size))
+        rows = (first * self._counts).astype(int)
+        others = (rows + 1 + (step * (self._counts - 1)).astype(int)) % self._counts
+        scores: Floats = self.table[[rows, others], self._columns]
+        if self.single.any():
+            pool = self.table[0, self.single]
+            scores[:, self.single] = self._rng.choice(pool, (2, pool.size))
+        if drop:
+            # Spread over all cases, which is the hardest loss to see.
+            scores[CANDIDATE] *= fate >= drop / self.mean
+        return scores
+
+
+def _warnings(pilot: _Pilot, outlooks: list[Outlook], policy: GatePolicySpec) -> list[Caution]:
+    cases, regression = pilot.single.size, f"{100 * policy.regression:.4g}"
+    undecided = max(outlook.verdicts[Verdict.INCONCLUSIVE] for outlook in outlooks)
+    messages = {}
+    if 1 / cases > policy.regression:
+        messages["OneCaseIsARegression"] = (
+            f"one case is worth {100 / cases:.1f} points, more than a regression ({regression}), "
+            f"so any one that breaks blocks a release; that ends at "
+            f"{int(np.ceil(1 / policy.regression))} cases"
+        )
+    if singles := int(pilot.single.sum()):
+        messages["OneTrialPerCase"] = (
+            f"with one trial of {counted(singles, 'case')}, the variance between cases stands in "
+            "for flakiness, so the costs are upper bounds; a pilot of 3 trials gives real ones"
+        )
+    if undecided > 1 - _USUALLY:
+        messages["OftenInconclusive"] = (
+            f"up to {undecided:.0%} of runs end Inconclusive; "
+            f"add cases, or raise maxTrials from {policy.max_trials}"
+        )
+    if pilot.mean < policy.regression:
+        messages["NoRoomToDrop"] = (
+            f"the pilot scores {pilot.mean:.3f}, so no candidate can drop by {regression} points; "
+            "set a threshold instead"
+        )
+    return [Caution(reason=reason, message=message) for reason, message in messages.items()]

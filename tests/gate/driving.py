@@ -1,0 +1,44 @@
+"""Drives a gate as the replay does, with scores from a function."""
+
+from goldgate.api.policy import GatePolicySpec
+from goldgate.gate.evidence import CaseInfo, Question, Trial
+from goldgate.gate.gate import Gate
+
+
+def suite(size=56, **fields):
+    """Each field is a function of the case's number, which is also its id."""
+    return [CaseInfo(str(n), **{k: of(n) for k, of in fields.items()}) for n in range(size)]
+
+
+def question(cases=None, policy=None, *, trials=3, seed=1, **options):
+    cases = suite() if cases is None else cases
+    return Question(cases, GatePolicySpec(**policy or {}), trials, seed, **options)
+
+
+def candidate_scores(score):
+    """A perfect baseline. `score` gives a number, or a Trial's fields, for a case and trial."""
+    return lambda key: 1.0 if key.side == "baseline" else score(int(key.case), key.number)
+
+
+def trial(key, answer):
+    result = answer(key)
+    return Trial(key, **result) if isinstance(result, dict) else Trial(key, float(result))
+
+
+def drive(asked, answer):
+    """The decision, with the rounds and trials behind it."""
+    gate, rounds, trials = Gate(asked), [], []
+    while (round_ := gate.plan_round()) is not None:
+        rounds.append(round_)
+        for key in gate.add_round(round_):
+            trials.append(trial(key, answer))
+            gate.add(trials[-1])
+    return gate.decision(), rounds, trials
+
+
+def decided(asked, answer):
+    return drive(asked, answer)[0]
+
+
+def outcome(decision):
+    return decision.verdict, decision.findings[0].reason

@@ -1,0 +1,91 @@
+"""The benchmarks, with fewer runs. All of it is seeded."""
+
+from collections import Counter
+from itertools import product
+
+import numpy as np
+import pytest
+
+from benchmarks import verdict, verdict_checks
+from benchmarks.verdict import Cell, too_often
+from benchmarks.verdict_worlds import OUTCOMES, POLICY, SHAPES, TRIALS, World
+from goldgate.gate.evidence import Question
+from goldgate.gate.gate import reference_trials
+from goldgate.gate.sequential import Drops, SequentialTest
+from goldgate.gate.simulation import simulate
+
+RUNS = {10: 6, 50: 30, 200: 60, 1000: 30}
+
+
+def test_the_quick_table_meets_every_target():
+    results = {cell: verdict.measure(cell, RUNS[cell.size]) for cell in verdict.cells()}
+    assert list(verdict.misses(results)) == []
+    # One cell has too few runs to show a small excess, but all of them together have enough.
+    for drop, error, rate in [(0, "Fail", 0.02), (0.005, "Fail", 0.05), (0.03, "Pass", 0.05)]:
+        pooled = sum((counts for cell, counts in results.items() if cell.drop == drop), Counter())
+        assert pooled[error] <= rate * pooled["runs"]
+    assert len(list(verdict.table(results))) > 20
+
+
+def test_the_benchmark_notices_a_missed_target():
+    results = {Cell(50, "20% flaky", 0.03): Counter(runs=2000, Pass=140, Fail=1860)}
+    assert "Pass in 140 of 2000" in next(verdict.misses(results))
+
+
+@pytest.mark.parametrize("outcomes", OUTCOMES)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_worlds_drop_by_what_they_claim(outcomes, shape):
+    candidate, baseline = World.of(10, outcomes, 0.03, shape).means
+    assert (baseline - candidate).mean() == pytest.approx(0.03)
+
+
+def test_a_bet_against_a_true_claim_is_never_better_than_fair():
+    """Summed exactly over every choice of cases and every outcome, after a misleading history."""
+    means, chances = np.array([0.5, -0.41, 0.0]), np.array([1.0, 0.5, 0.5])
+    everything, history = np.ones(3), np.array([-1.0, 1.0, 0.0])
+    wealth = estimate = 0.0
+    for picks, swings in product(product((0.0, 1.0), repeat=3), product((-1.0, 1.0), repeat=3)):
+        chosen, drops = np.array(picks), np.array(swings)
+        chance = (np.where(chosen, chances, 1 - chances) * (1 + drops * means) / 2).prod()
+        test = SequentialTest(3, POLICY, fail_rate=0.05, reference_error=0)
+        for _ in range(3):
+            test.observe(Drops(everything, everything, history, history, everything))
+        before = test.below_regression.log_wealth
+        test.observe(Drops(chances, chosen, drops * chosen, drops * chosen, chosen))
+        wealth += chance * np.exp(test.below_regression.log_wealth - before)
+        estimate += chance * 4 * test.drop
+    assert 0.5 < wealth <= 1
+    assert estimate == pytest.approx(POLICY.regression)
+
+
+def test_an_unchanged_model_is_seldom_called_improved_and_its_interval_holds_zero():
+    world, rng = World.of(200, "20% flaky"), np.random.default_rng(0)
+    decisions = [
+        simulate(Question(world.cases(), POLICY, TRIALS, seed), lambda: world.draw(rng)).decision()
+        for seed in range(300)
+    ]
+    assert sum(decision.improved for decision in decisions) <= 15
+    assert not too_often(sum(not d.change.low <= 0 <= d.change.high for d in decisions), 300, 0.05)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_releases_that_each_lose_a_point_are_stopped_before_four(shape):
+    worst = verdict_checks.creep(200, "20% flaky", shape, runs=40)
+    assert sum(runs for lost, runs in worst.items() if lost >= 4) <= 2
+    assert worst[1] > 0
+
+
+@pytest.mark.parametrize(
+    ("measure", "trials", "decisive"),
+    [
+        (verdict_checks.against_reference, 2, False),
+        (verdict_checks.against_reference, reference_trials(POLICY, 200), True),
+        (verdict_checks.on_recorded, 1, False),
+        (verdict_checks.on_recorded, 10, True),
+    ],
+)
+@pytest.mark.parametrize(("drop", "error"), [(0.005, "Fail"), (0.03, "Pass")])
+def test_stored_scores_keep_the_error_rates(measure, trials, decisive, drop, error):
+    verdicts = measure(World.of(200, "20% flaky", drop), trials, runs=80)
+    assert not too_often(verdicts[error], 80, 0.05)
+    assert (verdicts["Inconclusive"] <= 8) == decisive
