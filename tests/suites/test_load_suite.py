@@ -43,6 +43,9 @@ def test_sources_are_concatenated_and_followed_by_their_twins():
             "InvalidCases",
             "inline[2]: the capability 'A b.' is spelt 'a-b' at spec.cases[0].inline[0]",
         ),
+        ([{"inline": [{"id": "a", "messages": [{"rol": "user"}]}]}], {}, "InvalidCases", "a role"),
+        ([{"inline": [CASE | {"tools": [{"function": "f"}]}]}], {}, "InvalidCases", "has no name"),
+        ([{"uri": "a.csv"}], {"agent": {"tools": [{}]}}, "InvalidCases", "spec.agent.tools: "),
         ([{"uri": "broken.jsonl"}], {}, "InvalidCases", "broken.jsonl:1: not valid JSON"),
         (
             [{"uri": "a.csv"}, {"inline": [CASE | {"id": "a"}]}],

@@ -72,6 +72,8 @@ def test_a_policy_is_read_from_among_other_resources(write):
         (suite(inline("output: 1.10")), "m.yaml:7: kubectl reads 1.10 as 1.1"),
         (suite(inline("output: {x: 1, y: 2}")), "m.yaml:7: kubectl reads y as true"),
         (suite(inline("output: .nan")), "m.yaml:7: kubectl reads .nan"),
+        (suite(inline("output: {a: 123456789012345678901}")), "m.yaml:7: kubectl reads 1234"),
+        (suite(inline(more="mustPass: 'yes'")), "m.yaml:7: .*valid boolean"),
         (suite(inline(more="must_pass: true")), "m.yaml:7: .*did you mean mustPass"),
         (suite(inline(more="capability: 7")), "m.yaml:7: .*put it in quotes"),
         (suite(inline(), inline()), "m.yaml:8: duplicate id 'i', first at m.yaml:7"),
@@ -157,6 +159,11 @@ def test_validate_warns_of_what_may_be_a_mistake(write, documents, warning):
 def test_validate_checks_the_other_sources_when_one_is_remote(write):
     path = write(suite("uri: http://127.0.0.1:1/a.csv", inline("")))
     assert validate_manifests([path]).errors[0].startswith("m.yaml:8: case i: no grader")
+
+
+def test_validate_refuses_a_uri_that_could_never_be_read(write):
+    [error] = validate_manifests([write(suite("uri: file:///a.csv"))]).errors
+    assert error.startswith("m.yaml:7: file:///a.csv must start with one of https://")
 
 
 def test_validate_does_not_pass_a_folder_with_nothing_to_check(write):

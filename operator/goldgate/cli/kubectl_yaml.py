@@ -20,7 +20,9 @@ _INTEGER = re.compile(
 )
 _REAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
-_DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]{0,2}(_[0-9]{3})+|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)")
+_DECIMAL = re.compile(
+    r"[-+]?((0|[1-9][0-9]{0,2}(_[0-9]{3})+|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)"
+)
 
 
 class KubectlDialect:

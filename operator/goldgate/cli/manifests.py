@@ -207,8 +207,7 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
             raise document.error(f"kind must be one of {', '.join(_OWN_KINDS)}", "kind")
         if "apiVersion" not in value:
             raise document.error(f"add apiVersion: {GROUP}/v1alpha1")
-        # The API server knows only camelCase.
-        resource = validate(_OWN_KINDS[kind], document, by_name=False)
+        resource = validate(_OWN_KINDS[kind], document, strict=True)
         metadata = resource.metadata
     elif (str(value.get("apiVersion")), kind) in _RAW_KINDS:
         metadata = validate(Metadata, _identity(document))

@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from goldgate.api.problem import Problem
 from goldgate.api.suite import CaseSource, EvalSuite, LoadedSuite
 from goldgate.cli.manifests import Found, Manifests, find, read_manifests
 from goldgate.cli.rollout_checks import rollout_errors, rollout_warnings
 from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.floors import check_policy
+from goldgate.replay.remote import check_allowed
 from goldgate.replay.suites import source_name
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.scorer import Scorer
+from goldgate_scorers.trial import tool_schemas
 
 FEW_CASES = 5
 
@@ -72,10 +75,14 @@ def _check_suite(
     """The suite's cases, or none unless all of them could be read."""
     unread = []
     for position, source in enumerate(suite.resource.spec.cases):
-        if cause := _why_unread(source, suite, manifests, fetch=fetch):
-            place = suite.document.place("spec", "cases", position)
-            result.warnings.append(f"{place}: {source_name(source)} was not checked: {cause}")
-            unread.append(position)
+        try:
+            if not (cause := _why_unread(source, suite, manifests, fetch=fetch)):
+                continue
+            remarks, remark = result.warnings, f"{source_name(source)} was not checked: {cause}"
+        except Problem as problem:
+            remarks, remark = result.errors, problem.message
+        remarks.append(f"{suite.document.place('spec', 'cases', position)}: {remark}")
+        unread.append(position)
     try:
         loaded = manifests.load_suite(suite, without=unread)
     except InputError as error:
@@ -97,8 +104,9 @@ def _why_unread(
     wanted = source.config_map
     if wanted and not find(manifests.config_maps, wanted.name, suite.namespace):
         return "the ConfigMap is not among the manifests"
-    if "://" in (source.uri or "") and not fetch:
-        return "it is remote; pass --fetch to read it"
+    if source.uri and "://" in source.uri:
+        check_allowed(source.uri, {}, None)
+        return None if fetch else "it is remote; pass --fetch to read it"
     return None
 
 
@@ -116,7 +124,7 @@ def _unknown_tools(suite: LoadedSuite) -> Iterator[str]:
     ids = defaultdict(list)
     for case in suite.cases:
         tools = suite.agent.tools if case.tools is None else case.tools
-        if not (offered := {str(tool.get("function", tool).get("name")) for tool in tools}):
+        if not (offered := set(tool_schemas(case.model_copy(update={"tools": tools})))):
             continue
         for name in {call.name for call in case.expected.tool_calls or ()} - offered:
             ids[f"expected.toolCalls names {name}", did_you_mean(name, offered)].append(case.id)

@@ -6,10 +6,11 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from functools import partial
-from urllib.parse import urlsplit
+from typing import Any
 
 from goldgate.api.suite import CaseSource, EvalSuiteSpec, LoadedSuite
 from goldgate_scorers.cases import Case
+from goldgate_scorers.chat import read_messages
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.reading import MAX_CASES, located_cases
 from goldgate_scorers.scorer import Scorer
@@ -50,6 +51,8 @@ def load_suite(
     except InputError as error:
         raise SuiteError("InvalidGrader", f"{place('graders')}: {error}") from None
     try:
+        if cause := _nameless(spec.agent.tools):
+            raise InputError(f"{place('agent', 'tools')}: {cause}")
         cases, places = _gather(spec, read, place)
     except SuiteError:
         raise
@@ -69,10 +72,7 @@ def source_name(source: CaseSource) -> str:
     if source.config_map:
         return f"configmap/{source.config_map.name}/{source.config_map.key}"
     uri = source.uri or ""
-    if uri.lower().startswith(("http://", "https://")):
-        parts = urlsplit(uri)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-    return uri
+    return re.sub(r"(?is)^(https?://)(?:[^/]*@)?([^?#]*).*", r"\1\2", uri)
 
 
 def file_cases(source: CaseSource, read: ReadSource) -> Iterator[tuple[Case, _Place]]:
@@ -110,6 +110,7 @@ def _gather(
                 raise InputError(f"{where()}: duplicate id {case.id!r}, first at {first}")
             if len(cases) == MAX_CASES:
                 raise InputError(f"{where()}: more than the limit of {MAX_CASES:,} cases")
+            _check_replayable(case, where)
             cases.append(case)
             places[case.id] = where
         # A file emptied by mistake must not quietly take its cases out of the gate.
@@ -121,6 +122,23 @@ def _gather(
         return with_twins(cases, spec.stability), places
     except InputError as error:
         raise InputError(f"{place('stability')}: {error}") from None
+
+
+def _check_replayable(case: Case, where: _Place) -> None:
+    if cause := _nameless(case.tools or []):
+        raise InputError(f"{where()}: {cause}")
+    try:
+        read_messages(case.messages or [])
+    except InputError as error:
+        raise InputError(f"{where()}: {error}") from None
+
+
+def _nameless(tools: list[dict[str, Any]]) -> str | None:
+    for position, tool in enumerate(tools):
+        function = tool.get("function", tool)
+        if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
+            return f"tools[{position}] has no name; write {{type: function, function: {{name: N}}}}"
+    return None
 
 
 def _check_capabilities(cases: list[Case], places: dict[str, _Place]) -> None:

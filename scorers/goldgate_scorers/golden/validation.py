@@ -1,5 +1,6 @@
 """A document as a model, or an error with the line of the key at fault."""
 
+import json
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -12,10 +13,12 @@ from goldgate_scorers.golden.text import Keys
 M = TypeVar("M", bound=BaseModel)
 
 
-def validate(model: type[M], document: Document, *, by_name: bool = True) -> M:
-    """Without by_name, only the camelCase spelling of a key is known."""
+def validate(model: type[M], document: Document, *, strict: bool = False) -> M:
+    """Strict is as an API server is: keys only in camelCase, and "3" is not a number."""
     try:
-        return model.model_validate(document.value, by_name=by_name)
+        if strict:
+            return model.model_validate_json(json.dumps(document.value), strict=True, by_name=False)
+        return model.model_validate(document.value)
     except ValidationError as error:
         problems = error.errors(include_url=False)
         # A misspelt key also makes the right one missing, and only the former has a line.
