@@ -111,7 +111,8 @@ class Batch:
             attention_mask=self._mask,
             position_ids=(self._mask.cumsum(1) - 1).clamp(min=0)[:, -width:],
             use_cache=True,
-            logits_to_keep=1,
+            # A count would slice, and torch then copies the output layer once for every row.
+            logits_to_keep=self._tensor([width - 1]),
             **{self._cache_argument: self._cache},
         ).logits[:, -1]
 
