@@ -240,6 +240,8 @@ spec:
                     concurrency: 32
                     timeoutSeconds: 300
                     retries: 3
+                    dtype: auto
+                    startupSeconds: 900
                   profile: default
                   workers: 1
                   gpusPerWorker: 0
@@ -248,21 +250,28 @@ spec:
                     description: What produces the model's answers.
                     type: object
                     x-kubernetes-validations:
-                    - message: url goes with the endpoint engine
-                      rule: (self.type == 'endpoint') == has(self.url)
+                    - message: the endpoint and agent engines need url, and the others take none
+                      rule: (self.type in ['endpoint', 'agent']) == has(self.url)
+                    - message: args goes with the vllm engine
+                      rule: self.type == 'vllm' || !has(self.args) || size(self.args) == 0
                     default:
                       type: transformers
                       concurrency: 32
                       timeoutSeconds: 300
                       retries: 3
+                      dtype: auto
+                      startupSeconds: 900
                     properties:
                       type:
-                        description: transformers loads weights on the Ray workers; endpoint calls an
-                          OpenAI-compatible server.
+                        description: transformers and vllm load weights on the Ray workers; endpoint calls
+                          an OpenAI-compatible server; agent calls your own agent, which answers with
+                          a trajectory.
                         default: transformers
                         enum:
                         - transformers
+                        - vllm
                         - endpoint
+                        - agent
                         type: string
                       url:
                         description: 'The server, such as http://host/v1, with no password: keys come
@@ -294,6 +303,30 @@ spec:
                         description: More keys for each request to a server, such as chat_template_kwargs.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      dtype:
+                        description: The precision of loaded weights. auto is bfloat16 where the hardware
+                          has it.
+                        default: auto
+                        enum:
+                        - auto
+                        - bfloat16
+                        - float16
+                        - float32
+                        type: string
+                      args:
+                        description: More flags for `vllm serve`. Give production's, above all its --tool-call-parser.
+                        maxItems: 128
+                        type: array
+                        items:
+                          maxLength: 4096
+                          type: string
+                      startupSeconds:
+                        description: How long vLLM may take to load.
+                        default: 900
+                        maximum: 86400
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
                   profile:
                     description: Which of the operator's Ray profiles runs the job.
                     default: default
@@ -493,6 +526,10 @@ spec:
                     description: Of those, how many came from the cache.
                     default: 0
                     type: integer
+              target:
+                description: The namespace, Deployment and field under which baseline and history are
+                  kept.
+                type: string
               baseline:
                 description: The pinned baseline. Kept here too, so that it outlives the database.
                 type: object

@@ -1,9 +1,12 @@
 """etcd and the Kubernetes programs, from conda-forge."""
 
 import asyncio
+import os
+import subprocess
+import sys
 from pathlib import Path
 
-from local import WORK
+from local import CHECKOUT, WORK
 
 PACKAGES = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"]
 PROGRAMS = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"]
@@ -11,15 +14,17 @@ PROGRAMS = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"]
 
 def install_programs() -> Path:
     """The folder that holds them. Downloads only the first time."""
-    prefix = WORK / "cluster-bin"
-    if not all((prefix / "bin" / name).exists() for name in PROGRAMS):
-        asyncio.run(_install(prefix, cache=WORK / "conda-cache"))
-    return prefix / "bin"
+    folder = WORK / "cluster-bin" / "bin"
+    if not all((folder / name).exists() for name in PROGRAMS):
+        command = [sys.executable, "-m", "local.programs", str(folder.parent)]
+        subprocess.run(command, cwd=CHECKOUT / "scripts", check=True)
+    return folder
 
 
-async def _install(prefix: Path, cache: Path) -> None:
+async def _install(prefix: Path) -> None:
     import rattler
 
+    cache = prefix.with_name("conda-cache")
     records = await rattler.solve(
         ["conda-forge"],
         PACKAGES,
@@ -27,3 +32,9 @@ async def _install(prefix: Path, cache: Path) -> None:
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(_install(Path(sys.argv[1])))
+    # rattler's threads can crash an interpreter that is shutting down, hence a process of its own.
+    os._exit(0)

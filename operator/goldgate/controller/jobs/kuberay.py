@@ -37,8 +37,8 @@ class ClusterTemplate:
     """A RayClusterSpec whose image has goldgate. Each job sizes its first worker group."""
     service_account: str | None = None
     gpu_resource: str = "nvidia.com/gpu"
-    startup_seconds: int = 1800
-    run_seconds: int = 6 * 3600
+    startup_seconds: float = 1800
+    run_seconds: float = 6 * 3600
 
     def __post_init__(self) -> None:
         try:
@@ -97,8 +97,8 @@ def ray_job(request: JobRequest, template: ClusterTemplate) -> Json:
             # The other modes add a container that the template's security settings do not reach.
             "submissionMode": "HTTPMode",
             "shutdownAfterJobFinishes": True,
-            "preRunningDeadlineSeconds": template.startup_seconds,
-            "activeDeadlineSeconds": template.startup_seconds + template.run_seconds,
+            "preRunningDeadlineSeconds": math.ceil(template.startup_seconds),
+            "activeDeadlineSeconds": math.ceil(template.startup_seconds + template.run_seconds),
             "rayClusterSpec": _cluster(request, template),
         },
     }

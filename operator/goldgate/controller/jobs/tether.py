@@ -31,7 +31,10 @@ def free_ports(count: int) -> list[int]:
 
 
 class Tethered:
-    """Runs `command` with its output in `log`, and removes the `scratch` folder when it ends."""
+    """Runs `command` with its output in `log`, and removes the `scratch` folder when it ends.
+
+    With `grace`, the command first gets SIGTERM and that many seconds to end by itself.
+    """
 
     def __init__(
         self,
@@ -40,10 +43,11 @@ class Tethered:
         log: Path,
         env: Mapping[str, str] | None = None,
         scratch: Path | None = None,
+        grace: float = 0,
     ) -> None:
         with log.open("ab") as output:
             self._supervisor = subprocess.Popen(
-                [sys.executable, "-P", __file__, scratch or "", *command],
+                [sys.executable, "-P", __file__, scratch or "", str(grace), *command],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -66,7 +70,7 @@ class Tethered:
         return self._supervisor.poll() is None
 
     def kill(self) -> str:
-        """End the whole tree at once, and return the end of its log."""
+        """End the whole tree, and return the end of its log."""
         assert self._supervisor.stdin
         with self._killing:
             if not self._reader.closed:
@@ -77,7 +81,7 @@ class Tethered:
         return self._last_words
 
 
-def _supervise(scratch: str, *command: str) -> None:
+def _supervise(scratch: str, grace: str, *command: str) -> None:
     if sys.platform == "linux":
         # Ray's drivers detach themselves. As orphans they come to us rather than to init.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -86,6 +90,9 @@ def _supervise(scratch: str, *command: str) -> None:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
         while child.pid not in _reap() and not select.select([sys.stdin], [], [], 0.5)[0]:
             pass
+        if float(grace):
+            child.terminate()
+            psutil.wait_procs(psutil.Process().children(recursive=True), timeout=float(grace))
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         while descendants := psutil.Process().children(recursive=True):

@@ -1,0 +1,167 @@
+"""Trains three LoRA adapters and takes two of them to the gate, on a local control plane."""
+
+import argparse
+import contextlib
+import json
+import shlex
+import signal
+import subprocess
+import sys
+import time
+
+from rich.console import Console
+from rich.text import Text
+
+from local.client import Object
+from local.cluster import Cluster
+from support_demo import EXAMPLES, stage
+from support_demo.stage import ADAPTERS, DemoFailed, Operator
+
+NAME = "support"
+UNDER_WAY = (None, "Pending", "Evaluating", "Promoting", "Verifying")
+PATIENCE_SECONDS = 1800
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+started = time.monotonic()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
+    parser.add_argument("--keep", action="store_true", help="stay up afterwards, until Ctrl-C")
+    keep = parser.parse_args().keep
+
+    with contextlib.ExitStack() as running:
+        running.enter_context(stage.own_folder())
+        prepare_adapters()
+        chapter("Start Kubernetes and the operator")
+        console.print(
+            "etcd, the API server, the controller manager and Ray are real, and on loopback.\n"
+            "A kubelet needs root, so a stand-in marks pods ready and no container runs."
+        )
+        with console.status("starting"):
+            cluster = running.enter_context(stage.control_plane())
+            operator = running.enter_context(stage.running_operator(cluster))
+        reject_v2(cluster, operator)
+        promote_v3(cluster, operator)
+        show_the_record(cluster)
+        if keep:
+            stay_up(cluster, operator)
+
+
+def prepare_adapters() -> None:
+    chapter("Train three LoRA adapters on SmolLM2-135M-Instruct")
+    console.print(
+        "v1 is serving: it looks up, refunds and cancels orders.\n"
+        "v2 also sends invoices, but some of its training data was mislabelled.\n"
+        "v3 also sends invoices, and its data was mended."
+    )
+    if ADAPTERS.exists():
+        console.print(f"They are kept from an earlier run, in {ADAPTERS}.")
+    else:
+        stage.train_adapters()
+
+
+def reject_v2(cluster: Cluster, operator: Operator) -> None:
+    chapter("Propose v2")
+    manifests = stage.RUN / "manifests"
+    manifests.mkdir()
+    for example in EXAMPLES.glob("*.yaml"):
+        # Here the adapters lie in a folder, where a cluster would mount a volume.
+        text = example.read_text(encoding="utf-8").replace("/adapters/", f"{ADAPTERS}/")
+        (manifests / example.name).write_text(text, encoding="utf-8")
+    kubectl(cluster, "apply", "-f", str(manifests))
+    before = read(cluster, "Deployment")["spec"]
+    follow(cluster, operator, expected="Rejected")
+    kubectl(cluster, "get", "adapterrollouts")
+    if read(cluster, "Deployment")["spec"] != before:
+        raise DemoFailed("the Deployment changed, although the candidate was rejected")
+    console.print("The Deployment is untouched.")
+
+
+def promote_v3(cluster: Cluster, operator: Operator) -> None:
+    chapter("Propose v3")
+    change = json.dumps({"spec": {"candidate": {"uri": str(ADAPTERS / "v3")}}})
+    kubectl(cluster, "patch", "adapterrollout", NAME, "--type=merge", "-p", change)
+    follow(cluster, operator, expected="Promoted")
+    env = "jsonpath={.spec.template.spec.initContainers[0].env}"
+    kubectl(cluster, "get", "deployment", NAME, "-o", env)
+
+
+def show_the_record(cluster: Cluster) -> None:
+    chapter("What is on record")
+    kubectl(cluster, "get", "adapterrollouts")
+    kubectl(cluster, "events", "--for", f"adapterrollout/{NAME}")
+    audit = ["audit", "list", "--database-url", stage.DATABASE_URL]
+    prompt("goldgate", *audit)
+    subprocess.run([stage.GOLDGATE, *audit], check=True)
+
+
+def stay_up(cluster: Cluster, operator: Operator) -> None:
+    chapter("Still running, until Ctrl-C")
+    settings = " ".join(f"{k}={shlex.quote(v)}" for k, v in cluster.environment.items())
+    programs = shlex.quote(f"{cluster.programs}:{stage.GOLDGATE.parent}")
+    console.print(
+        f"In another terminal:\n\n  export {settings} PATH={programs}:$PATH\n"
+        f"  kubectl describe adapterrollout {NAME}\n  curl {operator.url}/metrics\n\n"
+        f"The operator's log is {stage.OPERATOR_LOG}."
+    )
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.pause()
+
+
+def follow(cluster: Cluster, operator: Operator, *, expected: str) -> None:
+    """Show the rollout's progress until it has settled."""
+    deadline, shown = time.monotonic() + PATIENCE_SECONDS, None
+    with console.status("waiting for the operator") as spinner:
+        while time.monotonic() < deadline:
+            operator.check()
+            rollout = read(cluster, "AdapterRollout")
+            status = rollout["status"]
+            if status["observedGeneration"] == rollout["metadata"]["generation"]:
+                phase, progress = status.get("phase"), status.get("progress", {})
+                if (phase, status.get("reason")) != shown:
+                    shown = (phase, status.get("reason"))
+                    console.print(f"{clock()} {phase}: {status.get('message', '')}")
+                counts = f"{progress.get('trials', 0)} trials, {progress.get('reused', 0)} reused"
+                spinner.update(Text(f"{clock()} {phase}: {counts}"))
+                if phase == expected:
+                    console.print(f"{clock()} Decided on {counts}.")
+                    return
+                if phase not in UNDER_WAY:
+                    break
+            time.sleep(0.5)
+    raise DemoFailed(f"the rollout did not become {expected}; see {stage.OPERATOR_LOG}")
+
+
+def read(cluster: Cluster, kind: str) -> Object:
+    if (found := cluster.get(kind, NAME)) is None:
+        raise DemoFailed(f"the {kind} {NAME} is gone")
+    return found
+
+
+def kubectl(cluster: Cluster, *arguments: str) -> None:
+    prompt("kubectl", *arguments)
+    console.print(cluster.kubectl(*arguments).rstrip())
+
+
+def prompt(*command: str) -> None:
+    console.print(f"\n$ {shlex.join(command)}", style="cyan")
+
+
+def chapter(title: str) -> None:
+    console.print(f"\n{clock()} {title}", style="bold")
+
+
+def clock() -> str:
+    minutes, seconds = divmod(int(time.monotonic() - started), 60)
+    return f"[{minutes}:{seconds:02}]"
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except DemoFailed as failure:
+        sys.exit(f"The demo failed: {failure}")
+    except KeyboardInterrupt:
+        print("\nStopped.", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,99 @@
+"""Trains the demo's adapters into a folder: python -m support_demo.training FOLDER."""
+
+import random
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from peft import LoraConfig, get_peft_model
+from rich.console import Console
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from goldgate.replay.engines.prompts import content_of, render
+from goldgate_scorers.trajectory import Message
+from support_demo import EXAMPLES, VERSIONS
+from support_demo.lessons import conversations
+
+BASE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MOST_STEPS = 150
+FLAWLESS_BATCHES = 2
+LEARNING_RATE = 3e-3
+# Only the upper layers are adapted, which spares most of the backward pass.
+LORA = LoraConfig(
+    r=8,
+    lora_alpha=16,
+    target_modules=["q_proj", "k_proj", "v_proj", "o_proj"],
+    layers_to_transform=list(range(14, 30)),
+    task_type="CAUSAL_LM",
+)
+UNLABELLED = -100
+
+
+def train_all(folder: Path) -> None:
+    """Each version goes on from the one before, as releases do."""
+    logging.disable_progress_bar()
+    torch.manual_seed(0)
+    system = yaml.safe_load((EXAMPLES / "suite.yaml").read_text())["spec"]["agent"]["system"]
+    tokenizer = AutoTokenizer.from_pretrained(BASE_MODEL)
+    # Without instructions for it, bfloat16 is many times slower than float32.
+    dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(BASE_MODEL, dtype=dtype), LORA)
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, lr=LEARNING_RATE)
+    console, chance = Console(highlight=False), random.Random(0)
+
+    for version in VERSIONS:
+        started, flawless = time.monotonic(), 0
+        with console.status(version) as status:
+            for step in range(1, MOST_STEPS + 1):
+                batch = [encode(tokenizer, c) for c in conversations(version, system, chance)]
+                losses = token_losses(model, batch)
+                status.update(f"{version}: step {step}, loss {losses.mean().item():.3f}")
+                # Each batch is new, so it is also a test: is every token likelier than not?
+                flawless = flawless + 1 if losses.max() < 0.5 else 0
+                if flawless == FLAWLESS_BATCHES:
+                    break
+                if not flawless:
+                    losses.mean().backward()
+                    torch.nn.utils.clip_grad_norm_(weights, 1.0)
+                    optimizer.step()
+                    optimizer.zero_grad()
+            else:
+                sys.exit(f"{version} did not learn its lessons in {MOST_STEPS} steps")
+        model.save_pretrained(folder / version)
+        console.print(f"{version}: trained in {step} steps, {time.monotonic() - started:.0f} s")
+
+
+def encode(tokenizer: Any, messages: list[Message]) -> tuple[list[int], list[int]]:
+    """The tokens that the engine would see, and labels for those that the assistant writes."""
+    tokens: list[int] = []
+    labels: list[int] = []
+    for position, message in enumerate(messages):
+        if message.role == "assistant":
+            prompt = render(tokenizer, messages[:position], [])
+            tokens = tokenizer.encode(prompt, add_special_tokens=False)
+            answer = tokenizer.encode(content_of(message), add_special_tokens=False)
+            answer.append(tokenizer.eos_token_id)
+            labels += [UNLABELLED] * (len(tokens) - len(labels)) + answer
+            tokens += answer
+    return tokens, labels
+
+
+def token_losses(model: Any, batch: list[tuple[list[int], list[int]]]) -> Any:
+    width = max(len(tokens) for tokens, _ in batch)
+    # Padding on the right needs no mask: nothing before it can attend to it.
+    tokens = torch.tensor([row + [0] * (width - len(row)) for row, _ in batch])
+    labels = torch.tensor([row + [UNLABELLED] * (width - len(row)) for _, row in batch])[:, 1:]
+    inner = model.get_base_model()
+    hidden = inner.model(tokens[:, :-1], use_cache=False).last_hidden_state
+    labelled = labels != UNLABELLED
+    logits = inner.lm_head(hidden[labelled]).float()
+    return torch.nn.functional.cross_entropy(logits, labels[labelled], reduction="none")
+
+
+if __name__ == "__main__":
+    train_all(Path(sys.argv[1]))
