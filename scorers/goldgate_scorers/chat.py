@@ -11,7 +11,7 @@ from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.trajectory import Message, ToolCall
 from goldgate_scorers.values import as_text
 
-_ROLES = {"developer": "system", "function": "tool"}
+_ROLES = {"developer": "system", "function": "tool", "model": "assistant"}
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 # The chat form has no field for a tool's failure, so it is recognised by how results report one.
 _ERROR = re.compile(r'\s*(?:error\s*:|\{\s*"error"\s*:\s*(?:true|"[^"]|\{\s*"))', re.IGNORECASE)
@@ -65,10 +65,15 @@ def prompt_of(case: Case, system: str | None) -> list[Message]:
     return prompt
 
 
+def role_of(message: Mapping[str, Any]) -> str:
+    role: str = message["role"].strip().lower()
+    return _ROLES.get(role, role)
+
+
 def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Message:
     if not isinstance(written, Mapping) or not isinstance(written.get("role"), str):
         raise InputError("a message is an object with a role")
-    role: Any = _ROLES.get(written["role"], written["role"])
+    role: Any = role_of(written)
     content = written.get("content")
     if role == "tool":
         text = None if content is None else _result_text(content)

@@ -15,7 +15,7 @@ def test_older_and_looser_spellings_are_read():
             {"role": "developer", "content": [{"type": "text", "text": "Be brief"}]},
             {"role": "assistant", "function_call": {"name": "get", "arguments": {"id": 1}}},
             {"role": "function", "name": "get", "content": {"ok": True}},
-            {"role": "assistant", "content": None, "refusal": "No."},
+            {"role": "Assistant ", "content": None, "refusal": "No."},
         ]
     )
     assert (system.role, system.content, declined.content) == ("system", "Be brief", "No.")

@@ -207,6 +207,13 @@ def test_the_spans_of_a_trace_may_be_spread_over_lines_and_name_their_case():
     assert runs == [("c7", 2, ["get"], "Done"), (None, None, [], "Other")]
 
 
+@pytest.mark.parametrize("spelling", ["{} ", "my_{}", ""])
+def test_a_span_is_known_by_its_attributes_when_its_operation_is_not(spelling):
+    key = "gen_ai.operation.name"
+    spans = [span | {key: spelling.format(span[key].title())} for span in layouts.genai(*RUN)]
+    assert only(otlp(spans)) == only(otlp(layouts.genai(*RUN)))
+
+
 def test_a_tool_span_inside_its_own_double_is_one_call():
     spans = [genai_tool("get", arguments="{}"), genai_tool("get"), genai_tool("put")]
     assert names(only(otlp(spans, parents={1: 0, 2: 1}))) == ["get", "put"]

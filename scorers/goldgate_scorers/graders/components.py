@@ -1,7 +1,9 @@
 """Graders of one part of the agent: its retrieval, its citations, one tool or sub-agent."""
 
 import re
+from bisect import bisect
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from pydantic import Field
@@ -146,7 +148,9 @@ class Citations(RetrievalGrader, Spelling):
         for quote in _QUOTE.finditer(answer) if groups else ():
             words = quote[quote.lastindex or 0]
             # A quote belongs to the citation that follows it, or else to the last one.
-            names = next((names for end, names in groups if end > quote.start()), groups[-1][1])
+            _, names = groups[
+                min(bisect(groups, quote.start(), key=itemgetter(0)), len(groups) - 1)
+            ]
             sources = [text for name in names for text in texts.get(name, ())]
             if not all(isinstance(source, str) for source in sources):
                 raise GraderError(f"a cited chunk has no {self.text_field}; set textField")

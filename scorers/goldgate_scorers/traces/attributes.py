@@ -17,22 +17,35 @@ _KINDS: dict[str, Kind] = {
     "chat": "model",
     "generate_content": "model",
     "text_completion": "model",
-    "LLM": "model",
+    "llm": "model",
     "execute_tool": "tool",
-    "TOOL": "tool",
+    "tool": "tool",
     "invoke_agent": "agent",
-    "AGENT": "agent",
+    "invoke_workflow": "agent",
+    "agent": "agent",
 }
+_MODEL_MARKS = (
+    "gen_ai.output.messages",
+    "gen_ai.prompt.0.role",
+    "gen_ai.completion.0.role",
+    _ADK + "llm_request",
+)
 
 
 def kind_of(span: Span) -> Kind | None:
-    operation = span.first("gen_ai.operation.name", "openinference.span.kind")
-    if operation is None:
-        # Older instrumentation names no operation.
-        marks = span.first(_ADK + "llm_request", "gen_ai.prompt.0.role", "gen_ai.completion.0.role")
-        return "model" if marks or span.first("llm.request.type") == "chat" else None
+    tool = span.first("gen_ai.tool.name")
     # ADK sums up parallel calls in one more span.
-    return None if span.first("gen_ai.tool.name") == "(merged tools)" else _KINDS.get(operation)
+    if tool == "(merged tools)":
+        return None
+    for key in ("gen_ai.operation.name", "openinference.span.kind"):
+        if kind := _KINDS.get(str(span.first(key)).strip().lower()):
+            return kind
+    # Some instrumentation names no operation, or one of its own. Its calls must not be lost.
+    if tool:
+        return "tool"
+    return (
+        "model" if span.first(*_MODEL_MARKS) or span.first("llm.request.type") == "chat" else None
+    )
 
 
 def model_input(span: Span) -> list[Message]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from goldgate_scorers.chat import role_of
 from goldgate_scorers.errors import InputError
 
 Json = dict[str, Any]
@@ -20,7 +21,7 @@ def from_messages(messages: Iterable[Json]) -> list[Json]:
     """OpenAI chat, Anthropic, Gemini or GenAI messages, which differ in their list of parts."""
     chat: list[Json] = []
     for message in messages:
-        role = "assistant" if message["role"] == "model" else message["role"]
+        role = role_of(message)
         parts = message.get("parts", message.get("content"))
         if not isinstance(parts, list) or (role == "tool" and "parts" not in message):
             chat.append({**message, "role": role})
