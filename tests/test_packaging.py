@@ -1,0 +1,147 @@
+"""goldgate as people install it, run outside the checkout."""
+
+import json
+import os
+import shutil
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from goldgate.api.crds import definitions
+from goldgate.api.meta import API_VERSION
+from goldgate.controller.jobs.tether import Tethered, free_ports
+from local.cluster import Cluster
+from tests.support.cluster import wait_for
+from tests.support.endpoint import FakeEndpoint
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+def run(*command, cwd):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    result = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree, uncommitted changes included, as a repository of its own."""
+    folder = tmp_path_factory.mktemp("repository")
+    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT)
+    for name in names.split("\0"):
+        if (CHECKOUT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, folder / name)
+    settings = ["user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false"]
+    git = ["git", *(part for setting in settings for part in ("-c", setting))]
+    for step in (["init"], ["add", "."], ["commit", "--no-verify", "-m", "Snapshot"]):
+        run(*git, *step, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module", params=["wheel", "git URL"])
+def installed(request, repository, tmp_path_factory):
+    """A fresh environment. It borrows this one's dependencies, but not its editable goldgate."""
+    prefix = tmp_path_factory.mktemp("installed")
+    if request.param == "wheel":
+        # By way of the source distribution, as for a release.
+        run(sys.executable, "-m", "build", "--no-isolation", "-o", prefix, repository, cwd=prefix)
+        (source,) = prefix.glob("*.whl")
+    else:
+        source = f"git+{repository.as_uri()}"
+    venv.create(prefix, symlinks=True)
+    (packages,) = prefix.glob("lib/python*/site-packages")
+    # A folder named in a .pth file is searched, but its own .pth files are not read.
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
+    run(prefix / "bin/python", "-m", "pip", "install", "--no-compile", *offline, source, cwd=prefix)
+    return prefix
+
+
+@pytest.fixture(scope="module")
+def empty_cluster(tmp_path_factory):
+    """Not the shared one, where this operator would take up other tests' rollouts."""
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.start(definitions())
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+def test_the_install_is_complete_and_cannot_see_the_checkout(installed, repository):
+    code = "import goldgate, json, sys; print(json.dumps([goldgate.__file__, sys.path]))"
+    module, paths = json.loads(run(installed / "bin/python", "-c", code, cwd=installed))
+    packages = Path(module).parents[1]
+    assert packages.is_relative_to(installed)
+    assert not {str(CHECKOUT / "operator"), str(CHECKOUT / "scorers")} & set(paths)
+    for root in (repository / "operator", repository / "scorers"):
+        sources = [path.relative_to(root) for path in root.rglob("*") if path.is_file()]
+        assert [source for source in sources if not (packages / source).exists()] == []
+    assert "check" in run(installed / "bin/kubectl-goldgate", "--help", cwd=installed)
+
+
+def test_check_gives_a_verdict(installed, tmp_path, monkeypatch):
+    monkeypatch.setenv("GOLDGATE_CACHE_DIR", str(tmp_path / "cache"))
+    cases = [
+        {"id": f"case-{n}", "input": f"{n}?", "expected": {"output": "Yes."}} for n in range(40)
+    ]
+    spec = {"cases": [{"inline": cases}], "graders": [{"type": "exact"}], "trials": 1}
+    suite = {
+        "apiVersion": API_VERSION,
+        "kind": "EvalSuite",
+        "metadata": {"name": "a"},
+        "spec": spec,
+    }
+    (tmp_path / "suite.yaml").write_text(yaml.safe_dump(suite))
+    with FakeEndpoint({"new": lambda _: "Yes.", "old": lambda _: "No."}) as endpoint:
+        output = run(
+            *(installed / "bin/goldgate", "check", "--suite", "suite.yaml", "-o", "json"),
+            *("--candidate", "new", "--baseline", "old", "--endpoint", endpoint.url),
+            cwd=tmp_path,
+        )
+    result = json.loads(output)
+    assert (result["verdict"], result["candidate"]["score"], result["baseline"]["score"]) == (
+        "Pass",
+        1,
+        0,
+    )
+
+
+@pytest.mark.cluster
+def test_the_operator_becomes_ready(installed, empty_cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    operator = Tethered(
+        [
+            installed / "bin/goldgate",
+            "operator",
+            "--listen",
+            address,
+            "--database-url",
+            "sqlite:///audit.db",
+        ],
+        env=empty_cluster.environment,
+        log=tmp_path / "operator.log",
+        grace=20,
+    )
+
+    def readiness():
+        assert operator.alive, operator.kill()
+        try:
+            return httpx.get(f"http://{address}/readyz", trust_env=False).status_code
+        except httpx.TransportError as error:
+            return error
+
+    try:
+        wait_for(readiness, lambda answer: answer == 200)
+    finally:
+        operator.kill()
+    assert (tmp_path / "audit.db").exists()
