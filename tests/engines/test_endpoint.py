@@ -84,6 +84,11 @@ async def test_a_call_that_the_server_did_not_parse_is_an_attempt_that_fails():
     assert trajectory.messages[2].failed
 
 
+async def test_a_parsed_call_does_not_hide_a_broken_one_beside_it():
+    with in_turn(calls("get_order", content=REFUND[:40]), "Done.") as server:
+        assert [name for name, _ in calls_in(await replay(server))] == ["get_order", "refund"]
+
+
 async def test_without_tools_content_is_only_text():
     with in_turn(REFUND) as server:
         trajectory = await replay(server, Agent())

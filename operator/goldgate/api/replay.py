@@ -1,22 +1,27 @@
 """Where and how a rollout's cases are replayed."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from goldgate.api.meta import Reference, cel
 from goldgate_scorers.model import Model
 
+_URL_RULE = "the endpoint and agent engines need url, and the others take none"
+_ARGS_RULE = "args goes with the vllm engine"
+
 
 class EngineSpec(Model):
     """What produces the model's answers."""
 
     model_config = cel(
-        ("(self.type == 'endpoint') == has(self.url)", "url goes with the endpoint engine")
+        ("(self.type in ['endpoint', 'agent']) == has(self.url)", _URL_RULE),
+        ("self.type == 'vllm' || !has(self.args) || size(self.args) == 0", _ARGS_RULE),
     )
 
-    type: Literal["transformers", "endpoint"] = "transformers"
-    """transformers loads weights on the Ray workers; endpoint calls an OpenAI-compatible server."""
+    type: Literal["transformers", "vllm", "endpoint", "agent"] = "transformers"
+    """transformers and vllm load weights on the Ray workers; endpoint calls an OpenAI-compatible
+    server; agent calls your own agent, which answers with a trajectory."""
     url: str | None = Field(default=None, max_length=2048, pattern=r"^https?://[^@/\s]+(/\S*)?$")
     """The server, such as http://host/v1, with no password: keys come from secretRefs."""
     concurrency: int = Field(default=32, ge=1, le=4096)
@@ -29,11 +34,17 @@ class EngineSpec(Model):
     """More keys for each request to a server, such as chat_template_kwargs."""
     dtype: Literal["auto", "bfloat16", "float16", "float32"] = "auto"
     """The precision of loaded weights. auto is bfloat16 where the hardware has it."""
+    args: list[Annotated[str, Field(max_length=4096)]] = Field(default=[], max_length=128)
+    """More flags for `vllm serve`. Give production's, above all its --tool-call-parser."""
+    startup_seconds: float = Field(default=900, gt=0, le=86_400)
+    """How long vLLM may take to load."""
 
     @model_validator(mode="after")
-    def _url_fits_type(self) -> Self:
-        if (self.type == "endpoint") != (self.url is not None):
-            raise ValueError("url goes with the endpoint engine")
+    def _fields_fit_type(self) -> Self:
+        if (self.type in ("endpoint", "agent")) != (self.url is not None):
+            raise ValueError(_URL_RULE)
+        if self.args and self.type != "vllm":
+            raise ValueError(_ARGS_RULE)
         return self
 
     @property

@@ -27,6 +27,15 @@ class TrialLost(Exception):
     trajectory: Trajectory | None = None
     """What had happened by then, if that includes tool calls: they still count for the veto."""
 
+    @staticmethod
+    def after(trajectory: Trajectory, error: Exception) -> Exception:
+        """What to raise for `error`. Even a Problem yields to calls: the next trial meets it."""
+        if not any(step.tool_calls for step in trajectory.messages[trajectory.prompt_length :]):
+            return error
+        lost = TrialLost(str(error))
+        lost.trajectory = trajectory
+        return lost
+
 
 class ContextFull(TrialLost):
     """The conversation is longer than the model can read."""
@@ -72,16 +81,16 @@ class AgentLoop:
             if isinstance(error, ContextFull) and trial.replies:
                 # The case fitted, so it is the model's own turns that filled the window.
                 return trial.trajectory("length")
-            if not any(reply.calls for reply in trial.replies):
-                raise
-            # A Problem too: the next trial will meet it, and these calls must not be forgotten.
-            lost = TrialLost(str(error))
-            lost.trajectory = trial.trajectory("length")
-            raise lost from error
+            raise TrialLost.after(trial.trajectory("length"), error) from None
 
 
 def agent_for(model: ModelIdentity, agent: Agent) -> Agent:
     return agent if model.system is None else agent.model_copy(update={"system": model.system})
+
+
+def step_seed(seed: int, step: int) -> int:
+    """One seed for all steps would draw the same random numbers in each."""
+    return (seed * 1_000_003 + step) % (2**31 - 1)
 
 
 def tools_of(case: Case, agent: Agent) -> list[dict[str, Any]]:
@@ -180,8 +189,7 @@ class _Trial:
             tuple(self.messages),
             self.tools,
             self.agent.sampling,
-            # One seed for all steps would draw the same random numbers in each.
-            seed=(self.seed * 1_000_003 + len(self.replies)) % (2**31 - 1),
+            seed=step_seed(self.seed, len(self.replies)),
             expects_calls=bool(self.tools or about_tools or expected.tool_calls is not None),
         )
 
@@ -202,8 +210,8 @@ class _Trial:
             messages=self.messages,
             prompt_length=self.prompt_length,
             stop=stop,
-            input_tokens=_total([reply.input_tokens for reply in self.replies]),
-            output_tokens=_total([reply.output_tokens for reply in self.replies]),
+            input_tokens=total([reply.input_tokens for reply in self.replies]),
+            output_tokens=total([reply.output_tokens for reply in self.replies]),
             seconds=time.perf_counter() - self.started,
         )
 
@@ -222,5 +230,5 @@ def _includes(given: object, wanted: object) -> bool:
     return given == wanted and isinstance(given, bool) == isinstance(wanted, bool)
 
 
-def _total(counts: list[int | None]) -> int | None:
+def total(counts: list[int | None]) -> int | None:
     return None if None in counts else sum(count or 0 for count in counts)

@@ -24,8 +24,12 @@ def open_engine(
 async def check_access(
     spec: EngineSpec, models: Mapping[Side, ModelIdentity], credentials: Mapping[str, str]
 ) -> None:
-    """Raise the Problem that a server would cause. For weights, `resolve` has done as much."""
-    if not spec.loads_weights:
+    """Raise the Problem that a server would cause, before a GPU is asked for."""
+    if spec.type == "vllm":
+        from goldgate.replay.engines.vllm import check_args
+
+        check_args(spec.args)
+    elif not spec.loads_weights:
         async with open_engine(spec, models, credentials):
             pass
 

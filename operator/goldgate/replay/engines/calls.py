@@ -13,6 +13,8 @@ _OPENING = re.compile(
     r"<tool_call>|<\|tool_call\|>|<\|python_tag\|>|\[TOOL_CALLS\]|(?=<function=)",
 )
 _CLOSING = re.compile(r"</tool_call>|<\|/tool_call\|>|</function>(?:\s*</tool_call>)?")
+_CUT_TAG = re.compile(r"<[\w/|]*")
+_ARGUMENTS = re.compile(r"""(?:arguments|parameters)["']?\s*:\s*\{[^{}]*""")
 _BARE_JSON = re.compile(r'\s*\[?\s*\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?"name"\s*:')
 _HAS_ARGUMENTS = re.compile(r'"(?:arguments|parameters)"\s*:')
 _PYTHONIC = re.compile(r"\s*\[\s*([\w.]+)\(")
@@ -30,7 +32,7 @@ def parse_calls(text: str, tools: Sequence[dict[str, Any]]) -> Parsed:
     """Split a reply into words and calls. A broken call keeps its name and its raw text."""
     names = tool_names(tools)
     if _is_bare_call(text, names):
-        return Parsed(None, _read_block(text, tools))
+        text = f"<tool_call>{text}"
     words, calls, position = "", [], 0
     while opening := _OPENING.search(text, position):
         words += text[position : opening.start()]
@@ -109,15 +111,17 @@ def _read_json(body: str, names: set[str]) -> Iterator[ToolCall]:
             arguments = item.get("arguments", item.get("parameters", {}))
             yield _call(item["name"], arguments if isinstance(arguments, str) else _dump(arguments))
         body = body[end:].lstrip(" \n;,")
+        if _CUT_TAG.fullmatch(body):
+            return
 
 
 def _recover(body: str, names: set[str]) -> list[ToolCall]:
     """One call for each tool that broken text names. `name` may also be an argument's key."""
-    found = _NAME_KEY.findall(body)
-    known = [name for name in dict.fromkeys(found) if name in names]
+    found = _NAME_KEY.findall(_ARGUMENTS.sub("", body))
+    found += [name for name in _NAME_KEY.findall(body) if name in names]
     # Valid JSON of the wrong shape must not pass for the arguments.
     raw = f"(malformed) {body}"
-    return [_call(name, raw) for name in known or found[:1] or [""]]
+    return [_call(name, raw) for name in dict.fromkeys(found or [""])]
 
 
 def _read_python(body: str) -> list[ToolCall]:

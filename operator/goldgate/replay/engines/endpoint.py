@@ -1,7 +1,6 @@
 """The engine that calls an OpenAI-compatible server."""
 
 import json
-import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -9,13 +8,11 @@ from typing import Any
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.problem import Problem
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.agent import AgentLoop, ContextFull, Engine, Reply, Request, TrialLost
+from goldgate.replay.agent import AgentLoop, Engine, Reply, Request, TrialLost
 from goldgate.replay.engines.calls import repaired, unparsed_calls
 from goldgate.replay.engines.server import ApiKey, Response, Server, connect
 from goldgate_scorers.chat import write_messages
 from goldgate_scorers.trajectory import ToolCall
-
-_CONTEXT_FULL = re.compile(rb"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
 
 
 class Endpoint:
@@ -24,19 +21,8 @@ class Endpoint:
         self._completions = server.route("chat/completions")
 
     async def check_models(self) -> None:
-        """Some servers answer for any name with their base model, so the list is what counts."""
-        response = await self._server.probe(self._server.route("models"))
-        # A key may be allowed to complete and not to list.
-        if response.status != 403:
-            self._server.require_access(response)
-        try:
-            served = {model["id"] for model in json.loads(response.body)["data"]}
-        except (ValueError, KeyError, TypeError):
-            return
-        for name in self._names.values():
-            if name not in served:
-                listed = ", ".join(sorted(map(str, served))[:10]) or "none"
-                raise self._not_served(name, f"it lists {listed[:400]}")
+        listing = await self._server.probe(self._server.route("models"))
+        self._server.require_served(self._names.values(), listing)
 
     async def complete(self, request: Request) -> Reply:
         response = await self._server.post(self._completions, self._body(request))
@@ -62,25 +48,13 @@ class Endpoint:
         return {key: value for key, value in body.items() if value is not None}
 
     def _refusal(self, request: Request, response: Response) -> Exception:
-        self._server.require_access(response)
-        complaint = self._server.complaint(response)
-        if response.status in (404, 405):
-            return self._not_served(self._names[request.side], complaint)
         if b"enable-auto-tool-choice" in response.body:
             return Problem(
                 "ToolsNotEnabled",
                 f"{self._server.name} takes no tools. Start vLLM with --enable-auto-tool-choice "
                 "and the --tool-call-parser that production uses.",
             )
-        kind = ContextFull if _CONTEXT_FULL.search(response.body) else TrialLost
-        return kind(f"{self._server.name} refused the request: {complaint}")
-
-    def _not_served(self, name: str, detail: str) -> Problem:
-        return Problem(
-            "ModelNotServed",
-            f"{self._server.name} does not serve {name!r} ({detail}). Load the model there, or "
-            "correct its name or the URL, which usually ends in /v1.",
-        )
+        return self._server.refusal(self._names[request.side], response)
 
 
 @asynccontextmanager
@@ -103,8 +77,10 @@ def _read_reply(completion: Any, request: Request) -> Reply:
     calls = [_read_call(call) for call in message.get("tool_calls") or ()]
     if legacy := message.get("function_call"):
         calls.append(_read_call({"function": legacy}))
-    if content and request.tools and not calls:
-        calls = unparsed_calls(content, request.tools)
+    if content and request.tools:
+        # Some servers repeat in the content what they did parse.
+        parsed = {call.name for call in calls}
+        calls += [c for c in unparsed_calls(content, request.tools) if c.name not in parsed]
     usage = completion.get("usage") or {}
     return Reply(
         content if content or calls else "",

@@ -4,9 +4,10 @@ import asyncio
 import email.utils
 import json
 import random
+import re
 import time
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -16,11 +17,12 @@ from httpx_aiohttp import AiohttpTransport
 
 from goldgate.api.problem import Problem
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.agent import TrialLost
+from goldgate.replay.agent import ContextFull, TrialLost
 
 _CONNECT_SECONDS = 10
 _LONGEST_WAIT = 120
 _LARGEST_BODY = 32 * 2**20
+_CONTEXT_FULL = re.compile(rb"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
 _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, TimeoutError)
 
 
@@ -77,7 +79,37 @@ class Server:
         except _TRANSPORT_ERRORS as error:
             raise self._unreachable(self._describe(error)) from error
 
-    def require_access(self, response: Response) -> None:
+    def require_served(self, names: Iterable[str], listing: Response) -> None:
+        """Some servers answer for any name with their base model, so their list is what counts."""
+        # A key may be allowed to ask and not to list.
+        if listing.status != 403:
+            self._require_access(listing)
+        try:
+            served = {model["id"] for model in json.loads(listing.body)["data"]}
+        except (ValueError, KeyError, TypeError):
+            return
+        for name in names:
+            if name not in served:
+                listed = ", ".join(sorted(map(str, served))[:10]) or "none"
+                raise self._not_served(name, f"it lists {listed[:400]}")
+
+    def refusal(self, model: str, response: Response) -> Exception:
+        """What an answer other than 200 means."""
+        self._require_access(response)
+        complaint = self.complaint(response)
+        if response.status in (404, 405):
+            return self._not_served(model, complaint)
+        kind = ContextFull if _CONTEXT_FULL.search(response.body) else TrialLost
+        return kind(f"{self.name} refused the request: {complaint}")
+
+    def _not_served(self, model: str, detail: str) -> Problem:
+        return Problem(
+            "ModelNotServed",
+            f"{self.name} does not serve {model!r} ({detail}). Load the model there, or correct "
+            "its name or the URL; an endpoint's usually ends in /v1.",
+        )
+
+    def _require_access(self, response: Response) -> None:
         if response.status in (401, 403):
             state = "refused the key in" if self._key.value else "needs a key, and there is no"
             raise Problem(

@@ -13,7 +13,7 @@ from goldgate.replay.weights.folders import Folder
 from goldgate.replay.weights.sources import disk_errors, open_folder, verify
 from goldgate.replay.weights.uris import base_uri, split_digest
 
-__all__ = ["ModelFiles", "base_of", "files_of", "resolve"]
+__all__ = ["ModelFiles", "base_of", "files_of", "identify", "resolve"]
 
 
 class ModelFiles(NamedTuple):
@@ -40,6 +40,13 @@ def resolve(ref: ModelRef, engine: EngineSpec, credentials: Mapping[str, str]) -
         base, base_digest = _pin_base(ref, folder, credentials)
         check_fit(folder, base)
         return identity.model_copy(update={"base_model": base.uri, "base_sha256": base_digest})
+
+
+def identify(uri: str, credentials: Mapping[str, str]) -> ModelIdentity:
+    """Pin and hash one folder, with no regard to its base model."""
+    with disk_errors():
+        folder, digest = _pin(uri, None, credentials)
+    return ModelIdentity(uri=folder.uri, sha256=digest)
 
 
 def base_of(identity: ModelIdentity) -> ModelIdentity:
@@ -85,12 +92,16 @@ def _pin(value: str, sha256: str | None, credentials: Mapping[str, str]) -> tupl
 
 def _pin_base(ref: ModelRef, adapter: Folder, credentials: Mapping[str, str]) -> tuple[Folder, str]:
     settings = adapter.settings(ADAPTER_CONFIG)
+    named = str(settings.get("base_model_name_or_path") or "")
     if ref.base_model:
         uri = base_uri(ref.base_model)
-    elif named := settings.get("base_model_name_or_path"):
-        uri = base_uri(str(named), settings.get("revision"))
+    elif named and "://" not in named:  # An adapter does not choose where credentials are sent.
+        uri = base_uri(named, settings.get("revision"))
     else:
-        raise Problem("BaseModelUnknown", f"{adapter.uri} names no base model. Set baseModel.")
+        raise Problem(
+            "BaseModelUnknown",
+            f"{adapter.uri} names no Hub model or path as its base. Set baseModel.",
+        )
     pinned = ref.base_sha256 if isinstance(ref, ModelIdentity) else None
     try:
         base, digest = _pin(uri, pinned, credentials)

@@ -96,10 +96,10 @@ def cache_root() -> Path:
 
 
 @contextmanager
-def staging(parent: Path) -> Iterator[Path]:
+def staging(parent: Path, prefix: str = ".goldgate-partial-") -> Iterator[Path]:
     """An empty directory that can be renamed within `parent`, and is removed if it is not."""
     parent.mkdir(parents=True, exist_ok=True)
-    path = Path(tempfile.mkdtemp(prefix=".goldgate-partial-", dir=parent))
+    path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
     try:
         # The serving container may run as another user.
         path.chmod(0o755)

@@ -17,7 +17,8 @@ class HubFolder(Folder):
     """Downloads on demand. The Hub knows the hashes of large files, so a driver without a GPU
     pins and checks a model of any size from its metadata; whoever loads it hashes the bytes."""
 
-    def __init__(self, uri: str, credentials: Mapping[str, str]) -> None:
+    def __init__(self, uri: str, credentials: Mapping[str, str], cache: Path | None) -> None:
+        self._cache = cache
         token = credentials.get("HF_TOKEN", "").strip() or None
         if token and not (token.isascii() and token.isprintable()):
             raise Problem("Unauthorized", "HF_TOKEN is not one line of ASCII. Set it again.")
@@ -42,7 +43,7 @@ class HubFolder(Folder):
 
     def file(self, name: str) -> Path:
         with _explained(self.uri):
-            return Path(self._api.hf_hub_download(**self._address(name)))
+            return Path(self._api.hf_hub_download(**self._address(name), cache_dir=self._cache))
 
     def hash(self, name: str) -> str:
         return self._hashes[name] or super().hash(name)

@@ -2,26 +2,28 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from goldgate.api.problem import Problem
 from goldgate.replay.weights.checks import check_layout
-from goldgate.replay.weights.folders import Folder, local_folder
+from goldgate.replay.weights.folders import Folder, cache_root, local_folder
 from goldgate.replay.weights.uris import scheme_of
 
 
-def open_folder(uri: str, credentials: Mapping[str, str]) -> Folder:
+def open_folder(uri: str, credentials: Mapping[str, str], cache: Path | None = None) -> Folder:
+    """Downloads go under `cache`, or else the user's own cache."""
     scheme = scheme_of(uri)
     if scheme == "file":
         folder = local_folder(uri)
     elif scheme == "hf":
         from goldgate.replay.weights.hub import HubFolder
 
-        folder = HubFolder(uri, credentials)
+        folder = HubFolder(uri, credentials, cache)
     else:
         from goldgate.replay.weights.downloads import bucket_folder, web_folder
 
-        uri = uri.rstrip("/")
-        folder = web_folder(uri) if scheme.startswith("http") else bucket_folder(uri, credentials)
+        download = web_folder if scheme.startswith("http") else bucket_folder
+        folder = download(uri.rstrip("/"), credentials, cache or cache_root())
     check_layout(folder)
     return folder
 

@@ -2,7 +2,7 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from goldgate.api.problem import Problem
 
@@ -31,13 +31,15 @@ def split_digest(value: str) -> tuple[str, str | None]:
     uri, marker, digest = value.strip().partition("#sha256=")
     if marker and not re.fullmatch(r"[0-9a-fA-F]{64}", digest):
         raise Problem("InvalidUri", "#sha256= needs the 64 digits that `goldgate digest` prints.")
+    if re.fullmatch(r"\$\(\w+\)", uri):
+        raise Problem("InvalidUri", f"Kubernetes left {uri} as it is. Give it a value in envFrom.")
     if not uri:
         raise Problem("InvalidUri", "The URI is empty. Name an adapter or a model.")
     return uri, digest.lower() or None
 
 
 def scheme_of(uri: str) -> str:
-    scheme, marker, _ = uri.partition("://")
+    scheme, marker, rest = uri.partition("://")
     if not marker:
         return "file"
     if scheme not in _SCHEMES:
@@ -45,7 +47,7 @@ def scheme_of(uri: str) -> str:
             "InvalidUri",
             f"Cannot read weights from {scheme}://. Use hf://, s3://, gs://, https:// or a path.",
         )
-    if scheme not in ("hf", "file") and ("@" in urlsplit(uri).netloc or "?" in uri):
+    if scheme not in ("hf", "file") and ("@" in rest.partition("/")[0] or "?" in rest):
         raise Problem(
             "InvalidUri",
             "A URI with a password or a query would be shown in status and audit. Name the "

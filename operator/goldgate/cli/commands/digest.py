@@ -1,0 +1,25 @@
+import os
+from typing import Annotated
+
+import typer
+
+from goldgate.cli.output import Format, OutputOption, print_json
+
+app = typer.Typer()
+
+
+@app.command("digest")
+def digest(
+    uri: Annotated[
+        str, typer.Argument(metavar="URI", help="hf://, s3://, gs://, https:// or a path.")
+    ],
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Print the digest of an adapter or model, as `sha256` and `#sha256=` take it."""
+    from goldgate.replay.weights import identify
+
+    model = identify(uri, os.environ)
+    if output is Format.JSON:
+        print_json({**model.to_json(), "value": model.value})
+    else:
+        print(model.sha256)

@@ -1,0 +1,198 @@
+"""The engine that starts vLLM's own server, so that production's parser is what is judged."""
+
+import asyncio
+import json
+import os
+import secrets
+import shutil
+import socket
+import sysconfig
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.problem import Problem
+from goldgate.api.replay import EngineSpec
+from goldgate.replay.agent import AgentLoop, Complete, Engine, Reply, Request, TrialLost
+from goldgate.replay.engines.endpoint import Endpoint
+from goldgate.replay.engines.process import Process, running
+from goldgate.replay.engines.server import ApiKey, Server, connect
+from goldgate.replay.weights import files_of
+from goldgate.replay.weights.checks import no_effect
+from goldgate.replay.weights.digest import ADAPTER_CONFIG
+
+_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_RESERVED_FLAGS = (
+    "--api-key",
+    "--config",
+    "--hf-config-path",
+    "--host",
+    "--lora-modules",
+    "--model",
+    "--port",
+    "--served-model-name",
+    "--tokenizer",
+    "--trust-remote-code",
+    "--uds",
+)
+
+
+@dataclass
+class _Plan:
+    """One server: a whole model and the adapters on it, under names made from their digests."""
+
+    name: str
+    model: Path
+    adapters: dict[str, Path] = field(default_factory=dict)
+    names: dict[Side, str] = field(default_factory=dict)
+
+
+@asynccontextmanager
+async def open_engine(
+    spec: EngineSpec, models: Mapping[Side, ModelIdentity], credentials: Mapping[str, str]
+) -> AsyncIterator[Engine]:
+    check_args(spec.args)
+    program = _find_program()
+    plans = await asyncio.to_thread(_plan, models, credentials)
+    async with AsyncExitStack() as stack:
+        completers: dict[Side, Complete] = {}
+        # One after the other, as each measures the GPU's free memory while it starts.
+        for plan in plans:
+            command = [program, "serve", *_flags(plan, spec, servers=len(plans))]
+            complete = await stack.enter_async_context(_serve(command, plan, spec, models))
+            completers |= dict.fromkeys(plan.names, complete)
+        yield AgentLoop(lambda request: completers[request.side](request), models)
+
+
+def check_args(args: Sequence[str]) -> None:
+    for argument in args:
+        flag = argument.partition("=")[0].replace("_", "-")
+        # vLLM takes any unambiguous start of a flag for the flag.
+        if flag.startswith("--") and any(name.startswith(flag) for name in _RESERVED_FLAGS):
+            raise Problem(
+                "InvalidEngineArgs",
+                f"Remove {flag} from replay.engine.args: goldgate decides what vLLM loads and "
+                "where it listens, and runs no remote code.",
+            )
+
+
+@asynccontextmanager
+async def _serve(
+    command: list[str], plan: _Plan, spec: EngineSpec, models: Mapping[Side, ModelIdentity]
+) -> AsyncIterator[Complete]:
+    port, key = _free_port(), ApiKey("VLLM_API_KEY", secrets.token_hex(16))
+    command = [*command, "--host", "127.0.0.1", "--port", str(port), *spec.args]
+    local = spec.model_copy(update={"url": f"http://127.0.0.1:{port}/v1"})
+    async with running(command, _environment(key)) as process, connect(local, key) as server:
+        await _wait_until_ready(process, server, spec.startup_seconds)
+        endpoint = Endpoint(server, plan.names, spec.extra_body)
+        await endpoint.check_models()
+        for side, name in plan.names.items():
+            if name in plan.adapters and await _answer_alike(server, name, plan.name):
+                raise no_effect(models[side].name)
+
+        async def complete(request: Request) -> Reply:
+            try:
+                return await endpoint.complete(request)
+            except (TrialLost, Problem) as error:
+                if process.is_running:
+                    raise
+                raise _failure("stopped", process) from error
+
+        yield complete
+
+
+def _plan(models: Mapping[Side, ModelIdentity], credentials: Mapping[str, str]) -> list[_Plan]:
+    plans: dict[str, _Plan] = {}
+    for side, model in models.items():
+        files = files_of(model, credentials)
+        name = f"model-{files.model_digest[:16]}"
+        plan = plans.setdefault(name, _Plan(name, files.model))
+        if files.adapter:
+            name = f"adapter-{model.sha256:.16}"
+            plan.adapters[name] = files.adapter
+        plan.names[side] = name
+    return list(plans.values())
+
+
+def _flags(plan: _Plan, spec: EngineSpec, *, servers: int) -> list[str]:
+    flags = [str(plan.model), "--served-model-name", plan.name, "--dtype", spec.dtype]
+    if servers > 1:
+        flags += ["--gpu-memory-utilization", str(0.9 / servers)]
+    if plan.adapters:
+        rank = max(map(_rank_of, plan.adapters.values()))
+        allowed = next((allowed for allowed in _RANKS if allowed >= rank), rank)
+        flags += ["--enable-lora", "--max-loras", str(len(plan.adapters))]
+        flags += ["--max-lora-rank", str(allowed), "--lora-modules"]
+        flags += [json.dumps({"name": n, "path": str(path)}) for n, path in plan.adapters.items()]
+    return flags
+
+
+def _rank_of(adapter: Path) -> int:
+    config = json.loads((adapter / ADAPTER_CONFIG).read_text(encoding="utf-8"))
+    return int(max([config.get("r", 8), *(config.get("rank_pattern") or {}).values()]))
+
+
+def _environment(key: ApiKey) -> dict[str, str]:
+    env = {**os.environ, key.name: key.value or "", "HF_HUB_OFFLINE": "1"}
+    # With this set, a name that it does not know is answered by the base model.
+    env.pop("VLLM_SKIP_MODEL_NAME_VALIDATION", None)
+    return {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", **env}
+
+
+def _find_program() -> str:
+    program = shutil.which("vllm") or shutil.which("vllm", path=sysconfig.get_path("scripts"))
+    if program is None:
+        raise Problem(
+            "EngineNotInstalled",
+            "There is no vllm program where the cases are replayed. Install vLLM on the Ray "
+            "workers, or use the transformers engine.",
+        )
+    return program
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+async def _wait_until_ready(process: Process, server: Server, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while process.is_running:
+        with suppress(Problem):
+            if (await server.probe(server.route("models"))).status == 200:
+                return
+        if time.monotonic() > deadline:
+            raise _failure(f"was not ready within startupSeconds ({seconds:g})", process)
+        await asyncio.sleep(0.2)
+    raise _failure("stopped while starting", process)
+
+
+async def _answer_alike(server: Server, *names: str) -> bool:
+    """vLLM passes over the tensors of an adapter that it finds no layer for."""
+    probe = {"prompt": "Has order 412 shipped?", "max_tokens": 4, "temperature": 0, "logprobs": 5}
+    seen = []
+    for name in names:
+        try:
+            response = await server.post(server.route("completions"), {**probe, "model": name})
+            seen.append(json.loads(response.body)["choices"][0]["logprobs"]["top_logprobs"])
+        except (TrialLost, ValueError, LookupError, TypeError) as error:
+            raise Problem(
+                "AdapterLoadFailed",
+                f"vLLM gave no log probabilities for {name} ({error}), so the adapter's effect "
+                "is unknown. Check that vLLM serves it with these replay.engine.args.",
+            ) from error
+    return bool(seen[0] == seen[1])
+
+
+def _failure(what: str, process: Process) -> Problem:
+    words = process.last_words()
+    is_adapter = "Error: " in words and "lora" in words.lower()
+    return Problem(
+        "AdapterLoadFailed" if is_adapter else "EngineFailed",
+        f"vLLM {what}. Check replay.engine.args and the GPU's memory. It said: {words}",
+    )

@@ -1,0 +1,106 @@
+"""Weights in a bucket or on a web server, which must be downloaded to be hashed."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from goldgate.api.meta import digest_of
+from goldgate.api.problem import Problem
+from goldgate.replay.buckets import filesystem, own_endpoint, setting
+from goldgate.replay.weights.checks import tensor_files
+from goldgate.replay.weights.digest import SETTINGS_FILES, digest_folder, is_model_file
+from goldgate.replay.weights.folders import Folder, staging
+
+
+def bucket_folder(uri: str, credentials: Mapping[str, str], cache: Path) -> Folder:
+    """Listed every time, which proves access; downloaded when the listing has changed."""
+    bucket = filesystem(uri, credentials)
+    with _explained(uri):
+        entries = {
+            entry["name"].rpartition("/")[2]: entry
+            for entry in bucket.ls(uri, detail=True)
+            if entry["type"] == "file"
+        }
+        versions = {
+            name: [str(entry.get(key)) for key in ("ETag", "etag", "LastModified", "size")]
+            for name, entry in entries.items()
+            if is_model_file(name)
+        }
+        path = cache / digest_of([own_endpoint(uri, credentials), uri, versions])
+        if not path.exists():
+            with staging(path.parent) as partial:
+                for name in versions:
+                    bucket.get_file(entries[name]["name"], str(partial / name))
+                _publish(partial, path)
+    return Folder(uri, path, entries)
+
+
+def web_folder(uri: str, credentials: Mapping[str, str], cache: Path) -> Folder:
+    """A web server has no listing, so each name that a model file can have is asked for."""
+    authorization = setting(credentials, "HTTP_AUTHORIZATION")
+    with _explained(uri), staging(cache) as partial:
+        headers = {"Authorization": authorization} if authorization else {}
+        with httpx.Client(base_url=uri, headers=headers, timeout=60, follow_redirects=True) as web:
+            statuses = {name: _save(web, name, partial) for name in SETTINGS_FILES}
+            found = [name for name, status in statuses.items() if status == 200]
+            if not found and 403 in statuses.values():
+                raise PermissionError
+            wanted = filter(is_model_file, tensor_files(Folder(uri, partial, found)))
+            found += [name for name in wanted if _save(web, name, partial) == 200]
+        path = cache / digest_folder(partial)
+        _publish(partial, path)
+    return Folder(uri, path, found)
+
+
+def _save(web: httpx.Client, name: str, folder: Path) -> int:
+    with web.stream("GET", name) as response:
+        # A bucket behind a web server says 403 for a file that it does not have.
+        if response.status_code not in (403, 404):
+            response.raise_for_status()
+            with (folder / name).open("wb") as file:
+                file.writelines(response.iter_bytes())
+        return response.status_code
+
+
+def _publish(partial: Path, path: Path) -> None:
+    try:
+        partial.rename(path)
+    except OSError:
+        # Another worker on this machine was quicker.
+        if not path.is_dir():
+            raise
+
+
+@contextmanager
+def _explained(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except Problem:
+        raise
+    except Exception as error:  # Each storage client has errors of its own.
+        status = _status_of(error)
+        if status in (401, 403):
+            remedy = "Put credentials that may list and read it in a Secret of replay.secretRefs."
+            raise Problem("Unauthorized", f"{uri} refused access. {remedy}") from None
+        if status == 404:
+            raise Problem("WeightsNotFound", f"{uri} does not exist. Correct the URI.") from None
+        # The error's own words may quote a header or a signed URL.
+        cause = f"HTTP {status}" if status else getattr(error, "strerror", None)
+        raise Problem(
+            "WeightsUnreachable",
+            f"Cannot download {uri} ({cause or type(error).__name__}). Check the network, and "
+            "that GOLDGATE_CACHE_DIR is writable and has room.",
+        ) from None
+
+
+def _status_of(error: Exception) -> int | None:
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.status_code
+    if isinstance(error, OSError) and error.filename:
+        return None  # This machine's disk.
+    if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
+        return 403
+    code = 404 if isinstance(error, FileNotFoundError) else getattr(error, "code", None)
+    return code if isinstance(code, int) else None

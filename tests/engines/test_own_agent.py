@@ -1,0 +1,104 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+
+from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.replay import EngineSpec
+from goldgate.api.suite import Agent
+from goldgate.replay.engines import TrialLost, check_access, open_engine
+from goldgate_scorers.cases import Case
+from tests.engines.helpers import calls_in, problem
+from tests.support.endpoint import FakeEndpoint, calls
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "agent" / "agent.py"
+CASE = Case(
+    id="c",
+    input="Where is my parcel?",
+    follow_ups=["It is order 77."],
+    tool_results=[{"name": "get_order", "result": {"status": "packed"}}],
+    expected={"output": "the right answer"},
+)
+REFUNDING = {"role": "assistant", **calls("refund")}
+ANSWER = {"role": "assistant", "content": "Done."}
+
+
+class ScriptedAgent(FakeEndpoint):
+    def __init__(self, *turns, **options):
+        super().__init__({}, **options)
+        self.turns = iter(turns)
+
+    def routes(self):
+        return [web.post("/v1", self.take_turn)]
+
+    async def take_turn(self, request):
+        self._authorize(request)
+        self.last_request = await request.json()
+        return web.json_response(next(self.turns))
+
+
+@pytest.fixture(scope="module")
+def example():
+    command = [sys.executable, EXAMPLE, "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        yield process.stdout.readline().strip()
+        process.kill()
+
+
+async def replay(url, model="careful", credentials=None):
+    models = {Side.CANDIDATE: ModelIdentity(model=model, system="Mine.")}
+    async with open_engine(EngineSpec(type="agent", url=url), models, credentials or {}) as engine:
+        return await engine.replay(Side.CANDIDATE, CASE, Agent(), 1)
+
+
+async def test_the_example_agent_is_replayed_turn_by_turn(example):
+    trajectory = await replay(example)
+    roles = ["system", "user", "assistant", "user", "assistant", "tool", "assistant"]
+    assert [message.role for message in trajectory.messages] == roles
+    assert (trajectory.prompt_length, trajectory.output) == (2, "Order 77 is packed.")
+    assert calls_in(await replay(example, "eager")) == [("refund", '{"id": 77}')]
+
+
+async def test_a_model_that_the_agent_does_not_list_is_found_beforehand(example):
+    with problem("ModelNotServed", "careful, eager"):
+        await check_access(
+            EngineSpec(type="agent", url=example), {Side.CANDIDATE: ModelIdentity(model="x")}, {}
+        )
+
+
+async def test_the_agent_gets_its_key_and_the_script_but_never_the_answer():
+    turn = {"messages": [ANSWER], "outputTokens": 4}
+    with ScriptedAgent(turn, turn, api_key="key") as agent:
+        trajectory = await replay(agent.url, credentials={"AGENT_API_KEY": "key"})
+    assert (trajectory.input_tokens, trajectory.output_tokens) == (None, 8)
+    assert agent.last_request["toolResults"][0]["result"] == {"status": "packed"}
+    assert "the right answer" not in json.dumps(agent.last_request)
+
+
+async def test_an_agent_that_was_cut_off_gets_no_follow_up():
+    with ScriptedAgent({"messages": [REFUNDING], "stop": "maxSteps"}) as agent:
+        trajectory = await replay(agent.url)
+    assert (trajectory.stop, len(trajectory.messages)) == ("maxSteps", 3)
+
+
+async def test_an_agent_that_fails_midway_still_answers_for_its_calls():
+    turn = {"messages": [REFUNDING], "error": "the index is down"}
+    with ScriptedAgent(turn) as agent, pytest.raises(TrialLost, match="index is down") as lost:
+        await replay(agent.url)
+    assert calls_in(lost.value.trajectory) == [("refund", "{}")]
+
+
+@pytest.mark.parametrize(
+    ("turn", "words"),
+    [
+        ({"output": "Done."}, "messages: Field required"),
+        ({"messages": [{"role": "user", "content": "Hi"}, ANSWER]}, "user message"),
+        ({"messages": [{"role": "assistant", "toolCalls": []}]}, "tool_calls"),
+    ],
+)
+async def test_an_answer_outside_the_contract_stops_the_run(turn, words):
+    with ScriptedAgent(turn) as agent, problem("InvalidTrajectory", words):
+        await replay(agent.url)
