@@ -44,6 +44,7 @@ class Metadata(Model):
     generation: int = 0
     resource_version: str = ""
     annotations: dict[str, str] = {}
+    creation_timestamp: str = ""
     deletion_timestamp: str | None = None
 
 

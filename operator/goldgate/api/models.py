@@ -46,6 +46,9 @@ class ModelRef(Model):
     def name(self) -> str:
         return self.uri or self.model or ""
 
+    def unresolved(self) -> "ModelIdentity":
+        return ModelIdentity(**dict(self))
+
 
 class ModelIdentity(ModelRef):
     """A reference after resolution: `uri` and `base_model` are pinned, and weights are hashed."""
@@ -61,6 +64,14 @@ class ModelIdentity(ModelRef):
     def value(self) -> str:
         """What a Deployment is given to serve exactly this."""
         return f"{self.uri}#sha256={self.sha256}" if self.sha256 else self.name
+
+    def as_ref(self) -> ModelRef:
+        return ModelRef(**self.model_dump(exclude={"base_sha256"}))
+
+    def resolves(self, asked: ModelRef) -> bool:
+        """Whether this can be what `asked` turned out to be."""
+        same_bytes = asked.sha256 in (None, self.sha256) and bool(self.uri) == bool(self.sha256)
+        return same_bytes and (self.model, self.system) == (asked.model, asked.system)
 
     @property
     def fingerprint(self) -> tuple[str | None, ...]:

@@ -132,6 +132,8 @@ class AdapterRolloutStatus(Status):
     baseline_score: float | None = None
     """The baseline's score, in the same run."""
     progress: Progress | None = None
+    target: str | None = None
+    """The namespace, Deployment and field under which baseline and history are kept."""
     baseline: ModelIdentity | None = None
     """The pinned baseline. Kept here too, so that it outlives the database."""
     serving: ModelIdentity | None = None

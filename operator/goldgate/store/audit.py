@@ -1,0 +1,98 @@
+"""Audit rows, and the hash chain that holds them together."""
+
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from typing import Any
+
+from goldgate.api.meta import digest_of
+from goldgate_scorers.model import Model
+
+OPERATOR = "goldgate"
+GENESIS = "0" * 64
+
+
+class AuditAction(StrEnum):
+    DECIDE = "Decide"
+    PATCH = "Patch"
+    PROMOTE = "Promote"
+    ROLL_BACK = "RollBack"
+    RESTORE = "Restore"
+    REFUSE = "Refuse"
+    SUPERSEDE = "Supersede"
+    APPROVE = "Approve"
+    ABORT = "Abort"
+    RETRY = "Retry"
+    OVERRIDE = "Override"
+    PIN = "Pin"
+    DENY = "Deny"
+    NOTICE = "Notice"
+    CHANGE_CASES = "ChangeCases"
+
+
+class AuditEntry(Model):
+    action: AuditAction
+    reason: str
+    message: str
+    namespace: str
+    kind: str = "AdapterRollout"
+    name: str
+    uid: str = ""
+    actor: str = OPERATOR
+    target: str | None = None
+    run: str | None = None
+    verdict: str | None = None
+    """Set on the one row that records a decision."""
+    candidate: str | None = None
+    details: dict[str, Any] = {}
+
+
+class AuditRow(AuditEntry):
+    sequence: int
+    time: str
+    previous_hash: str
+    hash: str
+
+    @property
+    def expected_hash(self) -> str:
+        # Fields that are None are left out, so that adding one keeps old rows valid.
+        return digest_of(self.model_dump(mode="json", exclude={"hash"}, exclude_none=True))
+
+    def listed(self) -> dict[str, Any]:
+        """The row as the command line prints it: every key, always."""
+        rollout = self.name if self.kind == "AdapterRollout" else None
+        return {"rollout": rollout, **self.model_dump(mode="json")}
+
+
+class ChainHead(Model):
+    sequence: int = 0
+    hash: str = GENESIS
+
+
+def chain(entry: AuditEntry, head: ChainHead, time: str) -> AuditRow:
+    fields = {name: _storable(value) for name, value in entry}
+    row = AuditRow(
+        **fields, sequence=head.sequence + 1, time=time, previous_hash=head.hash, hash=""
+    )
+    return row.model_copy(update={"hash": row.expected_hash})
+
+
+def _storable(value: Any) -> Any:
+    # A model's text reaches messages, and PostgreSQL cannot hold NUL.
+    return value.replace("\0", "\\0") if isinstance(value, str) else value
+
+
+def chain_faults(rows: Iterable[AuditRow], anchor: ChainHead | None) -> Iterator[str]:
+    """Every sign that rows were edited or removed. `anchor` is a head kept elsewhere."""
+    head = ChainHead()
+    for row in rows:
+        if row.sequence != head.sequence + 1:
+            yield f"rows {head.sequence + 1} to {row.sequence - 1} were removed"
+        elif row.previous_hash != head.hash:
+            yield f"row {row.sequence} does not follow from row {head.sequence}"
+        if row.hash != row.expected_hash:
+            yield f"row {row.sequence} was edited"
+        if anchor and anchor.sequence == row.sequence and anchor.hash != row.hash:
+            yield f"row {row.sequence} is not the one that the cluster remembers"
+        head = ChainHead(sequence=row.sequence, hash=row.hash)
+    if anchor and anchor.sequence > head.sequence:
+        yield f"the table ends at row {head.sequence}, but the cluster saw row {anchor.sequence}"

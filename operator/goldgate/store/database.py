@@ -1,0 +1,108 @@
+"""The connection to SQLite or PostgreSQL."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Engine, Insert, Table, create_engine, event, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
+
+from goldgate.api.problem import Problem
+from goldgate_scorers.errors import InputError
+
+
+class Conflict(Exception):
+    """Someone else wrote first. Look again and repeat."""
+
+
+class Database:
+    def __init__(self, url: str, *, create: bool = True) -> None:
+        self.engine = _engine(url, create)
+        # SQLite has one writer, and waiting here is cheaper than in its busy handler.
+        self._writing = threading.Lock()
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether several operators can use it."""
+        return self.engine.dialect.name == "postgresql"
+
+    def migrate(self) -> None:
+        from alembic import command
+        from alembic.config import Config
+        from alembic.util import CommandError
+
+        config = Config()
+        config.set_main_option("script_location", "goldgate.store:migrations")
+        with self.writing() as connection:
+            if self.is_shared:
+                connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('goldgate'))"))
+            config.attributes["connection"] = connection
+            try:
+                command.upgrade(config, "head")
+            except CommandError as error:
+                message = f"a newer goldgate wrote this database ({error}): upgrade goldgate"
+                raise Problem("DatabaseTooNew", message) from error
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except IntegrityError as error:
+            raise Conflict(str(error.orig)) from error
+        except DBAPIError as error:
+            cause = str(error.orig).strip().splitlines()[0]
+            raise Problem(
+                "DatabaseUnavailable",
+                f"the database failed: {cause}. Nothing is promoted until it answers.",
+            ) from error
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        with self._writing, self.reading() as connection, connection.begin():
+            if not self.is_shared:
+                # Python's driver would begin only at the first write, after our reads.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def insert_new(self, table: Table) -> Insert:
+        """An insert that skips rows which are there already."""
+        if self.is_shared:
+            return postgresql.insert(table).on_conflict_do_nothing()
+        return sqlite.insert(table).on_conflict_do_nothing()
+
+
+def _engine(address: str, create: bool) -> Engine:
+    remedy = "use sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME"
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        raise InputError(f"that is not a database URL: {remedy}") from None
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        # The timeouts keep a frozen operator from holding locks that its successor needs.
+        options = "-c idle_in_transaction_session_timeout=10s -c lock_timeout=30s"
+        try:
+            return create_engine(
+                url.set(drivername="postgresql+psycopg"),
+                pool_pre_ping=True,
+                connect_args={"connect_timeout": 5, "options": options},
+            )
+        except ImportError:
+            raise InputError("PostgreSQL needs its driver: install goldgate[postgres]") from None
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise InputError(f"{url.get_backend_name()} cannot hold the audit table: {remedy}")
+    file = Path(str(url.database))
+    if create:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    elif not file.exists():
+        raise InputError(f"there is no database at {file}")
+    engine = create_engine(url, connect_args={"timeout": 30})
+
+    @event.listens_for(engine, "connect")
+    def _use_write_ahead_log(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA journal_mode=WAL")
+
+    return engine

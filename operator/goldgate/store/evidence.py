@@ -1,0 +1,189 @@
+"""Suites, rounds, trials and trajectories: what a verdict rests on."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, delete, insert, select
+
+from goldgate.api.meta import digest_of
+from goldgate.api.suite import LoadedSuite
+from goldgate.gate.decision import Decision
+from goldgate.gate.evidence import CaseInfo, Round, Trial
+from goldgate.gate.gate import decide
+from goldgate.store.database import Conflict, Database
+from goldgate.store.runs import Run
+from goldgate.store.schema import rounds, runs, suites, trajectories, trials
+from goldgate_scorers.scorer import Scorer
+
+_CASES = TypeAdapter(list[CaseInfo])
+_ROUND = TypeAdapter(Round)
+_TRIAL = TypeAdapter(Trial)
+_KEYS_PER_QUERY = 5000
+
+
+@dataclass(frozen=True, slots=True)
+class StoredTrial:
+    trial: Trial
+    position: int
+    """The case's place in the suite."""
+    reused: bool = False
+    grade: str | None = None
+    """The TrialGrade as JSON, kept where the score is short of 1."""
+    trajectory_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Reckoning:
+    """A verdict, computed from what is stored."""
+
+    decision: Decision | None
+    digest: str
+    """Of the question and every round and trial, for the audit row."""
+    reused: int = 0
+
+
+def suite_digest(suite: LoadedSuite) -> str:
+    # Defaults are left out, so that a new optional field does not change every suite.
+    return digest_of(suite.model_dump(mode="json", exclude_defaults=True))
+
+
+def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
+    scorer = Scorer(suite.graders, tools=suite.agent.tools)
+    return [CaseInfo(c.id, c.capability, c.must_pass, scorer.metrics(c)) for c in suite.cases]
+
+
+class EvidenceStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        # Snapshots never change, and every reconcile of an active rollout asks for them.
+        self.cases = lru_cache(maxsize=64)(self._cases)
+
+    def save_suite(self, suite: LoadedSuite) -> str:
+        digest = suite_digest(suite)
+        row = {
+            "digest": digest,
+            "suite": suite.model_dump_json(exclude_defaults=True),
+            "cases": _CASES.dump_json(case_infos(suite)).decode(),
+        }
+        with self._database.writing() as connection:
+            connection.execute(self._database.insert_new(suites), row)
+        return digest
+
+    def suite(self, digest: str) -> LoadedSuite:
+        return LoadedSuite.model_validate_json(self._snapshot(suites.c.suite, digest))
+
+    def _cases(self, digest: str) -> list[CaseInfo]:
+        return _CASES.validate_json(self._snapshot(suites.c.cases, digest))
+
+    def _snapshot(self, column: ColumnElement[str], digest: str) -> str:
+        with self._database.reading() as connection:
+            text = connection.scalar(select(column).where(suites.c.digest == digest))
+        if text is None:
+            raise KeyError(digest)
+        return text
+
+    def rounds(self, run: Run) -> list[Round]:
+        query = (
+            select(rounds.c.round)
+            .where(rounds.c.evidence == run.evidence, rounds.c.run <= run.sequence)
+            .order_by(rounds.c.number)
+        )
+        with self._database.reading() as connection:
+            return [_ROUND.validate_json(text) for text in connection.scalars(query)]
+
+    def fix_round(self, run: Run, draws: str, planned: Round) -> Round:
+        """Store the next round. One drawn before for the same requests wins, as it is cached."""
+        earlier = select(rounds.c.round).where(
+            rounds.c.draws == draws, rounds.c.number == planned.number
+        )
+        with self._database.writing() as connection:
+            text = connection.scalar(earlier.limit(1)) or _ROUND.dump_json(planned).decode()
+            row = {"evidence": run.evidence, "number": planned.number, "run": run.sequence}
+            connection.execute(insert(rounds), {**row, "draws": draws, "round": text})
+        return _ROUND.validate_json(text)
+
+    def trials(self, run: Run) -> Iterator[StoredTrial]:
+        """Its own and earlier attempts'. What an earlier attempt lost, this one runs again."""
+        query = (
+            select(trials)
+            .where(
+                trials.c.evidence == run.evidence,
+                (trials.c.run == run.sequence) | ((trials.c.run < run.sequence) & ~trials.c.lost),
+            )
+            .order_by(trials.c.side, trials.c.position, trials.c.number)
+        )
+        with self._database.reading() as connection:
+            rows = connection.execute(query).all()
+        for row in rows:
+            trial = _TRIAL.validate_json(row.trial)
+            yield StoredTrial(trial, row.position, row.reused, row.grade, row.trajectory)
+
+    def add_trials(self, run: Run, batch: Sequence[StoredTrial], texts: dict[str, str]) -> None:
+        """Store trials and, by key, their new trajectories. Only an open run takes any."""
+        rows = [
+            {
+                "evidence": run.evidence,
+                "side": stored.trial.key.side.value,
+                "position": stored.position,
+                "number": stored.trial.key.number,
+                "run": run.sequence,
+                "lost": stored.trial.lost is not None,
+                "reused": stored.reused,
+                "trial": _TRIAL.dump_json(stored.trial, exclude_defaults=True).decode(),
+                "grade": stored.grade,
+                "trajectory": stored.trajectory_key,
+            }
+            for stored in batch
+        ]
+        now = time.time()
+        is_open = select(runs.c.open).where(runs.c.id == run.id).with_for_update()
+        with self._database.writing() as connection:
+            if not connection.scalar(is_open):
+                raise Conflict(f"run {run.id} is closed")
+            connection.execute(insert(trials), rows)
+            if texts:
+                connection.execute(
+                    self._database.insert_new(trajectories),
+                    [{"key": k, "stored_at": now, "trajectory": t} for k, t in texts.items()],
+                )
+
+    def has_trajectories(self, keys: Sequence[str]) -> set[str]:
+        return set(self._by_key(trajectories.c.key, keys))
+
+    def trajectories(self, keys: Sequence[str]) -> dict[str, str]:
+        """As JSON, for those that have not expired."""
+        return self._by_key(trajectories.c.trajectory, keys)
+
+    def _by_key(self, column: ColumnElement[str], keys: Sequence[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        with self._database.reading() as connection:
+            for start in range(0, len(keys), _KEYS_PER_QUERY):
+                wanted = trajectories.c.key.in_(keys[start : start + _KEYS_PER_QUERY])
+                query = select(trajectories.c.key, column.label("value")).where(wanted)
+                found.update((key, value) for key, value in connection.execute(query))
+        return found
+
+    def expire_trajectories(self, *, days: float) -> None:
+        old = trajectories.c.stored_at < time.time() - days * 86400
+        with self._database.writing() as connection:
+            connection.execute(delete(trajectories).where(old))
+
+    def reckon(self, run: Run) -> Reckoning:
+        question = run.gate_question(self.cases(run.suite))
+        planned = self.rounds(run)
+        stored = list(self.trials(run))
+        scored = [s.trial for s in stored]
+        digest = hashlib.sha256()
+        for part in chain(
+            ((c.id, c.capability, c.must_pass, sorted(c.metrics)) for c in question.cases),
+            ((r.number, r.probabilities, r.chosen) for r in planned),
+            ((t.key, t.score, t.metrics, t.violation, t.lost) for t in scored),
+        ):
+            digest.update(digest_of(part).encode())
+        reused = sum(s.reused for s in stored)
+        return Reckoning(decide(question, planned, scored), digest.hexdigest(), reused)

@@ -1,0 +1,130 @@
+"""What the gate remembers about one field of one Deployment. It outlives the rollout."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from enum import StrEnum
+
+from goldgate.api.baseline_file import Refusal
+from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.rollout import LastAction
+from goldgate.gate.decision import Verdict
+from goldgate.store.runs import Note, Run
+from goldgate_scorers.model import Model
+
+Values = dict[str, str | None]
+"""By field. None is an environment variable that is not set."""
+
+RELEASES_KEPT = 5
+REFUSALS_KEPT = 50
+
+
+def is_same(one: ModelIdentity | None, other: ModelIdentity | None) -> bool:
+    return one is not None and other is not None and one.fingerprint == other.fingerprint
+
+
+class Pin(Model):
+    model: ModelIdentity
+    run: str | None = None
+    """The run whose baseline trials are its scores."""
+
+
+class Measurement(Model):
+    """How a release last did on the suite."""
+
+    inputs: str
+    verdict: Verdict
+    finding: Note
+    score: float | None = None
+    baseline_score: float | None = None
+
+
+class Release(Model):
+    """Something that is or was serving."""
+
+    values: Values
+    model: ModelIdentity | None = None
+    """Unknown for some of what served before goldgate came."""
+    requested: ModelRef | None = None
+    baseline: Pin | None = None
+    """The baseline of its time."""
+    measurement: Measurement | None = None
+    patched: bool = False
+    """goldgate wrote the values, rather than finding them."""
+
+    def is_candidate_of(self, run: Run) -> bool:
+        return is_same(self.model, run.candidate)
+
+
+class Standing(Model):
+    baseline: Pin | None = None
+    served: Release | None = None
+    previous: list[Release] = []
+    """Newest first."""
+    refused: list[Refusal] = []
+
+    def serving(self, release: Release, earlier: Sequence[Release]) -> "Standing":
+        previous = [
+            each
+            for each in earlier
+            if not is_same(each.model, release.model) and each.values != release.values
+        ]
+        update = {"served": release, "baseline": release.baseline or self.baseline}
+        return self.model_copy(update={**update, "previous": previous[:RELEASES_KEPT]})
+
+    def refusing(self, refusal: Refusal) -> "Standing":
+        refused = [refusal, *self.forgiving(refusal.model).refused]
+        return self.model_copy(update={"refused": refused[:REFUSALS_KEPT]})
+
+    def forgiving(self, model: ModelIdentity) -> "Standing":
+        refused = [each for each in self.refused if not is_same(each.model, model)]
+        return self.model_copy(update={"refused": refused})
+
+
+class ChangeKind(StrEnum):
+    PROMOTE = "Promote"
+    REVERT = "Revert"
+    """The candidate is an earlier release."""
+    ROLL_BACK = "RollBack"
+    RESTORE = "Restore"
+    """The Deployment has lost the promoted value."""
+
+
+class Change(Model):
+    """A patch that has its audit row, and is not yet seen through."""
+
+    kind: ChangeKind
+    run: str | None = None
+    deployment_uid: str
+    before: Values
+    values: Values
+    outcome: Standing
+    """How things stand once it is through."""
+    note: Note
+    stale_failure: str | None = None
+    """Marks a progress deadline that the Deployment had passed before the patch."""
+    patched_at: datetime | None = None
+    rolled_out_at: datetime | None = None
+
+
+class Memory(Model):
+    target: str
+    revision: int = 0
+    standing: Standing = Standing()
+    change: Change | None = None
+    deployment_uid: str | None = None
+    """The Deployment that was given the served values."""
+    foreign: Values | None = None
+    """Someone else's values, already reported."""
+    pins: int = 0
+    """How often a person has moved the baseline, which starts the current run afresh."""
+    last_action: LastAction | None = None
+
+    def but(self, **changes: object) -> "Memory":
+        return self.model_copy(update=changes)
+
+    def standing_with(self, **changes: object) -> Standing:
+        return self.standing.model_copy(update=changes)
+
+
+def target_key(namespace: str, deployment: str, field: str) -> str:
+    return f"{namespace}/{deployment}/{field}"

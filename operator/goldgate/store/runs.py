@@ -1,0 +1,138 @@
+"""A run: one attempt to judge one candidate, with a snapshot of all that it was asked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from enum import StrEnum
+
+from goldgate.api.meta import digest_of
+from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.replay import Replay
+from goldgate.gate.decision import Decision, Verdict
+from goldgate.gate.evidence import CaseInfo, Question
+from goldgate_scorers.model import Model
+
+
+class Stage(StrEnum):
+    QUEUED = "Queued"
+    RUNNING = "Running"
+    CONCLUDED = "Concluded"
+    """No more trials are accepted, so the verdict cannot change under the controller."""
+    DECIDED = "Decided"
+    PROMOTED = "Promoted"
+    ROLLED_BACK = "RolledBack"
+    REFUSED = "Refused"
+    """Stopped short of the Deployment by something other than its own verdict."""
+    SUPERSEDED = "Superseded"
+
+    @property
+    def is_open(self) -> bool:
+        return self in (Stage.QUEUED, Stage.RUNNING)
+
+
+class Note(Model):
+    reason: str
+    message: str
+
+
+class Consent(Model):
+    """A person's approval or override, as the API server authenticated them."""
+
+    by: str
+    reason: str = ""
+
+
+class Run(Model):
+    id: str
+    series: str
+    """Shared by the attempts at one generation of a rollout with the same inputs."""
+    attempt: int = 1
+    sequence: int = 0
+    """Orders all runs. The store sets it, and `revision`."""
+    revision: int = 0
+
+    namespace: str = ""
+    rollout: str = ""
+    uid: str = ""
+    generation: int = 0
+    target: str = ""
+
+    suite: str
+    """The digest under which the suite's snapshot is stored."""
+    trials: int
+    policy: GatePolicySpec
+    replay: Replay
+    requested: ModelRef
+    candidate: ModelIdentity
+    baseline: ModelIdentity | None
+    """Until resolved, None asks for the candidate's base model."""
+    resolved: bool = False
+    question: str = ""
+    """The digest of all that could change the verdict on the same candidate."""
+
+    evidence: str | None = None
+    """Keys the trials. Set once the resolved models have been cleared for replay."""
+    compare: bool = True
+    reference: dict[str, list[float]] | None = None
+    extensions: int = 0
+    measuring: bool = False
+    """The candidate is serving already, so no verdict changes the Deployment."""
+    override: Consent | None = None
+    approval: Consent | None = None
+
+    stage: Stage = Stage.QUEUED
+    since: datetime
+    """When it entered this stage."""
+    delivered: bool = False
+    """The job saw the end of the run, and is leaving by itself."""
+    errors: int = 0
+    """How many attempts just before this one ended in Error."""
+    note: Note | None = None
+    """Why it failed, was refused or was rolled back."""
+    decision: Decision | None = None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.decision.verdict if self.decision else None
+
+    @property
+    def finding(self) -> Note:
+        """What settled it."""
+        if self.note or self.decision is None:
+            return self.note or Note(reason=self.stage, message="")
+        first = self.decision.findings[0]
+        return Note(reason=first.reason, message=first.message)
+
+    @property
+    def vetoed(self) -> bool:
+        return bool(self.decision and self.decision.candidate.violations)
+
+    @property
+    def is_baseline_alone(self) -> bool:
+        """The candidate is the baseline itself, so its trials are the baseline's scores."""
+        same = self.baseline is not None and self.baseline.fingerprint == self.candidate.fingerprint
+        return same and not self.compare
+
+    def moved_to(self, stage: Stage, now: datetime, **changes: object) -> "Run":
+        return self.model_copy(update={"stage": stage, "since": now, **changes})
+
+    def gate_question(self, cases: Sequence[CaseInfo]) -> Question:
+        question = Question(
+            cases=cases,
+            policy=self.policy,
+            trials=self.trials,
+            seed=int(digest_of(self.candidate.fingerprint)[:15], 16),
+            extensions=self.extensions,
+            compare=self.compare,
+            reference=self.reference,
+        )
+        if self.override is None:
+            return question
+        # An override waives everything but one round for the security veto.
+        return replace(
+            question,
+            cases=[replace(case, must_pass=False) for case in cases],
+            policy=self.policy.model_copy(update={"thresholds": []}),
+            trials=1,
+        )

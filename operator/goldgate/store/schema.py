@@ -1,0 +1,109 @@
+"""The tables. Every change here needs a migration; a test compares the two."""
+
+from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, MetaData, String, Table, Text
+
+metadata = MetaData()
+
+suites = Table(
+    "suites",
+    metadata,
+    Column("digest", String(64), primary_key=True),
+    Column("suite", Text, nullable=False),
+    # What the gate needs of each case, so that a verdict can be recomputed without the graders.
+    Column("cases", Text, nullable=False),
+)
+
+suite_versions = Table(
+    "suite_versions",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("digest", String(64), nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("sequence", Integer, primary_key=True),
+    Column("id", String(64), nullable=False, unique=True),
+    Column("series", String(64), nullable=False, index=True),
+    Column("namespace", Text, nullable=False),
+    Column("rollout", Text, nullable=False),
+    Column("profile", Text, nullable=False),
+    Column("open", Boolean, nullable=False, index=True),
+    Column("has_job", Boolean, nullable=False, index=True),
+    Column("start_token", String(64)),
+    Column("run_token", String(64)),
+    Column("revision", Integer, nullable=False),
+    Column("run", Text, nullable=False),
+    Index("ix_runs_rollout", "namespace", "rollout", "sequence"),
+)
+
+rounds = Table(
+    "rounds",
+    metadata,
+    Column("evidence", String(64), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("run", Integer, nullable=False),
+    Column("draws", String(64), nullable=False, index=True),
+    Column("round", Text, nullable=False),
+)
+
+trials = Table(
+    "trials",
+    metadata,
+    Column("evidence", String(64), primary_key=True),
+    Column("side", String(16), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("run", Integer, primary_key=True),
+    Column("lost", Boolean, nullable=False),
+    Column("reused", Boolean, nullable=False),
+    Column("trial", Text, nullable=False),
+    Column("grade", Text),
+    Column("trajectory", String(64)),
+)
+
+trajectories = Table(
+    "trajectories",
+    metadata,
+    Column("key", String(64), primary_key=True),
+    Column("stored_at", Float, nullable=False, index=True),
+    Column("trajectory", Text, nullable=False),
+)
+
+memories = Table(
+    "memories",
+    metadata,
+    Column("target", Text, primary_key=True),
+    Column("revision", Integer, nullable=False),
+    Column("memory", Text, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("sequence", Integer, primary_key=True, autoincrement=False),
+    Column("time", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("namespace", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("uid", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("target", Text),
+    Column("run", Text),
+    Column("verdict", Text),
+    Column("candidate", Text),
+    Column("details", JSON, nullable=False),
+    Column("previous_hash", String(64), nullable=False),
+    Column("hash", String(64), nullable=False),
+    Index("ix_audit_name", "namespace", "name"),
+)
+
+# Audit rows whose Event has not been created yet.
+outbox = Table(
+    "outbox", metadata, Column("sequence", Integer, primary_key=True, autoincrement=False)
+)

@@ -1,0 +1,196 @@
+"""Runs, memories and audit rows, which change together or not at all."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from sqlalchemy import ColumnElement, Connection, Select, delete, func, insert, select, update
+
+from goldgate.store.audit import AuditEntry, AuditRow, ChainHead, chain
+from goldgate.store.database import Conflict, Database
+from goldgate.store.evidence import EvidenceStore
+from goldgate.store.memory import Memory
+from goldgate.store.runs import Run
+from goldgate.store.schema import audit, memories, outbox, runs, suite_versions
+
+_ROWS_PER_QUERY = 500
+
+
+class Store:
+    def __init__(self, url: str, *, create: bool = True) -> None:
+        self.database = Database(url, create=create)
+        self.evidence = EvidenceStore(self.database)
+
+    @classmethod
+    def open(cls, url: str, *, create: bool = True) -> "Store":
+        store = cls(url, create=create)
+        store.database.migrate()
+        return store
+
+    def record(
+        self, entry: AuditEntry | None = None, *changed: Run, memory: Memory | None = None
+    ) -> None:
+        """Raises Conflict if a run or the memory has changed since it was read."""
+        with self.database.writing() as connection:
+            for run in changed:
+                _save_run(connection, run)
+            if memory:
+                _save_memory(connection, memory)
+            if entry:
+                _append(connection, entry)
+
+    def run(self, id: str) -> Run | None:
+        return next(iter(self._runs(runs.c.id == id)), None)
+
+    def latest_run(self, namespace: str, rollout: str) -> Run | None:
+        latest = select(func.max(runs.c.sequence)).where(
+            runs.c.namespace == namespace, runs.c.rollout == rollout
+        )
+        return next(iter(self._runs(runs.c.sequence == latest.scalar_subquery())), None)
+
+    def attempts(self, series: str) -> int:
+        with self.database.reading() as connection:
+            return connection.scalar(select(func.count()).where(runs.c.series == series)) or 0
+
+    def open_runs(self) -> list[Run]:
+        return self._runs(runs.c.open)
+
+    def runs_ahead(self, run: Run) -> int:
+        """Open runs of the same profile that have a job, or came first."""
+        query = select(func.count()).where(
+            runs.c.open,
+            runs.c.profile == run.replay.profile,
+            runs.c.id != run.id,
+            runs.c.has_job | (runs.c.sequence < run.sequence),
+        )
+        with self.database.reading() as connection:
+            return connection.scalar(query) or 0
+
+    def ended_runs_with_jobs(self) -> list[Run]:
+        return self._runs(runs.c.has_job & ~runs.c.open)
+
+    def _runs(self, condition: ColumnElement[bool]) -> list[Run]:
+        query = select(runs.c.run, runs.c.sequence, runs.c.revision).where(condition)
+        with self.database.reading() as connection:
+            rows = connection.execute(query.order_by(runs.c.sequence)).all()
+        return [
+            Run.model_validate_json(text).model_copy(
+                update={"sequence": sequence, "revision": revision}
+            )
+            for text, sequence, revision in rows
+        ]
+
+    def issue_start_token(self, id: str, token_hash: str) -> None:
+        self._set(runs.c.id == id, start_token=token_hash, run_token=None, has_job=True)
+
+    def trade_token(self, id: str, start_hash: str, run_hash: str) -> bool:
+        """Works once. Only a repeat of the same trade, whose answer was lost, works again."""
+        unspent = runs.c.run_token.is_(None) | (runs.c.run_token == run_hash)
+        valid = (runs.c.id == id) & runs.c.open & (runs.c.start_token == start_hash)
+        return self._set(valid & unspent, run_token=run_hash)
+
+    def open_run_with_token(self, id: str, run_hash: str) -> Run | None:
+        valid = (runs.c.id == id) & runs.c.open & (runs.c.run_token == run_hash)
+        return next(iter(self._runs(valid)), None)
+
+    def forget_job(self, id: str) -> None:
+        self._set(runs.c.id == id, has_job=False, start_token=None, run_token=None)
+
+    def _set(self, condition: ColumnElement[bool], **values: object) -> bool:
+        with self.database.writing() as connection:
+            return connection.execute(update(runs).where(condition).values(**values)).rowcount > 0
+
+    def memory(self, target: str) -> Memory:
+        query = select(memories.c.memory, memories.c.revision).where(memories.c.target == target)
+        with self.database.reading() as connection:
+            row = connection.execute(query).first()
+        if row is None:
+            return Memory(target=target)
+        return Memory.model_validate_json(row.memory).but(revision=row.revision)
+
+    def suite_version(self, namespace: str, name: str) -> str | None:
+        """The digest that an EvalSuite had when it was last audited."""
+        query = select(suite_versions.c.digest).filter_by(namespace=namespace, name=name)
+        with self.database.reading() as connection:
+            digest: str | None = connection.scalar(query)
+        return digest
+
+    def set_suite_version(self, entry: AuditEntry, digest: str) -> None:
+        key = {"namespace": entry.namespace, "name": entry.name}
+        with self.database.writing() as connection:
+            connection.execute(delete(suite_versions).filter_by(**key))
+            connection.execute(insert(suite_versions), {**key, "digest": digest})
+            _append(connection, entry)
+
+    def audit_rows(self, *, after: int = 0, **equal_to: str | int) -> Iterator[AuditRow]:
+        """Oldest first, a page at a time. `equal_to` filters by column."""
+        query = select(audit).filter_by(**equal_to).limit(_ROWS_PER_QUERY)
+        while page := self._audit_rows(query.where(audit.c.sequence > after)):
+            yield from page
+            after = page[-1].sequence
+
+    def unannounced(self) -> list[AuditRow]:
+        waiting = audit.c.sequence.in_(select(outbox.c.sequence))
+        return self._audit_rows(select(audit).where(waiting).limit(_ROWS_PER_QUERY))
+
+    def announced(self, sequence: int) -> None:
+        with self.database.writing() as connection:
+            connection.execute(delete(outbox).filter_by(sequence=sequence))
+
+    def _audit_rows(self, query: Select[*tuple[object, ...]]) -> list[AuditRow]:
+        with self.database.reading() as connection:
+            rows = connection.execute(query.order_by(audit.c.sequence)).mappings()
+            return [AuditRow(**row) for row in rows]
+
+    def chain_head(self) -> ChainHead:
+        with self.database.reading() as connection:
+            return _head(connection)
+
+
+def _save_run(connection: Connection, run: Run) -> None:
+    values = {
+        "open": run.stage.is_open,
+        "revision": run.revision + 1,
+        "run": run.model_dump_json(exclude={"sequence", "revision"}),
+    }
+    if run.revision == 0:
+        names = {"id": run.id, "namespace": run.namespace, "rollout": run.rollout}
+        connection.execute(
+            insert(runs),
+            {
+                **values,
+                **names,
+                "series": run.series,
+                "profile": run.replay.profile,
+                "has_job": False,
+            },
+        )
+    elif not connection.execute(
+        update(runs).filter_by(id=run.id, revision=run.revision).values(values)
+    ).rowcount:
+        raise Conflict(f"run {run.id} has changed")
+
+
+def _save_memory(connection: Connection, memory: Memory) -> None:
+    values = {
+        "revision": memory.revision + 1,
+        "memory": memory.model_dump_json(exclude={"revision"}),
+    }
+    if memory.revision == 0:
+        connection.execute(insert(memories), {**values, "target": memory.target})
+    elif not connection.execute(
+        update(memories).filter_by(target=memory.target, revision=memory.revision).values(values)
+    ).rowcount:
+        raise Conflict(f"the memory of {memory.target} has changed")
+
+
+def _head(connection: Connection) -> ChainHead:
+    last = select(audit.c.sequence, audit.c.hash).order_by(audit.c.sequence.desc()).limit(1)
+    return ChainHead(**(connection.execute(last).mappings().first() or {}))
+
+
+def _append(connection: Connection, entry: AuditEntry) -> None:
+    # Two writers would pick the same sequence, and the primary key refuses the second.
+    time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    row = chain(entry, _head(connection), time)
+    connection.execute(insert(audit), row.model_dump(mode="json", by_alias=False))
+    connection.execute(insert(outbox), {"sequence": row.sequence})
