@@ -1,0 +1,73 @@
+"""What a job and the operator say to each other."""
+
+from collections.abc import Awaitable, Callable
+
+from pydantic import Field
+
+from goldgate.api.models import ModelIdentity
+from goldgate.api.replay import Replay
+from goldgate.api.suite import LoadedSuite
+from goldgate.gate.evidence import Trial, TrialKey
+from goldgate_scorers.model import Model
+
+URL_VARIABLE = "GOLDGATE_RUN_URL"
+TOKEN_VARIABLE = "GOLDGATE_START_TOKEN"
+
+MAX_BODY_BYTES = 64 * 2**20
+MAX_TRAJECTORY_BYTES = 8 * 2**20
+
+
+class TokenTrade(Model):
+    token: str = Field(min_length=32, max_length=256, repr=False)
+    """The job picks its own, so that it can repeat a trade whose answer was lost."""
+
+
+class Models(Model):
+    candidate: ModelIdentity
+    baseline: ModelIdentity | None
+
+
+class Plan(Model):
+    suite: LoadedSuite
+    replay: Replay
+    models: Models
+    needs_baseline: bool
+    startup_seconds: float
+    """How long workers may take to be placed."""
+    credentials: dict[str, str] = Field(repr=False)
+
+
+class Failure(Model):
+    reason: str = Field(pattern=r"^[A-Za-z]{1,64}$")
+    message: str = Field(max_length=4000)
+
+
+class Assignment(Model):
+    key: TrialKey
+    seed: int
+    trajectory: str | None = None
+    """From the cache, as JSON: grade it without calling the model."""
+
+
+class Result(Model):
+    trial: Trial
+    grade: str | None = None
+    trajectory: str | None = None
+    """A new trajectory, as JSON."""
+    partial: bool = False
+    """The trajectory was cut short by a transport error, so it is never reused."""
+
+
+class Report(Model):
+    results: list[Result] = []
+    holding: list[TrialKey] = []
+    """Assigned and not yet reported. The operator keeps no list, so either side can restart."""
+    room: int = Field(default=0, ge=0)
+
+
+class Orders(Model):
+    assignments: list[Assignment] = []
+    done: bool = False
+
+
+Exchange = Callable[[Report], Awaitable[Orders]]

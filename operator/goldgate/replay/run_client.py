@@ -1,0 +1,72 @@
+"""The job's side of the run API."""
+
+import asyncio
+import secrets
+import time
+
+import httpx
+
+from goldgate.api.problem import Problem
+from goldgate.replay.protocol import Failure, Models, Orders, Plan, Report, TokenTrade
+from goldgate_scorers.model import Model
+
+# Long enough for the operator's pod to be replaced.
+_PATIENCE_SECONDS = 600
+
+
+class RunOver(Exception):
+    """The token no longer works: the run was decided, superseded or deleted."""
+
+
+class RunClient:
+    def __init__(self, url: str, start_token: str) -> None:
+        # The operator is inside the cluster: no proxy should see the tokens.
+        self._http = httpx.AsyncClient(
+            base_url=url, timeout=60, mounts={"all://": httpx.AsyncHTTPTransport()}
+        )
+        self._token = start_token
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def start(self) -> Plan:
+        trade = TokenTrade(token=secrets.token_urlsafe(32))
+        await self._post("token", trade)
+        self._token = trade.token
+        return Plan.model_validate_json(await self._post("plan"))
+
+    async def resolved(self, models: Models) -> None:
+        await self._post("models", models)
+
+    async def exchange(self, report: Report) -> Orders:
+        return Orders.model_validate_json(await self._post("trials", report))
+
+    async def failed(self, failure: Failure) -> None:
+        await self._post("failure", failure)
+
+    async def _post(self, path: str, body: Model | None = None) -> bytes:
+        content = body.model_dump_json() if body else None
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        delay = 0.05
+        while True:
+            try:
+                response = await self._http.post(path, content=content, headers=headers)
+            except httpx.TransportError as error:
+                cause = repr(error)
+            else:
+                if response.is_success:
+                    return response.content
+                if response.status_code == httpx.codes.UNAUTHORIZED:
+                    raise RunOver
+                cause = f"{response.status_code} {response.text[:500]}"
+                if response.is_client_error:
+                    raise Problem("RunApiRefused", f"the operator refused {path}: {cause}")
+            if time.monotonic() > deadline:
+                raise Problem(
+                    "OperatorUnreachable",
+                    f"{self._http.base_url} does not answer ({cause}): set the operator's"
+                    " --advertise-url to an address that Ray can reach",
+                )
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, 2.0)
