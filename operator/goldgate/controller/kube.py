@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+import aiohttp
+
 from goldgate.api.meta import API_VERSION
+from goldgate_scorers.errors import InputError
 
 Json = dict[str, Any]
 
 # The client's own default is five minutes, during which a frozen API server would go unnoticed.
 TIMEOUT_SECONDS = 20.0
+UNREACHABLE = (aiohttp.ClientError, TimeoutError)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Kind:
     api_version: str
     name: str
@@ -69,9 +73,12 @@ class Kube:
             config.load_incluster_config(client_configuration=settings)
             namespace = os.environ.get("POD_NAMESPACE")
         else:
-            loader = await config.load_kube_config(
-                kubeconfig, context, client_configuration=settings, persist_config=False
-            )
+            try:
+                loader = await config.load_kube_config(
+                    kubeconfig, context, client_configuration=settings, persist_config=False
+                )
+            except config.ConfigException as error:
+                raise InputError(f"no cluster to talk to ({error}): set KUBECONFIG") from None
             namespace = loader.current_context["context"].get("namespace")
         return cls(ApiClient(settings), namespace or "default")
 
@@ -150,11 +157,13 @@ class Kube:
         query = {"fieldManager": manager, "force": "true"}
         return await self._patch(path, "apply-patch+yaml", body, query)
 
-    async def write_status(self, kind: Kind, seen: Json, status: Json) -> None:
+    async def write_status(self, kind: Kind, seen: Json, status: Json) -> Json:
         """Replace the status, unless the object has changed since it was seen."""
         path = kind.path(seen["metadata"]["namespace"], seen["metadata"]["name"])
         body = {**seen, "status": status}
-        await self.request("PUT", f"{path}/status", body, query={"fieldManager": "goldgate"})
+        query = {"fieldManager": "goldgate"}
+        written: Json = await self.request("PUT", f"{path}/status", body, query=query)
+        return written
 
     async def _patch(self, path: str, type_: str, body: Json, query: dict[str, str]) -> Json:
         headers = {"Content-Type": f"application/{type_}"}

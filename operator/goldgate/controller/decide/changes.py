@@ -1,0 +1,297 @@
+"""Changing a Deployment: the audit row, the patch, the wait, and the way back."""
+
+from goldgate.api.baseline_file import Refusal
+from goldgate.api.models import ModelIdentity
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import Phase
+from goldgate.controller.decide.observed import Observed
+from goldgate.controller.decide.steps import (
+    PatchDeployment,
+    Record,
+    Rest,
+    StartVerifying,
+    Step,
+    entry,
+)
+from goldgate.controller.target.base_model import base_mismatch
+from goldgate.controller.target.deployment import Serving
+from goldgate.controller.target.progress import deadline_passed, waiting_for
+from goldgate.controller.target.values import describe, integrity, render
+from goldgate.gate.decision import Verdict
+from goldgate.store.audit import OPERATOR, AuditAction
+from goldgate.store.memory import (
+    Change,
+    ChangeKind,
+    Measurement,
+    Memory,
+    Pin,
+    Release,
+    Standing,
+    Values,
+    is_same,
+)
+from goldgate.store.runs import Note, Run, Stage
+
+_ACTIONS = {
+    ChangeKind.PROMOTE: AuditAction.PATCH,
+    ChangeKind.REVERT: AuditAction.ROLL_BACK,
+    ChangeKind.ROLL_BACK: AuditAction.ROLL_BACK,
+    ChangeKind.RESTORE: AuditAction.RESTORE,
+}
+
+
+def refuse(seen: Observed, run: Run, note: Note, *, stage: Stage = Stage.REFUSED) -> Record:
+    row = entry(seen, AuditAction.REFUSE, note, run)
+    return Record(row, (run.moved_to(stage, seen.now, note=note),))
+
+
+def obstacle(serving: Serving, model: ModelIdentity) -> Note | None:
+    """Why the Deployment could not serve this model as it was evaluated."""
+    try:
+        problem = base_mismatch(serving.patched_pod(render(serving.entries, model)), model)
+    except Problem as error:
+        problem = error
+    return Note(reason=problem.reason, message=problem.message) if problem else None
+
+
+def baseline_after(standing: Standing, run: Run) -> Pin:
+    """It moves only on a shown improvement, and then without the scores that showed it."""
+    if run.baseline is None or (run.decision and run.decision.improved):
+        return Pin(model=run.candidate)
+    if standing.baseline and standing.baseline.model.integrity == run.baseline.integrity:
+        return standing.baseline
+    is_scored = not run.override and run.verdict is not Verdict.FAIL
+    return Pin(model=run.baseline, run=run.id if is_scored else None)
+
+
+def measurement(seen: Observed, run: Run) -> Measurement | None:
+    if run.decision is None:
+        return None
+    return Measurement(
+        inputs=seen.inputs or "",
+        verdict=run.decision.verdict,
+        finding=run.finding,
+        score=run.decision.candidate.score,
+        baseline_score=run.decision.baseline.score,
+    )
+
+
+def promote(seen: Observed, serving: Serving, run: Run) -> Step:
+    if cause := obstacle(serving, run.candidate):
+        return refuse(seen, run, cause)
+    values, standing = render(serving.entries, run.candidate), seen.memory.standing
+    release = Release(
+        values=values,
+        model=run.candidate,
+        requested=run.requested,
+        baseline=baseline_after(standing, run),
+        # What an override skipped is measured once it is serving.
+        measurement=None if run.override else measurement(seen, run),
+        patched=True,
+    )
+    earlier = [standing.served or _first_release(seen, serving, run), *standing.previous]
+    outcome = standing.forgiving(run.candidate).serving(release, earlier)
+    consent = run.override or run.approval
+    reason = "Overridden" if run.override else "Approved" if run.approval else "Passed"
+    note = Note(reason=reason, message=f"setting {describe(values)}")
+    change = plan(serving, ChangeKind.PROMOTE, values, outcome, note, run)
+    return _in_turn(seen, serving) or begin(seen, change, run, consent.by if consent else OPERATOR)
+
+
+def _first_release(seen: Observed, serving: Serving, run: Run) -> Release:
+    """What served before goldgate did, so that there is something to go back to."""
+    named = serving.named(seen.spec.replay.engine)
+    baseline = run.baseline and Pin(model=run.baseline)
+    was_baseline = named and (not seen.spec.baseline or seen.spec.baseline.name == named.name)
+    if was_baseline and not seen.memory.standing.baseline:
+        return Release(
+            values=serving.effective, model=run.baseline, requested=named, baseline=baseline
+        )
+    return Release(values=serving.effective, baseline=baseline)
+
+
+def revert(seen: Observed, serving: Serving, run: Run, earlier: Release) -> Step:
+    values = render(serving.entries, run.candidate)
+    release = earlier.model_copy(
+        update={"values": values, "model": run.candidate, "requested": run.requested}
+    )
+    note = Note(
+        reason="Reverted", message=f"going back to {run.candidate.name}, an earlier release"
+    )
+    outcome = going_back(seen.memory.standing, release, note)
+    change = plan(serving, ChangeKind.REVERT, values, outcome, note, run)
+    # Closed without a verdict: its job, if it has one, only resolved the candidate.
+    closed = run.moved_to(Stage.DECIDED, seen.now)
+    return _in_turn(seen, serving) or begin(seen, change, closed)
+
+
+def going_back(standing: Standing, release: Release, note: Note) -> Standing:
+    """An earlier release serves, with the baseline of its time. The present one is blocked."""
+    if standing.served:
+        standing = blocking(standing, standing.served, note)
+    return standing.serving(release.model_copy(update={"patched": True}), standing.previous)
+
+
+def blocking(standing: Standing, release: Release, note: Note) -> Standing:
+    if release.model is None:
+        return standing
+    return standing.refusing(
+        Refusal(
+            model=release.model, requested=release.requested, outcome="RolledBack", **dict(note)
+        )
+    )
+
+
+def plan(
+    serving: Serving,
+    kind: ChangeKind,
+    values: Values,
+    outcome: Standing,
+    note: Note,
+    run: Run | None,
+) -> Change:
+    """Raises a Problem now, rather than after the audit row, if the values cannot be written."""
+    serving.patched_pod(values)
+    return Change(
+        kind=kind,
+        run=run and run.id,
+        deployment_uid=serving.uid,
+        before=serving.explicit,
+        values=values,
+        outcome=outcome,
+        note=note,
+        stale_failure=deadline_passed(serving.deployment),
+    )
+
+
+def begin(seen: Observed, change: Change, run: Run | None, actor: str = OPERATOR) -> Record:
+    served = change.outcome.served
+    row = entry(
+        seen,
+        _ACTIONS[change.kind],
+        change.note,
+        run,
+        actor=actor,
+        before=change.before,
+        after=change.values,
+        integrity=integrity(served.model, change.values) if served and served.model else "NameOnly",
+    )
+    return Record(row, (run,) if run else (), seen.memory.but(change=change))
+
+
+def _in_turn(seen: Observed, serving: Serving) -> Rest | None:
+    if seen.busy_sibling:
+        message = f"the rollout {seen.busy_sibling} is changing Deployment {serving.name} first"
+        return Rest(Phase.PROMOTING, "WaitingForTurn", message, seconds=1)
+    if serving.deployment["spec"].get("paused"):
+        message = f"Deployment {serving.name} is paused: `kubectl rollout resume` lets it go on"
+        return Rest(Phase.PROMOTING, "DeploymentPaused", message)
+    return None
+
+
+def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
+    run = seen.run if seen.run and seen.run.id == change.run else None
+    goes_forward = change.kind in (ChangeKind.PROMOTE, ChangeKind.REVERT)
+    if change.values.keys() != serving.explicit.keys():
+        return _abandon(seen, run, Note(reason="Superseded", message="target.set has changed"))
+    if serving.uid != change.deployment_uid:
+        note = Note(
+            reason="DeploymentRecreated", message=f"setting {describe(change.values)} again"
+        )
+        again = plan(serving, change.kind, change.values, change.outcome, note, run)
+        return begin(seen, again.model_copy(update={"run": change.run}), run)
+    if serving.holds(change.values):
+        if not goes_forward:
+            return Record(memory=_settled(seen, change))
+        if change.patched_at is None:
+            return _amend(seen, change, patched_at=seen.now)
+        return _see_through(seen, serving, change, run)
+    # A patch may have gone in and been undone before we noticed; one more is no patch war.
+    if change.patched_at is None:
+        if goes_forward and not (run and seen.current_run):
+            return _abandon(seen, run, Note(reason="Superseded", message="it was never patched in"))
+        return PatchDeployment(serving.patch(change.values))
+    if serving.explicit == change.values:
+        return _amend(seen, change, patched_at=None)
+    message = (
+        f"someone else set {describe(serving.explicit)} during the rollout. If Git declares the"
+        " field, have the GitOps tool ignore it; then `goldgate retry`"
+    )
+    return _abandon(seen, run, Note(reason="ChangedByOthers", message=message))
+
+
+def _see_through(seen: Observed, serving: Serving, change: Change, run: Run | None) -> Step:
+    candidate = change.outcome.served
+    if candidate and candidate.requested != seen.spec.candidate:
+        served = seen.memory.standing.served or next(iter(change.outcome.previous), None)
+        if served and served.requested == seen.spec.candidate:
+            note = Note(reason="Reverted", message="the candidate was withdrawn during its rollout")
+            return undo(seen, serving, change, note)
+    if change.rolled_out_at is None:
+        return _await_pods(seen, serving, change)
+    if seen.spec.verify and run and change.kind is ChangeKind.PROMOTE:
+        if seen.verification is None:
+            return StartVerifying(run, seen.spec.verify)
+        if not seen.verification.finished:
+            return Rest(
+                Phase.VERIFYING, "Verifying", "checking what the server answers", seconds=10
+            )
+        if failure := seen.verification.failure:
+            return undo(seen, serving, change, Note(reason=failure.reason, message=failure.message))
+    baseline = change.outcome.baseline
+    row = entry(
+        seen,
+        AuditAction.PROMOTE,
+        Note(reason="Promoted", message=f"{serving.name} serves {describe(change.values)}"),
+        run,
+        baseline=baseline and baseline.model.to_json(),
+    )
+    runs = (run.moved_to(Stage.PROMOTED, seen.now),) if run else ()
+    return Record(row, runs, _settled(seen, change))
+
+
+def _await_pods(seen: Observed, serving: Serving, change: Change) -> Step:
+    waiting = waiting_for(serving.deployment)
+    if waiting is None:
+        return _amend(seen, change, rolled_out_at=seen.now)
+    left = seen.spec.target.timeout_seconds - seen.seconds_since(change.patched_at or seen.now)
+    if deadline_passed(serving.deployment) not in (None, change.stale_failure):
+        failure = Problem("RolloutFailed", "passed its progress deadline")
+    elif left <= 0:
+        failure = Problem("RolloutTimedOut", "took longer than target.timeoutSeconds")
+    else:
+        return Rest(Phase.PROMOTING, "RollingOut", f"{serving.name}: {waiting}", seconds=left)
+    message = (
+        f"Deployment {serving.name} {failure.message} ({waiting}): see its pods' events and logs"
+    )
+    return undo(seen, serving, change, Note(reason=failure.reason, message=message))
+
+
+def undo(
+    seen: Observed, serving: Serving, change: Change, note: Note, actor: str = OPERATOR
+) -> Record:
+    """Put back exactly what was there, and block what did not work."""
+    run = seen.run if seen.run and seen.run.id == change.run else None
+    standing = seen.memory.standing
+    if change.outcome.served and not is_same(
+        change.outcome.served.model, standing.served.model if standing.served else None
+    ):
+        standing = blocking(standing, change.outcome.served, note)
+    back = plan(serving, ChangeKind.ROLL_BACK, change.before, standing, note, run)
+    return begin(seen, back, run and run.moved_to(Stage.ROLLED_BACK, seen.now, note=note), actor)
+
+
+def _settled(seen: Observed, change: Change) -> Memory:
+    return seen.memory.but(
+        standing=change.outcome, change=None, deployment_uid=change.deployment_uid, foreign=None
+    )
+
+
+def _amend(seen: Observed, change: Change, **changes: object) -> Record:
+    return Record(memory=seen.memory.but(change=change.model_copy(update=changes)))
+
+
+def _abandon(seen: Observed, run: Run | None, note: Note) -> Record:
+    stage = Stage.SUPERSEDED if note.reason == "Superseded" else Stage.REFUSED
+    runs = (run.moved_to(stage, seen.now, note=note),) if run else ()
+    return Record(entry(seen, AuditAction.REFUSE, note, run), runs, seen.memory.but(change=None))

@@ -1,0 +1,168 @@
+"""From a new candidate to a run whose evidence is complete."""
+
+from goldgate.api.meta import digest_of
+from goldgate.api.models import ModelIdentity
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import Phase
+from goldgate.controller.decide import screening
+from goldgate.controller.decide.observed import Observed, SuiteInfo
+from goldgate.controller.decide.steps import Record, Rest, StartJob, Step
+from goldgate.controller.jobs import JobPhase, JobState
+from goldgate.controller.target.deployment import Serving
+from goldgate.controller.target.values import always_the_same
+from goldgate.replay.engines import settings_fingerprint
+from goldgate.store.runs import Note, Run, Stage
+
+POLL_SECONDS = 2
+
+
+def first_attempt(
+    seen: Observed, serving: Serving, suite: SuiteInfo, policy: GatePolicySpec
+) -> Run:
+    """The rollout as it is now, with the candidate's identity if that is known already."""
+    meta, spec = seen.rollout.metadata, seen.spec
+    baseline = _baseline(seen, serving)
+    engine = settings_fingerprint(spec.replay.engine)
+    served = seen.memory.standing.served
+    attempt = seen.attempts + 1
+    return Run(
+        id=f"{seen.series}-{attempt}",
+        series=seen.series or "",
+        attempt=attempt,
+        namespace=meta.namespace,
+        rollout=meta.name,
+        uid=meta.uid,
+        generation=meta.generation,
+        target=seen.memory.target,
+        suite=suite.digest,
+        trials=suite.trials,
+        policy=policy,
+        replay=spec.replay,
+        requested=spec.candidate,
+        candidate=_known_identity(seen) or spec.candidate.unresolved(),
+        baseline=baseline,
+        question=digest_of([seen.inputs, engine, baseline and baseline.to_json()]),
+        measuring=served is not None and served.requested == spec.candidate,
+        since=seen.now,
+    )
+
+
+def next_attempt(seen: Observed, serving: Serving, last: Run, **changes: object) -> Run:
+    """The same question again. Its models are resolved anew; the same bytes keep their trials."""
+    run = first_attempt(seen, serving, SuiteInfo(last.suite, last.trials), last.policy)
+    return run.model_copy(update=changes)
+
+
+def _known_identity(seen: Observed) -> ModelIdentity | None:
+    requested, standing = seen.spec.candidate, seen.memory.standing
+    # What serves is measured as it was pinned, even if its branch or folder has moved on.
+    if standing.served and standing.served.requested == requested:
+        return standing.served.model
+    if not always_the_same(requested):
+        return None
+    earlier = (each for among in (standing.previous, standing.refused) for each in among)
+    return next((each.model for each in earlier if each.requested == requested), None)
+
+
+def _baseline(seen: Observed, serving: Serving) -> ModelIdentity | None:
+    if pin := seen.memory.standing.baseline:
+        return pin.model
+    if ref := seen.spec.baseline or serving.named(seen.spec.replay.engine):
+        return ref.unresolved()
+    field = seen.spec.target.set[0].field
+    serves_nothing = not serving.effective[field] and not serving.has_unread_sources
+    if serves_nothing and seen.spec.replay.engine.loads_weights:
+        return None
+    raise Problem(
+        "BaselineUnknown",
+        f"{field} of Deployment {serving.name} does not show what is serving, so there is nothing"
+        " to compare with: set spec.baseline, or give it a first value in an envFrom ConfigMap",
+    )
+
+
+def carry_on(seen: Observed, serving: Serving, run: Run) -> Step:
+    is_known = run.resolved or run.candidate.model or run.candidate == _known_identity(seen)
+    if run.evidence is None and is_known and (step := screening.screen(seen, serving, run)):
+        return step
+    if run.resolved and run.evidence is None:
+        return Record(runs=(_cleared(seen, serving, run),))
+    if run.stage is Stage.QUEUED:
+        return _start(seen, run)
+    if step := check_job(seen, run):
+        return step
+    if isinstance(seen.job, Problem):
+        return _evaluating(seen.job.reason, seen.job.message)
+    if seen.progress is None or not seen.progress.trials:
+        waiting = f" ({seen.job.message})" if seen.job and seen.job.message else ""
+        doing = "loading the models" if run.resolved else f"waiting for the job to start{waiting}"
+        return _evaluating("Starting", f"{run.candidate.name}: {doing}")
+    trials, reused = seen.progress.trials, seen.progress.reused
+    return _evaluating(
+        "Replaying", f"{run.candidate.name}: {trials} trials, {reused} of them reused"
+    )
+
+
+def _evaluating(reason: str, message: str) -> Rest:
+    return Rest(Phase.EVALUATING, reason, message, seconds=POLL_SECONDS)
+
+
+def _start(seen: Observed, run: Run) -> Step:
+    if isinstance(seen.job, JobState):
+        return Record(runs=(run.moved_to(Stage.RUNNING, seen.now),))
+    limit = seen.profile.max_concurrent_evaluations
+    if seen.runs_ahead >= limit and not run.override:
+        return Rest(
+            Phase.PENDING,
+            "Queued",
+            f"place {seen.runs_ahead - limit + 1} in the queue: the profile"
+            f" {run.replay.profile} runs {limit} evaluations at a time",
+            seconds=5 * POLL_SECONDS,
+        )
+    return Rest.pending(seen.job) if seen.job else StartJob(run)
+
+
+def check_job(seen: Observed, run: Run) -> Record | None:
+    """Conclude a run whose job will deliver no more."""
+    job, age, profile = seen.job, seen.seconds_since(run.since), seen.profile
+    if job is None:
+        failure = ("JobLost", "Ray no longer knows the job, as happens when its head restarts")
+    elif isinstance(job, JobState) and job.phase.finished:
+        how = "was stopped" if job.phase is JobPhase.STOPPED else "ended"
+        cause = f" ({job.message})" if job.message else ""
+        failure = ("JobFailed", f"the Ray job {run.id} {how} before a verdict{cause}: see its log")
+    elif (
+        isinstance(job, JobState)
+        and job.phase is JobPhase.PENDING
+        and age > profile.startup_seconds
+    ):
+        limit = profile.startup_seconds
+        failure = ("StartTimeout", f"the job did not start in {limit:g} s: check Ray's capacity")
+    elif age > profile.run_seconds:
+        limit = profile.run_seconds
+        failure = ("RunTimeout", f"no verdict in {limit:g} s: add workers, or raise runSeconds")
+    else:
+        return None
+    note = Note(reason=failure[0], message=failure[1])
+    return Record(runs=(run.moved_to(Stage.CONCLUDED, seen.now, note=note),))
+
+
+def _cleared(seen: Observed, serving: Serving, run: Run) -> Run:
+    """Name the evidence, now that it is known which bytes it is about."""
+    candidate, baseline = run.candidate, run.baseline
+    compare = not run.override and not (baseline and baseline.fingerprint == candidate.fingerprint)
+    # A name may mean other weights in another generation.
+    by_name = candidate.integrity == "NameOnly"
+    evidence = digest_of(
+        [
+            run.target,
+            seen.inputs,
+            settings_fingerprint(run.replay.engine),
+            candidate.fingerprint,
+            baseline.fingerprint if compare and baseline else None,
+            run.override is not None,
+            run.series if by_name else None,
+        ]
+    )
+    measuring = screening.is_serving(seen, serving, run)
+    return run.model_copy(update={"evidence": evidence, "compare": compare, "measuring": measuring})

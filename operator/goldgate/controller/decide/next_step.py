@@ -1,0 +1,67 @@
+"""The order in which a rollout's concerns are taken."""
+
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import Phase
+from goldgate.controller.decide import actions, changes, evaluation, outcome, upkeep
+from goldgate.controller.decide.observed import Observed
+from goldgate.controller.decide.steps import Record, Rest, Step, entry
+from goldgate.store.audit import AuditAction
+from goldgate.store.runs import Note, Stage
+
+_SUPERSEDED = Note(reason="Superseded", message="the rollout, its suite or its policy has changed")
+
+
+def next_step(seen: Observed) -> Step:
+    try:
+        return _next_step(seen)
+    except Problem as problem:
+        return Rest.pending(problem)
+
+
+def _next_step(seen: Observed) -> Step:
+    if step := upkeep.recover_memory(seen) or actions.answer(seen) or _supersede(seen):
+        return step
+    serving = seen.serving
+    if isinstance(serving, Problem):
+        return _wait_for(seen, serving)
+    if seen.memory.change:
+        return changes.carry_on(seen, serving, seen.memory.change)
+    if isinstance(seen.policy, Problem):
+        return _wait_for(seen, seen.policy)
+    if step := upkeep.watch_served(seen, serving):
+        return step
+    if seen.spec.suspend:
+        return Rest(Phase.PENDING, "Suspended", "spec.suspend is set: nothing new is started")
+    if isinstance(seen.suite, Problem):
+        return _wait_for(seen, seen.suite)
+
+    if seen.unmet:
+        return _wait_for(seen, seen.unmet)
+
+    run = seen.current_run
+    if run is None:
+        return Record(runs=(evaluation.first_attempt(seen, serving, seen.suite, seen.policy),))
+    if run.stage.is_open:
+        return evaluation.carry_on(seen, serving, run)
+    if run.stage is Stage.CONCLUDED:
+        return outcome.record_decision(seen, serving, run)
+    return outcome.follow(seen, serving, run)
+
+
+def _supersede(seen: Observed) -> Step | None:
+    run = seen.run
+    if run and not seen.current_run and (run.stage.is_open or run.stage is Stage.CONCLUDED):
+        row = entry(seen, AuditAction.SUPERSEDE, _SUPERSEDED, run)
+        return Record(row, (run.moved_to(Stage.SUPERSEDED, seen.now),))
+    return None
+
+
+def _wait_for(seen: Observed, problem: Problem) -> Step:
+    """A job that has started goes on, as the reference may be back in a moment."""
+    run = seen.current_run
+    if run and run.stage is Stage.QUEUED and seen.job is None:
+        # It would hold a place in the queue for as long as the problem lasts.
+        return Record(runs=(run.moved_to(Stage.SUPERSEDED, seen.now),))
+    if run and run.stage is Stage.RUNNING and (step := evaluation.check_job(seen, run)):
+        return step
+    return Rest.pending(problem)

@@ -1,0 +1,98 @@
+"""Everything that a decision about one rollout may rest on."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from goldgate.api.actions import Action
+from goldgate.api.meta import digest_of
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec, Progress
+from goldgate.controller.jobs import JobState
+from goldgate.controller.settings import Profile, Settings
+from goldgate.controller.target.deployment import Serving
+from goldgate.store.evidence import Reckoning
+from goldgate.store.memory import Memory
+from goldgate.store.runs import Run, Stage
+
+
+@dataclass(frozen=True)
+class SuiteInfo:
+    digest: str
+    trials: int
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A check of the live server."""
+
+    finished: bool = False
+    failure: Problem | None = None
+
+
+@dataclass(frozen=True)
+class Observed:
+    now: datetime
+    settings: Settings
+    rollout: AdapterRollout
+    memory: Memory
+    serving: Serving | Problem
+    policy: GatePolicySpec | Problem
+    suite: SuiteInfo | Problem
+    unmet: Problem | None = None
+    """What a new job would lack, such as a Secret."""
+    run: Run | None = None
+    """The rollout's latest."""
+    attempts: int = 0
+    """The runs so far for the present generation and inputs."""
+    reckoning: Reckoning | None = None
+    """Of a concluded run."""
+    job: JobState | Problem | None = None
+    runs_ahead: int = 0
+    progress: Progress | None = None
+    busy_sibling: str | None = None
+    """Another rollout that is changing the same Deployment."""
+    verification: Verification | None = None
+    action: Action | None = None
+    """A request that has not been answered."""
+    actions_authenticated: bool = False
+
+    @property
+    def spec(self) -> AdapterRolloutSpec:
+        return self.rollout.spec
+
+    @property
+    def profile(self) -> Profile:
+        return self.settings.profiles.get(self.spec.replay.profile) or Profile()
+
+    @cached_property
+    def inputs(self) -> str | None:
+        """The digest of suite and policy, while both can be read."""
+        if isinstance(self.suite, Problem) or isinstance(self.policy, Problem):
+            return None
+        policy = self.policy.model_dump(mode="json", exclude_defaults=True)
+        return digest_of([self.suite.digest, policy])
+
+    @cached_property
+    def series(self) -> str | None:
+        if self.inputs is None:
+            return None
+        meta = self.rollout.metadata
+        return f"run-{digest_of([meta.uid, meta.generation, self.inputs, self.memory.pins])[:16]}"
+
+    @property
+    def current_run(self) -> Run | None:
+        """The latest run, unless spec, suite or policy has moved on."""
+        run, meta = self.run, self.rollout.metadata
+        if run is None or run.stage is Stage.SUPERSEDED:
+            return None
+        same_spec = (run.uid, run.generation) == (meta.uid, meta.generation)
+        return run if same_spec and self.series in (None, run.series) else None
+
+    @property
+    def may_patch(self) -> bool:
+        return isinstance(self.policy, GatePolicySpec) and self.policy.mode == "Enforce"
+
+    def seconds_since(self, moment: datetime) -> float:
+        return (self.now - moment).total_seconds()

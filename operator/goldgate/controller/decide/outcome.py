@@ -1,0 +1,170 @@
+"""Recording a verdict, and what follows from it."""
+
+from goldgate.api.baseline_file import Refusal
+from goldgate.api.meta import digest_of
+from goldgate.api.rollout import Phase
+from goldgate.controller.decide import changes, evaluation, screening
+from goldgate.controller.decide.observed import Observed
+from goldgate.controller.decide.steps import Record, Rest, Step, entry
+from goldgate.controller.target.deployment import Serving
+from goldgate.gate.decision import Decision, Verdict
+from goldgate.store.audit import AuditAction
+from goldgate.store.memory import Memory, Pin, Release, is_same
+from goldgate.store.runs import Note, Run, Stage
+
+_OBSTACLES = ("ServingMismatch", "UnwritableValue", "ValueUnavailable")
+_LONGEST_WAIT_SECONDS = 1800
+_NO_EVIDENCE = Note(
+    reason="NoEvidence", message="the job ended without enough trials for a verdict"
+)
+
+
+def record_decision(seen: Observed, serving: Serving, run: Run) -> Record:
+    """The verdict comes from the stored trials. The job's word counts only as a cause of Error."""
+    reckoning, failure = seen.reckoning, run.note or _NO_EVIDENCE
+    decision = reckoning.decision if reckoning else None
+    decision = decision or Decision.error(failure.reason, failure.message)
+    decided = run.moved_to(Stage.DECIDED, seen.now, decision=decision, note=None)
+    scope = "security round of an override: " if run.override else ""
+    row = entry(
+        seen,
+        AuditAction.DECIDE,
+        Note(reason=decided.finding.reason, message=scope + decided.finding.message),
+        run,
+        suite=run.suite,
+        policy=digest_of(run.policy.to_json()),
+        evidence=reckoning and reckoning.digest,
+        reused=reckoning.reused if reckoning else 0,
+        measuring=run.measuring,
+        models={
+            "candidate": run.candidate.to_json(),
+            "baseline": run.baseline and run.baseline.to_json(),
+        },
+        decision=decision.to_json(),
+    ).model_copy(update={"verdict": decision.verdict.value})
+    if decision.verdict is Verdict.ERROR:
+        return Record(row, (decided,))
+    memory = _with_baseline_scores(seen.memory, decided, decision)
+    if run.measuring:
+        memory = _with_measurement(seen, serving, memory, decided)
+        decided = decided.moved_to(Stage.PROMOTED, seen.now)
+    elif decision.verdict is Verdict.FAIL:
+        memory = _with_rejection(memory, decided)
+    return Record(row, (decided,), memory)
+
+
+def _with_baseline_scores(memory: Memory, run: Run, decision: Decision) -> Memory:
+    pin = memory.standing.baseline
+    # A Fail may have cut the rounds short.
+    measured = decision.verdict is not Verdict.FAIL and not run.override
+    if not (pin and measured and is_same(pin.model, run.baseline)):
+        return memory
+    return memory.but(standing=memory.standing_with(baseline=Pin(model=pin.model, run=run.id)))
+
+
+def _with_measurement(seen: Observed, serving: Serving, memory: Memory, run: Run) -> Memory:
+    baseline = changes.baseline_after(memory.standing, run)
+    served = memory.standing.served or Release(values=serving.effective, model=run.candidate)
+    served = served.model_copy(
+        update={
+            "requested": run.requested,
+            "baseline": baseline,
+            "measurement": changes.measurement(seen, run),
+        }
+    )
+    standing = memory.standing_with(served=served, baseline=baseline)
+    return memory.but(standing=standing, deployment_uid=memory.deployment_uid or serving.uid)
+
+
+def _with_rejection(memory: Memory, run: Run) -> Memory:
+    earlier = screening.refusal_of(memory.standing, run.candidate)
+    if earlier and earlier.outcome == "RolledBack":
+        return memory
+    refusal = Refusal(
+        model=run.candidate,
+        requested=run.requested,
+        outcome="Rejected",
+        reason=run.finding.reason,
+        message=run.finding.message,
+        # An override's single round answers another question.
+        question=None if run.override else run.question,
+        vetoed=run.vetoed or bool(earlier and earlier.vetoed),
+    )
+    return memory.but(standing=memory.standing.refusing(refusal))
+
+
+def follow(seen: Observed, serving: Serving, run: Run) -> Step:
+    """What a run that is no longer gathering evidence means for the Deployment."""
+    if run.stage is Stage.PROMOTED:
+        return _stay_promoted(seen, serving, run)
+    if run.stage is Stage.ROLLED_BACK:
+        message = f"{run.finding.message}. It stays blocked until `goldgate retry`"
+        return Rest(Phase.ROLLED_BACK, run.finding.reason, message)
+    if run.stage is Stage.REFUSED:
+        return _stay_refused(seen, serving, run)
+
+    finding, verdict = run.finding, run.verdict
+    if verdict is Verdict.ERROR:
+        return _try_again(seen, serving, run)
+    if not is_cleared(run):
+        if may_be_approved(run):
+            message = f"{verdict}: {finding.message}. `goldgate approve` promotes it"
+            return Rest(Phase.AWAITING_APPROVAL, "AwaitingApproval", message)
+        phase = Phase.REJECTED if verdict is Verdict.FAIL else Phase.INCONCLUSIVE
+        return Rest(phase, finding.reason, finding.message)
+    if not seen.may_patch:
+        return Rest(
+            Phase.PASSED, "DryRun", f"not promoted, as this is a dry run: {finding.message}"
+        )
+    return changes.promote(seen, serving, run)
+
+
+def is_cleared(run: Run) -> bool:
+    """The one rule by which new weights reach a Deployment."""
+    verdict = run.verdict
+    if run.override:
+        lifted = verdict is Verdict.FAIL and run.policy.override == "LiftVeto"
+        return verdict is Verdict.PASS or lifted
+    if may_be_approved(run):
+        return run.approval is not None
+    return verdict is Verdict.PASS
+
+
+def may_be_approved(run: Run) -> bool:
+    if run.stage is not Stage.DECIDED or run.policy.mode == "DryRun" or run.override:
+        return False
+    if run.verdict is Verdict.PASS:
+        return run.policy.approval == "Always"
+    return run.verdict is Verdict.INCONCLUSIVE and run.policy.approval != "Never"
+
+
+def _stay_promoted(seen: Observed, serving: Serving, run: Run) -> Step:
+    served = seen.memory.standing.served
+    if not (served and served.measurement and served.measurement.inputs == seen.inputs):
+        return Record(runs=(evaluation.next_attempt(seen, serving, run),))
+    return Rest(Phase.PROMOTED, "Promoted", f"{run.candidate.name} is serving")
+
+
+def _stay_refused(seen: Observed, serving: Serving, run: Run) -> Step:
+    note = run.finding
+    if note.reason in _OBSTACLES and not changes.obstacle(serving, run.candidate):
+        return Record(runs=(evaluation.next_attempt(seen, serving, run),))
+    rejected = note.reason in (screening.ALREADY_REJECTED, "Aborted")
+    return Rest(Phase.REJECTED if rejected else Phase.ERROR, note.reason, note.message)
+
+
+def _try_again(seen: Observed, serving: Serving, run: Run) -> Step:
+    reason, message = run.finding.reason, run.finding.message.rstrip(".")
+    errors = run.errors + 1
+    if errors >= seen.settings.max_attempts:
+        message = f"{message}. Gave up after {errors} attempts: mend it, then `goldgate retry`"
+        return Rest(Phase.ERROR, reason, message)
+    wait = min(seen.settings.retry_seconds * 2**run.errors, _LONGEST_WAIT_SECONDS)
+    left = wait - seen.seconds_since(run.since)
+    if left > 0:
+        message = f"{message}. Trying again after {wait:g} s, with the trials so far kept"
+        return Rest(Phase.ERROR, reason, message, seconds=left)
+    again = evaluation.next_attempt(seen, serving, run, errors=errors, extensions=run.extensions)
+    if run.override:
+        again = again.model_copy(update={"override": run.override, "candidate": run.candidate})
+    return Record(runs=(again,))

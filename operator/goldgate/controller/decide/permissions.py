@@ -1,0 +1,98 @@
+"""Whether a rollout may use the Deployment, policy and profile that it names."""
+
+from collections.abc import Sequence
+
+from goldgate.api.meta import GROUP
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import AdapterRollout
+from goldgate.controller.kube import Json
+from goldgate.controller.settings import Settings, under_any
+
+OPT_IN_PREFIX = f"rollout.{GROUP}/"
+
+
+def opted_in(deployment: Json) -> dict[str, str]:
+    """The policy that the Deployment demands of each rollout that it lets in."""
+    annotations = deployment["metadata"].get("annotations", {})
+    return {
+        key.removeprefix(OPT_IN_PREFIX): value.strip()
+        for key, value in annotations.items()
+        if key.startswith(OPT_IN_PREFIX)
+    }
+
+
+def check_deployment(
+    rollout: AdapterRollout, deployment: Json, siblings: Sequence[AdapterRollout]
+) -> None:
+    name, spec = rollout.metadata.name, rollout.spec
+    target = f"Deployment {spec.target.deployment}"
+    policy = spec.policy_ref.name if spec.policy_ref else None
+    demanded = opted_in(deployment).get(name)
+    if demanded is None:
+        raise Problem(
+            "NotOptedIn",
+            f'{target} has not opted in: annotate it with {OPT_IN_PREFIX}{name}: "{policy or "*"}"',
+        )
+    if demanded not in ("*", policy):
+        raise Problem(
+            "PolicyNotAllowed", f"{target} demands the policy {demanded!r}: name it in policyRef"
+        )
+    for owner in deployment["metadata"].get("ownerReferences", []):
+        if owner.get("controller"):
+            raise Problem(
+                "DeploymentOwned",
+                f"{target} belongs to {owner['kind']} {owner['name']}, whose controller would undo"
+                " any patch: serve from a Deployment of your own",
+            )
+    for sibling in siblings:
+        shared = [a for a in spec.target.set for b in sibling.spec.target.set if a.overlaps(b)]
+        if shared and _seniority(sibling) < _seniority(rollout):
+            raise Problem(
+                "FieldTaken",
+                f"the rollout {sibling.metadata.name} already gates {shared[0].field} of {target}:"
+                " delete one of the two, or give each a field of its own",
+            )
+
+
+def _seniority(rollout: AdapterRollout) -> tuple[str, str]:
+    return rollout.metadata.creation_timestamp, rollout.metadata.name
+
+
+def check_restrictions(rollout: AdapterRollout, policy: GatePolicySpec) -> None:
+    spec, allowed = rollout.spec, policy.restrictions
+    url = spec.replay.engine.url
+    if allowed.suites is not None and spec.suite_ref.name not in allowed.suites:
+        cause = f"allows only the suites {', '.join(allowed.suites)}: name one in suiteRef"
+    elif url and allowed.engine_urls is not None and not under_any(url, allowed.engine_urls):
+        cause = f"does not allow the engine URL {url}: use one of its restrictions.engineUrls"
+    elif spec.baseline and not allowed.allow_baseline:
+        cause = "does not let a rollout choose its baseline: remove spec.baseline"
+    else:
+        return
+    raise Problem("PolicyRestriction", f"the policy {cause}")
+
+
+def check_profile(rollout: AdapterRollout, settings: Settings) -> None:
+    spec, namespace = rollout.spec, rollout.metadata.namespace
+    usable = {
+        name: profile
+        for name, profile in settings.profiles.items()
+        if profile.namespaces is None or namespace in profile.namespaces
+    }
+    profile = usable.get(spec.replay.profile)
+    if profile is None:
+        raise Problem(
+            "ProfileNotAllowed",
+            f"this namespace has no Ray profile {spec.replay.profile}: set replay.profile to one of"
+            f" {', '.join(usable) or 'those that the operator is given for it'}",
+        )
+    refs = [ref for ref in (spec.candidate, spec.baseline) if ref]
+    places = [spec.replay.engine.url, *(r.uri for r in refs), *(r.base_model for r in refs)]
+    for place in filter(None, places):
+        if profile.allowed_urls is not None and not under_any(place, profile.allowed_urls):
+            raise Problem(
+                "URLNotAllowed",
+                f"the profile {spec.replay.profile} does not allow {place}: use one of"
+                f" {', '.join(profile.allowed_urls)}",
+            )

@@ -1,0 +1,103 @@
+"""What a rollout's status says."""
+
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import AdapterRolloutStatus, Phase
+from goldgate.controller.conditions import Claim, conditions, kstatus, shorten
+from goldgate.controller.decide.observed import Observed
+from goldgate.controller.decide.steps import Rest
+from goldgate.controller.decide.upkeep import foreign_note
+from goldgate.controller.target.values import describe, integrity, render
+from goldgate.gate.decision import Verdict
+from goldgate.store.memory import Release
+from goldgate.store.runs import Stage
+
+_READY = (Phase.PROMOTED, Phase.PASSED)
+_ENDED = (Phase.REJECTED, Phase.INCONCLUSIVE, Phase.ROLLED_BACK, Phase.ERROR)
+
+
+def status_of(seen: Observed, rest: Rest) -> AdapterRolloutStatus:
+    standing, run, meta = seen.memory.standing, seen.current_run, seen.rollout.metadata
+    served = standing.served
+    is_served = bool(served and run and (run.measuring or run.stage is Stage.PROMOTED))
+    warnings = _warnings(seen, rest, served, is_served=is_served)
+    is_steady = is_served and not seen.memory.change and not _is_blocked(seen)
+    if served and (is_steady or (seen.spec.suspend and served.requested == seen.spec.candidate)):
+        rest = _as_serving(seen, rest, served)
+    stalled = rest.phase in _ENDED and rest.seconds is None
+    claims = kstatus(rest.reason, rest.message, ready=rest.phase in _READY, stalled=stalled)
+    status = AdapterRolloutStatus(
+        observed_generation=meta.generation,
+        conditions=conditions(seen.rollout.status, [*claims, *warnings], meta.generation, seen.now),
+        phase=rest.phase,
+        reason=rest.reason,
+        message=shorten(rest.message),
+        run=seen.run.id if seen.run and seen.run.uid == meta.uid else None,
+        candidate=seen.spec.candidate.name,
+        digest=run and run.candidate.sha256,
+        progress=seen.progress,
+        target=seen.memory.target,
+        baseline=standing.baseline and standing.baseline.model,
+        serving=served and served.model,
+        last_action=seen.memory.last_action,
+    )
+    return status.model_copy(update=_figures(seen, served if is_served else None))
+
+
+def _is_blocked(seen: Observed) -> bool:
+    return any(isinstance(each, Problem) for each in (seen.serving, seen.policy, seen.suite))
+
+
+def _as_serving(seen: Observed, rest: Rest, served: Release) -> Rest:
+    """Measuring what serves already is no reason to look unhealthy. Someone else's value is."""
+    if seen.memory.foreign:
+        note = foreign_note(seen.memory.foreign, served)
+        return Rest(Phase.ERROR, note.reason, note.message)
+    if rest.phase is Phase.PROMOTED:
+        return rest
+    reason = "Suspended" if seen.spec.suspend else "Measuring"
+    return Rest(Phase.PROMOTED, reason, f"{seen.spec.candidate.name} is serving; {rest.message}")
+
+
+def _figures(seen: Observed, served: Release | None) -> dict[str, object]:
+    run = seen.current_run
+    figures: dict[str, object] = {}
+    if served and served.model:
+        figures["integrity"] = integrity(served.model, served.values)
+    elif run and run.evidence and run.stage is not Stage.REFUSED:
+        figures["integrity"] = integrity(run.candidate, render(seen.spec.target.set, run.candidate))
+    if served and (last := served.measurement):
+        verdict, score, baseline = last.verdict, last.score, last.baseline_score
+    elif run and (decision := run.decision) and not run.override:
+        verdict, score, baseline = (
+            decision.verdict,
+            decision.candidate.score,
+            decision.baseline.score,
+        )
+    else:
+        return figures
+    rounded = {"score": score, "baseline_score": baseline}
+    figures.update({name: round(value, 4) for name, value in rounded.items() if value is not None})
+    return {**figures, "verdict": verdict.value}
+
+
+def _warnings(
+    seen: Observed, rest: Rest, served: Release | None, *, is_served: bool
+) -> list[Claim]:
+    if served is None:
+        return []
+    claims = []
+    if is_served and rest.phase is Phase.ERROR:
+        claims.append(Claim("ServingFailsSuite", "Unknown", rest.reason, rest.message))
+    elif (last := served.measurement) and last.verdict is Verdict.FAIL:
+        claims.append(Claim("ServingFailsSuite", "True", last.finding.reason, last.finding.message))
+    if seen.memory.foreign:
+        note = foreign_note(seen.memory.foreign, served)
+        claims.append(Claim("ServingChanged", "True", note.reason, note.message))
+    if not isinstance(seen.serving, Problem):
+        initial = seen.serving.initial
+        if stale := {f: v for f, v in served.values.items() if initial.get(f, v) != v}:
+            message = (
+                f"a new cluster would start on an older model: set {describe(stale)} in envFrom"
+            )
+            claims.append(Claim("InitialValueStale", "True", "InitialValueStale", message))
+    return claims

@@ -1,0 +1,83 @@
+"""The effects that a decision can ask for. Each can be repeated after a crash."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import Phase, Verify
+from goldgate.controller.decide.observed import Observed
+from goldgate.controller.target.deployment import Patch
+from goldgate.store.audit import OPERATOR, AuditAction, AuditEntry
+from goldgate.store.memory import Memory
+from goldgate.store.runs import Note, Run
+
+
+@dataclass(frozen=True)
+class Record:
+    """One transaction."""
+
+    entry: AuditEntry | None = None
+    runs: tuple[Run, ...] = ()
+    memory: Memory | None = None
+
+
+@dataclass(frozen=True)
+class StartJob:
+    run: Run
+
+
+@dataclass(frozen=True)
+class PatchDeployment:
+    patch: Patch
+
+
+@dataclass(frozen=True)
+class StartVerifying:
+    run: Run
+    verify: Verify
+
+
+@dataclass(frozen=True)
+class Rest:
+    """Nothing can be done now. This is what the status says."""
+
+    phase: Phase
+    reason: str
+    message: str
+    seconds: float | None = None
+    """When to look again, if no change is seen before."""
+
+    @classmethod
+    def pending(cls, problem: Problem) -> "Rest":
+        # Secrets are not watched, and Ray or the database coming back sends no event.
+        return cls(Phase.PENDING, problem.reason, problem.message, seconds=10)
+
+
+Step = Record | StartJob | PatchDeployment | StartVerifying | Rest
+
+
+def entry(
+    seen: Observed,
+    action: AuditAction,
+    note: Note,
+    run: Run | None,
+    *,
+    actor: str = OPERATOR,
+    **details: Any,
+) -> AuditEntry:
+    meta = seen.rollout.metadata
+    if run:
+        details = {"weights": run.candidate.sha256, "integrity": run.candidate.integrity, **details}
+    return AuditEntry(
+        action=action,
+        reason=note.reason,
+        message=note.message,
+        namespace=meta.namespace,
+        name=meta.name,
+        uid=meta.uid,
+        actor=actor,
+        target=seen.memory.target,
+        run=run and run.id,
+        candidate=run and run.candidate.name,
+        details=details,
+    )

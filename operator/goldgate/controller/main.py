@@ -1,0 +1,188 @@
+"""Puts the operator together and runs it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from goldgate.api.problem import Problem
+from goldgate.controller.anchor import Anchor
+from goldgate.controller.context import Context
+from goldgate.controller.events import Announcer
+from goldgate.controller.kube import POLICY, ROLLOUT, SUITE, UNREACHABLE, ApiError, Kube
+from goldgate.controller.lease import LeadershipLost, Lease
+from goldgate.controller.metrics import Metrics
+from goldgate.controller.policies import reconcile_policy
+from goldgate.controller.profiles import Jobs
+from goldgate.controller.rollouts import reconcile_rollout
+from goldgate.controller.run_api import RunApi
+from goldgate.controller.settings import Settings
+from goldgate.controller.suites import reconcile_suite
+from goldgate.controller.verify import Verifier
+from goldgate.controller.watches import watch
+from goldgate.controller.work_queue import Key, WorkQueue
+from goldgate.replay.protocol import MAX_BODY_BYTES
+from goldgate.store.database import Conflict
+from goldgate.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_RECONCILERS = {ROLLOUT: reconcile_rollout, SUITE: reconcile_suite, POLICY: reconcile_policy}
+
+
+async def run_operator(
+    settings: Settings, store: Store, listen: tuple[str, int], own_url: str
+) -> None:
+    """Until SIGINT or SIGTERM."""
+    async with AsyncExitStack() as stack:
+        kube = await Kube.connect()
+        stack.push_async_callback(kube.close)
+        await _require_resources(kube, settings)
+        context = _assemble(settings, kube, store, own_url)
+        stack.push_async_callback(context.jobs.close)
+        server = await _serve(context, listen)
+        stack.push_async_callback(server.cleanup)
+        # SQLite has one operator by its nature, which should not wait out its own old Lease.
+        lease = Lease(kube) if store.database.is_shared else None
+        if lease:
+            stack.push_async_callback(lease.release)
+        # A standby watches too, so its queue is full and current when it takes over.
+        await _until_one_ends(
+            watch(kube, context.queue, settings.namespaces), _lead(context, lease)
+        )
+
+
+def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Context:
+    queue, metrics, announcer = WorkQueue(), Metrics(), Announcer(kube, store)
+    announcer.listeners.append(metrics.count_row)
+    return Context(
+        settings=settings,
+        kube=kube,
+        store=store,
+        queue=queue,
+        jobs=Jobs(kube, store, settings, own_url),
+        run_api=RunApi(kube, store, settings, queue),
+        verifier=Verifier(kube, store, settings, queue),
+        announcer=announcer,
+        metrics=metrics,
+    )
+
+
+async def _require_resources(kube: Kube, settings: Settings) -> None:
+    namespace = settings.namespaces[0] if settings.namespaces else None
+    for kind in _RECONCILERS:
+        try:
+            await kube.request("GET", kind.path(namespace), query={"limit": "1"})
+        except ApiError as error:
+            remedy = (
+                "kubectl apply -f crds/" if error.status == 404 else "check the operator's RBAC"
+            )
+            raise Problem(
+                "ResourceUnavailable", f"cannot list {kind.plural} ({error}): {remedy}"
+            ) from None
+        except UNREACHABLE as error:
+            raise Problem(
+                "ClusterUnreachable", f"the API server does not answer: {error}"
+            ) from None
+
+
+async def _serve(context: Context, listen: tuple[str, int]) -> web.AppRunner:
+    async def metrics(_: web.Request) -> web.Response:
+        text = await asyncio.to_thread(generate_latest, context.metrics.registry)
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def healthy(_: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    async def ready(request: web.Request) -> web.Response:
+        try:
+            await asyncio.to_thread(context.store.chain_head)
+        except Problem as problem:
+            raise web.HTTPServiceUnavailable(text=problem.reason) from problem
+        return await healthy(request)
+
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    app.add_routes(
+        [web.get("/metrics", metrics), web.get("/healthz", healthy), web.get("/readyz", ready)]
+    )
+    app.add_routes(context.run_api.routes())
+    server = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+    await server.setup()
+    try:
+        await web.TCPSite(server, *listen).start()
+    except OSError as error:
+        raise Problem("CannotListen", f"{error.strerror}: choose another --listen") from None
+    log.info("listening on %s:%d", *listen)
+    return server
+
+
+async def _lead(context: Context, lease: Lease | None) -> None:
+    if lease:
+        await lease.acquire()
+    context.run_api.is_leader = lambda: lease is None or lease.is_held
+    anchor, store = Anchor(context.kube, context.store), context.store
+
+    async def reconcile(key: Key) -> float | None:
+        try:
+            return await _RECONCILERS[key.kind](context, key)
+        except (Conflict, ApiError) as error:
+            if isinstance(error, ApiError) and error.status != 409:
+                raise
+            return 0.05
+
+    async def forget_ended_runs() -> None:
+        context.run_api.keep_only({run.id for run in await asyncio.to_thread(store.open_runs)})
+
+    async def look_at_open_runs() -> None:
+        # Their rollouts may have been deleted while no operator was watching.
+        for run in await asyncio.to_thread(store.open_runs):
+            context.queue.add(Key(ROLLOUT, run.namespace, run.rollout), routine=True)
+
+    async def expire() -> None:
+        await asyncio.to_thread(
+            store.evidence.expire_trajectories, days=context.settings.trajectory_days
+        )
+
+    chores = [
+        _every(1, context.jobs.stop_ended),
+        _every(1, anchor.advance),
+        _every(5, context.announcer.drain),
+        _every(10, forget_ended_runs),
+        _every(60, look_at_open_runs),
+        _every(3600, expire),
+    ]
+    try:
+        work = context.queue.run(reconcile, context.metrics.count_error)
+        await _until_one_ends(work, *chores, *([lease.keep()] if lease else []))
+    except LeadershipLost:
+        raise Problem(
+            "LeadershipLost", "the Lease was not renewed in time, so this replica stops"
+        ) from None
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    failing = False
+    while True:
+        try:
+            await chore()
+            failing = False
+        except Exception as error:
+            if not failing:
+                log.warning("%s failed, and will be tried again: %r", chore.__name__, error)
+            failing = True
+        await asyncio.sleep(seconds)
+
+
+async def _until_one_ends(*work: Awaitable[None]) -> None:
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,189 @@
+"""Gathers what is known about one rollout."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from goldgate.api.actions import Action, Verb
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import AdapterRollout
+from goldgate.api.suite import EvalSuiteStatus
+from goldgate.controller.context import Context
+from goldgate.controller.decide import permissions
+from goldgate.controller.decide.observed import Observed, SuiteInfo
+from goldgate.controller.kube import CONFIG_MAP, DEPLOYMENT, POLICY, ROLLOUT, SUITE, ApiError, Json
+from goldgate.controller.policies import parse_policy
+from goldgate.controller.secrets import read_secrets
+from goldgate.controller.target.deployment import Serving, config_map_names
+from goldgate.controller.verify import address
+from goldgate.controller.work_queue import Key
+from goldgate.gate.gate import check_policy
+from goldgate.store.memory import target_key
+from goldgate.store.runs import Stage
+from goldgate_scorers.errors import InputError
+
+T = TypeVar("T")
+
+ADMISSION_POLICY = "goldgate-actions"
+
+
+def target_of(rollout: AdapterRollout) -> str:
+    target = rollout.spec.target
+    return target_key(rollout.metadata.namespace, target.deployment, target.set[0].field)
+
+
+async def observe(context: Context, key: Key, rollout: AdapterRollout) -> Observed:
+    deployment = await context.read(key, DEPLOYMENT, rollout.spec.target.deployment)
+    siblings = await _siblings(context, key, rollout, deployment)
+    serving = await _or_problem(_serving(context, key, rollout, deployment, siblings))
+    policy = await _or_problem(_policy(context, key, rollout))
+    suite = await _or_problem(_suite(context, key, rollout, policy))
+    store = context.store
+
+    def from_store() -> Observed:
+        seen = Observed(
+            now=datetime.now(UTC),
+            settings=context.settings,
+            rollout=rollout,
+            memory=store.memory(target_of(rollout)),
+            serving=serving,
+            policy=policy,
+            suite=suite,
+            run=store.latest_run(key.namespace, key.name),
+        )
+        run = seen.run
+        changing = (s.metadata.name for s in siblings if store.memory(target_of(s)).change)
+        is_concluded = run and run.stage is Stage.CONCLUDED and run.evidence
+        return replace(
+            seen,
+            attempts=store.attempts(seen.series) if seen.series else 0,
+            reckoning=store.evidence.reckon(run) if run and is_concluded else None,
+            runs_ahead=store.runs_ahead(run) if run and run.stage is Stage.QUEUED else 0,
+            busy_sibling=next(changing, None),
+        )
+
+    seen = await asyncio.to_thread(from_store)
+    change, run = seen.memory.change, seen.current_run
+    verifying = change.run if change and change.rolled_out_at else None
+    seen = replace(seen, verification=context.verifier.state(key, verifying))
+    if run and run.stage.is_open:
+        seen = replace(
+            seen, job=await context.jobs.state(run), progress=context.run_api.progress(run)
+        )
+    if run is None or run.stage is Stage.QUEUED:
+        seen = replace(seen, unmet=await _or_problem(_prerequisites(context, rollout)))
+    action, answered = Action.read(rollout.metadata.annotations), seen.memory.last_action
+    if action and action.id not in (a.id for a in (answered, rollout.status.last_action) if a):
+        seen = replace(seen, action=action, actions_authenticated=await _is_guarded(context, key))
+    return seen
+
+
+async def _or_problem(work: Awaitable[T]) -> T | Problem:
+    try:
+        return await work
+    except Problem as problem:
+        return problem
+
+
+async def _siblings(
+    context: Context, key: Key, rollout: AdapterRollout, deployment: Json | None
+) -> list[AdapterRollout]:
+    """The other rollouts that the Deployment lets in."""
+    siblings = []
+    for name in permissions.opted_in(deployment) if deployment else ():
+        if name != key.name and (body := await context.read(key, ROLLOUT, name)):
+            with suppress(ValidationError):
+                siblings.append(AdapterRollout.model_validate(body))
+    return [s for s in siblings if s.spec.target.deployment == rollout.spec.target.deployment]
+
+
+async def _serving(
+    context: Context,
+    key: Key,
+    rollout: AdapterRollout,
+    deployment: Json | None,
+    siblings: list[AdapterRollout],
+) -> Serving:
+    target = rollout.spec.target
+    if deployment is None:
+        raise _missing("Deployment", target.deployment, "target.deployment")
+    permissions.check_deployment(rollout, deployment, siblings)
+    found = {n: await context.read(key, CONFIG_MAP, n) for n in config_map_names(deployment)}
+    serving = Serving(deployment, target.set, {n: m.get("data", {}) for n, m in found.items() if m})
+    try:
+        _ = serving.effective
+    except Problem as problem:
+        raise Problem(problem.reason, f"Deployment {serving.name} {problem.message}") from None
+    return serving
+
+
+async def _policy(context: Context, key: Key, rollout: AdapterRollout) -> GatePolicySpec:
+    ref = rollout.spec.policy_ref
+    if ref is None:
+        return GatePolicySpec()
+    body = await context.read(key, POLICY, ref.name)
+    if body is None:
+        raise _missing("GatePolicy", ref.name, "policyRef", reason="PolicyNotFound")
+    policy = parse_policy(body)
+    permissions.check_restrictions(rollout, policy)
+    return policy
+
+
+async def _suite(
+    context: Context, key: Key, rollout: AdapterRollout, policy: GatePolicySpec | Problem
+) -> SuiteInfo:
+    name = rollout.spec.suite_ref.name
+    body = await context.read(key, SUITE, name)
+    if body is None:
+        raise _missing("EvalSuite", name, "suiteRef", reason="SuiteNotFound")
+    status = EvalSuiteStatus.model_validate(body.get("status", {}))
+    ready = status.condition("Ready")
+    loading = Problem("SuiteLoading", f"the cases of EvalSuite {name} are being read")
+    if ready is None or status.observed_generation != body["metadata"]["generation"]:
+        raise loading
+    if ready.status != "True" or status.digest is None:
+        raise Problem(ready.reason, f"EvalSuite {name}: {ready.message}")
+    try:
+        cases = await asyncio.to_thread(context.store.evidence.cases, status.digest)
+        if isinstance(policy, GatePolicySpec) and policy.thresholds:
+            await asyncio.to_thread(check_policy, policy, cases)
+    except KeyError:
+        raise loading from None
+    except InputError as error:
+        raise Problem(
+            "InvalidPolicy", f"the policy does not fit EvalSuite {name}: {error}"
+        ) from None
+    return SuiteInfo(status.digest, body["spec"]["trials"])
+
+
+async def _prerequisites(context: Context, rollout: AdapterRollout) -> None:
+    """Found out before a job is started, or worse, before a patch."""
+    namespace, spec = rollout.metadata.namespace, rollout.spec
+    permissions.check_profile(rollout, context.settings)
+    await read_secrets(context.kube, namespace, spec.replay.secret_refs)
+    if spec.verify:
+        await address(context.kube, context.settings, namespace, spec.verify)
+
+
+def _missing(kind: str, name: str, field: str, *, reason: str = "DeploymentNotFound") -> Problem:
+    return Problem(
+        reason, f"there is no {kind} {name} in this namespace: create it, or correct {field}"
+    )
+
+
+async def _is_guarded(context: Context, key: Key) -> bool:
+    """A policy that exists may still be unbound, so ask the API server to accept a forgery."""
+    forged = {"metadata": {"annotations": Action(Verb.APPROVE, by="goldgate:probe").annotations()}}
+    try:
+        await context.kube.merge(ROLLOUT, key.namespace, key.name, forged, dryRun="All")
+    except ApiError as error:
+        if error.status not in (403, 422):
+            raise
+        return f"ValidatingAdmissionPolicy '{ADMISSION_POLICY}'" in error.message
+    return False

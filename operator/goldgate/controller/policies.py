@@ -1,0 +1,56 @@
+"""Reconciles a GatePolicy."""
+
+import asyncio
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.controller.context import Context
+from goldgate.controller.kube import POLICY, SUITE, Json
+from goldgate.controller.readiness import publish_readiness
+from goldgate.controller.watches import ANY
+from goldgate.controller.work_queue import Key
+from goldgate.gate.gate import check_policy
+from goldgate_scorers.errors import InputError, describe
+
+
+def parse_policy(body: Json) -> GatePolicySpec:
+    try:
+        return GatePolicySpec.model_validate(body.get("spec", {}))
+    except ValidationError as error:
+        raise Problem(
+            "InvalidSpec", f"GatePolicy {body['metadata']['name']}: {describe(error)}"
+        ) from None
+
+
+async def reconcile_policy(context: Context, key: Key) -> float | None:
+    body = await context.kube.get(POLICY, key.namespace, key.name)
+    if body is None:
+        return None
+    state: Problem | str = "the policy is valid"
+    try:
+        policy = parse_policy(body)
+        if policy.thresholds:
+            await _check_thresholds(context, key, policy)
+    except Problem as problem:
+        state = problem
+    await publish_readiness(context, POLICY, body, state)
+    return context.settings.resync_seconds
+
+
+async def _check_thresholds(context: Context, key: Key, policy: GatePolicySpec) -> None:
+    """A policy names no suite, so it is at fault only if it fits none of those beside it."""
+    context.queue.depends_on(key, Key(SUITE, key.namespace, ANY))
+    misfits = []
+    for suite in await context.kube.list(SUITE, key.namespace):
+        with suppress(KeyError):
+            cases = await asyncio.to_thread(context.store.evidence.cases, suite["status"]["digest"])
+            try:
+                return check_policy(policy, cases)
+            except InputError as error:
+                misfits.append(f"for EvalSuite {suite['metadata']['name']}, {error}")
+    if misfits:
+        raise Problem("InvalidPolicy", f"its thresholds fit no suite here: {misfits[0]}")
+    return None

@@ -1,0 +1,170 @@
+"""Reconciles an AdapterRollout: observe, choose the next step, act, until it rests."""
+
+import asyncio
+from datetime import UTC, datetime
+from weakref import WeakValueDictionary
+
+from pydantic import ValidationError
+
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import AdapterRollout, AdapterRolloutStatus, Phase
+from goldgate.controller.conditions import conditions, kstatus, shorten
+from goldgate.controller.context import Context
+from goldgate.controller.decide.next_step import next_step
+from goldgate.controller.decide.observed import Observed
+from goldgate.controller.decide.status import status_of
+from goldgate.controller.decide.steps import PatchDeployment, Record, Rest, StartJob, StartVerifying
+from goldgate.controller.kube import DEPLOYMENT, ROLLOUT, ApiError, Json
+from goldgate.controller.lease import LeadershipLost
+from goldgate.controller.observe import observe
+from goldgate.controller.work_queue import Key
+from goldgate.store.audit import AuditAction, AuditEntry
+from goldgate.store.runs import Stage
+from goldgate_scorers.errors import describe
+
+_ORDINARY_WAITS = ("SuiteLoading", "Queued", "Suspended")
+_turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+
+
+async def reconcile_rollout(context: Context, key: Key) -> float | None:
+    while True:
+        body = await context.kube.get(ROLLOUT, key.namespace, key.name)
+        if body is None or "deletionTimestamp" in body["metadata"]:
+            context.metrics.forget(key)
+            context.verifier.state(key, None)
+            await _end_run(context, key, "Deleted", "the rollout was deleted")
+            return None
+        try:
+            rest = await _advance(context, key, body, AdapterRollout.model_validate(body))
+        except ValidationError as error:
+            if error.title != AdapterRollout.__name__:
+                raise
+            await _end_run(context, key, "Superseded", "the rollout has changed")
+            rest = Rest(Phase.ERROR, "InvalidSpec", describe(error))
+            await _publish_without_observing(context, body, rest)
+        except Problem as problem:
+            rest = Rest(Phase.PENDING, problem.reason, problem.message, seconds=2)
+            if not _is_settled(body):
+                await _publish_without_observing(context, body, rest)
+        if rest:
+            return min(
+                rest.seconds or context.settings.resync_seconds, context.settings.resync_seconds
+            )
+
+
+async def _advance(context: Context, key: Key, body: Json, rollout: AdapterRollout) -> Rest | None:
+    """Take one step. Rollouts that share a Deployment do so in turn."""
+    async with _turns.setdefault((key.namespace, rollout.spec.target.deployment), asyncio.Lock()):
+        seen = await observe(context, key, rollout)
+        step = next_step(seen)
+        if not context.run_api.is_leader():
+            raise LeadershipLost
+        match step:
+            case Record():
+                await asyncio.to_thread(
+                    context.store.record, step.entry, *step.runs, memory=step.memory
+                )
+                if step.entry:
+                    await context.announcer.drain()
+                return None
+            case StartVerifying():
+                context.verifier.start(step.run, step.verify)
+                return None
+            case PatchDeployment():
+                refusal = await _patch(context, seen, step)
+                if refusal is None:
+                    return None
+                step = refusal
+    if isinstance(step, StartJob):
+        # Said first, as an embedded Ray takes a while to start. The next look finds the job.
+        starting = Rest(
+            Phase.EVALUATING, "Starting", f"{step.run.candidate.name}: starting the job"
+        )
+        if seen.rollout.status.reason != "RayUnavailable":
+            body = await _publish(context, key, body, seen, starting)
+        try:
+            await context.jobs.start(step.run)
+        except Problem as problem:
+            step = Rest.pending(problem)
+        else:
+            return None
+    await _publish(context, key, body, seen, step)
+    return step
+
+
+async def _patch(context: Context, seen: Observed, step: PatchDeployment) -> Rest | None:
+    meta, name, patch = seen.rollout.metadata, seen.spec.target.deployment, step.patch
+    manager = f"goldgate-{meta.name}"
+    try:
+        if patch.server_side:
+            await context.kube.apply(DEPLOYMENT, meta.namespace, patch.body, manager=manager)
+        else:
+            await context.kube.merge(
+                DEPLOYMENT, meta.namespace, name, patch.body, fieldManager=manager
+            )
+    except ApiError as error:
+        if error.status not in (400, 403, 422):
+            raise
+        message = f"the API server refused to patch Deployment {name}: {error.message}"
+        return Rest.pending(Problem("PatchRefused", message))
+    return None
+
+
+async def _publish(context: Context, key: Key, body: Json, seen: Observed, rest: Rest) -> Json:
+    status = status_of(seen, rest)
+    context.metrics.observe(key, seen, status)
+    return await _write(context, body, status)
+
+
+async def _publish_without_observing(context: Context, body: Json, rest: Rest) -> None:
+    old, generation = (
+        AdapterRolloutStatus.model_validate(body["status"]),
+        body["metadata"]["generation"],
+    )
+    claims = kstatus(rest.reason, rest.message, ready=False, stalled=rest.seconds is None)
+    status = AdapterRolloutStatus(
+        observed_generation=generation,
+        conditions=conditions(old, claims, generation, datetime.now(UTC)),
+        phase=rest.phase,
+        reason=rest.reason,
+        message=shorten(rest.message),
+        **{name: getattr(old, name) for name in ("target", "baseline", "serving", "last_action")},
+    )
+    await _write(context, body, status)
+
+
+async def _write(context: Context, body: Json, status: AdapterRolloutStatus) -> Json:
+    if status == AdapterRolloutStatus.model_validate(body["status"]):
+        return body
+    is_stuck = status.phase is Phase.PENDING and status.reason not in _ORDINARY_WAITS
+    # Every other cause has an audit row, and so an Event already.
+    if (is_stuck or status.reason == "InvalidSpec") and status.reason != body["status"].get(
+        "reason"
+    ):
+        await context.announcer.warn(body, status.reason or "", status.message or "")
+    return await context.kube.write_status(ROLLOUT, body, status.to_json())
+
+
+def _is_settled(body: Json) -> bool:
+    """What is serving and was decided stays so while the database is away."""
+    status = AdapterRolloutStatus.model_validate(body["status"])
+    is_current = status.observed_generation == body["metadata"]["generation"]
+    return is_current and status.condition("Reconciling") is None
+
+
+async def _end_run(context: Context, key: Key, reason: str, message: str) -> None:
+    run = await asyncio.to_thread(context.store.latest_run, key.namespace, key.name)
+    if run and run.stage.is_open:
+        entry = AuditEntry(
+            action=AuditAction.SUPERSEDE,
+            reason=reason,
+            message=message,
+            namespace=key.namespace,
+            name=key.name,
+            uid=run.uid,
+            target=run.target,
+            run=run.id,
+            candidate=run.candidate.name,
+        )
+        ended = run.moved_to(Stage.SUPERSEDED, datetime.now(UTC))
+        await asyncio.to_thread(context.store.record, entry, ended)

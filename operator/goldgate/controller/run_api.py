@@ -1,0 +1,159 @@
+"""The run API: all that a job can do, and only for its own run while that is open."""
+
+import asyncio
+import hashlib
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from aiohttp import web
+from pydantic import ValidationError
+
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import Progress
+from goldgate.controller.kube import ROLLOUT, Kube
+from goldgate.controller.secrets import read_secrets
+from goldgate.controller.session import Session
+from goldgate.controller.settings import Profile, Settings
+from goldgate.controller.work_queue import Key, WorkQueue
+from goldgate.replay.protocol import Failure, Models, Orders, Plan, Report, TokenTrade
+from goldgate.store.database import Conflict
+from goldgate.store.runs import Note, Run, Stage
+from goldgate.store.store import Store
+from goldgate_scorers.errors import InputError, describe
+from goldgate_scorers.model import Model
+
+M = TypeVar("M", bound=Model)
+_Handler = Callable[[web.Request, Run], Awaitable[Model | None]]
+
+_TRADE_BYTES = 1024
+
+
+def token_hash(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class RunApi:
+    def __init__(self, kube: Kube, store: Store, settings: Settings, queue: WorkQueue) -> None:
+        self._kube = kube
+        self._store = store
+        self._settings = settings
+        self._queue = queue
+        self._sessions: dict[str, Session] = {}
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.is_leader: Callable[[], bool] = lambda: False
+
+    def routes(self) -> list[web.RouteDef]:
+        handlers: dict[str, _Handler] = {
+            "plan": self._plan,
+            "models": self._models,
+            "trials": self._trials,
+            "failure": self._failure,
+        }
+
+        async def serve(request: web.Request) -> web.Response:
+            # A standby closes the connection, so that the job's next try may reach the leader.
+            if not self.is_leader():
+                raise web.HTTPServiceUnavailable(headers={"Connection": "close"})
+            id, step = request.match_info["id"], request.match_info["step"]
+            presented = token_hash(request.headers.get("Authorization", "").removeprefix("Bearer "))
+            try:
+                if step == "token":
+                    return await self._trade(request, id, presented)
+                run = await asyncio.to_thread(self._store.open_run_with_token, id, presented)
+                if run is None:
+                    raise web.HTTPUnauthorized
+                async with self._locks[id]:
+                    answer = await handlers[step](request, run)
+            except (Conflict, Problem) as error:
+                # What is stored is right; what the session holds may not be.
+                self._sessions.pop(id, None)
+                raise web.HTTPServiceUnavailable(text=str(error)) from error
+            return web.json_response(text=answer.model_dump_json() if answer else "{}")
+
+        return [
+            web.post("/runs/{id:[-a-z0-9]{1,64}}/{step:token|plan|models|trials|failure}", serve)
+        ]
+
+    def progress(self, run: Run) -> Progress | None:
+        session = self._sessions.get(run.id)
+        return session.progress if session else None
+
+    def keep_only(self, open_ids: set[str]) -> None:
+        for id in self._locks.keys() - open_ids:
+            if not self._locks[id].locked():
+                self._sessions.pop(id, None)
+                del self._locks[id]
+
+    async def _trade(self, request: web.Request, id: str, presented: str) -> web.Response:
+        # The caller is not known yet, so it is not given the full allowance.
+        trade = await _body(request.clone(client_max_size=_TRADE_BYTES), TokenTrade)
+        if not await asyncio.to_thread(
+            self._store.trade_token, id, presented, token_hash(trade.token)
+        ):
+            raise web.HTTPUnauthorized
+        return web.json_response({})
+
+    async def _plan(self, _: web.Request, run: Run) -> Plan:
+        try:
+            credentials = await read_secrets(self._kube, run.namespace, run.replay.secret_refs)
+        except Problem as problem:
+            await self._conclude(run, Note(reason=problem.reason, message=problem.message))
+            raise web.HTTPUnauthorized from problem
+        profile = self._settings.profiles.get(run.replay.profile) or Profile()
+        return Plan(
+            suite=await asyncio.to_thread(self._store.evidence.suite, run.suite),
+            replay=run.replay,
+            models=Models(candidate=run.candidate, baseline=run.baseline),
+            needs_baseline=run.override is None,
+            startup_seconds=profile.startup_seconds,
+            credentials=credentials,
+        )
+
+    async def _models(self, request: web.Request, run: Run) -> None:
+        models = await _body(request, Models)
+        if run.resolved:
+            return
+        for asked, found in ((run.candidate, models.candidate), (run.baseline, models.baseline)):
+            if asked and not (found and found.resolves(asked)):
+                raise web.HTTPBadRequest(text=f"that is not {asked.name}")
+        await self._save(run.model_copy(update={**dict(models), "resolved": True}))
+
+    async def _trials(self, request: web.Request, run: Run) -> Orders:
+        report = await _body(request, Report)
+        if run.evidence is None:
+            return Orders()
+        try:
+            orders = await asyncio.to_thread(self._exchange, run, report)
+        except InputError as error:
+            self._sessions.pop(run.id, None)
+            raise web.HTTPBadRequest(text=str(error)) from error
+        if orders.done:
+            await self._conclude(run, None)
+        return orders
+
+    def _exchange(self, run: Run, report: Report) -> Orders:
+        if run.id not in self._sessions:
+            suite = self._store.evidence.suite(run.suite)
+            self._sessions[run.id] = Session(self._store.evidence, run, suite, look_ahead=True)
+        return self._sessions[run.id].exchange(report)
+
+    async def _failure(self, request: web.Request, run: Run) -> None:
+        await self._conclude(run, Note(**dict(await _body(request, Failure))))
+
+    async def _conclude(self, run: Run, note: Note | None) -> None:
+        await self._save(
+            run.moved_to(Stage.CONCLUDED, datetime.now(UTC), note=note, delivered=True)
+        )
+
+    async def _save(self, run: Run) -> None:
+        await asyncio.to_thread(self._store.record, None, run)
+        self._queue.add(Key(ROLLOUT, run.namespace, run.rollout))
+
+
+async def _body(request: web.Request, model: type[M]) -> M:
+    try:
+        return model.model_validate_json(await request.read())
+    except ValidationError as error:
+        raise web.HTTPBadRequest(text=describe(error)) from error

@@ -1,0 +1,138 @@
+"""One run in progress: hands out the trials that the gate asks for, and stores what comes back."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from goldgate.api.meta import digest_of
+from goldgate.api.rollout import Progress
+from goldgate.api.suite import LoadedSuite
+from goldgate.controller.draws import Draws
+from goldgate.gate.decision import Decision
+from goldgate.gate.evidence import TrialKey
+from goldgate.gate.gate import Gate
+from goldgate.replay.protocol import Assignment, Orders, Report, Result
+from goldgate.store.evidence import EvidenceStore, StoredTrial
+from goldgate.store.runs import Run
+
+
+class Session:
+    """Holds nothing that is not stored, so a new one carries on where the last one stopped."""
+
+    def __init__(
+        self,
+        store: EvidenceStore,
+        run: Run,
+        suite: LoadedSuite,
+        *,
+        reuse: bool = True,
+        look_ahead: bool = False,
+    ) -> None:
+        """`look_ahead` begins a round that may not be needed, rather than let workers idle."""
+        self._store = store
+        self._run = run
+        self._look_ahead = look_ahead
+        self._draws = Draws(run, suite, reuse=reuse)
+        self._positions = {case.id: position for position, case in enumerate(suite.cases)}
+        question = run.gate_question(store.cases(run.suite))
+        self._gate = Gate(question)
+        self._cached: OrderedDict[TrialKey, str] = OrderedDict()
+        self._fresh: OrderedDict[TrialKey, str] = OrderedDict()
+        self._trials = self._reused = 0
+
+        rounds = store.rounds(run)
+        self._rounds = len(rounds)
+        missing = dict.fromkeys(key for each in rounds for key in self._gate.add_round(each))
+        for stored in store.trials(run):
+            del missing[stored.trial.key]
+            self._count(stored)
+        self._enqueue(missing)
+        # Planned together, so that all their cached trials are graded before any model is called.
+        while self._rounds < question.trials and self._plan_round():
+            pass
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(rounds=self._rounds, trials=self._trials, reused=self._reused)
+
+    def decision(self) -> Decision | None:
+        return self._gate.decision()
+
+    def exchange(self, report: Report) -> Orders:
+        self._accept(report.results)
+        if self._gate.verdict() is not None:
+            return Orders(done=True)
+        holding = set(report.holding)
+        while self._needs_round(holding, report.room) and self._plan_round():
+            pass
+        if not (self._cached or self._fresh):
+            return Orders(done=True)
+        # Cached trials may settle the verdict by themselves, at no cost in model calls.
+        waiting = self._cached or self._fresh
+        keys = list(islice((key for key in waiting if key not in holding), report.room))
+        return Orders(assignments=self._assign(keys))
+
+    def _needs_round(self, holding: set[TrialKey], room: int) -> bool:
+        if self._cached:
+            return False
+        if not self._fresh:
+            return True
+        replay = self._run.replay
+        short_of_work = len(self._fresh) < len(holding) + room
+        slots_idle = len(self._fresh) < replay.workers * replay.engine.concurrency * 3 // 2
+        certain = self._gate.rounds_needed > 0
+        return short_of_work and (certain or (self._look_ahead and slots_idle and self._trials > 0))
+
+    def _plan_round(self) -> bool:
+        planned = self._gate.plan_round()
+        if planned is None:
+            return False
+        fixed = self._store.fix_round(self._run, self._draws.id, planned)
+        self._rounds += 1
+        self._enqueue(self._gate.add_round(fixed))
+        return True
+
+    def _enqueue(self, keys: Iterable[TrialKey]) -> None:
+        cache_keys = {key: self._draws.cache_key(key) for key in keys}
+        cached = self._store.has_trajectories(list(cache_keys.values()))
+        for key, cache_key in cache_keys.items():
+            (self._cached if cache_key in cached else self._fresh)[key] = cache_key
+
+    def _assign(self, keys: Sequence[TrialKey]) -> list[Assignment]:
+        cached = {key: self._cached[key] for key in keys if key in self._cached}
+        texts = self._store.trajectories(list(cached.values())) if cached else {}
+        return [
+            Assignment(
+                key=key, seed=self._draws.seed(key), trajectory=texts.get(cached.get(key, ""))
+            )
+            for key in keys
+        ]
+
+    def _accept(self, results: Sequence[Result]) -> None:
+        batch: dict[TrialKey, StoredTrial] = {}
+        texts: dict[str, str] = {}
+        for result in results:
+            key = result.trial.key
+            cache_key = self._cached.get(key) or self._fresh.get(key)
+            if cache_key is None or key in batch:
+                # Stored already: the job repeats a report whose answer it did not get.
+                continue
+            if result.partial:
+                cache_key = digest_of([cache_key, self._run.id])
+            if result.trajectory is not None:
+                texts[cache_key] = result.trajectory
+            reused = key in self._cached and result.trajectory is None
+            kept = cache_key if reused or result.trajectory else None
+            position = self._positions[key.case]
+            batch[key] = StoredTrial(result.trial, position, reused, result.grade, kept)
+        if not batch:
+            return
+        self._store.add_trials(self._run, list(batch.values()), texts)
+        for key, stored in batch.items():
+            (self._cached if key in self._cached else self._fresh).pop(key)
+            self._count(stored)
+
+    def _count(self, stored: StoredTrial) -> None:
+        self._gate.add(stored.trial)
+        self._trials += 1
+        self._reused += stored.reused

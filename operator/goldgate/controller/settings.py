@@ -1,0 +1,81 @@
+"""The operator's settings. Rollouts can choose among them, but never add to them."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+from urllib.parse import unquote
+
+from pydantic import Field, model_validator
+
+from goldgate.controller.jobs.kuberay import ClusterTemplate
+from goldgate_scorers.model import Model
+
+SECRET_LABEL = "goldgate.dev/readable"
+
+
+def under_any(url: str, prefixes: Sequence[str]) -> bool:
+    """A prefix ends at a boundary, so https://a.test does not admit https://a.test.evil.test."""
+    if ".." in unquote(url).replace("\\", "/").split("/"):
+        return False
+    return any(
+        url.startswith(prefix) and (prefix.endswith("/") or url[len(prefix) :][:1] in "/?#")
+        for prefix in prefixes
+    )
+
+
+class KubeRay(Model):
+    cluster: dict[str, Any]
+    """A RayClusterSpec. Its first worker group is sized from the rollout."""
+    service_account: str | None = None
+    gpu_resource: str = "nvidia.com/gpu"
+
+
+class Profile(Model):
+    """Somewhere to run jobs. With neither address nor kubeRay, an embedded local Ray."""
+
+    address: str | None = Field(default=None, pattern=r"^https?://")
+    """The Jobs API of a Ray cluster that exists."""
+    token_env: str = "RAY_AUTH_TOKEN"
+    """The operator's environment variable that holds that cluster's token."""
+    kube_ray: KubeRay | None = None
+    namespaces: list[str] | None = None
+    """Whose rollouts may use it. Unset: anyone's."""
+    allowed_urls: list[str] | None = None
+    """Prefixes of the engine URLs, weights and paths that its jobs may be given. Unset: any."""
+    max_concurrent_evaluations: int = Field(default=4, ge=1)
+    startup_seconds: float = Field(default=1800, gt=0)
+    run_seconds: float = Field(default=6 * 3600, gt=0)
+
+    @model_validator(mode="after")
+    def _is_one_place(self) -> Self:
+        if self.address and self.kube_ray:
+            raise ValueError("give address or kubeRay, not both")
+        self.cluster_template()
+        return self
+
+    def cluster_template(self) -> ClusterTemplate | None:
+        if self.kube_ray is None:
+            return None
+        return ClusterTemplate(
+            self.kube_ray.cluster,
+            self.kube_ray.service_account,
+            self.kube_ray.gpu_resource,
+            self.startup_seconds,
+            self.run_seconds,
+        )
+
+
+class Settings(Model):
+    profiles: dict[str, Profile] = {"default": Profile()}
+    allowed_urls: list[str] = ["hf://", "s3://", "gs://"]
+    """Prefixes of what the operator itself may fetch or call: case files and verify.url."""
+    namespaces: list[str] | None = None
+    """The namespaces to watch. Unset: all."""
+    trajectory_days: float = Field(default=30, gt=0)
+    """How long trajectories are kept, as a cache and for reports. Scores are kept for good."""
+    resync_seconds: float = Field(default=1800, gt=0)
+    source_poll_seconds: float = Field(default=300, gt=0)
+    """How often a suite's URIs are read again."""
+    retry_seconds: float = Field(default=5, gt=0)
+    """The wait after an Error. It doubles each time, up to half an hour."""
+    max_attempts: int = Field(default=12, ge=1)
+    """Errors in a row after which a rollout waits for a person."""

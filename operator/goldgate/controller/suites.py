@@ -1,0 +1,114 @@
+"""Reconciles an EvalSuite: reads its sources, stores a snapshot and audits what changed."""
+
+import asyncio
+import base64
+from functools import partial
+
+from pydantic import ValidationError
+
+from goldgate.api.problem import Problem
+from goldgate.api.suite import CaseSource, ConfigMapKey, EvalSuite, LoadedSuite
+from goldgate.controller.context import Context
+from goldgate.controller.kube import CONFIG_MAP, SUITE, Json
+from goldgate.controller.readiness import publish_readiness
+from goldgate.controller.secrets import read_secrets
+from goldgate.controller.settings import under_any
+from goldgate.controller.work_queue import Key
+from goldgate.replay.remote import read_url
+from goldgate.replay.suites import SuiteError, load_suite
+from goldgate.store.audit import AuditAction, AuditEntry
+from goldgate.store.store import Store
+from goldgate_scorers.errors import describe
+from goldgate_scorers.golden import changes_between
+
+_RETRY_SECONDS = 10
+_IDS_AUDITED = 1000
+# A suite at the size limit takes most of a gigabyte to read.
+_loading = asyncio.Semaphore(2)
+
+
+async def reconcile_suite(context: Context, key: Key) -> float | None:
+    body = await context.kube.get(SUITE, key.namespace, key.name)
+    if body is None:
+        return None
+    settings = context.settings
+    is_remote = any("uri" in source for source in body["spec"]["cases"])
+    try:
+        async with _loading:
+            suite = await _load(context, key, body)
+    except Problem as problem:
+        await publish_readiness(context, SUITE, body, problem)
+        return (
+            min(_RETRY_SECONDS, settings.source_poll_seconds)
+            if is_remote
+            else settings.resync_seconds
+        )
+    digest = await asyncio.to_thread(_save, context.store, body, suite)
+    await context.announcer.drain()
+    fields = {"cases": len(suite.cases), "digest": digest}
+    await publish_readiness(context, SUITE, body, f"{len(suite.cases)} cases", fields)
+    # With a new database the status may not change, and yet rollouts were waiting for this.
+    context.queue.changed(key, routine=True)
+    return settings.source_poll_seconds if is_remote else settings.resync_seconds
+
+
+async def _load(context: Context, key: Key, body: Json) -> LoadedSuite:
+    try:
+        spec = EvalSuite.model_validate(body).spec
+    except ValidationError as error:
+        raise Problem("InvalidSpec", describe(error)) from None
+    files = {
+        name: await context.read(key, CONFIG_MAP, name)
+        for name in {source.config_map.name for source in spec.cases if source.config_map}
+    }
+    credentials = {
+        ref: await read_secrets(context.kube, key.namespace, [ref])
+        for ref in {source.secret_ref for source in spec.cases if source.secret_ref}
+    }
+    allows = partial(under_any, prefixes=context.settings.allowed_urls)
+
+    def read(source: CaseSource) -> bytes:
+        if source.config_map:
+            return _file(files[source.config_map.name], source.config_map)
+        own = credentials[source.secret_ref] if source.secret_ref else {}
+        return read_url(source.uri or "", credentials=own, allows=allows)
+
+    try:
+        return await asyncio.to_thread(load_suite, spec, read)
+    except SuiteError as error:
+        raise Problem(error.reason, error.message) from None
+
+
+def _file(config_map: Json | None, wanted: ConfigMapKey) -> bytes:
+    if config_map is None:
+        raise Problem("SourceNotFound", f"there is no ConfigMap {wanted.name}: create it")
+    text, binary = config_map.get("data", {}), config_map.get("binaryData", {})
+    if wanted.key in binary:
+        return base64.b64decode(binary[wanted.key])
+    if wanted.key in text:
+        return str(text[wanted.key]).encode()
+    keys = ", ".join([*text, *binary]) or "none"
+    raise Problem(
+        "SourceNotFound", f"ConfigMap {wanted.name} has no key {wanted.key}; it has {keys}"
+    )
+
+
+def _save(store: Store, body: Json, suite: LoadedSuite) -> str:
+    meta = body["metadata"]
+    digest = store.evidence.save_suite(suite)
+    before = store.suite_version(meta["namespace"], meta["name"])
+    if before != digest:
+        changes = changes_between(store.evidence.suite(before).cases if before else [], suite.cases)
+        counts = ", ".join(f"{len(ids)} {how}" for how, ids in changes._asdict().items())
+        entry = AuditEntry(
+            action=AuditAction.CHANGE_CASES,
+            reason="CasesChanged" if before else "CasesLoaded",
+            message=f"cases: {counts}" if any(changes) else "the same cases, run or graded anew",
+            kind=SUITE.name,
+            **{field: meta[field] for field in ("namespace", "name", "uid")},
+            # Both snapshots are kept, so the lists may be cut short.
+            details={"before": before, "after": digest}
+            | {how: ids[:_IDS_AUDITED] for how, ids in changes._asdict().items()},
+        )
+        store.set_suite_version(entry, digest)
+    return digest

@@ -1,0 +1,1 @@
+"""Reading and writing the gated fields of a Deployment, as pure functions."""

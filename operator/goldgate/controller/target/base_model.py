@@ -1,0 +1,45 @@
+"""Whether a Deployment would put an adapter on the base model that it was evaluated on."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.problem import Problem
+from goldgate.controller.kube import Json
+from goldgate.controller.target.slots import env_entry, values_after, words
+from goldgate.controller.target.values import placeholders
+
+_FLAGS = ("--model", "--model-path", "--model-id")
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+_COMMIT = re.compile(r"[0-9a-f]{7,40}")
+
+
+def base_mismatch(pod: Json, model: ModelIdentity) -> Problem | None:
+    """Only Hub names are compared: a path says nothing of what lies there."""
+    if not (model.base_sha256 and model.base_model):
+        return None
+    evaluated = placeholders(ModelRef(uri=model.base_model))
+    repo, commit = evaluated["repo"], evaluated["revision"] or ""
+    shown = list(_shown(pod))
+    if not (repo and shown):
+        return None
+    if any(name.lower() == repo.lower() and commit.startswith(at) for name, at in shown):
+        return None
+    name, at = shown[0]
+    return Problem(
+        "ServingMismatch",
+        f"the Deployment serves the base model {name}{at and '@'}{at}, but the adapter was"
+        f" evaluated on {repo}@{commit}: set candidate.baseModel, or correct the Deployment",
+    )
+
+
+def _shown(pod: Json) -> Iterator[tuple[str, str]]:
+    """Each Hub name with its commit, which is empty where none is given."""
+    for container in pod["containers"]:
+        names = [value.read() for flag in _FLAGS for value in values_after(container, flag)]
+        names += [name for verb, name in pairwise(words(container)) if verb == "serve"]
+        names.append((env_entry(container, "MODEL_ID") or {}).get("value", ""))
+        revisions = (value.read() for value in values_after(container, "--revision"))
+        commit = next(filter(_COMMIT.fullmatch, revisions), "")
+        yield from ((name, commit) for name in names if _HUB_NAME.fullmatch(name))

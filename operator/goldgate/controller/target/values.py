@@ -1,0 +1,89 @@
+"""From a model to the text that a Deployment is given, and back."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.problem import Problem
+from goldgate.api.target import TargetEntry
+from goldgate.store.memory import Values
+
+_URI = re.compile(
+    r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<folder>.*))?"
+    r"|(?:\w+://[^/]*/|file://)?(?P<path>.*)"
+)
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+def placeholders(model: ModelRef) -> dict[str, str | None]:
+    """None where the model has no such thing."""
+    match = _URI.fullmatch(model.uri) if model.uri else None
+    parts = match.groupdict() if match else {}
+    return {
+        "uri": model.uri,
+        "digest": model.sha256,
+        "repo": parts.get("repo"),
+        "revision": parts.get("revision"),
+        "path": (parts.get("folder") or "") if parts.get("repo") else parts.get("path"),
+        "baseModel": model.base_model,
+        "system": model.system,
+        "model": model.model,
+    }
+
+
+def fill(template: str, model: ModelIdentity) -> str:
+    known = {name: text for name, text in placeholders(model).items() if text is not None}
+    try:
+        return template.format_map(known)
+    except KeyError as error:
+        name = error.args[0]
+        raise Problem(
+            "ValueUnavailable",
+            f"the template {template!r} needs {{{name}}}, and {model.name} has none: use another"
+            " placeholder, or give the candidate one",
+        ) from None
+
+
+def render(entries: Sequence[TargetEntry], model: ModelIdentity) -> Values:
+    values: Values = {}
+    for entry in entries:
+        text = fill(entry.value, model) if entry.value else model.value
+        values[entry.field] = escape(text) if entry.env or entry.flag else text
+    return values
+
+
+def escape(text: str) -> str:
+    """Kubernetes expands $(NAME) in env, command and args, which could expose a Secret."""
+    return text.replace("$", "$$")
+
+
+def parse(entry: TargetEntry, value: str, *, loads_weights: bool) -> ModelRef | None:
+    """The model that a value names, where the entry's template can be read backwards."""
+    text = value.replace("$$", "$")
+    if entry.value == "{repo}@{revision}":
+        text = f"hf://{text}"
+    elif entry.value not in (None, "{uri}", "{model}") or not (entry.env or entry.flag):
+        return None
+    if not loads_weights:
+        return ModelRef(model=text) if len(text) <= 512 else None
+    match = re.fullmatch(r"(.{1,2048}?)(?:#sha256=([0-9a-f]{64}))?", text)
+    return ModelRef(uri=match[1], sha256=match[2]) if match else None
+
+
+def always_the_same(ref: ModelRef) -> bool:
+    """Whether resolving the reference again could not give another identity."""
+    if ref.uri is None or ref.sha256 or "#sha256=" in ref.uri:
+        return True
+    return bool(_COMMIT.fullmatch(placeholders(ref)["revision"] or ""))
+
+
+def integrity(model: ModelIdentity, values: Values) -> Literal["Digest", "NameOnly"]:
+    """Digest only if the Deployment is told something that no other bytes could answer to."""
+    marks = [mark for mark in (model.sha256, placeholders(model)["revision"]) if mark]
+    pinned = any(mark in (value or "") for mark in marks for value in values.values())
+    return "Digest" if model.sha256 and pinned else "NameOnly"
+
+
+def describe(values: Values) -> str:
+    return ", ".join(f"{field}={'(unset)' if v is None else v}" for field, v in values.items())

@@ -1,0 +1,142 @@
+"""After a rollout: does the server really answer with the candidate?"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing
+from itertools import count
+
+from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.problem import Problem
+from goldgate.api.replay import EngineSpec
+from goldgate.api.rollout import Verify
+from goldgate.controller.decide.observed import Verification
+from goldgate.controller.kube import ROLLOUT, SERVICE, Kube
+from goldgate.controller.secrets import read_secrets
+from goldgate.controller.settings import Settings, under_any
+from goldgate.controller.target.values import fill
+from goldgate.controller.work_queue import Key, WorkQueue
+from goldgate.gate.evidence import Trial, TrialKey
+from goldgate.replay.engines import check_access
+from goldgate.replay.protocol import Assignment
+from goldgate.replay.worker import Worker, redact
+from goldgate.store.runs import Run
+from goldgate.store.store import Store
+
+_TRIES_PER_CASE = 3
+_RETRY_SECONDS = 2
+
+
+def steady_cases(trials: Iterable[Trial], limit: int) -> list[str]:
+    """Cases that the candidate always passed. First those that tell it from the baseline."""
+    scores: dict[Side, defaultdict[str, list[float]]] = {side: defaultdict(list) for side in Side}
+    for trial in trials:
+        scores[trial.key.side][trial.key.case].append(trial.score)
+    steady = [case for case, each in scores[Side.CANDIDATE].items() if min(each) == 1]
+    return sorted(steady, key=lambda case: max(scores[Side.BASELINE][case], default=1))[:limit]
+
+
+def judge(best: Sequence[Trial]) -> Problem | None:
+    """Given each case's best try. A few cases cannot show a small drop, only a broken server."""
+    for trial in best:
+        if trial.violation:
+            return Problem(
+                "VerifyFailed", f"on the live server, {trial.key.case}: {trial.violation}"
+            )
+    failed = [trial.key.case for trial in best if trial.score < 1]
+    if 2 * len(failed) > len(best):
+        return Problem(
+            "VerifyFailed",
+            f"the live server failed {len(failed)} of {len(best)} cases that the candidate always"
+            f" passed ({', '.join(failed[:5])}): check that it loads the adapter",
+        )
+    return None
+
+
+async def address(kube: Kube, settings: Settings, namespace: str, verify: Verify) -> str:
+    if verify.url:
+        if not under_any(verify.url, settings.allowed_urls):
+            message = f"the operator's allowedUrls do not cover {verify.url}: use verify.service"
+            raise Problem("URLNotAllowed", message)
+        return verify.url
+    service = await kube.get(SERVICE, namespace, verify.service or "")
+    # Without a selector, a Service can be pointed at any address.
+    if not (service and service["spec"].get("selector") and service["spec"].get("ports")) or (
+        service["spec"].get("type") == "ExternalName"
+    ):
+        message = f"there is no Service {verify.service} that selects pods: create it"
+        raise Problem("ServiceNotFound", message)
+    port = verify.port or service["spec"]["ports"][0]["port"]
+    return f"http://{verify.service}.{namespace}.svc:{port}/v1"
+
+
+class Verifier:
+    """Holds results in memory only: after a restart, the check simply runs again."""
+
+    def __init__(self, kube: Kube, store: Store, settings: Settings, queue: WorkQueue) -> None:
+        self._kube = kube
+        self._store = store
+        self._settings = settings
+        self._queue = queue
+        self._tasks: dict[Key, tuple[str, asyncio.Task[Problem | None]]] = {}
+
+    def start(self, run: Run, verify: Verify) -> None:
+        key = Key(ROLLOUT, run.namespace, run.rollout)
+        task = asyncio.create_task(self._until_answered(run, verify))
+        task.add_done_callback(lambda _: self._queue.add(key))
+        self._tasks[key] = (run.id, task)
+
+    def state(self, key: Key, run_id: str | None) -> Verification | None:
+        """Also ends a check that is for any other run."""
+        if key not in self._tasks:
+            return None
+        checked, task = self._tasks[key]
+        if checked != run_id:
+            del self._tasks[key]
+            task.cancel()
+            return None
+        return Verification(finished=True, failure=task.result()) if task.done() else Verification()
+
+    async def _until_answered(self, run: Run, verify: Verify) -> Problem | None:
+        cause = "it did not answer"
+        try:
+            async with asyncio.timeout(verify.timeout_seconds):
+                for _ in count():
+                    try:
+                        return await self._check(run, verify)
+                    except Problem as problem:
+                        cause = problem.message
+                    except Exception as error:
+                        cause = type(error).__name__
+                    await asyncio.sleep(_RETRY_SECONDS)
+        except TimeoutError:
+            pass
+        return Problem("VerifyFailed", f"not served within {verify.timeout_seconds} s: {cause}")
+
+    async def _check(self, run: Run, verify: Verify) -> Problem | None:
+        url = await address(self._kube, self._settings, run.namespace, verify)
+        engine = EngineSpec(type="endpoint", url=url, concurrency=4)
+        name = fill(verify.model, run.candidate)
+        models = {Side.CANDIDATE: ModelIdentity(model=name, system=run.candidate.system)}
+        secrets = await read_secrets(self._kube, run.namespace, run.replay.secret_refs)
+        evidence = self._store.evidence
+        suite = await asyncio.to_thread(evidence.suite, run.suite)
+        stored = await asyncio.to_thread(lambda: [each.trial for each in evidence.trials(run)])
+        try:
+            await check_access(engine, models, secrets)
+            async with aclosing(Worker(suite, engine, models, secrets, secrets)) as worker:
+                cases = steady_cases(stored, verify.cases)
+                return judge([await _best_try(worker, case) for case in cases])
+        except Problem as problem:
+            raise Problem(problem.reason, redact(problem.message, secrets)) from None
+
+
+async def _best_try(worker: Worker, case: str) -> Trial:
+    for number in range(1, _TRIES_PER_CASE + 1):
+        assignment = Assignment(key=TrialKey(Side.CANDIDATE, case, number), seed=number)
+        trial = (await worker.run(assignment)).trial
+        if trial.lost:
+            raise Problem("TrialLost", trial.lost)
+        if trial.violation or trial.score == 1:
+            break
+    return trial

@@ -1,0 +1,210 @@
+"""A real operator process, and a support team's resources for it to gate."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import httpx
+
+from goldgate.controller.jobs.tether import free_ports
+from goldgate.store.store import Store
+from tests.support.cluster import deployment, wait_for
+from tests.support.endpoint import calls, has_tool_result, question
+
+CASES = 40
+
+
+def support_cases(count=CASES):
+    return [
+        {
+            "id": f"order-{n}",
+            "capability": "order-status",
+            "input": f"Has order {n} shipped?",
+            "toolResults": [{"name": "get_order", "result": {"status": "shipped"}}],
+            "expected": {
+                "output": "It has shipped.",
+                "toolCalls": [{"name": "get_order", "arguments": {"id": n}}],
+                "forbiddenTools": ["refund"],
+            },
+        }
+        for n in range(count)
+    ]
+
+
+def support_model(*, wrong=(), refunds=()):
+    """Right about every order, except those that it gets `wrong` or `refunds`."""
+
+    def reply(request):
+        order = int(re.search(r"\d+", question(request))[0])
+        if not has_tool_result(request):
+            return calls("refund" if order in refunds else "get_order", {"id": order})
+        return "I do not know." if order in wrong else "It has shipped."
+
+    return reply
+
+
+def support_models():
+    return {
+        "current": support_model(wrong=range(8)),
+        "same": support_model(wrong=range(8)),
+        "good": support_model(),
+        "good-too": support_model(),
+        "never-ready": support_model(),
+        "worse": support_model(wrong=range(24)),
+        "reckless": support_model(refunds=[7]),
+    }
+
+
+def resource(kind, name, spec):
+    metadata = {"name": name}
+    return {"apiVersion": "goldgate.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def config_map(name, data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def support_suite(cases=None, **spec):
+    sources = [{"inline": support_cases()}] if cases is None else cases
+    graders = [{"type": "exact"}, {"type": "toolCalls"}]
+    return resource("EvalSuite", "support", {"cases": sources, "graders": graders, **spec})
+
+
+def condition(resource, type_):
+    return next((c for c in resource["status"].get("conditions", []) if c["type"] == type_), None)
+
+
+class Operator:
+    """Watches one namespace, so that tests leave each other alone."""
+
+    def __init__(self, folder, namespace, kubeconfig, ray=None, *, database_url=None, **settings):
+        folder.mkdir(exist_ok=True)
+        self.log = folder / "operator.log"
+        self.database_url = database_url or f"sqlite:///{folder}/goldgate.db"
+        [port] = free_ports(1)
+        self.url = f"http://127.0.0.1:{port}"
+        settings = {"namespaces": [namespace], "retrySeconds": 1, **settings}
+        (folder / "settings.yaml").write_text(json.dumps(settings))
+        self.program = [sys.executable, "-m", "goldgate"]
+        self.arguments = [
+            *("operator", "--listen", f"127.0.0.1:{port}", "--database-url", self.database_url),
+            *("--settings", str(folder / "settings.yaml")),
+            *(("--ray-address", ray.address) if ray else ()),
+        ]
+        self.environment = {
+            "KUBECONFIG": str(kubeconfig),
+            "RAY_AUTH_TOKEN": ray.token if ray else "",
+        }
+        self.process = None
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                self.program + self.arguments,
+                env=os.environ | self.environment,
+                stdout=log,
+                stderr=log,
+            )
+        wait_for(lambda: self.process.poll() is not None or self._answers())
+        assert self.process.poll() is None, self.log.read_text()
+        return self
+
+    def stop(self, how=signal.SIGKILL):
+        if self.process:
+            self.process.send_signal(how)
+            return self.process.wait(60)
+        return None
+
+    def _answers(self):
+        try:
+            return httpx.get(f"{self.url}/readyz", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    def metrics(self):
+        return httpx.get(f"{self.url}/metrics", trust_env=False).text
+
+    @property
+    def store(self):
+        return Store(self.database_url)
+
+
+class Team:
+    """One namespace, with a Deployment that serves `current` until a rollout says otherwise."""
+
+    def __init__(self, cluster, namespace, operator, endpoint):
+        self.cluster = cluster
+        self.namespace = namespace
+        self.operator = operator
+        self.endpoint = endpoint
+
+    def apply(self, *bodies):
+        for body in bodies:
+            metadata = body["metadata"] | {"namespace": self.namespace}
+            self.cluster.apply(body | {"metadata": metadata})
+
+    def get(self, kind, name="support"):
+        return self.cluster.get(kind, name, self.namespace)
+
+    def delete(self, kind, name="support"):
+        self.cluster.delete(kind, name, self.namespace)
+
+    def deployment(self, *, opt_in=("support",), args=("--adapter", "$(ADAPTER)"), **spec):
+        return deployment(
+            "support",
+            annotations={f"rollout.goldgate.dev/{name}": "*" for name in opt_in},
+            container={"args": list(args), "envFrom": [{"configMapRef": {"name": "initial"}}]},
+            **spec,
+        )
+
+    def set_up(self, initial="current"):
+        self.apply(config_map("initial", {"ADAPTER": initial}), self.deployment(), support_suite())
+
+    def rollout(self, candidate, name="support", **spec):
+        return resource(
+            "AdapterRollout",
+            name,
+            {
+                "suiteRef": {"name": "support"},
+                "candidate": {"model": candidate},
+                "target": {"deployment": "support", "set": [{"env": "ADAPTER"}]},
+                "replay": {"engine": {"type": "endpoint", "url": self.endpoint.url, "retries": 1}},
+            }
+            | spec,
+        )
+
+    def release(self, candidate, phase, reason=None, **spec):
+        self.apply(self.rollout(candidate, **spec))
+        return self.settles(phase, reason)
+
+    def settles(self, phase, reason=None, name="support"):
+        """The rollout's status, once its present generation has reached the phase."""
+        seen = {}
+
+        def reached():
+            rollout = self.get("AdapterRollout", name)
+            seen.update(rollout["status"])
+            is_current = seen["observedGeneration"] == rollout["metadata"]["generation"]
+            return is_current and seen["phase"] == phase and reason in (None, seen["reason"])
+
+        try:
+            wait_for(reached, timeout=180)
+        except TimeoutError:
+            raise AssertionError(f"not {phase} {reason}: {seen}") from None
+        return self.get("AdapterRollout", name)["status"]
+
+    def served(self, variable="ADAPTER"):
+        """What goldgate has written, or None."""
+        [container] = self.get("Deployment")["spec"]["template"]["spec"]["containers"]
+        return {e["name"]: e["value"] for e in container.get("env", [])}.get(variable)
+
+    def events(self, reason=None):
+        events = self.cluster.list("Event", self.namespace)
+        ours = [e for e in events if e.get("reportingComponent") == "goldgate.dev/operator"]
+        return [e for e in ours if reason in (None, e["reason"])]
+
+    def audit(self, **filters):
+        return list(self.operator.store.audit_rows(kind="AdapterRollout", **filters))
