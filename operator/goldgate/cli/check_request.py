@@ -1,0 +1,145 @@
+"""What `goldgate check` is asked, from its flags or from manifests."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from goldgate.api.models import ModelRef
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.api.replay import EngineSpec
+from goldgate.api.rollout import AdapterRollout
+from goldgate.api.suite import LoadedSuite
+from goldgate.cli.manifests import Found, Manifests, find, read_manifests, read_policy, read_suite
+from goldgate.gate.gate import check_policy
+from goldgate.store.evidence import case_infos
+from goldgate_scorers.errors import InputError, describe
+from goldgate_scorers.model import Model
+
+M = TypeVar("M", bound=Model)
+
+
+@dataclass(frozen=True)
+class Flags:
+    suite: Path | None
+    policy: Path | None
+    manifests: list[Path]
+    rollout: str | None
+    candidate: str | None
+    baseline: str | None
+    base_model: str | None
+    endpoint: str | None
+    engine: str | None
+    concurrency: int | None
+
+
+@dataclass(frozen=True)
+class CheckRequest:
+    suite: LoadedSuite
+    policy: GatePolicySpec
+    engine: EngineSpec
+    candidate: ModelRef
+    baseline: ModelRef | None
+
+
+def read_request(flags: Flags) -> CheckRequest:
+    """A flag overrides what the manifests say."""
+    if bool(flags.suite) == bool(flags.manifests):
+        raise InputError("give either --suite FILE or -f MANIFESTS")
+    request = _from_flags(flags, flags.suite) if flags.suite else _from_manifests(flags)
+    if request.policy.thresholds:
+        check_policy(request.policy, case_infos(request.suite))
+    return request
+
+
+def _from_flags(flags: Flags, suite: Path) -> CheckRequest:
+    engine = _engine(flags, None)
+    candidate = _ref(flags.candidate, flags, engine)
+    if candidate is None:
+        raise InputError("--candidate is missing")
+    policy = read_policy(flags.policy) if flags.policy else GatePolicySpec()
+    return CheckRequest(
+        read_suite(suite), policy, engine, candidate, _ref(flags.baseline, flags, engine)
+    )
+
+
+def _from_manifests(flags: Flags) -> CheckRequest:
+    manifests = read_manifests(flags.manifests)
+    rollouts = [r for r in manifests.rollouts if flags.rollout in (None, r.name)]
+    if len(rollouts) != 1:
+        names = ", ".join(r.name for r in manifests.rollouts) or "none"
+        raise InputError(f"name one AdapterRollout with --rollout; the manifests have {names}")
+    rollout = rollouts[0]
+    spec = rollout.resource.spec
+    suite = find(manifests.suites, spec.suite_ref.name, rollout.namespace)
+    if suite is None:
+        raise rollout.document.error(
+            "this EvalSuite is not among the manifests", "spec", "suiteRef"
+        )
+    engine = _engine(flags, spec.replay.engine)
+    return CheckRequest(
+        manifests.load_suite(suite),
+        read_policy(flags.policy) if flags.policy else _policy(manifests, rollout),
+        engine,
+        _ref(flags.candidate, flags, engine) or spec.candidate,
+        _ref(flags.baseline, flags, engine)
+        or spec.baseline
+        or _serving(manifests, rollout, engine),
+    )
+
+
+def _policy(manifests: Manifests, rollout: Found[AdapterRollout]) -> GatePolicySpec:
+    ref = rollout.resource.spec.policy_ref
+    if ref is None:
+        return GatePolicySpec()
+    if policy := find(manifests.policies, ref.name, rollout.namespace):
+        return policy.resource.spec
+    raise rollout.document.error("this GatePolicy is not among the manifests", "spec", "policyRef")
+
+
+def _serving(
+    manifests: Manifests, rollout: Found[AdapterRollout], engine: EngineSpec
+) -> ModelRef | None:
+    """What the Deployment among the manifests would start on."""
+    from goldgate.controller.target.deployment import Serving
+
+    target = rollout.resource.spec.target
+    deployment = find(manifests.deployments, target.deployment, rollout.namespace)
+    if deployment is None:
+        return None
+    config_maps = {each.name: each.resource.get("data") or {} for each in manifests.config_maps}
+    try:
+        return Serving(deployment.resource, target.set, config_maps).named(engine)
+    except Problem as problem:
+        raise deployment.document.error(f"Deployment {deployment.name} {problem.message}") from None
+
+
+def _engine(flags: Flags, given: EngineSpec | None) -> EngineSpec:
+    fields = given.model_dump(exclude_defaults=True) if given else {}
+    kind = flags.engine
+    if flags.endpoint and not kind and not (given and given.url):
+        kind = "endpoint"
+    if given and kind not in (None, given.type):
+        fields = {}
+    chosen = {"type": kind, "url": flags.endpoint, "concurrency": flags.concurrency}
+    return _valid(
+        EngineSpec, fields | {k: v for k, v in chosen.items() if v is not None}, "the engine"
+    )
+
+
+def _ref(text: str | None, flags: Flags, engine: EngineSpec) -> ModelRef | None:
+    if text is None:
+        return None
+    fields = (
+        {"uri": text, "baseModel": flags.base_model} if engine.loads_weights else {"model": text}
+    )
+    return _valid(ModelRef, fields, repr(text))
+
+
+def _valid(model: type[M], fields: dict[str, Any], name: str) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(f"{name}: {describe(error)}") from None

@@ -1,0 +1,50 @@
+"""`goldgate operator`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goldgate.cli.output import Format, OutputOption
+
+app = typer.Typer()
+
+
+@app.command("operator")
+def operator(
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For /metrics, the probes and the run API.")
+    ] = "127.0.0.1:8080",
+    database_url: Annotated[
+        str,
+        typer.Option(envvar="GOLDGATE_DATABASE_URL", metavar="URL", help="SQLite or PostgreSQL."),
+    ] = "sqlite:///goldgate.db",
+    ray_address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="The Jobs API for the default profile, with its token in RAY_AUTH_TOKEN."
+            " Without one, a local Ray is started when needed.",
+        ),
+    ] = None,
+    advertise_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Where Ray jobs reach --listen.")
+    ] = None,
+    settings: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Ray profiles, allowed URLs and limits.")
+    ] = None,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Run the operator against the cluster of the current kubeconfig. -o json logs as JSON."""
+    import asyncio
+
+    from goldgate.cli.operator_setup import configure_logging, parse_listen, read_settings
+    from goldgate.controller.main import run_operator
+    from goldgate.store.store import Store
+
+    host, port = parse_listen(listen)
+    chosen = read_settings(settings, ray_address)
+    configure_logging(as_json=output is Format.JSON)
+    reachable = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    own_url = advertise_url or f"http://{reachable}:{port}"
+    asyncio.run(run_operator(chosen, Store.open(database_url), (host, port), own_url))
