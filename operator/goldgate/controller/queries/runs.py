@@ -1,0 +1,55 @@
+"""Finding the run that a person means."""
+
+from typing import Any
+
+from sqlalchemy import select
+
+from goldgate.api.models import Side
+from goldgate.controller.queries import query
+from goldgate.store.baselines import scores_of
+from goldgate.store.runs import Run
+from goldgate.store.schema import runs
+from goldgate.store.store import Store
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.model import Model
+
+
+class RunChoice(Model):
+    """A run by its id, or else a rollout's latest."""
+
+    run: str | None = None
+    rollout: str | None = None
+    namespace: str | None = None
+    """None: whichever has a rollout of that name."""
+
+
+def find_run(store: Store, choice: RunChoice) -> Run:
+    if choice.run:
+        run = store.run(choice.run)
+        if run is None or choice.rollout not in (None, run.rollout):
+            whose = f" of {choice.rollout}" if choice.rollout else ""
+            raise InputError(f"there is no run {choice.run}{whose}: `goldgate audit list` has them")
+        return run
+    if not choice.rollout:
+        raise InputError("name a rollout, or a run with --run")
+    with store.database.reading() as connection:
+        homes = select(runs.c.namespace).filter_by(rollout=choice.rollout).distinct()
+        namespaces = sorted(connection.scalars(homes))
+    if choice.namespace is None and len(namespaces) > 1:
+        raise InputError(f"{choice.rollout} is in {', '.join(namespaces)}: choose one with -n")
+    namespace = choice.namespace or next(iter(namespaces), "")
+    if run := store.latest_run(namespace, choice.rollout):
+        return run
+    where = f" in namespace {choice.namespace}" if choice.namespace else ""
+    raise InputError(f"there is no run of a rollout {choice.rollout}{where}")
+
+
+@query()
+def run_scores(store: Store, params: RunChoice) -> dict[str, Any]:
+    run = find_run(store, params)
+    return {
+        "run": run.id,
+        "trials": run.trials,
+        "policy": run.policy.to_json(),
+        "scores": {side.value: scores_of(store, run, side) for side in Side},
+    }
