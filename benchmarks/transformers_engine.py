@@ -65,7 +65,7 @@ def make_adapters(uri: str, folder: Path) -> Models:
 
 def one_at_a_time(models: Models, trials: Trials) -> dict[str, float]:
     sides = load_sides(models, {side: files_of(models[side], {}) for side in Side}, "auto")
-    started, tokens = time.perf_counter(), 0
+    started, tokens = clocks(), 0
     # A side at a time, so that it pays for no switch of adapters.
     for side, case in sorted(trials, key=lambda trial: trial[0]):
         model, tokenizer = sides[side].activate(), sides[side].tokenizer
@@ -79,7 +79,7 @@ def one_at_a_time(models: Models, trials: Trials) -> dict[str, float]:
 async def batched(models: Models, trials: Trials, concurrency: int, cuda: bool) -> dict[str, float]:
     async with open_engine(EngineSpec(concurrency=concurrency), models, {}) as engine:
         with gpu_samples() if cuda else nullcontext([]) as samples:
-            started = time.perf_counter()
+            started = clocks()
             done = await asyncio.gather(*(engine.replay(s, case, AGENT, 0) for s, case in trials))
             result = rates(len(trials), sum(t.output_tokens or 0 for t in done), started)
     return result | ({"gpuUtilisationPercent": round(statistics.mean(samples), 1)} if cuda else {})
@@ -99,12 +99,18 @@ def gpu_samples() -> Iterator[list[int]]:
         samples.extend(map(int, monitor.communicate()[0].split()))
 
 
-def rates(trials: int, tokens: int, started: float) -> dict[str, float]:
-    seconds = time.perf_counter() - started
+def clocks() -> tuple[float, float]:
+    return time.perf_counter(), time.process_time()
+
+
+def rates(trials: int, tokens: int, started: tuple[float, float]) -> dict[str, float]:
+    seconds, cpu_seconds = (now - then for now, then in zip(clocks(), started, strict=True))
     return {
         "trials": trials,
         "trialsPerSecond": round(trials / seconds, 3),
         "tokensPerSecond": round(tokens / seconds, 1),
+        # On a shared machine, this is the figure that other work does not move.
+        "cpuSecondsPerTrial": round(cpu_seconds / trials, 3),
     }
 
 

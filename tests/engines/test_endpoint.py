@@ -209,6 +209,11 @@ async def test_a_dead_endpoint_stops_the_run_and_works_again_when_it_is_back():
             assert (await engine.replay(Side.CANDIDATE, CASE, Agent(), 1)).output == CASE.input
 
 
+async def test_a_mistyped_url_is_explained():
+    with problem("EndpointUnreachable", "port"):
+        await check_access(EngineSpec(type="endpoint", url="http://127.0.0.1:PORT/v1"), MODELS, {})
+
+
 async def test_no_more_requests_are_in_flight_than_allowed():
     with FakeEndpoint({"m": question}, delay=0.2) as server:
         async with open_engine(spec_of(server, concurrency=4), MODELS, {}) as engine:

@@ -152,8 +152,8 @@ def _read_parameters(text: str, schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _schema_of(name: str, tools: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    functions = (tool["function"] for tool in tools if tool["function"].get("name") == name)
-    return dict(next(functions, {}).get("parameters", {}).get("properties", {}))
+    functions = {tool["function"].get("name"): tool["function"] for tool in tools}
+    return dict(functions.get(name, {}).get("parameters", {}).get("properties", {}))
 
 
 def _json_at(text: str, start: int) -> tuple[Any, int]:

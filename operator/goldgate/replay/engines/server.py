@@ -165,7 +165,10 @@ class Server:
 
 @asynccontextmanager
 async def connect(spec: EngineSpec, key: ApiKey) -> AsyncIterator[Server]:
-    url = httpx.URL(spec.url or "")
+    try:
+        url = httpx.URL(spec.url or "")
+    except httpx.InvalidURL as error:
+        raise Problem("EndpointUnreachable", f"The engine's url is invalid: {error}.") from error
     is_direct = url.host in ("127.0.0.1", "localhost") or urllib.request.proxy_bypass(url.host)
     proxy = None if is_direct else urllib.request.getproxies().get(url.scheme)
     transport = AiohttpTransport(

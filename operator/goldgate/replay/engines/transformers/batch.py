@@ -70,6 +70,7 @@ class Batch:
         # transformers is renaming this argument, one model at a time.
         is_renamed = "cache" in inspect.signature(model.forward).parameters
         self._cache_argument = "cache" if is_renamed else "past_key_values"
+        self._logits: Any = None
         self._tokens = self._mask = self._tensor([[]])
         shared = _shared_prefix(rows) if allows_gaps(model) else []
         if shared:
@@ -106,7 +107,7 @@ class Batch:
         mask = self._tensor([[0] * (width - len(piece)) + [1] * len(piece) for piece in pieces])
         self._tokens = torch.cat([self._tokens, tokens], dim=1)
         self._mask = torch.cat([self._mask, mask], dim=1)
-        self._logits: Any = self._model(
+        self._logits = self._model(
             input_ids=tokens,
             attention_mask=self._mask,
             position_ids=(self._mask.cumsum(1) - 1).clamp(min=0)[:, -width:],
