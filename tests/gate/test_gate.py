@@ -199,6 +199,14 @@ def test_lost_trials_support_neither_a_pass_nor_a_fail(side):
     assert decision.findings[-1].reason == "LostTrials"
 
 
+def test_a_candidate_that_was_never_scored_cannot_pass_a_lenient_policy():
+    def answer(key):
+        return {"lost": "timeout"} if key.side == "candidate" else 0
+
+    decision = decided(question(policy={"max_lost_trial_fraction": 0.9}), answer)
+    assert outcome(decision) == ("Error", "TooManyLostTrials")
+
+
 def test_a_rare_lost_trial_only_delays_a_pass():
     answer = candidate_scores(lambda *trial: {"lost": "timeout"} if trial == (0, 2) else 1)
     decision = decided(question(), answer)

@@ -69,7 +69,8 @@ class Figures:
         ledger = self._ledger
         message = f"{sum(ledger.lost.values()):,} of {counted(ledger.received, 'trial')} lost, "
         if too_many:
-            message += f"past the limit of {100 * self._question.policy.max_lost_trial_fraction:g}%"
+            limit = self._question.policy.max_lost_trial_fraction
+            message += f"too many to judge by (maxLostTrialFraction is {limit:g})"
         else:
             message += "each counted against whichever verdict was being tested"
         if ledger.first_loss:

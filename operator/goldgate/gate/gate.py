@@ -135,9 +135,7 @@ class Gate:
                 drops = self._drops(sheet)
                 self._test.observe(drops)
                 self._capabilities.observe(drops)
-            self._settled_by_losses = self._is_outage(sheet) or (
-                self._lost > self._allowance(self._trials)
-            )
+            self._settled_by_losses = self._lost > 0 and self._too_lossy(sheet)
             self._settled = Verdict.ERROR if self._settled_by_losses else self._look()
 
     def _drops(self, sheet: Sheet) -> Drops:
@@ -172,6 +170,14 @@ class Gate:
     def _is_outage(self, sheet: Sheet) -> bool:
         """Late in a long run, a dead endpoint would take rounds to use up the whole allowance."""
         return sheet.lost >= _OUTAGE and sheet.lost > self._allowance(0)
+
+    def _too_lossy(self, latest: Sheet) -> bool:
+        if self._is_outage(latest) or self._lost > self._allowance(self._trials):
+            return True
+        # However lenient the policy, a candidate that has never been scored cannot pass.
+        return self._rounds == self._question.trials and bool(
+            np.isnan(self._ledger.opening("score")[CANDIDATE]).all()
+        )
 
     def _lost_too_many(self) -> bool:
         if self._settled is not None:

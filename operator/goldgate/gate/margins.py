@@ -9,6 +9,9 @@ from scipy.special import stdtrit
 from goldgate.gate.arrays import Floats, case_counts, case_means, case_variances
 from goldgate.gate.decision import Interval
 
+_SHADE = 0.8
+"""Student's t errs a little more often than it claims on a few scores of 0 and 1."""
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -22,16 +25,19 @@ class Estimate:
 
     def margin(self, rate: float, drop: float = 0.0) -> float:
         """One-sided, at this error rate, for a test of the claim that the true drop is `drop`."""
+        return self._margin(rate, drop, tail=rate * _SHADE)
+
+    def _margin(self, rate: float, drop: float, *, tail: float) -> float:
         if self.freedom < 1:
             return math.inf
-        seen = float(stdtrit(self.freedom, rate)) ** 2 * self.variance
+        seen = float(stdtrit(self.freedom, tail)) ** 2 * self.variance
         # Trials that agree may only have missed the rare failures that such a drop would cause.
         # With no variance seen, this term alone gives the exact answer: the "rule of three".
         rare = -math.log(rate) / self.trials
         return math.sqrt(seen / 2 + math.hypot(seen / 2, rare * max(rare, drop)))
 
     def interval(self) -> Interval:
-        margin = self.margin(0.025)
+        margin = self._margin(0.025, 0.0, tail=0.025)
         low, high = max(self.change - margin, -1.0), min(self.change + margin, 1.0)
         return Interval(estimate=self.change, low=low, high=high)
 
