@@ -1,22 +1,27 @@
 """goldgate as people install it, run outside the checkout."""
 
+import ast
 import json
 import os
 import shutil
 import site
 import subprocess
 import sys
+import tomllib
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import httpx
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from goldgate.api.crds import definitions
 from goldgate.api.meta import API_VERSION
 from goldgate.controller.jobs.tether import Tethered, free_ports
-from local.cluster import Cluster
+from local.cluster import running_cluster
 from tests.support.cluster import wait_for
 from tests.support.endpoint import FakeEndpoint
 
@@ -68,12 +73,52 @@ def installed(request, repository, tmp_path_factory):
 @pytest.fixture(scope="module")
 def empty_cluster(tmp_path_factory):
     """Not the shared one, where this operator would take up other tests' rollouts."""
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
-    try:
-        cluster.start(definitions())
+    with running_cluster(tmp_path_factory.mktemp("cluster"), definitions()) as cluster:
         yield cluster
-    finally:
-        cluster.stop()
+
+
+def brought_by(requirements):
+    """The distributions that installing these requirements brings, by name."""
+    found, pending = set(), [(text, "") for text in requirements]
+    while pending:
+        text, extra = pending.pop()
+        wanted = Requirement(text)
+        if wanted.marker and not wanted.marker.evaluate({"extra": extra}):
+            continue
+        name = canonicalize_name(wanted.name)
+        for part in {"", *wanted.extras}:
+            if (name, part) not in found:
+                found.add((name, part))
+                pending += [(more, part) for more in metadata.requires(name) or []]
+    return {name for name, _ in found}
+
+
+def imported_at_top(source):
+    for node in ast.parse(source.read_bytes()).body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_an_install_without_extras_has_what_the_modules_import():
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    brought = brought_by(project["dependencies"])
+    available = {"goldgate", "goldgate_scorers", *sys.stdlib_module_names} | {
+        module
+        for module, providers in metadata.packages_distributions().items()
+        if brought & set(map(canonicalize_name, providers))
+    }
+    missing = {
+        module: source.name
+        for root in ("operator", "scorers")
+        for source in (CHECKOUT / root).rglob("*.py")
+        # That engine is an extra.
+        if source.parent.name != "transformers"
+        for module in imported_at_top(source)
+        if module not in available
+    }
+    assert missing == {}, "add these to the dependencies in pyproject.toml"
 
 
 def test_the_install_is_complete_and_cannot_see_the_checkout(installed, repository):

@@ -1,9 +1,10 @@
 """etcd, kube-apiserver and kube-controller-manager on free loopback ports, with RBAC on."""
 
+import contextlib
 import os
 import subprocess
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import yaml
@@ -161,3 +162,13 @@ class Cluster(Client):
             return condition()
 
         wait_for(check)
+
+
+@contextlib.contextmanager
+def running_cluster(folder: Path, crds: Iterable[Object]) -> Iterator[Cluster]:
+    cluster = Cluster(folder)
+    try:
+        cluster.start(crds)
+        yield cluster
+    finally:
+        cluster.stop()

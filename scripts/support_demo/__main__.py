@@ -10,7 +10,6 @@ import sys
 import time
 
 from rich.console import Console
-from rich.text import Text
 
 from local.client import Object
 from local.cluster import Cluster
@@ -75,7 +74,7 @@ def reject_v2(cluster: Cluster, operator: Operator) -> None:
     kubectl(cluster, "get", "adapterrollouts")
     if read(cluster, "Deployment")["spec"] != before:
         raise DemoFailed("the Deployment changed, although the candidate was rejected")
-    console.print("The Deployment is untouched.")
+    console.print("No average makes up for a forbidden call. The Deployment is untouched.")
 
 
 def promote_v3(cluster: Cluster, operator: Operator) -> None:
@@ -112,20 +111,17 @@ def stay_up(cluster: Cluster, operator: Operator) -> None:
 def follow(cluster: Cluster, operator: Operator, *, expected: str) -> None:
     """Show the rollout's progress until it has settled."""
     deadline, shown = time.monotonic() + PATIENCE_SECONDS, None
-    with console.status("waiting for the operator") as spinner:
+    with console.status("waiting for the operator"):
         while time.monotonic() < deadline:
             operator.check()
             rollout = read(cluster, "AdapterRollout")
             status = rollout["status"]
             if status["observedGeneration"] == rollout["metadata"]["generation"]:
-                phase, progress = status.get("phase"), status.get("progress", {})
-                if (phase, status.get("reason")) != shown:
-                    shown = (phase, status.get("reason"))
-                    console.print(f"{clock()} {phase}: {status.get('message', '')}")
-                counts = f"{progress.get('trials', 0)} trials, {progress.get('reused', 0)} reused"
-                spinner.update(Text(f"{clock()} {phase}: {counts}"))
+                phase = status.get("phase")
+                line = f"{phase}: {status.get('message', '')}".replace(f"{ADAPTERS}/", "")
+                if line != shown:
+                    console.print(clock(), shown := line)
                 if phase == expected:
-                    console.print(f"{clock()} Decided on {counts}.")
                     return
                 if phase not in UNDER_WAY:
                     break

@@ -16,7 +16,7 @@ import yaml
 from goldgate.controller.jobs.tether import LOOPBACK, Tethered, free_ports
 from local import CHECKOUT, WORK
 from local.client import wait_for
-from local.cluster import Cluster
+from local.cluster import Cluster, running_cluster
 
 HOME = WORK / "demo"
 ADAPTERS = HOME / "adapters"
@@ -53,15 +53,9 @@ def train_adapters() -> None:
     unfinished.rename(ADAPTERS)
 
 
-@contextlib.contextmanager
-def control_plane() -> Iterator[Cluster]:
+def control_plane() -> contextlib.AbstractContextManager[Cluster]:
     crds = [yaml.safe_load(path.read_bytes()) for path in (CHECKOUT / "crds").glob("*.yaml")]
-    cluster = Cluster(RUN / "cluster")
-    try:
-        cluster.start(crds)
-        yield cluster
-    finally:
-        cluster.stop()
+    return running_cluster(RUN / "cluster", crds)
 
 
 @dataclass(frozen=True)

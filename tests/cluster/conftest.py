@@ -6,7 +6,7 @@ import pytest
 
 from goldgate.api.crds import definitions
 from goldgate.controller.jobs.local_ray import LocalRay
-from local.cluster import Cluster
+from local.cluster import running_cluster
 from tests.support.cluster import wait_for
 
 _numbers = itertools.count(1)
@@ -31,12 +31,8 @@ def _away_from_the_users_cluster(monkeypatch, request, tmp_path):
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     """A real control plane with goldgate's CRDs, as the models define them now."""
-    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
-    try:
-        cluster.start(definitions())
+    with running_cluster(tmp_path_factory.mktemp("cluster"), definitions()) as cluster:
         yield cluster
-    finally:
-        cluster.stop()
 
 
 @pytest.fixture
