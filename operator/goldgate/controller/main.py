@@ -17,6 +17,7 @@ from goldgate.controller.lease import LeadershipLost, Lease
 from goldgate.controller.metrics import Metrics
 from goldgate.controller.policies import reconcile_policy
 from goldgate.controller.profiles import Jobs
+from goldgate.controller.query_api import QueryApi
 from goldgate.controller.rollouts import reconcile_rollout
 from goldgate.controller.run_api import RunApi
 from goldgate.controller.settings import Settings
@@ -43,7 +44,9 @@ async def run_operator(
         await _require_resources(kube, settings)
         context = _assemble(settings, kube, store, own_url)
         stack.push_async_callback(context.jobs.close)
-        server = await _serve(context, listen)
+        queries = QueryApi(kube, store, own_url)
+        await queries.refresh()
+        server = await _serve(context, listen, queries)
         stack.push_async_callback(server.cleanup)
         # SQLite has one operator by its nature, which should not wait out its own old Lease.
         lease = Lease(kube) if store.database.is_shared else None
@@ -51,7 +54,9 @@ async def run_operator(
             stack.push_async_callback(lease.release)
         # A standby watches too, so its queue is full and current when it takes over.
         await _until_one_ends(
-            watch(kube, context.queue, settings.namespaces), _lead(context, lease)
+            watch(kube, context.queue, settings.namespaces),
+            _lead(context, lease, queries),
+            _every(30, queries.refresh),
         )
 
 
@@ -89,7 +94,7 @@ async def _require_resources(kube: Kube, settings: Settings) -> None:
             ) from None
 
 
-async def _serve(context: Context, listen: tuple[str, int]) -> web.AppRunner:
+async def _serve(context: Context, listen: tuple[str, int], queries: QueryApi) -> web.AppRunner:
     async def metrics(_: web.Request) -> web.Response:
         text = await asyncio.to_thread(generate_latest, context.metrics.registry)
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
@@ -109,6 +114,7 @@ async def _serve(context: Context, listen: tuple[str, int]) -> web.AppRunner:
         [web.get("/metrics", metrics), web.get("/healthz", healthy), web.get("/readyz", ready)]
     )
     app.add_routes(context.run_api.routes())
+    app.add_routes(queries.routes())
     server = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     await server.setup()
     try:
@@ -119,7 +125,7 @@ async def _serve(context: Context, listen: tuple[str, int]) -> web.AppRunner:
     return server
 
 
-async def _lead(context: Context, lease: Lease | None) -> None:
+async def _lead(context: Context, lease: Lease | None, queries: QueryApi) -> None:
     if lease:
         await lease.acquire()
     context.run_api.is_leader = lambda: lease is None or lease.is_held
@@ -151,6 +157,7 @@ async def _lead(context: Context, lease: Lease | None) -> None:
         _every(1, anchor.advance),
         _every(5, context.announcer.drain),
         _every(10, forget_ended_runs),
+        _every(30, queries.advertise),
         _every(60, look_at_open_runs),
         _every(3600, expire),
     ]
