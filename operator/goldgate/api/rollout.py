@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from goldgate.api.drift import Drift, DriftStatus
 from goldgate.api.meta import Reference, Resource, Status, cel
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.replay import Replay
@@ -59,6 +60,7 @@ class AdapterRolloutSpec(Model):
     target: Target
     replay: Replay = Replay()
     verify: Verify | None = None
+    drift: Drift | None = None
     suspend: bool = False
     """Stop evaluating and start no promotion. One that is under way is seen through."""
 
@@ -67,6 +69,11 @@ class AdapterRolloutSpec(Model):
         for ref in (self.candidate, self.baseline):
             if ref and (ref.uri is not None) != self.replay.engine.loads_weights:
                 raise ValueError(_WEIGHTS)
+        if self.replay.engine.loads_weights:
+            if self.drift and not self.drift.url:
+                raise ValueError("drift needs the url of the live endpoint")
+            if any(live and "{model}" in live.model for live in (self.verify, self.drift)):
+                raise ValueError("verify and drift need model: the server's name for the adapter")
         return self
 
 
@@ -139,6 +146,7 @@ class AdapterRolloutStatus(Status):
     serving: ModelIdentity | None = None
     """What was last promoted or adopted."""
     last_action: LastAction | None = None
+    drift: DriftStatus | None = None
 
 
 class AdapterRollout(Resource):

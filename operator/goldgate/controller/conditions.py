@@ -17,6 +17,10 @@ class Claim(NamedTuple):
     message: str
 
 
+def timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def shorten(message: str) -> str:
     data = message.encode(errors="replace")
     if len(data) <= _MESSAGE_BYTES:
@@ -38,7 +42,7 @@ def conditions(
         before = old.condition(claim.type)
         if before and before.status == claim.status:
             return before.last_transition_time
-        return now.strftime("%Y-%m-%dT%H:%M:%SZ")
+        return timestamp(now)
 
     return [
         Condition(

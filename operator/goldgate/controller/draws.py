@@ -30,6 +30,7 @@ class Draws:
             )
             for case in suite.cases
         }
+        self._salt = run.salt
         # A winner's trials were selected for their luck, so as a baseline it is drawn afresh.
         self._roles = {side: side for side in Side}
         if run.is_baseline_alone:
@@ -41,7 +42,7 @@ class Draws:
         return digest_of([self._scopes[key.side], self._requests[key.case], self._draw(key)])
 
     def seed(self, key: TrialKey) -> int:
-        return int(digest_of(self._draw(key))[:7], 16)
+        return int(digest_of([self._draw(key), self._salt])[:7], 16)
 
     def _draw(self, key: TrialKey) -> tuple[str, str, int]:
         return self._roles[key.side], key.case, key.number

@@ -20,8 +20,8 @@ _WARNINGS = (AuditAction.ROLL_BACK, AuditAction.REFUSE, AuditAction.DENY, AuditA
 
 def event_for(row: AuditRow) -> Json:
     reason, note = row.reason, row.message
-    if row.verdict:
-        reason = _VERDICT_REASONS.get(row.verdict, row.reason)
+    if row.action is AuditAction.DECIDE:
+        reason = _VERDICT_REASONS.get(row.verdict or "", row.reason)
         note = f"{row.verdict} ({row.reason}): {row.message} [{row.candidate}]"
     elif row.action is AuditAction.PATCH:
         reason = "Patching"

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from goldgate.api.rollout import AdapterRolloutStatus
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.work_queue import Key
-from goldgate.store.audit import AuditRow
+from goldgate.store.audit import AuditAction, AuditRow
 
 _ROLLOUT = ["namespace", "rollout"]
 
@@ -38,7 +38,7 @@ class Metrics(Collector):
         self._decisions.remove_by_labels({"namespace": key.namespace, "rollout": key.name})
 
     def count_row(self, row: AuditRow) -> None:
-        if row.verdict:
+        if row.action is AuditAction.DECIDE:
             self._decisions.labels(row.namespace, row.name, row.verdict, row.reason).inc()
 
     def count_error(self, key: Key) -> None:
@@ -53,10 +53,15 @@ class Metrics(Collector):
         scores = GaugeMetricFamily(
             "goldgate_score", "The score in the latest decision.", labels=[*_ROLLOUT, "side"]
         )
+        drifted = GaugeMetricFamily(
+            "goldgate_drifted", "1 while the live endpoint has drifted.", labels=_ROLLOUT
+        )
         for key, status in list(self._statuses.items()):
             rollout = [key.namespace, key.name]
             phases.add_metric([*rollout, status.phase or "", status.reason or ""], 1)
             for side, score in (("candidate", status.score), ("baseline", status.baseline_score)):
                 if score is not None:
                     scores.add_metric([*rollout, side], score)
-        yield from (phases, scores)
+            if (drift := status.condition("Drifted")) and drift.status != "Unknown":
+                drifted.add_metric(rollout, int(drift.status == "True"))
+        yield from (phases, scores, drifted)

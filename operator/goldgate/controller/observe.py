@@ -10,12 +10,13 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from goldgate.api.actions import Action, Verb
+from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.rollout import AdapterRollout
 from goldgate.api.suite import EvalSuiteStatus
 from goldgate.controller.context import Context
-from goldgate.controller.decide import permissions
+from goldgate.controller.decide import judges, permissions
 from goldgate.controller.decide.observed import Observed, SuiteInfo
 from goldgate.controller.kube import CONFIG_MAP, DEPLOYMENT, POLICY, ROLLOUT, SUITE, ApiError, Json
 from goldgate.controller.policies import parse_policy
@@ -24,8 +25,10 @@ from goldgate.controller.target.deployment import Serving, config_map_names
 from goldgate.controller.verify import address
 from goldgate.controller.work_queue import Key
 from goldgate.gate.gate import check_policy
+from goldgate.store.baselines import scores_of
 from goldgate.store.memory import target_key
-from goldgate.store.runs import Stage
+from goldgate.store.runs import Run, Stage
+from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 
 T = TypeVar("T")
@@ -44,44 +47,75 @@ async def observe(context: Context, key: Key, rollout: AdapterRollout) -> Observ
     serving = await _or_problem(_serving(context, key, rollout, deployment, siblings))
     policy = await _or_problem(_policy(context, key, rollout))
     suite = await _or_problem(_suite(context, key, rollout, policy))
-    store = context.store
-
-    def from_store() -> Observed:
-        seen = Observed(
-            now=datetime.now(UTC),
-            settings=context.settings,
-            rollout=rollout,
-            memory=store.memory(target_of(rollout)),
-            serving=serving,
-            policy=policy,
-            suite=suite,
-            run=store.latest_run(key.namespace, key.name),
-        )
-        run = seen.run
-        changing = (s.metadata.name for s in siblings if store.memory(target_of(s)).change)
-        is_concluded = run and run.stage is Stage.CONCLUDED and run.evidence
-        return replace(
-            seen,
-            attempts=store.attempts(seen.series) if seen.series else 0,
-            reckoning=store.evidence.reckon(run) if run and is_concluded else None,
-            runs_ahead=store.runs_ahead(run) if run and run.stage is Stage.QUEUED else 0,
-            busy_sibling=next(changing, None),
-        )
-
-    seen = await asyncio.to_thread(from_store)
+    seen = Observed(
+        now=datetime.now(UTC),
+        settings=context.settings,
+        rollout=rollout,
+        memory=await asyncio.to_thread(context.store.memory, target_of(rollout)),
+        serving=serving,
+        policy=policy,
+        suite=suite,
+    )
+    seen = await asyncio.to_thread(_with_history, context.store, seen, siblings)
+    seen = await _with_drift(context, await _with_job(context, seen))
     change, run = seen.memory.change, seen.current_run
     verifying = change.run if change and change.rolled_out_at else None
     seen = replace(seen, verification=context.verifier.state(key, verifying))
-    if run and run.stage.is_open:
-        seen = replace(
-            seen, job=await context.jobs.state(run), progress=context.run_api.progress(run)
-        )
     if run is None or run.stage is Stage.QUEUED:
         seen = replace(seen, unmet=await _or_problem(_prerequisites(context, rollout)))
     action, answered = Action.read(rollout.metadata.annotations), seen.memory.last_action
     if action and action.id not in (a.id for a in (answered, rollout.status.last_action) if a):
         seen = replace(seen, action=action, actions_authenticated=await _is_guarded(context, key))
     return seen
+
+
+def _with_history(store: Store, seen: Observed, siblings: list[AdapterRollout]) -> Observed:
+    meta = seen.rollout.metadata
+    changing = (s.metadata.name for s in siblings if store.memory(target_of(s)).change)
+    return replace(
+        _with_run(store, seen, store.latest_run(meta.namespace, meta.name)),
+        attempts=store.attempts(seen.series) if seen.series else 0,
+        busy_sibling=next(changing, None),
+    )
+
+
+def _with_run(store: Store, seen: Observed, run: Run | None) -> Observed:
+    is_concluded = run and run.stage is Stage.CONCLUDED and run.evidence
+    if run and is_concluded:
+        run = store.evidence.with_calibration(run)
+    held = store.evidence.with_calibration(run) if run and judges.is_held(run) else None
+    return replace(
+        seen,
+        run=run,
+        calibration=held.calibration if held else [],
+        reckoning=store.evidence.reckon(run) if run and is_concluded else None,
+        runs_ahead=store.runs_ahead(run) if run and run.stage is Stage.QUEUED else 0,
+    )
+
+
+async def _with_job(context: Context, seen: Observed) -> Observed:
+    run = seen.run
+    if not (run and run.stage.is_open):
+        return replace(seen, job=None, progress=None)
+    return replace(seen, job=await context.jobs.state(run), progress=context.run_api.progress(run))
+
+
+async def _with_drift(context: Context, seen: Observed) -> Observed:
+    store, state = context.store, seen.memory.watch
+    if not (state and state.run):
+        return seen
+    run = await asyncio.to_thread(store.run, state.run)
+    view = await _with_job(context, await asyncio.to_thread(_with_run, store, seen, run))
+    if run and run.stage is Stage.CONCLUDED:
+        live = await asyncio.to_thread(scores_of, store, run, Side.CANDIDATE)
+        view = replace(view, live_scores=live)
+    reference = None
+    if state.reference and not (run and run.stage.is_undecided):
+        pinned = await asyncio.to_thread(store.run, state.reference)
+        reference = (
+            await asyncio.to_thread(scores_of, store, pinned, Side.CANDIDATE) if pinned else None
+        )
+    return replace(seen, drift_view=view, drift_reference=reference)
 
 
 async def _or_problem(work: Awaitable[T]) -> T | Problem:
@@ -159,7 +193,9 @@ async def _suite(
         raise Problem(
             "InvalidPolicy", f"the policy does not fit EvalSuite {name}: {error}"
         ) from None
-    return SuiteInfo(status.digest, body["spec"]["trials"])
+    named = await asyncio.to_thread(context.store.evidence.judges, status.digest)
+    judges.check_judges(rollout.spec, context.settings, named)
+    return SuiteInfo(status.digest, body["spec"]["trials"], len(cases))
 
 
 async def _prerequisites(context: Context, rollout: AdapterRollout) -> None:

@@ -19,7 +19,7 @@ from goldgate.controller.lease import LeadershipLost
 from goldgate.controller.observe import observe
 from goldgate.controller.work_queue import Key
 from goldgate.store.audit import AuditAction, AuditEntry
-from goldgate.store.runs import Stage
+from goldgate.store.runs import Purpose, Stage
 from goldgate_scorers.errors import describe
 
 _ORDINARY_WAITS = ("SuiteLoading", "Queued", "Suspended")
@@ -32,14 +32,14 @@ async def reconcile_rollout(context: Context, key: Key) -> float | None:
         if body is None or "deletionTimestamp" in body["metadata"]:
             context.metrics.forget(key)
             context.verifier.state(key, None)
-            await _end_run(context, key, "Deleted", "the rollout was deleted")
+            await _end_runs(context, key, "Deleted", "the rollout was deleted")
             return None
         try:
             rest = await _advance(context, key, body, AdapterRollout.model_validate(body))
         except ValidationError as error:
             if error.title != AdapterRollout.__name__:
                 raise
-            await _end_run(context, key, "Superseded", "the rollout has changed")
+            await _end_runs(context, key, "Superseded", "the rollout has changed")
             rest = Rest(Phase.ERROR, "InvalidSpec", describe(error))
             await _publish_without_observing(context, body, rest)
         except Problem as problem:
@@ -47,9 +47,8 @@ async def reconcile_rollout(context: Context, key: Key) -> float | None:
             if not _is_settled(body):
                 await _publish_without_observing(context, body, rest)
         if rest:
-            return min(
-                rest.seconds or context.settings.resync_seconds, context.settings.resync_seconds
-            )
+            waits = (rest.seconds, rest.wake_seconds, context.settings.resync_seconds)
+            return min(wait for wait in waits if wait is not None)
 
 
 async def _advance(context: Context, key: Key, body: Json, rollout: AdapterRollout) -> Rest | None:
@@ -76,20 +75,30 @@ async def _advance(context: Context, key: Key, body: Json, rollout: AdapterRollo
                     return None
                 step = refusal
     if isinstance(step, StartJob):
-        # Said first, as an embedded Ray takes a while to start. The next look finds the job.
+        return await _start(context, key, body, seen, step)
+    await _publish(context, key, body, seen, step)
+    return step
+
+
+async def _start(
+    context: Context, key: Key, body: Json, seen: Observed, step: StartJob
+) -> Rest | None:
+    """The next look finds the job."""
+    is_gate = step.run.purpose is Purpose.GATE
+    # Said first, as an embedded Ray takes a while to start.
+    if is_gate and seen.rollout.status.reason != "RayUnavailable":
         starting = Rest(
             Phase.EVALUATING, "Starting", f"{step.run.candidate.name}: starting the job"
         )
-        if seen.rollout.status.reason != "RayUnavailable":
-            body = await _publish(context, key, body, seen, starting)
-        try:
-            await context.jobs.start(step.run)
-        except Problem as problem:
-            step = Rest.pending(problem)
-        else:
-            return None
-    await _publish(context, key, body, seen, step)
-    return step
+        body = await _publish(context, key, body, seen, starting)
+    try:
+        await context.jobs.start(step.run)
+    except Problem as problem:
+        rest = Rest.pending(problem)
+        if is_gate:
+            await _publish(context, key, body, seen, rest)
+        return rest
+    return None
 
 
 async def _patch(context: Context, seen: Observed, step: PatchDeployment) -> Rest | None:
@@ -152,9 +161,10 @@ def _is_settled(body: Json) -> bool:
     return is_current and status.condition("Reconciling") is None
 
 
-async def _end_run(context: Context, key: Key, reason: str, message: str) -> None:
-    run = await asyncio.to_thread(context.store.latest_run, key.namespace, key.name)
-    if run and run.stage.is_open:
+async def _end_runs(context: Context, key: Key, reason: str, message: str) -> None:
+    for run in await asyncio.to_thread(context.store.open_runs):
+        if (run.namespace, run.rollout) != (key.namespace, key.name):
+            continue
         entry = AuditEntry(
             action=AuditAction.SUPERSEDE,
             reason=reason,

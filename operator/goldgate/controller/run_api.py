@@ -106,7 +106,8 @@ class RunApi:
             suite=await asyncio.to_thread(self._store.evidence.suite, run.suite),
             replay=run.replay,
             models=Models(candidate=run.candidate, baseline=run.baseline),
-            needs_baseline=run.override is None,
+            needs_baseline=run.needs_baseline,
+            needs_judges=run.override is None,
             startup_seconds=profile.startup_seconds,
             credentials=credentials,
         )

@@ -1,5 +1,6 @@
 """The operator's settings. Rollouts can choose among them, but never add to them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Self
 from urllib.parse import unquote
@@ -16,10 +17,13 @@ def under_any(url: str, prefixes: Sequence[str]) -> bool:
     """A prefix ends at a boundary, so https://a.test does not admit https://a.test.evil.test."""
     if ".." in unquote(url).replace("\\", "/").split("/"):
         return False
-    return any(
-        url.startswith(prefix) and (prefix.endswith("/") or url[len(prefix) :][:1] in "/?#")
-        for prefix in prefixes
-    )
+    return any(re.match(_pattern(prefix), url) for prefix in prefixes)
+
+
+def _pattern(prefix: str) -> str:
+    """://*. stands for any subdomain."""
+    pattern = re.escape(prefix).replace(r"://\*\.", r"://[a-z0-9.-]+\.", 1)
+    return pattern if prefix.endswith("/") else rf"{pattern}(?:[/?#]|\Z)"
 
 
 class KubeRay(Model):
@@ -66,7 +70,13 @@ class Profile(Model):
 
 class Settings(Model):
     profiles: dict[str, Profile] = {"default": Profile()}
-    allowed_urls: list[str] = ["hf://", "s3://", "gs://"]
+    allowed_urls: list[str] = [
+        "hf://",
+        "https://huggingface.co",
+        "https://*.hf.co",
+        "s3://",
+        "gs://",
+    ]
     """Prefixes of what the operator itself may fetch or call: case files and verify.url."""
     namespaces: list[str] | None = None
     """The namespaces to watch. Unset: all."""

@@ -26,6 +26,7 @@ class AuditAction(StrEnum):
     PIN = "Pin"
     DENY = "Deny"
     NOTICE = "Notice"
+    DRIFT = "Drift"
     CHANGE_CASES = "ChangeCases"
 
 

@@ -106,6 +106,21 @@ class Change(Model):
     rolled_out_at: datetime | None = None
 
 
+class Watch(Model):
+    """The drift checks of one release."""
+
+    subject: str
+    reference: str | None = None
+    """The run whose trials later checks are compared with."""
+    run: str | None = None
+    began_at: datetime
+    checked_at: datetime | None = None
+    result: str | None = None
+    note: Note | None = None
+    change: float | None = None
+    alarm: Note | None = None
+
+
 class Memory(Model):
     target: str
     revision: int = 0
@@ -118,6 +133,7 @@ class Memory(Model):
     pins: int = 0
     """How often a person has moved the baseline, which starts the current run afresh."""
     last_action: LastAction | None = None
+    watch: Watch | None = None
 
     def but(self, **changes: object) -> "Memory":
         return self.model_copy(update=changes)

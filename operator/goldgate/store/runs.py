@@ -9,6 +9,7 @@ from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import Replay
+from goldgate.gate.calibration import Calibration
 from goldgate.gate.decision import Decision, Verdict
 from goldgate.gate.evidence import CaseInfo, Question
 from goldgate_scorers.model import Model
@@ -30,6 +31,15 @@ class Stage(StrEnum):
     def is_open(self) -> bool:
         return self in (Stage.QUEUED, Stage.RUNNING)
 
+    @property
+    def is_undecided(self) -> bool:
+        return self.is_open or self is Stage.CONCLUDED
+
+
+class Purpose(StrEnum):
+    GATE = "Gate"
+    DRIFT = "Drift"
+
 
 class Note(Model):
     reason: str
@@ -48,6 +58,7 @@ class Run(Model):
     series: str
     """Shared by the attempts at one generation of a rollout with the same inputs."""
     attempt: int = 1
+    purpose: Purpose = Purpose.GATE
     sequence: int = 0
     """Orders all runs. The store sets it, and `revision`."""
     revision: int = 0
@@ -90,6 +101,8 @@ class Run(Model):
     """How many attempts just before this one ended in Error."""
     note: Note | None = None
     """Why it failed, was refused or was rolled back."""
+    calibration: list[Calibration] = []
+    """How its judges stood when it was decided."""
     decision: Decision | None = None
 
     @property
@@ -114,6 +127,20 @@ class Run(Model):
         same = self.baseline is not None and self.baseline.fingerprint == self.candidate.fingerprint
         return same and not self.compare
 
+    @property
+    def salt(self) -> str:
+        """A gate never rolls the dice twice for one candidate. Each drift check has to."""
+        return self.series if self.purpose is Purpose.DRIFT else ""
+
+    @property
+    def needs_baseline(self) -> bool:
+        return self.purpose is Purpose.GATE and self.override is None
+
+    @property
+    def needs_calibration(self) -> bool:
+        """An override rests on no judge, and a drift check promotes nothing."""
+        return self.purpose is Purpose.GATE and self.override is None
+
     def moved_to(self, stage: Stage, now: datetime, **changes: object) -> "Run":
         return self.model_copy(update={"stage": stage, "since": now, **changes})
 
@@ -122,11 +149,14 @@ class Run(Model):
             cases=cases,
             policy=self.policy,
             trials=self.trials,
-            seed=int(digest_of(self.candidate.fingerprint)[:15], 16),
+            seed=int(digest_of([self.candidate.fingerprint, self.salt])[:15], 16),
             extensions=self.extensions,
             compare=self.compare,
             reference=self.reference,
         )
+        if self.purpose is Purpose.DRIFT:
+            plain = [replace(case, must_pass=False, capability=None) for case in cases]
+            return replace(question, cases=plain)
         if self.override is None:
             return question
         # An override waives everything but one round for the security veto.

@@ -29,6 +29,7 @@ runs = Table(
     Column("series", String(64), nullable=False, index=True),
     Column("namespace", Text, nullable=False),
     Column("rollout", Text, nullable=False),
+    Column("purpose", Text, nullable=False),
     Column("profile", Text, nullable=False),
     Column("open", Boolean, nullable=False, index=True),
     Column("has_job", Boolean, nullable=False, index=True),
@@ -70,6 +71,41 @@ trajectories = Table(
     Column("key", String(64), primary_key=True),
     Column("stored_at", Float, nullable=False, index=True),
     Column("trajectory", Text, nullable=False),
+)
+
+judgements = Table(
+    "judgements",
+    metadata,
+    Column("subject", String(64), primary_key=True),
+    Column("key", String(64), primary_key=True),
+    Column("stored_at", Float, nullable=False, index=True),
+    Column("ruling", Text, nullable=False),
+)
+
+# Copies, so that they outlast the trajectories.
+samples = Table(
+    "samples",
+    metadata,
+    Column("item", String(64), primary_key=True),
+    Column("identity", String(64), primary_key=True),
+    Column("namespace", Text, nullable=False, index=True),
+    Column("grader", Text, nullable=False),
+    Column("model", Text),
+    Column("case_id", Text, nullable=False),
+    Column("passed", Boolean, nullable=False),
+    Column("stored_at", Float, nullable=False),
+    # A label from before this is too old for the policy, so the item is offered again.
+    Column("due_since", Float, nullable=False),
+    Column("shown", Text),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    Column("item", String(64), primary_key=True),
+    Column("labeller", Text, primary_key=True),
+    Column("passed", Boolean, nullable=False),
+    Column("labelled_at", Float, nullable=False),
 )
 
 memories = Table(

@@ -9,7 +9,7 @@ from goldgate.store.audit import AuditEntry, AuditRow, ChainHead, chain
 from goldgate.store.database import Conflict, Database
 from goldgate.store.evidence import EvidenceStore
 from goldgate.store.memory import Memory
-from goldgate.store.runs import Run
+from goldgate.store.runs import Purpose, Run
 from goldgate.store.schema import audit, memories, outbox, runs, suite_versions
 
 _ROWS_PER_QUERY = 500
@@ -43,7 +43,7 @@ class Store:
 
     def latest_run(self, namespace: str, rollout: str) -> Run | None:
         latest = select(func.max(runs.c.sequence)).where(
-            runs.c.namespace == namespace, runs.c.rollout == rollout
+            runs.c.namespace == namespace, runs.c.rollout == rollout, runs.c.purpose == Purpose.GATE
         )
         return next(iter(self._runs(runs.c.sequence == latest.scalar_subquery())), None)
 
@@ -153,16 +153,9 @@ def _save_run(connection: Connection, run: Run) -> None:
         "run": run.model_dump_json(exclude={"sequence", "revision"}),
     }
     if run.revision == 0:
-        names = {"id": run.id, "namespace": run.namespace, "rollout": run.rollout}
+        names = run.model_dump(include={"id", "series", "purpose", "namespace", "rollout"})
         connection.execute(
-            insert(runs),
-            {
-                **values,
-                **names,
-                "series": run.series,
-                "profile": run.replay.profile,
-                "has_job": False,
-            },
+            insert(runs), {**values, **names, "profile": run.replay.profile, "has_job": False}
         )
     elif not connection.execute(
         update(runs).filter_by(id=run.id, revision=run.revision).values(values)

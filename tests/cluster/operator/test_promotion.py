@@ -76,7 +76,7 @@ def test_real_adapters_are_gated_by_digest_on_the_embedded_ray(new_team, tmp_pat
     base = make_base(tmp_path / "base", words=["yes", "no"])
     current = make_adapter(tmp_path / "current", base, says="no")
     better = make_adapter(tmp_path / "better", base, says="yes")
-    digest = goldgate_json("digest", better)["digest"]
+    digest = goldgate_json("digest", better)["sha256"]
     weights = (better / "adapter_model.safetensors").read_bytes()
     cases = [
         {"id": f"q{n}", "input": f"Question {n}?", "expected": {"output": "yes"}} for n in range(20)

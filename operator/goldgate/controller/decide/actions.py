@@ -13,7 +13,7 @@ from goldgate.controller.decide import changes, evaluation, outcome, screening, 
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, entry
 from goldgate.controller.target.deployment import Serving
-from goldgate.controller.target.values import describe, render
+from goldgate.controller.target.values import render
 from goldgate.gate.decision import Verdict
 from goldgate.store.audit import AuditAction
 from goldgate.store.memory import ChangeKind, Pin, Release
@@ -120,26 +120,15 @@ def _retry(seen: Observed, serving: Serving, run: Run, action: Action) -> Record
 
 
 def _roll_back(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:
-    note, standing, change = _note("RolledBack", action), seen.memory.standing, seen.memory.change
+    note, change = _note("RolledBack", action), seen.memory.change
     if change and change.kind in (ChangeKind.PROMOTE, ChangeKind.REVERT):
         return changes.undo(seen, serving, change, note, action.by)
     _require_no_change(seen)
     if isinstance(seen.policy, GatePolicySpec) and not seen.may_patch:
         raise _not_now("the policy is a dry run, which never patches")
-    earlier = next(iter(standing.previous), None)
-    if earlier is None or earlier.values.keys() != serving.explicit.keys():
+    if not changes.can_roll_back(seen, serving):
         raise _not_now("there is no earlier release with these fields to go back to")
-    after = changes.going_back(standing, earlier, note)
-    note = Note(reason=note.reason, message=f"{note.message}; setting {describe(earlier.values)}")
-    back = changes.plan(serving, ChangeKind.ROLL_BACK, earlier.values, after, note, run)
-    if standing.served and standing.served.is_candidate_of(run):
-        return changes.begin(
-            seen, back, run.moved_to(Stage.ROLLED_BACK, seen.now, note=note), action.by
-        )
-    # A newer candidate is being judged, against a baseline that may just have changed.
-    record = changes.begin(seen, back, None, action.by)
-    assert record.memory
-    return replace(record, memory=record.memory.but(pins=seen.memory.pins + 1))
+    return changes.roll_back(seen, serving, note, action.by)
 
 
 def _override(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:

@@ -1,5 +1,7 @@
 """Changing a Deployment: the audit row, the patch, the wait, and the way back."""
 
+from dataclasses import replace
+
 from goldgate.api.baseline_file import Refusal
 from goldgate.api.models import ModelIdentity
 from goldgate.api.problem import Problem
@@ -123,6 +125,27 @@ def revert(seen: Observed, serving: Serving, run: Run, earlier: Release) -> Step
     # Closed without a verdict: its job, if it has one, only resolved the candidate.
     closed = run.moved_to(Stage.DECIDED, seen.now)
     return _in_turn(seen, serving) or begin(seen, change, closed)
+
+
+def can_roll_back(seen: Observed, serving: Serving) -> bool:
+    previous = seen.memory.standing.previous
+    return bool(previous) and previous[0].values.keys() == serving.explicit.keys()
+
+
+def roll_back(seen: Observed, serving: Serving, note: Note, actor: str = OPERATOR) -> Record:
+    """From a release that has been serving to the one before it."""
+    standing, run = seen.memory.standing, seen.run
+    earlier = standing.previous[0]
+    after = going_back(standing, earlier, note)
+    note = Note(reason=note.reason, message=f"{note.message}; setting {describe(earlier.values)}")
+    if run and run.stage is Stage.PROMOTED:
+        ended = run.moved_to(Stage.ROLLED_BACK, seen.now, note=note)
+        back = plan(serving, ChangeKind.ROLL_BACK, earlier.values, after, note, run)
+        return begin(seen, back, ended, actor)
+    # Whatever is being judged starts afresh, as its baseline may just have changed.
+    back = plan(serving, ChangeKind.ROLL_BACK, earlier.values, after, note, None)
+    memory = seen.memory.but(change=back, pins=seen.memory.pins + 1)
+    return replace(begin(seen, back, None, actor), memory=memory)
 
 
 def going_back(standing: Standing, release: Release, note: Note) -> Standing:

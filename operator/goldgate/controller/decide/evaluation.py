@@ -87,6 +87,10 @@ def carry_on(seen: Observed, serving: Serving, run: Run) -> Step:
         return step
     if run.resolved and run.evidence is None:
         return Record(runs=(_cleared(seen, serving, run),))
+    return keep_running(seen, run)
+
+
+def keep_running(seen: Observed, run: Run) -> Step:
     if run.stage is Stage.QUEUED:
         return _start(seen, run)
     if step := check_job(seen, run):

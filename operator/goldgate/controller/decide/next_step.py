@@ -2,7 +2,7 @@
 
 from goldgate.api.problem import Problem
 from goldgate.api.rollout import Phase
-from goldgate.controller.decide import actions, changes, evaluation, outcome, upkeep
+from goldgate.controller.decide import actions, changes, drift, evaluation, outcome, upkeep
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, Rest, Step, entry
 from goldgate.store.audit import AuditAction
@@ -13,7 +13,8 @@ _SUPERSEDED = Note(reason="Superseded", message="the rollout, its suite or its p
 
 def next_step(seen: Observed) -> Step:
     try:
-        return _next_step(seen)
+        step = _next_step(seen)
+        return drift.watch(seen, step) if isinstance(step, Rest) else step
     except Problem as problem:
         return Rest.pending(problem)
 
@@ -35,6 +36,8 @@ def _next_step(seen: Observed) -> Step:
     if isinstance(seen.suite, Problem):
         return _wait_for(seen, seen.suite)
 
+    if step := drift.roll_back_on_alarm(seen, serving):
+        return step
     if seen.unmet:
         return _wait_for(seen, seen.unmet)
 
@@ -50,7 +53,7 @@ def _next_step(seen: Observed) -> Step:
 
 def _supersede(seen: Observed) -> Step | None:
     run = seen.run
-    if run and not seen.current_run and (run.stage.is_open or run.stage is Stage.CONCLUDED):
+    if run and not seen.current_run and run.stage.is_undecided:
         row = entry(seen, AuditAction.SUPERSEDE, _SUPERSEDED, run)
         return Record(row, (run.moved_to(Stage.SUPERSEDED, seen.now),))
     return None

@@ -1,6 +1,6 @@
 """Everything that a decision about one rollout may rest on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec, Progress
 from goldgate.controller.jobs import JobState
 from goldgate.controller.settings import Profile, Settings
 from goldgate.controller.target.deployment import Serving
+from goldgate.gate.calibration import Calibration
 from goldgate.store.evidence import Reckoning
 from goldgate.store.memory import Memory
 from goldgate.store.runs import Run, Stage
@@ -21,6 +22,7 @@ from goldgate.store.runs import Run, Stage
 class SuiteInfo:
     digest: str
     trials: int
+    cases: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Observed:
     """The runs so far for the present generation and inputs."""
     reckoning: Reckoning | None = None
     """Of a concluded run."""
+    calibration: list[Calibration] = field(default_factory=list)
+    """How the judges stand now, while they hold the run back."""
     job: JobState | Problem | None = None
     runs_ahead: int = 0
     progress: Progress | None = None
@@ -57,6 +61,12 @@ class Observed:
     action: Action | None = None
     """A request that has not been answered."""
     actions_authenticated: bool = False
+    drift_view: "Observed | None" = None
+    """The same, but with the latest drift check as its run."""
+    drift_reference: dict[str, list[float]] | None = None
+    """Read only when a check could begin."""
+    live_scores: dict[str, list[float]] = field(default_factory=dict)
+    """Of a concluded drift check."""
 
     @property
     def spec(self) -> AdapterRolloutSpec:

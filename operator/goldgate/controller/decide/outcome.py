@@ -3,12 +3,12 @@
 from goldgate.api.baseline_file import Refusal
 from goldgate.api.meta import digest_of
 from goldgate.api.rollout import Phase
-from goldgate.controller.decide import changes, evaluation, screening
+from goldgate.controller.decide import changes, evaluation, judges, screening
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, Rest, Step, entry
 from goldgate.controller.target.deployment import Serving
 from goldgate.gate.decision import Decision, Verdict
-from goldgate.store.audit import AuditAction
+from goldgate.store.audit import AuditAction, AuditEntry
 from goldgate.store.memory import Memory, Pin, Release, is_same
 from goldgate.store.runs import Note, Run, Stage
 
@@ -19,44 +19,51 @@ _NO_EVIDENCE = Note(
 )
 
 
-def record_decision(seen: Observed, serving: Serving, run: Run) -> Record:
+def decided(seen: Observed, run: Run) -> Run:
     """The verdict comes from the stored trials. The job's word counts only as a cause of Error."""
-    reckoning, failure = seen.reckoning, run.note or _NO_EVIDENCE
-    decision = reckoning.decision if reckoning else None
+    failure = run.note or _NO_EVIDENCE
+    decision = seen.reckoning.decision if seen.reckoning else None
     decision = decision or Decision.error(failure.reason, failure.message)
-    decided = run.moved_to(Stage.DECIDED, seen.now, decision=decision, note=None)
-    scope = "security round of an override: " if run.override else ""
-    row = entry(
+    return run.moved_to(Stage.DECIDED, seen.now, decision=decision, note=None)
+
+
+def decision_entry(seen: Observed, run: Run, action: AuditAction, note: Note) -> AuditEntry:
+    reckoning, baseline = seen.reckoning, run.baseline.to_json() if run.baseline else None
+    return entry(
         seen,
-        AuditAction.DECIDE,
-        Note(reason=decided.finding.reason, message=scope + decided.finding.message),
+        action,
+        note,
         run,
         suite=run.suite,
         policy=digest_of(run.policy.to_json()),
-        evidence=reckoning and reckoning.digest,
+        evidence=reckoning.digest if reckoning else None,
         reused=reckoning.reused if reckoning else 0,
         measuring=run.measuring,
-        models={
-            "candidate": run.candidate.to_json(),
-            "baseline": run.baseline and run.baseline.to_json(),
-        },
-        decision=decision.to_json(),
-    ).model_copy(update={"verdict": decision.verdict.value})
-    if decision.verdict is Verdict.ERROR:
-        return Record(row, (decided,))
-    memory = _with_baseline_scores(seen.memory, decided, decision)
+        models={"candidate": run.candidate.to_json(), "baseline": baseline},
+        decision=run.decision.to_json() if run.decision else None,
+    ).model_copy(update={"verdict": str(run.verdict)})
+
+
+def record_decision(seen: Observed, serving: Serving, concluded: Run) -> Record:
+    run = decided(seen, concluded)
+    scope = "security round of an override: " if run.override else ""
+    note = Note(reason=run.finding.reason, message=scope + run.finding.message)
+    row = decision_entry(seen, run, AuditAction.DECIDE, note)
+    if run.verdict is Verdict.ERROR:
+        return Record(row, (run,))
+    memory = _with_baseline_scores(seen.memory, run)
     if run.measuring:
-        memory = _with_measurement(seen, serving, memory, decided)
-        decided = decided.moved_to(Stage.PROMOTED, seen.now)
-    elif decision.verdict is Verdict.FAIL:
-        memory = _with_rejection(memory, decided)
-    return Record(row, (decided,), memory)
+        memory = _with_measurement(seen, serving, memory, run)
+        run = run.moved_to(Stage.PROMOTED, seen.now)
+    elif run.verdict is Verdict.FAIL:
+        memory = _with_rejection(memory, run)
+    return Record(row, (run,), memory)
 
 
-def _with_baseline_scores(memory: Memory, run: Run, decision: Decision) -> Memory:
+def _with_baseline_scores(memory: Memory, run: Run) -> Memory:
     pin = memory.standing.baseline
     # A Fail may have cut the rounds short.
-    measured = decision.verdict is not Verdict.FAIL and not run.override
+    measured = run.verdict is not Verdict.FAIL and not run.override
     if not (pin and measured and is_same(pin.model, run.baseline)):
         return memory
     return memory.but(standing=memory.standing_with(baseline=Pin(model=pin.model, run=run.id)))
@@ -107,6 +114,8 @@ def follow(seen: Observed, serving: Serving, run: Run) -> Step:
     if verdict is Verdict.ERROR:
         return _try_again(seen, serving, run)
     if not is_cleared(run):
+        if judges.is_held(run):
+            return judges.await_labels(seen, serving, run, approvable=may_be_approved(run))
         if may_be_approved(run):
             message = f"{verdict}: {finding.message}. `goldgate approve` promotes it"
             return Rest(Phase.AWAITING_APPROVAL, "AwaitingApproval", message)
@@ -153,13 +162,17 @@ def _stay_refused(seen: Observed, serving: Serving, run: Run) -> Step:
     return Rest(Phase.REJECTED if rejected else Phase.ERROR, note.reason, note.message)
 
 
+def wait_after_error(seen: Observed, run: Run) -> float:
+    return min(seen.settings.retry_seconds * 2.0 ** min(run.errors, 30), _LONGEST_WAIT_SECONDS)
+
+
 def _try_again(seen: Observed, serving: Serving, run: Run) -> Step:
     reason, message = run.finding.reason, run.finding.message.rstrip(".")
     errors = run.errors + 1
     if errors >= seen.settings.max_attempts:
         message = f"{message}. Gave up after {errors} attempts: mend it, then `goldgate retry`"
         return Rest(Phase.ERROR, reason, message)
-    wait = min(seen.settings.retry_seconds * 2**run.errors, _LONGEST_WAIT_SECONDS)
+    wait = wait_after_error(seen, run)
     left = wait - seen.seconds_since(run.since)
     if left > 0:
         message = f"{message}. Trying again after {wait:g} s, with the trials so far kept"

@@ -88,7 +88,12 @@ def check_profile(rollout: AdapterRollout, settings: Settings) -> None:
             f" {', '.join(usable) or 'those that the operator is given for it'}",
         )
     refs = [ref for ref in (spec.candidate, spec.baseline) if ref]
-    places = [spec.replay.engine.url, *(r.uri for r in refs), *(r.base_model for r in refs)]
+    places = [
+        spec.replay.engine.url,
+        spec.drift.url if spec.drift else None,
+        *(r.uri for r in refs),
+        *(r.base_model for r in refs),
+    ]
     for place in filter(None, places):
         if profile.allowed_urls is not None and not under_any(place, profile.allowed_urls):
             raise Problem(

@@ -3,6 +3,7 @@
 from goldgate.api.problem import Problem
 from goldgate.api.rollout import AdapterRolloutStatus, Phase
 from goldgate.controller.conditions import Claim, conditions, kstatus, shorten
+from goldgate.controller.decide.drift import drift_status
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Rest
 from goldgate.controller.decide.upkeep import foreign_note
@@ -23,6 +24,8 @@ def status_of(seen: Observed, rest: Rest) -> AdapterRolloutStatus:
     is_steady = is_served and not seen.memory.change and not _is_blocked(seen)
     if served and (is_steady or (seen.spec.suspend and served.requested == seen.spec.candidate)):
         rest = _as_serving(seen, rest, served)
+    drift, drifted = drift_status(seen)
+    warnings += drifted
     stalled = rest.phase in _ENDED and rest.seconds is None
     claims = kstatus(rest.reason, rest.message, ready=rest.phase in _READY, stalled=stalled)
     status = AdapterRolloutStatus(
@@ -39,6 +42,7 @@ def status_of(seen: Observed, rest: Rest) -> AdapterRolloutStatus:
         baseline=standing.baseline and standing.baseline.model,
         serving=served and served.model,
         last_action=seen.memory.last_action,
+        drift=drift,
     )
     return status.model_copy(update=_figures(seen, served if is_served else None))
 

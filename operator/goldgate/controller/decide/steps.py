@@ -45,7 +45,9 @@ class Rest:
     reason: str
     message: str
     seconds: float | None = None
-    """When to look again, if no change is seen before."""
+    """When to look again, if no change is seen before. Without it, the phase is final."""
+    wake_seconds: float | None = None
+    """When to look again for the sake of a drift check."""
 
     @classmethod
     def pending(cls, problem: Problem) -> "Rest":

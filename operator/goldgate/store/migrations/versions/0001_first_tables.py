@@ -61,6 +61,7 @@ def upgrade() -> None:
         sa.Column("series", sa.String(length=64), nullable=False),
         sa.Column("namespace", sa.Text(), nullable=False),
         sa.Column("rollout", sa.Text(), nullable=False),
+        sa.Column("purpose", sa.Text(), nullable=False),
         sa.Column("profile", sa.Text(), nullable=False),
         sa.Column("open", sa.Boolean(), nullable=False),
         sa.Column("has_job", sa.Boolean(), nullable=False),
@@ -111,7 +112,43 @@ def upgrade() -> None:
         sa.Column("trajectory", sa.String(length=64), nullable=True),
         sa.PrimaryKeyConstraint("evidence", "side", "position", "number", "run"),
     )
+    _create_judging_tables()
     _make_audit_append_only()
+
+
+def _create_judging_tables() -> None:
+    op.create_table(
+        "judgements",
+        sa.Column("subject", sa.String(length=64), nullable=False),
+        sa.Column("key", sa.String(length=64), nullable=False),
+        sa.Column("stored_at", sa.Float(), nullable=False),
+        sa.Column("ruling", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("subject", "key"),
+    )
+    op.create_index(op.f("ix_judgements_stored_at"), "judgements", ["stored_at"], unique=False)
+    op.create_table(
+        "samples",
+        sa.Column("item", sa.String(length=64), nullable=False),
+        sa.Column("identity", sa.String(length=64), nullable=False),
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("grader", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=True),
+        sa.Column("case_id", sa.Text(), nullable=False),
+        sa.Column("passed", sa.Boolean(), nullable=False),
+        sa.Column("stored_at", sa.Float(), nullable=False),
+        sa.Column("due_since", sa.Float(), nullable=False),
+        sa.Column("shown", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("item", "identity"),
+    )
+    op.create_index(op.f("ix_samples_namespace"), "samples", ["namespace"], unique=False)
+    op.create_table(
+        "labels",
+        sa.Column("item", sa.String(length=64), nullable=False),
+        sa.Column("labeller", sa.Text(), nullable=False),
+        sa.Column("passed", sa.Boolean(), nullable=False),
+        sa.Column("labelled_at", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("item", "labeller"),
+    )
 
 
 def _make_audit_append_only() -> None:

@@ -1,0 +1,207 @@
+"""Pinning the live endpoint's scores after a promotion, and checking it against them."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from croniter import croniter
+
+from goldgate.api.drift import Drift, DriftStatus
+from goldgate.api.meta import digest_of
+from goldgate.api.models import ModelIdentity
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.api.replay import EngineSpec
+from goldgate.controller.conditions import Claim, timestamp
+from goldgate.controller.decide import changes, evaluation, outcome
+from goldgate.controller.decide.observed import Observed, SuiteInfo
+from goldgate.controller.decide.steps import Record, Rest, Step, entry
+from goldgate.controller.target.deployment import Serving
+from goldgate.controller.target.values import fill
+from goldgate.gate.decision import Verdict
+from goldgate.gate.drift import drift_policy, lone_case, reference_rounds
+from goldgate.replay.engines import settings_fingerprint
+from goldgate.store.audit import AuditAction
+from goldgate.store.memory import Watch
+from goldgate.store.runs import Note, Purpose, Run, Stage
+
+_NOT_COMPARABLE = Note(
+    reason="Superseded", message="what serves, the suite or spec.drift changed during the check"
+)
+
+
+def watch(seen: Observed, rest: Rest) -> Step:
+    """Called when the gate itself has nothing to do. It never changes the phase."""
+    step = _step(seen)
+    if not isinstance(step, float | int):
+        return step or rest
+    if rest.seconds is not None and rest.seconds <= step:
+        return rest
+    return replace(rest, wake_seconds=step)
+
+
+def _step(seen: Observed) -> Step | float | None:
+    drift, state, view = seen.spec.drift, seen.memory.watch, seen.drift_view
+    run = view.run if view else None
+    subject = _subject(seen, drift) if drift else None
+    is_blocked = seen.inputs is None or isinstance(seen.serving, Problem)
+    is_paused = seen.spec.suspend or seen.memory.change or seen.memory.foreign
+    is_stale = state and not is_blocked and state.subject != subject
+    if run and run.stage.is_undecided and (is_paused or is_stale):
+        row = entry(seen, AuditAction.SUPERSEDE, _NOT_COMPARABLE, run)
+        return Record(row, (run.moved_to(Stage.SUPERSEDED, seen.now),))
+    if is_stale:
+        return Record(memory=seen.memory.but(watch=None))
+    if view and run and run.stage.is_open:
+        step = evaluation.keep_running(view, run)
+        return (step.seconds or evaluation.POLL_SECONDS) if isinstance(step, Rest) else step
+    if view and run and state and run.stage is Stage.CONCLUDED:
+        return _conclude(seen, view, run, state)
+    if not (drift and subject) or is_paused or is_blocked:
+        return None
+    state = state or Watch(subject=subject, began_at=seen.now)
+    if run and run.verdict is Verdict.ERROR and run.errors + 1 < seen.settings.max_attempts:
+        if (left := outcome.wait_after_error(seen, run) - seen.seconds_since(run.since)) > 0:
+            return left
+        return _begin(seen, drift, state, errors=run.errors + 1)
+    is_due = run is None or (run.stage is Stage.SUPERSEDED and state.reference is None)
+    if not is_due and (left := -seen.seconds_since(_next_time(drift, state))) > 0:
+        return left
+    return _begin(seen, drift, state.model_copy(update={"began_at": seen.now}))
+
+
+def _next_time(drift: Drift, state: Watch) -> datetime:
+    """Counted from the last check, so that times which were missed do not pile up."""
+    last = max(state.began_at, state.checked_at or state.began_at)
+    return croniter(drift.schedule, last).get_next(datetime)
+
+
+def _engine(seen: Observed, drift: Drift) -> EngineSpec:
+    engine = seen.spec.replay.engine
+    if engine.loads_weights:
+        return EngineSpec(type="endpoint", url=drift.url, concurrency=drift.concurrency)
+    return engine.model_copy(
+        update={"url": drift.url or engine.url, "concurrency": drift.concurrency}
+    )
+
+
+def _subject(seen: Observed, drift: Drift) -> str | None:
+    """All that must stay the same for a check to be comparable with the reference."""
+    served = seen.memory.standing.served
+    if not (served and served.model and isinstance(seen.suite, SuiteInfo)):
+        return None
+    engine = settings_fingerprint(_engine(seen, drift))
+    return digest_of(
+        [served.model.fingerprint, seen.suite.digest, engine, drift.model, drift.reference_trials]
+    )
+
+
+def _begin(seen: Observed, drift: Drift, state: Watch, *, errors: int = 0) -> Record:
+    served, suite, meta = seen.memory.standing.served, seen.suite, seen.rollout.metadata
+    assert served and served.model and isinstance(suite, SuiteInfo)  # noqa: PT018
+    assert isinstance(seen.policy, GatePolicySpec)
+    model = ModelIdentity(model=fill(drift.model, served.model), system=served.model.system)
+    occasion = digest_of([seen.memory.target, state.began_at.isoformat(), state.run])
+    is_check = state.reference is not None
+    last = seen.drift_view.run if seen.drift_view else None
+    # An attempt after an Error carries on with the trials of the one before.
+    series = last.series if errors and last else f"drift-{occasion[:16]}"
+    run = Run(
+        id=f"{series}-{errors + 1}",
+        series=series,
+        attempt=errors + 1,
+        purpose=Purpose.DRIFT,
+        namespace=meta.namespace,
+        rollout=meta.name,
+        uid=meta.uid,
+        generation=meta.generation,
+        target=seen.memory.target,
+        suite=suite.digest,
+        trials=suite.trials if is_check else reference_rounds(drift, suite.cases, suite.trials),
+        policy=drift_policy(seen.policy, drift, suite.cases),
+        replay=seen.spec.replay.model_copy(
+            update={"engine": _engine(seen, drift), "workers": 1, "gpus_per_worker": 0}
+        ),
+        requested=model.as_ref(),
+        candidate=model,
+        baseline=None,
+        resolved=True,
+        evidence=series,
+        compare=is_check,
+        reference=seen.drift_reference,
+        errors=errors,
+        since=seen.now,
+    )
+    return Record(
+        runs=(run,), memory=seen.memory.but(watch=state.model_copy(update={"run": run.id}))
+    )
+
+
+def _conclude(seen: Observed, view: Observed, run: Run, state: Watch) -> Record:
+    decided = outcome.decided(view, run)
+    result, note = _result(view, decided)
+    change = decided.decision.change if decided.decision else None
+    update: dict[str, object] = {
+        "result": result,
+        "checked_at": seen.now,
+        "change": change.estimate if change else None,
+        "note": note,
+    }
+    if result == "Pinned":
+        update["reference"] = run.id
+    if result in ("Pinned", "Steady", "Drifted"):
+        update["alarm"] = note if result == "Drifted" else None
+    after = state.model_copy(update=update)
+    memory = seen.memory.but(watch=after)
+    if result == "Drifted" and not state.alarm:
+        note = Note(reason="Drifted", message=f"{note.reason}: {note.message}")
+    elif state.alarm and not after.alarm:
+        note = Note(reason="DriftCleared", message=note.message)
+    elif result == state.result or result not in ("Pinned", "Error"):
+        # Noise stays silent, and so does an alarm that is already up.
+        return Record(runs=(decided,), memory=memory)
+    row = outcome.decision_entry(view, decided, AuditAction.DRIFT, note)
+    return Record(row, (decided,), memory)
+
+
+def _result(view: Observed, run: Run) -> tuple[str, Note]:
+    if run.verdict is Verdict.PASS and run.reference is None:
+        trials = run.decision.trials if run.decision else 0
+        message = f"{trials} trials of {run.candidate.name}, for later checks to be compared with"
+        return "Pinned", Note(reason="ReferencePinned", message=message)
+    if run.verdict is Verdict.FAIL and run.reference and not run.vetoed:
+        case = lone_case(run.reference, view.live_scores, run.policy.false_fail_rate)
+        if case is not None:
+            return "Steady", Note(reason="SingleCase", message=f"only the case {case} has broken")
+    names = {Verdict.PASS: "Steady", Verdict.FAIL: "Drifted", Verdict.INCONCLUSIVE: "Inconclusive"}
+    return names.get(run.verdict or Verdict.ERROR, "Error"), run.finding
+
+
+def roll_back_on_alarm(seen: Observed, serving: Serving) -> Record | None:
+    drift, state = seen.spec.drift, seen.memory.watch
+    if not (drift and drift.rollback and state and state.alarm and seen.may_patch):
+        return None
+    if state.subject != _subject(seen, drift) or not changes.can_roll_back(seen, serving):
+        return None
+    return changes.roll_back(seen, serving, Note(reason="Drifted", message=state.alarm.message))
+
+
+def drift_status(seen: Observed) -> tuple[DriftStatus | None, list[Claim]]:
+    drift, state = seen.spec.drift, seen.memory.watch
+    if not (drift and state):
+        return None, []
+    status = DriftStatus.model_validate(
+        {
+            "run": state.run,
+            "result": state.result,
+            "change": None if state.change is None else round(state.change, 4),
+            "checked_at": state.checked_at and timestamp(state.checked_at),
+            "next_at": timestamp(_next_time(drift, state)),
+        }
+    )
+    if state.alarm:
+        return status, [Claim("Drifted", "True", state.alarm.reason, state.alarm.message)]
+    note = state.note or Note(reason="PinningReference", message="measuring the live endpoint")
+    if seen.drift_view and isinstance(problem := seen.drift_view.job, Problem):
+        return status, [Claim("Drifted", "Unknown", problem.reason, problem.message)]
+    is_known = state.result in ("Pinned", "Steady")
+    return status, [Claim("Drifted", "False" if is_known else "Unknown", note.reason, note.message)]
