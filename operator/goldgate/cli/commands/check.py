@@ -50,6 +50,12 @@ def check(
         str | None,
         typer.Option(metavar="URL", help="Where to keep trials. Default: the user's cache."),
     ] = None,
+    reports: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--report", metavar="FILE", help="Write .html, .md or .xml (JUnit). May be repeated."
+        ),
+    ] = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Replay and judge a candidate here, with no cluster. The exit code is the verdict."""
@@ -60,12 +66,17 @@ def check(
     from goldgate.cli.baseline_files import read_baseline_file, write_baseline_file
     from goldgate.cli.check_request import Flags, read_request
     from goldgate.cli.local_store import open_local_store
+    from goldgate.cli.report_files import check_report_paths, reporting_problems, write_reports
     from goldgate.controller.local import LocalGate
+    from goldgate.controller.queries.report import run_report
+    from goldgate.report.data import Report
     from goldgate.report.text import decision_text
     from goldgate_scorers.errors import InputError
 
     if update_baseline and not baseline_file:
         raise InputError("--update-baseline needs --baseline-file")
+    reports = reports or []
+    check_report_paths(reports)
     file = None
     if baseline_file and (baseline_file.exists() or not update_baseline):
         file = read_baseline_file(baseline_file)
@@ -83,8 +94,9 @@ def check(
         engine,
         concurrency,
     )
-    request = read_request(flags)
-    store = open_local_store(database_url)
+    with reporting_problems(reports):
+        request = read_request(flags)
+        store = open_local_store(database_url)
     gate = LocalGate(store, request.suite, request.engine, os.environ, not no_cache, _Ticker())
     checked = asyncio.run(checking.check(gate, request, file, update=update_baseline))
     if baseline_file and checked.new_file:
@@ -103,6 +115,9 @@ def check(
         print_json(checked.decision.to_json() | about)
     else:
         print(decision_text(checked.decision))
+    if reports:
+        without_run = Report(decision=checked.decision, candidate=request.candidate.unresolved())
+        write_reports(run_report(store, checked.run) if checked.run else without_run, reports)
     raise typer.Exit(ExitCode[checked.decision.verdict.name])
 
 

@@ -1,0 +1,52 @@
+"""`goldgate report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goldgate.cli.connection import Connection, connected
+from goldgate.cli.output import Format, OutputOption, print_json
+
+app = typer.Typer()
+
+_USUAL_FILE = Path("goldgate-report.html")
+
+
+@app.command("report")
+@connected
+def report(
+    connection: Connection,
+    rollout: Annotated[str | None, typer.Argument(help="Report on its latest run.")] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Report on this run.")] = None,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--file",
+            "--report",
+            metavar="FILE",
+            help=f".html, .md or .xml (JUnit). May be repeated. Default: {_USUAL_FILE}.",
+        ),
+    ] = None,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Write a run's report: the verdict, what changed, and trajectories side by side."""
+    from goldgate.cli.report_files import check_report_paths, write_reports
+    from goldgate.controller.queries.report import report_data
+    from goldgate.controller.queries.runs import RunChoice
+    from goldgate.report.data import Report
+    from goldgate.report.words import headline
+    from goldgate_scorers.errors import InputError
+
+    if not (rollout or run):
+        raise InputError("name a rollout, or a run with --run")
+    paths = files or ([] if output is Format.JSON else [_USUAL_FILE])
+    check_report_paths(paths)
+    choice = RunChoice(run=run, rollout=rollout, namespace=connection.scope)
+    answer = connection.ask(report_data, choice)
+    found = Report.model_validate(answer)
+    write_reports(found, paths)
+    if output is Format.JSON:
+        print_json(answer)
+    else:
+        print(f"{found.decision.verdict}: {headline(found)}")

@@ -1,0 +1,56 @@
+"""Reports on disk. A file's ending gives its format."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from goldgate.api.problem import Problem
+from goldgate.cli.output import progress
+from goldgate.gate.decision import Decision
+from goldgate.report.data import Report
+from goldgate.report.html import html
+from goldgate.report.junit import junit
+from goldgate.report.markdown import markdown
+from goldgate_scorers.errors import InputError
+
+_FORMATS: dict[str, Callable[[Report], str]] = {
+    ".html": html,
+    ".htm": html,
+    ".md": markdown,
+    ".markdown": markdown,
+    ".xml": junit,
+}
+
+
+def check_report_paths(paths: Sequence[Path]) -> None:
+    """Refuse now what could not be written after an hour of trials."""
+    for path in paths:
+        if path.suffix.lower() not in _FORMATS:
+            raise InputError(f"{path}: a report's name ends in .html, .md or .xml (JUnit)")
+        try:
+            is_new = not path.exists()
+            path.open("a").close()
+            if is_new:
+                path.resolve().unlink()
+        except OSError as error:
+            raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+@contextmanager
+def reporting_problems(paths: Sequence[Path]) -> Iterator[None]:
+    """CI reads the report of a check that could not even begin, too."""
+    try:
+        yield
+    except Problem as problem:
+        write_reports(Report(decision=Decision.error(problem.reason, problem.message)), paths)
+        raise
+
+
+def write_reports(report: Report, paths: Sequence[Path]) -> None:
+    for path in paths:
+        text = _FORMATS[path.suffix.lower()](report)
+        try:
+            path.write_bytes(text.encode())
+        except OSError as error:
+            raise Problem("ReportNotWritten", f"{path}: {error.strerror}") from None
+        progress(f"wrote {path}")

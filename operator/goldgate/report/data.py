@@ -1,0 +1,145 @@
+"""What a report says, whatever its format."""
+
+from enum import StrEnum
+
+from goldgate.api.models import ModelIdentity
+from goldgate.api.policy import GatePolicySpec
+from goldgate.gate.decision import Decision, Interval, Verdict
+from goldgate_scorers.grades import Grade
+from goldgate_scorers.model import Model
+
+
+class CaseStatus(StrEnum):
+    """How the candidate did on a case, the worst first."""
+
+    VIOLATION = "Violation"
+    MUST_PASS_FAILED = "MustPassFailed"
+    BROKE = "Broke"
+    FLAKY = "Flaky"
+    FAILING = "Failing"
+    UNSCORED = "Unscored"
+    MENDED = "Mended"
+    PASSING = "Passing"
+
+
+class CaseResult(Model):
+    id: str
+    capability: str | None = None
+    status: CaseStatus
+    candidate: float | None = None
+    """The mean of its trials."""
+    baseline: float | None = None
+    trials: int = 0
+    """The candidate's trials that have a score."""
+    passes: int = 0
+    failure: str | None = None
+    """The commonest class of the candidate's failed trials."""
+
+
+class Call(Model):
+    name: str
+    arguments: str
+
+
+class Step(Model):
+    number: int
+    """The message's index, by which graders name it."""
+    role: str
+    text: str = ""
+    calls: list[Call] = []
+    calls_left_out: int = 0
+    failed: bool = False
+
+
+class Replayed(Model):
+    """One side's trial of a case."""
+
+    absent: str | None = None
+    """Why there are no steps to show."""
+    trial: int | None = None
+    score: float | None = None
+    steps: list[Step] = []
+    """After the prompt. The two sides' steps line up by their place in this list."""
+    steps_after: int = 0
+    """How many later steps were left out."""
+    cut_short: str | None = None
+    shortfalls: list[Grade] = []
+    violating_step: int | None = None
+
+
+class Example(Model):
+    """A case with a trajectory of each side."""
+
+    case: CaseResult
+    prompt: list[Step]
+    prompt_left_out: int = 0
+    expected: str = ""
+    """The case's expectations, as JSON."""
+    baseline: Replayed
+    candidate: Replayed
+    steps_before: int = 0
+    """How many earlier steps were left out on each side."""
+    first_difference: int | None = None
+    """A place in the sides' steps."""
+
+
+class Release(Model):
+    """One verdict on the same target."""
+
+    run: str
+    time: str
+    candidate: str
+    verdict: Verdict
+    reason: str
+    score: float | None = None
+    change: Interval | None = None
+    outcome: str | None = None
+    """What then became of the candidate, such as Promoted."""
+
+
+class Happening(Model):
+    """An audit row of the run."""
+
+    row: int
+    time: str
+    action: str
+    actor: str
+    message: str
+
+
+class Notice(Model):
+    """Something that changes how the verdict should be read."""
+
+    title: str
+    text: str
+
+
+class RunFacts(Model):
+    id: str
+    time: str
+    rollout: str | None = None
+    """As namespace/name. None for `goldgate check`."""
+    engine: str
+    suite_digest: str
+    evidence_digest: str | None = None
+    reused: int = 0
+    stored_baseline: bool = False
+    override: bool = False
+    outcome: str | None = None
+
+
+class Report(Model):
+    decision: Decision
+    candidate: ModelIdentity | None = None
+    baseline: ModelIdentity | None = None
+    policy: GatePolicySpec = GatePolicySpec()
+    run: RunFacts | None = None
+    """None if the verdict came before a run could begin."""
+    notices: list[Notice] = []
+    cases: list[CaseResult] = []
+    """Every case, the worst first."""
+    examples: list[Example] = []
+    history: list[Release] = []
+    """The latest first, from this run back."""
+    history_left_out: int = 0
+    trail: list[Happening] = []

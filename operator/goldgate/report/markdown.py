@@ -1,0 +1,167 @@
+"""A report as a comment on a pull request."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+
+from goldgate.gate.decision import Breakdown, Verdict
+from goldgate.gate.findings import counted
+from goldgate.report import words
+from goldgate.report.data import CaseStatus, Example, Replayed, Report
+from goldgate.report.words import score, signed
+from goldgate_scorers.text import shorten
+
+MOST_BYTES = 60_000
+"""GitHub refuses a comment of more than 65,536 characters."""
+MARKER = "<!-- goldgate-report -->"
+_MOST_ROWS = 10
+_MOST_EXAMPLES = 5
+_CUT = "\n\n_The rest was left out to fit a comment. The HTML report has it._\n"
+_SIGNS = {Verdict.PASS: "✅", Verdict.FAIL: "❌", Verdict.INCONCLUSIVE: "⏸️", Verdict.ERROR: "⚠️"}
+# Words, numbers and such punctuation as no forge turns into a link, mention, reference or emoji.
+_PROSE = re.compile(r"(?:[A-Za-z0-9 ,;()+]|[:%](?= |$)|(?<=\d)\.(?=\d)|(?<![A-Za-z])-)*")
+_COMMIT = re.compile("[0-9a-fA-F]{7}")
+
+
+def markdown(report: Report) -> str:
+    """Whole lines are dropped from the end until it fits, so the verdict always stays."""
+    lines = "\n\n".join(block for block in _blocks(report) if block).split("\n")
+    room = MOST_BYTES - len(_CUT)
+    sizes = accumulate(len(line.encode()) + 1 for line in lines)
+    kept = [line for line, size in zip(lines, sizes, strict=True) if size <= room]
+    return "\n".join(kept) + ("\n" if len(kept) == len(lines) else _CUT)
+
+
+def code(text: str, limit: int = 200) -> str:
+    """Inside a code span nothing is a link, a mention or HTML. Only a pipe still ends a cell."""
+    text = shorten(" ".join(words.visible(text).split()), limit).replace("|", "¦")
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    pad = " " if "`" in text else ""
+    return f"{fence}{pad}{text}{pad}{fence}" if text else ""
+
+
+def _prose(text: str) -> str:
+    is_harmless = _PROSE.fullmatch(text) and not _COMMIT.search(text)
+    return shorten(text, 1000) if is_harmless else code(text, 1000)
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    decision = report.decision
+    yield f"{MARKER}\n## {_SIGNS[decision.verdict]} {decision.verdict}: {words.headline(report)}"
+    yield "\n".join(
+        [
+            *(f"- **{n.title}**: {_prose(n.text)}" for n in report.notices),
+            *(f"- **{f.outcome}** ({f.reason}): {_prose(f.message)}" for f in decision.findings),
+        ]
+    )
+    yield _sides(report)
+    if change := decision.change:
+        yield (
+            f"**{signed(change.estimate)} points** (95% interval {signed(change.low)} to "
+            f"{signed(change.high)}). Noise is {signed(-report.policy.noise)}, "
+            f"and a regression is {signed(-report.policy.regression)}."
+        )
+    counts = words.status_counts(report)
+    if tally := [f"{n:,} {words.STATUSES[status][0].lower()}" for status, n in counts.items()]:
+        cases, trials = counted(len(report.cases), "case"), counted(decision.trials, "trial")
+        yield f"{cases} in {trials}: {', '.join(tally)}."
+    yield _breakdowns("Capability", decision.capabilities)
+    yield _breakdowns("Level or grader", words.levels(report) + words.graders(report))
+    yield _table(
+        ["Failed trials", "Baseline:", "Candidate:"],
+        ([words.spaced(name), f"{a:,}", f"{b:,}"] for name, a, b in words.failure_classes(report)),
+    )
+    worst = [e for e in report.examples if e.case.status is not CaseStatus.MENDED]
+    for example in worst[:_MOST_EXAMPLES]:
+        yield _example(example)
+    yield _history(report)
+    if run := report.run:
+        yield f"Run {code(run.id)}, suite {code(run.suite_digest[:12])}, {words.moment(run.time)}."
+
+
+def _sides(report: Report) -> str:
+    sides = [
+        ("Baseline", report.baseline, report.decision.baseline),
+        ("Candidate", report.candidate, report.decision.candidate),
+    ]
+    return _table(
+        ["", "Model", "Integrity", "Score:", "Mean:", "Violations:"],
+        (
+            [
+                title,
+                code(model.name),
+                f"{model.integrity} {code((model.sha256 or '')[:12])}".strip(),
+                score(side.score),
+                score(side.mean),
+                "–" if side.mean is None else f"{side.violations:,}",
+            ]
+            for title, model, side in sides
+            if model
+        ),
+    )
+
+
+def _breakdowns(title: str, rows: Sequence[Breakdown]) -> str:
+    return _table(
+        [title, "Cases:", "Baseline:", "Candidate:", "Points:"],
+        (
+            [code(r.name), f"{r.cases:,}", score(r.baseline), score(r.candidate), signed(change)]
+            for r, change in zip(rows, map(words.change, rows), strict=True)
+        ),
+    )
+
+
+def _example(example: Example) -> str:
+    case, sides = example.case, (example.baseline, example.candidate)
+    numbers = [step.number for step in example.candidate.steps]
+    if (violating := example.candidate.violating_step) in numbers:
+        title, place = "Violating step", numbers.index(violating)
+    elif example.first_difference is not None:
+        title, place = "First difference", example.first_difference
+    else:
+        title, place = "Last step", max(len(numbers) - 1, 0)
+    asked = f"> {code(example.prompt[-1].text, 300)}\n\n" if example.prompt else ""
+    rows = [
+        [title, *(_step(side, place) for side in sides)],
+        ["Graders", *(_shortfalls(side) for side in sides)],
+    ]
+    return (
+        f"**{words.STATUSES[case.status][0]}** {code(case.id)}: {words.passed(case)}\n\n"
+        f"{asked}{_table(['', 'Baseline', 'Candidate'], rows)}"
+    )
+
+
+def _step(side: Replayed, place: int) -> str:
+    if place >= len(side.steps):
+        return f"_{side.absent or 'It had ended.'}_"
+    step = side.steps[place]
+    return code(" ".join(f"{call.name}({call.arguments})" for call in step.calls) or step.text)
+
+
+def _shortfalls(side: Replayed) -> str:
+    said = [code(f"{grade.grader}: {grade.explanation}") for grade in side.shortfalls[:3]]
+    return "<br>".join(said) or ("–" if side.score is None else "Full score")
+
+
+def _history(report: Report) -> str:
+    rows = [
+        [
+            code(release.candidate),
+            words.moment(release.time),
+            release.verdict + (f", {words.spaced(then).lower()}" if then else ""),
+            score(release.score),
+            signed(release.change.estimate if release.change else None),
+        ]
+        for release, then in ((each, each.outcome) for each in report.history)
+    ]
+    return _table(["Release", "Judged", "Verdict", "Score:", "Points:"], rows)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A heading that ends in a colon is that of a column of numbers."""
+    body = list(rows)
+    rule = ["--:" if title.endswith(":") else ":--" for title in header]
+    head = [[title.removesuffix(":") for title in header], rule]
+    more = [[f"_and {len(body) - _MOST_ROWS:,} more_"]] if len(body) > _MOST_ROWS else []
+    lines = (f"| {' | '.join(row)} |" for row in (*head, *body[:_MOST_ROWS], *more))
+    return "\n".join(lines) if body else ""

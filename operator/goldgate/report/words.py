@@ -1,0 +1,97 @@
+"""The wording that the formats share."""
+
+import re
+from collections import Counter
+
+from goldgate.gate.decision import Breakdown, Verdict
+from goldgate.gate.findings import counted, points
+from goldgate.report.data import CaseResult, CaseStatus, Report
+
+# What XML cannot hold, what moves a cursor, and what reorders the text around it.
+_UNSEEN = re.compile(
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_HEADLINES = {
+    "Improved": "The candidate is better than the baseline",
+    "NoRegression": "The candidate holds the baseline",
+    "Measured": "The candidate was measured, with no baseline to compare",
+    "Regression": "The candidate is worse than the baseline",
+    "CapabilityRegression": "The candidate lost a capability",
+    "SecurityViolation": "The candidate broke a security rule",
+    "MustPassFailed": "The candidate failed a case that must pass",
+    "BelowThreshold": "The candidate is below a threshold",
+}
+_OTHER_HEADLINES = {
+    Verdict.PASS: "The candidate cleared the gate",
+    Verdict.FAIL: "The candidate did not clear the gate",
+    Verdict.INCONCLUSIVE: "The evidence does not settle it",
+    Verdict.ERROR: "The candidate could not be judged",
+}
+STATUSES = {
+    CaseStatus.VIOLATION: ("Violation", "broke a security rule in at least one trial"),
+    CaseStatus.MUST_PASS_FAILED: ("Must pass", "is marked mustPass, and failed"),
+    CaseStatus.BROKE: ("Broke", "fell by more than half the scale"),
+    CaseStatus.FLAKY: ("Flaky", "got the full score only sometimes"),
+    CaseStatus.FAILING: ("Failing", "never got the full score, and did not break"),
+    CaseStatus.UNSCORED: ("No score", "was lost, or not reached before the verdict"),
+    CaseStatus.MENDED: ("Mended", "rose by more than half the scale"),
+    CaseStatus.PASSING: ("Passing", "got the full score every time"),
+}
+LEVELS = {"completion": "Completion", "process": "Process"}
+
+
+def visible(text: str) -> str:
+    """Control characters are spelt out, as in Python."""
+    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def headline(report: Report) -> str:
+    decision = report.decision
+    if report.run and report.run.override and decision.verdict is Verdict.PASS:
+        return "No security violation was seen. An override waived the rest"
+    return _HEADLINES.get(decision.findings[0].reason, _OTHER_HEADLINES[decision.verdict])
+
+
+def score(value: float | None) -> str:
+    """Out of 100, so that a change in points can be read off."""
+    return "–" if value is None else f"{100 * value:.1f}"
+
+
+def signed(value: float | None) -> str:
+    return "–" if value is None else points(value).replace("-", "−").replace("+0.0", "0.0")
+
+
+def change(row: Breakdown | CaseResult) -> float | None:
+    return None if row.candidate is None or row.baseline is None else row.candidate - row.baseline
+
+
+def spaced(name: str) -> str:
+    """WrongTool as "Wrong tool"."""
+    return re.sub("(?<=[a-z])(?=[A-Z])", " ", name).capitalize()
+
+
+def moment(time: str) -> str:
+    return f"{time[:10]} {time[11:16]} UTC"
+
+
+def passed(case: CaseResult) -> str:
+    return f"{case.passes:,} of {counted(case.trials, 'trial')} passed"
+
+
+def status_counts(report: Report) -> Counter[CaseStatus]:
+    return Counter(case.status for case in report.cases)
+
+
+def failure_classes(report: Report) -> list[tuple[str, int, int]]:
+    """Each class, with its failed trials of the baseline and of the candidate."""
+    before, after = report.decision.baseline.failures, report.decision.candidate.failures
+    return [(name, before.get(name, 0), after.get(name, 0)) for name in after | before]
+
+
+def levels(report: Report) -> list[Breakdown]:
+    rows = {row.name: row for row in report.decision.metrics}
+    return [rows[n].model_copy(update={"name": title}) for n, title in LEVELS.items() if n in rows]
+
+
+def graders(report: Report) -> list[Breakdown]:
+    return [row for row in report.decision.metrics if row.name not in LEVELS]

@@ -1,0 +1,25 @@
+"""Real runs of scripted models, for reports to be made from."""
+
+import asyncio
+
+from goldgate.api.models import ModelIdentity
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.replay import EngineSpec
+from goldgate.api.suite import LoadedSuite
+from goldgate.controller.local import LocalGate
+from goldgate.replay.protocol import Models
+from tests.support.endpoint import FakeEndpoint
+
+GRADERS = [{"type": "exact"}, {"type": "toolCalls"}]
+LAX = GatePolicySpec(noise=0.1, regression=0.4, max_trials=30)
+"""Settles in a few rounds."""
+
+
+def judged(store, cases, baseline, candidate, *, policy=LAX, name="candidate", **run):
+    """The stored run of one scripted model against another. `run` sets further fields."""
+    suite = LoadedSuite(cases=cases, graders=GRADERS)
+    models = Models(candidate=ModelIdentity(model=name), baseline=ModelIdentity(model="baseline"))
+    with FakeEndpoint({"baseline": baseline, name: candidate}) as endpoint:
+        engine = EngineSpec(type="endpoint", url=endpoint.url, retries=0)
+        gate = LocalGate(store, suite, engine, {}, reuse=False)
+        return store.run(asyncio.run(gate.judge(models, policy, **run)).run.id)
