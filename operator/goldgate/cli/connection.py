@@ -21,7 +21,7 @@ import typer
 if TYPE_CHECKING:
     import asyncio
 
-    from goldgate.api.rollout import AdapterRollout
+    from goldgate.cli.seen_rollout import SeenRollout
     from goldgate.controller.kube import Kube
     from goldgate.controller.queries import P, Query
     from goldgate.controller.query_api import Access
@@ -84,17 +84,17 @@ class Cluster:
     def rollout_namespace(self) -> str:
         return self.namespace or self.kube.namespace
 
-    def rollout(self, name: str) -> "AdapterRollout":
-        from goldgate.api.rollout import AdapterRollout
+    def rollout(self, name: str) -> "SeenRollout":
+        from goldgate.cli.seen_rollout import SeenRollout
         from goldgate.controller.kube import ROLLOUT
         from goldgate_scorers.errors import InputError
 
-        found = self.call(self.kube.get(ROLLOUT, self.rollout_namespace, name))
+        found = self.call(self.kube.get(ROLLOUT, self.rollout_namespace, name)) if name else None
         if found is None:
             raise InputError(f"there is no rollout {name} in namespace {self.rollout_namespace}")
-        return AdapterRollout.model_validate(found)
+        return SeenRollout.model_validate(found)
 
-    def user(self) -> str:
+    def cluster_user(self) -> str:
         """Who the API server takes the user for."""
         version = "authentication.k8s.io/v1"
         body = {"apiVersion": version, "kind": "SelfSubjectReview"}
@@ -142,7 +142,7 @@ class Connection(Cluster):
 
     def user(self) -> str:
         """With a database, the login name, which nothing vouches for."""
-        return getpass.getuser() if self.database_url else super().user()
+        return getpass.getuser() if self.database_url else self.cluster_user()
 
     def operator(self, *, writes: bool = False) -> "tuple[str, Access]":
         """Its namespace, and how to reach it."""

@@ -1,41 +1,205 @@
 """`goldgate audit`."""
 
-from typing import Annotated
+import json
+import sys
+from collections import deque
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from goldgate.cli.output import Format, OutputOption, print_json, print_table
+from goldgate.cli.connection import Connection, connected
+from goldgate.cli.output import (
+    ExitCode,
+    Format,
+    OutputOption,
+    plain,
+    print_json,
+    print_table,
+    progress,
+)
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from goldgate.store.audit import AuditRow
 
 app = typer.Typer()
 audit = typer.Typer(help="Read and verify the audit table.", no_args_is_help=True)
 app.add_typer(audit, name="audit")
 
+AllNamespaces = Annotated[
+    bool, typer.Option("--all-namespaces", "-A", help="The default with --database-url.")
+]
+Since = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="An age such as 7d, or a date or time in UTC.")
+]
+
+
+class ExportFormat(StrEnum):
+    CSV = "csv"
+    JSONL = "jsonl"
+
 
 @audit.command("list")
+@connected
 def list_rows(
-    database_url: Annotated[str, typer.Option(envvar="GOLDGATE_DATABASE_URL", metavar="URL")],
+    connection: Connection,
+    rollout: Annotated[str | None, typer.Argument(help="Only this rollout's or suite's.")] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's.")] = None,
+    action: Annotated[str | None, typer.Option(help="Such as Decide or Patch.")] = None,
+    verdict: Annotated[str | None, typer.Option(help="Such as Fail.")] = None,
+    since: Since = None,
+    last: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest.")] = None,
+    all_namespaces: AllNamespaces = False,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Every decision and change, oldest first."""
-    from goldgate.store.store import Store
+    """Decisions and changes, oldest first."""
+    from goldgate.gate.decision import Verdict
+    from goldgate.store.audit import AuditAction
 
-    rows = list(Store.open(database_url, create=False).audit_rows())
+    namespace = None if all_namespaces else connection.scope
+    chosen = {"action": _one_of(AuditAction, action), "verdict": _one_of(Verdict, verdict)}
+    rows = deque(
+        _rows(connection, since, namespace=namespace, name=rollout, run=run, **chosen), last
+    )
     if output is Format.JSON:
         print_json([row.listed() for row in rows])
+    elif not rows:
+        progress(f"No rows match in namespace {namespace}." if namespace else "No rows match.")
+    else:
+        print_table(
+            ["ROW", "TIME", "NAME", "ACTION", "VERDICT", "REASON", "CANDIDATE", "BY"],
+            (
+                [
+                    *(r.sequence, f"{r.time[:19]}Z"),
+                    r.name if namespace else f"{r.namespace}/{r.name}",
+                    *(r.action, r.verdict, r.reason, r.candidate, r.actor),
+                ]
+                for r in rows
+            ),
+        )
+
+
+@audit.command("show")
+@connected
+def show(
+    connection: Connection,
+    row: Annotated[int, typer.Argument(min=1, max=2**31 - 1, help="Its number.")],
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """One row in full."""
+    from goldgate.cli.auditing import flattened, read_rows
+    from goldgate.gate.decision import Decision
+    from goldgate.report.text import decision_text
+    from goldgate.store.audit_search import RowFilter
+    from goldgate_scorers.errors import InputError
+
+    found = next(read_rows(connection, RowFilter(sequence=row)), None)
+    if found is None:
+        raise InputError(f"there is no row {row}: `goldgate audit list` has their numbers")
+    if output is Format.JSON:
+        print_json(found.listed())
         return
-    print_table(
-        ["ROW", "TIME", "NAME", "ACTION", "VERDICT", "REASON", "CANDIDATE", "BY"],
-        (
-            [
-                r.sequence,
-                f"{r.time[:19]}Z",
-                r.name,
-                r.action,
-                r.verdict,
-                r.reason,
-                r.candidate,
-                r.actor,
-            ]
-            for r in rows
-        ),
-    )
+    values = flattened(found)
+    first = ("sequence", "time", "action", "verdict", "reason", "message", "actor")
+    for name in dict.fromkeys([*first, *values]):
+        if (value := values[name]) not in (None, "") and name != "findings":
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            print(plain(f"{name + ':':15}{text}"))
+    if decision := found.details.get("decision"):
+        print(f"\n{decision_text(Decision.model_validate(decision))}")
+
+
+@audit.command("export")
+@connected
+def export(
+    connection: Connection,
+    file: Annotated[Path | None, typer.Argument(help="Default: stdout.")] = None,
+    form: Annotated[
+        ExportFormat | None,
+        typer.Option("--format", case_sensitive=False, help="Default: by the file's name, or csv."),
+    ] = None,
+    rollout: Annotated[str | None, typer.Option(metavar="NAME", help="Only its rows.")] = None,
+    since: Since = None,
+    all_namespaces: AllNamespaces = False,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Rows as CSV that is safe in a spreadsheet, or whole as JSON Lines."""
+    from goldgate.cli.auditing import write_csv, write_json_lines
+    from goldgate_scorers.errors import InputError
+
+    namespace = None if all_namespaces else connection.scope
+    # All read first, so that a failure on the way leaves an earlier export as it was.
+    rows = list(_rows(connection, since, namespace=namespace, name=rollout))
+    named_json = file is not None and "json" in file.suffix.lower()
+    is_csv = form is ExportFormat.CSV or (form is None and not named_json)
+    write = write_csv if is_csv else write_json_lines
+    if file is None and output is Format.JSON:
+        print_json([row.listed() for row in rows])
+    elif file is None:
+        write(rows, sys.stdout)
+    else:
+        try:
+            # Without the byte order mark, Excel misreads all but ASCII.
+            with file.open("w", encoding="utf-8-sig" if is_csv else "utf-8", newline="") as out:
+                write(rows, out)
+        except OSError as error:
+            raise InputError(f"{file}: cannot be written: {error.strerror}") from None
+        progress(f"{file} has {len(rows):,} rows of {namespace or 'all namespaces'}")
+        if output is Format.JSON:
+            print_json({"file": str(file), "rows": len(rows)})
+
+
+@audit.command("verify")
+@connected
+def verify(
+    connection: Connection,
+    anchor: Annotated[
+        str | None,
+        typer.Option(metavar="ROW:HASH", help="A row that must be there. Default: the cluster's."),
+    ] = None,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Check the whole table's chain, and recompute every verdict. Exit code 1 on a fault."""
+    from goldgate.cli import auditing
+    from goldgate.gate.findings import counted
+
+    known = None if anchor is None else auditing.parse_anchor(anchor)
+    if known is None and not connection.database_url:
+        known = auditing.cluster_anchor(connection)
+    result = auditing.verify(connection, known)
+    if output is Format.JSON:
+        print_json(result.to_json())
+    else:
+        for fault in result.faults:
+            print(plain(fault))
+        found = counted(len(result.faults), "fault") if result.faults else "No faults"
+        print(
+            f"{found} in {counted(result.rows, 'row')} and {counted(result.decisions, 'verdict')}."
+        )
+        print(plain(f"The head is {result.head}"))
+    if not result.anchored:
+        progress(
+            "Truncation was not checked, nor a chain rewritten whole: there is no anchor. Give"
+            " --anchor the ConfigMap goldgate-audit-head's sequence:hash, or an earlier head."
+        )
+    raise typer.Exit(ExitCode.PASS if result.ok else ExitCode.FAIL)
+
+
+def _rows(connection: Connection, since: str | None, **equal: str | None) -> "Iterator[AuditRow]":
+    from goldgate.cli.auditing import parse_since, read_rows
+    from goldgate.store.audit_search import RowFilter
+
+    wanted = RowFilter.model_validate({"since": since and parse_since(since), **equal})
+    return read_rows(connection, wanted)
+
+
+def _one_of(choices: type[StrEnum], word: str | None) -> str | None:
+    from goldgate_scorers.errors import InputError
+
+    found = next((each.value for each in choices if each.lower() == (word or "").lower()), None)
+    if word and not found:
+        raise InputError(f"{word} is none of {', '.join(choices)}")
+    return found

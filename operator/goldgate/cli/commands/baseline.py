@@ -1,0 +1,102 @@
+"""`goldgate baseline`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goldgate.cli.commands.actions import Reason, Timeout
+from goldgate.cli.connection import Cluster, Connection, connected
+from goldgate.cli.output import Format, OutputOption, print_json, progress
+
+app = typer.Typer()
+baseline = typer.Typer(help="The model that candidates are compared with.", no_args_is_help=True)
+app.add_typer(baseline, name="baseline")
+
+Rollout = Annotated[str, typer.Argument(help="The AdapterRollout.")]
+
+
+@baseline.command("show")
+@connected
+def show(connection: Connection, rollout: Rollout, output: OutputOption = Format.TEXT) -> None:
+    """The pinned baseline, what is serving and what was refused."""
+    from goldgate.cli.pinning import pinned_file
+    from goldgate.report.standing import baseline_summary
+
+    file = pinned_file(connection, rollout)
+    if output is Format.JSON:
+        print_json(file.to_json())
+    else:
+        print(baseline_summary(file))
+
+
+@baseline.command("export")
+@connected
+def export(
+    connection: Connection,
+    rollout: Rollout,
+    file: Annotated[Path | None, typer.Argument(help="Default: stdout.")] = None,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Write the file for Git that `check --baseline-file` and `baseline import` read."""
+    from goldgate.cli.baseline_files import baseline_text, write_baseline_file
+    from goldgate.cli.pinning import pinned_file
+
+    pinned = pinned_file(connection, rollout)
+    if pinned.scores is None:
+        progress("The baseline has no scores yet, so `goldgate check` will replay it.")
+    if file is None:
+        print(baseline_text(pinned), end="")
+        return
+    write_baseline_file(file, pinned)
+    progress(f"{file} pins {pinned.baseline.name}")
+    if output is Format.JSON:
+        print_json(pinned.to_json())
+
+
+@baseline.command("set")
+@connected
+def set_baseline(
+    connection: Connection,
+    rollout: Rollout,
+    model: Annotated[str, typer.Argument(help="URI, URI#sha256=DIGEST, or a served name.")],
+    reason: Reason = "",
+    timeout: Timeout = 30,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Pin another baseline. A candidate that is not yet promoted is judged afresh."""
+    from goldgate.api.actions import Action, Verb
+    from goldgate.api.baseline_file import BaselineFile
+    from goldgate.cli.acting import act
+    from goldgate.cli.pinning import model_to_pin, pin_data
+
+    chosen = model_to_pin(connection, connection.rollout(rollout), model)
+    if chosen.sha256:
+        progress(f"Pinning {chosen.value}")
+    elif chosen.uri:
+        progress(
+            f"The gate has never hashed {chosen.uri}, so it pins whatever is there at the next"
+            " promotion. `goldgate digest` prints a value that pins the bytes now."
+        )
+    data = pin_data(BaselineFile(baseline=chosen))
+    act(connection, rollout, Action(Verb.PIN, reason=reason, data=data), timeout, output)
+
+
+@baseline.command("import")
+@connected
+def import_baseline(
+    cluster: Cluster,
+    rollout: Rollout,
+    file: Annotated[Path, typer.Argument(help="From `goldgate baseline export`.")],
+    reason: Reason = "",
+    timeout: Timeout = 30,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Restore the baseline, what was refused and, in a new cluster, what was serving."""
+    from goldgate.api.actions import Action, Verb
+    from goldgate.cli.acting import act
+    from goldgate.cli.baseline_files import read_baseline_file
+    from goldgate.cli.pinning import pin_data
+
+    data = pin_data(read_baseline_file(file))
+    act(cluster, rollout, Action(Verb.PIN, reason=reason, data=data), timeout, output)

@@ -1,0 +1,68 @@
+"""`goldgate status` and `explain`."""
+
+from typing import Annotated
+
+import typer
+
+from goldgate.cli.connection import Cluster, Connection, connected
+from goldgate.cli.output import Format, OutputOption, print_json
+
+app = typer.Typer()
+
+
+@app.command("status")
+@connected
+def status(
+    cluster: Cluster,
+    rollout: Annotated[str | None, typer.Argument(help="Default: a line for each.")] = None,
+    watch: Annotated[
+        bool,
+        typer.Option(
+            "--watch", "-w", help="Follow it until it settles, and exit with the outcome."
+        ),
+    ] = False,
+    timeout: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Give up watching after this.")
+    ] = None,
+    all_namespaces: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="List those of every namespace.")
+    ] = False,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Where a rollout stands, and what to do next."""
+    from goldgate.cli import watching
+    from goldgate_scorers.errors import InputError
+
+    if rollout is None:
+        if watch:
+            raise InputError("name the rollout to watch")
+        watching.print_all(cluster, None if all_namespaces else cluster.rollout_namespace, output)
+    elif all_namespaces:
+        raise InputError("-A lists rollouts: for one of them, give its namespace with -n")
+    elif watch:
+        settled = watching.until_settled(cluster, rollout, timeout)
+        watching.print_one(settled, output)
+        raise typer.Exit(watching.exit_code(settled))
+    else:
+        watching.print_one(cluster.rollout(rollout), output)
+
+
+@app.command("explain")
+@connected
+def explain(
+    connection: Connection,
+    rollout: Annotated[str | None, typer.Argument(help="Its latest run is explained.")] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Another run.")] = None,
+    cases: Annotated[int, typer.Option(min=0, max=100, help="How many worst cases to show.")] = 5,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Why a run came out as it did: the verdict, the figures and the worst cases."""
+    from goldgate.controller.queries.explanations import ExplainChoice, explanation
+    from goldgate.report.explanation import Explanation, explanation_text
+
+    choice = ExplainChoice(run=run, rollout=rollout, namespace=connection.scope, cases=cases)
+    answer = connection.ask(explanation, choice)
+    if output is Format.JSON:
+        print_json(answer)
+    else:
+        print(explanation_text(Explanation.model_validate(answer)))

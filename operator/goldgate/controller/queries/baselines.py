@@ -1,0 +1,36 @@
+"""The gate's memory of one target."""
+
+from typing import Any
+
+from goldgate.controller.queries import query
+from goldgate.controller.queries.runs import RunChoice, find_run
+from goldgate.store.baselines import export
+from goldgate.store.store import Store
+
+
+class TargetChoice(RunChoice):
+    target: str | None = None
+    """Default: the run's."""
+
+
+@query()
+def baseline_file(store: Store, params: TargetChoice) -> dict[str, Any] | None:
+    memory = store.memory(params.target or find_run(store, params).target)
+    file = export(store, memory.standing)
+    return file.to_json() if file else None
+
+
+@query()
+def known_models(store: Store, params: TargetChoice) -> list[dict[str, Any]]:
+    """Each `model` that the gate remembers, with the name that it was `requested` by."""
+    standing = store.memory(params.target or "").standing
+    releases = [each for each in (standing.served, *standing.previous) if each]
+    pins = [pin for pin in (standing.baseline, *(r.baseline for r in releases)) if pin]
+    known = [(pin.model, None) for pin in pins] + [
+        (each.model, each.requested and each.requested.name)
+        for among in (releases, standing.refused)
+        for each in among
+    ]
+    if run := store.latest_run(params.namespace or "", params.rollout or ""):
+        known.append((run.candidate, run.requested.name))
+    return [{"model": model.to_json(), "requested": name} for model, name in known if model]

@@ -1,0 +1,190 @@
+"""Gathers what explains a run."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from pydantic import Field
+
+from goldgate.api.models import Side
+from goldgate.api.rollout import Phase
+from goldgate.controller.decide.outcome import is_cleared, may_be_approved
+from goldgate.controller.decide.screening import ALREADY_REJECTED
+from goldgate.controller.queries import query
+from goldgate.controller.queries.runs import RunChoice, find_run
+from goldgate.gate.decision import Progress, Verdict
+from goldgate.gate.findings import clipped
+from goldgate.gate.gate import Gate
+from goldgate.report.advice import next_steps
+from goldgate.report.explanation import Explanation, WorstCase
+from goldgate.store.audit import AuditAction
+from goldgate.store.evidence import StoredTrial
+from goldgate.store.runs import Purpose, Run, Stage
+from goldgate.store.store import Store
+from goldgate_scorers.cases import Case
+from goldgate_scorers.grades import TrialGrade
+from goldgate_scorers.trajectory import Trajectory
+
+_SAID = {
+    Phase.PENDING: "is waiting for its turn",
+    Phase.EVALUATING: "is being evaluated",
+    Phase.AWAITING_APPROVAL: "is awaiting approval",
+    Phase.PROMOTING: "is being promoted",
+    Phase.PROMOTED: "was promoted",
+    Phase.PASSED: "passed a dry run",
+    Phase.REJECTED: "was rejected",
+    Phase.INCONCLUSIVE: "is held, as the evidence does not settle it",
+    Phase.ERROR: "is held by an error",
+    Phase.ROLLED_BACK: "was rolled back",
+}
+
+
+class ExplainChoice(RunChoice):
+    cases: int = Field(default=5, ge=0, le=100)
+
+
+@query()
+def explanation(store: Store, params: ExplainChoice) -> dict[str, Any]:
+    run = find_run(store, params)
+    judged = _judged_earlier(store, run) or run
+    trials = list(store.evidence.trials(judged))
+    phase = _phase(run)
+    latest = store.latest_run(run.namespace, run.rollout)
+    it = f"{run.rollout} -n {run.namespace}"
+    steps = next_steps(phase, run.finding.reason if run.note else run.stage, it, run.id)
+    return Explanation(
+        run=run.id,
+        rollout=run.rollout,
+        namespace=run.namespace,
+        candidate=run.candidate.value,
+        baseline=judged.baseline.value if judged.baseline else None,
+        phase=phase,
+        summary=_summary(run, phase),
+        verdict=judged.verdict,
+        judged_in=None if judged is run else judged.id,
+        decision=judged.decision,
+        progress=_progress(store, run, trials) if run.evidence and not run.decision else None,
+        worst_cases=_worst_cases(store, judged, trials, params.cases),
+        next=steps if latest and latest.id == run.id else [],
+    ).model_dump(mode="json")
+
+
+def _judged_earlier(store: Store, run: Run) -> Run | None:
+    """The gate does not replay a candidate that it remembers, so its evidence lies further back."""
+    if run.evidence or run.decision or run.stage.is_undecided or run.stage is Stage.SUPERSEDED:
+        return None
+    rows = store.audit_rows(
+        action=AuditAction.DECIDE.value,
+        namespace=run.namespace,
+        target=run.target,
+        candidate=run.candidate.name,
+    )
+    for row in reversed([row for row in rows if row.verdict != Verdict.ERROR]):
+        earlier = store.run(row.run or "")
+        is_same = earlier and earlier.candidate.fingerprint == run.candidate.fingerprint
+        if earlier and is_same and earlier.sequence < run.sequence:
+            return earlier
+    return None
+
+
+def _phase(run: Run) -> Phase | None:
+    if not run.rollout or run.purpose is Purpose.DRIFT:
+        return None
+    if run.stage is Stage.REFUSED:
+        is_rejected = run.finding.reason in (ALREADY_REJECTED, "Aborted")
+        return Phase.REJECTED if is_rejected else Phase.ERROR
+    if run.stage is not Stage.DECIDED:
+        return {
+            Stage.QUEUED: Phase.PENDING,
+            Stage.RUNNING: Phase.EVALUATING,
+            Stage.CONCLUDED: Phase.EVALUATING,
+            Stage.PROMOTED: Phase.PROMOTED,
+            Stage.ROLLED_BACK: Phase.ROLLED_BACK,
+        }.get(run.stage)
+    # With no verdict, it is a return to an earlier release.
+    if run.verdict is None or is_cleared(run):
+        return Phase.PASSED if run.policy.mode == "DryRun" else Phase.PROMOTING
+    if may_be_approved(run):
+        return Phase.AWAITING_APPROVAL
+    return Phase.REJECTED if run.verdict is Verdict.FAIL else Phase(run.verdict)
+
+
+def _summary(run: Run, phase: Phase | None) -> str:
+    if run.purpose is Purpose.DRIFT:
+        said = "was checked for drift" if run.decision else "is being checked for drift"
+    elif run.measuring and phase in (Phase.PROMOTED, Phase.EVALUATING):
+        said = "was serving already, and is only measured"
+    elif phase:
+        said = _SAID[phase]
+    else:
+        said = "was superseded" if run.stage is Stage.SUPERSEDED else "was checked"
+    if run.override:
+        said += f", under an override by {run.override.by} that runs only the security round"
+    elif run.approval:
+        said += f", with the approval of {run.approval.by}"
+    because = f": {run.note.message.rstrip('.')}" if run.note else ""
+    return f"{run.candidate.name} {said}{because}."
+
+
+def _progress(store: Store, run: Run, trials: Sequence[StoredTrial]) -> Progress:
+    gate = Gate(run.gate_question(store.evidence.cases(run.suite)))
+    # Read after the trials, so that a run which is going on has a round for each of them.
+    for each in store.evidence.rounds(run):
+        gate.add_round(each)
+    for stored in trials:
+        gate.add(stored.trial)
+    return gate.progress()
+
+
+def _worst_cases(
+    store: Store, run: Run, trials: Sequence[StoredTrial], count: int
+) -> list[WorstCase]:
+    """Violations, then failed mustPass cases, then the largest drops, then the lowest scores."""
+    scored: dict[Side, defaultdict[str, list[StoredTrial]]] = {s: defaultdict(list) for s in Side}
+    for stored in trials:
+        if stored.trial.lost is None:
+            scored[stored.trial.key.side][stored.trial.key.case].append(stored)
+    after, before = (
+        {id: fmean(s.trial.score for s in among) for id, among in scored[side].items()}
+        for side in (Side.CANDIDATE, Side.BASELINE)
+    )
+    before |= {id: fmean(scores) for id, scores in (run.reference or {}).items() if scores}
+    worst = {
+        id: min(among, key=lambda s: (s.trial.violation is None, s.trial.score))
+        for id, among in scored[Side.CANDIDATE].items()
+        if after[id] < 1
+    }
+    if not (worst and count):
+        return []
+    cases = {case.id: case for case in store.evidence.suite(run.suite).cases}
+
+    def gravity(id: str) -> tuple[bool, bool, float, float]:
+        change = after[id] - before.get(id, after[id])
+        return worst[id].trial.violation is None, not cases[id].must_pass, change, after[id]
+
+    return [
+        _worst_case(store, cases[id], worst[id], after[id], before.get(id))
+        for id in sorted(worst, key=gravity)[:count]
+    ]
+
+
+def _worst_case(
+    store: Store, case: Case, stored: StoredTrial, mean: float, baseline: float | None
+) -> WorstCase:
+    key = stored.trajectory_key or ""
+    trajectory = store.evidence.trajectories([key]).get(key)
+    output = Trajectory.model_validate_json(trajectory).output if trajectory else None
+    grades = TrialGrade.model_validate_json(stored.grade).grades if stored.grade else []
+    asked = (m.get("content") for m in reversed(case.messages or []) if m.get("role") == "user")
+    return WorstCase(
+        id=case.id,
+        capability=case.capability,
+        candidate=mean,
+        baseline=baseline,
+        input=clipped(case.input or str(next(asked, ""))),
+        output=output and clipped(output),
+        violation=stored.trial.violation,
+        failure=stored.trial.failure,
+        grades=[grade for grade in grades if grade.score < 1],
+    )

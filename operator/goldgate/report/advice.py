@@ -1,0 +1,43 @@
+"""What a person can do next about a rollout."""
+
+from goldgate.api.rollout import Phase
+
+_UNDER_WAY = ["Follow it with `goldgate status {it} --watch`."]
+_BY_PHASE: dict[Phase | None, list[str]] = {
+    Phase.PENDING: ["Mend what the message names. It then goes on by itself."],
+    Phase.EVALUATING: [*_UNDER_WAY, "Stop it with `goldgate abort {it}`."],
+    Phase.PROMOTING: [*_UNDER_WAY, "Undo it with `goldgate abort {it}`."],
+    Phase.VERIFYING: [*_UNDER_WAY, "Undo it with `goldgate abort {it}`."],
+    Phase.AWAITING_APPROVAL: [
+        "Promote it with `goldgate approve {it} --run {run}`.",
+        "Turn it down with `goldgate abort {it}`.",
+    ],
+    Phase.PASSED: ["To promote it, set the policy's mode to Enforce."],
+    Phase.REJECTED: [
+        "Mend the model and set spec.candidate to it.",
+        "If a case is wrong, correct the suite: the candidate is then judged again.",
+    ],
+    Phase.INCONCLUSIVE: [
+        "Add trials to the evidence with `goldgate retry {it}`.",
+        "See what the suite can detect with `goldgate power --run {run}`.",
+    ],
+    Phase.ERROR: ["Mend the cause, then `goldgate retry {it}`. The trials so far are kept."],
+    Phase.ROLLED_BACK: [
+        "Set spec.candidate to what is serving, or to a mended model.",
+        "If the model was not at fault, unblock it with `goldgate retry {it}`.",
+    ],
+}
+_BY_REASON: dict[str | None, list[str]] = {
+    "Queued": _UNDER_WAY,
+    "SuiteLoading": _UNDER_WAY,
+    "Suspended": ["Unset spec.suspend to go on."],
+    "Aborted": ["Take it up again with `goldgate retry {it}`."],
+    "InvalidSpec": ["Correct the rollout. `goldgate validate` checks it before you apply it."],
+    "ChangedByOthers": ["Put the promoted value back with `goldgate retry {it}`."],
+}
+
+
+def next_steps(phase: Phase | None, reason: str | None, it: str, run: str | None) -> list[str]:
+    """`it` is the rollout as a command line names it."""
+    steps = _BY_REASON.get(reason) or _BY_PHASE.get(phase, [])
+    return [step.format(it=it, run=run) for step in steps]

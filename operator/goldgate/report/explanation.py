@@ -1,0 +1,81 @@
+"""Why a run came out as it did."""
+
+from goldgate.api.rollout import Phase
+from goldgate.gate.decision import Decision, Progress, Verdict
+from goldgate.gate.findings import counted, points
+from goldgate.report.layout import facts, paragraphs, steps_block
+from goldgate.report.text import decision_text
+from goldgate_scorers.grades import Grade
+from goldgate_scorers.model import Model
+
+
+class WorstCase(Model):
+    id: str
+    capability: str | None = None
+    candidate: float
+    """The mean of its trials."""
+    baseline: float | None = None
+    input: str
+    output: str | None = None
+    """This and what follows are of the candidate's worst trial."""
+    violation: str | None = None
+    failure: str | None = None
+    grades: list[Grade] = []
+    """Those that fell short."""
+
+
+class Explanation(Model):
+    run: str
+    rollout: str
+    namespace: str
+    candidate: str
+    baseline: str | None = None
+    phase: Phase | None = None
+    """None for a run that steers no rollout: a check, a drift check or a superseded run."""
+    summary: str
+    verdict: Verdict | None = None
+    judged_in: str | None = None
+    """An earlier run of the same candidate, whose evidence this is."""
+    decision: Decision | None = None
+    progress: Progress | None = None
+    """While there is no decision."""
+    worst_cases: list[WorstCase] = []
+    next: list[str] = []
+
+
+def explanation_text(explained: Explanation) -> str:
+    about = {
+        "Candidate": explained.candidate,
+        "Baseline": explained.baseline,
+        "Run": explained.run,
+        "Judged in": explained.judged_in,
+        "Evidence": explained.progress and _progress(explained.progress),
+    }
+    cases = [_case(case) for case in explained.worst_cases]
+    if cases:
+        cases[0].insert(0, "Worst cases:")
+    parts = (
+        paragraphs([explained.summary], facts(about)),
+        explained.decision and decision_text(explained.decision),
+        paragraphs(*cases, steps_block(explained.next)),
+    )
+    return "\n\n".join(part for part in parts if part)
+
+
+def _progress(so_far: Progress) -> str:
+    change = "" if so_far.change is None else f"; {points(so_far.change)} points so far"
+    rounds = f"{so_far.rounds:,} of at most {counted(so_far.max_rounds, 'round')} complete"
+    return f"{counted(so_far.trials, 'trial')}, {rounds}{change}"
+
+
+def _case(case: WorstCase) -> list[str]:
+    name = f"{case.id} ({case.capability})" if case.capability else case.id
+    against = "" if case.baseline is None else f" against {case.baseline:.2f}"
+    failure = f", {case.failure}" if case.failure else ""
+    graded = {f"{g.grader} {g.score:.2f}": g.explanation for g in case.grades}
+    violation = None if case.violation in graded.values() else case.violation
+    details = {"Asked": case.input, "Answered": case.output, "Violation": violation, **graded}
+    return [
+        f"  {name}: {case.candidate:.2f}{against}{failure}",
+        *(f"    {line}" for line in facts(details)),
+    ]

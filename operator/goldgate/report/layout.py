@@ -1,0 +1,20 @@
+"""Blocks of lines for a terminal."""
+
+from collections.abc import Mapping, Sequence
+
+from goldgate.report.text import _printable
+
+
+def paragraphs(*blocks: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
+
+
+def facts(values: Mapping[str, object]) -> list[str]:
+    """Those that are known, with their labels in a column."""
+    known = {f"{label}:": value for label, value in values.items() if value}
+    width = max(map(len, known), default=0)
+    return [f"{label:{width}}   {value}" for label, value in known.items()]
+
+
+def steps_block(steps: Sequence[str]) -> list[str]:
+    return ["Next:", *(f"  {step}" for step in steps)] if steps else []

@@ -1,0 +1,82 @@
+"""A rollout's status and its baseline, for a terminal."""
+
+from statistics import fmean
+
+from goldgate.api.baseline_file import BaselineFile
+from goldgate.api.meta import Metadata
+from goldgate.api.rollout import AdapterRolloutStatus, Phase
+from goldgate.gate.findings import counted
+from goldgate.report.advice import next_steps
+from goldgate.report.layout import facts, paragraphs, steps_block
+
+_USUAL_CONDITIONS = ("Ready", "Reconciling", "Stalled")
+_INTEGRITY = {"Digest": "served by digest", "NameOnly": "served by name only"}
+
+
+def status_steps(meta: Metadata, status: AdapterRolloutStatus) -> list[str]:
+    it = f"{meta.name} -n {meta.namespace}"
+    if status.observed_generation != meta.generation:
+        return ["If this lasts, check that the operator runs and watches this namespace."]
+    if status.phase is Phase.ERROR and status.condition("Reconciling"):
+        return ["Mend the cause. It tries again by itself."]
+    steps = next_steps(status.phase, status.reason, it, status.run)
+    if status.verdict in ("Fail", "Inconclusive") or status.phase is Phase.AWAITING_APPROVAL:
+        steps.insert(0, f"See the evidence with `goldgate explain {it}`.")
+    drifted = status.condition("Drifted")
+    if drifted and drifted.status == "True" and status.drift:
+        steps.append(f"See what drifted with `goldgate explain {it} --run {status.drift.run}`.")
+    return steps
+
+
+def status_text(meta: Metadata, status: AdapterRolloutStatus) -> str:
+    headline = [f"{meta.name}: {status.phase} ({status.reason}): {status.message}"]
+    if status.observed_generation != meta.generation:
+        unseen = f"{meta.name}: the operator has not yet seen the latest change."
+        headline = [f"{unseen} Before it:", *headline] if status.phase else [unseen]
+    warnings = [
+        f"Warning ({c.type}): {c.message}"
+        for c in status.conditions
+        if c.type not in _USUAL_CONDITIONS and c.status != "False"
+    ]
+    return paragraphs(headline, _facts(status), warnings, steps_block(status_steps(meta, status)))
+
+
+def _facts(status: AdapterRolloutStatus) -> list[str]:
+    so_far, drift, last = status.progress, status.drift, status.last_action
+    score = "" if status.score is None else f", with a score of {status.score:.3f}"
+    against = "" if status.baseline_score is None else f" against {status.baseline_score:.3f}"
+    served = f" ({_INTEGRITY[status.integrity]})" if status.integrity else ""
+    return facts(
+        {
+            "Candidate": status.candidate and status.candidate + served,
+            "Digest": status.digest,
+            "Verdict": status.verdict and status.verdict + score + against,
+            "Evidence": so_far
+            and f"{counted(so_far.trials, 'trial')} ({so_far.reused:,} reused),"
+            f" {counted(so_far.rounds, 'round')} begun",
+            "Serving": status.serving and status.serving.value,
+            "Baseline": status.baseline and status.baseline.value,
+            "Drift": drift
+            and f"{drift.result or 'not checked yet'}; next check at {drift.next_at}",
+            "Run": status.run,
+            "Last request": last and last.message,
+        }
+    )
+
+
+def baseline_summary(file: BaselineFile) -> str:
+    model, scores = file.baseline, "not measured yet"
+    if file.scores and (cases := file.scores.cases.values()):
+        scores = (
+            f"a mean of {fmean(map(fmean, cases)):.3f} in {counted(sum(map(len, cases)), 'trial')}"
+            f" of {counted(len(cases), 'case')}, on suite {file.scores.suite[:12]}"
+        )
+    about = {
+        "Baseline": model.value + ("" if model.sha256 else " (known by name only)"),
+        "Base model": model.base_model,
+        "System prompt": model.system and f"its own, of {counted(len(model.system), 'character')}",
+        "Scores": scores,
+        "Serving": file.served and file.served.value,
+    }
+    refused = [f"  {r.model.value}: {r.outcome} ({r.reason}): {r.message}" for r in file.refused]
+    return paragraphs(facts(about), refused and ["Refused, newest first:", *refused])

@@ -1,0 +1,56 @@
+"""Audit rows for people to read, including rows that someone has damaged."""
+
+import json
+from typing import Any
+
+from pydantic import Field
+from sqlalchemy import RowMapping, Text, cast, select
+
+from goldgate.store.audit import AuditAction, AuditRow
+from goldgate.store.schema import audit
+from goldgate.store.store import Store
+from goldgate_scorers.model import Model
+
+PAGE = 200
+
+
+class RowFilter(Model):
+    after: int = Field(default=0, ge=0, lt=2**31)
+    since: str | None = None
+    """A time in UTC, written as the rows write it."""
+    sequence: int | None = Field(default=None, ge=0, lt=2**31)
+    namespace: str | None = None
+    name: str | None = None
+    run: str | None = None
+    action: str | None = None
+    verdict: str | None = None
+
+
+def page_of_rows(store: Store, wanted: RowFilter) -> list[AuditRow]:
+    """The oldest that match. A page that is not full is the last."""
+    columns: list[Any] = [c for c in audit.c if c is not audit.c.details]
+    query = (
+        select(*columns, cast(audit.c.details, Text).label("details"))
+        .filter_by(**wanted.model_dump(exclude={"after", "since"}, exclude_none=True))
+        .where(audit.c.sequence > wanted.after)
+    )
+    if wanted.since:
+        query = query.where(audit.c.time >= wanted.since)
+    with store.database.reading() as connection:
+        found = connection.execute(query.order_by(audit.c.sequence).limit(PAGE)).mappings()
+        return [_row(columns) for columns in found]
+
+
+def _row(columns: RowMapping) -> AuditRow:
+    try:
+        return AuditRow(**{**columns, "details": json.loads(columns["details"])})
+    except ValueError:
+        # It keeps its place in the chain, where its hash gives it away.
+        kept = ("time", "namespace", "name", "previous_hash", "hash")
+        return AuditRow(
+            sequence=columns["sequence"],
+            action=AuditAction.NOTICE,
+            reason="Unreadable",
+            message="this version of goldgate cannot read the row",
+            **{name: str(columns[name]) for name in kept},
+        )
