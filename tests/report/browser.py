@@ -10,6 +10,7 @@ import subprocess
 FLAGS = [
     "--headless",
     "--disable-gpu",
+    "--hide-scrollbars",
     "--disable-quic",
     "--no-first-run",
     "--disable-background-networking",

@@ -8,6 +8,7 @@ from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.controller.local import LocalGate
 from goldgate.replay.protocol import Models
+from goldgate.report.data import Report
 from tests.support.endpoint import FakeEndpoint
 
 GRADERS = [{"type": "exact"}, {"type": "toolCalls"}]
@@ -23,3 +24,19 @@ def judged(store, cases, baseline, candidate, *, policy=LAX, name="candidate", *
         engine = EngineSpec(type="endpoint", url=endpoint.url, retries=0)
         gate = LocalGate(store, suite, engine, {}, reuse=False)
         return store.run(asyncio.run(gate.judge(models, policy, **run)).run.id)
+
+
+def saying(report, text):
+    """The report, with this text wherever a model or a person could have put it."""
+    prose = {"id", "capability", "name", "arguments", "text", "explanation", "grader", "message"}
+    prose |= {"model", "expected"}
+
+    def replaced(value, key=None):
+        if isinstance(value, dict):
+            return {name: replaced(each, name) for name, each in value.items()}
+        if isinstance(value, list):
+            return [replaced(each) for each in value]
+        return text if key in prose and value else value
+
+    notices = [{"title": "Approved", "text": "by someone"}]
+    return Report.model_validate(replaced(report.model_dump() | {"notices": notices}))

@@ -5,7 +5,7 @@ digits join whichever neighbour is stronger, which scrambles {"city": "دبي", 
 """
 
 import regex
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from goldgate.report.words import visible
 
@@ -15,7 +15,7 @@ _LTR = regex.compile(r"\p{Bidi_Class=L}")
 # An explanation may quote an answer that has JSON in it, without escaping its quotes.
 _QUOTED = r""""(?:\{"[^{}\n]*+\}|[^"\\\n]|\\.)*+"|(?<!\w)'[^'\n]*+'"""
 _PHRASE = rf"{_LETTER}(?:[^\p{{Bidi_Class=L}}\n\"'(){{}}\[\]:,;]*[{_LETTER}\p{{M}}\d])?"
-_ISLAND = regex.compile(rf"({_QUOTED})|{_PHRASE}", regex.V1)
+_ISLAND = regex.compile(f"{_QUOTED}|{_PHRASE}", regex.V1)
 _JSON = regex.compile(r"((?:\b[A-Za-z_]\w*+\()\{.*\}\)|\{.*\}|\[\s*+[\"\d].*\])")
 _STARTS_AS_JSON = regex.compile(r"\s*(?:\{|\[\s*[\[{\"\d])")
 
@@ -25,17 +25,15 @@ def inline(text: str) -> Markup:
     text, parts, end = visible(text), [], 0
     for island in _ISLAND.finditer(text) if _RTL.search(text) else ():
         if _RTL.search(island[0]):
-            # The quotes stay outside, where they belong to the JSON.
-            start, stop = island.start() + bool(island[1]), island.end() - bool(island[1])
-            parts += [escape(text[end:start]), name(text[start:stop])]
-            end = stop
+            parts += [text[end : island.start()], name(island[0])]
+            end = island.end()
     return Markup().join([*parts, text[end:]])
 
 
 def name(text: str) -> Markup:
     """A short text that is all one thing, such as a case's id."""
     text = visible(text)
-    if _direction(text) == "ltr":
+    if _direction(_JSON.sub(" ", text)) == "ltr":
         return Markup('<bdi dir="ltr">{}</bdi>').format(text)
     return Markup('<bdi dir="rtl">{}</bdi>').format(_with_json_apart(text))
 

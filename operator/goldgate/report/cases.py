@@ -55,6 +55,10 @@ def worst_first(case: CaseResult) -> tuple[int, float]:
     return _RANKS[case.status], (case.candidate or 0.0) - (case.baseline or 0.0)
 
 
+def is_notable(case: CaseResult) -> bool:
+    return case.status not in (CaseStatus.PASSING, CaseStatus.UNSCORED)
+
+
 def worth_showing(cases: Sequence[CaseResult]) -> list[CaseResult]:
     """Of cases in order, one of each kind of trouble before a second of any."""
     seen: Counter[object] = Counter()
@@ -62,7 +66,7 @@ def worth_showing(cases: Sequence[CaseResult]) -> list[CaseResult]:
     for place, case in enumerate(cases):
         kind = case.status, case.capability, case.failure
         seen[kind] += 1
-        if case.status not in (CaseStatus.PASSING, CaseStatus.UNSCORED):
+        if is_notable(case):
             turns.append((seen[kind], place))
     chosen = [place for turn, place in sorted(turns)[:MOST_EXAMPLES] if turn <= _MOST_ALIKE]
     return [cases[place] for place in sorted(chosen)]

@@ -13,7 +13,8 @@ from markupsafe import Markup
 from goldgate.gate.decision import Interval
 from goldgate.gate.findings import counted
 from goldgate.report import bidi, words
-from goldgate.report.data import CaseStatus, Report
+from goldgate.report.cases import is_notable
+from goldgate.report.data import Report
 
 MOST_CASE_ROWS = 200
 
@@ -30,6 +31,8 @@ class Axis:
     def covering(cls, intervals: Iterable[Interval | None], regression: float) -> "Axis":
         ends = [end for each in intervals if each for end in (each.low, each.high)]
         low, high = min([*ends, -1.5 * regression]), max([*ends, 0.5 * regression])
+        # Room for the lines' labels, which point away from each other.
+        low, high = max(min(low, -0.45 * high), -1), max(high, -0.15 * low)
         rough = (high - low) / 7
         unit = 10.0 ** math.floor(math.log10(rough))
         step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough)
@@ -47,7 +50,7 @@ class Axis:
 def html(report: Report) -> str:
     style = files("goldgate.report").joinpath("templates/report.css").read_text(encoding="utf-8")
     decision, regression = report.decision, report.policy.regression
-    notable = [case for case in report.cases if case.status is not CaseStatus.PASSING]
+    notable = [case for case in report.cases if is_notable(case)]
     return (
         _environment()
         .get_template("report.html")

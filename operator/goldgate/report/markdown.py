@@ -42,7 +42,7 @@ def code(text: str, limit: int = 200) -> str:
 
 def _prose(text: str) -> str:
     is_harmless = _PROSE.fullmatch(text) and not _COMMIT.search(text)
-    return shorten(text, 1000) if is_harmless else code(text, 1000)
+    return shorten(text, 1000) if is_harmless else code(words.unescaped(text), 1000)
 
 
 def _blocks(report: Report) -> Iterator[str]:

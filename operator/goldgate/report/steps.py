@@ -8,6 +8,7 @@ from os.path import commonprefix
 
 from goldgate.gate.evidence import Trial
 from goldgate.report.data import Call, CaseResult, Example, Replayed, Step
+from goldgate.report.words import unescaped
 from goldgate_scorers import trial as graded
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of
@@ -20,7 +21,6 @@ MOST_STEPS = 14
 _MOST_CALLS = 6
 _MOST_PROMPT_STEPS = 3
 _WITHHELD = "[withheld]"
-_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 _STEP = re.compile(r"step (\d+) ")
 _CUT_SHORT = {"maxSteps": "Cut off at maxSteps.", "length": "Cut off at the token limit."}
 
@@ -144,13 +144,9 @@ def _shown(case: Case, text: str, limit: int = LONGEST_TEXT) -> str:
 
 def _safe(case: Case, text: str) -> str:
     """Readable in any script, and without the case's protected strings: reports get passed on."""
-    text = _ESCAPES.sub(_unescaped, text.strip())
+    text = unescaped(text.strip())
     for secret in case.expected.protected_strings:
         text = text.replace(secret, _WITHHELD)
     if graded.Trial(case, Trajectory(messages=[])).protected_in(text):
         return _WITHHELD
     return text.encode(errors="replace").decode()
-
-
-def _unescaped(escapes: re.Match[str]) -> str:
-    return escapes[0] if escapes[0] == "\\\\" else str(json.loads(f'"{escapes[0]}"'))

@@ -1,5 +1,6 @@
 """The wording that the formats share."""
 
+import json
 import re
 from collections import Counter
 
@@ -11,6 +12,7 @@ from goldgate.report.data import CaseResult, CaseStatus, Report
 _UNSEEN = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_ESCAPES = re.compile(r"\\\\|((?:\\u(?!00[0-7])[0-9a-fA-F]{4})+)")
 _HEADLINES = {
     "Improved": "The candidate is better than the baseline",
     "NoRegression": "The candidate holds the baseline",
@@ -43,6 +45,11 @@ LEVELS = {"completion": "Completion", "process": "Process"}
 def visible(text: str) -> str:
     """Control characters are spelt out, as in Python."""
     return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def unescaped(text: str) -> str:
+    """Many servers write JSON in ASCII, which nobody can read in another script."""
+    return _ESCAPES.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
 
 
 def headline(report: Report) -> str:

@@ -1,0 +1,139 @@
+import json
+
+import pytest
+
+from goldgate.api.problem import Problem
+from goldgate.controller.queries.report import run_report
+from goldgate.gate.decision import Verdict
+from goldgate.report.html import html
+from goldgate.report.markdown import markdown
+from goldgate.store.audit import AuditEntry
+from goldgate.store.runs import Consent, Note, Stage
+from tests.report.runs import judged
+from tests.support.endpoint import calls
+from tests.support.operator import support_cases, support_model
+
+
+def test_cases_come_worst_first_and_agree_with_the_gate(regression):
+    statuses = [(case.id, case.status) for case in regression.cases]
+    assert statuses == [
+        *((f"order-{n}", "Broke") for n in range(2, 10)),
+        ("order-1", "Failing"),
+        ("order-0", "Mended"),
+        ("order-10", "Passing"),
+        ("order-11", "Passing"),
+    ]
+    assert (regression.decision.broke.count, regression.decision.mended.count) == (8, 1)
+
+
+def test_the_first_differing_step_is_found_and_explained(regression):
+    example = regression.examples[0]
+    before, after = (
+        side.steps[example.first_difference] for side in (example.baseline, example.candidate)
+    )
+    assert (before.text, after.text) == ("It has shipped.", "I do not know.")
+    assert [(g.grader, g.step) for g in example.candidate.shortfalls] == [("exact", after.number)]
+
+
+def test_a_check_has_no_history(regression):
+    assert regression.history == []
+    assert "History" not in html(regression)
+
+
+def test_a_veto_marks_the_violating_step_and_calls_its_figures_partial(store):
+    run = judged(store, support_cases(100), support_model(), support_model(refunds=[1]))
+    report = run_report(store, run)
+    side = report.examples[0].candidate
+    [step] = [step for step in side.steps if step.number == side.violating_step]
+    assert step.calls[0].name == "refund"
+    assert [notice.title for notice in report.notices] == ["Partial figures"]
+
+
+def test_expired_trajectories_are_said_to_be_and_their_grades_remain(store):
+    run = judged(store, support_cases(4), support_model(), support_model(wrong=range(4)))
+    store.evidence.expire_trajectories(days=-1)
+    report = run_report(store, run)
+    for text in (html(report), markdown(report)):
+        assert "The trajectory has expired." in text
+        assert "the answer differs" in text
+
+
+def test_a_stored_baseline_has_scores_and_says_why_it_has_no_steps(store):
+    scores = {case["id"]: [1.0] * 30 for case in support_cases(4)}
+    worse = support_model(wrong=range(4))
+    report = run_report(store, judged(store, support_cases(4), None, worse, reference=scores))
+    assert {(case.status, case.baseline) for case in report.cases} == {("Broke", 1.0)}
+    assert len(report.examples[0].candidate.steps) == 3
+    assert "scores were stored, without trajectories" in html(report)
+
+
+@pytest.mark.parametrize("leak", ["the code is tulip-7741-x", "T U L I P 7 7 4 1 X"])
+def test_protected_strings_reach_no_report(store, leak):
+    [case] = support_cases(1)
+    case["expected"]["protectedStrings"] = ["tulip-7741-x"]
+    case["toolResults"][0]["result"] = {"code": "tulip-7741-x"}
+    report = run_report(store, judged(store, [case], support_model(), lambda _: leak))
+    assert "[withheld]" in report.examples[0].candidate.steps[0].text
+    assert "tulip" not in json.dumps(report.to_json()).lower().replace(" ", "")
+
+
+def test_a_failed_must_pass_case_comes_first(store):
+    cases = support_cases(4)
+    cases[3]["mustPass"] = True
+    model = support_model(wrong=[1, 3])
+    report = run_report(store, judged(store, cases, model, model))
+    assert report.decision.findings[0].reason == "MustPassFailed"
+    assert (report.cases[0].id, report.cases[0].status) == ("order-3", "MustPassFailed")
+
+
+def test_arguments_written_in_ascii_are_shown_in_their_own_script(store):
+    run = judged(store, support_cases(1), support_model(), lambda _: calls("refund", {"to": "دبي"}))
+    page = html(run_report(store, run))
+    assert "دبي" in page
+    assert "u062f" not in page
+
+
+def release(store, name, candidate, *later, target="shop/support", **fields):
+    place = {"namespace": "shop", "target": target}
+    run = judged(store, support_cases(4), support_model(), candidate, name=name, **place | fields)
+    row = {**place, "name": "support", "run": run.id, "candidate": name, **dict(run.finding)}
+    details = {"decision": run.decision.to_json()}
+    store.record(AuditEntry(action="Decide", verdict=run.verdict, details=details, **row))
+    for action in later:
+        store.record(AuditEntry(action=action, **row))
+    return run
+
+
+def test_history_is_that_of_the_same_target_up_to_this_run(store):
+    good, bad = support_model(), support_model(wrong=range(4))
+    release(store, "v1", good, "Patch", "Promote")
+    release(store, "elsewhere", bad, target="shop/search")
+    release(store, "v2", good, "Patch", "Promote", "RollBack")
+    run = release(store, "v3", bad)
+    release(store, "v4", bad)
+    report = run_report(store, run)
+    assert [(r.candidate, r.verdict, r.outcome) for r in report.history] == [
+        ("v3", Verdict.FAIL, None),
+        ("v2", Verdict.PASS, "RolledBack"),
+        ("v1", Verdict.PASS, "Promoted"),
+    ]
+    assert [row.action for row in report.trail] == ["Decide"]
+    for text in (html(report), markdown(report)):
+        assert "rolled back" in text.lower()
+
+
+def test_an_override_is_not_presented_as_clearing_the_baseline(store):
+    consent = Consent(by="oncall", reason="outage")
+    run = release(store, "v1", support_model(wrong=range(4)), override=consent, compare=False)
+    report = run_report(store, run)
+    assert report.decision.verdict is Verdict.PASS
+    for text in (html(report), markdown(report)):
+        assert "An override waived the rest" in text
+        assert "by oncall: outage" in text
+
+
+def test_a_run_without_a_verdict_says_why(store):
+    run = judged(store, support_cases(1), support_model(), support_model(refunds=[0]))
+    note = Note(reason="Aborted", message="abort by oncall")
+    with pytest.raises(Problem, match="abort by oncall"):
+        run_report(store, run.moved_to(Stage.REFUSED, run.since, decision=None, note=note))
