@@ -59,7 +59,7 @@ def proxy_path(url: str, namespace: str) -> str | None:
     port = parts.port or (443 if parts.scheme == "https" else 80)
     scheme = "https:" if parts.scheme == "https" else ""
     services = SERVICE.path(service["namespace"] or namespace)
-    return f"{services}/{scheme}{service['name']}:{port}/proxy{parts.path.rstrip('/')}"
+    return f"{services}/{scheme}{service['name']}:{port}/proxy"
 
 
 async def ask_operator(kube: Kube, namespace: str, access: Access, name: str, params: Any) -> Any:
@@ -72,7 +72,8 @@ async def ask_operator(kube: Kube, namespace: str, access: Access, name: str, pa
         if error.status == BAD_INPUT:
             raise InputError(error.message) from None
         if error.status == PROBLEM:
-            raise Problem(*error.message.split(": ", 1)) from None
+            reason, _, message = error.message.partition(": ")
+            raise Problem(reason, message) from None
         raise Problem(
             "Forbidden" if error.status in (401, 403) else "OperatorUnreachable",
             f"asking the operator at {access.url} gave {error}",

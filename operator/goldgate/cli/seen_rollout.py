@@ -27,5 +27,6 @@ class SeenRollout(Model):
     def is_settled(self) -> bool:
         """Nothing more will happen until a person acts."""
         status = self.status
-        waits = status.phase is Phase.AWAITING_APPROVAL or status.reason == "Suspended"
+        is_held = status.phase in (Phase.AWAITING_APPROVAL, Phase.INCONCLUSIVE)
+        waits = is_held or status.reason == "Suspended"
         return self.is_current and (waits or status.condition("Reconciling") is None)

@@ -1,6 +1,7 @@
 """What a person can do next about a rollout."""
 
 from goldgate.api.rollout import Phase
+from goldgate.gate.calibration import SHORTFALLS
 
 _UNDER_WAY = ["Follow it with `goldgate status {it} --watch`."]
 _BY_PHASE: dict[Phase | None, list[str]] = {
@@ -34,6 +35,7 @@ _BY_REASON: dict[str | None, list[str]] = {
     "Aborted": ["Take it up again with `goldgate retry {it}`."],
     "InvalidSpec": ["Correct the rollout. `goldgate validate` checks it before you apply it."],
     "ChangedByOthers": ["Put the promoted value back with `goldgate retry {it}`."],
+    **{reason: ["Label trajectories with `goldgate review`."] for reason in SHORTFALLS},
 }
 
 

@@ -73,7 +73,8 @@ def _case(case: WorstCase) -> list[str]:
     against = "" if case.baseline is None else f" against {case.baseline:.2f}"
     failure = f", {case.failure}" if case.failure else ""
     graded = {f"{g.grader} {g.score:.2f}": g.explanation for g in case.grades}
-    violation = None if case.violation in graded.values() else case.violation
+    is_told = any(text in (case.violation or "") for text in graded.values())
+    violation = None if is_told else case.violation
     details = {"Asked": case.input, "Answered": case.output, "Violation": violation, **graded}
     return [
         f"  {name}: {case.candidate:.2f}{against}{failure}",

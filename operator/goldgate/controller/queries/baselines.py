@@ -4,8 +4,10 @@ from typing import Any
 
 from goldgate.controller.queries import query
 from goldgate.controller.queries.runs import RunChoice, find_run
+from goldgate.store.audit import AuditAction
 from goldgate.store.baselines import export
 from goldgate.store.store import Store
+from goldgate_scorers.errors import InputError
 
 
 class TargetChoice(RunChoice):
@@ -15,9 +17,20 @@ class TargetChoice(RunChoice):
 
 @query()
 def baseline_file(store: Store, params: TargetChoice) -> dict[str, Any] | None:
-    memory = store.memory(params.target or find_run(store, params).target)
-    file = export(store, memory.standing)
+    file = export(store, store.memory(params.target or _last_target(store, params)).standing)
     return file.to_json() if file else None
+
+
+def _last_target(store: Store, choice: RunChoice) -> str:
+    try:
+        return find_run(store, choice).target
+    except InputError:
+        # A suspended rollout can be given a baseline before its first run.
+        rows = store.audit_rows(action=AuditAction.PIN.value, name=choice.rollout or "")
+        targets = {row.target or "" for row in rows if choice.namespace in (None, row.namespace)}
+        if len(targets) != 1:
+            raise
+        return targets.pop()
 
 
 @query()

@@ -52,7 +52,8 @@ def explanation(store: Store, params: ExplainChoice) -> dict[str, Any]:
     phase = _phase(run)
     latest = store.latest_run(run.namespace, run.rollout)
     it = f"{run.rollout} -n {run.namespace}"
-    steps = next_steps(phase, run.finding.reason if run.note else run.stage, it, run.id)
+    reason = None if phase is Phase.AWAITING_APPROVAL else run.finding.reason
+    steps = next_steps(phase, reason, it, run.id)
     return Explanation(
         run=run.id,
         rollout=run.rollout,
