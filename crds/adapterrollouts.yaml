@@ -402,6 +402,63 @@ spec:
                     default: 300
                     minimum: 1
                     type: integer
+              drift:
+                description: Replays the suite against what is serving, on a schedule.
+                required:
+                - schedule
+                type: object
+                properties:
+                  schedule:
+                    description: A cron expression in UTC, such as "0 3 * * 1" or "@weekly". Missed times
+                      are not made up.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                  url:
+                    description: The live endpoint, such as http://support.prod.svc:8000/v1. Defaults
+                      to the engine's url.
+                    maxLength: 2048
+                    pattern: ^https?://[^@/\s]+(/\S*)?$
+                    type: string
+                  model:
+                    description: 'The name that the endpoint gives what is serving: a template, as in
+                      target.set.'
+                    default: '{model}'
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  concurrency:
+                    description: The most trials in flight on production.
+                    default: 4
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                  maxTrials:
+                    description: The most trials in one check, over all cases. Every case still gets the
+                      suite's trials.
+                    default: 10000
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  referenceTrials:
+                    description: Trials to pin after a promotion, over all cases. They cannot be topped
+                      up later.
+                    default: 5000
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  falseAlarmRate:
+                    description: How often one check may mistake noise for drift.
+                    default: 0.005
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                    maximum: 0.5
+                    exclusiveMaximum: true
+                  rollback:
+                    description: Go back to the previous release on drift.
+                    default: false
+                    type: boolean
               suspend:
                 description: Stop evaluating and start no promotion. One that is under way is seen through.
                 default: false
@@ -629,3 +686,30 @@ spec:
                   message:
                     description: What happened, or why not.
                     type: string
+              drift:
+                description: The checks of the live endpoint.
+                type: object
+                properties:
+                  run:
+                    description: The latest check, or the run that pins the reference.
+                    type: string
+                  result:
+                    description: How the last one that ended came out.
+                    enum:
+                    - Pinned
+                    - Steady
+                    - Drifted
+                    - Inconclusive
+                    - Error
+                    type: string
+                  change:
+                    description: Its score minus the reference's.
+                    type: number
+                  checkedAt:
+                    description: When it ended.
+                    type: string
+                    format: date-time
+                  nextAt:
+                    description: When the next is due.
+                    type: string
+                    format: date-time

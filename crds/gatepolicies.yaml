@@ -171,6 +171,29 @@ spec:
                 - KeepVeto
                 - LiftVeto
                 type: string
+              calibration:
+                description: How well each judge must agree with people. One that falls short makes a
+                  Pass Inconclusive. Labels count only for the judge's present model and rubric.
+                type: object
+                properties:
+                  minKappa:
+                    description: The lowest Cohen's kappa between the judge and people.
+                    default: 0.6
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                  minLabels:
+                    description: The fewest labelled trajectories that it may rest on.
+                    default: 30
+                    maximum: 1000
+                    minimum: 2
+                    type: integer
+                  maxAgeDays:
+                    description: Older labels do not count.
+                    default: 90
+                    maximum: 3650
+                    minimum: 1
+                    type: integer
               restrictions:
                 description: What a rollout may use with this policy, so that nobody can bring a laxer
                   gate.

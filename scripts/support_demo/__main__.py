@@ -19,6 +19,7 @@ from support_demo.stage import ADAPTERS, DemoFailed, Operator
 NAME = "support"
 UNDER_WAY = (None, "Pending", "Evaluating", "Promoting", "Verifying")
 PATIENCE_SECONDS = 1800
+UPDATE_SECONDS = 10
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
 started = time.monotonic()
@@ -110,7 +111,8 @@ def stay_up(cluster: Cluster, operator: Operator) -> None:
 
 def follow(cluster: Cluster, operator: Operator, *, expected: str) -> None:
     """Show the rollout's progress until it has settled."""
-    deadline, shown = time.monotonic() + PATIENCE_SECONDS, None
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    shown, next_update = "", 0.0
     with console.status("waiting for the operator"):
         while time.monotonic() < deadline:
             operator.check()
@@ -119,8 +121,9 @@ def follow(cluster: Cluster, operator: Operator, *, expected: str) -> None:
             if status["observedGeneration"] == rollout["metadata"]["generation"]:
                 phase = status.get("phase")
                 line = f"{phase}: {status.get('message', '')}".replace(f"{ADAPTERS}/", "")
-                if line != shown:
-                    console.print(clock(), shown := line)
+                if line != shown and (phase != "Evaluating" or time.monotonic() > next_update):
+                    console.print(clock(), line)
+                    shown, next_update = line, time.monotonic() + UPDATE_SECONDS
                 if phase == expected:
                     return
                 if phase not in UNDER_WAY:

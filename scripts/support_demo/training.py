@@ -1,6 +1,7 @@
 """Trains the demo's adapters into a folder: python -m support_demo.training FOLDER."""
 
 import random
+import signal
 import sys
 import time
 from pathlib import Path
@@ -96,4 +97,6 @@ def token_losses(model: Any, batch: list[tuple[list[int], list[int]]]) -> Any:
 
 
 if __name__ == "__main__":
+    # The demo says that it was stopped; a traceback from here would only add noise.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     train_all(Path(sys.argv[1]))
