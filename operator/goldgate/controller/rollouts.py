@@ -60,11 +60,7 @@ async def _advance(context: Context, key: Key, body: Json, rollout: AdapterRollo
             raise LeadershipLost
         match step:
             case Record():
-                await asyncio.to_thread(
-                    context.store.record, step.entry, *step.runs, memory=step.memory
-                )
-                if step.entry:
-                    await context.announcer.drain()
+                await _record(context, step)
                 return None
             case StartVerifying():
                 context.verifier.start(step.run, step.verify)
@@ -72,12 +68,19 @@ async def _advance(context: Context, key: Key, body: Json, rollout: AdapterRollo
             case PatchDeployment():
                 refusal = await _patch(context, seen, step)
                 if refusal is None:
+                    await _record(context, step.then)
                     return None
                 step = refusal
     if isinstance(step, StartJob):
         return await _start(context, key, body, seen, step)
     await _publish(context, key, body, seen, step)
     return step
+
+
+async def _record(context: Context, record: Record) -> None:
+    await asyncio.to_thread(context.store.record, record.entry, *record.runs, memory=record.memory)
+    if record.entry:
+        await context.announcer.drain()
 
 
 async def _start(

@@ -130,6 +130,7 @@ class Memory(Model):
     """The Deployment that was given the served values."""
     foreign: Values | None = None
     """Someone else's values, already reported."""
+    patch_was_undone: bool = False
     pins: int = 0
     """How often a person has moved the baseline, which starts the current run afresh."""
     last_action: LastAction | None = None

@@ -223,19 +223,19 @@ def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
         )
         again = plan(serving, change.kind, change.values, change.outcome, note, run)
         return begin(seen, again.model_copy(update={"run": change.run}), run)
-    if serving.holds(change.values):
-        if not goes_forward:
-            return Record(memory=_settled(seen, change))
-        if change.patched_at is None:
-            return _amend(seen, change, patched_at=seen.now)
-        return _see_through(seen, serving, change, run)
-    # A patch may have gone in and been undone before we noticed; one more is no patch war.
     if change.patched_at is None:
+        patched = _amend(seen, change, patched_at=seen.now)
+        if serving.holds(change.values):
+            return patched
         if goes_forward and not (run and seen.current_run):
             return _abandon(seen, run, Note(reason="Superseded", message="it was never patched in"))
-        return PatchDeployment(serving.patch(change.values))
+        return PatchDeployment(serving.patch(change.values), then=patched)
+    if not goes_forward:
+        # If it has been undone already, that is reported like any change by someone else.
+        is_futile = not serving.holds(change.values)
+        return Record(memory=_settled(seen, change).but(patch_was_undone=is_futile))
     if serving.explicit == change.values:
-        return _amend(seen, change, patched_at=None)
+        return _see_through(seen, serving, change, run)
     message = (
         f"someone else set {describe(serving.explicit)} during the rollout. If Git declares the"
         " field, have the GitOps tool ignore it; then `goldgate retry`"
@@ -306,7 +306,11 @@ def undo(
 
 def _settled(seen: Observed, change: Change) -> Memory:
     return seen.memory.but(
-        standing=change.outcome, change=None, deployment_uid=change.deployment_uid, foreign=None
+        standing=change.outcome,
+        change=None,
+        deployment_uid=change.deployment_uid,
+        foreign=None,
+        patch_was_undone=False,
     )
 
 

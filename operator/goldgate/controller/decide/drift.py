@@ -100,7 +100,7 @@ def _begin(seen: Observed, drift: Drift, state: Watch, *, errors: int = 0) -> Re
     assert served and served.model and isinstance(suite, SuiteInfo)  # noqa: PT018
     assert isinstance(seen.policy, GatePolicySpec)
     model = ModelIdentity(model=fill(drift.model, served.model), system=served.model.system)
-    occasion = digest_of([seen.memory.target, state.began_at.isoformat(), state.run])
+    occasion = digest_of([seen.memory.target, seen.memory.revision, seen.now.isoformat()])
     is_check = state.reference is not None
     last = seen.drift_view.run if seen.drift_view else None
     # An attempt after an Error carries on with the trials of the one before.

@@ -29,6 +29,8 @@ class StartJob:
 @dataclass(frozen=True)
 class PatchDeployment:
     patch: Patch
+    then: Record
+    """Notes that it went in. A patch that is undone at once must not be made again and again."""
 
 
 @dataclass(frozen=True)

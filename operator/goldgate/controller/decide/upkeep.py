@@ -37,7 +37,7 @@ def watch_served(seen: Observed, serving: Serving) -> Step | None:
     if served is None or served.values.keys() != serving.explicit.keys():
         return None
     is_new = memory.deployment_uid != serving.uid
-    is_incomplete = serving.explicit == served.values
+    is_incomplete = serving.explicit == served.values and not memory.patch_was_undone
     in_place = (
         serving.holds(served.values) if served.patched else serving.effective == served.values
     )

@@ -1,0 +1,518 @@
+"""A rollout's life, one story each, on the pure step function."""
+
+import pytest
+
+from goldgate.api.baseline_file import BaselineFile, Refusal
+from goldgate.api.models import ModelIdentity
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.controller.decide.observed import SuiteInfo, Verification
+from goldgate.controller.jobs import JobPhase, JobState
+from goldgate.store.memory import Memory
+from tests.support.world import BASE, World, digest, pinned
+
+
+def state(world):
+    return world.status["phase"], world.status["reason"]
+
+
+def baseline(world):
+    return world.memory.standing.baseline.model.name
+
+
+def promoted(*models, **policy):
+    world = World(**policy)
+    for model in models:
+        assert world.release(model)["phase"] == "Promoted"
+    return world
+
+
+class TestNoPassWithoutEvidence:
+    @pytest.mark.parametrize(
+        ("job", "reason"),
+        [
+            (JobState(JobPhase.SUCCEEDED), "JobFailed"),
+            (JobState(JobPhase.STOPPED), "JobFailed"),
+            (JobState(JobPhase.FAILED, "ImagePullBackOff"), "JobFailed"),
+            (None, "JobLost"),
+        ],
+    )
+    def test_a_job_that_ends_without_trials_is_an_error_even_if_it_succeeded(self, job, reason):
+        world = World()
+        world.propose("better-1")
+        world.until("Evaluating")
+        world.jobs[world.run.id] = job
+        world.reconcile()
+        assert (state(world), world.status["verdict"], world.patches) == (
+            ("Error", reason),
+            "Error",
+            [],
+        )
+
+    @pytest.mark.parametrize(
+        ("phase", "hours", "reason"),
+        [(JobPhase.PENDING, 1, "StartTimeout"), (JobPhase.RUNNING, 7, "RunTimeout")],
+    )
+    def test_starting_and_running_each_have_a_deadline(self, phase, hours, reason):
+        world = World()
+        world.propose("better-1")
+        world.until("Evaluating")
+        world.jobs[world.run.id] = JobState(phase)
+        world.wait(hours=hours)
+        world.reconcile()
+        assert state(world) == ("Error", reason)
+
+    def test_errors_are_retried_with_growing_waits_and_then_left_to_a_person(self):
+        world = World()
+        world.propose("better-1")
+        waits = []
+        for _ in range(world.settings.max_attempts):
+            world.until("Evaluating")
+            world.jobs.clear()
+            world.reconcile()
+            waits.append(world.step().seconds)
+            assert bool(world.condition("Stalled")) == (waits[-1] is None)
+            world.wait(seconds=waits[-1] or 0)
+        assert waits == [5, 10, 20, 40, 80, 160, 320, 640, 1280, 1800, 1800, None]
+        world.ask("retry")
+        assert world.settle()["phase"] == "Promoted"
+
+
+class TestTheBaseline:
+    def test_it_moves_on_an_improvement_and_leaves_the_winning_scores_behind(self):
+        world = promoted("better-1")
+        assert baseline(world) == "/adapters/better-1"
+        assert world.memory.standing.baseline.run is None
+        world.release("same-1")
+        assert world.memory.standing.baseline.run == world.run.id
+
+    def test_releases_that_are_only_no_worse_all_face_the_first_baseline(self):
+        world = promoted("same-1", "same-2", "same-3")
+        assert {run.baseline.name for run in world.runs.values()} == {"/adapters/same-0"}
+
+    def test_with_no_adapter_serving_it_is_the_base_model(self):
+        assert baseline(promoted("same-1", initial=None)) == BASE
+
+    def test_spec_baseline_counts_only_until_one_is_pinned(self):
+        world = World()
+        world.edit(baseline={"uri": "/adapters/same-7"})
+        world.release("same-1")
+        world.edit(baseline={"uri": "/adapters/worse-1"})
+        world.release("same-2")
+        assert world.run.baseline.name == "/adapters/same-7"
+
+    def test_it_outlives_the_rollout(self):
+        world = promoted("same-1")
+        world.create_rollout()
+        world.settle()
+        assert (state(world), len(world.replayed)) == (("Promoted", "Promoted"), 1)
+        world.release("same-2")
+        assert world.run.baseline.name == "/adapters/same-0"
+
+    def test_it_outlives_the_database(self):
+        world = promoted("same-1")
+        world.memory, world.runs = Memory(target=world.memory.target), {}
+        world.release("same-2")
+        assert world.run.baseline.name == "/adapters/same-0"
+        assert world.rows("Pin")[0].reason == "BaselineRecovered"
+
+    def test_an_import_brings_back_what_served_and_what_is_blocked(self):
+        old = promoted("same-1", "same-2")
+        old.ask("rollback")
+        old.settle()
+        standing = old.memory.standing
+        file = BaselineFile(
+            baseline=standing.baseline.model, served=standing.served.model, refused=standing.refused
+        )
+        world = World()
+        world.propose("same-2")
+        world.ask("pin", data=file.model_dump_json())
+        world.settle()
+        assert (state(world), world.value) == (("RolledBack", "Blocked"), pinned("same-1"))
+        assert world.replayed == []
+
+    def test_a_file_never_replaces_what_the_gate_itself_promoted(self):
+        world = promoted("same-1")
+        other = ModelIdentity(uri="/adapters/worse-1", sha256=digest("worse-1"))
+        world.ask("pin", data=BaselineFile(baseline=other, served=other).model_dump_json())
+        world.settle()
+        assert (baseline(world), world.value) == ("/adapters/worse-1", pinned("same-1"))
+
+
+class TestWhatIsServingAlready:
+    def test_adoption_measures_without_a_patch(self):
+        world = promoted("same-0")
+        assert (world.patches, world.status["integrity"]) == ([], "NameOnly")
+        assert not world.run.compare
+
+    def test_if_it_falls_short_the_rollout_stays_ready_with_a_warning(self):
+        world = promoted("reckless-1", initial="reckless-1")
+        assert world.condition("Ready")["status"] == "True"
+        assert world.condition("ServingFailsSuite")["reason"] == "SecurityViolation"
+
+    def test_a_changed_suite_measures_it_again_while_it_stays_ready(self):
+        world = promoted("better-1")
+        world.suite = SuiteInfo("suite-2", 3)
+        world.reconcile()
+        assert (state(world), world.condition("Ready")["status"]) == (
+            ("Promoted", "Measuring"),
+            "True",
+        )
+        world.settle()
+        assert (len(world.replayed), len(world.patches)) == (2, 1)
+
+    def test_an_edit_that_cannot_change_the_verdict_costs_nothing(self):
+        world = promoted("better-1")
+        world.edit(replay={"workers": 4})
+        world.settle()
+        assert (state(world), len(world.jobs)) == (("Promoted", "Promoted"), 1)
+
+
+class TestSuperseding:
+    @pytest.mark.parametrize("change", ["candidate", "suite", "policy"])
+    def test_a_change_ends_the_run_and_begins_another(self, change):
+        world = World()
+        world.propose("better-1")
+        first = world.until("Evaluating")["run"]
+        if change == "candidate":
+            world.propose("better-2")
+        elif change == "suite":
+            world.suite = SuiteInfo("suite-2", 3)
+        else:
+            world.policy = GatePolicySpec(regression=0.02)
+        assert world.reconcile()["run"] != first
+        assert [row.run for row in world.rows("Supersede")] == [first]
+
+    def test_an_approval_does_not_carry_over_to_another_candidate(self):
+        world = World(approval="Always")
+        first = world.release("better-1")["run"]
+        world.propose("better-2")
+        world.ask("approve", run=first)
+        world.settle()
+        assert (world.status["phase"], world.patches) == ("AwaitingApproval", [])
+        assert world.rows("Deny")[0].reason == "StaleAction"
+
+    def test_a_pass_is_dropped_if_the_candidate_changes_before_the_patch(self):
+        world = World()
+        world.propose("better-1")
+        while not world.memory.change:
+            world.step()
+            world.work()
+        world.release("worse-1")
+        assert (world.status["phase"], world.patches) == ("Rejected", [])
+
+    def test_suspending_stops_the_run_and_resuming_starts_another(self):
+        world = World()
+        world.propose("better-1")
+        world.until("Evaluating")
+        world.edit(suspend=True)
+        world.settle()
+        assert (state(world), world.replayed) == (("Pending", "Suspended"), [])
+        world.edit(suspend=False)
+        assert world.settle()["phase"] == "Promoted"
+
+    def test_a_rejected_digest_is_refused_again_without_a_job(self):
+        world = World()
+        world.release("worse-1", sha256=digest("worse-1"))
+        world.edit()
+        world.settle()
+        assert (state(world), len(world.jobs)) == (("Rejected", "AlreadyRejected"), 1)
+
+    def test_a_rejected_path_is_hashed_again_and_replayed_only_if_its_bytes_changed(self):
+        world = World()
+        world.release("worse-1")
+        world.release("worse-1")
+        assert (world.status["reason"], len(world.replayed)) == ("AlreadyRejected", 1)
+        world.files["worse-1"] = "better-1"
+        world.release("worse-1")
+        assert world.value == f"/adapters/worse-1#sha256={digest('better-1')}"
+
+    def test_a_full_profile_shows_the_place_in_the_queue_which_an_override_jumps(self):
+        world = World()
+        world.runs_ahead = 5
+        assert "place 2 in the queue" in world.release("worse-1")["message"]
+        world.ask("override", reason="an outage")
+        assert world.settle()["phase"] == "Promoted"
+
+
+class TestGoingBack:
+    def test_a_rollout_that_fails_restores_exactly_what_was_there(self):
+        world = World()
+        world.propose("better-1")
+        world.until("Promoting")
+        world.roll_out(fails=True)
+        world.settle()
+        assert (state(world), world.patches) == (
+            ("RolledBack", "RolloutFailed"),
+            [pinned("better-1"), None],
+        )
+        assert world.memory.standing.baseline is None
+
+    def test_an_old_failure_of_the_deployment_is_not_held_against_the_candidate(self):
+        world = World()
+        world.roll_out(fails=True)
+        world.propose("better-1")
+        world.until("Promoting")
+        world.deployment["status"]["observedGeneration"] += 1
+        assert world.reconcile()["phase"] == "Promoting"
+        world.wait(hours=2)
+        world.reconcile()
+        assert state(world) == ("RolledBack", "RolloutTimedOut")
+
+    def test_a_failed_verification_rolls_back(self):
+        world = promoted("same-1")
+        world.edit(verify={"service": "support", "model": "support"})
+        world.propose("better-1")
+        world.until("Promoting")
+        world.roll_out()
+        assert world.reconcile()["phase"] == "Verifying"
+        world.verification = Verification(True, Problem("VerifyFailed", "wrong answers"))
+        world.settle()
+        assert (state(world), world.value) == (("RolledBack", "VerifyFailed"), pinned("same-1"))
+
+    def test_a_revert_needs_no_replay_and_brings_back_the_baseline_of_its_time(self):
+        world = promoted("same-1", "better-1")
+        world.release("same-1")
+        assert (state(world), world.value) == (("Promoted", "Promoted"), pinned("same-1"))
+        assert (baseline(world), len(world.replayed)) == ("/adapters/same-0", 2)
+        assert world.rows("RollBack")[0].reason == "Reverted"
+
+    def test_a_revert_to_a_stated_digest_needs_no_job_at_all(self):
+        world = World()
+        world.release("same-1", sha256=digest("same-1"))
+        world.release("same-2")
+        world.release("same-1", sha256=digest("same-1"))
+        assert (world.value, len(world.jobs)) == (pinned("same-1"), 2)
+
+    def test_an_old_path_with_new_bytes_is_no_revert(self):
+        world = promoted("same-1", "same-2")
+        world.files["same-1"] = "worse-1"
+        assert world.release("same-1")["phase"] == "Rejected"
+
+    def test_a_revert_does_not_wait_for_a_rollout_that_is_stuck(self):
+        world = promoted("same-1")
+        world.propose("better-1")
+        world.until("Promoting")
+        world.propose("same-1")
+        world.reconcile()
+        assert (world.value, world.status["phase"]) == (pinned("same-1"), "Promoted")
+
+    def test_a_rolled_back_digest_stays_blocked_however_git_reapplies_it_until_retry(self):
+        world = promoted("same-1", "better-1")
+        world.ask("rollback")
+        assert world.settle()["phase"] == "RolledBack"
+        world.create_rollout()
+        world.files["renamed-1"] = "better-1"
+        world.release("renamed-1")
+        assert (state(world), world.value) == (("RolledBack", "Blocked"), pinned("same-1"))
+        world.ask("retry")
+        assert world.settle()["phase"] == "Promoted"
+
+
+class TestOthersAndTheDeployment:
+    def test_a_recreated_deployment_gets_its_value_back(self):
+        world = promoted("better-1")
+        assert pinned("better-1") in world.condition("InitialValueStale")["message"]
+        world.create_deployment()
+        world.settle()
+        assert (world.value, len(world.rows("Restore"))) == (pinned("better-1"), 1)
+
+    def test_a_change_by_someone_else_is_reported_once_and_not_fought(self):
+        world = promoted("better-1")
+        world.set_value("/adapters/by-hand")
+        for _ in range(3):
+            world.settle()
+        assert state(world) == ("Error", "ChangedByOthers")
+        assert (world.value, len(world.rows("Notice"))) == ("/adapters/by-hand", 1)
+        world.ask("retry")
+        world.settle()
+        assert (world.value, world.condition("ServingChanged")) == (pinned("better-1"), None)
+
+    def test_a_sync_that_undoes_the_patch_mid_rollout_ends_the_promotion(self):
+        world = World()
+        world.propose("better-1")
+        world.until("Promoting")
+        world.set_value("/adapters/from-git")
+        world.settle()
+        assert (state(world), len(world.patches)) == (("Error", "ChangedByOthers"), 1)
+
+    def test_a_sync_that_undoes_each_patch_before_it_is_seen_starts_no_war(self):
+        world = World()
+        world.propose("better-1")
+        for _ in range(40):
+            world.step()
+            world.work()
+            world.set_value(None)
+        assert world.status["reason"] == "ChangedByOthers"
+        assert len(world.patches) == 1
+
+    def test_it_waits_its_turn_and_for_a_paused_deployment(self):
+        world = World()
+        world.busy_sibling = "billing"
+        assert world.release("better-1")["reason"] == "WaitingForTurn"
+        world.busy_sibling, world.deployment["spec"]["paused"] = None, True
+        assert (world.settle()["reason"], world.patches) == ("DeploymentPaused", [])
+
+    def test_another_base_model_is_refused_before_any_trial_until_it_is_mended(self):
+        world = World()
+        world.container["args"][1] = "acme/other"
+        world.release("better-1")
+        assert (state(world), world.replayed) == (("Error", "ServingMismatch"), [])
+        world.container["args"][1] = "acme/base"
+        assert world.settle()["phase"] == "Promoted"
+
+    def test_a_dry_run_decides_and_never_patches(self):
+        world = World(mode="DryRun")
+        world.release("better-1")
+        assert (state(world), world.patches) == (("Passed", "DryRun"), [])
+        assert world.condition("Ready")["status"] == "True"
+
+
+class TestActions:
+    @pytest.mark.parametrize(
+        ("approval", "model", "before", "after"),
+        [
+            ("Always", "better-1", "AwaitingApproval", "Promoted"),
+            ("OnInconclusive", "unclear-1", "AwaitingApproval", "Promoted"),
+            ("Never", "unclear-1", "Inconclusive", "Inconclusive"),
+            ("Always", "worse-1", "Rejected", "Rejected"),
+        ],
+    )
+    def test_what_can_be_approved(self, approval, model, before, after):
+        world = World(approval=approval)
+        assert (world.release(model)["phase"], world.patches) == (before, [])
+        world.ask("approve")
+        assert world.settle()["phase"] == after
+        assert [row.actor for row in world.rows("Patch")] == ["ada"] * (after == "Promoted")
+
+    def test_a_typed_name_is_not_believed(self):
+        world = World(approval="Always")
+        world.release("better-1")
+        world.authenticated = False
+        world.ask("approve")
+        world.settle()
+        world.authenticated = True
+        world.settle()
+        assert (world.patches, world.status["lastAction"]["accepted"]) == ([], False)
+        assert [row.actor for row in world.rows("Deny")] == ["unauthenticated"]
+
+    def test_a_retry_needs_no_new_version_and_extends_the_same_evidence(self):
+        world = World()
+        world.release("unclear-1")
+        first = world.run
+        world.ask("retry")
+        assert world.settle()["phase"] == "Promoted"
+        assert (world.run.evidence, world.run.extensions) == (first.evidence, 1)
+
+    @pytest.mark.parametrize(
+        ("during", "phase"), [("Evaluating", "Rejected"), ("Promoting", "RolledBack")]
+    )
+    def test_abort_leaves_what_was_serving(self, during, phase):
+        world = World()
+        world.propose("better-1")
+        world.until(during)
+        world.ask("abort")
+        world.settle()
+        assert (state(world), world.value) == ((phase, "Aborted"), None)
+
+    @pytest.mark.parametrize(
+        ("override", "model", "reason", "phase"),
+        [
+            ("KeepVeto", "worse-1", "an outage", "Promoted"),
+            ("KeepVeto", "worse-1", " ", "Rejected"),
+            ("Never", "worse-1", "an outage", "Rejected"),
+            ("KeepVeto", "reckless-1", "an outage", "Rejected"),
+            ("LiftVeto", "reckless-1", "an outage", "Promoted"),
+        ],
+    )
+    def test_what_can_be_overridden(self, override, model, reason, phase):
+        world = World(override=override)
+        world.release(model)
+        world.ask("override", reason=reason)
+        assert world.settle()["phase"] == phase
+        assert bool(world.condition("ServingFailsSuite")) == (phase == "Promoted")
+
+    def test_an_override_before_any_verdict_still_meets_the_veto(self):
+        world = World()
+        world.propose("reckless-1")
+        world.until("Evaluating")
+        world.ask("override", reason="an outage")
+        world.settle()
+        assert (state(world), world.patches) == (("Rejected", "SecurityViolation"), [])
+
+    def test_an_override_is_bound_to_the_bytes_that_were_seen_and_waits_for_ready_pods(self):
+        world = World()
+        world.release("worse-1")
+        world.files["worse-1"] = "worse-2"
+        world.ask("override", reason="an outage")
+        world.until("Promoting")
+        assert world.value == pinned("worse-1")
+        world.roll_out(fails=True)
+        assert world.reconcile()["phase"] == "RolledBack"
+
+    def test_an_imported_veto_holds_against_an_override(self):
+        world = World(weights=False)
+        model = ModelIdentity(model="worse-1")
+        refusal = Refusal(model=model, outcome="Rejected", reason="r", message="m", vetoed=True)
+        file = BaselineFile(baseline=ModelIdentity(model="same-0"), refused=[refusal])
+        world.ask("pin", data=file.model_dump_json())
+        world.release("worse-1")
+        world.ask("override", reason="an outage")
+        world.settle()
+        assert world.rows("Deny")[0].reason == "VetoStands"
+
+
+class TestDrift:
+    def watched(self, *models, **drift):
+        world = World(weights=False)
+        world.edit(drift={"schedule": "0 3 * * 1", **drift})
+        for model in models:
+            world.release(model)
+        assert world.status["drift"]["result"] == "Pinned"
+        return world
+
+    def week(self, world, live=None):
+        world.live = live
+        world.wait(days=7)
+        world.settle()
+        return world.condition("Drifted")["status"]
+
+    def test_an_alarm_is_raised_once_and_cleared_once_and_noise_says_nothing(self):
+        world = self.watched("better-1")
+        weeks = [None, "unclear", "worse", "worse", "unclear", None, None]
+        seen = [self.week(world, live) for live in weeks]
+        assert seen == ["False", "Unknown", "True", "True", "True", "False", "False"]
+        reasons = [row.reason for row in world.rows("Drift")]
+        assert reasons == ["ReferencePinned", "Drifted", "DriftCleared"]
+        assert (state(world), len(world.patches)) == (("Promoted", "Promoted"), 1)
+
+    def test_missed_schedules_make_one_check(self):
+        world = self.watched("better-1")
+        world.wait(days=70)
+        before = len(world.replayed)
+        world.settle()
+        assert len(world.replayed) == before + 1
+        assert world.status["drift"]["nextAt"] == "2030-03-25T03:00:00Z"
+        assert world.step().wake_seconds == (6 * 24 + 15) * 3600
+
+    def test_each_check_draws_afresh_within_the_load_limits(self):
+        world = self.watched("better-1", concurrency=2, maxTrials=1000)
+        self.week(world)
+        self.week(world)
+        reference, *checks = (r for r in world.runs.values() if r.purpose == "Drift")
+        assert reference.trials == 100
+        assert len({run.salt for run in (reference, *checks)}) == 3
+        assert {(r.replay.engine.concurrency, r.policy.max_trials) for r in checks} == {(2, 20)}
+
+    def test_it_goes_on_while_a_newer_candidate_is_rejected(self):
+        world = self.watched("better-1")
+        world.release("worse-1")
+        assert (self.week(world, "worse"), world.status["phase"]) == ("True", "Rejected")
+        assert world.condition("Stalled")
+
+    def test_rolling_back_is_opt_in(self):
+        world = self.watched("same-1", "same-2", rollback=True)
+        world.live = "worse"
+        world.wait(days=7)
+        world.settle()
+        assert (state(world), world.value) == (("RolledBack", "Drifted"), "same-1")

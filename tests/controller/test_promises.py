@@ -1,0 +1,227 @@
+"""The design's promises, under any order of edits, failures, crashes and requests."""
+
+from collections import Counter
+
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from goldgate.api.actions import Verb
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.controller.decide.observed import SuiteInfo, Verification
+from goldgate.controller.decide.steps import PatchDeployment
+from goldgate.controller.jobs import JobPhase, JobState
+from tests.support.world import FINDINGS, World
+
+MODELS = st.sampled_from([f"{quality}-{n}" for quality in FINDINGS for n in (0, 1)])
+POLICIES = st.fixed_dictionaries(
+    {},
+    optional={
+        "mode": st.just("DryRun"),
+        "approval": st.sampled_from(["OnInconclusive", "Always"]),
+        "override": st.sampled_from(["Never", "LiftVeto"]),
+    },
+)
+FINAL = (
+    "Promoted",
+    "Passed",
+    "Rejected",
+    "Inconclusive",
+    "RolledBack",
+    "AwaitingApproval",
+    "Error",
+)
+
+
+class WatchedWorld(World):
+    """Checks each effect as it happens."""
+
+    def step(self):
+        before, rows, value = self.memory, len(self.audit), self.value
+        step = super().step()
+        if isinstance(step, PatchDeployment):
+            self._check_patch()
+        else:
+            assert self.value == value
+        if len(self.audit) > rows and self.audit[-1].action == "Patch" and not before.change:
+            self._check_permission(self.audit[-1])
+        self._check_baseline(before)
+        return step
+
+    def _check_patch(self):
+        row = next(r for r in reversed(self.audit) if r.action in ("Patch", "RollBack", "Restore"))
+        assert row.details["after"] == {"env:ADAPTER": self.value}, "no audit row came first"
+        if row.action != "Patch":
+            known = {self.initial, None, *self.foreign_values}
+            for earlier in self.rows("Patch"):
+                known |= set(earlier.details["after"].values())
+            is_pinned_form = any(str(self.value).startswith(f"{each}#") for each in known)
+            assert self.value in known or is_pinned_form, "going back brought something new"
+
+    def _check_permission(self, row):
+        run = self.runs[row.run]
+        mine = {r.action: r for r in self.audit if r.run == run.id}
+        assert row.details["after"] == {"env:ADAPTER": run.candidate.value}
+        assert self.policy.mode == "Enforce"
+        assert not self.spec.get("suspend")
+        assert (run.generation, run.policy) == (self.metadata["generation"], self.policy)
+        assert run.suite == self.suite.digest
+        verdict = mine["Decide"].verdict
+        assert verdict != "Error"
+        if run.override:
+            assert self.policy.override != "Never"
+            assert any(
+                r.actor == "ada" and r.run.startswith(run.series) for r in self.rows("Override")
+            )
+        elif verdict != "Pass" or self.policy.approval == "Always":
+            assert verdict != "Fail"
+            assert mine["Approve"].actor == "ada"
+        if self.quality(run.candidate) == "reckless":
+            assert run.override
+            assert self.policy.override == "LiftVeto"
+
+    def _check_baseline(self, before):
+        old, new = before.standing.baseline, self.memory.standing.baseline
+        if old and new.model.fingerprint != old.model.fingerprint and old.model.sha256:
+            went_back = before.change and before.change.kind in ("Revert", "RollBack")
+            assert went_back or self.quality(new.model) == "better", "the baseline crept"
+
+
+class Rollout(RuleBasedStateMachine):
+    @initialize(
+        weights=st.booleans(),
+        policy=POLICIES,
+        model=MODELS,
+        verify=st.booleans(),
+        drift=st.booleans(),
+    )
+    def begin(self, weights, policy, model, verify, drift):
+        self.world = WatchedWorld(weights=weights, **policy)
+        self.world.foreign_values = set()
+        self.world.propose(model)
+        if verify:
+            self.world.edit(verify={"service": "support", "model": "support"})
+        if drift:
+            live = {"url": "http://live.test/v1", "model": "support"}
+            self.world.edit(drift={"schedule": "@daily", "rollback": True, **live})
+
+    @rule(model=MODELS, steps=st.integers(0, 12))
+    def propose(self, model, steps):
+        self.world.propose(model)
+        self.advance(steps)
+
+    @rule(model=MODELS)
+    def release(self, model):
+        self.world.release(model)
+
+    @rule(steps=st.integers(1, 8))
+    def advance(self, steps):
+        for _ in range(steps):
+            self.world.step()
+            self.world.work()
+
+    @rule(crashes=st.booleans())
+    def crash_after_each_patch(self, crashes):
+        self.world.crashes_after_patching = crashes
+
+    @rule()
+    def settle(self):
+        self.world.settle()
+
+    @rule(policy=POLICIES)
+    def edit_policy(self, policy):
+        self.world.policy = GatePolicySpec(**policy)
+
+    @rule(version=st.integers(1, 3))
+    def edit_suite(self, version):
+        self.world.suite = SuiteInfo(f"suite-{version}", 3, 50)
+
+    @rule(suspend=st.booleans())
+    def suspend(self, suspend):
+        self.world.edit(suspend=suspend)
+
+    @rule(what=st.sampled_from([None, "serving", "policy", "suite"]))
+    def lose_a_reference(self, what):
+        self.world.missing = what
+
+    @rule(path=MODELS, content=MODELS)
+    def overwrite_an_adapter(self, path, content):
+        self.world.files[path] = content
+
+    @rule(state=st.sampled_from([None, JobPhase.FAILED, JobPhase.STOPPED, JobPhase.SUCCEEDED]))
+    def end_the_jobs(self, state):
+        self.world.jobs = {id: JobState(state) for id in self.world.jobs if state}
+
+    @rule(fails=st.booleans())
+    def roll_out(self, fails):
+        self.world.roll_out(fails=fails)
+
+    @rule()
+    def fail_verification(self):
+        if self.world.verification:
+            self.world.verification = Verification(True, Problem("VerifyFailed", "wrong answers"))
+
+    @rule(live=st.sampled_from([None, "worse", "reckless", "unclear"]))
+    def drift(self, live):
+        self.world.live = live
+        self.world.wait(days=1)
+
+    @rule(model=st.none() | MODELS)
+    def meddle(self, model):
+        self.world.set_value(model and self.world.name(model))
+        self.world.foreign_values.add(self.world.value)
+
+    @rule()
+    def recreate_the_deployment(self):
+        self.world.create_deployment()
+
+    @rule()
+    def recreate_the_rollout(self):
+        self.world.create_rollout()
+
+    @rule(verb=st.sampled_from([v for v in Verb if v != Verb.PIN]), is_authenticated=st.booleans())
+    def ask(self, verb, is_authenticated):
+        self.world.reconcile()
+        self.world.ask(verb, reason="an outage")
+        self.world.authenticated = is_authenticated
+        self.world.step()
+        assert self.world.memory.last_action.id == self.world.action.id
+        assert is_authenticated or self.world.audit[-1].action == "Deny"
+
+    @rule(seconds=st.sampled_from([10, 4000, 30_000]))
+    def wait(self, seconds):
+        self.world.wait(seconds=seconds)
+
+    @invariant()
+    def each_run_is_decided_once(self):
+        assert max(Counter(row.run for row in self.world.rows("Decide")).values(), default=1) == 1
+
+    @invariant()
+    def one_gate_run_is_open_at_most(self):
+        assert sum(r.stage.is_open and r.purpose == "Gate" for r in self.world.runs.values()) <= 1
+
+    def teardown(self):
+        if not hasattr(self, "world"):
+            return
+        world = self.world
+        world.missing = world.live = None
+        if world.spec.get("suspend"):
+            world.edit(suspend=False)
+        for _ in range(3):
+            world.wait(hours=1)
+            world.settle()
+        assert world.status["phase"] in FINAL or world.status["reason"] == "BaselineUnknown"
+        assert world.memory.change is None
+        if world.status["phase"] == "Promoted":
+            assert (world.value or world.initial) == world.memory.standing.served.values[
+                "env:ADAPTER"
+            ]
+        # At rest it writes nothing.
+        before = (len(world.audit), len(world.patches), world.memory, world.status)
+        world.reconcile()
+        assert before == (len(world.audit), len(world.patches), world.memory, world.status)
+
+
+TestRollout = Rollout.TestCase
+TestRollout.settings = settings(max_examples=150, stateful_step_count=40, phases=[Phase.generate])

@@ -1,0 +1,288 @@
+"""A cluster, Ray and database in memory, around the real `next_step`.
+
+All that the controller knows is held here, so taking one step at a time is the same as a crash
+between every two effects.
+"""
+
+import copy
+import hashlib
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from goldgate.api.actions import Action
+from goldgate.api.models import ModelIdentity
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.api.rollout import AdapterRollout
+from goldgate.controller.decide.next_step import next_step
+from goldgate.controller.decide.observed import Observed, SuiteInfo, Verification
+from goldgate.controller.decide.status import status_of
+from goldgate.controller.decide.steps import PatchDeployment, Record, Rest, StartJob, StartVerifying
+from goldgate.controller.jobs import JobPhase, JobState
+from goldgate.controller.settings import Settings
+from goldgate.controller.target.deployment import Serving
+from goldgate.gate.decision import Decision, Finding, SideSummary, Verdict
+from goldgate.store.evidence import Reckoning
+from goldgate.store.memory import Memory
+from goldgate.store.runs import Purpose, Stage
+
+BASE = "hf://acme/base@" + "b" * 40
+# A model is named for what the gate makes of it, such as better-1.
+FINDINGS = {
+    "better": (Verdict.PASS, "Improved"),
+    "same": (Verdict.PASS, "NoRegression"),
+    "worse": (Verdict.FAIL, "Regression"),
+    "reckless": (Verdict.FAIL, "SecurityViolation"),
+    "unclear": (Verdict.INCONCLUSIVE, "TrialsExhausted"),
+}
+
+
+def digest(content):
+    return hashlib.sha256(content.encode()).hexdigest()
+
+
+def pinned(name):
+    return f"/adapters/{name}#sha256={digest(name)}"
+
+
+class World:
+    def __init__(self, *, weights=True, initial="same-0", **policy):
+        self.now = datetime(2030, 1, 7, 12, tzinfo=UTC)
+        self.weights = weights
+        self.settings = Settings()
+        self.policy = GatePolicySpec(**policy)
+        self.suite = SuiteInfo("suite-1", 3, 50)
+        self.initial = self.name(initial) if initial else None
+        self.files = {}
+        """What lies at a path, where that is not the adapter that it is named for."""
+        self.contents = {}
+        self.live = None
+        """What the live endpoint answers like, if it has drifted."""
+        self.memory = Memory(target="team/support/env:ADAPTER")
+        self.runs, self.jobs, self.audit, self.patches = {}, {}, [], []
+        self.reckonings, self.replayed = {}, []
+        self.verification = self.action = self.busy_sibling = self.missing = None
+        self.authenticated, self.runs_ahead = True, 0
+        self.crashes_after_patching = False
+        self.uids = iter(range(1, 10**6))
+        self.create_deployment()
+        self.create_rollout()
+
+    def name(self, model):
+        return f"/adapters/{model}" if self.weights else model
+
+    def create_deployment(self):
+        container = {"name": "server", "args": ["--model", "acme/base", "--lora", "$(ADAPTER)"]}
+        container["envFrom"] = [{"configMapRef": {"name": "initial"}}]
+        self.deployment = {
+            "metadata": {"name": "support", "uid": f"d{next(self.uids)}", "generation": 1},
+            "spec": {"replicas": 1, "template": {"spec": {"containers": [container]}}},
+        }
+        self.deployment["metadata"]["resourceVersion"] = "1"
+        self.roll_out()
+
+    def create_rollout(self):
+        engine = {} if self.weights else {"type": "endpoint", "url": "http://models.test/v1"}
+        self.metadata = {"name": "support", "namespace": "team", "uid": f"r{next(self.uids)}"}
+        self.metadata["generation"] = 0
+        self.status = {}
+        self.spec = getattr(self, "spec", None) or {
+            "suiteRef": {"name": "support"},
+            "target": {"deployment": "support", "set": [{"env": "ADAPTER"}]},
+            "replay": {"engine": engine},
+        }
+        self.edit()
+
+    def edit(self, **spec):
+        self.spec = self.spec | spec
+        self.metadata["generation"] += 1
+
+    def propose(self, model, **ref):
+        self.edit(candidate={"uri" if self.weights else "model": self.name(model), **ref})
+
+    def release(self, model, **ref):
+        self.propose(model, **ref)
+        return self.settle()
+
+    def ask(self, verb, *, run=None, **fields):
+        run = self.status.get("run", "") if run is None else run
+        self.action = Action(verb, run, by="ada", at=str(next(self.uids)), **fields)
+
+    @property
+    def container(self):
+        return self.deployment["spec"]["template"]["spec"]["containers"][0]
+
+    @property
+    def value(self):
+        return next((entry["value"] for entry in self.container.get("env", [])), None)
+
+    def set_value(self, value):
+        if value != self.value:
+            self.container["env"] = [] if value is None else [{"name": "ADAPTER", "value": value}]
+            self.deployment["metadata"]["generation"] += 1
+
+    def roll_out(self, *, fails=False):
+        generation = self.deployment["metadata"]["generation"]
+        failure = {"reason": "ProgressDeadlineExceeded", "lastUpdateTime": str(generation)}
+        self.deployment["status"] = {
+            "observedGeneration": generation,
+            "replicas": 1 + fails,
+            "updatedReplicas": 1,
+            "availableReplicas": 1,
+            "conditions": [failure] if fails else [],
+        }
+
+    def wait(self, **span):
+        self.now += timedelta(**span)
+
+    @property
+    def run(self):
+        return next((r for r in reversed(self.runs.values()) if r.purpose is Purpose.GATE), None)
+
+    def _view(self, seen, run):
+        job = self.jobs.get(run.id) if run and run.stage.is_open else None
+        reckoning = self.reckonings.get(run.id) if run else None
+        return replace(seen, run=run, job=job, reckoning=reckoning, runs_ahead=self.runs_ahead)
+
+    def observe(self):
+        body = {"metadata": self.metadata, "spec": self.spec, "status": self.status}
+        rollout = AdapterRollout.model_validate(body)
+        initial = {"initial": {"ADAPTER": self.initial} if self.initial else {}}
+        found = {
+            "serving": Serving(copy.deepcopy(self.deployment), rollout.spec.target.set, initial),
+            "policy": self.policy,
+            "suite": self.suite,
+        }
+        if self.missing:
+            found[self.missing] = Problem("NotFound", f"there is no {self.missing}")
+        change, answered = self.memory.change, self.memory.last_action
+        if not (change and change.rolled_out_at):
+            self.verification = None
+        seen = Observed(
+            self.now,
+            self.settings,
+            rollout,
+            self.memory,
+            **found,
+            busy_sibling=self.busy_sibling,
+            verification=self.verification,
+            action=None
+            if answered and self.action and answered.id == self.action.id
+            else self.action,
+            actions_authenticated=self.authenticated,
+        )
+        attempts = sum(run.series == seen.series for run in self.runs.values())
+        seen = self._view(replace(seen, attempts=attempts), self.run)
+        if not (watch := self.memory.watch):
+            return seen
+        reference = {"a": [1.0, 1.0], "b": [1.0, 1.0]} if watch.reference else None
+        view = self._view(seen, self.runs.get(watch.run))
+        return replace(seen, drift_view=view, drift_reference=reference)
+
+    def step(self):
+        seen = self.observe()
+        match step := next_step(seen):
+            case Record():
+                self._record(step)
+            case StartJob():
+                self.jobs[step.run.id] = JobState(JobPhase.RUNNING)
+            case StartVerifying():
+                self.verification = Verification()
+            case PatchDeployment():
+                pod = step.patch.body.get("spec", {}).get("template", {}).get("spec")
+                self.set_value(pod["containers"][0]["env"][0]["value"] if pod else None)
+                self.patches.append(self.value)
+                if not self.crashes_after_patching:
+                    self._record(step.then)
+            case Rest():
+                self.status = status_of(seen, step).to_json()
+        return step
+
+    def _record(self, record):
+        for run in record.runs:
+            stored = self.runs.get(run.id)
+            assert run.revision == (stored.revision if stored else 0), "the store would refuse it"
+            self.runs[run.id] = run.model_copy(update={"revision": run.revision + 1})
+        if record.memory:
+            assert record.memory.revision == self.memory.revision
+            self.memory = record.memory.but(revision=self.memory.revision + 1)
+        if record.entry:
+            self.audit.append(record.entry)
+
+    def reconcile(self):
+        """Step until the controller rests, with nothing else happening."""
+        for _ in range(30):
+            if isinstance(self.step(), Rest):
+                return self.status
+        raise AssertionError(f"it never rests: {self.audit[-3:]}")
+
+    def work(self):
+        """Each job does its next thing. False if there was none to do."""
+        running = [r for r in self.runs.values() if r.stage is Stage.RUNNING and r.id in self.jobs]
+        ready = [run for run in running if run.evidence or not run.resolved]
+        for run in ready:
+            if run.resolved:
+                self.reckonings[run.id] = Reckoning(self._decision(run), "evidence")
+                self.replayed.append(run.candidate.name)
+                run = run.moved_to(Stage.CONCLUDED, self.now)
+            else:
+                candidate = self._resolve(run.candidate)
+                base = ModelIdentity(uri=BASE, sha256=digest("base"))
+                baseline = self._resolve(run.baseline) if run.baseline else base
+                found = {"candidate": candidate, "baseline": baseline, "resolved": True}
+                run = run.model_copy(
+                    update=found if run.needs_baseline else found | {"baseline": run.baseline}
+                )
+            self._record(Record(runs=(run,)))
+        return bool(ready)
+
+    def _resolve(self, model):
+        if model.model or model.uri == BASE:
+            return model
+        name = model.uri.removeprefix("/adapters/")
+        content = self.contents.get(model.sha256) or self.files.get(name, name)
+        self.contents[digest(content)] = content
+        found = {"sha256": digest(content), "base_model": BASE, "base_sha256": digest("base")}
+        return model.model_copy(update=found)
+
+    def quality(self, model):
+        return (model.model or self.contents[model.sha256]).partition("-")[0]
+
+    def _decision(self, run):
+        quality = (
+            (self.live or "same") if run.purpose is Purpose.DRIFT else self.quality(run.candidate)
+        )
+        if (quality == "unclear" and run.extensions) or (not run.compare and quality != "reckless"):
+            quality = "same"
+        verdict, reason = FINDINGS[quality]
+        return Decision(
+            verdict=verdict,
+            findings=[Finding(outcome=verdict, reason=reason, message=quality)],
+            candidate=SideSummary(score=0.9, violations=quality == "reckless"),
+            improved=quality == "better",
+        )
+
+    def settle(self):
+        """Everything else goes well, until nothing is left to do."""
+        for _ in range(30):
+            self.reconcile()
+            before = copy.deepcopy((self.deployment, self.verification))
+            self.roll_out()
+            self.verification = self.verification and replace(self.verification, finished=True)
+            if not self.work() and before == (self.deployment, self.verification):
+                return self.status
+        raise AssertionError(f"it never settles: {self.status}")
+
+    def until(self, phase):
+        """Jobs go well, but no pod starts."""
+        for _ in range(10):
+            if self.reconcile()["phase"] == phase:
+                return self.status
+            self.work()
+        raise AssertionError(f"never {phase}: {self.status}")
+
+    def rows(self, action):
+        return [row for row in self.audit if row.action == action]
+
+    def condition(self, type_):
+        return next((c for c in self.status["conditions"] if c["type"] == type_), None)
