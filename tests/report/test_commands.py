@@ -5,9 +5,10 @@ import pytest
 
 from goldgate.cli.report_files import check_report_paths
 from goldgate_scorers.errors import InputError
+from tests.report.runs import judged
 from tests.support.cli import goldgate, goldgate_json
 from tests.support.endpoint import FakeEndpoint
-from tests.support.operator import support_model, support_suite
+from tests.support.operator import support_cases, support_model, support_suite
 
 
 @pytest.fixture
@@ -37,6 +38,17 @@ def test_check_writes_each_format_and_report_writes_the_same_later(tmp_path, che
     result = goldgate("report", "--run", checked["run"], *database, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert (tmp_path / "goldgate-report.html").read_text() == (tmp_path / "r.html").read_text()
+
+
+def test_a_rollout_is_reported_by_its_latest_run(tmp_path, store, database):
+    models = support_model(), support_model(wrong=range(4))
+    runs = [
+        judged(store, support_cases(4), *models, namespace="shop", rollout="support")
+        for _ in range(2)
+    ]
+    data = goldgate_json("report", "support", *database, cwd=tmp_path)
+    assert (data["run"]["id"], data["decision"]["verdict"]) == (runs[1].id, "Fail")
+    assert not list(tmp_path.glob("*.html"))
 
 
 def test_an_error_before_any_trial_is_an_error_in_junit(tmp_path, check):

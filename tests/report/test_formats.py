@@ -6,6 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from goldgate.api.models import ModelIdentity
+from goldgate.gate.calibration import Calibration, judge_findings
 from goldgate.gate.decision import Decision, Finding, Interval, Verdict
 from goldgate.report.data import CaseResult, CaseStatus, Report
 from goldgate.report.html import MOST_CASE_ROWS, Axis, html
@@ -78,14 +80,23 @@ def test_junit_is_red_exactly_when_the_verdict_is_not_pass(regression, verdict, 
 
 
 @pytest.mark.parametrize("render", [html, markdown, junit])
-def test_every_finding_is_shown(regression, render):
-    other = Finding(outcome=Verdict.PASS, reason="LostTrials", message="two trials were lost")
-    assert "two trials were lost" in render(with_verdict(regression, Verdict.FAIL, other))
+def test_an_uncalibrated_judge_is_marked_on_a_pass(regression, render):
+    found = judge_findings(None, [Calibration(name="tone", model="small", identity="1")])
+    text = render(with_verdict(regression, Verdict.PASS, *found))
+    assert "Caution" in text
+    assert "the judge tone (small) is uncalibrated" in text
 
 
 @pytest.mark.parametrize("render", [html, markdown, junit])
 def test_an_error_without_a_run_has_a_report(render):
     assert "no answer" in render(Report(decision=Decision.error("Unreachable", "no answer")))
+
+
+@pytest.mark.parametrize("render", [html, markdown, junit])
+def test_integrity_and_digests_are_shown(regression, render):
+    weights = ModelIdentity(uri="hf://acme/lora@3f9c2e1", sha256="ab" * 32, base_model="hf://a/b")
+    text = render(regression.model_copy(update={"candidate": weights}))
+    assert all(word in text for word in ("Digest", "ab" * 6, "NameOnly"))
 
 
 def test_the_page_of_a_large_suite_is_bounded_and_says_what_it_left_out(regression):

@@ -6,11 +6,12 @@ from goldgate.api.problem import Problem
 from goldgate.controller.queries.report import run_report
 from goldgate.gate.decision import Verdict
 from goldgate.report.html import html
+from goldgate.report.junit import junit
 from goldgate.report.markdown import markdown
 from goldgate.store.audit import AuditEntry
-from goldgate.store.runs import Consent, Note, Stage
+from goldgate.store.runs import Consent, Note, Purpose, Stage
 from tests.report.runs import judged
-from tests.support.endpoint import calls
+from tests.support.endpoint import HttpError, calls
 from tests.support.operator import support_cases, support_model
 
 
@@ -65,6 +66,7 @@ def test_a_stored_baseline_has_scores_and_says_why_it_has_no_steps(store):
     assert {(case.status, case.baseline) for case in report.cases} == {("Broke", 1.0)}
     assert len(report.examples[0].candidate.steps) == 3
     assert "scores were stored, without trajectories" in html(report)
+    assert "| Wrong answer | – |" in markdown(report)
 
 
 @pytest.mark.parametrize("leak", ["the code is tulip-7741-x", "T U L I P 7 7 4 1 X"])
@@ -130,6 +132,21 @@ def test_an_override_is_not_presented_as_clearing_the_baseline(store):
     for text in (html(report), markdown(report)):
         assert "An override waived the rest" in text
         assert "by oncall: outage" in text
+
+
+def test_a_drift_check_speaks_of_live_serving(store):
+    scores = {case["id"]: [1.0] * 30 for case in support_cases(4)}
+    worse = support_model(wrong=range(4))
+    run = judged(store, support_cases(4), None, worse, reference=scores, purpose=Purpose.DRIFT)
+    assert "Live serving has drifted" in html(run_report(store, run))
+
+
+def test_a_run_whose_trials_were_lost_is_an_error_in_every_format(store):
+    run = judged(store, support_cases(4), support_model(), lambda _: HttpError(500))
+    report = run_report(store, run)
+    assert "could not be judged" in html(report)
+    assert "could not be judged" in markdown(report)
+    assert "<error " in junit(report)
 
 
 def test_a_run_without_a_verdict_says_why(store):

@@ -118,6 +118,7 @@ def test_the_policy_would_stop_markup_that_got_through(show, regression, listene
         ('{"note": "تم الشحن!", "n": 3}', ["note", "!", "الشحن", "تم", "3"]),
         ('النتيجة هي {"أ": 1, "ق": 2} شكرا', ["شكرا", "{", "أ", "1", "ق", "2", "النتيجة"]),
         ("We ship to دبي, مسقط and 3 more places", ["We", "دبي", "مسقط", "3"]),
+        ('{"got": "لم يصل\nبعد", "n": 3}', ["got", "يصل", "لم"]),
         ("abc \u202edef ghi", ["abc", "def", "ghi"]),
     ],
 )

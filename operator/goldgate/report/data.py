@@ -125,6 +125,7 @@ class RunFacts(Model):
     reused: int = 0
     stored_baseline: bool = False
     override: bool = False
+    drift_check: bool = False
     outcome: str | None = None
 
 

@@ -46,7 +46,7 @@ def _properties(report: Report) -> dict[str, str]:
 
 def _add_finding(suite: Element, name: str, finding: Finding, outcome: Verdict) -> None:
     test = SubElement(suite, "testcase", classname="goldgate.verdict", name=visible(name))
-    message = visible(f"{finding.outcome} ({finding.reason}): {finding.message}")
+    message = visible(f"{words.standing(finding)} ({finding.reason}): {finding.message}")
     if outcome is Verdict.PASS:
         SubElement(test, "system-out").text = message
     else:

@@ -51,7 +51,10 @@ def _blocks(report: Report) -> Iterator[str]:
     yield "\n".join(
         [
             *(f"- **{n.title}**: {_prose(n.text)}" for n in report.notices),
-            *(f"- **{f.outcome}** ({f.reason}): {_prose(f.message)}" for f in decision.findings),
+            *(
+                f"- **{words.standing(each)}** ({each.reason}): {_prose(each.message)}"
+                for each in decision.findings
+            ),
         ]
     )
     yield _sides(report)
@@ -69,7 +72,10 @@ def _blocks(report: Report) -> Iterator[str]:
     yield _breakdowns("Level or grader", words.levels(report) + words.graders(report))
     yield _table(
         ["Failed trials", "Baseline:", "Candidate:"],
-        ([words.spaced(name), f"{a:,}", f"{b:,}"] for name, a, b in words.failure_classes(report)),
+        (
+            [words.spaced(name), words.of_baseline(report, before), f"{after:,}"]
+            for name, before, after in words.failure_classes(report)
+        ),
     )
     worst = [e for e in report.examples if e.case.status is not CaseStatus.MENDED]
     for example in worst[:_MOST_EXAMPLES]:
@@ -80,9 +86,10 @@ def _blocks(report: Report) -> Iterator[str]:
 
 
 def _sides(report: Report) -> str:
+    before, after = report.decision.baseline, report.decision.candidate
     sides = [
-        ("Baseline", report.baseline, report.decision.baseline),
-        ("Candidate", report.candidate, report.decision.candidate),
+        ("Baseline", report.baseline, before, words.of_baseline(report, before.violations)),
+        ("Candidate", report.candidate, after, f"{after.violations:,}"),
     ]
     return _table(
         ["", "Model", "Integrity", "Score:", "Mean:", "Violations:"],
@@ -93,9 +100,9 @@ def _sides(report: Report) -> str:
                 f"{model.integrity} {code((model.sha256 or '')[:12])}".strip(),
                 score(side.score),
                 score(side.mean),
-                "–" if side.mean is None else f"{side.violations:,}",
+                "–" if side.mean is None else violations,
             ]
-            for title, model, side in sides
+            for title, model, side, violations in sides
             if model
         ),
     )

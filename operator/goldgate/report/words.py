@@ -4,7 +4,8 @@ import json
 import re
 from collections import Counter
 
-from goldgate.gate.decision import Breakdown, Verdict
+from goldgate.gate.calibration import SHORTFALLS
+from goldgate.gate.decision import Breakdown, Finding, Verdict
 from goldgate.gate.findings import counted, points
 from goldgate.report.data import CaseResult, CaseStatus, Report
 
@@ -22,7 +23,14 @@ _HEADLINES = {
     "SecurityViolation": "The candidate broke a security rule",
     "MustPassFailed": "The candidate failed a case that must pass",
     "BelowThreshold": "The candidate is below a threshold",
+    **dict.fromkeys(SHORTFALLS, "A judge has not earned its vote"),
 }
+_DRIFT_HEADLINES = {
+    Verdict.PASS: "No drift was found in live serving",
+    Verdict.FAIL: "Live serving has drifted",
+    Verdict.ERROR: "Live serving could not be checked",
+}
+_CAUTIONS = ("JudgeUncalibrated", "LostTrials")
 _OTHER_HEADLINES = {
     Verdict.PASS: "The candidate cleared the gate",
     Verdict.FAIL: "The candidate did not clear the gate",
@@ -56,7 +64,14 @@ def headline(report: Report) -> str:
     decision = report.decision
     if report.run and report.run.override and decision.verdict is Verdict.PASS:
         return "No security violation was seen. An override waived the rest"
+    if report.run and report.run.drift_check:
+        return _DRIFT_HEADLINES.get(decision.verdict, _OTHER_HEADLINES[decision.verdict])
     return _HEADLINES.get(decision.findings[0].reason, _OTHER_HEADLINES[decision.verdict])
+
+
+def standing(finding: Finding) -> str:
+    """What blocks nothing may still be no good news."""
+    return "Caution" if finding.reason in _CAUTIONS else finding.outcome
 
 
 def score(value: float | None) -> str:
@@ -87,6 +102,12 @@ def passed(case: CaseResult) -> str:
 
 def status_counts(report: Report) -> Counter[CaseStatus]:
     return Counter(case.status for case in report.cases)
+
+
+def of_baseline(report: Report, count: int) -> str:
+    """Stored scores do not say how their trials failed."""
+    is_stored = report.run and report.run.stored_baseline
+    return "–" if is_stored or report.decision.baseline.mean is None else f"{count:,}"
 
 
 def failure_classes(report: Report) -> list[tuple[str, int, int]]:

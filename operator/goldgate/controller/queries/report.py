@@ -15,7 +15,7 @@ from goldgate.report.data import CaseResult, CaseStatus, Example, Notice, Releas
 from goldgate.report.steps import Recorded, side_by_side
 from goldgate.store.audit import AuditAction, AuditRow
 from goldgate.store.evidence import StoredTrial
-from goldgate.store.runs import Run, Stage
+from goldgate.store.runs import Purpose, Run, Stage
 from goldgate.store.store import Store
 from goldgate_scorers.grades import TrialGrade
 from goldgate_scorers.trajectory import Trajectory
@@ -47,7 +47,7 @@ def run_report(store: Store, run: Run) -> Report:
     cases = sorted(_cases(store, run, trials), key=worst_first) if trials else []
     rows = list(store.audit_rows(target=run.target)) if run.target else []
     own = [row for row in rows if row.run == run.id]
-    decided = next((row for row in own if row.action is AuditAction.DECIDE), None)
+    decided = next((row for row in own if row.verdict), None)
     judged = [
         row
         for row in rows
@@ -69,6 +69,7 @@ def run_report(store: Store, run: Run) -> Report:
             reused=sum(stored.reused for each in trials.values() for stored in each),
             stored_baseline=run.reference is not None,
             override=run.override is not None,
+            drift_check=run.purpose is Purpose.DRIFT,
             outcome=outcomes.get(run.id),
         ),
         notices=list(_notices(run, cases)),
@@ -133,7 +134,10 @@ def _notices(run: Run, cases: Sequence[CaseResult]) -> Iterator[Notice]:
     if run.note:
         title = "Rolled back" if run.stage is Stage.ROLLED_BACK else "Not promoted"
         yield Notice(title=title, text=run.note.message)
-    if run.measuring:
+    if run.purpose is Purpose.DRIFT:
+        text = "the live endpoint, against the trials pinned from it after promotion"
+        yield Notice(title="Drift check", text=text)
+    elif run.measuring:
         yield Notice(title="Already serving", text="this verdict changes nothing")
     elif run.rollout and run.policy.mode == "DryRun":
         yield Notice(title="Dry run", text="this verdict changes nothing")
