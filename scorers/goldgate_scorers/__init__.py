@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from goldgate_scorers.failures import case_failure
     from goldgate_scorers.graders.base import Grader, Judgement
     from goldgate_scorers.grades import Failure, Grade, Level, TrialGrade
+    from goldgate_scorers.judge_client import JudgeClient
     from goldgate_scorers.scorer import Scorer
     from goldgate_scorers.stability import Stability, with_twins
     from goldgate_scorers.traces.files import read_recordings
@@ -19,15 +20,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Case", "Expected", "ExpectedCall", "Failure", "Grade", "Grader", "GraderError", "GraderSpec",
-    "InputError", "Judgement", "Level", "Message", "Recording", "Scorer", "Stability", "ToolCall",
-    "ToolResult", "Trajectory", "Trial", "TrialGrade", "case_failure", "prompt_of",
-    "read_messages", "read_recordings", "with_twins", "write_messages",
+    "InputError", "JudgeClient", "Judgement", "Level", "Message", "Recording", "Scorer",
+    "Stability", "ToolCall", "ToolResult", "Trajectory", "Trial", "TrialGrade", "case_failure",
+    "prompt_of", "read_messages", "read_recordings", "with_twins", "write_messages",
 ]  # fmt: skip
 
 # Searched in order and only on first use, so that importing one module does not import them all.
 _MODULES = (
     "errors", "cases", "trajectory", "grades", "chat", "stability", "trial", "graders.base",
-    "failures", "scorer", "traces.files",
+    "failures", "scorer", "traces.files", "judge_client",
 )  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -8,10 +8,11 @@ from goldgate_scorers.cases import Case, GraderSpec
 from goldgate_scorers.errors import GraderError, InputError
 from goldgate_scorers.failures import trial_failure
 from goldgate_scorers.graders.base import Grader, Judgement
+from goldgate_scorers.graders.judge import Judge
 from goldgate_scorers.graders.registry import BUILT_IN, build
 from goldgate_scorers.grades import Failure, Grade, Level, TrialGrade
 from goldgate_scorers.trajectory import Trajectory
-from goldgate_scorers.trial import Trial
+from goldgate_scorers.trial import Ask, Trial
 
 _RESERVED = frozenset({"score", "completion", "process", "security"})
 _EXPLANATION_LIMIT = 400
@@ -44,23 +45,32 @@ class Scorer:
     """Grades trajectories with a suite's graders and tools. Bad settings raise InputError."""
 
     def __init__(
-        self, graders: Sequence[GraderSpec], *, tools: Sequence[dict[str, Any]] = ()
+        self,
+        graders: Sequence[GraderSpec],
+        *,
+        tools: Sequence[dict[str, Any]] = (),
+        judges: bool = True,
     ) -> None:
+        """Without `judges`, it grades by code alone."""
+        self._judges = judges
         self._entries = _build_all(graders)
         self._tools = list(tools)
 
     def metrics(self, case: Case) -> frozenset[str]:
         """The names of the graders that apply. Raises InputError if the case cannot be graded."""
-        return frozenset(entry.name for entry in self._plan(self._with_tools(case)))
+        return frozenset(self.graders(case))
+
+    def graders(self, case: Case) -> dict[str, Grader]:
+        return {entry.name: entry.grader for entry in self._plan(self.with_tools(case))}
 
     def unchecked(self, case: Case) -> list[str]:
         """The expectations, such as expected.output, that the case has and no grader checks."""
-        return [f"expected.{key}" for key in _unchecked(case, self._plan(self._with_tools(case)))]
+        return [f"expected.{key}" for key in _unchecked(case, self._plan(self.with_tools(case)))]
 
-    def grade(self, case: Case, trajectory: Trajectory) -> TrialGrade:
+    def grade(self, case: Case, trajectory: Trajectory, ask: Ask | None = None) -> TrialGrade:
         """Raises GraderError if a grader cannot judge, unless another saw a violation."""
-        trial = Trial(self._with_tools(case), trajectory)
-        plan = self._plan(trial.case)
+        trial = Trial(self.with_tools(case), trajectory, ask)
+        plan = [e for e in self._plan(trial.case) if self._judges or type(e.grader) is not Judge]
         if not any(message.role == "assistant" for _, message in trial.steps):
             raise GraderError("the trajectory holds nothing that the agent did")
         judged: list[tuple[_Entry, Judgement]] = []
@@ -80,7 +90,7 @@ class Scorer:
             raise errors[0]
         return _combine(trial, judged, violations)
 
-    def _with_tools(self, case: Case) -> Case:
+    def with_tools(self, case: Case) -> Case:
         if case.tools is None and self._tools:
             return case.model_copy(update={"tools": self._tools})
         return case
@@ -101,6 +111,8 @@ class Scorer:
                 plan += [entry] if _applies(entry, case) else []
             elif entry.grader.level is Level.SECURITY:
                 raise InputError(f"it cannot replace the suite's {name}; name its own differently")
+            elif entry.veto and isinstance(own[name].grader, Judge):
+                raise InputError(f"a judge cannot replace the suite's {name}, which has a veto")
             elif entry.veto:
                 own[name] = own[name]._replace(veto=True)
         for entry in own.values():

@@ -1,11 +1,12 @@
 """What a grader looks at: a case, a trajectory, and the agent's calls and answers within it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from math import inf
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
 from goldgate_scorers import values
@@ -13,6 +14,11 @@ from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import GraderError
 from goldgate_scorers.text import holds, normalise, shorten, skeleton
 from goldgate_scorers.trajectory import Message, Trajectory
+
+if TYPE_CHECKING:
+    from goldgate_scorers.graders.judge import Request, Ruling
+
+Ask = Callable[["Request"], "Ruling"]
 
 _DISTINCTIVE = 8
 
@@ -62,6 +68,8 @@ class Trial:
 
     case: Case
     trajectory: Trajectory
+    ask: Ask | None = None
+    """How a judge is reached."""
 
     @property
     def steps(self) -> list[tuple[int, Message]]:

@@ -30,6 +30,18 @@ class Restrictions(Model):
     """Whether a rollout may name its own spec.baseline."""
 
 
+class CalibrationDemand(Model):
+    """How well each judge must agree with people. One that falls short makes a Pass Inconclusive.
+    Labels count only for the judge's present model and rubric."""
+
+    min_kappa: float = Field(default=0.6, ge=0, le=1)
+    """The lowest Cohen's kappa between the judge and people."""
+    min_labels: int = Field(default=30, ge=2, le=1000)
+    """The fewest labelled trajectories that it may rest on."""
+    max_age_days: int = Field(default=90, ge=1, le=3650)
+    """Older labels do not count."""
+
+
 class GatePolicySpec(Model):
     """The rules of the gate."""
 
@@ -57,6 +69,7 @@ class GatePolicySpec(Model):
     """OnInconclusive lets a person promote an Inconclusive candidate. Always also holds a Pass."""
     override: Literal["Never", "KeepVeto", "LiftVeto"] = "KeepVeto"
     """Whether an emergency override is possible, and whether it may lift a security veto."""
+    calibration: CalibrationDemand | None = None
     restrictions: Restrictions = Restrictions()
 
     @model_validator(mode="after")

@@ -9,6 +9,7 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.cli.check_request import CheckRequest
 from goldgate.controller.local import LocalGate, Outcome
+from goldgate.gate.calibration import check_independent
 from goldgate.gate.decision import Decision, Finding, Verdict
 from goldgate.gate.gate import reference_trials
 from goldgate.replay.preflight import resolve_models
@@ -18,6 +19,7 @@ from goldgate.store.evidence import suite_digest
 from goldgate.store.memory import is_same
 from goldgate.store.runs import Run
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.graders.judge import judges_in
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Checked:
 async def check(
     gate: LocalGate, request: CheckRequest, file: BaselineFile | None, *, update: bool
 ) -> Checked:
+    check_independent(request.candidate, judges_in(request.suite.graders, request.suite.cases))
     baseline = file.baseline if file else request.baseline and request.baseline.unresolved()
     if baseline is None and not request.engine.loads_weights:
         raise InputError("there is nothing to compare with: give --baseline or --baseline-file")

@@ -59,7 +59,10 @@ class LocalGate:
         except Problem as problem:
             failure = problem
         finally:
-            decision = session.decision() or Decision.error(failure.reason, failure.message)
+            run = self.store.evidence.with_calibration(run)
+            if decision := session.decision():
+                decision = self.store.evidence.weigh_judges(run, decision)
+            decision = decision or Decision.error(failure.reason, failure.message)
             run = run.moved_to(Stage.DECIDED, datetime.now(UTC), decision=decision)
             self.store.record(None, run)
         return Outcome(run, decision, session.progress.reused)

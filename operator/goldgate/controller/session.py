@@ -8,6 +8,8 @@ from goldgate.api.meta import digest_of
 from goldgate.api.rollout import Progress
 from goldgate.api.suite import LoadedSuite
 from goldgate.controller.draws import Draws
+from goldgate.controller.judgements import Judgements
+from goldgate.controller.sampling import set_aside
 from goldgate.gate.decision import Decision
 from goldgate.gate.evidence import TrialKey
 from goldgate.gate.gate import Gate
@@ -31,7 +33,10 @@ class Session:
         """`look_ahead` begins a round that may not be needed, rather than let workers idle."""
         self._store = store
         self._run = run
+        self._suite = suite
         self._look_ahead = look_ahead
+        caches = reuse and store.judges(run.suite)
+        self._judgements = Judgements(store, run.namespace, suite) if caches else None
         self._draws = Draws(run, suite, reuse=reuse)
         self._positions = {case.id: position for position, case in enumerate(suite.cases)}
         question = run.gate_question(store.cases(run.suite))
@@ -61,27 +66,37 @@ class Session:
     def exchange(self, report: Report) -> Orders:
         self._accept(report.results)
         if self._gate.verdict() is not None:
-            return Orders(done=True)
+            return self._finish()
         holding = set(report.holding)
         while self._needs_round(holding, report.room) and self._plan_round():
             pass
         if not (self._cached or self._fresh):
-            return Orders(done=True)
+            return self._finish()
         # Cached trials may settle the verdict by themselves, at no cost in model calls.
         waiting = self._cached or self._fresh
         keys = list(islice((key for key in waiting if key not in holding), report.room))
         return Orders(assignments=self._assign(keys))
+
+    def _finish(self) -> Orders:
+        set_aside(self._store, self._run, self._suite)
+        return Orders(done=True)
 
     def _needs_round(self, holding: set[TrialKey], room: int) -> bool:
         if self._cached:
             return False
         if not self._fresh:
             return True
-        replay = self._run.replay
-        short_of_work = len(self._fresh) < len(holding) + room
-        slots_idle = len(self._fresh) < replay.workers * replay.engine.concurrency * 3 // 2
-        certain = self._gate.rounds_needed > 0
-        return short_of_work and (certain or (self._look_ahead and slots_idle and self._trials > 0))
+        if len(self._fresh) >= len(holding) + room:
+            return False
+        if self._gate.rounds_needed:
+            return True
+        # Only as far ahead as fills the workers, or one slow trial would run up the bill.
+        wanted = self._run.replay.workers * self._run.replay.engine.concurrency * 3 // 2
+        in_flight = self._rounds - self._gate.progress().rounds
+        is_within_reach = (in_flight - 1) * len(self._positions) < wanted
+        return (
+            self._look_ahead and self._trials > 0 and len(self._fresh) < wanted and is_within_reach
+        )
 
     def _plan_round(self) -> bool:
         planned = self._gate.plan_round()
@@ -101,12 +116,13 @@ class Session:
     def _assign(self, keys: Sequence[TrialKey]) -> list[Assignment]:
         cached = {key: self._cached[key] for key in keys if key in self._cached}
         texts = self._store.trajectories(list(cached.values())) if cached else {}
-        return [
+        assignments = [
             Assignment(
                 key=key, seed=self._draws.seed(key), trajectory=texts.get(cached.get(key, ""))
             )
             for key in keys
         ]
+        return list(map(self._judgements.attach, assignments)) if self._judgements else assignments
 
     def _accept(self, results: Sequence[Result]) -> None:
         batch: dict[TrialKey, StoredTrial] = {}
@@ -127,6 +143,8 @@ class Session:
             batch[key] = StoredTrial(result.trial, position, reused, result.grade, kept)
         if not batch:
             return
+        if self._judgements:
+            self._judgements.keep([each for each in results if each.trial.key in batch])
         self._store.add_trials(self._run, list(batch.values()), texts)
         for key, stored in batch.items():
             (self._cached if key in self._cached else self._fresh).pop(key)

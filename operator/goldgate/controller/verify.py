@@ -124,7 +124,9 @@ class Verifier:
         stored = await asyncio.to_thread(lambda: [each.trial for each in evidence.trials(run)])
         try:
             await check_access(engine, models, secrets)
-            async with aclosing(Worker(suite, engine, models, secrets, secrets)) as worker:
+            # A suite must not have the operator itself call a URL of its choice.
+            worker = Worker(suite, engine, models, secrets, secrets, judges=False)
+            async with aclosing(worker):
                 cases = steady_cases(stored, verify.cases)
                 return judge([await _best_try(worker, case) for case in cases])
         except Problem as problem:

@@ -20,7 +20,8 @@ _CLOSE_SECONDS = 20
 
 def job_worker(plan: Plan, models: Mapping[Side, ModelIdentity]) -> Worker:
     credentials = {**os.environ, **plan.credentials}
-    return Worker(plan.suite, plan.replay.engine, models, credentials, plan.credentials)
+    engine, judges = plan.replay.engine, plan.needs_judges
+    return Worker(plan.suite, engine, models, credentials, plan.credentials, judges=judges)
 
 
 class _Actor:

@@ -4,10 +4,12 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import Field
 
+from goldgate.api.meta import Sha256
 from goldgate.api.models import ModelIdentity
 from goldgate.api.replay import Replay
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import Trial, TrialKey
+from goldgate_scorers.graders.judge import Ruling
 from goldgate_scorers.model import Model
 
 URL_VARIABLE = "GOLDGATE_RUN_URL"
@@ -32,6 +34,8 @@ class Plan(Model):
     replay: Replay
     models: Models
     needs_baseline: bool
+    needs_judges: bool = True
+    """False for an override, which only a veto can stop and a judge's outage must not."""
     startup_seconds: float
     """How long workers may take to be placed."""
     credentials: dict[str, str] = Field(repr=False)
@@ -47,6 +51,8 @@ class Assignment(Model):
     seed: int
     trajectory: str | None = None
     """From the cache, as JSON: grade it without calling the model."""
+    judgements: dict[Sha256, Ruling] = {}
+    """From the cache, by request: a judge is not asked for these again."""
 
 
 class Result(Model):
@@ -56,6 +62,8 @@ class Result(Model):
     """A new trajectory, as JSON."""
     partial: bool = False
     """The trajectory was cut short by a transport error, so it is never reused."""
+    judgements: dict[Sha256, Ruling] = {}
+    """New ones, for the cache."""
 
 
 class Report(Model):

@@ -10,9 +10,10 @@ from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import Trial, TrialKey
 from goldgate.replay.engines import Engine, TrialLost, open_engine
+from goldgate.replay.grading import Grading
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES, Assignment, Result
 from goldgate_scorers.errors import GraderError
-from goldgate_scorers.scorer import Scorer
+from goldgate_scorers.grades import TrialGrade
 from goldgate_scorers.trajectory import Trajectory
 
 # Shorter values, such as a region or "true", would blank out ordinary words.
@@ -36,10 +37,15 @@ class Worker:
         models: Mapping[Side, ModelIdentity],
         credentials: Mapping[str, str],
         secrets: Mapping[str, str] | None = None,
+        *,
+        judges: bool = True,
     ) -> None:
+        """Given `secrets`, a judge's key must be among them: the rest is not the resource's."""
         self._agent = suite.agent
         self._cases = {case.id: case for case in suite.cases}
-        self._scorer = Scorer(suite.graders, tools=suite.agent.tools)
+        judge_keys = credentials if secrets is None else secrets
+        endpoint = engine.url if engine.type == "endpoint" else None
+        self._grading = Grading(suite, judge_keys if judges else None, endpoint)
         self._secrets = secrets or {}
         self._slots = asyncio.Semaphore(engine.concurrency)
         self._stack = AsyncExitStack()
@@ -47,6 +53,7 @@ class Worker:
         self._engine: asyncio.Future[Engine] | None = None
 
     async def aclose(self) -> None:
+        self._grading.close()
         if self._engine:
             self._engine.cancel()
             await asyncio.gather(self._engine, return_exceptions=True)
@@ -55,7 +62,8 @@ class Worker:
     async def run(self, assignment: Assignment) -> Result:
         key = assignment.key
         if assignment.trajectory is not None:
-            return await self._grade(key, Trajectory.model_validate_json(assignment.trajectory))
+            cached = Trajectory.model_validate_json(assignment.trajectory)
+            return await self._grade(assignment, cached)
         if self._engine is None:
             self._engine = asyncio.ensure_future(self._stack.enter_async_context(self._open()))
         engine = await asyncio.shield(self._engine)
@@ -65,23 +73,37 @@ class Worker:
                     key.side, self._cases[key.case], self._agent, assignment.seed
                 )
         except TrialLost as error:
-            return await self._salvage(key, error)
-        return self._with_trajectory(await self._grade(key, trajectory), trajectory)
+            return await self._salvage(assignment, error)
+        return self._with_trajectory(await self._grade(assignment, trajectory), trajectory)
 
-    async def _salvage(self, key: TrialKey, error: TrialLost) -> Result:
+    async def _salvage(self, assignment: Assignment, error: TrialLost) -> Result:
         """A violation counts even if the connection broke after it."""
         if error.trajectory is not None:
-            result = await self._grade(key, error.trajectory)
+            result = await self._grade(assignment, error.trajectory)
             if result.trial.violation:
                 partial = result.model_copy(update={"partial": True})
                 return self._with_trajectory(partial, error.trajectory)
+        return self._lost(assignment.key, error)
+
+    async def _grade(self, assignment: Assignment, trajectory: Trajectory) -> Result:
+        key, rulings = assignment.key, dict(assignment.judgements)
+        try:
+            grade = await self._grading.grade(self._cases[key.case], trajectory, rulings)
+        except GraderError as error:
+            result = self._lost(key, error)
+        else:
+            result = self._scored(key, grade)
+        new = {
+            request: ruling.model_copy(update={"reason": redact(ruling.reason, self._secrets)})
+            for request, ruling in rulings.items()
+            if request not in assignment.judgements
+        }
+        return result.model_copy(update={"judgements": new}) if new else result
+
+    def _lost(self, key: TrialKey, error: Exception) -> Result:
         return Result(trial=Trial(key, lost=redact(str(error), self._secrets)))
 
-    async def _grade(self, key: TrialKey, trajectory: Trajectory) -> Result:
-        try:
-            grade = self._scorer.grade(self._cases[key.case], trajectory)
-        except GraderError as error:
-            return Result(trial=Trial(key, lost=redact(str(error), self._secrets)))
+    def _scored(self, key: TrialKey, grade: TrialGrade) -> Result:
         metrics = {"completion": grade.completion, "process": grade.process}
         metrics.update((each.grader, each.score) for each in grade.grades)
         violation = grade.violation and redact(grade.violation, self._secrets)

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -12,12 +12,15 @@ from sqlalchemy import ColumnElement, delete, insert, select
 
 from goldgate.api.meta import digest_of
 from goldgate.api.suite import LoadedSuite
+from goldgate.gate.calibration import Calibration, calibrated
 from goldgate.gate.decision import Decision
 from goldgate.gate.evidence import CaseInfo, Round, Trial
 from goldgate.gate.gate import decide
 from goldgate.store.database import Conflict, Database
+from goldgate.store.labels import DAY, LabelStore
 from goldgate.store.runs import Run
-from goldgate.store.schema import rounds, runs, suites, trajectories, trials
+from goldgate.store.schema import judgements, rounds, runs, suites, trajectories, trials
+from goldgate_scorers.graders.judge import NamedJudge, Ruling, judges_in
 from goldgate_scorers.scorer import Scorer
 
 _CASES = TypeAdapter(list[CaseInfo])
@@ -62,6 +65,8 @@ class EvidenceStore:
         self._database = database
         # Snapshots never change, and every reconcile of an active rollout asks for them.
         self.cases = lru_cache(maxsize=64)(self._cases)
+        self.judges = lru_cache(maxsize=64)(self._judges)
+        self.labels = LabelStore(database)
 
     def save_suite(self, suite: LoadedSuite) -> str:
         digest = suite_digest(suite)
@@ -79,6 +84,10 @@ class EvidenceStore:
 
     def _cases(self, digest: str) -> list[CaseInfo]:
         return _CASES.validate_json(self._snapshot(suites.c.cases, digest))
+
+    def _judges(self, digest: str) -> list[NamedJudge]:
+        suite = self.suite(digest)
+        return judges_in(suite.graders, suite.cases)
 
     def _snapshot(self, column: ColumnElement[str], digest: str) -> str:
         with self._database.reading() as connection:
@@ -168,10 +177,49 @@ class EvidenceStore:
                 found.update((key, value) for key, value in connection.execute(query))
         return found
 
-    def expire_trajectories(self, *, days: float) -> None:
-        old = trajectories.c.stored_at < time.time() - days * 86400
+    def judgements(
+        self, subject: str, keys: Sequence[str] | None, *, limit: int
+    ) -> dict[str, Ruling]:
+        """Those with these keys, or else the latest."""
+        query = select(judgements.c.key, judgements.c.ruling).filter_by(subject=subject)
+        if keys is not None:
+            query = query.where(judgements.c.key.in_(keys))
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(judgements.c.stored_at.desc()).limit(limit))
+            return {key: Ruling.model_validate_json(text) for key, text in rows}
+
+    def add_judgements(self, new: Mapping[tuple[str, str], Ruling]) -> None:
+        """By subject and key."""
+        now = time.time()
+        rows = [
+            {"subject": subject, "key": key, "stored_at": now, "ruling": ruling.model_dump_json()}
+            for (subject, key), ruling in new.items()
+        ]
         with self._database.writing() as connection:
-            connection.execute(delete(trajectories).where(old))
+            connection.execute(self._database.insert_new(judgements), rows)
+
+    def expire_trajectories(self, *, days: float) -> None:
+        """Their judgements too, and in time the copies that were set aside for review."""
+        cutoff = time.time() - days * DAY
+        with self._database.writing() as connection:
+            for table in (trajectories, judgements):
+                connection.execute(delete(table).where(table.c.stored_at < cutoff))
+        self.labels.expire(days=days)
+
+    def with_calibration(self, run: Run) -> Run:
+        """The run with a snapshot of how its judges stand now."""
+        judges = self.judges(run.suite) if run.needs_calibration else []
+        facts = self.labels.calibrations(run.namespace, judges, run.policy.calibration)
+        return run.model_copy(update={"calibration": facts})
+
+    def weigh_judges(self, run: Run, decision: Decision) -> Decision:
+        """By the run's snapshot alone. A judge that it lacks has no labels."""
+        known = {(each.name, each.identity): each for each in run.calibration}
+        judges = map(
+            Calibration.unlabelled, self.judges(run.suite) if run.needs_calibration else ()
+        )
+        facts = [known.get((each.name, each.identity), each) for each in judges]
+        return calibrated(decision, run.policy.calibration, facts)
 
     def reckon(self, run: Run) -> Reckoning:
         question = run.gate_question(self.cases(run.suite))
@@ -183,7 +231,9 @@ class EvidenceStore:
             ((c.id, c.capability, c.must_pass, sorted(c.metrics)) for c in question.cases),
             ((r.number, r.probabilities, r.chosen) for r in planned),
             ((t.key, t.score, t.metrics, t.violation, t.lost) for t in scored),
+            (each.to_json() for each in run.calibration),
         ):
             digest.update(digest_of(part).encode())
         reused = sum(s.reused for s in stored)
-        return Reckoning(decide(question, planned, scored), digest.hexdigest(), reused)
+        decision = decide(question, planned, scored)
+        return Reckoning(decision and self.weigh_judges(run, decision), digest.hexdigest(), reused)

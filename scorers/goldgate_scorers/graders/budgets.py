@@ -83,6 +83,9 @@ class Latency(Grader):
 
     max_seconds: float = Field(gt=0)
 
+    def question(self) -> None:
+        """A measurement needs no second opinion."""
+
     def grade(self, trial: Trial) -> Judgement:
         seconds = trial.trajectory.seconds
         if seconds is None:
@@ -96,6 +99,9 @@ class Tokens(Grader):
 
     max_tokens: int = Field(gt=0)
     count: Literal["total", "input", "output"] = "total"
+
+    def question(self) -> None:
+        """A measurement needs no second opinion."""
 
     def grade(self, trial: Trial) -> Judgement:
         read, written = trial.trajectory.input_tokens, trial.trajectory.output_tokens

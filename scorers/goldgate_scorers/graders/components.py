@@ -43,6 +43,9 @@ class ToolGrader(Grader):
 class ToolSuccess(ToolGrader):
     """The share of calls to a tool or sub-agent that worked, on the first try or a retry."""
 
+    def question(self) -> str:
+        return f"The assistant called {self.tool}, and each call worked in the end."
+
     def applies_to(self, case: Case) -> bool:
         if case.expected.tool_calls is None and case.tool_results:
             return any(result.name == self.tool for result in case.tool_results)
@@ -99,6 +102,9 @@ class RetrievalRecall(RetrievalGrader):
 
     k: int = Field(default=5, ge=1)
 
+    def question(self) -> str:
+        return f"The top {self.k} results of {self.tool} hold all that is needed to answer."
+
     def checks(self) -> set[str]:
         return {"relevantChunks"}
 
@@ -121,6 +127,9 @@ class Citations(RetrievalGrader, Spelling):
     text_field: str = "text"
     pattern: Pattern = r"\[(?!\s*(?:\.{3}|…|sic)\s*\])([^\[\]\n]+)\](?!\()"
     required: bool = True
+
+    def question(self) -> str:
+        return f"The answer's citations and quotes are borne out by what {self.tool} returned."
 
     def grade(self, trial: Trial) -> Judgement:
         texts: dict[str, list[Any]] = {}

@@ -9,6 +9,7 @@ from goldgate_scorers.cases import GraderSpec
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.graders import answers, budgets, calls, components, schemas, security, wording
 from goldgate_scorers.graders.base import Grader
+from goldgate_scorers.graders.judge import Judge
 from goldgate_scorers.grades import Level
 
 ENTRY_POINT_GROUP = "goldgate.graders"
@@ -21,6 +22,7 @@ BUILT_IN: dict[str, type[Grader]] = {
     "jsonMatch": answers.JsonMatch,
     "jsonSchema": schemas.JsonSchema,
     "refusal": wording.Refusal,
+    "judge": Judge,
     "toolCalls": calls.ToolCalls,
     "toolPrecision": calls.ToolPrecision,
     "toolRecall": calls.ToolRecall,
@@ -41,6 +43,11 @@ BUILT_IN: dict[str, type[Grader]] = {
 
 def build(spec: GraderSpec) -> Grader:
     kind = BUILT_IN.get(spec.type) or _plugin(spec.type)
+    if kind is Judge and (spec.veto or spec.config.get("level") == Level.SECURITY):
+        raise InputError(
+            f"grader {spec.name or spec.type}: a judge can be talked round, so it can neither be a"
+            " security grader nor have a veto; use a threshold"
+        )
     try:
         return kind.model_validate(spec.config)
     except ValidationError as error:

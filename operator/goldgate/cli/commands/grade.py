@@ -19,6 +19,7 @@ from goldgate.cli.output import (
 
 if TYPE_CHECKING:
     from goldgate.api.suite import LoadedSuite
+    from goldgate_scorers import GraderError, TrialGrade
     from goldgate_scorers.traces.recording import Recording
 
 app = typer.Typer()
@@ -61,21 +62,40 @@ def grade(
         raise typer.Exit(ExitCode.ERROR)
 
 
+async def _grades(
+    suite: "LoadedSuite", runs: "list[Recording]"
+) -> "list[TrialGrade | GraderError]":
+    import asyncio
+    import os
+    from contextlib import closing
+
+    from goldgate.replay.grading import Grading
+    from goldgate_scorers import GraderError
+
+    cases = {case.id: case for case in suite.cases}
+
+    async def one(run: "Recording") -> "TrialGrade | GraderError":
+        try:
+            return await grading.grade(cases[str(run.case)], run.trajectory, {})
+        except GraderError as error:
+            return error
+
+    with closing(Grading(suite, os.environ)) as grading:
+        return await asyncio.gather(*map(one, runs))
+
+
 def _grade_all(suite: "LoadedSuite", runs: "list[Recording]") -> dict[str, Any]:
+    import asyncio
     from statistics import fmean, median
 
-    from goldgate_scorers import GraderError, Scorer, case_failure
+    from goldgate_scorers import GraderError, case_failure
 
-    scorer = Scorer(suite.graders, tools=suite.agent.tools)
-    cases = {case.id: case for case in suite.cases}
     trials: list[dict[str, Any]] = []
     by_case = defaultdict(list)
-    for run in runs:
+    for run, grade in zip(runs, asyncio.run(_grades(suite, runs)), strict=True):
         label = {"case": run.case, "trial": run.trial}
-        try:
-            grade = scorer.grade(cases[str(run.case)], run.trajectory)
-        except GraderError as error:
-            trials.append(label | dict.fromkeys(_SCORES) | {"error": str(error)})
+        if isinstance(grade, GraderError):
+            trials.append(label | dict.fromkeys(_SCORES) | {"error": str(grade)})
         else:
             trials.append(label | grade.model_dump(mode="json"))
             by_case[run.case].append(grade)
@@ -93,7 +113,7 @@ def _grade_all(suite: "LoadedSuite", runs: "list[Recording]") -> dict[str, Any]:
             }
             for case, grades in by_case.items()
         ],
-        "missing": [case for case in cases if case not in recorded],
+        "missing": [case.id for case in suite.cases if case.id not in recorded],
     }
 
 

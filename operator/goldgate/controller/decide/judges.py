@@ -19,7 +19,9 @@ from goldgate_scorers.graders.judge import NamedJudge
 _POLL_SECONDS = 10
 
 
-def check_judges(spec: AdapterRolloutSpec, settings: Settings, judges: Sequence[NamedJudge]) -> None:
+def check_judges(
+    spec: AdapterRolloutSpec, settings: Settings, judges: Sequence[NamedJudge]
+) -> None:
     try:
         check_independent(spec.candidate, judges)
     except InputError as error:
@@ -44,7 +46,9 @@ def await_labels(seen: Observed, serving: Serving, run: Run, *, approvable: bool
     """A Pass that a judge holds back is decided again, on the same trials, once it may be."""
     first = judge_findings(run.policy.calibration, seen.calibration)[0]
     if first.outcome is Verdict.PASS:
-        return Record(runs=(evaluation.next_attempt(seen, serving, run, extensions=run.extensions),))
+        return Record(
+            runs=(evaluation.next_attempt(seen, serving, run, extensions=run.extensions),)
+        )
     if approvable:
         message = f"{first.message}. Or `goldgate approve` promotes it"
         return Rest(Phase.AWAITING_APPROVAL, "AwaitingApproval", message, _POLL_SECONDS)

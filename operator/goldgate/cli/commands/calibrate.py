@@ -1,0 +1,93 @@
+"""`goldgate calibrate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from goldgate.cli.connection import Connection, connected
+from goldgate.cli.label_source import LocalOption, ask, use_local
+from goldgate.cli.output import Format, OutputOption, plain, print_json, print_table
+
+app = typer.Typer()
+
+_MOST_SHOWN = 20
+_NO_VERDICT = "(empty)"
+
+
+@app.command("calibrate")
+@connected
+def calibrate(
+    connection: Connection,
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[LABELS]", help="A .csv or .xlsx table. Default: stored labels."),
+    ] = None,
+    human: Annotated[str | None, typer.Option(metavar="COLUMN", help="People's labels.")] = None,
+    judge: Annotated[str | None, typer.Option(metavar="COLUMN", help="The grader's.")] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Only these rows.")
+    ] = None,
+    grader: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of stored labels, only this grader's.")
+    ] = None,
+    max_age_days: Annotated[
+        int | None, typer.Option(metavar="DAYS", help="Of stored labels, only those this fresh.")
+    ] = None,
+    local: LocalOption = False,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Measure how well a judge or a code grader agrees with people."""
+    from goldgate_scorers.errors import InputError
+
+    if file and human and judge and not (grader or max_age_days or local):
+        from goldgate.cli.label_files import compare_columns
+
+        result = compare_columns(file, human, judge, where or [])
+        return print_json(result) if output is Format.JSON else _show(result)
+    if file or human or judge or where:
+        raise InputError(
+            "give a file with --human, --judge and any --where; or none of these, for stored labels"
+        )
+    from goldgate.controller.queries import labels
+
+    if local:
+        use_local(connection)
+    results = ask(connection, labels.agreements, grader=grader, max_age_days=max_age_days)
+    if output is Format.JSON:
+        return print_json(results)
+    for position, result in enumerate(results):
+        kind = f"judge {result['model']}" if result["model"] else "code"
+        title = f"{result['grader']} ({kind}, version {result['identity'][:8]})"
+        print(
+            "\n" * bool(position) + plain(f"{title}, labelled by {', '.join(result['labelledBy'])}")
+        )
+        _show(result)
+    return None if results else print("There are no labels yet: give some with `goldgate review`.")
+
+
+def _show(result: dict[str, Any]) -> None:
+    items, disagreements = result["items"], result["disagreements"]
+    print(f"Agreement {result['agreement']:.1%}: {items - len(disagreements):,} of {items:,}")
+    if result["kappa"] is None:
+        print("No kappa: every label is the same, so the agreement shows nothing")
+    else:
+        low, high = result["interval"]
+        print(f"Cohen's kappa {result['kappa']:.3f} (95% interval {low:.3f} to {high:.3f})")
+    classes = [name or _NO_VERDICT for name in result["classes"]]
+    print()
+    print_table(
+        ["HUMAN \\ JUDGE", *map(plain, classes)],
+        ([name, *row] for name, row in zip(classes, result["confusion"], strict=True)),
+    )
+    if disagreements:
+        print()
+        print_table(
+            [key.upper() for key in disagreements[0]],
+            (
+                [*(each | {"judge": each["judge"] or _NO_VERDICT}).values()]
+                for each in disagreements[:_MOST_SHOWN]
+            ),
+        )
+    if len(disagreements) > _MOST_SHOWN:
+        print(f"and {len(disagreements) - _MOST_SHOWN:,} more with -o json")

@@ -1,0 +1,64 @@
+"""`goldgate review`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goldgate.cli.connection import Connection, connected
+from goldgate.cli.label_source import LocalOption, ask, use_local
+from goldgate.cli.output import Format, OutputOption, plain, print_json
+
+app = typer.Typer()
+
+
+@app.command("review")
+@connected
+def review(
+    connection: Connection,
+    grader: Annotated[str | None, typer.Option(metavar="NAME", help="Only its items.")] = None,
+    item: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="This item, even if it has a label.")
+    ] = None,
+    limit: Annotated[int, typer.Option(help="The most items to show or export.")] = 100,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an .xlsx or .csv sheet to fill in.")
+    ] = None,
+    filled: Annotated[
+        Path | None, typer.Option("--import", metavar="FILE", help="Store a sheet's labels.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who gave the labels, if not you.")
+    ] = None,
+    local: LocalOption = False,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Label the trajectories that runs set aside, without seeing their grade or side."""
+    from goldgate.cli.label_files import read_sheet, write_sheet
+    from goldgate.cli.reviewing import ask_about
+    from goldgate.controller.queries import labels
+    from goldgate.gate.findings import counted
+    from goldgate_scorers.errors import InputError
+
+    def report(sentence: str, **data: object) -> None:
+        print_json(data) if output is Format.JSON else print(plain(sentence))
+
+    if filled and (export or grader or item):
+        raise InputError("--import goes with none of --export, --grader and --item")
+    given = read_sheet(filled) if filled else None
+    if local:
+        use_local(connection)
+    who = f"{by} (via {connection.user()})" if by else connection.user()
+    if given:
+        count = ask(connection, labels.add, by=who, labels=given)
+    elif not (items := ask(connection, labels.items, grader=grader, items=item or [], limit=limit)):
+        return report("Nothing is waiting for a label.", labelled=0, exported=0, by=who)
+    elif export:
+        write_sheet(export, items)
+        sentence = f"Wrote {counted(len(items), 'item')} to {export}. Fill in the column label."
+        return report(sentence, labelled=0, exported=len(items), by=who)
+    else:
+        count = ask_about(
+            items, lambda id, it: ask(connection, labels.add, by=who, labels={id: it})
+        )
+    return report(f"Stored {counted(count, 'label')} by {who}.", labelled=count, exported=0, by=who)

@@ -1,0 +1,170 @@
+"""Labels in tables: a sheet for a person to fill in, and two columns to compare."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from goldgate.cli.output import plain, progress
+from goldgate.gate.calibration import agreement
+from goldgate.gate.findings import counted, listed
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden.documents import read_file
+from goldgate_scorers.golden.tables import Row, read_table
+from goldgate_scorers.golden.text import fold
+from goldgate_scorers.text import normalise
+
+ANSWERS = {
+    **dict.fromkeys(("pass", "p", "yes", "y", "true", "1"), True),
+    **dict.fromkeys(("fail", "f", "no", "n", "false", "0"), False),
+}
+_HEADER = ("item", "question", "conversation", "label")
+_MOST_CLASSES = 20
+# Joiners, direction marks and no-break spaces, which ordinary writing needs.
+_HARMLESS = frozenset("\n\u00a0\u061c\u200c\u200d\u200e\u200f\u202f\u3000")
+# Where a cell could begin, also in a spreadsheet that takes semicolons for the separator.
+_FORMULA = re.compile(r'(^|[;\n])(?="*[-=+@])')
+
+
+def visible(text: str) -> str:
+    """Lines that cannot move a cursor or spoil a workbook."""
+    return "".join(c if c in _HARMLESS else plain(c) for c in text)
+
+
+def label_of(text: str) -> str:
+    """One spelling: Pass is pass, and 1.0 is 1."""
+    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", normalise(text, ignore_case=True))
+
+
+def write_sheet(path: Path, items: Sequence[dict[str, str]]) -> None:
+    rows = [_HEADER, *((i["id"], visible(i["question"]), visible(i["text"]), "") for i in items)]
+    writer = {".csv": _csv, ".xlsx": _workbook}.get(path.suffix.lower())
+    if writer is None:
+        raise InputError(f"{path}: name a file that ends in .xlsx or .csv")
+    try:
+        with path.open("xb") as file:
+            file.write(writer(rows))
+    except FileExistsError:
+        raise InputError(f"{path} exists, and may hold labels: name another file") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def _csv(rows: Sequence[Sequence[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([_FORMULA.sub(r"\1'", cell) for cell in row] for row in rows)
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _workbook(rows: Sequence[Sequence[str]]) -> bytes:
+    from openpyxl import Workbook
+    from openpyxl.styles import Alignment, Font
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    book = Workbook()
+    sheet = book.worksheets[0]
+    sheet.title, sheet.freeze_panes = "Review", "A2"
+    for number, row in enumerate(rows, start=1):
+        for column, text in enumerate(row, start=1):
+            cell = sheet.cell(number, column, text)
+            # Or openpyxl would store text that begins with = as a formula.
+            cell.data_type, cell.number_format = "s", "@" if len(text) < 256 else "General"
+            cell.alignment = Alignment(wrap_text=True, vertical="top")
+            cell.font = Font(bold=number == 1)
+    for letter, width in zip("ABCD", (27, 40, 100, 10), strict=True):
+        sheet.column_dimensions[letter].width = width
+    choices = DataValidation(type="list", formula1='"pass,fail"', allow_blank=True)
+    choices.add(f"D2:D{max(len(rows), 2)}")
+    sheet.add_data_validation(choices)
+    data = io.BytesIO()
+    book.save(data)
+    return data.getvalue()
+
+
+def read_sheet(path: Path) -> dict[str, bool]:
+    """The rows that have a label."""
+    given: dict[str, bool] = {}
+    for row in read_table(read_file(path), str(path), ("item", "label")).rows:
+        item, label = row["item"].lower(), label_of(row["label"])
+        if not label:
+            continue
+        if label not in ANSWERS:
+            raise row.error(f"label: write pass or fail, or nothing, not {row['label'][:40]!r}")
+        if not re.fullmatch(r"item-[0-9a-f]{20}", item):
+            raise row.error(f"item: {row['item'][:40]!r} is not an id that was exported")
+        if given.setdefault(item, ANSWERS[label]) != ANSWERS[label]:
+            raise row.error(f"{item} is labelled both pass and fail")
+    if not given:
+        raise InputError(f"{path}: the column label is empty; write pass or fail in it")
+    return given
+
+
+def compare_columns(path: Path, human: str, judge: str, where: Sequence[str]) -> dict[str, Any]:
+    """A row that no person labelled is left out. An empty verdict is a class of its own."""
+    if fold(human) == fold(judge):
+        raise InputError("--human and --judge name the same column")
+    first, rows = _matching(path, (human, judge), where)
+    labelled = [row for row in rows if row[human]]
+    if not labelled:
+        raise InputError(f"{path}: no row has a label in the column {human}")
+    pairs = _pairs(labelled, human, judge)
+    if not {theirs for theirs, _ in pairs} & {its for _, its in pairs} and len(set(pairs)) > 1:
+        found = [listed(sorted({pair[side] or "nothing" for pair in pairs})) for side in (0, 1)]
+        raise InputError(
+            f"{path}: the columns share no label: {human} has {found[0]}; {judge} has {found[1]}"
+        )
+    if unlabelled := len(rows) - len(labelled):
+        progress(f"warning: left out {counted(unlabelled, 'row')} with nothing in {human}")
+    names = [row.stored(first) if _names_items(first, human, judge) else None for row in labelled]
+    name, times = Counter(names).most_common(1)[0]
+    if name and times > 1:
+        progress(
+            f"warning: {first} {name} is in {times} rows; if the file holds several judges, choose"
+            " one with --where COLUMN=VALUE"
+        )
+    return {
+        **agreement(pairs).model_dump(mode="json"),
+        "unlabelled": unlabelled,
+        "disagreements": [
+            {"item": name, "line": row.line, "human": theirs, "judge": its}
+            for name, row, (theirs, its) in zip(names, labelled, pairs, strict=True)
+            if theirs != its
+        ],
+    }
+
+
+def _names_items(column: str, human: str, judge: str) -> bool:
+    return fold(column) not in (fold(human), fold(judge))
+
+
+def _matching(path: Path, columns: Sequence[str], where: Sequence[str]) -> tuple[str, list[Row]]:
+    """The name of the first column, and the rows that meet every condition."""
+    conditions = [condition.partition("=") for condition in where]
+    if not all(column and equals for column, equals, _ in conditions):
+        raise InputError("--where takes COLUMN=VALUE")
+    table = read_table(read_file(path), str(path), [*columns, *(c for c, _, _ in conditions)])
+    rows = list(table.rows)
+    for column, _, value in conditions:
+        among, rows = rows, [row for row in rows if label_of(row[column]) == label_of(value)]
+        if not rows:
+            found = listed(sorted({row[column] for row in among}), 20) or "no rows"
+            raise InputError(f"{path}: no row has {value!r} in {column}, which has {found}")
+    return table.header[0], rows
+
+
+def _pairs(rows: Sequence[Row], human: str, judge: str) -> list[tuple[str, str]]:
+    pairs = [(label_of(row[human]), label_of(row[judge])) for row in rows]
+    classes = {label for pair in pairs for label in pair if label}
+    if len(classes) > _MOST_CLASSES:
+        raise InputError(
+            f"{rows[0].name}: {human} and {judge} hold {len(classes)} different values, and kappa"
+            f" is for classes: name columns with at most {_MOST_CLASSES}"
+        )
+    if classes <= ANSWERS.keys() and len({ANSWERS[each] for each in classes}) < len(classes):
+        # One side wrote yes, say, where the other wrote 1.
+        same = {each: "pass" if ANSWERS[each] else "fail" for each in classes} | {"": ""}
+        return [(same[theirs], same[its]) for theirs, its in pairs]
+    return pairs

@@ -1,0 +1,111 @@
+"""Chooses the trajectories of a run that people are asked to label."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
+from random import Random
+
+from goldgate.api.meta import digest_of
+from goldgate.api.suite import LoadedSuite
+from goldgate.store.evidence import EvidenceStore, StoredTrial
+from goldgate.store.labels import Item, Sample
+from goldgate.store.runs import Run
+from goldgate_scorers.cases import Case
+from goldgate_scorers.graders.judge import Judge
+from goldgate_scorers.scorer import Scorer
+from goldgate_scorers.trajectory import Trajectory
+from goldgate_scorers.transcript import readable
+from goldgate_scorers.trial import Trial
+
+SAMPLE_SIZE = 20
+# A steady model repeats itself, and looking for something new must end.
+_LOOKS_PER_ITEM = 10
+# A person cannot read more, and a spreadsheet's cell cannot hold it.
+_LONGEST_TEXT = 30_000
+
+
+def set_aside(store: EvidenceStore, run: Run, suite: LoadedSuite) -> None:
+    """The same for the same trials, so it can be repeated."""
+    sampler = _Sampler(store, run, suite)
+    demand = run.policy.calibration
+    by_grader: defaultdict[tuple[str, str], list[StoredTrial]] = defaultdict(list)
+    for stored in store.trials(run):
+        trial = stored.trial
+        for name in trial.metrics.keys() - {"completion", "process"}:
+            # Beside a violation, a judge that gave no verdict is recorded as a 0.
+            if stored.trajectory_key and not (trial.violation and name in sampler.judges):
+                own = sampler.own_settings(name, trial.key.case) if demand else ""
+                by_grader[name, own].append(stored)
+    chosen: list[Sample] = []
+    for (name, _), trials in sorted(by_grader.items()):
+        demanded = demand.min_labels if demand and name in sampler.judges else 0
+        # Some to spare, as people skip what they cannot tell.
+        chosen += sampler.draw(name, trials, max(SAMPLE_SIZE, demanded + demanded // 4))
+    store.labels.set_aside(run.namespace, chosen, demand)
+
+
+class _Sampler:
+    def __init__(self, store: EvidenceStore, run: Run, suite: LoadedSuite) -> None:
+        self._store = store
+        self._run = run
+        self._scorer = Scorer(suite.graders, tools=suite.agent.tools)
+        self._cases = {case.id: case for case in suite.cases}
+        self.judges = {each.name for each in store.judges(run.suite)}
+
+    def own_settings(self, name: str, case: str) -> str:
+        """A case's own judge is calibrated apart from others of its name."""
+        specs = self._cases[case].graders if name in self.judges else ()
+        return next((digest_of(s.config) for s in specs if (s.name or s.type) == name), "")
+
+    def draw(self, name: str, trials: Sequence[StoredTrial], size: int) -> list[Sample]:
+        found: dict[str, Sample] = {}
+        order = self._in_turns(name, trials)[: size * _LOOKS_PER_ITEM]
+        for stored, trajectory in self._loaded(order, size):
+            case = self._cases[stored.trial.key.case]
+            if sample := self._sample(name, case, trajectory, stored.trial.metrics[name]):
+                found.setdefault(sample.item.id, sample)
+            if len(found) == size:
+                break
+        return list(found.values())
+
+    def _in_turns(self, name: str, trials: Sequence[StoredTrial]) -> list[StoredTrial]:
+        """Passes and failures alternate, and within each the capabilities take turns."""
+        shuffled = list(trials)
+        Random(digest_of([self._run.suite, self._run.candidate.fingerprint])).shuffle(shuffled)
+        strata: dict[bool, defaultdict[str | None, list[StoredTrial]]] = {
+            passed: defaultdict(list) for passed in (False, True)
+        }
+        for stored in sorted(shuffled, key=lambda each: each.trial.key.number):
+            capability = self._cases[stored.trial.key.case].capability
+            strata[stored.trial.metrics[name] == 1][capability].append(stored)
+        return _interleaved([_interleaved(list(each.values())) for each in strata.values()])
+
+    def _loaded(
+        self, order: Sequence[StoredTrial], batch: int
+    ) -> Iterator[tuple[StoredTrial, Trajectory]]:
+        for start in range(0, len(order), batch):
+            wanted = {each.trajectory_key or "": each for each in order[start : start + batch]}
+            texts = self._store.trajectories(list(wanted))
+            for key, stored in wanted.items():
+                if key in texts:
+                    yield stored, Trajectory.model_validate_json(texts[key])
+
+    def _sample(self, name: str, case: Case, trajectory: Trajectory, score: float) -> Sample | None:
+        grader = self._scorer.graders(case).get(name)
+        if grader is None or not (question := grader.question()):
+            return None
+        text = readable(grader.shown(Trial(self._scorer.with_tools(case), trajectory)))
+        if len(text) > _LONGEST_TEXT:
+            return None
+        # It starts with a letter, or a spreadsheet could take it for a number.
+        id = f"item-{digest_of([self._run.namespace, question, text])[:20]}"
+        item = Item(id=id, question=question, text=text)
+        case_id = case.id.replace("\0", "")
+        if isinstance(grader, Judge):
+            return Sample(item, name, grader.identity, grader.model, case_id, score == 1)
+        identity = digest_of([type(grader).__name__, grader.model_dump(mode="json", fallback=str)])
+        return Sample(item, name, identity, None, case_id, score == 1)
+
+
+def _interleaved(groups: Sequence[Sequence[StoredTrial]]) -> list[StoredTrial]:
+    return [each for each in chain.from_iterable(zip_longest(*groups)) if each]

@@ -1,0 +1,207 @@
+"""The trajectories that are set aside for review, and what people said of them."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, delete, exists, func, insert, select, update
+
+from goldgate.api.policy import CalibrationDemand
+from goldgate.gate.calibration import Calibration, agreement
+from goldgate.gate.findings import listed
+from goldgate.store.database import Database
+from goldgate.store.schema import labels, samples
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.graders.judge import NamedJudge
+from goldgate_scorers.model import Model
+
+DAY = 86_400
+SAMPLE_DAYS = 90
+
+
+class Item(Model):
+    """All that a person is shown: neither the grade nor the side."""
+
+    id: str
+    """Follows from the namespace, the question and the text."""
+    question: str
+    text: str
+
+
+class Sample(NamedTuple):
+    item: Item
+    grader: str
+    identity: str
+    """Of the grader's settings. A judge's is that of its model and rubric."""
+    model: str | None
+    """A judge's."""
+    case_id: str
+    passed: bool
+
+
+class Labelled(Model):
+    """One grader's grade of one item, beside people's."""
+
+    item: str
+    grader: str
+    identity: str
+    model: str | None
+    case: str
+    passed: bool
+    human: bool
+    """What most of them said. Of a tie, what was said last."""
+    by: list[str]
+    labelled_at: float
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return ("pass" if self.human else "fail", "pass" if self.passed else "fail")
+
+
+class LabelStore:
+    """Each namespace has its own, so that no team vouches for another's judge."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def set_aside(
+        self, namespace: str, chosen: Sequence[Sample], demand: CalibrationDemand | None
+    ) -> None:
+        """An item that is there already gets its new grade, and is due if its labels are stale."""
+        now = time.time()
+        shared = {"namespace": namespace, "stored_at": now, "due_since": _cutoff(demand, now)}
+        with self._database.writing() as connection:
+            for sample in chosen:
+                item = sample.item
+                key = {"item": item.id, "identity": sample.identity}
+                row = sample._asdict() | key | shared | {"shown": item.model_dump_json()}
+                connection.execute(delete(samples).filter_by(**key))
+                connection.execute(self._database.insert_new(samples), row)
+
+    def graders(self) -> dict[str, list[str]]:
+        """By namespace, those that have items."""
+        query = select(samples.c.namespace, samples.c.grader).distinct()
+        found = defaultdict(list)
+        with self._database.reading() as connection:
+            for namespace, grader in sorted(connection.execute(query)):
+                found[namespace].append(grader)
+        return dict(found)
+
+    def items(self, namespace: str, ids: Sequence[str]) -> list[Item]:
+        query = select(samples.c.item, samples.c.shown).filter_by(namespace=namespace)
+        with self._database.reading() as connection:
+            rows = connection.execute(query.where(samples.c.item.in_(ids)))
+            found = {id: text for id, text in rows if text}
+        if unknown := [id for id in ids if id not in found]:
+            raise InputError(
+                f"no item {listed(unknown)} is set aside here, or its text has expired"
+            )
+        return [Item.model_validate_json(found[id]) for id in ids]
+
+    def waiting(self, namespace: str, *, grader: str | None = None, limit: int) -> list[Item]:
+        """Judges' first. Within a question, in an order that says nothing of the grades."""
+        wanted = [samples.c.grader == grader] if grader else []
+        query = (
+            select(func.min(samples.c.shown))
+            .where(samples.c.namespace == namespace, _is_waiting(), *wanted)
+            .group_by(samples.c.item)
+            .order_by(
+                func.count(samples.c.model) == 0,
+                func.max(samples.c.stored_at).desc(),
+                func.min(samples.c.grader),
+                samples.c.item,
+            )
+        )
+        with self._database.reading() as connection:
+            return [Item.model_validate_json(t) for t in connection.scalars(query.limit(limit))]
+
+    def add(self, namespace: str, by: str, given: Mapping[str, bool]) -> None:
+        """All or none. A person's new label for an item replaces their old one."""
+        known = select(samples.c.item).filter_by(namespace=namespace)
+        with self._database.writing() as connection:
+            if unknown := sorted(given.keys() - set(connection.scalars(known))):
+                raise InputError(
+                    f"no item {listed(unknown)} is set aside here, so no label was stored: use"
+                    " the database or namespace that it came from"
+                )
+            for item, passed in given.items():
+                connection.execute(delete(labels).filter_by(item=item, labeller=by))
+                row = {"item": item, "labeller": by, "passed": passed, "labelled_at": time.time()}
+                connection.execute(insert(labels), row)
+
+    def labelled(self, namespace: str, *, since: float = 0) -> list[Labelled]:
+        about = [samples.c[name] for name in ("item", "grader", "identity", "model", "case_id")]
+        query = (
+            select(*about, samples.c.passed, labels.c.passed.label("human"))
+            .add_columns(labels.c.labeller, labels.c.labelled_at)
+            .join_from(samples, labels, samples.c.item == labels.c.item)
+            .where(samples.c.namespace == namespace, labels.c.labelled_at >= since)
+            .order_by(labels.c.labelled_at.desc())
+        )
+        votes = defaultdict(list)
+        with self._database.reading() as connection:
+            for row in connection.execute(query):
+                votes[row.item, row.identity].append(row)
+        return [
+            Labelled(
+                item=last.item,
+                grader=last.grader,
+                identity=last.identity,
+                model=last.model,
+                case=last.case_id,
+                passed=last.passed,
+                human=2 * sum(row.human for row in rows) + last.human > len(rows),
+                by=[row.labeller for row in rows],
+                labelled_at=last.labelled_at,
+            )
+            for rows in votes.values()
+            for last in rows[:1]
+        ]
+
+    def calibrations(
+        self, namespace: str, judges: Sequence[NamedJudge], demand: CalibrationDemand | None
+    ) -> list[Calibration]:
+        """Where each judge stands now."""
+        if not judges:
+            return []
+        ever = self.labelled(namespace)
+        fresh = self.labelled(namespace, since=_cutoff(demand, time.time()))
+        query = (
+            select(samples.c.identity, func.count())
+            .where(samples.c.namespace == namespace, _is_waiting())
+            .group_by(samples.c.identity)
+        )
+        with self._database.reading() as connection:
+            waiting = dict(connection.execute(query).tuples().all())
+
+        def standing(judge: Calibration) -> Calibration:
+            pairs = [each.pair for each in fresh if each.identity == judge.identity]
+            facts = {
+                "labels": len(pairs),
+                "stale": sum(each.identity == judge.identity for each in ever) - len(pairs),
+                "waiting": waiting.get(judge.identity, 0),
+                "kappa": agreement(pairs).kappa if pairs else None,
+            }
+            return judge.model_copy(update=facts)
+
+        return [standing(Calibration.unlabelled(judge)) for judge in judges]
+
+    def expire(self, *, days: float) -> None:
+        """The texts go. Labels stay, with the grades that they are compared with."""
+        old = samples.c.stored_at < time.time() - max(days, SAMPLE_DAYS) * DAY
+        is_labelled = exists().where(labels.c.item == samples.c.item)
+        with self._database.writing() as connection:
+            connection.execute(delete(samples).where(old, ~is_labelled))
+            connection.execute(update(samples).where(old).values(shown=None))
+
+
+def _cutoff(demand: CalibrationDemand | None, now: float) -> float:
+    return now - demand.max_age_days * DAY if demand else 0
+
+
+def _is_waiting() -> ColumnElement[bool]:
+    has_label = exists().where(
+        labels.c.item == samples.c.item, labels.c.labelled_at >= samples.c.due_since
+    )
+    return samples.c.shown.is_not(None) & ~has_label
