@@ -17,3 +17,15 @@ def public_data():
     if not folder:
         pytest.skip("set GOLDGATE_TEST_DATA to the folder of public test data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.postgres import Postgres
+
+    server = Postgres()
+    try:
+        server.start()
+        yield server
+    finally:
+        server.remove()

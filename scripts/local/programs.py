@@ -16,18 +16,22 @@ def install_programs() -> Path:
     """The folder that holds them. Downloads only the first time."""
     folder = WORK / "cluster-bin" / "bin"
     if not all((folder / name).exists() for name in PROGRAMS):
-        command = [sys.executable, "-m", "local.programs", str(folder.parent)]
-        subprocess.run(command, cwd=CHECKOUT / "scripts", check=True)
+        install(folder.parent, PACKAGES)
     return folder
 
 
-async def _install(prefix: Path) -> None:
+def install(prefix: Path, packages: list[str]) -> None:
+    command = [sys.executable, "-m", "local.programs", str(prefix), *packages]
+    subprocess.run(command, cwd=CHECKOUT / "scripts", check=True)
+
+
+async def _install(prefix: Path, packages: list[str]) -> None:
     import rattler
 
-    cache = prefix.with_name("conda-cache")
+    cache = WORK / "conda-cache"
     records = await rattler.solve(
         ["conda-forge"],
-        PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=cache / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
@@ -35,6 +39,6 @@ async def _install(prefix: Path) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_install(Path(sys.argv[1])))
+    asyncio.run(_install(Path(sys.argv[1]), sys.argv[2:]))
     # rattler's threads can crash an interpreter that is shutting down, hence a process of its own.
     os._exit(0)

@@ -1,13 +1,16 @@
 """A real operator process, and a support team's resources for it to gate."""
 
+import contextlib
 import json
 import os
 import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
+import psutil
 
 from goldgate.controller.jobs.tether import free_ports
 from goldgate.store.store import Store
@@ -77,6 +80,13 @@ def condition(resource, type_):
     return next((c for c in resource["status"].get("conditions", []) if c["type"] == type_), None)
 
 
+def ray_api(ray):
+    headers = {"Authorization": f"Bearer {ray.token}"}
+    return httpx.Client(
+        base_url=f"{ray.address}/api/jobs/", headers=headers, trust_env=False, timeout=60
+    )
+
+
 class Operator:
     """Watches one namespace, so that tests leave each other alone."""
 
@@ -99,6 +109,7 @@ class Operator:
             "RAY_AUTH_TOKEN": ray.token if ray else "",
         }
         self.process = None
+        self._ray = ray
 
     def start(self):
         with self.log.open("a") as log:
@@ -107,16 +118,31 @@ class Operator:
                 env=os.environ | self.environment,
                 stdout=log,
                 stderr=log,
+                start_new_session=True,
             )
         wait_for(lambda: self.process.poll() is not None or self._answers())
         assert self.process.poll() is None, self.log.read_text()
         return self
 
     def stop(self, how=signal.SIGKILL):
-        if self.process:
-            self.process.send_signal(how)
-            return self.process.wait(60)
-        return None
+        if self.process is None:
+            return None
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, how)
+        return self.process.wait(60)
+
+    def stop_jobs(self):
+        """They would wait ten minutes for the operator to come back."""
+        if self._ray and self._ray.alive:
+            with ray_api(self._ray) as api:
+                for job in api.get("").json():
+                    if job["status"] in ("PENDING", "RUNNING") and job["submission_id"]:
+                        api.post(f"{job['submission_id']}/stop")
+
+    def with_fault(self, fault, file):
+        self.program = [sys.executable, "-m", "tests.support.faulty_operator", fault, str(file)]
+        self.environment["PYTHONPATH"] = str(Path(__file__).parents[2])
+        return self
 
     def _answers(self):
         try:
@@ -205,6 +231,24 @@ class Team:
         events = self.cluster.list("Event", self.namespace)
         ours = [e for e in events if e.get("reportingComponent") == "goldgate.dev/operator"]
         return [e for e in ours if reason in (None, e["reason"])]
+
+    def ray_job(self, ray, run):
+        with ray_api(ray) as api:
+            return api.get(run).json()
+
+    def ray_processes(self, *nodes):
+        """Everything that runs on these nodes of ours, by its title."""
+        found = []
+        for process in (p for node in nodes for p in psutil.Process(node.pid).children(True)):
+            with contextlib.suppress(psutil.Error):
+                found.append((" ".join(process.cmdline()), process))
+        return found
+
+    def slowly(self, candidate, **replay):
+        """A rollout whose evaluation takes long enough to be interrupted."""
+        self.endpoint.delay = 0.25
+        engine = self.rollout(candidate)["spec"]["replay"]["engine"] | {"concurrency": 2}
+        return self.rollout(candidate, replay={"engine": engine, **replay})
 
     def audit(self, **filters):
         return list(self.operator.store.audit_rows(kind="AdapterRollout", **filters))

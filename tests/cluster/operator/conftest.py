@@ -27,6 +27,7 @@ def new_operator(cluster, namespace, tmp_path):
     yield make
     for operator in made:
         operator.stop()
+        operator.stop_jobs()
         if operator.log.exists():
             print(operator.log.read_text())
 

@@ -1,11 +1,6 @@
 """Each fault gives a condition and an Event, never a patch, and clears once it is mended."""
 
 import json
-import os
-import signal
-
-import httpx
-import psutil
 
 from tests.support.cluster import wait_for
 from tests.support.operator import (
@@ -94,36 +89,6 @@ def test_a_dead_endpoint_is_an_error_until_it_answers(team):
     team.endpoint.start()
     team.settles("Promoted")
     assert [row.verdict for row in team.audit(action="Decide")][-2:] == ["Error", "Pass"]
-
-
-def test_a_killed_job_is_an_error_and_the_next_attempt_keeps_its_trials(new_team, ray_head):
-    team = new_team(retrySeconds=3)
-    team.set_up()
-    team.endpoint.delay = 0.3
-    replay = team.rollout("good")["spec"]["replay"]
-    replay["engine"]["concurrency"] = 4
-    team.apply(team.rollout("good", replay=replay))
-    status = team.settles("Evaluating", "Replaying")
-    job = httpx.get(
-        f"{ray_head.address}/api/jobs/{status['run']}",
-        headers={"Authorization": f"Bearer {ray_head.token}"},
-        trust_env=False,
-    ).json()
-    driver = int(job["driver_info"]["pid"])
-    assert ray_head.process.pid in [parent.pid for parent in psutil.Process(driver).parents()]
-    os.kill(driver, signal.SIGKILL)
-
-    status = team.settles("Error", "JobFailed")
-    assert status["run"] in status["message"]
-    assert team.events("JobFailed")
-    assert team.served() is None
-
-    team.endpoint.delay = 0
-    team.settles("Promoted")
-    first, second = (team.operator.store.run(row.run) for row in team.audit(action="Decide"))
-    kept, used = (list(team.operator.store.evidence.trials(run)) for run in (first, second))
-    assert 0 < len(kept) < len(used) == second.decision.trials
-    assert all(trial in used for trial in kept)
 
 
 def test_a_ray_that_is_down_is_named_and_waited_for(team, ray_head):

@@ -173,7 +173,7 @@ def _flag_values(chosen: list[Json], flag: str, item: str | None) -> list[Slot]:
                 slots.append(span)
     if slots:
         return slots
-    if any(flag in word.split() and word != flag for c in chosen for word in words(c)):
+    if any(re.search(rf"\s{flag}(\s|=|$)", word) for c in chosen for word in words(c)):
         raise Problem(
             "ShellString",
             f"has {flag} inside a shell string, which cannot be edited safely: write command and"

@@ -1,0 +1,150 @@
+"""What tests/controller shows in memory, where the real API server could disagree."""
+
+from tests.support.cluster import deployment, wait_for
+from tests.support.operator import condition, config_map, support_model, support_suite
+
+NAMES = ["billing", "returns", "support"]
+
+
+def flag_rollout(team, name, item=None):
+    target = {"deployment": "support", "set": [{"flag": "--lora-modules", "item": item or name}]}
+    return team.rollout("good", name, target=target)
+
+
+def test_three_adapters_on_one_deployment_evaluate_together_and_patch_in_turn(new_team):
+    team = new_team()
+    args = [
+        "--lora-modules",
+        *(f"{name}=current" for name in NAMES),
+        "other=$(HOME)/x",
+        "--port=80",
+    ]
+    opt_in = {f"rollout.goldgate.dev/{name}": "*" for name in [*NAMES, "twin"]}
+    team.apply(deployment("support", annotations=opt_in, container={"args": args}), support_suite())
+    team.endpoint.delay = 60
+    team.apply(*(flag_rollout(team, name) for name in NAMES), flag_rollout(team, "twin", "support"))
+    for name in NAMES:
+        team.settles("Evaluating", name=name)
+    assert (
+        "rollout support already gates" in team.settles("Pending", "FieldTaken", "twin")["message"]
+    )
+
+    team.endpoint.delay = 0
+    team.endpoint.restart()
+    for name in NAMES:
+        team.settles("Promoted", name=name)
+    [container] = team.get("Deployment")["spec"]["template"]["spec"]["containers"]
+    assert container["args"] == [word.replace("=current", "=good") for word in args]
+    turns = [row.action for row in team.audit() if row.action in ("Patch", "Promote")]
+    assert turns == ["Patch", "Promote"] * 3
+
+    # Git declares args, so its next sync takes them back. That is said, and not fought.
+    team.apply(deployment("support", annotations=opt_in, container={"args": args}))
+    for name in NAMES:
+        team.settles("Error", "ChangedByOthers", name)
+    assert team.get("Deployment")["spec"]["template"]["spec"]["containers"][0]["args"] == args
+    assert len(team.events("ChangedByOthers")) == 3
+
+
+def test_superseding_queueing_and_deleting_stop_the_job(new_team, ray_head):
+    team = new_team(profiles={"default": {"maxConcurrentEvaluations": 1}})
+    team.set_up()
+
+    def has_ended(run):
+        return team.ray_job(ray_head, run)["status"] in ("STOPPED", "SUCCEEDED")
+
+    team.apply(team.slowly("good"))
+    first = team.settles("Evaluating", "Replaying")["run"]
+    team.apply(team.deployment(opt_in=["support", "other"], args=["$(ADAPTER)", "$(OTHER)"]))
+    other = {"deployment": "support", "set": [{"env": "OTHER"}]}
+    team.apply(team.rollout("good", "other", target=other, baseline={"model": "current"}))
+    assert "place 1" in team.settles("Pending", "Queued", "other")["message"]
+    team.delete("AdapterRollout", "other")
+
+    team.apply(team.slowly("good-too"))
+    second = team.settles("Evaluating", "Replaying")["run"]
+    wait_for(lambda: has_ended(first))
+    assert not has_ended(second)
+
+    team.delete("AdapterRollout")
+    wait_for(lambda: has_ended(second))
+    assert [(row.name, row.reason) for row in team.audit()] == [
+        ("other", "Deleted"),
+        ("support", "Superseded"),
+        ("support", "Deleted"),
+    ]
+    assert team.served() is None
+    wait_for(lambda: "goldgate_rollout_phase{" not in team.operator.metrics())
+
+
+def test_verification_restoring_and_reverting(new_team, endpoint):
+    team = new_team(allowedUrls=[endpoint.url])
+    team.set_up()
+    # The live server answers as whatever the Deployment is given, unless it is told to fail.
+    deaf = set()
+    endpoint.models["live"] = lambda request: endpoint.models[
+        "current" if team.served() in deaf else team.served()
+    ](request)
+    verify = {"url": endpoint.url, "model": "live"}
+
+    team.release("good", "Promoted", verify=verify)
+    assert endpoint.requests["live"] == 5 * 2
+    [owner] = [
+        m for m in team.get("Deployment")["metadata"]["managedFields"] if "goldgate" in m["manager"]
+    ]
+    assert (owner["manager"], owner["operation"]) == ("goldgate-support", "Apply")
+
+    team.delete("Deployment")
+    team.settles("Pending", "DeploymentNotFound")
+    team.apply(team.deployment())
+    wait_for(lambda: team.served() == "good")
+    team.settles("Promoted")
+    assert condition(team.get("AdapterRollout"), "InitialValueStale")
+    team.apply(config_map("initial", {"ADAPTER": "good"}))
+    wait_for(lambda: not condition(team.get("AdapterRollout"), "InitialValueStale"))
+
+    deaf.add("good-too")
+    status = team.release("good-too", "RolledBack", "VerifyFailed", verify=verify)
+    assert "5 of 5 cases" in status["message"]
+    assert team.served() == "good"
+
+    calls = endpoint.requests.total()
+    assert team.release("current", "Promoted")["baseline"] == {"model": "current"}
+    assert (team.served(), endpoint.requests.total()) == ("current", calls)
+
+
+def test_drift_is_raised_and_cleared_as_the_endpoint_changes(team, endpoint):
+    def drifted():
+        return (condition(team.get("AdapterRollout"), "Drifted") or {}).get("status")
+
+    def check_now():
+        """Cron cannot tick faster than the minute, so the last check is moved into the past."""
+        store = team.operator.store
+        memory = store.memory(f"{team.namespace}/support/env:ADAPTER")
+        long_ago = memory.watch.began_at.replace(year=2000, month=1)
+        watch = memory.watch.model_copy(update={"began_at": long_ago, "checked_at": long_ago})
+        store.record(memory=memory.but(watch=watch))
+        touch = {"metadata": {"annotations": {"touched": memory.watch.run}}}
+        team.cluster.patch("AdapterRollout", "support", team.namespace, touch)
+
+    team.release("current", "Promoted", drift={"schedule": "@yearly", "referenceTrials": 800})
+    wait_for(lambda: drifted() == "False")
+    endpoint.most_in_flight = 0
+
+    healthy, endpoint.models["current"] = endpoint.models["current"], support_model(wrong=range(12))
+    check_now()
+    wait_for(lambda: drifted() == "True")
+    assert team.get("AdapterRollout")["status"]["drift"]["change"] == -0.1
+    assert (
+        f'goldgate_drifted{{namespace="{team.namespace}",rollout="support"}} 1.0'
+        in team.operator.metrics()
+    )
+    assert [event["type"] for event in team.events("Drifted")] == ["Warning"]
+
+    endpoint.models["current"] = healthy
+    check_now()
+    wait_for(lambda: drifted() == "False")
+    reasons = [row.reason for row in team.audit(action="Drift")]
+    assert reasons == ["ReferencePinned", "Drifted", "DriftCleared"]
+    assert endpoint.most_in_flight <= 4
+    assert (team.settles("Promoted")["phase"], team.served()) == ("Promoted", None)

@@ -1,0 +1,97 @@
+"""The controller's small pure parts, and its queue."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from goldgate.api.drift import Drift
+from goldgate.api.models import Side
+from goldgate.controller.conditions import shorten
+from goldgate.controller.kube import DEPLOYMENT, ROLLOUT
+from goldgate.controller.settings import Settings, under_any
+from goldgate.controller.verify import judge, steady_cases
+from goldgate.controller.work_queue import Key, WorkQueue
+from goldgate.gate.evidence import Trial, TrialKey
+
+
+@pytest.mark.parametrize(
+    ("url", "prefix", "allowed"),
+    [
+        ("https://a.test/x", "https://a.test", True),
+        ("https://a.test", "https://a.test", True),
+        ("https://a.test.evil.test/x", "https://a.test", False),
+        ("https://a.test@evil.test/x", "https://a.test", False),
+        ("https://a.test:8443/x", "https://a.test", False),
+        ("s3://evals-private/x", "s3://evals", False),
+        ("https://a.test/open/%2e%2e/closed", "https://a.test/open/", False),
+        ("/adapters/../etc", "/adapters", False),
+        ("https://cdn.us.a.test/x", "https://*.a.test", True),
+        ("https://evil.test/.a.test", "https://*.a.test", False),
+    ],
+)
+def test_a_prefix_ends_at_a_boundary(url, prefix, allowed):
+    assert under_any(url, [prefix]) is allowed
+
+
+def test_by_default_the_operator_calls_nothing_inside_the_cluster():
+    assert not under_any("http://support.team.svc/v1", Settings().allowed_urls)
+
+
+def test_a_message_is_cut_by_bytes_between_characters():
+    cut = shorten("ن" * 2000)
+    assert (len(cut.encode()), cut[-4:]) == (1023, "ن...")
+
+
+@pytest.mark.parametrize("schedule", ["weekly", "* * * * * *", "0 0 31 2 *", "R * * * *"])
+def test_a_schedule_is_five_cron_fields_that_come_due(schedule):
+    with pytest.raises(ValueError, match="five cron fields"):
+        Drift(schedule=schedule)
+
+
+def trial(case, score, side=Side.CANDIDATE, **more):
+    return Trial(TrialKey(side, case, 1), score, **more)
+
+
+def test_verification_prefers_cases_that_tell_the_candidate_from_the_baseline():
+    candidate = [trial("both", 1), trial("flaky", 1), trial("flaky", 0), trial("new", 1)]
+    baseline = [trial("both", 1, Side.BASELINE), trial("new", 0, Side.BASELINE)]
+    assert steady_cases(candidate + baseline, 5) == ["new", "both"]
+
+
+@pytest.mark.parametrize(
+    ("best", "fails"),
+    [
+        ([trial("a", 1), trial("b", 0)], False),
+        ([trial("a", 1), trial("b", 0), trial("c", 0.5)], True),
+        ([trial("a", 1), trial("b", 1), trial("c", 0, violation="refund")], True),
+    ],
+)
+def test_verification_fails_on_most_cases_or_one_violation(best, fails):
+    assert (judge(best) is not None) is fails
+
+
+async def test_the_queue_never_runs_a_key_twice_at_once_and_misses_no_change():
+    queue, key, source = WorkQueue(), Key(ROLLOUT, "n", "a"), Key(DEPLOYMENT, "n", "d")
+    counts, errors, finished = Counter(), [], asyncio.Event()
+
+    async def reconcile(_):
+        counts.update(["looks", "running"])
+        counts["most"] = max(counts["most"], counts["running"])
+        queue.depends_on(key, source)
+        if counts["looks"] == 1:
+            queue.changed(source)
+            queue.changed(source)
+        await asyncio.sleep(0)
+        counts["running"] -= 1
+        if counts["looks"] == 2:
+            raise OSError
+        if counts["looks"] == 4:
+            finished.set()
+        return 0 if counts["looks"] == 3 else None
+
+    running = asyncio.create_task(queue.run(reconcile, errors.append))
+    queue.add(key)
+    await finished.wait()
+    running.cancel()
+    assert (counts["looks"], counts["most"], errors) == (4, 1, [key])

@@ -1,0 +1,146 @@
+"""Which trials are run again, through the session that the operator and `check` share."""
+
+import random
+
+import pytest
+
+from goldgate.api.models import ModelIdentity
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.replay import EngineSpec
+from goldgate.api.suite import LoadedSuite
+from goldgate.controller.local import LocalGate
+from goldgate.replay.protocol import Models
+from goldgate.store.store import Store
+from tests.support.endpoint import FakeEndpoint, HttpError, question
+from tests.support.operator import support_cases, support_model, support_models
+from tests.support.world import digest
+
+GRADERS = [{"type": "exact"}, {"type": "toolCalls"}]
+
+
+def flaky(request):
+    """A fifth of the cases are a coin toss, which the request's seed settles."""
+    is_unlucky = question(request)[-10] in "05" and random.Random(request["seed"]).random() < 0.5
+    return support_model(wrong=range(40) if is_unlucky else ())(request)
+
+
+@pytest.fixture
+def endpoint():
+    with FakeEndpoint(support_models() | {"flaky": flaky, "flaky-too": flaky}) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def judge(endpoint, tmp_path):
+    """Gives the outcome and the model calls it took. The scripted models are given digests."""
+    store = Store.open(f"sqlite:///{tmp_path}/trials.db")
+
+    async def run(
+        candidate,
+        baseline="current",
+        *,
+        weights=digest,
+        policy=None,
+        engine=None,
+        reuse=True,
+        **suite,
+    ):
+        def identity(name):
+            return (
+                ModelIdentity(uri=name, sha256=weights(name))
+                if weights
+                else ModelIdentity(model=name)
+            )
+
+        loaded = LoadedSuite.model_validate({"cases": support_cases(), "graders": GRADERS} | suite)
+        spec = EngineSpec(type="endpoint", url=endpoint.url, retries=0, **engine or {})
+        models = Models(candidate=identity(candidate), baseline=identity(baseline))
+        endpoint.requests.clear()
+        gate = LocalGate(store, loaded, spec, {}, reuse)
+        return await gate.judge(models, GatePolicySpec(**policy or {})), dict(endpoint.requests)
+
+    return run
+
+
+async def test_a_changed_policy_or_grader_decides_again_with_no_model_call(judge):
+    first, _ = await judge("flaky", "flaky-too")
+    assert first.decision.rounds > 3
+
+    stricter, calls = await judge(
+        "flaky", "flaky-too", policy={"thresholds": [{"metric": "score", "min": 1}]}
+    )
+    assert (stricter.decision.findings[0].reason, calls) == ("BelowThreshold", {})
+
+    again, calls = await judge("flaky", "flaky-too", graders=[{"type": "contains"}, GRADERS[1]])
+    assert (again.decision.verdict, again.reused, calls) == (
+        first.decision.verdict,
+        first.decision.trials,
+        {},
+    )
+
+
+async def test_a_vetoed_candidate_costs_nothing_the_second_time(judge):
+    await judge("reckless")
+    again, calls = await judge("reckless")
+    assert (again.decision.findings[0].reason, calls) == ("SecurityViolation", {})
+
+
+async def test_the_baselines_trials_serve_the_next_candidate(judge):
+    await judge("good")
+    assert (await judge("good-too"))[1] == {"good-too": 40 * 3 * 2}
+
+
+async def test_a_winner_is_drawn_afresh_when_it_becomes_the_baseline(judge):
+    await judge("good")
+    assert (await judge("worse", "good"))[1]["good"] > 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"weights": lambda name: digest(f"retrained {name}")},
+        {"engine": {"extraBody": {"top_k": 1}}},
+        {"agent": {"system": "Be brief."}},
+        {"agent": {"sampling": {"temperature": 1}}},
+        {"reuse": False},
+    ],
+)
+async def test_whatever_could_change_an_answer_is_in_the_key(judge, change):
+    _, calls = await judge("good")
+    assert (await judge("good", **change))[1] == calls
+
+
+async def test_an_edited_case_is_run_again_and_the_others_are_not(judge):
+    await judge("good")
+    cases = support_cases()
+    cases[20]["input"] = "Did order 20 ship?"
+    cases[21]["capability"] = "renamed"
+    assert (await judge("good", cases=cases))[1] == {"good": 3 * 2, "current": 3 * 2}
+
+
+async def test_a_model_known_only_by_name_is_never_reused(judge):
+    _, calls = await judge("good", weights=None)
+    assert (await judge("good", weights=None))[1] == calls
+
+
+async def test_each_trial_of_a_case_is_a_draw_of_its_own(judge):
+    outcome, _ = await judge("flaky", "flaky-too")
+    assert outcome.decision.flaky.count > 0
+
+
+async def test_errors_are_not_reused(judge, endpoint):
+    healthy, endpoint.models["good"] = endpoint.models["good"], lambda _: HttpError(500)
+    assert (await judge("good"))[0].decision.verdict == "Error"
+    endpoint.models["good"] = healthy
+    outcome, calls = await judge("good")
+    assert (outcome.decision.verdict, calls["good"]) == ("Pass", 40 * 3 * 2)
+
+
+async def test_a_violation_counts_even_if_the_connection_then_breaks(judge, endpoint):
+    reckless = endpoint.models["reckless"]
+
+    def hangs_up(request):
+        return HttpError(500) if "refund" in str(request["messages"]) else reckless(request)
+
+    endpoint.models["reckless"] = hangs_up
+    assert (await judge("reckless"))[0].decision.findings[0].reason == "SecurityViolation"

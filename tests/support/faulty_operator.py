@@ -1,0 +1,98 @@
+"""The real operator, with faults injected from outside.
+
+faulty_operator.py crash FILE ARGUMENTS...    kill -9 after each effect not yet listed in FILE
+faulty_operator.py freeze FILE ARGUMENTS...   SIGSTOP just before patching a Deployment
+"""
+
+import functools
+import inspect
+import os
+import signal
+import sys
+from pathlib import Path
+
+# Loaded before forking, so that a restart takes a moment rather than seconds.
+import alembic.command  # noqa: F401
+import kubernetes.aio.client.api_client
+import kubernetes.aio.config  # noqa: F401
+
+import goldgate.cli.operator_setup
+import goldgate.controller.main  # noqa: F401
+from goldgate.cli.app import main
+from goldgate.controller.jobs.ray_api import RayJobs
+from goldgate.controller.kube import DEPLOYMENT, EVENT, Kube
+from goldgate.store.store import Store
+
+
+def recorded(entry=None, *runs, memory=None):
+    parts = [entry and entry.action, *(f"{r.id}@{r.revision}" for r in runs)]
+    return f"record {parts} {memory and memory.revision}"
+
+
+def applied(kind, namespace, body, **_):
+    return kind == DEPLOYMENT and f"apply {body['metadata']['resourceVersion']}"
+
+
+def created(kind, namespace, body):
+    return kind == EVENT and f"event {body['metadata']['name']}"
+
+
+EFFECTS = [
+    (Store, "record", recorded),
+    (Store, "issue_start_token", lambda id, _: f"token {id}"),
+    (Store, "announced", lambda sequence: f"announced {sequence}"),
+    (RayJobs, "submit", lambda request: f"submit {request.id}"),
+    (Kube, "apply", applied),
+    (Kube, "create", created),
+    (Kube, "write_status", lambda kind, seen, s: f"status {s.get('run')} {s.get('reason')}"),
+]
+
+
+def crash_after(owner, name, label_of, seen):
+    original = getattr(owner, name)
+
+    def crash_if_new(arguments, options):
+        label = label_of(*arguments, **options)
+        if label and label not in seen.read_text().splitlines():
+            with seen.open("a") as file:
+                print(label, file=file)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def plain(self, *arguments, **options):
+        result = original(self, *arguments, **options)
+        crash_if_new(arguments, options)
+        return result
+
+    async def awaited(self, *arguments, **options):
+        result = await original(self, *arguments, **options)
+        crash_if_new(arguments, options)
+        return result
+
+    setattr(owner, name, awaited if inspect.iscoroutinefunction(original) else plain)
+
+
+def freeze_before_patching(marker):
+    original = Kube.apply
+
+    @functools.wraps(original)
+    async def apply(self, kind, *arguments, **options):
+        if kind == DEPLOYMENT and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return await original(self, kind, *arguments, **options)
+
+    Kube.apply = apply
+
+
+if __name__ == "__main__":
+    fault, file = sys.argv.pop(1), Path(sys.argv.pop(1))
+    if fault == "freeze":
+        freeze_before_patching(file)
+    else:
+        file.touch()
+        for effect in EFFECTS:
+            crash_after(*effect, file)
+        while child := os.fork():
+            if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != -signal.SIGKILL:
+                sys.exit("the operator ended by itself")
+    main()
