@@ -73,7 +73,7 @@ async def test_a_failed_job_gives_its_cause_in_one_line(jobs):
     assert "SIGKILL" in (await finished(jobs, "killed")).message
 
 
-async def test_stopping_ends_the_driver_and_forgets_the_job(jobs, tmp_path):
+async def test_stopping_ends_the_driver_and_can_be_repeated(jobs, tmp_path):
     out = tmp_path / "pid"
     code = (
         "print(os.getpid(), file=open(os.environ['OUT'], 'w'), flush=True); os.system('sleep 600')"
@@ -83,7 +83,7 @@ async def test_stopping_ends_the_driver_and_forgets_the_job(jobs, tmp_path):
     await jobs.stop("default", "sleeps")
     await jobs.stop("default", "sleeps")
     driver.wait(60)
-    assert await jobs.state("default", "sleeps") is None
+    assert (await finished(jobs, "sleeps")).phase is JobPhase.STOPPED
 
 
 @pytest.mark.parametrize(

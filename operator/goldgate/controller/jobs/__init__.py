@@ -46,10 +46,10 @@ class JobBackend(Protocol):
         """Start the job, unless one with this id exists."""
 
     async def state(self, namespace: str, id: str) -> JobState | None:
-        """None if the job is unknown: never submitted, cleaned up, or lost with its cluster."""
+        """None if the job is unknown: never submitted, or gone with its cluster."""
 
     async def stop(self, namespace: str, id: str) -> None:
-        """End the job if it runs, and clean up after it."""
+        """End the job if it runs, and free what it holds."""
 
     async def close(self) -> None:
         """Release what the backend itself holds."""

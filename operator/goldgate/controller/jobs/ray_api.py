@@ -1,6 +1,5 @@
 """Jobs on a Ray cluster that exists, through its Jobs API. The operator never imports ray."""
 
-import asyncio
 from typing import Any
 
 import httpx
@@ -8,10 +7,6 @@ import httpx
 from goldgate.api.problem import Problem
 from goldgate.controller.jobs import ENTRYPOINT, JobPhase, JobRequest, JobState
 from goldgate.controller.jobs.messages import summarize
-
-# Ray gives a stopped driver three seconds before it kills it.
-STOP_SECONDS = 6
-POLL_SECONDS = 0.25
 
 
 class RayJobs:
@@ -50,18 +45,10 @@ class RayJobs:
             raise self._refusal(response) from None
 
     async def stop(self, namespace: str, id: str) -> None:
+        """The job stays on Ray's list, for the sake of its log."""
         response = await self._call("POST", f"{id}/stop")
         if not response.is_success and response.status_code != httpx.codes.NOT_FOUND:
             raise self._refusal(response)
-        # Only a finished job can be deleted. One that lingers is left to the next call.
-        for _ in range(int(STOP_SECONDS / POLL_SECONDS)):
-            state = await self.state(namespace, id)
-            if state is None:
-                return
-            if state.phase.finished:
-                await self._call("DELETE", id)
-                return
-            await asyncio.sleep(POLL_SECONDS)
 
     async def close(self) -> None:
         await self._http.aclose()
