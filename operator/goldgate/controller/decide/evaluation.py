@@ -98,8 +98,9 @@ def keep_running(seen: Observed, run: Run) -> Step:
     if isinstance(seen.job, Problem):
         return _evaluating(seen.job.reason, seen.job.message)
     if seen.progress is None or not seen.progress.trials:
-        waiting = f" ({seen.job.message})" if seen.job and seen.job.message else ""
-        doing = "loading the models" if run.resolved else f"waiting for the job to start{waiting}"
+        is_held_up = seen.job and seen.job.phase is JobPhase.PENDING and seen.job.message
+        waiting = f"waiting for Ray: {seen.job.message}" if seen.job and is_held_up else None
+        doing = "loading the models" if run.resolved else waiting or "finding the models"
         return _evaluating("Starting", f"{run.candidate.name}: {doing}")
     trials, reused = seen.progress.trials, seen.progress.reused
     return _evaluating(
