@@ -20,7 +20,9 @@ def endpoint():
 
 
 @pytest.fixture
-def database_url(tmp_path):
+def database_url(request, tmp_path):
+    if getattr(request, "param", None) == "postgresql":
+        return request.getfixturevalue("postgres").new_database()
     return f"sqlite:///{tmp_path}/checks.db"
 
 

@@ -15,6 +15,7 @@ from goldgate.store.runs import Consent
 from tests.support.endpoint import HttpError
 from tests.support.judge import judge_grader, likes_politeness, small_talk
 
+on_both_databases = pytest.mark.parametrize("database_url", ["sqlite", "postgresql"], indirect=True)
 DEMAND = {"calibration": {"minKappa": 0.6, "minLabels": 20, "maxAgeDays": 30}}
 
 
@@ -111,6 +112,7 @@ async def test_the_sample_is_seeded_and_spans_capabilities_and_grades(gate, stor
     assert store.evidence.labels.waiting("", limit=100) == items
 
 
+@on_both_databases
 async def test_the_sample_outlasts_trajectories_and_labels_outlast_both(gate, store, monkeypatch):
     run = (await gate()).run
     evidence = store.evidence
@@ -126,6 +128,7 @@ async def test_the_sample_outlasts_trajectories_and_labels_outlast_both(gate, st
     assert [each.by for each in evidence.labels.labelled("")] == [["ada"]]
 
 
+@on_both_databases
 async def test_a_demand_holds_a_pass_until_people_agree_and_again_once_that_is_stale(
     gate, store, monkeypatch
 ):

@@ -49,6 +49,7 @@ def test_the_public_confusion_matrix_is_reproduced(public_data):
     [
         "id,human,judge\na,1,1\nb,0,0\nc,1,0\nd,0,0\n",
         "Our labels\n\nID;Human;Judge\na;1;1,0\nb;0;0,0\n\nc;1;0,0\nd;0;0,0\n",
+        "id,human,judge\na,1e+00,1\nb,0e+00,0\nc,1e+00,0\nd,0e+00,0\ne,NA,1\n",
         "id,human,judge\na,Yes,TRUE\nb,no ,FALSE\nc,yes,FALSE\nd,N,FALSE\n",
         "id,human,judge\na,١,1.0\nb,٠,0.0\nc,١,0.0\nd,٠,0.0\ne,,1.0\n",
     ],

@@ -23,6 +23,8 @@ ANSWERS = {
 }
 _HEADER = ("item", "question", "conversation", "label")
 _MOST_CLASSES = 20
+_MISSING = ("na", "n/a", "#n/a", "nan", "null")
+_NUMBER = re.compile(r"\d{1,9}(\.\d+|,\d{1,2})?(e[-+]\d\d)?")
 # Joiners, direction marks and no-break spaces, which ordinary writing needs.
 _HARMLESS = frozenset("\n\u00a0\u061c\u200c\u200d\u200e\u200f\u202f\u3000")
 # Where a cell could begin, also in a spreadsheet that takes semicolons for the separator.
@@ -35,8 +37,11 @@ def visible(text: str) -> str:
 
 
 def label_of(text: str) -> str:
-    """One spelling: Pass is pass, and 1.0 is 1."""
-    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", normalise(text, ignore_case=True))
+    """One spelling: Pass is pass, 1.0 is 1, and NA is empty."""
+    label = normalise(text, ignore_case=True)
+    if _NUMBER.fullmatch(label):
+        return f"{float(label.replace(',', '.')):.15g}"
+    return "" if label in _MISSING else label
 
 
 def write_sheet(path: Path, items: Sequence[dict[str, str]]) -> None:
@@ -107,15 +112,18 @@ def compare_columns(path: Path, human: str, judge: str, where: Sequence[str]) ->
     if fold(human) == fold(judge):
         raise InputError("--human and --judge name the same column")
     first, rows = _matching(path, (human, judge), where)
-    labelled = [row for row in rows if row[human]]
+    labelled = [row for row in rows if label_of(row[human])]
     if not labelled:
         raise InputError(f"{path}: no row has a label in the column {human}")
     pairs = _pairs(labelled, human, judge)
-    if not {theirs for theirs, _ in pairs} & {its for _, its in pairs} and len(set(pairs)) > 1:
-        found = [listed(sorted({pair[side] or "nothing" for pair in pairs})) for side in (0, 1)]
+    given, graded = ({pair[side] for pair in pairs} for side in (0, 1))
+    if given.isdisjoint(graded) and len(set(pairs)) > 1:
+        found = [listed([each or "nothing" for each in sorted(side)]) for side in (given, graded)]
         raise InputError(
             f"{path}: the columns share no label: {human} has {found[0]}; {judge} has {found[1]}"
         )
+    if odd := sorted(given - graded):
+        progress(f"warning: {human} has {listed(odd)}, which {judge} never has")
     if unlabelled := len(rows) - len(labelled):
         progress(f"warning: left out {counted(unlabelled, 'row')} with nothing in {human}")
     names = [row.stored(first) if _names_items(first, human, judge) else None for row in labelled]
@@ -150,7 +158,7 @@ def _matching(path: Path, columns: Sequence[str], where: Sequence[str]) -> tuple
     for column, _, value in conditions:
         among, rows = rows, [row for row in rows if label_of(row[column]) == label_of(value)]
         if not rows:
-            found = listed(sorted({row[column] for row in among}), 20) or "no rows"
+            found = listed(sorted({row[column] for row in among} - {""}), 20) or "none"
             raise InputError(f"{path}: no row has {value!r} in {column}, which has {found}")
     return table.header[0], rows
 

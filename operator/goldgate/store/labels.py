@@ -173,7 +173,7 @@ class LabelStore:
             .group_by(samples.c.identity)
         )
         with self._database.reading() as connection:
-            waiting = dict(connection.execute(query).tuples().all())
+            waiting = dict(connection.execute(query).all())
 
         def standing(judge: Calibration) -> Calibration:
             pairs = [each.pair for each in fresh if each.identity == judge.identity]

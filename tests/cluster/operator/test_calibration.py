@@ -24,16 +24,18 @@ def test_a_held_rollout_goes_on_by_itself_once_its_judge_is_calibrated(team, tmp
         team.release("good", "Inconclusive", "TooFewLabels", **spec)
         assert team.served() is None
 
-        asked = team.endpoint.requests.total(), judge.requests.total()
-        database, sheet = ("--database-url", team.operator.database_url), tmp_path / "sheet.csv"
-        goldgate_json("review", *database, "--export", sheet)
+        asked = judge.requests.total()
+        cluster, sheet = ("-n", team.namespace), tmp_path / "sheet.csv"
+        goldgate_json("review", *cluster, "--export", sheet)
         with sheet.open(encoding="utf-8-sig") as file:
             rows = [f"{r['item']},{'Gladly' in r['conversation']}" for r in csv.DictReader(file)]
         sheet.write_text("\n".join(["item,label", *rows]))
-        goldgate_json("review", *database, "--import", sheet)
+        goldgate_json("review", *cluster, "--import", sheet)
 
         team.settles("Promoted")
-        assert (team.endpoint.requests.total(), judge.requests.total()) == asked
+        assert judge.requests.total() == asked
     assert team.served() == "good"
-    assert [row.verdict for row in team.audit(action="Decide")] == ["Inconclusive", "Pass"]
-    goldgate_json("audit", "verify", *database)
+    held, passed = (row.details["decision"] for row in team.audit(action="Decide"))
+    assert (held["verdict"], passed["verdict"]) == ("Inconclusive", "Pass")
+    assert held["trials"] == passed["trials"]
+    goldgate_json("audit", "verify", "--database-url", team.operator.database_url)

@@ -15,7 +15,7 @@ from goldgate.store.runs import Run, Stage
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.graders.judge import NamedJudge
 
-# Labels may be written straight to the database, which sends no event.
+# A label sends no event. Polling also keeps the rollout from looking Stalled, as it may yet go on.
 _POLL_SECONDS = 10
 
 
