@@ -1,21 +1,38 @@
 """`goldgate power`: what a suite can detect, and what a decision will cost."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from goldgate.cli.output import Format, OutputOption, print_json
+from goldgate.cli.connection import Connection, connected
+from goldgate.cli.output import Format, OutputOption, print_json, progress
 
 app = typer.Typer()
 
+_USUAL_TRIALS = 3
+
 
 @app.command("power")
+@connected
 def power(
-    scores: Annotated[Path, typer.Argument(help="A pilot: case_id, model, trial and score.")],
-    model: Annotated[str | None, typer.Option(help="Whose scores, if there are several.")] = None,
-    policy: Annotated[Path | None, typer.Option(help="A GatePolicy.")] = None,
-    trials: Annotated[int, typer.Option(min=1, max=100, help="The suite's trials.")] = 3,
+    connection: Connection,
+    scores: Annotated[
+        Path | None, typer.Argument(help="A pilot: case_id, model, trial and score.")
+    ] = None,
+    rollout: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take its latest run as the pilot.")
+    ] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Take this run.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="Whose scores, if there are several. Of a run: baseline or candidate."),
+    ] = None,
+    policy: Annotated[Path | None, typer.Option(help="A GatePolicy. Default: the run's.")] = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(min=1, max=100, help="The suite's trials. Default: the run's, or 3."),
+    ] = None,
     runs: Annotated[int, typer.Option(min=20, max=10_000, help="Runs to simulate.")] = 200,
     output: OutputOption = Format.TEXT,
 ) -> None:
@@ -25,10 +42,36 @@ def power(
     from goldgate.cli.scores import read_scores
     from goldgate.gate.power import power as estimate_power
     from goldgate.report.text import power_text
+    from goldgate_scorers.errors import InputError
 
-    rules = read_policy(policy) if policy else GatePolicySpec()
-    result = estimate_power(read_scores(scores).of(model), rules, trials=trials, runs=runs)
+    if bool(scores) == bool(rollout or run):
+        raise InputError("give either a file of scores, or --rollout or --run")
+    if scores:
+        pilot, rules, usual = read_scores(scores).of(model), GatePolicySpec(), _USUAL_TRIALS
+    else:
+        stored = _stored_pilot(connection, rollout, run, model)
+        pilot, usual = stored["scores"], stored["trials"]
+        rules = GatePolicySpec.model_validate(stored["policy"])
+    rules, trials = read_policy(policy) if policy else rules, trials or usual
+    result = estimate_power(pilot, rules, trials=trials, runs=runs)
     if output is Format.JSON:
         print_json(result.model_dump(mode="json"))
     else:
         print(power_text(result, trials))
+
+
+def _stored_pilot(
+    connection: Connection, rollout: str | None, run: str | None, side: str | None
+) -> Any:
+    from goldgate.api.models import Side
+    from goldgate.controller.queries.runs import PilotChoice, pilot
+    from goldgate_scorers.errors import InputError
+
+    if side and side not in tuple(Side):
+        raise InputError("with a stored run, --model is baseline or candidate")
+    choice = PilotChoice(
+        run=run, rollout=rollout, namespace=connection.scope, side=Side(side) if side else None
+    )
+    stored = connection.ask(pilot, choice)
+    progress(f"The pilot is the {stored['side']}'s scores in run {stored['run']}")
+    return stored

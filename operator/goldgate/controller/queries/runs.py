@@ -44,12 +44,21 @@ def find_run(store: Store, choice: RunChoice) -> Run:
     raise InputError(f"there is no run of a rollout {choice.rollout}{where}")
 
 
+class PilotChoice(RunChoice):
+    side: Side | None = None
+    """Default: the baseline, from which a drop is measured, if the run replayed it."""
+
+
 @query()
-def run_scores(store: Store, params: RunChoice) -> dict[str, Any]:
+def pilot(store: Store, params: PilotChoice) -> dict[str, Any]:
     run = find_run(store, params)
-    return {
-        "run": run.id,
-        "trials": run.trials,
-        "policy": run.policy.to_json(),
-        "scores": {side.value: scores_of(store, run, side) for side in Side},
-    }
+    is_replayed = run.compare and run.reference is None
+    side = params.side or (Side.BASELINE if is_replayed else Side.CANDIDATE)
+    scores, cases = scores_of(store, run, side), len(store.evidence.cases(run.suite))
+    if len(scores) < cases:
+        raise InputError(
+            f"run {run.id} has the {side}'s scores for {len(scores):,} of {cases:,} cases:"
+            " choose another with --run, from `goldgate audit list --action Decide`"
+        )
+    about = {"run": run.id, "side": side, "trials": run.trials, "policy": run.policy.to_json()}
+    return {**about, "scores": scores}
