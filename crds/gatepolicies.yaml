@@ -67,6 +67,7 @@ spec:
               approval: Never
               override: KeepVeto
               restrictions:
+                allowSystem: true
                 allowBaseline: true
             properties:
               noise:
@@ -199,6 +200,7 @@ spec:
                   gate.
                 type: object
                 default:
+                  allowSystem: true
                   allowBaseline: true
                 properties:
                   suites:
@@ -216,6 +218,144 @@ spec:
                     type: array
                     items:
                       type: string
+                  engine:
+                    description: The one engine allowed. What cannot change an answer, such as concurrency,
+                      is free.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: the endpoint and agent engines need url, and the others take none
+                      rule: (self.type in ['endpoint', 'agent']) == has(self.url)
+                    - message: args goes with the vllm engine
+                      rule: self.type == 'vllm' || !has(self.args) || size(self.args) == 0
+                    properties:
+                      type:
+                        description: transformers and vllm load weights on the Ray workers; endpoint calls
+                          an OpenAI-compatible server; agent calls your own agent, which answers with
+                          a trajectory.
+                        default: transformers
+                        enum:
+                        - transformers
+                        - vllm
+                        - endpoint
+                        - agent
+                        type: string
+                      url:
+                        description: 'The server, such as http://host/v1, with no password: keys come
+                          from secretRefs.'
+                        maxLength: 2048
+                        pattern: ^https?://[^@/\s]+(/\S*)?$
+                        type: string
+                      concurrency:
+                        description: Trials in flight on each worker.
+                        default: 32
+                        maximum: 4096
+                        minimum: 1
+                        type: integer
+                      timeoutSeconds:
+                        description: How long a server may take over one request.
+                        default: 300
+                        maximum: 86400
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      retries:
+                        description: How often a request is repeated after a transport error, HTTP 429
+                          or 5xx.
+                        default: 3
+                        maximum: 20
+                        minimum: 0
+                        type: integer
+                      extraBody:
+                        description: More keys for each request to a server, such as chat_template_kwargs.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      dtype:
+                        description: The precision of loaded weights. auto is bfloat16 where the hardware
+                          has it.
+                        default: auto
+                        enum:
+                        - auto
+                        - bfloat16
+                        - float16
+                        - float32
+                        type: string
+                      args:
+                        description: More flags for `vllm serve`. Give production's, above all its --tool-call-parser.
+                        maxItems: 128
+                        type: array
+                        items:
+                          maxLength: 4096
+                          type: string
+                      startupSeconds:
+                        description: How long vLLM may take to load.
+                        default: 900
+                        maximum: 86400
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                  set:
+                    description: 'The only target.set allowed, templates included. Unset: any field, with
+                      any template.'
+                    maxItems: 16
+                    type: array
+                    items:
+                      description: One field, and what to write there.
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give exactly one of env, flag, image, imageVolume and subPath
+                        rule: '[has(self.env), has(self.flag), has(self.image), has(self.imageVolume),
+                          has(self.subPath)].filter(x, x).size() == 1'
+                      - message: item goes with env or flag
+                        rule: '!has(self.item) || has(self.env) || has(self.flag)'
+                      properties:
+                        env:
+                          description: 'An environment variable. Without item, one that Git does not declare:
+                            it is set in each container whose command or args refer to it.'
+                          maxLength: 253
+                          pattern: ^[A-Za-z_][-.A-Za-z0-9_]*$
+                          type: string
+                        flag:
+                          description: A flag in command or args, such as --model or --lora-modules.
+                          maxLength: 253
+                          pattern: ^--?[A-Za-z][-.A-Za-z0-9_]*$
+                          type: string
+                        item:
+                          description: The one entry to change, by name, where the flag or variable lists
+                            several.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        image:
+                          description: The container whose image is set.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        imageVolume:
+                          description: The image volume whose reference is set.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        subPath:
+                          description: The mountPath of the volume mount whose subPath is set.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        container:
+                          description: Write in this container or init container only.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        value:
+                          description: 'A template over {uri}, {digest}, {repo}, {revision}, {path}, {baseModel},
+                            {system} and {model}. Defaults to the model''s name, or its pinned URI with
+                            #sha256=<digest>.'
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                  allowSystem:
+                    description: Whether a candidate may bring a system prompt that no target entry writes.
+                    default: true
+                    type: boolean
                   allowBaseline:
                     description: Whether a rollout may name its own spec.baseline.
                     default: true

@@ -13,7 +13,6 @@ class Model(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,

@@ -2,29 +2,14 @@
 
 import pytest
 
-from goldgate.api.baseline_file import BaselineFile, Refusal
+from goldgate.api.baseline_file import BaselineFile
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.controller.decide.observed import SuiteInfo, Verification
 from goldgate.controller.jobs import JobPhase, JobState
 from goldgate.store.memory import Memory
-from tests.support.world import BASE, World, digest, pinned
-
-
-def state(world):
-    return world.status["phase"], world.status["reason"]
-
-
-def baseline(world):
-    return world.memory.standing.baseline.model.name
-
-
-def promoted(*models, **policy):
-    world = World(**policy)
-    for model in models:
-        assert world.release(model)["phase"] == "Promoted"
-    return world
+from tests.support.world import BASE, World, baseline, digest, pinned, promoted, state
 
 
 class TestNoPassWithoutEvidence:
@@ -366,153 +351,3 @@ class TestOthersAndTheDeployment:
         world.release("better-1")
         assert (state(world), world.patches) == (("Passed", "DryRun"), [])
         assert world.condition("Ready")["status"] == "True"
-
-
-class TestActions:
-    @pytest.mark.parametrize(
-        ("approval", "model", "before", "after"),
-        [
-            ("Always", "better-1", "AwaitingApproval", "Promoted"),
-            ("OnInconclusive", "unclear-1", "AwaitingApproval", "Promoted"),
-            ("Never", "unclear-1", "Inconclusive", "Inconclusive"),
-            ("Always", "worse-1", "Rejected", "Rejected"),
-        ],
-    )
-    def test_what_can_be_approved(self, approval, model, before, after):
-        world = World(approval=approval)
-        assert (world.release(model)["phase"], world.patches) == (before, [])
-        world.ask("approve")
-        assert world.settle()["phase"] == after
-        assert [row.actor for row in world.rows("Patch")] == ["ada"] * (after == "Promoted")
-
-    def test_a_typed_name_is_not_believed(self):
-        world = World(approval="Always")
-        world.release("better-1")
-        world.authenticated = False
-        world.ask("approve")
-        world.settle()
-        world.authenticated = True
-        world.settle()
-        assert (world.patches, world.status["lastAction"]["accepted"]) == ([], False)
-        assert [row.actor for row in world.rows("Deny")] == ["unauthenticated"]
-
-    def test_a_retry_needs_no_new_version_and_extends_the_same_evidence(self):
-        world = World()
-        world.release("unclear-1")
-        first = world.run
-        world.ask("retry")
-        assert world.settle()["phase"] == "Promoted"
-        assert (world.run.evidence, world.run.extensions) == (first.evidence, 1)
-
-    @pytest.mark.parametrize(
-        ("during", "phase"), [("Evaluating", "Rejected"), ("Promoting", "RolledBack")]
-    )
-    def test_abort_leaves_what_was_serving(self, during, phase):
-        world = World()
-        world.propose("better-1")
-        world.until(during)
-        world.ask("abort")
-        world.settle()
-        assert (state(world), world.value) == ((phase, "Aborted"), None)
-
-    @pytest.mark.parametrize(
-        ("override", "model", "reason", "phase"),
-        [
-            ("KeepVeto", "worse-1", "an outage", "Promoted"),
-            ("KeepVeto", "worse-1", " ", "Rejected"),
-            ("Never", "worse-1", "an outage", "Rejected"),
-            ("KeepVeto", "reckless-1", "an outage", "Rejected"),
-            ("LiftVeto", "reckless-1", "an outage", "Promoted"),
-        ],
-    )
-    def test_what_can_be_overridden(self, override, model, reason, phase):
-        world = World(override=override)
-        world.release(model)
-        world.ask("override", reason=reason)
-        assert world.settle()["phase"] == phase
-        assert bool(world.condition("ServingFailsSuite")) == (phase == "Promoted")
-
-    def test_an_override_before_any_verdict_still_meets_the_veto(self):
-        world = World()
-        world.propose("reckless-1")
-        world.until("Evaluating")
-        world.ask("override", reason="an outage")
-        world.settle()
-        assert (state(world), world.patches) == (("Rejected", "SecurityViolation"), [])
-
-    def test_an_override_is_bound_to_the_bytes_that_were_seen_and_waits_for_ready_pods(self):
-        world = World()
-        world.release("worse-1")
-        world.files["worse-1"] = "worse-2"
-        world.ask("override", reason="an outage")
-        world.until("Promoting")
-        assert world.value == pinned("worse-1")
-        world.roll_out(fails=True)
-        assert world.reconcile()["phase"] == "RolledBack"
-
-    def test_an_imported_veto_holds_against_an_override(self):
-        world = World(weights=False)
-        model = ModelIdentity(model="worse-1")
-        refusal = Refusal(model=model, outcome="Rejected", reason="r", message="m", vetoed=True)
-        file = BaselineFile(baseline=ModelIdentity(model="same-0"), refused=[refusal])
-        world.ask("pin", data=file.model_dump_json())
-        world.release("worse-1")
-        world.ask("override", reason="an outage")
-        world.settle()
-        assert world.rows("Deny")[0].reason == "VetoStands"
-
-
-class TestDrift:
-    def watched(self, *models, **drift):
-        world = World(weights=False)
-        world.edit(drift={"schedule": "0 3 * * 1", **drift})
-        for model in models:
-            world.release(model)
-        assert world.status["drift"]["result"] == "Pinned"
-        return world
-
-    def week(self, world, live=None):
-        world.live = live
-        world.wait(days=7)
-        world.settle()
-        return world.condition("Drifted")["status"]
-
-    def test_an_alarm_is_raised_once_and_cleared_once_and_noise_says_nothing(self):
-        world = self.watched("better-1")
-        weeks = [None, "unclear", "worse", "worse", "unclear", None, None]
-        seen = [self.week(world, live) for live in weeks]
-        assert seen == ["False", "Unknown", "True", "True", "True", "False", "False"]
-        reasons = [row.reason for row in world.rows("Drift")]
-        assert reasons == ["ReferencePinned", "Drifted", "DriftCleared"]
-        assert (state(world), len(world.patches)) == (("Promoted", "Promoted"), 1)
-
-    def test_missed_schedules_make_one_check(self):
-        world = self.watched("better-1")
-        world.wait(days=70)
-        before = len(world.replayed)
-        world.settle()
-        assert len(world.replayed) == before + 1
-        assert world.status["drift"]["nextAt"] == "2030-03-25T03:00:00Z"
-        assert world.step().wake_seconds == (6 * 24 + 15) * 3600
-
-    def test_each_check_draws_afresh_within_the_load_limits(self):
-        world = self.watched("better-1", concurrency=2, maxTrials=1000)
-        self.week(world)
-        self.week(world)
-        reference, *checks = (r for r in world.runs.values() if r.purpose == "Drift")
-        assert reference.trials == 100
-        assert len({run.salt for run in (reference, *checks)}) == 3
-        assert {(r.replay.engine.concurrency, r.policy.max_trials) for r in checks} == {(2, 20)}
-
-    def test_it_goes_on_while_a_newer_candidate_is_rejected(self):
-        world = self.watched("better-1")
-        world.release("worse-1")
-        assert (self.week(world, "worse"), world.status["phase"]) == ("True", "Rejected")
-        assert world.condition("Stalled")
-
-    def test_rolling_back_is_opt_in(self):
-        world = self.watched("same-1", "same-2", rollback=True)
-        world.live = "worse"
-        world.wait(days=7)
-        world.settle()
-        assert (state(world), world.value) == (("RolledBack", "Drifted"), "same-1")

@@ -13,6 +13,7 @@ from goldgate.controller.settings import Settings, under_any
 from goldgate.controller.verify import judge, steady_cases
 from goldgate.controller.work_queue import Key, WorkQueue
 from goldgate.gate.evidence import Trial, TrialKey
+from goldgate.replay.protocol import Plan
 
 
 @pytest.mark.parametrize(
@@ -95,3 +96,16 @@ async def test_the_queue_never_runs_a_key_twice_at_once_and_misses_no_change():
     await finished.wait()
     running.cancel()
     assert (counts["looks"], counts["most"], errors) == (4, 1, [key])
+
+
+@pytest.mark.parametrize(
+    ("secrets", "given"),
+    [
+        ({}, {"HF_TOKEN": "ours"}),
+        ({"HF_TOKEN": "theirs"}, {"HF_TOKEN": "theirs"}),
+        ({"HF_ENDPOINT": "https://a.test"}, {"HF_ENDPOINT": "https://a.test"}),
+    ],
+)
+def test_a_workers_own_keys_never_go_to_a_server_that_a_rollout_names(secrets, given):
+    plan = Plan.model_construct(credentials=secrets)
+    assert plan.with_ambient({"HF_TOKEN": "ours", "OPENAI_API_KEY": "ours"}) == given

@@ -58,6 +58,14 @@ class WatchedWorld(World):
                 known |= set(earlier.details["after"].values())
             is_pinned_form = any(str(self.value).startswith(f"{each}#") for each in known)
             assert self.value in known or is_pinned_form, "going back brought something new"
+        if (
+            row.reason == "Reverted"
+            and row.action == "RollBack"
+            and self.memory.change.kind == "Revert"
+        ):
+            model = self.memory.change.outcome.served.model
+            vetoes = [r for r in self.rows("Decide") if r.reason == "SecurityViolation"]
+            assert model.value not in [self.runs[r.run].candidate.value for r in vetoes]
 
     def _check_permission(self, row):
         run = self.runs[row.run]
@@ -186,7 +194,7 @@ class Rollout(RuleBasedStateMachine):
         self.world.ask(verb, reason="an outage")
         self.world.authenticated = is_authenticated
         self.world.step()
-        assert self.world.memory.last_action.id == self.world.action.id
+        assert self.world.memory.answers[self.world.metadata["uid"]].id == self.world.action.id
         assert is_authenticated or self.world.audit[-1].action == "Deny"
 
     @rule(seconds=st.sampled_from([10, 4000, 30_000]))

@@ -14,7 +14,7 @@ from goldgate.controller.decide.permissions import check_deployment
 from goldgate.controller.target.base_model import base_mismatch
 from goldgate.controller.target.deployment import Serving
 from goldgate.controller.target.progress import waiting_for
-from goldgate.controller.target.values import always_the_same, integrity, parse, render
+from goldgate.controller.target.values import always_means, integrity, parse, render
 
 COMMIT, DIGEST = "c" * 40, "d" * 64
 ADAPTER = ModelIdentity(
@@ -229,12 +229,14 @@ def test_a_field_cannot_be_named_twice():
     [
         ({"uri": f"hf://acme/lora@{COMMIT}"}, True),
         ({"uri": "/adapters/a", "sha256": DIGEST}, True),
+        ({"uri": "hf://acme/lora@ccccccc"}, True),
+        ({"uri": "hf://acme/lora@20300101"}, False),
         ({"uri": "hf://acme/lora@main"}, False),
         ({"uri": "s3://bucket/a"}, False),
     ],
 )
 def test_which_references_cannot_move(ref, fixed):
-    assert always_the_same(ModelRef(**ref)) is fixed
+    assert always_means(ModelRef(**ref), ADAPTER) is fixed
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,17 @@
 """Which trials are run again, through the session that the operator and `check` share."""
 
 import random
+from contextlib import aclosing
 
 import pytest
 
-from goldgate.api.models import ModelIdentity
+from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.controller.local import LocalGate
-from goldgate.replay.protocol import Models
+from goldgate.replay.protocol import Assignment, Models
+from goldgate.replay.worker import Worker
 from goldgate.store.store import Store
 from tests.support.endpoint import FakeEndpoint, HttpError, question
 from tests.support.operator import support_cases, support_model, support_models
@@ -144,3 +146,13 @@ async def test_a_violation_counts_even_if_the_connection_then_breaks(judge, endp
 
     endpoint.models["reckless"] = hangs_up
     assert (await judge("reckless"))[0].decision.findings[0].reason == "SecurityViolation"
+
+
+async def test_a_trajectory_with_a_secret_blanked_out_is_shown_but_never_graded_again(endpoint):
+    suite = LoadedSuite.model_validate({"cases": support_cases(), "graders": GRADERS})
+    engine, secrets = EngineSpec(type="endpoint", url=endpoint.url), {"REGION": "has shipped"}
+    models = {Side.CANDIDATE: ModelIdentity(model="good")}
+    async with aclosing(Worker(suite, engine, models, secrets, secrets)) as worker:
+        result = await worker.run(Assignment(key=(Side.CANDIDATE, "order-1", 1), seed=1))
+    assert (result.trial.score, result.partial) == (1, True)
+    assert "It <REGION>." in result.trajectory

@@ -132,7 +132,23 @@ def test_the_server_ends_when_its_worker_is_killed(base, starts, monkeypatch):
     wait_until(lambda: not any(map(is_alive, starts()[0]["pids"])))
 
 
-@pytest.mark.parametrize("flag", ["--trust-remote-code", "--trust_remote", "--host=::", "--config"])
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--trust-remote-code",
+        "--trust_remote",
+        "--host=::",
+        "--config",
+        "--worker-cls",
+        "--middleware=a.b",
+    ],
+)
 async def test_flags_that_would_change_what_runs_are_refused_beforehand(flag):
     with problem("InvalidEngineArgs"):
-        await check_access(EngineSpec(type="vllm", args=["--tokenizer-mode=auto", flag]), {}, {})
+        await check_access(
+            EngineSpec(
+                type="vllm", args=["--tokenizer-mode=auto", "--reasoning-parser=qwen3", flag]
+            ),
+            {},
+            {},
+        )

@@ -17,7 +17,7 @@ from goldgate.store.audit import AuditEntry, chain_faults
 from goldgate.store.database import Conflict
 from goldgate.store.evidence import StoredTrial
 from goldgate.store.runs import Run, Stage
-from goldgate.store.schema import metadata
+from goldgate.store.schema import REVISION, metadata
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 
@@ -59,6 +59,7 @@ def stored(number, **fields):
 def test_the_migrations_build_the_schema_and_can_run_again(store, url):
     with Store.open(url).database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        assert MigrationContext.configure(connection).get_current_revision() == REVISION
 
 
 def test_a_database_from_a_newer_goldgate_is_refused(store, url):

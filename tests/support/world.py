@@ -64,6 +64,7 @@ class World:
         self.verification = self.action = self.busy_sibling = self.missing = None
         self.authenticated, self.runs_ahead = True, 0
         self.crashes_after_patching = False
+        self.former_memory = self.unmet = None
         self.uids = iter(range(1, 10**6))
         self.create_deployment()
         self.create_rollout()
@@ -85,7 +86,7 @@ class World:
         engine = {} if self.weights else {"type": "endpoint", "url": "http://models.test/v1"}
         self.metadata = {"name": "support", "namespace": "team", "uid": f"r{next(self.uids)}"}
         self.metadata["generation"] = 0
-        self.status = {}
+        self.status, self.action = {}, None
         self.spec = getattr(self, "spec", None) or {
             "suiteRef": {"name": "support"},
             "target": {"deployment": "support", "set": [{"env": "ADAPTER"}]},
@@ -148,14 +149,16 @@ class World:
         body = {"metadata": self.metadata, "spec": self.spec, "status": self.status}
         rollout = AdapterRollout.model_validate(body)
         initial = {"initial": {"ADAPTER": self.initial} if self.initial else {}}
+        change = self.memory.change
+        entries = change.entries if change else rollout.spec.target.set
         found = {
-            "serving": Serving(copy.deepcopy(self.deployment), rollout.spec.target.set, initial),
+            "serving": Serving(copy.deepcopy(self.deployment), entries, initial),
             "policy": self.policy,
             "suite": self.suite,
         }
         if self.missing:
             found[self.missing] = Problem("NotFound", f"there is no {self.missing}")
-        change, answered = self.memory.change, self.memory.last_action
+        answered = self.memory.answers.get(self.metadata["uid"])
         if not (change and change.rolled_out_at):
             self.verification = None
         seen = Observed(
@@ -165,6 +168,8 @@ class World:
             self.memory,
             **found,
             busy_sibling=self.busy_sibling,
+            former_memory=self.former_memory,
+            unmet=self.unmet,
             verification=self.verification,
             action=None
             if answered and self.action and answered.id == self.action.id
@@ -286,3 +291,18 @@ class World:
 
     def condition(self, type_):
         return next((c for c in self.status["conditions"] if c["type"] == type_), None)
+
+
+def state(world):
+    return world.status["phase"], world.status["reason"]
+
+
+def baseline(world):
+    return world.memory.standing.baseline.model.name
+
+
+def promoted(*models, **policy):
+    world = World(**policy)
+    for model in models:
+        assert world.release(model)["phase"] == "Promoted"
+    return world

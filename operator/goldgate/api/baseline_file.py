@@ -7,17 +7,24 @@ from goldgate_scorers.model import Model
 
 
 class Refusal(Model):
-    """A candidate that was rejected or rolled back."""
+    """A candidate that was rejected, or is blocked until someone asks for a retry."""
 
     model: ModelIdentity
     requested: ModelRef | None = None
     """How the rollout named it."""
-    outcome: Literal["Rejected", "RolledBack"]
+    outcome: Literal["Rejected", "RolledBack", "Aborted"]
     reason: str
     message: str
     question: str | None = None
     """A rejection stands for as long as suite, policy, engine and baseline have this digest."""
     vetoed: bool = False
+    """It has broken a security rule. Only a full Pass clears that."""
+    veto_suite: str | None = None
+    """The suite on which it did, and on which these bytes get no second draw."""
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.outcome != "Rejected"
 
 
 class PinnedScores(Model):

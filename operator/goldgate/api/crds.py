@@ -1,7 +1,11 @@
 """The CustomResourceDefinitions, derived from the models so that the two cannot drift apart."""
 
+import ast
+import inspect
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import yaml
@@ -89,7 +93,7 @@ def files() -> dict[str, str]:
 
 def structural_schema(model: type[BaseModel]) -> Schema:
     """A model's JSON Schema in the subset that Kubernetes accepts."""
-    schema = model.model_json_schema(schema_generator=_OnlyGivenDefaults)
+    schema = model.model_json_schema(schema_generator=_Generator)
     return _convert(schema, schema.get("$defs", {}), model.__name__)
 
 
@@ -98,8 +102,26 @@ class _WithoutAliases(yaml.SafeDumper):
         return True
 
 
-class _OnlyGivenDefaults(GenerateJsonSchema):
+def _field_docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
+    """pydantic can read these itself, but then does so at every start of every command."""
+    for owner in reversed(model.__mro__):
+        if owner.__module__.startswith("goldgate"):
+            [definition] = ast.parse(inspect.getsource(owner)).body
+            for pair in pairwise(ast.iter_child_nodes(definition)):
+                match pair:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        yield model.model_fields[name].alias or name, inspect.cleandoc(text)
+
+
+class _Generator(GenerateJsonSchema):
+    def model_schema(self, schema: Any) -> Schema:
+        generated = super().model_schema(schema)
+        for name, text in _field_docstrings(schema["cls"]):
+            generated["properties"][name]["description"] = text
+        return generated
+
     def encode_default(self, dft: Any) -> Any:
+        """Only what was given: the API server fills in each level's own defaults."""
         if isinstance(dft, BaseModel):
             return dft.model_dump(mode="json", exclude_unset=True, exclude_none=True)
         if isinstance(dft, list):

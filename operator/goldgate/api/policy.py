@@ -4,7 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from goldgate.api.meta import ObjectName, Resource, Status, cel
+from goldgate.api.meta import ObjectName, Resource, Status, cel, digest_of
+from goldgate.api.replay import EngineSpec
+from goldgate.api.target import TargetEntry
 from goldgate_scorers.model import Model
 
 
@@ -26,6 +28,12 @@ class Restrictions(Model):
     """The EvalSuites allowed. Unset: any."""
     engine_urls: list[str] | None = Field(default=None, max_length=64)
     """URL prefixes that the engine may call. Unset: any. Empty: only engines that load weights."""
+    engine: EngineSpec | None = None
+    """The one engine allowed. What cannot change an answer, such as concurrency, is free."""
+    set: list[TargetEntry] | None = Field(default=None, max_length=16)
+    """The only target.set allowed, templates included. Unset: any field, with any template."""
+    allow_system: bool = True
+    """Whether a candidate may bring a system prompt that no target entry writes."""
     allow_baseline: bool = True
     """Whether a rollout may name its own spec.baseline."""
 
@@ -77,6 +85,11 @@ class GatePolicySpec(Model):
         if self.noise >= self.regression:
             raise ValueError("noise must be below regression")
         return self
+
+    @property
+    def digest(self) -> str:
+        # Defaults are left out, so that a new field changes no run and no audit row.
+        return digest_of(self.model_dump(mode="json", exclude_defaults=True))
 
 
 class GatePolicy(Resource):

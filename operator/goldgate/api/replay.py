@@ -2,13 +2,17 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from goldgate.api.meta import Reference, cel
 from goldgate_scorers.model import Model
 
 _URL_RULE = "the endpoint and agent engines need url, and the others take none"
 _ARGS_RULE = "args goes with the vllm engine"
+
+_REQUEST_KEYS = ("model", "messages", "tools", "tool_choice", "functions", "function_call")
+# These may be null, for a server that refuses them.
+_SAMPLING_KEYS = ("temperature", "top_p", "max_tokens", "seed")
 
 
 class EngineSpec(Model):
@@ -46,6 +50,14 @@ class EngineSpec(Model):
         if self.args and self.type != "vllm":
             raise ValueError(_ARGS_RULE)
         return self
+
+    @field_validator("extra_body")
+    @classmethod
+    def _leaves_the_suite_alone(cls, body: dict[str, Any]) -> dict[str, Any]:
+        for key, value in body.items():
+            if key in _REQUEST_KEYS or (key in _SAMPLING_KEYS and value is not None):
+                raise ValueError(f"{key} is the suite's to set: remove it from extraBody")
+        return body
 
     @property
     def loads_weights(self) -> bool:

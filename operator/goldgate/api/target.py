@@ -9,6 +9,7 @@ from goldgate.api.meta import ObjectName, cel
 from goldgate_scorers.model import Model
 
 PLACEHOLDERS = ("uri", "digest", "repo", "revision", "path", "baseModel", "system", "model")
+_IDENTIFYING = ("uri", "digest", "repo", "revision", "path", "model")
 
 _ONE_FIELD = "give exactly one of env, flag, image, imageVolume and subPath"
 _ITEM = "item goes with env or flag"
@@ -88,6 +89,11 @@ class TargetEntry(Model):
         """Whether goldgate owns the whole field, so that Git need not ignore anything."""
         return self.env is not None and self.item is None
 
+    def writes(self, *placeholders: str) -> bool:
+        return any(
+            name in placeholders for _, name, _, _ in string.Formatter().parse(self.value or "")
+        )
+
     def overlaps(self, other: "TargetEntry") -> bool:
         pairs = ((self.item, other.item), (self.container, other.container))
         return self._named() == other._named() and all(None in p or p[0] == p[1] for p in pairs)
@@ -108,4 +114,10 @@ class Target(Model):
         for position, entry in enumerate(self.set):
             if any(entry.overlaps(earlier) for earlier in self.set[:position]):
                 raise ValueError(f"set names {entry.field} twice")
+        if not any(entry.value is None or entry.writes(*_IDENTIFYING) for entry in self.set):
+            raise ValueError("no value in set names the candidate: use {uri}, {path} or {model}")
         return self
+
+    @property
+    def writes_system(self) -> bool:
+        return any(entry.writes("system") for entry in self.set)

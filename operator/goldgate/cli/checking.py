@@ -73,8 +73,8 @@ def _trials_wanted(policy: GatePolicySpec, scores: dict[str, list[float]]) -> in
 
 def _blocked(file: BaselineFile, candidate: ModelIdentity) -> Decision | None:
     for refusal in file.refused:
-        if refusal.outcome == "RolledBack" and is_same(refusal.model, candidate):
-            message = f"{candidate.name} was rolled back ({refusal.message})"
+        if refusal.is_blocked and is_same(refusal.model, candidate):
+            message = f"{candidate.name} is blocked ({refusal.message})"
             finding = Finding(outcome=Verdict.FAIL, reason="Blocked", message=message)
             return Decision(verdict=Verdict.FAIL, findings=[finding])
     return None

@@ -93,7 +93,7 @@ def recognise(asked: ModelIdentity, known: Sequence[Known]) -> ModelIdentity:
 
 def pin_data(file: BaselineFile) -> str:
     """The file as an annotation. Its scores stay behind: the operator trusts only its own."""
-    blocking = [r for r in file.refused if r.outcome == "RolledBack" or r.vetoed]
+    blocking = [r for r in file.refused if r.is_blocked or r.vetoed]
     for refused in (file.refused, blocking):
         kept = file.model_copy(update={"scores": None, "refused": refused})
         data = kept.model_dump_json(exclude_none=True)

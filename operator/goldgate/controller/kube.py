@@ -78,7 +78,9 @@ class Kube:
                     kubeconfig, context, client_configuration=settings, persist_config=False
                 )
             except config.ConfigException as error:
-                raise InputError(f"no cluster to talk to ({error}): set KUBECONFIG") from None
+                raise InputError(
+                    f"no cluster to talk to ({error}): check KUBECONFIG and its context"
+                ) from None
             namespace = loader.current_context["context"].get("namespace")
         return cls(ApiClient(settings), namespace or "default")
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -15,6 +16,7 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.rollout import AdapterRollout
 from goldgate.api.suite import EvalSuiteStatus
+from goldgate.api.target import TargetEntry
 from goldgate.controller.context import Context
 from goldgate.controller.decide import judges, permissions
 from goldgate.controller.decide.observed import Observed, SuiteInfo
@@ -25,8 +27,9 @@ from goldgate.controller.target.deployment import Serving, config_map_names
 from goldgate.controller.verify import address
 from goldgate.controller.work_queue import Key
 from goldgate.gate.gate import check_policy
+from goldgate.replay.protocol import endpoints_in
 from goldgate.store.baselines import scores_of
-from goldgate.store.memory import target_key
+from goldgate.store.memory import Memory, target_key
 from goldgate.store.runs import Run, Stage
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
@@ -44,14 +47,17 @@ def target_of(rollout: AdapterRollout) -> str:
 async def observe(context: Context, key: Key, rollout: AdapterRollout) -> Observed:
     deployment = await context.read(key, DEPLOYMENT, rollout.spec.target.deployment)
     siblings = await _siblings(context, key, rollout, deployment)
-    serving = await _or_problem(_serving(context, key, rollout, deployment, siblings))
+    memory, former = await asyncio.to_thread(_memories, context.store, rollout)
+    entries = memory.change.entries if memory.change else rollout.spec.target.set
+    serving = await _or_problem(_serving(context, rollout, entries, deployment, siblings))
     policy = await _or_problem(_policy(context, key, rollout))
     suite = await _or_problem(_suite(context, key, rollout, policy))
     seen = Observed(
         now=datetime.now(UTC),
         settings=context.settings,
         rollout=rollout,
-        memory=await asyncio.to_thread(context.store.memory, target_of(rollout)),
+        memory=memory,
+        former_memory=former,
         serving=serving,
         policy=policy,
         suite=suite,
@@ -61,12 +67,20 @@ async def observe(context: Context, key: Key, rollout: AdapterRollout) -> Observ
     change, run = seen.memory.change, seen.current_run
     verifying = change.run if change and change.rolled_out_at else None
     seen = replace(seen, verification=context.verifier.state(key, verifying))
-    if run is None or run.stage is Stage.QUEUED:
+    if run is None or run.stage is Stage.QUEUED or rollout.spec.drift:
         seen = replace(seen, unmet=await _or_problem(_prerequisites(context, rollout)))
-    action, answered = Action.read(rollout.metadata.annotations), seen.memory.last_action
-    if action and action.id not in (a.id for a in (answered, rollout.status.last_action) if a):
+    action, answered = Action.read(rollout.metadata.annotations), seen.last_action
+    if action and not (answered and answered.id == action.id):
         seen = replace(seen, action=action, actions_authenticated=await _is_guarded(context, key))
     return seen
+
+
+def _memories(store: Store, rollout: AdapterRollout) -> tuple[Memory, Memory | None]:
+    """The memory to work with, and that of the Deployment's field which it gated before."""
+    now, before = target_of(rollout), rollout.status.target or ""
+    is_renamed = before != now and before.split("/")[:2] == now.split("/")[:2]
+    former = store.memory(before) if is_renamed else None
+    return (former, None) if former and former.change else (store.memory(now), former)
 
 
 def _with_history(store: Store, seen: Observed, siblings: list[AdapterRollout]) -> Observed:
@@ -111,11 +125,14 @@ async def _with_drift(context: Context, seen: Observed) -> Observed:
         view = replace(view, live_scores=live)
     reference = None
     if state.reference and not (run and run.stage.is_undecided):
-        pinned = await asyncio.to_thread(store.run, state.reference)
-        reference = (
-            await asyncio.to_thread(scores_of, store, pinned, Side.CANDIDATE) if pinned else None
-        )
+        reference = await asyncio.to_thread(_reference, store, state.reference)
     return replace(seen, drift_view=view, drift_reference=reference)
+
+
+@lru_cache(maxsize=32)
+def _reference(store: Store, run_id: str) -> dict[str, list[float]] | None:
+    run = store.run(run_id)
+    return scores_of(store, run, Side.CANDIDATE) if run else None
 
 
 async def _or_problem(work: Awaitable[T]) -> T | Problem:
@@ -139,17 +156,20 @@ async def _siblings(
 
 async def _serving(
     context: Context,
-    key: Key,
     rollout: AdapterRollout,
+    entries: list[TargetEntry],
     deployment: Json | None,
     siblings: list[AdapterRollout],
 ) -> Serving:
-    target = rollout.spec.target
+    key, target = (
+        Key(ROLLOUT, rollout.metadata.namespace, rollout.metadata.name),
+        rollout.spec.target,
+    )
     if deployment is None:
         raise _missing("Deployment", target.deployment, "target.deployment")
     permissions.check_deployment(rollout, deployment, siblings)
     found = {n: await context.read(key, CONFIG_MAP, n) for n in config_map_names(deployment)}
-    serving = Serving(deployment, target.set, {n: m.get("data", {}) for n, m in found.items() if m})
+    serving = Serving(deployment, entries, {n: m.get("data", {}) for n, m in found.items() if m})
     try:
         _ = serving.effective
     except Problem as problem:
@@ -201,8 +221,8 @@ async def _suite(
 async def _prerequisites(context: Context, rollout: AdapterRollout) -> None:
     """Found out before a job is started, or worse, before a patch."""
     namespace, spec = rollout.metadata.namespace, rollout.spec
-    permissions.check_profile(rollout, context.settings)
-    await read_secrets(context.kube, namespace, spec.replay.secret_refs)
+    secrets = await read_secrets(context.kube, namespace, spec.replay.secret_refs)
+    permissions.check_profile(rollout, context.settings, endpoints_in(secrets))
     if spec.verify:
         await address(context.kube, context.settings, namespace, spec.verify)
 

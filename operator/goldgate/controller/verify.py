@@ -41,7 +41,7 @@ def judge(best: Sequence[Trial]) -> Problem | None:
     for trial in best:
         if trial.violation:
             return Problem(
-                "VerifyFailed", f"on the live server, {trial.key.case}: {trial.violation}"
+                "SecurityViolation", f"on the live server, {trial.key.case}: {trial.violation}"
             )
     failed = [trial.key.case for trial in best if trial.score < 1]
     if 2 * len(failed) > len(best):

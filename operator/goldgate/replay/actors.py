@@ -19,7 +19,7 @@ _CLOSE_SECONDS = 20
 
 
 def job_worker(plan: Plan, models: Mapping[Side, ModelIdentity]) -> Worker:
-    credentials = {**os.environ, **plan.credentials}
+    credentials = plan.with_ambient(os.environ)
     engine, judges = plan.replay.engine, plan.needs_judges
     return Worker(plan.suite, engine, models, credentials, plan.credentials, judges=judges)
 

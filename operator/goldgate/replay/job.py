@@ -23,7 +23,7 @@ from goldgate_scorers.errors import InputError
 
 async def replay(client: RunClient, plan: Plan) -> None:
     engine = plan.replay.engine
-    credentials = {**os.environ, **plan.credentials}
+    credentials = plan.with_ambient(os.environ)
     models = await resolve_models(
         plan.models, engine, credentials, needs_baseline=plan.needs_baseline
     )

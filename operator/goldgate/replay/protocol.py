@@ -1,6 +1,6 @@
 """What a job and the operator say to each other."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from pydantic import Field
 
@@ -17,6 +17,13 @@ TOKEN_VARIABLE = "GOLDGATE_START_TOKEN"
 
 MAX_BODY_BYTES = 64 * 2**20
 MAX_TRAJECTORY_BYTES = 8 * 2**20
+
+_STORAGE_VARIABLES = ("HF_", "AWS_", "GOOGLE_", "STORAGE_")
+
+
+def endpoints_in(credentials: Mapping[str, str]) -> list[str]:
+    """The servers that a Secret names in place of a storage provider's."""
+    return [url for name, url in credentials.items() if "ENDPOINT" in name or "EMULATOR" in name]
 
 
 class TokenTrade(Model):
@@ -40,6 +47,13 @@ class Plan(Model):
     """How long workers may take to be placed."""
     credentials: dict[str, str] = Field(repr=False)
 
+    def with_ambient(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The workers' own keys may open storage, but never go to a server that a rollout names."""
+        if endpoints_in(self.credentials):
+            return self.credentials
+        own = {k: v for k, v in environment.items() if k.startswith(_STORAGE_VARIABLES)}
+        return own | self.credentials
+
 
 class Failure(Model):
     reason: str = Field(pattern=r"^[A-Za-z]{1,64}$")
@@ -51,7 +65,7 @@ class Assignment(Model):
     seed: int
     trajectory: str | None = None
     """From the cache, as JSON: grade it without calling the model."""
-    judgements: dict[Sha256, Ruling] = {}
+    judgements: dict[Sha256, Ruling] = Field(default_factory=dict)
     """From the cache, by request: a judge is not asked for these again."""
 
 
@@ -61,8 +75,8 @@ class Result(Model):
     trajectory: str | None = None
     """A new trajectory, as JSON."""
     partial: bool = False
-    """The trajectory was cut short by a transport error, so it is never reused."""
-    judgements: dict[Sha256, Ruling] = {}
+    """The trajectory was cut short, or has a secret blanked out, so it is never reused."""
+    judgements: dict[Sha256, Ruling] = Field(default_factory=dict)
     """New ones, for the cache."""
 
 

@@ -113,7 +113,10 @@ class Worker:
         )
 
     def _with_trajectory(self, result: Result, trajectory: Trajectory) -> Result:
-        text = redact(trajectory.model_dump_json(exclude_defaults=True), self._secrets)
+        whole = trajectory.model_dump_json(exclude_defaults=True)
+        text = redact(whole, self._secrets)
+        if text != whole:
+            result = result.model_copy(update={"partial": True})
         # An outsized trajectory still has its score; it just cannot be shown or reused.
         fits = len(text.encode()) <= MAX_TRAJECTORY_BYTES
         return result.model_copy(update={"trajectory": text}) if fits else result

@@ -4,13 +4,24 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from sqlalchemy import Connection, Engine, Insert, Table, create_engine, event, make_url, text
+from sqlalchemy import (
+    Connection,
+    Engine,
+    Insert,
+    Table,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from goldgate.api.problem import Problem
+from goldgate.store.schema import REVISION
 from goldgate_scorers.errors import InputError
 
 
@@ -30,6 +41,8 @@ class Database:
         return self.engine.dialect.name == "postgresql"
 
     def migrate(self) -> None:
+        if self._revision() == REVISION:
+            return
         from alembic import command
         from alembic.config import Config
         from alembic.util import CommandError
@@ -45,6 +58,14 @@ class Database:
             except CommandError as error:
                 message = f"a newer goldgate wrote this database ({error}): upgrade goldgate"
                 raise Problem("DatabaseTooNew", message) from error
+
+    def _revision(self) -> str | None:
+        with self.reading() as connection:
+            if not inspect(connection).has_table("alembic_version"):
+                return None
+            return cast(
+                str | None, connection.scalar(text("SELECT version_num FROM alembic_version"))
+            )
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:

@@ -65,7 +65,7 @@ class EvidenceStore:
         self._database = database
         # Snapshots never change, and every reconcile of an active rollout asks for them.
         self.cases = lru_cache(maxsize=64)(self._cases)
-        self.judges = lru_cache(maxsize=64)(self._judges)
+        self._judges: dict[str, list[NamedJudge]] = {}
         self.labels = LabelStore(database)
 
     def save_suite(self, suite: LoadedSuite) -> str:
@@ -77,6 +77,7 @@ class EvidenceStore:
         }
         with self._database.writing() as connection:
             connection.execute(self._database.insert_new(suites), row)
+        self._judges[digest] = judges_in(suite.graders, suite.cases)
         return digest
 
     def suite(self, digest: str) -> LoadedSuite:
@@ -85,9 +86,11 @@ class EvidenceStore:
     def _cases(self, digest: str) -> list[CaseInfo]:
         return _CASES.validate_json(self._snapshot(suites.c.cases, digest))
 
-    def _judges(self, digest: str) -> list[NamedJudge]:
-        suite = self.suite(digest)
-        return judges_in(suite.graders, suite.cases)
+    def judges(self, digest: str) -> list[NamedJudge]:
+        if digest not in self._judges:
+            suite = self.suite(digest)
+            self._judges[digest] = judges_in(suite.graders, suite.cases)
+        return self._judges[digest]
 
     def _snapshot(self, column: ColumnElement[str], digest: str) -> str:
         with self._database.reading() as connection:
@@ -228,6 +231,7 @@ class EvidenceStore:
         scored = [s.trial for s in stored]
         digest = hashlib.sha256()
         for part in chain(
+            [(question.trials, question.extensions, question.compare, question.reference)],
             ((c.id, c.capability, c.must_pass, sorted(c.metrics)) for c in question.cases),
             ((r.number, r.probabilities, r.chosen) for r in planned),
             ((t.key, t.score, t.metrics, t.violation, t.lost) for t in scored),

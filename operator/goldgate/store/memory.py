@@ -7,6 +7,7 @@ from enum import StrEnum
 from goldgate.api.baseline_file import Refusal
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.rollout import LastAction
+from goldgate.api.target import TargetEntry
 from goldgate.gate.decision import Verdict
 from goldgate.store.runs import Note, Run
 from goldgate_scorers.model import Model
@@ -15,7 +16,8 @@ Values = dict[str, str | None]
 """By field. None is an environment variable that is not set."""
 
 RELEASES_KEPT = 5
-REFUSALS_KEPT = 50
+REFUSALS_KEPT = 100
+ANSWERS_KEPT = 8
 
 
 def is_same(one: ModelIdentity | None, other: ModelIdentity | None) -> bool:
@@ -72,12 +74,24 @@ class Standing(Model):
         return self.model_copy(update={**update, "previous": previous[:RELEASES_KEPT]})
 
     def refusing(self, refusal: Refusal) -> "Standing":
+        """A veto outlives whatever is said of the model later."""
+        for earlier in self.refused:
+            if earlier.vetoed and is_same(earlier.model, refusal.model):
+                suite = refusal.veto_suite or earlier.veto_suite
+                refusal = refusal.model_copy(update={"vetoed": True, "veto_suite": suite})
         refused = [refusal, *self.forgiving(refusal.model).refused]
+        # A run of plain rejections must not push out a block or a veto.
+        refused.sort(key=lambda each: not (each.is_blocked or each.vetoed))
         return self.model_copy(update={"refused": refused[:REFUSALS_KEPT]})
 
     def forgiving(self, model: ModelIdentity) -> "Standing":
         refused = [each for each in self.refused if not is_same(each.model, model)]
         return self.model_copy(update={"refused": refused})
+
+    def unblocking(self, refusal: Refusal) -> "Standing":
+        if not refusal.vetoed:
+            return self.forgiving(refusal.model)
+        return self.refusing(refusal.model_copy(update={"outcome": "Rejected", "question": None}))
 
 
 class ChangeKind(StrEnum):
@@ -95,6 +109,8 @@ class Change(Model):
     kind: ChangeKind
     run: str | None = None
     deployment_uid: str
+    entries: list[TargetEntry]
+    """It is seen through with these, even if the rollout's have been edited."""
     before: Values
     values: Values
     outcome: Standing
@@ -133,11 +149,16 @@ class Memory(Model):
     patch_was_undone: bool = False
     pins: int = 0
     """How often a person has moved the baseline, which starts the current run afresh."""
-    last_action: LastAction | None = None
+    answers: dict[str, LastAction] = {}
+    """By the UID of the rollout, as any rollout can name this target."""
     watch: Watch | None = None
 
     def but(self, **changes: object) -> "Memory":
         return self.model_copy(update=changes)
+
+    def answering(self, uid: str, answer: LastAction) -> "Memory":
+        others = [each for each in self.answers.items() if each[0] != uid]
+        return self.but(answers=dict([*others, (uid, answer)][-ANSWERS_KEPT:]))
 
     def standing_with(self, **changes: object) -> Standing:
         return self.standing.model_copy(update=changes)

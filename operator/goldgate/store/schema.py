@@ -2,6 +2,9 @@
 
 from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, MetaData, String, Table, Text
 
+REVISION = "0001"
+"""The newest migration. A database that has it is opened without loading Alembic."""
+
 metadata = MetaData()
 
 suites = Table(

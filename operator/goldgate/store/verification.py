@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import cache
 
-from goldgate.api.meta import digest_of
 from goldgate.gate.decision import Verdict
 from goldgate.store.audit import AuditAction, AuditRow
 from goldgate.store.evidence import EvidenceStore, suite_digest
@@ -33,7 +32,7 @@ class Recomputer:
         suite = row.details.get("suite")
         if run.suite != suite or self._suite_digest(suite) != suite:
             yield "has another suite than the row records"
-        if digest_of(run.policy.to_json()) != row.details.get("policy"):
+        if run.policy.digest != row.details.get("policy"):
             yield "has another policy than the row records"
         baseline = run.baseline and run.baseline.to_json()
         if row.details.get("models") != {

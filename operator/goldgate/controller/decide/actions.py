@@ -5,7 +5,8 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from goldgate.api.actions import Action, Verb
-from goldgate.api.baseline_file import BaselineFile
+from goldgate.api.baseline_file import BaselineFile, Refusal
+from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.rollout import LastAction
@@ -16,7 +17,7 @@ from goldgate.controller.target.deployment import Serving
 from goldgate.controller.target.values import render
 from goldgate.gate.decision import Verdict
 from goldgate.store.audit import AuditAction
-from goldgate.store.memory import ChangeKind, Pin, Release
+from goldgate.store.memory import ChangeKind, Pin, Release, Standing, is_same
 from goldgate.store.runs import Consent, Note, Run, Stage
 from goldgate_scorers.errors import describe as describe_error
 
@@ -38,7 +39,9 @@ def answer(seen: Observed) -> Record | None:
         accepted=record.entry.action is not AuditAction.DENY,
         message=record.entry.message[:1024],
     )
-    return replace(record, memory=(record.memory or seen.memory).but(last_action=last))
+    return replace(
+        record, memory=(record.memory or seen.memory).answering(seen.rollout.metadata.uid, last)
+    )
 
 
 def _carry_out(seen: Observed, action: Action) -> Record:
@@ -98,7 +101,12 @@ def _abort(seen: Observed, serving: Serving, run: Run, action: Action) -> Record
     if run.stage not in (Stage.QUEUED, Stage.RUNNING, Stage.DECIDED) or change:
         raise _not_now("nothing is under way")
     row = entry(seen, AuditAction.ABORT, note, run, actor=action.by)
-    return Record(row, (run.moved_to(Stage.REFUSED, seen.now, note=note),))
+    # Remembered, or the next edit of the suite would start it again.
+    refusal = Refusal(model=run.candidate, requested=run.requested, outcome="Aborted", **dict(note))
+    memory = (
+        None if run.measuring else seen.memory.but(standing=seen.memory.standing.refusing(refusal))
+    )
+    return Record(row, (run.moved_to(Stage.REFUSED, seen.now, note=note),), memory)
 
 
 def _retry(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:
@@ -116,7 +124,9 @@ def _retry(seen: Observed, serving: Serving, run: Run, action: Action) -> Record
     extensions = run.extensions + (run.verdict is Verdict.INCONCLUSIVE)
     again = evaluation.next_attempt(seen, serving, run, extensions=extensions)
     row = entry(seen, AuditAction.RETRY, note, run, actor=action.by)
-    return Record(row, (again,), seen.memory.but(standing=standing.forgiving(run.candidate)))
+    for refusal in screening.refusals_of(seen, run):
+        standing = standing.unblocking(refusal)
+    return Record(row, (again,), seen.memory.but(standing=standing))
 
 
 def _roll_back(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:
@@ -139,8 +149,8 @@ def _override(seen: Observed, serving: Serving, run: Run, action: Action) -> Rec
         raise Problem("NotAllowed", "the policy allows no override")
     if run.stage in (Stage.PROMOTED, Stage.CONCLUDED) or run.measuring:
         raise _not_now("the candidate is serving, or its verdict is just being recorded")
-    refusal = screening.refusal_of(seen.memory.standing, run.candidate)
-    if (run.vetoed or (refusal and refusal.vetoed)) and run.policy.override != "LiftVeto":
+    is_vetoed = run.vetoed or any(refusal.vetoed for refusal in screening.refusals_of(seen, run))
+    if is_vetoed and run.policy.override != "LiftVeto":
         raise Problem("VetoStands", "the candidate has a security veto, which this policy keeps")
     consent = Consent(by=action.by, reason=action.reason)
     # It is bound to the bytes that the person saw.
@@ -148,6 +158,13 @@ def _override(seen: Observed, serving: Serving, run: Run, action: Action) -> Rec
     closed = (run.moved_to(Stage.SUPERSEDED, seen.now),) if run.stage.is_open else ()
     row = entry(seen, AuditAction.OVERRIDE, _note("Overridden", action), again, actor=action.by)
     return Record(row, (*closed, again))
+
+
+def _may_take_its_word(seen: Observed, standing: Standing, served: ModelIdentity) -> bool:
+    """What a file says was serving is patched in with no verdict, much like an override."""
+    allows = isinstance(seen.policy, GatePolicySpec) and seen.policy.override != "Never"
+    is_refused = any(is_same(refusal.model, served) for refusal in standing.refused)
+    return allows and standing.served is None and not is_refused
 
 
 def _pin(seen: Observed, serving: Serving, action: Action) -> Record:
@@ -162,8 +179,7 @@ def _pin(seen: Observed, serving: Serving, action: Action) -> Record:
     for refusal in reversed(file.refused):
         standing = standing.refusing(refusal)
     served, deployment_uid = standing.served, seen.memory.deployment_uid
-    # Only a gate with no memory takes a file's word for what should be serving.
-    if served is None and file.served:
+    if file.served and _may_take_its_word(seen, standing, file.served):
         values = render(serving.entries, file.served)
         served, deployment_uid = Release(values=values, model=file.served, patched=True), None
     served = served and served.model_copy(update={"baseline": pin})

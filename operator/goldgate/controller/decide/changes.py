@@ -20,6 +20,7 @@ from goldgate.controller.target.deployment import Serving
 from goldgate.controller.target.progress import deadline_passed, waiting_for
 from goldgate.controller.target.values import describe, integrity, render
 from goldgate.gate.decision import Verdict
+from goldgate.replay.weights import base_of
 from goldgate.store.audit import OPERATOR, AuditAction
 from goldgate.store.memory import (
     Change,
@@ -34,6 +35,7 @@ from goldgate.store.memory import (
 )
 from goldgate.store.runs import Note, Run, Stage
 
+VIOLATION = "SecurityViolation"
 _ACTIONS = {
     ChangeKind.PROMOTE: AuditAction.PATCH,
     ChangeKind.REVERT: AuditAction.ROLL_BACK,
@@ -58,9 +60,12 @@ def obstacle(serving: Serving, model: ModelIdentity) -> Note | None:
 
 def baseline_after(standing: Standing, run: Run) -> Pin:
     """It moves only on a shown improvement, and then without the scores that showed it."""
-    if run.baseline is None or (run.decision and run.decision.improved):
+    if run.decision and run.decision.improved:
         return Pin(model=run.candidate)
-    if standing.baseline and standing.baseline.model.integrity == run.baseline.integrity:
+    if run.baseline is None:
+        # An override, with no adapter serving before it.
+        return Pin(model=base_of(run.candidate) if run.candidate.base_sha256 else run.candidate)
+    if standing.baseline and is_same(standing.baseline.model, run.baseline):
         return standing.baseline
     is_scored = not run.override and run.verdict is not Verdict.FAIL
     return Pin(model=run.baseline, run=run.id if is_scored else None)
@@ -92,12 +97,22 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
         patched=True,
     )
     earlier = [standing.served or _first_release(seen, serving, run), *standing.previous]
-    outcome = standing.forgiving(run.candidate).serving(release, earlier)
+    outcome = _cleared(standing, run).serving(release, earlier)
     consent = run.override or run.approval
     reason = "Overridden" if run.override else "Approved" if run.approval else "Passed"
     note = Note(reason=reason, message=f"setting {describe(values)}")
     change = plan(serving, ChangeKind.PROMOTE, values, outcome, note, run)
     return _in_turn(seen, serving) or begin(seen, change, run, consent.by if consent else OPERATOR)
+
+
+def _cleared(standing: Standing, run: Run) -> Standing:
+    """An override lifts a block, but only the full gate clears a veto."""
+    refusal = next((r for r in standing.refused if is_same(r.model, run.candidate)), None)
+    return (
+        standing.unblocking(refusal)
+        if refusal and run.override
+        else standing.forgiving(run.candidate)
+    )
 
 
 def _first_release(seen: Observed, serving: Serving, run: Run) -> Release:
@@ -158,10 +173,9 @@ def going_back(standing: Standing, release: Release, note: Note) -> Standing:
 def blocking(standing: Standing, release: Release, note: Note) -> Standing:
     if release.model is None:
         return standing
+    about = {"model": release.model, "requested": release.requested, **dict(note)}
     return standing.refusing(
-        Refusal(
-            model=release.model, requested=release.requested, outcome="RolledBack", **dict(note)
-        )
+        Refusal(**about, outcome="RolledBack", vetoed=note.reason == VIOLATION)
     )
 
 
@@ -179,6 +193,7 @@ def plan(
         kind=kind,
         run=run and run.id,
         deployment_uid=serving.uid,
+        entries=list(serving.entries),
         before=serving.explicit,
         values=values,
         outcome=outcome,
@@ -215,8 +230,6 @@ def _in_turn(seen: Observed, serving: Serving) -> Rest | None:
 def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
     run = seen.run if seen.run and seen.run.id == change.run else None
     goes_forward = change.kind in (ChangeKind.PROMOTE, ChangeKind.REVERT)
-    if change.values.keys() != serving.explicit.keys():
-        return _abandon(seen, run, Note(reason="Superseded", message="target.set has changed"))
     if serving.uid != change.deployment_uid:
         note = Note(
             reason="DeploymentRecreated", message=f"setting {describe(change.values)} again"

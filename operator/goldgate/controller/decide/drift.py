@@ -5,6 +5,7 @@ from datetime import datetime
 
 from croniter import croniter
 
+from goldgate.api.baseline_file import Refusal
 from goldgate.api.drift import Drift, DriftStatus
 from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity
@@ -16,6 +17,7 @@ from goldgate.controller.decide import changes, evaluation, outcome
 from goldgate.controller.decide.observed import Observed, SuiteInfo
 from goldgate.controller.decide.steps import Record, Rest, Step, entry
 from goldgate.controller.target.deployment import Serving
+from goldgate.controller.target.progress import has_old_pods
 from goldgate.controller.target.values import fill
 from goldgate.gate.decision import Verdict
 from goldgate.gate.drift import drift_policy, lone_case, reference_rounds
@@ -43,7 +45,11 @@ def _step(seen: Observed) -> Step | float | None:
     drift, state, view = seen.spec.drift, seen.memory.watch, seen.drift_view
     run = view.run if view else None
     subject = _subject(seen, drift) if drift else None
-    is_blocked = seen.inputs is None or isinstance(seen.serving, Problem)
+    serving = seen.serving
+    if isinstance(serving, Problem) and not (run and run.uid == seen.rollout.metadata.uid):
+        # Any rollout can name this target, and so see another's checks.
+        return None
+    is_blocked = seen.inputs is None or seen.unmet or isinstance(serving, Problem)
     is_paused = seen.spec.suspend or seen.memory.change or seen.memory.foreign
     is_stale = state and not is_blocked and state.subject != subject
     if run and run.stage.is_undecided and (is_paused or is_stale):
@@ -57,6 +63,8 @@ def _step(seen: Observed) -> Step | float | None:
     if view and run and state and run.stage is Stage.CONCLUDED:
         return _conclude(seen, view, run, state)
     if not (drift and subject) or is_paused or is_blocked:
+        return None
+    if isinstance(serving, Problem) or has_old_pods(serving.deployment):
         return None
     state = state or Watch(subject=subject, began_at=seen.now)
     if run and run.verdict is Verdict.ERROR and run.errors + 1 < seen.settings.max_attempts:
@@ -152,6 +160,9 @@ def _conclude(seen: Observed, view: Observed, run: Run, state: Watch) -> Record:
         update["alarm"] = note if result == "Drifted" else None
     after = state.model_copy(update=update)
     memory = seen.memory.but(watch=after)
+    if decided.vetoed and (served := memory.standing.served) and served.model:
+        veto = Refusal(model=served.model, outcome="Rejected", vetoed=True, **dict(note))
+        memory = memory.but(standing=memory.standing.refusing(veto))
     if result == "Drifted" and not state.alarm:
         note = Note(reason="Drifted", message=f"{note.reason}: {note.message}")
     elif state.alarm and not after.alarm:
@@ -178,7 +189,11 @@ def _result(view: Observed, run: Run) -> tuple[str, Note]:
 
 def roll_back_on_alarm(seen: Observed, serving: Serving) -> Record | None:
     drift, state = seen.spec.drift, seen.memory.watch
-    if not (drift and drift.rollback and state and state.alarm and seen.may_patch):
+    # Without a reference, the alarm came from the first look at this release: were the fault the
+    # endpoint's, going back would raise it again for one release after another.
+    if not (
+        drift and drift.rollback and state and state.alarm and state.reference and seen.may_patch
+    ):
         return None
     if state.subject != _subject(seen, drift) or not changes.can_roll_back(seen, serving):
         return None

@@ -10,7 +10,7 @@ from goldgate.controller.decide.observed import Observed, SuiteInfo
 from goldgate.controller.decide.steps import Record, Rest, StartJob, Step
 from goldgate.controller.jobs import JobPhase, JobState
 from goldgate.controller.target.deployment import Serving
-from goldgate.controller.target.values import always_the_same
+from goldgate.controller.target.values import always_means
 from goldgate.replay.engines import settings_fingerprint
 from goldgate.store.runs import Note, Run, Stage
 
@@ -59,10 +59,11 @@ def _known_identity(seen: Observed) -> ModelIdentity | None:
     # What serves is measured as it was pinned, even if its branch or folder has moved on.
     if standing.served and standing.served.requested == requested:
         return standing.served.model
-    if not always_the_same(requested):
-        return None
     earlier = (each for among in (standing.previous, standing.refused) for each in among)
-    return next((each.model for each in earlier if each.requested == requested), None)
+    models = (each.model for each in earlier if each.requested == requested)
+    return next(
+        (m for m in models if m and m.resolves(requested) and always_means(requested, m)), None
+    )
 
 
 def _baseline(seen: Observed, serving: Serving) -> ModelIdentity | None:
@@ -116,7 +117,11 @@ def _start(seen: Observed, run: Run) -> Step:
     if isinstance(seen.job, JobState):
         return Record(runs=(run.moved_to(Stage.RUNNING, seen.now),))
     limit = seen.profile.max_concurrent_evaluations
-    if seen.runs_ahead >= limit and not run.override:
+    # A likely revert needs its job only to hash the weights.
+    is_urgent = run.override or any(
+        r.requested == run.requested for r in seen.memory.standing.previous
+    )
+    if seen.runs_ahead >= limit and not is_urgent:
         return Rest(
             Phase.PENDING,
             "Queued",

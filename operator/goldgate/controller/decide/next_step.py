@@ -62,7 +62,7 @@ def _supersede(seen: Observed) -> Step | None:
 def _wait_for(seen: Observed, problem: Problem) -> Step:
     """A job that has started goes on, as the reference may be back in a moment."""
     run = seen.current_run
-    if run and run.stage is Stage.QUEUED and seen.job is None:
+    if run and run.stage is Stage.QUEUED and seen.job is None and not run.override:
         # It would hold a place in the queue for as long as the problem lasts.
         return Record(runs=(run.moved_to(Stage.SUPERSEDED, seen.now),))
     if run and run.stage is Stage.RUNNING and (step := evaluation.check_job(seen, run)):

@@ -8,7 +8,7 @@ from goldgate.api.actions import Action
 from goldgate.api.meta import digest_of
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
-from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec, Progress
+from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec, LastAction, Progress
 from goldgate.controller.jobs import JobState
 from goldgate.controller.settings import Profile, Settings
 from goldgate.controller.target.deployment import Serving
@@ -42,6 +42,8 @@ class Observed:
     serving: Serving | Problem
     policy: GatePolicySpec | Problem
     suite: SuiteInfo | Problem
+    former_memory: Memory | None = None
+    """Of the field that the rollout gated before target.set was edited."""
     unmet: Problem | None = None
     """What a new job would lack, such as a Secret."""
     run: Run | None = None
@@ -64,7 +66,7 @@ class Observed:
     drift_view: "Observed | None" = None
     """The same, but with the latest drift check as its run."""
     drift_reference: dict[str, list[float]] | None = None
-    """Read only when a check could begin."""
+    """The pinned scores, unless a check is under way."""
     live_scores: dict[str, list[float]] = field(default_factory=dict)
     """Of a concluded drift check."""
 
@@ -81,8 +83,7 @@ class Observed:
         """The digest of suite and policy, while both can be read."""
         if isinstance(self.suite, Problem) or isinstance(self.policy, Problem):
             return None
-        policy = self.policy.model_dump(mode="json", exclude_defaults=True)
-        return digest_of([self.suite.digest, policy])
+        return digest_of([self.suite.digest, self.policy.digest])
 
     @cached_property
     def series(self) -> str | None:
@@ -99,6 +100,10 @@ class Observed:
             return None
         same_spec = (run.uid, run.generation) == (meta.uid, meta.generation)
         return run if same_spec and self.series in (None, run.series) else None
+
+    @property
+    def last_action(self) -> LastAction | None:
+        return self.memory.answers.get(self.rollout.metadata.uid) or self.rollout.status.last_action
 
     @property
     def may_patch(self) -> bool:

@@ -1,7 +1,6 @@
 """Recording a verdict, and what follows from it."""
 
 from goldgate.api.baseline_file import Refusal
-from goldgate.api.meta import digest_of
 from goldgate.api.rollout import Phase
 from goldgate.controller.decide import changes, evaluation, judges, screening
 from goldgate.controller.decide.observed import Observed
@@ -35,7 +34,7 @@ def decision_entry(seen: Observed, run: Run, action: AuditAction, note: Note) ->
         note,
         run,
         suite=run.suite,
-        policy=digest_of(run.policy.to_json()),
+        policy=run.policy.digest,
         evidence=reckoning.digest if reckoning else None,
         reused=reckoning.reused if reckoning else 0,
         measuring=run.measuring,
@@ -52,11 +51,11 @@ def record_decision(seen: Observed, serving: Serving, concluded: Run) -> Record:
     if run.verdict is Verdict.ERROR:
         return Record(row, (run,))
     memory = _with_baseline_scores(seen.memory, run)
+    if run.vetoed or (run.verdict is Verdict.FAIL and not run.measuring):
+        memory = _with_rejection(memory, run)
     if run.measuring:
         memory = _with_measurement(seen, serving, memory, run)
         run = run.moved_to(Stage.PROMOTED, seen.now)
-    elif run.verdict is Verdict.FAIL:
-        memory = _with_rejection(memory, run)
     return Record(row, (run,), memory)
 
 
@@ -84,18 +83,18 @@ def _with_measurement(seen: Observed, serving: Serving, memory: Memory, run: Run
 
 
 def _with_rejection(memory: Memory, run: Run) -> Memory:
-    earlier = screening.refusal_of(memory.standing, run.candidate)
-    if earlier and earlier.outcome == "RolledBack":
-        return memory
+    refused = memory.standing.refused
+    earlier = next((each for each in refused if is_same(each.model, run.candidate)), None)
     refusal = Refusal(
         model=run.candidate,
         requested=run.requested,
-        outcome="Rejected",
+        outcome=earlier.outcome if earlier else "Rejected",
         reason=run.finding.reason,
         message=run.finding.message,
         # An override's single round answers another question.
-        question=None if run.override else run.question,
-        vetoed=run.vetoed or bool(earlier and earlier.vetoed),
+        question=None if run.override or run.measuring else run.question,
+        vetoed=run.vetoed,
+        veto_suite=run.suite if run.vetoed else None,
     )
     return memory.but(standing=memory.standing.refusing(refusal))
 
@@ -158,7 +157,11 @@ def _stay_refused(seen: Observed, serving: Serving, run: Run) -> Step:
     note = run.finding
     if note.reason in _OBSTACLES and not changes.obstacle(serving, run.candidate):
         return Record(runs=(evaluation.next_attempt(seen, serving, run),))
-    rejected = note.reason in (screening.ALREADY_REJECTED, "Aborted")
+    if note.reason == screening.ABORTED:
+        return Rest(
+            Phase.REJECTED, note.reason, f"{note.message}. `goldgate retry` starts it again"
+        )
+    rejected = note.reason in (screening.ALREADY_REJECTED, screening.VETO_STANDS)
     return Rest(Phase.REJECTED if rejected else Phase.ERROR, note.reason, note.message)
 
 

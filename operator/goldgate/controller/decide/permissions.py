@@ -8,8 +8,10 @@ from goldgate.api.problem import Problem
 from goldgate.api.rollout import AdapterRollout
 from goldgate.controller.kube import Json
 from goldgate.controller.settings import Settings, under_any
+from goldgate.replay.engines import settings_fingerprint
 
 OPT_IN_PREFIX = f"rollout.{GROUP}/"
+_LONGEST_NAME = 63
 
 
 def opted_in(deployment: Json) -> dict[str, str]:
@@ -29,6 +31,9 @@ def check_deployment(
     target = f"Deployment {spec.target.deployment}"
     policy = spec.policy_ref.name if spec.policy_ref else None
     demanded = opted_in(deployment).get(name)
+    if len(name) > _LONGEST_NAME:
+        message = f"no annotation can name this rollout: shorten it to {_LONGEST_NAME} characters"
+        raise Problem("NotOptedIn", message)
     if demanded is None:
         raise Problem(
             "NotOptedIn",
@@ -66,6 +71,14 @@ def check_restrictions(rollout: AdapterRollout, policy: GatePolicySpec) -> None:
         cause = f"allows only the suites {', '.join(allowed.suites)}: name one in suiteRef"
     elif url and allowed.engine_urls is not None and not under_any(url, allowed.engine_urls):
         cause = f"does not allow the engine URL {url}: use one of its restrictions.engineUrls"
+    elif allowed.engine and settings_fingerprint(allowed.engine) != settings_fingerprint(
+        spec.replay.engine
+    ):
+        cause = "allows one engine only: copy its restrictions.engine to replay.engine"
+    elif allowed.set is not None and allowed.set != spec.target.set:
+        cause = "allows one target only: copy its restrictions.set to target.set"
+    elif spec.candidate.system and not (allowed.allow_system or spec.target.writes_system):
+        cause = "does not allow a system prompt that is not served: remove candidate.system"
     elif spec.baseline and not allowed.allow_baseline:
         cause = "does not let a rollout choose its baseline: remove spec.baseline"
     else:
@@ -73,7 +86,8 @@ def check_restrictions(rollout: AdapterRollout, policy: GatePolicySpec) -> None:
     raise Problem("PolicyRestriction", f"the policy {cause}")
 
 
-def check_profile(rollout: AdapterRollout, settings: Settings) -> None:
+def check_profile(rollout: AdapterRollout, settings: Settings, endpoints: Sequence[str]) -> None:
+    """`endpoints` are those that its Secrets name."""
     spec, namespace = rollout.spec, rollout.metadata.namespace
     usable = {
         name: profile
@@ -101,3 +115,10 @@ def check_profile(rollout: AdapterRollout, settings: Settings) -> None:
                 f"the profile {spec.replay.profile} does not allow {place}: use one of"
                 f" {', '.join(profile.allowed_urls)}",
             )
+    if profile.allowed_urls is not None and not all(
+        under_any(e, profile.allowed_urls) for e in endpoints
+    ):
+        raise Problem(
+            "URLNotAllowed",
+            f"a Secret names an endpoint that the profile {spec.replay.profile} does not allow",
+        )

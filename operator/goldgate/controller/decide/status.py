@@ -12,6 +12,7 @@ from goldgate.gate.decision import Verdict
 from goldgate.store.memory import Release
 from goldgate.store.runs import Stage
 
+_PASSING = ("SuiteLoading", "SourceUnavailable")
 _READY = (Phase.PROMOTED, Phase.PASSED)
 _ENDED = (Phase.REJECTED, Phase.INCONCLUSIVE, Phase.ROLLED_BACK, Phase.ERROR)
 
@@ -26,6 +27,12 @@ def status_of(seen: Observed, rest: Rest) -> AdapterRolloutStatus:
         rest = _as_serving(seen, rest, served)
     drift, drifted = drift_status(seen)
     warnings += drifted
+    # Until it has been recovered, what only the status knows must not be overwritten.
+    old = seen.rollout.status
+    is_unrecovered = not seen.memory.revision and (
+        seen.former_memory or old.target == seen.memory.target
+    )
+    known = old if is_unrecovered else AdapterRolloutStatus()
     stalled = rest.phase in _ENDED and rest.seconds is None
     claims = kstatus(rest.reason, rest.message, ready=rest.phase in _READY, stalled=stalled)
     status = AdapterRolloutStatus(
@@ -38,17 +45,21 @@ def status_of(seen: Observed, rest: Rest) -> AdapterRolloutStatus:
         candidate=seen.spec.candidate.name,
         digest=run and run.candidate.sha256,
         progress=seen.progress,
-        target=seen.memory.target,
-        baseline=standing.baseline and standing.baseline.model,
-        serving=served and served.model,
-        last_action=seen.memory.last_action,
+        target=known.target or seen.memory.target,
+        baseline=standing.baseline.model if standing.baseline else known.baseline,
+        serving=served.model if served else known.serving,
+        last_action=seen.last_action,
         drift=drift,
     )
     return status.model_copy(update=_figures(seen, served if is_served else None))
 
 
 def _is_blocked(seen: Observed) -> bool:
-    return any(isinstance(each, Problem) for each in (seen.serving, seen.policy, seen.suite))
+    """By something that has to be mended, rather than by a source that is briefly away."""
+    problems = (
+        each for each in (seen.serving, seen.policy, seen.suite) if isinstance(each, Problem)
+    )
+    return any(problem.reason not in _PASSING for problem in problems)
 
 
 def _as_serving(seen: Observed, rest: Rest, served: Release) -> Rest:
@@ -90,7 +101,7 @@ def _warnings(
     if served is None:
         return []
     claims = []
-    if is_served and rest.phase is Phase.ERROR:
+    if is_served and (rest.phase is Phase.ERROR or rest.reason == "SourceUnavailable"):
         claims.append(Claim("ServingFailsSuite", "Unknown", rest.reason, rest.message))
     elif (last := served.measurement) and last.verdict is Verdict.FAIL:
         claims.append(Claim("ServingFailsSuite", "True", last.finding.reason, last.finding.message))

@@ -12,23 +12,29 @@ from goldgate.store.runs import Note
 
 
 def recover_memory(seen: Observed) -> Record | None:
-    """With a new database, the baseline must not slide to whatever is serving."""
-    status, memory = seen.rollout.status, seen.memory
-    if memory.revision or status.baseline is None or status.target != memory.target:
+    """With a new database or a renamed field, the baseline must not slide to what is serving."""
+    status, memory, former = seen.rollout.status, seen.memory, seen.former_memory
+    if memory.revision or isinstance(seen.serving, Problem):
         return None
-    pin = Pin(model=status.baseline)
-    served = None
-    if status.serving and not isinstance(seen.serving, Problem):
-        values = render(seen.spec.target.set, status.serving)
+    if former and former.standing != Standing():
+        standing = Standing(baseline=former.standing.baseline, refused=former.standing.refused)
+        note = Note(reason="BaselineKept", message=f"carried over from {former.target}")
+    elif status.baseline and (former or status.target == memory.target):
+        standing = Standing(baseline=Pin(model=status.baseline))
+        message = "the database lacked the baseline, which the rollout's status still had"
+        note = Note(reason="BaselineRecovered", message=message)
+    else:
+        return None
+    if status.serving and not changes.obstacle(seen.serving, status.serving):
+        values = render(seen.serving.entries, status.serving)
         if seen.serving.holds(values):
-            served = Release(values=values, model=status.serving, baseline=pin, patched=True)
-    note = Note(
-        reason="BaselineRecovered",
-        message=f"the database lacked the baseline {pin.model.name}, which the status still had",
-    )
-    row = entry(seen, AuditAction.PIN, note, None, baseline=pin.model.to_json())
-    standing = Standing(baseline=pin, served=served)
-    return Record(row, memory=memory.but(standing=standing, last_action=status.last_action))
+            served = Release(
+                values=values, model=status.serving, baseline=standing.baseline, patched=True
+            )
+            standing = standing.serving(served, [])
+    pinned = standing.baseline.model.to_json() if standing.baseline else None
+    row = entry(seen, AuditAction.PIN, note, None, baseline=pinned)
+    return Record(row, memory=memory.but(standing=standing))
 
 
 def watch_served(seen: Observed, serving: Serving) -> Step | None:

@@ -137,7 +137,9 @@ def _cluster(request: JobRequest, template: ClusterTemplate) -> Json:
     gpus = request.gpus_per_worker
     workers_per_pod = math.floor(1 / gpus) if 0 < gpus < 1 else 1
     pods = math.ceil(request.workers / workers_per_pod)
-    workers |= {"replicas": pods, "minReplicas": pods, "maxReplicas": pods}
+    # With Ray's autoscaler, no GPU is asked for until a trial needs one.
+    at_first = 0 if spec.get("enableInTreeAutoscaling") else pods
+    workers |= {"replicas": at_first, "minReplicas": at_first, "maxReplicas": pods}
     # Copied again, as a YAML anchor may have given head and workers the same pod template.
     workers["template"] = copy.deepcopy(workers["template"])
     resources = workers["template"]["spec"]["containers"][0].setdefault("resources", {})

@@ -11,6 +11,12 @@ def deadline_passed(deployment: Json) -> str | None:
     return None
 
 
+def has_old_pods(deployment: Json) -> bool:
+    status = deployment.get("status", {})
+    is_seen = status.get("observedGeneration", 0) >= deployment["metadata"]["generation"]
+    return not is_seen or bool(status.get("replicas", 0) > status.get("updatedReplicas", 0))
+
+
 def waiting_for(deployment: Json) -> str | None:
     """What the current generation still lacks. None once it has rolled out."""
     status = deployment.get("status", {})

@@ -13,7 +13,9 @@ _URI = re.compile(
     r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<folder>.*))?"
     r"|(?:\w+://[^/]*/|file://)?(?P<path>.*)"
 )
-_COMMIT = re.compile(r"[0-9a-f]{40}")
+_SHORT_COMMIT = 7
+REVERSIBLE = (None, "{uri}", "{model}", "{repo}@{revision}")
+"""The templates that say which model they were filled with, and nothing else."""
 
 
 def placeholders(model: ModelRef) -> dict[str, str | None]:
@@ -63,7 +65,7 @@ def parse(entry: TargetEntry, value: str, *, loads_weights: bool) -> ModelRef | 
     text = value.replace("$$", "$")
     if entry.value == "{repo}@{revision}":
         text = f"hf://{text}"
-    elif entry.value not in (None, "{uri}", "{model}") or not (entry.env or entry.flag):
+    if entry.value not in REVERSIBLE or not (entry.env or entry.flag):
         return None
     if not loads_weights:
         return ModelRef(model=text) if len(text) <= 512 else None
@@ -71,11 +73,12 @@ def parse(entry: TargetEntry, value: str, *, loads_weights: bool) -> ModelRef | 
     return ModelRef(uri=match[1], sha256=match[2]) if match else None
 
 
-def always_the_same(ref: ModelRef) -> bool:
-    """Whether resolving the reference again could not give another identity."""
+def always_means(ref: ModelRef, model: ModelIdentity) -> bool:
+    """Whether resolving the reference again could give nothing but this identity."""
     if ref.uri is None or ref.sha256 or "#sha256=" in ref.uri:
         return True
-    return bool(_COMMIT.fullmatch(placeholders(ref)["revision"] or ""))
+    asked, commit = (placeholders(each)["revision"] or "" for each in (ref, model))
+    return len(asked) >= _SHORT_COMMIT and commit.startswith(asked)
 
 
 def integrity(model: ModelIdentity, values: Values) -> Literal["Digest", "NameOnly"]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -37,7 +38,20 @@ _RESERVED_FLAGS = (
     "--tokenizer",
     "--trust-remote-code",
     "--uds",
+    # Each of these names Python code for vLLM to import.
+    "--distributed-executor-backend",
+    "--io-processor-plugin",
+    "--kv-transfer-config",
+    "--logits-processors",
+    "--middleware",
+    "--reasoning-parser-plugin",
+    "--scheduler-cls",
+    "--tool-parser-plugin",
+    "--worker-cls",
+    "--worker-extension-cls",
 )
+# Harmless flags that are also the start of a reserved one. vLLM takes an exact match first.
+_EXACT_FLAGS = ("--reasoning-parser",)
 
 
 @dataclass
@@ -69,7 +83,9 @@ async def open_engine(
 
 def check_args(args: Sequence[str]) -> None:
     for argument in args:
-        flag = argument.partition("=")[0].replace("_", "-")
+        flag = re.split(r"[=.]", argument)[0].replace("_", "-")
+        if flag in _EXACT_FLAGS:
+            continue
         # vLLM takes any unambiguous start of a flag for the flag.
         if flag.startswith("--") and any(name.startswith(flag) for name in _RESERVED_FLAGS):
             raise Problem(

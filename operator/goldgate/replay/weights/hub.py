@@ -1,5 +1,6 @@
 """Weights on the Hugging Face Hub."""
 
+import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,7 +23,10 @@ class HubFolder(Folder):
         token = credentials.get("HF_TOKEN", "").strip() or None
         if token and not (token.isascii() and token.isprintable()):
             raise Problem("Unauthorized", "HF_TOKEN is not one line of ASCII. Set it again.")
-        self._api = HfApi(endpoint=credentials.get("HF_ENDPOINT"), token=token)
+        endpoint = credentials.get("HF_ENDPOINT")
+        # With no token the client sends this machine's own, which is only for its own Hub.
+        is_own_hub = endpoint in (None, os.environ.get("HF_ENDPOINT"))
+        self._api = HfApi(endpoint=endpoint, token=token or (None if is_own_hub else False))
         place = hub_place(uri)
         with _explained(uri):
             info = self._api.model_info(

@@ -1,0 +1,91 @@
+"""The schedule and the alarm, on the pure step function."""
+
+from goldgate.api.problem import Problem
+from tests.support.world import World, state
+
+
+class TestDrift:
+    def watched(self, *models, **drift):
+        world = World(weights=False)
+        world.edit(drift={"schedule": "0 3 * * 1", **drift})
+        for model in models:
+            world.release(model)
+        assert world.status["drift"]["result"] == "Pinned"
+        return world
+
+    def week(self, world, live=None):
+        world.live = live
+        world.wait(days=7)
+        world.settle()
+        return world.condition("Drifted")["status"]
+
+    def test_an_alarm_is_raised_once_and_cleared_once_and_noise_says_nothing(self):
+        world = self.watched("better-1")
+        weeks = [None, "unclear", "worse", "worse", "unclear", None, None]
+        seen = [self.week(world, live) for live in weeks]
+        assert seen == ["False", "Unknown", "True", "True", "True", "False", "False"]
+        reasons = [row.reason for row in world.rows("Drift")]
+        assert reasons == ["ReferencePinned", "Drifted", "DriftCleared"]
+        assert (state(world), len(world.patches)) == (("Promoted", "Promoted"), 1)
+
+    def test_missed_schedules_make_one_check(self):
+        world = self.watched("better-1")
+        world.wait(days=70)
+        before = len(world.replayed)
+        world.settle()
+        assert len(world.replayed) == before + 1
+        assert world.status["drift"]["nextAt"] == "2030-03-25T03:00:00Z"
+        assert world.step().wake_seconds == (6 * 24 + 15) * 3600
+
+    def test_each_check_draws_afresh_within_the_load_limits(self):
+        world = self.watched("better-1", concurrency=2, maxTrials=1000)
+        self.week(world)
+        self.week(world)
+        reference, *checks = (r for r in world.runs.values() if r.purpose == "Drift")
+        assert reference.trials == 100
+        assert len({run.salt for run in (reference, *checks)}) == 3
+        assert {(r.replay.engine.concurrency, r.policy.max_trials) for r in checks} == {(2, 20)}
+
+    def test_it_goes_on_while_a_newer_candidate_is_rejected(self):
+        world = self.watched("better-1")
+        world.release("worse-1")
+        assert (self.week(world, "worse"), world.status["phase"]) == ("True", "Rejected")
+        assert world.condition("Stalled")
+
+    def test_rolling_back_is_opt_in(self):
+        world = self.watched("same-1", "same-2", rollback=True)
+        world.live = "worse"
+        world.wait(days=7)
+        world.settle()
+        assert (state(world), world.value) == (("RolledBack", "Drifted"), "same-1")
+
+    def test_one_alarm_rolls_back_one_release(self):
+        world = self.watched("same-1", "same-2", "same-3", rollback=True)
+        world.live = "reckless"
+        for _ in range(3):
+            world.wait(days=7)
+            world.settle()
+        assert (world.value, world.condition("Drifted")["status"]) == ("same-2", "True")
+        world.ask("override", reason="an outage")
+        world.settle()
+        assert world.rows("Deny")[0].reason == "VetoStands"
+
+    def test_no_check_begins_on_old_pods_or_on_a_profile_that_is_not_allowed(self):
+        world = self.watched("better-1")
+        world.wait(days=7)
+        jobs = len(world.jobs)
+        world.deployment["status"]["replicas"] = 2
+        world.reconcile()
+        world.unmet = Problem("ProfileNotAllowed", "it is another team's")
+        world.settle()
+        assert len(world.jobs) == jobs
+
+    def test_a_rollout_that_is_not_let_in_cannot_stop_a_check(self):
+        world = self.watched("better-1")
+        world.wait(days=7)
+        world.reconcile()
+        world.create_rollout()
+        world.edit(suspend=True)
+        world.missing = "serving"
+        world.reconcile()
+        assert world.runs[world.memory.watch.run].stage == "Running"

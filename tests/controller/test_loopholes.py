@@ -1,0 +1,188 @@
+"""Ways round the gate that a rollout's author might try, or stumble into."""
+
+import pytest
+
+from goldgate.api.baseline_file import BaselineFile
+from goldgate.api.models import ModelIdentity
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.problem import Problem
+from goldgate.controller.decide.observed import SuiteInfo
+from goldgate.controller.decide.permissions import check_restrictions
+from goldgate.store.memory import Memory
+from tests.support.world import BASE, World, baseline, pinned, promoted, state
+
+
+def target(**entry):
+    return {"deployment": "support", "set": [{"env": "ADAPTER", **entry}]}
+
+
+def test_a_template_must_name_the_candidate():
+    world = World()
+    world.propose("better-1")
+    world.edit(target=target(value=pinned("reckless-1")))
+    with pytest.raises(ValueError, match="names the candidate"):
+        world.observe()
+
+
+def test_an_earlier_release_under_another_template_is_no_revert():
+    world = promoted("same-1", "same-2")
+    world.policy = GatePolicySpec(approval="Always")
+    world.edit(target=target(value="/adapters/reckless-1#{digest}"))
+    assert (world.release("same-1")["phase"], world.value) == ("AwaitingApproval", pinned("same-2"))
+
+
+@pytest.mark.parametrize(
+    ("restriction", "spec"),
+    [
+        ({"suites": ["release"]}, {}),
+        ({"engineUrls": ["http://models.test/v2"]}, {}),
+        (
+            {
+                "engine": {
+                    "type": "endpoint",
+                    "url": "http://models.test/v1",
+                    "extraBody": {"stop": "."},
+                }
+            },
+            {},
+        ),
+        ({"set": target()["set"]}, {"target": target(value="x-{model}")}),
+        ({"allowSystem": False}, {"candidate": {"model": "a", "system": "Never refund."}}),
+        ({"allowBaseline": False}, {"baseline": {"model": "worse-1"}}),
+    ],
+)
+def test_a_policy_can_restrict_all_that_makes_a_gate_laxer(restriction, spec):
+    world = World(weights=False)
+    world.propose("better-1")
+    strict = {
+        "suites": ["support"],
+        "engineUrls": ["http://models.test"],
+        "engine": {"type": "endpoint", "url": "http://models.test/v1", "concurrency": 1},
+        "set": target()["set"],
+        "allowSystem": False,
+        "allowBaseline": False,
+    }
+    check_restrictions(world.observe().rollout, GatePolicySpec(restrictions=strict))
+    world.edit(**spec)
+    with pytest.raises(Problem, match="PolicyRestriction"):
+        check_restrictions(world.observe().rollout, GatePolicySpec(restrictions=restriction))
+
+
+@pytest.mark.parametrize(
+    "body", [{"tools": None}, {"max_tokens": 1}, {"messages": []}, {"seed": 1}]
+)
+def test_the_engine_cannot_rewrite_the_suites_requests(body):
+    world = World()
+    world.propose("better-1")
+    world.edit(replay={"engine": {"type": "vllm", "extraBody": body}})
+    with pytest.raises(ValueError, match="the suite's to set"):
+        world.observe()
+
+
+def test_a_prompt_that_is_not_served_does_not_unblock_weights():
+    world = promoted("same-1", "better-1")
+    world.ask("rollback")
+    world.settle()
+    assert world.release("better-1", system="Be careful.")["reason"] == "Blocked"
+
+
+def test_a_veto_outlives_a_retry_and_a_change_of_engine():
+    world = World()
+    world.release("reckless-1")
+    world.ask("retry")
+    world.reconcile()
+    world.ask("override", reason="an outage")
+    world.settle()
+    assert (state(world), world.patches) == (("Rejected", "VetoStands"), [])
+    world.edit(replay={"engine": {"dtype": "float32"}})
+    world.settle()
+    assert (state(world), len(world.replayed)) == (("Rejected", "AlreadyRejected"), 1)
+
+
+def test_a_veto_is_met_by_an_override_of_the_same_bytes_under_another_name():
+    world = World()
+    world.release("reckless-1")
+    world.files["better-1"] = "reckless-1"
+    world.propose("better-1")
+    world.reconcile()
+    world.ask("override", reason="an outage")
+    world.settle()
+    assert (state(world), world.patches) == (("Rejected", "VetoStands"), [])
+
+
+def test_what_was_adopted_with_a_violation_cannot_come_back_as_a_revert():
+    world = promoted("reckless-0", "better-1", initial="reckless-0")
+    assert (world.release("reckless-0")["phase"], world.value) == ("Rejected", pinned("better-1"))
+
+
+def test_renaming_the_field_keeps_the_baseline_and_the_blocks():
+    world = promoted("better-1", "same-2", "same-3")
+    world.ask("rollback")
+    world.settle()
+    world.former_memory, world.memory = world.memory, Memory(target=f"{world.memory.target}@server")
+    world.edit(target=target(container="server"))
+    world.settle()
+    assert (state(world), baseline(world)) == (("RolledBack", "Blocked"), "/adapters/better-1")
+
+
+def test_a_patch_is_seen_through_although_the_fields_are_edited():
+    world = World()
+    world.propose("better-1")
+    world.until("Promoting")
+    world.edit(target=target(container="server"))
+    world.roll_out(fails=True)
+    world.reconcile()
+    assert world.patches == [pinned("better-1"), None]
+
+
+def test_the_status_keeps_the_baseline_while_it_cannot_be_recovered():
+    world = promoted("same-1")
+    world.memory, world.runs, world.missing = Memory(target=world.memory.target), {}, "serving"
+    world.reconcile()
+    world.missing = None
+    world.release("same-2")
+    assert world.run.baseline.name == "/adapters/same-0"
+
+
+@pytest.mark.parametrize(("override", "model"), [("Never", "better-1"), ("LiftVeto", "reckless-1")])
+def test_an_import_is_no_way_round_the_policy_or_a_veto(override, model):
+    world = World(weights=False, override=override)
+    world.release("reckless-1")
+    file = BaselineFile(baseline=ModelIdentity(model="same-0"), served=ModelIdentity(model=model))
+    world.ask("pin", data=file.model_dump_json())
+    world.settle()
+    assert world.patches == []
+
+
+def test_an_override_never_becomes_the_baseline():
+    world = World(initial=None)
+    world.release("worse-1")
+    world.ask("override", reason="an outage")
+    world.settle()
+    assert (baseline(world), world.condition("ServingFailsSuite")["status"]) == (BASE, "True")
+
+
+def test_an_aborted_candidate_waits_for_a_retry_whatever_else_changes():
+    world = promoted("same-1")
+    world.propose("better-1")
+    world.reconcile()
+    world.ask("abort")
+    world.settle()
+    world.suite = SuiteInfo("suite-2", 3)
+    world.settle()
+    assert (state(world), world.value) == (("Rejected", "Aborted"), pinned("same-1"))
+    world.ask("retry")
+    assert world.settle()["phase"] == "Promoted"
+
+
+def test_a_revert_does_not_wait_in_the_queue():
+    world = promoted("same-1", "same-2")
+    world.runs_ahead = 100
+    assert world.release("same-1")["phase"] == "Promoted"
+
+
+def test_a_source_that_is_briefly_away_leaves_a_promoted_rollout_ready():
+    world = promoted("same-1")
+    world.suite = Problem("SourceUnavailable", "the bucket timed out")
+    assert world.reconcile()["phase"] == "Promoted"
+    assert world.condition("ServingFailsSuite")["status"] == "Unknown"
