@@ -1,3 +1,3 @@
-from goldgate.cli.app import main
+from goldgate.cli.app import program
 
-main()
+program()

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from goldgate_scorers.model import Model
 
 
@@ -16,7 +18,7 @@ class ToolCall(Model):
 class Message(Model):
     role: Literal["system", "user", "assistant", "tool"]
     content: str | None = None
-    tool_calls: list[ToolCall] = []
+    tool_calls: list[ToolCall] = Field(default_factory=list)
     tool_call_id: str | None = None
     """On a tool message, the call that it answers."""
     failed: bool = False

@@ -11,9 +11,10 @@ from goldgate.api.actions import ACTION_ANNOTATION, Action, Verb
 from goldgate.api.problem import Problem
 from goldgate.api.rollout import LastAction
 from goldgate.cli.connection import Cluster
-from goldgate.cli.output import ExitCode, Format, plain, print_json, progress
+from goldgate.cli.output import ExitCode, Format, print_json, progress
 from goldgate.cli.seen_rollout import SeenRollout
 from goldgate.controller.kube import ROLLOUT, ApiError, Json, Kube
+from goldgate.report.terminal import plain
 from goldgate_scorers.errors import InputError
 
 _LONGEST_REASON = 1024

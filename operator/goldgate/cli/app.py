@@ -1,5 +1,7 @@
 """The `goldgate` program: gathers the commands and turns errors into exit codes."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -26,6 +28,14 @@ def main() -> None:
         app()
     except Exception as error:
         sys.exit(_explain(error))
+
+
+def program() -> None:
+    # Cases, trials and imported modules live as long as the process. At Python's default, looking
+    # through them for garbage again and again takes a fifth of a `check`.
+    gc.set_threshold(50_000, 10, 10)
+    atexit.register(gc.freeze)
+    main()
 
 
 def _explain(error: Exception) -> ExitCode:

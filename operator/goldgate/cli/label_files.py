@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from goldgate.cli.output import plain, progress
+from goldgate.cli.output import progress
 from goldgate.gate.calibration import agreement
 from goldgate.gate.findings import counted, listed
+from goldgate.report.terminal import plain
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import read_file
 from goldgate_scorers.golden.tables import Row, read_table

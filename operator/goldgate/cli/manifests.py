@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from goldgate.api.meta import GROUP, Metadata
 from goldgate.api.policy import GatePolicy, GatePolicySpec
+from goldgate.api.problem import Problem
 from goldgate.api.rollout import AdapterRollout
 from goldgate.api.suite import CaseSource, ConfigMapKey, EvalSuite, LoadedSuite
 from goldgate.cli.kubectl_yaml import KubectlDialect
@@ -53,6 +54,8 @@ class Manifests:
     rollouts: list[Found[AdapterRollout]] = field(default_factory=list)
     config_maps: list[Found[dict[str, Any]]] = field(default_factory=list)
     deployments: list[Found[dict[str, Any]]] = field(default_factory=list)
+    other_files: set[Path] = field(default_factory=set)
+    """Files that hold something, but no Kubernetes object."""
 
     def load_suite(self, suite: Found[EvalSuite], *, without: Collection[int] = ()) -> LoadedSuite:
         """Reads ConfigMaps from these manifests, and paths relative to the suite's file.
@@ -103,7 +106,12 @@ def read_uri(source: CaseSource) -> bytes:
         return read_file(Path(uri))
     from goldgate.replay.remote import read_url
 
-    return read_url(uri, credentials=os.environ, allows=None)
+    try:
+        return read_url(uri, credentials=os.environ, allows=None)
+    except Problem as problem:
+        if problem.reason == "UnsupportedURI":
+            raise InputError(str(problem)) from None
+        raise
 
 
 def read_manifests(paths: Sequence[Path], *, errors: list[InputError] | None = None) -> Manifests:
@@ -165,12 +173,14 @@ def _in_folder(folder: Path) -> Iterator[Path]:
 
 def _add_file(manifests: Manifests, file: Path) -> Iterator[InputError]:
     dialect = KubectlDialect()
+    is_object: list[bool] = []
     try:
         data = read_file(file)
         is_json = file.suffix.lower() == ".json"
         name = str(file)
         for top in json_documents(data, name) if is_json else yaml_documents(data, name, dialect):
             documents = list(_objects(top))
+            is_object.append(any("apiVersion" in d.value or _is_ours(d) for d in documents))
             if any(map(_is_ours, documents)):
                 yield from (error_at(name, line, cause) for line, cause in dialect.surprises)
                 documents = [] if dialect.surprises else documents
@@ -182,6 +192,9 @@ def _add_file(manifests: Manifests, file: Path) -> Iterator[InputError]:
                     yield error
     except InputError as error:
         yield error
+    else:
+        if is_object and not any(is_object):
+            manifests.other_files.add(file)
 
 
 def _objects(document: Document) -> Iterator[Document]:

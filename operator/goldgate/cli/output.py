@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from goldgate.report.terminal import plain
+
 
 class ExitCode(IntEnum):
     PASS = 0
@@ -28,11 +30,6 @@ OutputOption = Annotated[Format, typer.Option("--output", "-o", help="The format
 def print_json(data: object) -> None:
     json.dump(data, sys.stdout, indent=2, ensure_ascii=False, allow_nan=False)
     sys.stdout.write("\n")
-
-
-def plain(text: object) -> str:
-    """One line that a terminal shows as it is: a model's text must not move the cursor."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,24 +1,23 @@
 """Reports on disk. A file's ending gives its format."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from goldgate.api.problem import Problem
 from goldgate.cli.output import progress
 from goldgate.gate.decision import Decision
 from goldgate.report.data import Report
-from goldgate.report.html import html
-from goldgate.report.junit import junit
-from goldgate.report.markdown import markdown
 from goldgate_scorers.errors import InputError
 
-_FORMATS: dict[str, Callable[[Report], str]] = {
-    ".html": html,
-    ".htm": html,
-    ".md": markdown,
-    ".markdown": markdown,
-    ".xml": junit,
+# Each names a module of goldgate.report and its function, loaded only if it is asked for.
+_FORMATS = {
+    ".html": "html",
+    ".htm": "html",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".xml": "junit",
 }
 
 
@@ -46,9 +45,13 @@ def reporting_problems(paths: Sequence[Path]) -> Iterator[None]:
         raise
 
 
+def _render(report: Report, name: str) -> str:
+    return str(getattr(import_module(f"goldgate.report.{name}"), name)(report))
+
+
 def write_reports(report: Report, paths: Sequence[Path]) -> None:
     for path in paths:
-        text = _FORMATS[path.suffix.lower()](report)
+        text = _render(report, _FORMATS[path.suffix.lower()])
         try:
             path.write_bytes(text.encode())
         except OSError as error:

@@ -1,26 +1,31 @@
 """What can be known to be wrong with manifests before they reach a cluster."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from goldgate.api.problem import Problem
-from goldgate.api.suite import CaseSource, EvalSuite, LoadedSuite
-from goldgate.cli.manifests import Found, Manifests, find, read_manifests
+from goldgate.api.suite import CaseSource, EvalSuite, EvalSuiteSpec, LoadedSuite
+from goldgate.cli.manifests import Found, Manifests, find, read_manifests, read_uri
 from goldgate.cli.rollout_checks import rollout_errors, rollout_warnings
 from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.floors import check_policy
 from goldgate.replay.remote import check_allowed
-from goldgate.replay.suites import source_name
+from goldgate.replay.suites import load_suite, source_name
+from goldgate_scorers.cases import GraderSpec
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
+from goldgate_scorers.golden.layouts import NEVER_MANIFESTS
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trial import tool_schemas
 
 FEW_CASES = 5
+# A file of cases has no suite. These stand in for its graders, so that every expectation is read.
+_ANY_CASE = GraderSpec(type="latency", name="anyCase", config={"maxSeconds": 1})
+_STAND_INS = [GraderSpec(type="exact"), GraderSpec(type="toolCalls"), _ANY_CASE]
 
 
 @dataclass
@@ -32,13 +37,32 @@ class Validation:
     warnings: list[str] = field(default_factory=list)
 
 
-def validate_manifests(paths: Sequence[Path], *, fetch: bool = False) -> Validation:
-    """Remote sources are read only with `fetch`."""
+def validate_manifests(
+    paths: Sequence[Path],
+    *,
+    fetch: bool = False,
+    fields: Mapping[str, str] | None = None,
+    sheet: str | None = None,
+) -> Validation:
+    """Remote sources are read only with `fetch`. `fields` and `sheet` are for files of cases."""
     errors: list[InputError] = []
-    manifests = read_manifests(paths, errors=errors)
+    tables = {path for path in paths if path.suffix.lower() in NEVER_MANIFESTS}
+    manifests = read_manifests([path for path in paths if path not in tables], errors=errors)
     result = Validation(errors=list(map(str, errors)))
+    case_files = [path for path in dict.fromkeys(paths) if path in tables | manifests.other_files]
+    # A suite knows its own file's columns and graders.
+    in_suites = {
+        (suite.file.parent / source.uri).resolve()
+        for suite in manifests.suites
+        for source in suite.resource.spec.cases
+        if source.uri
+    }
+    for path in case_files:
+        if path.resolve() not in in_suites:
+            source = CaseSource.model_construct(uri=str(path), fields=fields or {}, sheet=sheet)
+            _check_case_file(source, result)
     own: list[Found[Any]] = [*manifests.suites, *manifests.policies, *manifests.rollouts]
-    if not own and not errors:
+    if not own and not errors and not case_files:
         places = ", ".join(map(str, paths))
         result.errors.append(f"{places}: no EvalSuite, GatePolicy or AdapterRollout found")
     cases = {
@@ -67,6 +91,15 @@ def validate_manifests(paths: Sequence[Path], *, fetch: bool = False) -> Validat
     result.errors = list(dict.fromkeys(result.errors))
     result.warnings = list(dict.fromkeys(result.warnings))
     return result
+
+
+def _check_case_file(source: CaseSource, result: Validation) -> None:
+    name = source_name(source)
+    try:
+        cases = load_suite(EvalSuiteSpec(cases=[source]), read_uri).cases
+    except InputError as error:
+        result.errors.append(str(error))
+        return
 
 
 def _check_suite(

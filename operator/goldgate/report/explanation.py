@@ -3,7 +3,7 @@
 from goldgate.api.rollout import Phase
 from goldgate.gate.decision import Decision, Progress, Verdict
 from goldgate.gate.findings import counted, points
-from goldgate.report.layout import facts, paragraphs, steps_block
+from goldgate.report.terminal import facts, paragraphs, steps_block
 from goldgate.report.text import decision_text
 from goldgate_scorers.grades import Grade
 from goldgate_scorers.model import Model

@@ -7,7 +7,7 @@ from goldgate.api.meta import Metadata
 from goldgate.api.rollout import AdapterRolloutStatus, Phase
 from goldgate.gate.findings import counted
 from goldgate.report.advice import next_steps
-from goldgate.report.layout import facts, paragraphs, steps_block
+from goldgate.report.terminal import facts, paragraphs, steps_block
 
 _USUAL_CONDITIONS = ("Ready", "Reconciling", "Stalled")
 _INTEGRITY = {"Digest": "served by digest", "NameOnly": "served by name only"}

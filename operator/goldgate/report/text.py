@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from goldgate.gate.decision import Breakdown, CaseList, Decision, SideSummary
 from goldgate.gate.findings import change_text, counted, listed, points
 from goldgate.gate.power import Power
+from goldgate.report.terminal import paragraphs
 
 _MOST_ROWS = 10
 
@@ -23,7 +24,7 @@ def decision_text(decision: Decision) -> str:
         _breakdowns("METRIC", decision.metrics),
         _notes(decision),
     ]
-    return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
+    return paragraphs(*blocks)
 
 
 def power_text(power: Power, trials: int) -> str:
@@ -116,8 +117,3 @@ def _number(value: float | None) -> str:
 def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def _printable(line: str) -> str:
-    """A model's text must not move the cursor or start a line of its own."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)

@@ -10,10 +10,6 @@ from datetime import datetime, time
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import openpyxl
-from openpyxl.utils import range_boundaries
-from openpyxl.utils.escape import unescape
-
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.text import check_size
 
@@ -73,6 +69,9 @@ class Workbook:
         return self._open(data_only=True)
 
     def _open(self, *, data_only: bool) -> Any:
+        # Imported late, as it would add a tenth of a second to every command.
+        import openpyxl
+
         with self._reading():
             return openpyxl.load_workbook(
                 io.BytesIO(self._data), read_only=True, data_only=data_only, keep_links=False
@@ -81,6 +80,8 @@ class Workbook:
     def _merges(self, sheet: str) -> dict[int, list[tuple[int, int]]]:
         """For each first row, the column and last row. A streamed sheet does not list these."""
         merges: dict[int, list[tuple[int, int]]] = {}
+        from openpyxl.utils import range_boundaries
+
         for found in _MERGE.findall(self._archive.read(self._book[sheet]._worksheet_path)):
             bounds: Any = range_boundaries(found.decode())
             column, first, _, last = bounds
@@ -119,6 +120,8 @@ def _shown(cell: Any) -> Cell:
     if cell.data_type == "e":
         return Unclear(value, f"holds the error {value}")
     if isinstance(value, str):
+        from openpyxl.utils.escape import unescape
+
         return unescape(value).replace("\r\n", "\n").strip()
     if isinstance(value, bool):
         return str(value).upper()

@@ -7,7 +7,8 @@ import typer
 
 from goldgate.cli.connection import Connection, connected
 from goldgate.cli.label_source import LocalOption, ask, use_local
-from goldgate.cli.output import Format, OutputOption, plain, print_json, print_table
+from goldgate.cli.output import Format, OutputOption, print_json, print_table
+from goldgate.report.terminal import plain
 
 app = typer.Typer()
 

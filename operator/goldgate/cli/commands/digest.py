@@ -17,7 +17,9 @@ def digest(
 ) -> None:
     """Print the digest of an adapter or model, as `sha256` and `#sha256=` take it."""
     from goldgate.replay.weights import identify
+    from goldgate.replay.weights.uris import check_typed
 
+    check_typed(uri)
     model = identify(uri, os.environ)
     if output is Format.JSON:
         print_json({**model.to_json(), "value": model.value})

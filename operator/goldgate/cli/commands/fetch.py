@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from goldgate.cli.output import Format, OutputOption, plain, print_json, progress
+from goldgate.cli.output import Format, OutputOption, print_json, progress
+from goldgate.report.terminal import plain
 
 app = typer.Typer()
 
@@ -17,7 +18,9 @@ def fetch(
 ) -> None:
     """Download an adapter or model, and fail on any bytes but those of its digest."""
     from goldgate.replay.weights.fetch import fetch
+    from goldgate.replay.weights.uris import check_typed
 
+    check_typed(uri)
     model = fetch(uri, folder, os.environ)
     verified = "#sha256=" in uri
     if not verified:

@@ -9,7 +9,7 @@ import time
 import urllib.request
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import aiohttp
 import httpx
@@ -142,7 +142,7 @@ class Server:
             response = await self._transport.handle_async_request(request)
             body = bytearray()
             try:
-                async for chunk in response.aiter_raw():
+                async for chunk in cast(httpx.AsyncByteStream, response.stream):
                     body += chunk
                     if len(body) > _LARGEST_BODY:
                         raise TrialLost(f"{self.name} sent more than {_LARGEST_BODY >> 20} MiB")

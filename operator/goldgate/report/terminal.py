@@ -1,12 +1,5 @@
-"""Blocks of lines for a terminal."""
-
-from collections.abc import Mapping, Sequence
-
-from goldgate.report.text import _printable
-
-
 def paragraphs(*blocks: Sequence[str]) -> str:
-    return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
+    return "\n\n".join("\n".join(map(plain, block)) for block in blocks if block)
 
 
 def facts(values: Mapping[str, object]) -> list[str]:
