@@ -1,3 +1,13 @@
+"""Text for a terminal. Every command loads this, so it imports nothing heavy."""
+
+from collections.abc import Mapping, Sequence
+
+
+def plain(text: object) -> str:
+    """One line that is shown as it is: a model's text must not move the cursor."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
 def paragraphs(*blocks: Sequence[str]) -> str:
     return "\n\n".join("\n".join(map(plain, block)) for block in blocks if block)
 
