@@ -1,4 +1,8 @@
-"""JSON over HTTP, with bounded concurrency, timeouts and retries."""
+"""JSON over HTTP, with bounded concurrency, timeouts and retries.
+
+This is the one client on the path of every model call, and httpx, even on its aiohttp transport,
+takes twice the CPU of aiohttp alone.
+"""
 
 import asyncio
 import email.utils
@@ -7,13 +11,12 @@ import random
 import re
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import aiohttp
-import httpx
-from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
 from goldgate.api.problem import Problem
 from goldgate.api.replay import EngineSpec
@@ -23,7 +26,7 @@ _CONNECT_SECONDS = 10
 _LONGEST_WAIT = 120
 _LARGEST_BODY = 32 * 2**20
 _CONTEXT_FULL = re.compile(rb"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
-_TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, TimeoutError)
+_TRANSPORT_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 
 class Response(NamedTuple):
@@ -37,19 +40,18 @@ class ApiKey(NamedTuple):
 
 
 class Server:
-    def __init__(self, spec: EngineSpec, key: ApiKey, transport: httpx.AsyncBaseTransport) -> None:
-        self.url = httpx.URL(spec.url or "")
+    def __init__(self, spec: EngineSpec, key: ApiKey, session: aiohttp.ClientSession) -> None:
+        self.url = URL(spec.url or "")
         # A query may hold a key.
-        self.name = str(self.url.copy_with(query=None))
-        self._spec, self._key, self._transport = spec, key, transport
-        self._headers = _headers(key)
+        self.name = str(self.url.with_query(None))
+        self._spec, self._key, self._session = spec, key, session
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._last_heard = 0.0
 
-    def route(self, path: str) -> httpx.URL:
-        return self.url.copy_with(path=f"{self.url.path.rstrip('/')}/{path}")
+    def route(self, path: str) -> URL:
+        return self.url.with_path(f"{self.url.path.rstrip('/')}/{path}", keep_query=True)
 
-    async def post(self, url: httpx.URL, body: object) -> Response:
+    async def post(self, url: URL, body: object) -> Response:
         """The first answer that a retry would not change."""
         content, started = json.dumps(body).encode(), time.monotonic()
         # The slot is kept while waiting, so a server that asks for less gets less.
@@ -71,11 +73,11 @@ class Server:
             raise self._unreachable(cause)
         raise TrialLost(f"{self.name}: {cause} (attempt {self._spec.retries + 1}, the last)")
 
-    async def probe(self, url: httpx.URL) -> Response:
+    async def probe(self, url: URL) -> Response:
         """One quick GET."""
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                return (await self._send("GET", url, b""))[0]
+                return (await self._send("GET", url))[0]
         except _TRANSPORT_ERRORS as error:
             raise self._unreachable(self._describe(error)) from error
 
@@ -128,33 +130,21 @@ class Server:
         return f"HTTP {response.status}: {' '.join(text.split())[:300]}"
 
     async def _send(
-        self, method: str, url: httpx.URL, content: bytes
-    ) -> tuple[Response, httpx.Headers]:
-        # Straight to the transport: a client's cookies, auth and redirects would double the CPU.
-        request = httpx.Request(
-            method,
-            url,
-            headers=self._headers,
-            content=content,
-            extensions={"timeout": {"connect": _CONNECT_SECONDS}},
-        )
-        async with asyncio.timeout(self._spec.timeout_seconds):
-            response = await self._transport.handle_async_request(request)
+        self, method: str, url: URL, content: bytes | None = None
+    ) -> tuple[Response, Mapping[str, str]]:
+        async with self._session.request(method, url, data=content, allow_redirects=False) as reply:
             body = bytearray()
-            try:
-                async for chunk in cast(httpx.AsyncByteStream, response.stream):
-                    body += chunk
-                    if len(body) > _LARGEST_BODY:
-                        raise TrialLost(f"{self.name} sent more than {_LARGEST_BODY >> 20} MiB")
-            finally:
-                await response.aclose()
+            while chunk := await reply.content.readany():
+                body += chunk
+                if len(body) > _LARGEST_BODY:
+                    raise TrialLost(f"{self.name} sent more than {_LARGEST_BODY >> 20} MiB")
         self._last_heard = time.monotonic()
-        return Response(response.status_code, bytes(body)), response.headers
+        return Response(reply.status, bytes(body)), reply.headers
 
     def _describe(self, error: Exception) -> str:
         if type(error) is TimeoutError:
             return "no answer in time"
-        return str(error).replace(str(self.url.query, "ascii") or "\0", "") or type(error).__name__
+        return str(error).replace(self.url.raw_query_string or "\0", "") or type(error).__name__
 
     def _unreachable(self, cause: str) -> Problem:
         return Problem(
@@ -166,22 +156,25 @@ class Server:
 @asynccontextmanager
 async def connect(spec: EngineSpec, key: ApiKey) -> AsyncIterator[Server]:
     try:
-        url = httpx.URL(spec.url or "")
-    except httpx.InvalidURL as error:
+        url = URL(spec.url or "")
+    except ValueError as error:
         raise Problem("EndpointUnreachable", f"The engine's url is invalid: {error}.") from error
-    is_direct = url.host in ("127.0.0.1", "localhost") or urllib.request.proxy_bypass(url.host)
-    proxy = None if is_direct else urllib.request.getproxies().get(url.scheme)
-    transport = AiohttpTransport(
-        # Reading the trust store is slow, and a plain URL is never redirected to need it.
-        verify=url.scheme == "https",
-        limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
-        proxy=httpx.Proxy(proxy) if proxy else None,
-    )
-    async with transport:
-        yield Server(spec, key._replace(value=(key.value or "").strip()), transport)
+    host = url.host or ""
+    is_direct = host in ("127.0.0.1", "localhost") or urllib.request.proxy_bypass(host)
+    key = key._replace(value=(key.value or "").strip())
+    async with aiohttp.ClientSession(
+        headers=_headers(key),
+        # Looked up once: with trust_env, aiohttp would do it in a thread for each request.
+        proxy=None if is_direct else urllib.request.getproxies().get(url.scheme),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=spec.timeout_seconds, connect=_CONNECT_SECONDS),
+        auto_decompress=False,
+    ) as session:
+        yield Server(spec, key, session)
 
 
-def retry_after(headers: httpx.Headers) -> float:
+def retry_after(headers: Mapping[str, str]) -> float:
     """The seconds that a server asks us to wait, within reason."""
     seconds = 0.0
     with suppress(KeyError, ValueError):
@@ -194,8 +187,8 @@ def retry_after(headers: httpx.Headers) -> float:
     return min(seconds, _LONGEST_WAIT) if seconds > 0 else 0
 
 
-def _headers(key: ApiKey) -> httpx.Headers:
-    headers = httpx.Headers({"content-type": "application/json", "accept-encoding": "identity"})
+def _headers(key: ApiKey) -> dict[str, str]:
+    headers = {"content-type": "application/json", "accept-encoding": "identity"}
     if key.value:
         if not (key.value.isascii() and key.value.isprintable()):
             raise Problem("Unauthorized", f"{key.name} is not one line of ASCII. Set it again.")
@@ -211,4 +204,4 @@ def _is_transient(response: Response) -> bool:
 
 def _never_connected(error: Exception) -> bool:
     causes = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-    return isinstance(error.__cause__, causes)
+    return isinstance(error, causes)
