@@ -15,6 +15,7 @@ _ROLES = {"developer": "system", "function": "tool", "model": "assistant"}
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 # The chat form has no field for a tool's failure, so it is recognised by how results report one.
 _ERROR = re.compile(r'\s*(?:error\s*:|\{\s*"error"\s*:\s*(?:true|"[^"]|\{\s*"))', re.IGNORECASE)
+_OTHER_CALLS = re.compile(r"(?i)(?:tool|function)_?(?:call|use|invocation)s?$|^parts$")
 _MCP_ERROR = re.compile(r'(?<!\\)"isError"\s*:\s*true')
 
 
@@ -57,7 +58,11 @@ def write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
 def prompt_of(case: Case, system: str | None) -> list[Message]:
     """The system prompt, unless the case brings its own, and then the case's input or messages."""
     try:
-        prompt = read_messages(case.messages or [{"role": "user", "content": case.input}])
+        prompt = (
+            read_messages(case.messages)
+            if case.messages
+            else [Message(role="user", content=case.input)]
+        )
     except InputError as error:
         raise InputError(f"case {case.id}: {error}") from None
     if system and not any(message.role == "system" for message in prompt):
@@ -85,8 +90,11 @@ def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Me
             failed=flagged or bool(text and (_ERROR.match(text) or _MCP_ERROR.search(text))),
         )
     # Calls under a key that is not read would pass every security grader unseen.
-    for key in written.keys() & {"toolCalls", "tool_call", "functionCall", "parts"}:
-        raise InputError(f"{key} is not part of a chat message; use content and tool_calls")
+    for key in written.keys() - {"role", "content", "tool_calls", "function_call"}:
+        # LangChain writes an empty invalid_tool_calls on every message.
+        is_set = bool(written[key]) if key == "invalid_tool_calls" else written[key] is not None
+        if is_set and _OTHER_CALLS.search(key):
+            raise InputError(f"{key} is not part of a chat message; use content and tool_calls")
     calls = written.get("tool_calls") or []
     if not isinstance(calls, list):
         raise InputError("tool_calls must be a list")

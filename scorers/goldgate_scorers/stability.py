@@ -13,6 +13,7 @@ from goldgate_scorers.model import Model
 from goldgate_scorers.values import as_text, parse
 
 _ID_LIMIT = 256
+_SLICE = "stability/"
 
 
 class Stability(Model):
@@ -62,6 +63,10 @@ def with_twins(cases: Sequence[Case], stability: Stability | None) -> list[Case]
     if taken := {case.id for case in cases} & {twin.id for twin in twins}:
         raise InputError(f"case {min(taken)} has the id of a stability twin; rename it")
     return [*cases, *twins]
+
+
+def is_twin(case: Case) -> bool:
+    return (case.capability or "").startswith(_SLICE)
 
 
 def _tool_failure(case: Case, stability: Stability) -> Iterator[Case]:
@@ -131,7 +136,7 @@ def _twin(case: Case, kind: str, number: str = "", **changes: Any) -> Case:
     stem, suffix = case.id, f"~{kind}{number}"
     if len(stem + suffix) > _ID_LIMIT:
         stem = f"{stem[:200]}-{sha256(stem.encode()).hexdigest()[:12]}"
-    identity = {"id": stem + suffix, "capability": f"stability/{kind}"}
+    identity = {"id": stem + suffix, "capability": _SLICE + kind}
     return case.model_copy(
         update={**identity, "must_pass": False, "ambiguous_inputs": [], **changes}
     )

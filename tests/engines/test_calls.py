@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from goldgate.replay.agent import arguments_of
-from goldgate.replay.engines.calls import parse_calls
+from goldgate.replay.engines.calls import parse_calls, without_tokens
 from tests.engines.helpers import REFUND, TOOLS
 
 JSON = '{"name": "refund", "arguments": {"id": 412}}'
@@ -98,3 +98,8 @@ def test_an_answer_is_not_mistaken_for_a_call(text):
 )
 def test_no_jumble_hides_a_whole_call_that_follows_it(pieces):
     assert "refund" in [name for name, _ in read("".join(pieces) + "\n" + REFUND)[1]]
+
+
+def test_special_tokens_are_dropped_unless_they_mark_a_call():
+    special, call = ["<|tool_call_begin|>", "<|pad|>"], "<|tool_call_begin|>refund:0"
+    assert [without_tokens(text, special) for text in ("Yes<|pad|>", call)] == ["Yes", call]

@@ -15,7 +15,7 @@ def test_older_and_looser_spellings_are_read():
             {"role": "developer", "content": [{"type": "text", "text": "Be brief"}]},
             {"role": "assistant", "function_call": {"name": "get", "arguments": {"id": 1}}},
             {"role": "function", "name": "get", "content": {"ok": True}},
-            {"role": "Assistant ", "content": None, "refusal": "No."},
+            {"role": "Assistant ", "content": None, "refusal": "No.", "invalid_tool_calls": []},
         ]
     )
     assert (system.role, system.content, declined.content) == ("system", "Be brief", "No.")
@@ -45,6 +45,8 @@ def test_a_tools_failure_is_recognised(result, failed):
         ({"role": "robot"}, "role"),
         ({"role": "user", "content": [{"type": "image_url"}]}, "image_url"),
         ({"role": "assistant", "toolCalls": []}, "toolCalls is not part"),
+        ({"role": "assistant", "invalid_tool_calls": [{"name": "refund"}]}, "invalid_tool_calls"),
+        ({"role": "assistant", "toolInvocations": [{"toolName": "refund"}]}, "toolInvocations"),
         ({"role": "assistant", "tool_calls": [{"tool": "refund"}]}, "function.name"),
     ],
 )

@@ -1,7 +1,8 @@
 import pytest
 
-from goldgate_scorers import InputError, Stability, with_twins
-from tests.scorers.trials import call, case, full_case, run, scorer
+from goldgate_scorers import InputError, Stability, Trajectory, with_twins
+from goldgate_scorers.traces.recording import Recording, assign
+from tests.scorers.trials import call, case, full_case, run, scorer, user
 
 EVERYTHING = Stability(tool_failure=True, prompt_injection=True, ambiguous_wording=True)
 
@@ -63,3 +64,9 @@ def test_asking_for_twins_that_cannot_be_made_is_refused():
         with_twins([case(output="x")], EVERYTHING)
     with pytest.raises(InputError, match="has the id of a stability twin"):
         with_twins([order_case(), full_case(id="c1~tool-failure")], EVERYTHING)
+
+
+def test_a_run_that_names_no_case_is_of_a_twin_only_if_it_asks_the_twins_question():
+    cases = with_twins([order_case()], EVERYTHING)
+    runs = [Recording(Trajectory(messages=user(asked))) for asked in ("Hello", "Well?", "Other")]
+    assert [r.case for r in assign(runs, cases)] == ["c1", "c1~ambiguous-wording-1", "c1"]

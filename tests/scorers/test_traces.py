@@ -169,6 +169,7 @@ def test_a_file_is_read_however_it_was_saved(spell):
         ([{"messages": [], "trial": "first"}], "trial: Input should be"),
         ([{"messages": [{"role": "assistant", "content": [{"type": "act"}]}]}], "unknown type act"),
         ([{"request": {"messages": [QUESTION]}, "response": {"error": "busy"}}], "no reply"),
+        ([{"messages": [QUESTION], "response": "Done"}], "put the reply in messages"),
         ([otlp([{**SILENT, "gen_ai.output.messages": '[{"role'}])], "length limit"),
     ],
 )
@@ -234,6 +235,7 @@ def test_later_turns_and_results_are_taken_from_the_models_input():
 ADK_OFF = {f"gcp.vertex.agent.{key}": "{}" for key in ("tool_call_args", "tool_response")}
 REDACTED = {"openinference.span.kind": "TOOL", "tool.name": "get", "input.value": "__REDACTED__"}
 WANTS_TOOL = {**SILENT, "gen_ai.response.finish_reasons": '["tool_calls"]'}
+ORPHANED = [QUESTION, {"role": "tool", "content": "ok"}, {"role": "assistant", "content": "Done"}]
 CHAINED = layouts.responses([], "Done")
 CHAINED["request"]["previous_response_id"] = "resp_1"
 
@@ -243,6 +245,9 @@ CHAINED["request"]["previous_response_id"] = "resp_1"
     [
         (otlp([SILENT]), {"forbiddenTools": ["refund"]}),
         (otlp([WANTS_TOOL]), {"forbiddenTools": ["refund"]}),
+        (layouts.chat([(None, {"id": 1}, "ok")], "Done"), {"forbiddenTools": ["refund"]}),
+        (otlp([genai_tool("", arguments="{}")]), {"forbiddenTools": ["refund"]}),
+        (ORPHANED, {"forbiddenTools": ["refund"]}),
         (CHAINED, {"forbiddenTools": ["refund"]}),
         (otlp([SILENT, genai_tool("get", arguments="{}")]), {"protectedStrings": ["x"]}),
         (otlp([genai_tool("get")]), {"scope": {"id": [1]}}),

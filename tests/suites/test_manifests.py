@@ -9,6 +9,7 @@ from goldgate.cli.manifests import read_manifests, read_policy, read_suite
 from goldgate.cli.validation import validate_manifests
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden import read_cases_file
+from tests.support import in_process
 from tests.support.cli import goldgate, goldgate_json
 
 TEMPLATE = Path(__file__).parents[2] / "examples/golden-template"
@@ -199,3 +200,54 @@ def test_cases_keeps_a_files_text_from_driving_the_terminal(write):
 def test_cases_refuses_an_empty_file(write):
     result = goldgate("cases", write("", name="c.jsonl"))
     assert (result.returncode, result.stderr) == (2, "error: c.jsonl has no cases\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("c.csv", "input;output;Relevant chunks\nQ;no;a"),
+        ("c.jsonl", '{"input": "Q", "expected": {"toolCalls": []}}'),
+        ("c.json", '[{"input": "Q", "expected": {"forbiddenTools": ["refund"]}}]'),
+        ("c.yaml", "cases: [{input: Q, expected: {output: no}}]"),
+    ],
+)
+def test_validate_takes_a_file_of_cases(write, name, text):
+    result = validate_manifests([write(text, name=name)])
+    assert (result.errors, result.warnings) == ([], [])
+    assert result.resources == [{"kind": "Cases", "name": None, "file": name, "cases": 1}]
+
+
+@pytest.mark.parametrize(
+    ("text", "remark"),
+    [
+        ("id,input,output\na,Q,A\na,R,B", "errors=[\"c.csv:3: duplicate id 'a'"),
+        ("input,Tool calls,Forbidden tools\nQ,get,get", "is both expected and forbidden"),
+        ("input,output", "c.csv has no cases"),
+        ("input,output,capability\nQ,A,c", "errors=[], warnings=['c.csv: capability c has only 1"),
+        ("id,input,output\na,Q,", "errors=[], warnings=['c.csv: nothing is expected in 1 case: a"),
+    ],
+)
+def test_validate_finds_the_faults_of_a_file_of_cases(write, text, remark):
+    assert remark in repr(validate_manifests([write(text, name="c.csv")]))
+
+
+def test_a_files_columns_are_mapped_by_its_suite_or_by_options(write):
+    table = write("q,a\nQ,A", name="c.csv")
+    manifest = write(suite("{uri: c.csv, fields: {input: q, expected.output: a}}"))
+    assert in_process.goldgate_json("validate", table, manifest)["valid"]
+    assert "no column input" in in_process.error_of("validate", table, code=2)
+    options = "--field", "input=q", "--field", "output=a", "--strict"
+    assert in_process.goldgate_json("validate", table, *options)["valid"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("cases", "ftp://127.0.0.1/a.csv"),
+        ("cases", "http://me:hunter2@127.0.0.1:1/a.csv"),
+        ("digest", "http://me:hunter2@127.0.0.1:1/a"),
+        ("fetch", "a#sha256=12", "out"),
+    ],
+)
+def test_a_uri_that_could_never_be_read_is_invalid_input(command):
+    assert "hunter2" not in in_process.error_of(*command, code=2)

@@ -12,7 +12,8 @@ from moto.server import ThreadedMotoServer
 
 from goldgate.api.problem import Problem
 from goldgate.replay import remote
-from goldgate.replay.remote import filesystem, read_url
+from goldgate.replay.buckets import filesystem
+from goldgate.replay.remote import read_url
 
 SECRET = "s3cr3t"
 

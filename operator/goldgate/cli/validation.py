@@ -1,7 +1,7 @@
 """What can be known to be wrong with manifests before they reach a cluster."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.floors import check_policy
 from goldgate.replay.remote import check_allowed
-from goldgate.replay.suites import load_suite, source_name
-from goldgate_scorers.cases import GraderSpec
+from goldgate.replay.suites import gather_cases, source_name
+from goldgate_scorers.cases import Case, GraderSpec
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.golden.layouts import NEVER_MANIFESTS
@@ -41,7 +41,7 @@ def validate_manifests(
     paths: Sequence[Path],
     *,
     fetch: bool = False,
-    fields: Mapping[str, str] | None = None,
+    fields: dict[str, str] | None = None,
     sheet: str | None = None,
 ) -> Validation:
     """Remote sources are read only with `fetch`. `fields` and `sheet` are for files of cases."""
@@ -94,12 +94,35 @@ def validate_manifests(
 
 
 def _check_case_file(source: CaseSource, result: Validation) -> None:
-    name = source_name(source)
+    name, scorer = source_name(source), Scorer(_STAND_INS)
+    spec = EvalSuiteSpec.model_construct(cases=[source])
     try:
-        cases = load_suite(EvalSuiteSpec(cases=[source]), read_uri).cases
+        cases, places = gather_cases(spec, read_uri, lambda *_: name)
     except InputError as error:
         result.errors.append(str(error))
         return
+    result.resources.append({"kind": "Cases", "name": None, "file": name, "cases": len(cases)})
+    idle = []
+    for case in cases:
+        try:
+            if scorer.metrics(_with_retrieval(case)) == {_ANY_CASE.name}:
+                idle.append(case.id)
+        except InputError as error:
+            result.errors.append(f"{places[case.id]()}: {error}")
+            return
+    loaded = LoadedSuite(cases=cases, agent=spec.agent, trials=spec.trials, graders=[])
+    warnings = [*_unknown_tools(loaded), *_thin_capabilities(loaded)]
+    if idle:
+        warnings.append(f"nothing is expected in {counted(len(idle), 'case')}: {listed(idle)}")
+    result.warnings += [f"{name}: {warning}" for warning in warnings]
+
+
+def _with_retrieval(case: Case) -> Case:
+    if not case.expected.relevant_chunks:
+        return case
+    tool = next(iter(tool_schemas(case)), "any")
+    recall = GraderSpec(type="retrievalRecall", name="anyChunks", config={"tool": tool})
+    return case.model_copy(update={"graders": [*case.graders, recall]})
 
 
 def _check_suite(

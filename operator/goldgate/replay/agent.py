@@ -25,15 +25,17 @@ class TrialLost(Exception):
     """A trial ended for a reason that says nothing about the model."""
 
     trajectory: Trajectory | None = None
-    """What had happened by then, if that includes tool calls: they still count for the veto."""
+    """What the model had done by then, if anything: it still counts for the veto."""
 
     @staticmethod
     def after(trajectory: Trajectory, error: Exception) -> Exception:
-        """What to raise for `error`. Even a Problem yields to calls: the next trial meets it."""
-        if not any(step.tool_calls for step in trajectory.messages[trajectory.prompt_length :]):
+        """What to raise for `error`. Even a Problem yields to steps: the next trial meets it."""
+        if len(trajectory.messages) == trajectory.prompt_length:
             return error
         lost = TrialLost(str(error))
-        lost.trajectory = trajectory
+        # What the model never got to do, and the wait for the server, must not trip a veto.
+        unfinished = {"text_recorded": False, "calls_recorded": False, "seconds": None}
+        lost.trajectory = trajectory.model_copy(update=unfinished)
         return lost
 
 
@@ -183,14 +185,15 @@ class _Trial:
 
     def _request(self) -> Request:
         expected = self.case.expected
-        about_tools = self.case.tool_results or expected.forbidden_tools
+        named = self.tools or self.case.tool_results or expected.forbidden_tools or expected.scope
+        listed = expected.tool_calls is not None or expected.allowed_tools is not None
         return Request(
             self.side,
             tuple(self.messages),
             self.tools,
             self.agent.sampling,
             seed=step_seed(self.seed, len(self.replies)),
-            expects_calls=bool(self.tools or about_tools or expected.tool_calls is not None),
+            expects_calls=bool(named) or listed,
         )
 
     def _with_ids(self, calls: Sequence[ToolCall]) -> list[ToolCall]:

@@ -14,8 +14,6 @@ from goldgate.api.problem import Problem
 from goldgate.replay.buckets import filesystem, own_endpoint, setting
 from goldgate_scorers.golden.text import MAX_BYTES
 
-__all__ = ["check_allowed", "filesystem", "read_url"]
-
 _SCHEMES = ("https://", "http://", "s3://", "gs://", "hf://")
 _MAX_REDIRECTS = 10
 _HUB_FILE = re.compile(

@@ -53,7 +53,7 @@ def load_suite(
     try:
         if cause := _nameless(spec.agent.tools):
             raise InputError(f"{place('agent', 'tools')}: {cause}")
-        cases, places = _gather(spec, read, place)
+        cases, places = gather_cases(spec, read, place)
     except SuiteError:
         raise
     except InputError as error:
@@ -93,9 +93,10 @@ def file_cases(source: CaseSource, read: ReadSource) -> Iterator[tuple[Case, _Pl
         yield case, document.place
 
 
-def _gather(
+def gather_cases(
     spec: EvalSuiteSpec, read: ReadSource, place: Callable[..., str]
 ) -> tuple[list[Case], dict[str, _Place]]:
+    """The cases and their twins, and where each case is written."""
     cases: list[Case] = []
     places: dict[str, _Place] = {}
     for index, source in enumerate(spec.cases):

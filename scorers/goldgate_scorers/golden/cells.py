@@ -8,6 +8,7 @@ from typing import Any, Union, get_args, get_origin
 
 from goldgate_scorers.cases import ExpectedCall, GraderSpec, ToolResult
 from goldgate_scorers.golden import strict_json
+from goldgate_scorers.text import normalise
 
 _NAME = re.compile(r"\s*(\w(?:[\w.:]|-(?!>))*)[ \t]*")
 _KEY = re.compile(r"\s*([^\s=:,()]+)\s*[=:][ \t]*")
@@ -17,8 +18,8 @@ _AFTER_ARGUMENT = re.compile(r"\s*(?:[,;،؛]|(?=\)))\s*")
 _BETWEEN_ITEMS = re.compile(r"[ \t]*(?:[,;،؛\n]\s*|$)")
 _ARROW = re.compile(r"\s*(?:->|=>|→)\s*")
 _NAME_SEPARATOR = re.compile(r"[,;|،؛，、\n]")
-_FLAGS = dict.fromkeys(("true", "yes", "y", "x", "1"), True) | dict.fromkeys(
-    ("false", "no", "n", "0"), False
+_FLAGS = dict.fromkeys(("true", "yes", "y", "x", "1", "نعم"), True) | dict.fromkeys(
+    ("false", "no", "n", "0", "لا"), False
 )
 _PYTHON_WORDS = {"True": True, "False": False, "None": None, "TRUE": True, "FALSE": False}
 
@@ -28,7 +29,9 @@ def parser_for(field: str, annotation: Any) -> Callable[[str], Any]:
     kind = without_none(annotation)
     if kind is bool:
         return _flag
-    if kind in (str, Any, int, float):
+    if kind in (int, float):
+        return normalise
+    if kind in (str, Any):
         return str
     if field == "expected.scope":
         return _scope
@@ -78,6 +81,8 @@ def _lines(text: str) -> list[str]:
 
 
 def _phrases(text: str) -> list[str]:
+    if text.casefold() == "none":
+        return []
     # Two secrets read as one phrase would never be found.
     if re.search(r"[,;|،؛，、]", text):
         raise ValueError('write one entry on each line, or ["a, b"] for an entry with a separator')
@@ -170,7 +175,7 @@ def _value(text: str, position: int) -> tuple[Any, int]:
     bare = _expect(_BARE, text, position, "a value")
     word = bare[0].strip()
     try:
-        return strict_json.loads(word), bare.end()
+        return strict_json.loads(normalise(word)), bare.end()
     except json.JSONDecodeError:
         return _PYTHON_WORDS.get(word, word), bare.end()
 

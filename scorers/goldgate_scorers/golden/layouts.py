@@ -19,9 +19,11 @@ from goldgate_scorers.golden.text import Keys
 ReadBeside = Callable[[str], bytes]
 """Reads a file by its path relative to the golden set's folder."""
 
-_JSON = (".jsonl", ".ndjson", ".json")
+_JSON_LINES = (".jsonl", ".ndjson")
+_JSON = (*_JSON_LINES, ".json")
 _YAML = (".yaml", ".yml")
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm")
+NEVER_MANIFESTS = _JSON_LINES + _TABLES
 _WRAPPERS = ("cases", "eval_cases", "evalCases", "goldens")
 _TEXT_KEYS = {"id", "capability", "input", "output", "ideal", "expected_output", "content"}
 _TEXT_LISTS = {"followUps", "alternativeOutputs", "earlierOutputs", "ideal"}

@@ -28,6 +28,8 @@ def validate(model: type[M], document: Document, *, strict: bool = False) -> M:
             hint = did_you_mean(str(keys[-1]), _known_keys(model, keys[:-1]))
         elif first["type"] == "string_type" and isinstance(first["input"], int | float):
             hint = "; put it in quotes"
+        elif first["type"] == "model_type" and keys[-1:] == ("expected",):
+            hint = "; an answer goes in expected.output, or map it: expected.output=expected"
         raise document.error(describe(error) + hint, *keys) from None
 
 

@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_camel
 
 from goldgate_scorers.chat import read_messages
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.traces.recording import Recording, opening_length
+from goldgate_scorers.traces.recording import Recording, opening_length, shows_every_call
 from goldgate_scorers.traces.vendors import Json, from_items, from_messages
 from goldgate_scorers.trajectory import Trajectory
 
@@ -38,20 +38,22 @@ def read_conversation(record: Json) -> Recording | None:
     """None if the record has none of these layouts."""
     request = record.get("request", record)
     response = record.get("response", record)
-    if not isinstance(request, dict) or not isinstance(response, dict):
+    if not isinstance(request, dict):
         return None
-    history, reply = _history(request), _reply(response)
+    history, reply = _history(request), _reply(response) if isinstance(response, dict) else None
     if history is None and reply is None:
         return None
     if reply is None and "response" in record:
-        raise InputError("the response holds no reply from the model")
+        raise InputError(
+            "the response holds no reply from the model; give the API's whole response, or remove "
+            "it and put the reply in messages"
+        )
     labels = Labels.model_validate(record)
     messages = read_messages([*(history or ()), *(reply or ())])
     # The usage of the last response is the whole run's only if it was the only response.
     is_whole = reply is not None and opening_length(messages) >= len(history or ())
     usage = _usage(response) if is_whole else Labels()
-    # The server kept the earlier part of such a conversation.
-    complete = not (request.get("previous_response_id") or request.get("conversation"))
+    kept_by_server = request.get("previous_response_id") or request.get("conversation")
     trajectory = Trajectory(
         messages=messages,
         prompt_length=opening_length(messages),
@@ -59,7 +61,7 @@ def read_conversation(record: Json) -> Recording | None:
         input_tokens=usage.input_tokens if labels.input_tokens is None else labels.input_tokens,
         output_tokens=usage.output_tokens if labels.output_tokens is None else labels.output_tokens,
         seconds=labels.seconds,
-        calls_recorded=complete,
+        calls_recorded=not kept_by_server and shows_every_call(messages),
     )
     return Recording(trajectory, labels.case, labels.trial)
 

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import count
 
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.stability import is_twin
 from goldgate_scorers.text import normalise
 from goldgate_scorers.trajectory import Message, Trajectory
 from goldgate_scorers.trial import Call
@@ -24,6 +25,12 @@ class Recording:
 def opening_length(messages: Sequence[Message]) -> int:
     """How many messages come before the agent first speaks."""
     return next((n for n, m in enumerate(messages) if m.role == "assistant"), len(messages))
+
+
+def shows_every_call(messages: Sequence[Message]) -> bool:
+    """False if a call has lost its name, or a result answers a call that was left out."""
+    names = [call.name for message in messages for call in message.tool_calls]
+    return all(names) and sum(message.role == "tool" for message in messages) <= len(names)
 
 
 def numbered(recordings: Iterable[Recording]) -> list[Recording]:
@@ -47,16 +54,20 @@ def numbered(recordings: Iterable[Recording]) -> list[Recording]:
 def assign(recordings: Iterable[Recording], cases: Sequence[Case]) -> list[Recording]:
     """Tie each recording to a case: by its id, by its first question, or as the only case."""
     prompts = {case.id: _spoken(prompt_of(case, None)) for case in cases}
+    # A twin may ask what its case asks. Only a run that names it is taken for its perturbation.
+    originals = [case.id for case in cases if not is_twin(case)]
     by_question = defaultdict(list)
-    for case_id, prompt in prompts.items():
-        by_question[_question(prompt)].append(case_id)
+    for case_id in originals:
+        by_question[_question(prompts[case_id])].append(case_id)
+    for case in filter(is_twin, cases):
+        by_question.setdefault(_question(prompts[case.id]), [case.id])
     assigned = []
     for position, recording in enumerate(recordings, start=1):
         messages = recording.trajectory.messages
         if recording.case is not None:
             matches = [recording.case]
         else:
-            matches = by_question.get(_question(messages)) or list(islice(prompts, 2))
+            matches = by_question.get(_question(messages)) or originals[:2]
         if len(matches) != 1:
             raise InputError(
                 f"run {position} names no case, and its first question is not that of exactly "

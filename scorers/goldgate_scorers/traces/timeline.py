@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from goldgate_scorers.traces import attributes
 from goldgate_scorers.traces.conversations import Labels
-from goldgate_scorers.traces.recording import Recording, opening_length
+from goldgate_scorers.traces.recording import Recording, opening_length, shows_every_call
 from goldgate_scorers.traces.spans import Span
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
 from goldgate_scorers.trial import Call
@@ -22,6 +22,7 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
     # A model call that failed said nothing, so nothing of it is missing.
     replied = [span for span in models if not span.failed]
     silent = [span for span in replied if not attributes.model_output(span)]
+    stood_in_for = all(_calls_are_shown(span, tools) for span in silent)
     counts = [attributes.tokens(span) for span in replied]
     work = [span for span in by_id.values() if attributes.kind_of(span)]
     labels = Labels.model_validate(
@@ -39,7 +40,7 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
         output_tokens=_total([written for _, written in counts]),
         seconds=(max(span.end for span in work) - min(span.start for span in work)) / 1e9,
         text_recorded=bool(models) and not silent,
-        calls_recorded=all(_calls_are_shown(span, tools) for span in silent),
+        calls_recorded=stood_in_for and shows_every_call(messages),
     )
     return Recording(trajectory, labels.case, labels.trial)
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden import read_cases
 from goldgate_scorers.golden.tables import read_table
 
 
@@ -163,3 +164,10 @@ def test_the_sheet_is_found_by_its_columns_or_else_must_be_named():
 def test_a_file_that_is_no_workbook_is_refused():
     with pytest.raises(InputError, match=r"not a readable \.xlsx"):
         rows(b"case_id,answer", "f.xlsx")
+
+
+def test_cells_may_be_typed_in_arabic_and_none_protects_nothing():
+    text = "input,Tool calls,Max retries,Must pass,Protected strings\nQ,get(id=٤١٢),٢,نعم,none"
+    [case] = read_cases(text.encode(), "c.csv")
+    assert (case.expected.tool_calls[0].arguments, case.expected.max_retries) == ({"id": 412}, 2)
+    assert (case.must_pass, case.expected.protected_strings) == (True, [])

@@ -10,18 +10,21 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _WIDTH = 40
 
+FieldOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FIELD=COLUMN",
+        help="Where a file of cases keeps a field, such as input=question. Repeatable.",
+    ),
+]
+SheetOption = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
+
 
 @app.command("cases")
 def cases(
     file: Annotated[str, typer.Argument(help="A path, or an https, s3, gs or hf URI.")],
-    field: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="FIELD=COLUMN",
-            help="Where the file keeps a field, such as input=question. Repeatable.",
-        ),
-    ] = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    field: FieldOption = None,
+    sheet: SheetOption = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Show the cases in a golden set as goldgate reads them."""
@@ -31,7 +34,7 @@ def cases(
     from goldgate_scorers.errors import InputError
     from goldgate_scorers.golden import plain_case
 
-    source = CaseSource.model_construct(uri=file, sheet=sheet, fields=_mapping(field or []))
+    source = CaseSource.model_construct(uri=file, sheet=sheet, fields=field_mapping(field or []))
     found = [case for case, _ in file_cases(source, read_uri)]
     if not found:
         raise InputError(f"{source_name(source)} has no cases")
@@ -42,7 +45,7 @@ def cases(
         progress(f"{len(found):,} cases" if len(found) > 1 else "1 case")
 
 
-def _mapping(pairs: list[str]) -> dict[str, str]:
+def field_mapping(pairs: list[str]) -> dict[str, str]:
     fields: dict[str, str] = {}
     for pair in pairs:
         field, _, column = (part.strip() for part in pair.partition("="))

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from goldgate.cli.commands.cases import FieldOption, SheetOption, field_mapping
 from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
 
 app = typer.Typer()
@@ -11,21 +12,24 @@ app = typer.Typer()
 @app.command("validate")
 def validate(
     paths: Annotated[
-        list[Path] | None, typer.Argument(help="Manifests, or folders of them.", show_default=False)
+        list[Path] | None,
+        typer.Argument(help="Manifests, folders of them, or files of cases.", show_default=False),
     ] = None,
     filename: Annotated[
         list[Path] | None, typer.Option("--filename", "-f", help="The same, as kubectl takes it.")
     ] = None,
     fetch: Annotated[bool, typer.Option("--fetch", help="Also read remote golden sets.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    field: FieldOption = None,
+    sheet: SheetOption = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Check manifests and their golden sets without a cluster."""
     from goldgate.cli.validation import validate_manifests
 
     if not (given := [*(paths or []), *(filename or [])]):
-        raise typer.BadParameter("give a manifest or a folder")
-    result = validate_manifests(given, fetch=fetch)
+        raise typer.BadParameter("give a manifest, a folder or a file of cases")
+    result = validate_manifests(given, fetch=fetch, fields=field_mapping(field or []), sheet=sheet)
     valid = not result.errors and not (strict and result.warnings)
     if output is Format.JSON:
         print_json({"valid": valid} | vars(result))

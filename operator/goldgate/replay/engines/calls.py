@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from goldgate.replay.agent import arguments_of, tool_names
+from goldgate_scorers.graders.garbled import MARKER
 from goldgate_scorers.trajectory import Message, ToolCall
 
 _OPENING = re.compile(
@@ -50,6 +51,13 @@ def unparsed_calls(text: str, tools: Sequence[dict[str, Any]]) -> list[ToolCall]
         _call(call.name, f"(not parsed by the server) {call.arguments}")
         for call in parse_calls(text, tools).calls
     ]
+
+
+def without_tokens(text: str, special: Sequence[str]) -> str:
+    """The words alone, unless the tokens mark a call in a form that only the veto can read."""
+    for token in () if MARKER.search(text) else special:
+        text = text.replace(token, "")
+    return text
 
 
 def repaired(message: Message) -> Message:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from goldgate.api.problem import Problem
+from goldgate_scorers.errors import InputError
 
 _SCHEMES = ("hf", "s3", "gs", "https", "http", "file")
 _HUB = re.compile(
@@ -36,6 +37,16 @@ def split_digest(value: str) -> tuple[str, str | None]:
     if not uri:
         raise Problem("InvalidUri", "The URI is empty. Name an adapter or a model.")
     return uri, digest.lower() or None
+
+
+def check_typed(value: str) -> None:
+    """On the command line, a URI that can never be read is invalid input."""
+    try:
+        uri, _ = split_digest(value)
+        if scheme_of(uri) == "hf":
+            hub_place(uri)
+    except Problem as problem:
+        raise InputError(str(problem)) from None
 
 
 def scheme_of(uri: str) -> str:

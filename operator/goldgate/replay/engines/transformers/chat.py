@@ -15,7 +15,7 @@ from goldgate.api.meta import digest_of
 from goldgate.api.models import Side
 from goldgate.api.suite import Sampling
 from goldgate.replay.agent import ContextFull, Reply, Request, TrialLost
-from goldgate.replay.engines.calls import Parsed, parse_calls
+from goldgate.replay.engines.calls import Parsed, parse_calls, without_tokens
 from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.transformers.batch import Decoding, Row
 from goldgate.replay.engines.transformers.loading import LoadedSide
@@ -99,7 +99,4 @@ def _parse(side: LoadedSide, request: Request, prompt: list[int], tokens: list[i
         text = f"<think>{text}"
     text = _THINKING.sub("", text)
     content, calls = parse_calls(text, request.tools) if request.expects_calls else (text, [])
-    if content:
-        for special in side.special_tokens:
-            content = content.replace(special, "")
-    return Parsed(content, calls)
+    return Parsed(content and without_tokens(content, side.special_tokens), calls)
