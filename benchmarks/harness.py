@@ -21,6 +21,8 @@ from pathlib import Path
 from benchmarks.instant_endpoint import case, running, stats
 
 CALLS, IN_FLIGHT = 5000, 32
+LONG_SECONDS = 20
+"""A run this long is not repeated."""
 GOLDGATE = str(Path(sys.executable).with_name("goldgate"))
 QUIET = {
     **dict.fromkeys(("DO_NOT_TRACK", "HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE"), "1"),
@@ -114,14 +116,12 @@ def run(command: list[str], folder: Path) -> tuple[float, float]:
     return seconds, usage.ru_maxrss * 1024 / 1e6
 
 
-def measure(program: str, setup: Setup, url: str, calls: int, repeats: int) -> tuple[float, float]:
-    results = []
-    for _ in range(repeats):
-        with tempfile.TemporaryDirectory() as name:
-            results.append(run([program, *setup(Path(name), url, calls)], Path(name)))
-        if (made := stats(url)["calls"]) != calls:
-            sys.exit(f"{program} made {made} calls, not {calls}")
-    return statistics.median(seconds for seconds, _ in results), max(mb for _, mb in results)
+def measure(program: str, setup: Setup, url: str, calls: int) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as name:
+        result = run([program, *setup(Path(name), url, calls)], Path(name))
+    if (made := stats(url)["calls"]) != calls:
+        sys.exit(f"{program} made {made} calls, not {calls}")
+    return result
 
 
 def main() -> None:
@@ -129,18 +129,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in peers:
         parser.add_argument(f"--{name}", dest=name, metavar="PROGRAM")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     options = vars(parser.parse_args())
     rows = [("goldgate", GOLDGATE, goldgate, calls) for calls in (CALLS, 10 * CALLS)]
     rows += [(name, options[name], setup, CALLS) for name, setup in peers.items() if options[name]]
     # As pip does on installing, which a checkout may lack.
     for source in ("operator", "scorers"):
         compileall.compile_dir(Path(__file__).parents[1] / source, quiet=1)
-    print("| Tool | Calls | Seconds | Peak MB |\n|---|--:|--:|--:|")
+    results: list[list[tuple[float, float]]] = [[] for _ in rows]
     with running() as url:
-        for name, program, setup, calls in rows:
-            seconds, mb = measure(program, setup, url, calls, options["repeats"])
-            print(f"| {name} | {calls:,} | {seconds:.1f} | {mb:.0f} |", flush=True)
+        # In turns, as a shared machine's speed drifts.
+        for _ in range(options["repeats"]):
+            for (_, program, setup, calls), runs in zip(rows, results, strict=True):
+                if not runs or runs[0][0] < LONG_SECONDS:
+                    runs.append(measure(program, setup, url, calls))
+    print("| Tool | Calls | Seconds (range) | Peak MB |\n|---|--:|--:|--:|")
+    for (name, _, _, calls), runs in zip(rows, results, strict=True):
+        seconds, mb = zip(*runs, strict=True)
+        spread = f" ({min(seconds):.1f} to {max(seconds):.1f})" if len(runs) > 1 else ""
+        print(f"| {name} | {calls:,} | {statistics.median(seconds):.1f}{spread} | {max(mb):.0f} |")
     with tempfile.TemporaryDirectory() as name:
         start_up = statistics.median(run([GOLDGATE, "--help"], Path(name))[0] for _ in range(11))
     print(f"\ngoldgate --help: {start_up:.2f} s")

@@ -115,6 +115,7 @@ def test_manifests_give_the_candidate_the_policy_and_what_is_serving(endpoint, f
         ("--suite suite.yaml", "--candidate is missing"),
         ("--suite none.yaml --candidate a", "none.yaml: cannot be read"),
         ("--suite suite.yaml --candidate a --endpoint http://127.0.0.1:1", "give --baseline"),
+        ("--suite suite.yaml --candidate ftp://a/b", "ftp://"),
         ("--suite suite.yaml --candidate a --engine onnx", "transformers"),
         ("--suite suite.yaml --candidate a --engine endpoint", "url"),
         ("--suite suite.yaml --candidate a --concurrency 0", "concurrency"),

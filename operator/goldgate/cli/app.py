@@ -5,6 +5,8 @@ import gc
 import importlib
 import pkgutil
 import sys
+from io import TextIOWrapper
+from typing import cast
 
 import typer
 
@@ -35,6 +37,8 @@ def program() -> None:
     # through them for garbage again and again takes a fifth of a `check`.
     gc.set_threshold(50_000, 10, 10)
     atexit.register(gc.freeze)
+    # Cases are in any language, whatever the locale.
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="backslashreplace")
     main()
 
 

@@ -14,6 +14,7 @@ from goldgate.api.rollout import AdapterRollout
 from goldgate.api.suite import LoadedSuite
 from goldgate.cli.manifests import Found, Manifests, find, read_manifests, read_policy, read_suite
 from goldgate.gate.gate import check_policy
+from goldgate.replay.weights.uris import check_typed
 from goldgate.store.evidence import case_infos
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.model import Model
@@ -49,6 +50,9 @@ def read_request(flags: Flags) -> CheckRequest:
     if bool(flags.suite) == bool(flags.manifests):
         raise InputError("give either --suite FILE or -f MANIFESTS")
     request = _from_flags(flags, flags.suite) if flags.suite else _from_manifests(flags)
+    for ref in (request.candidate, request.baseline):
+        if ref and ref.uri:
+            check_typed(ref.uri)
     if request.policy.thresholds:
         check_policy(request.policy, case_infos(request.suite))
     return request

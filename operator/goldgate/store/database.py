@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,7 +18,6 @@ from sqlalchemy import (
     make_url,
     text,
 )
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from goldgate.api.problem import Problem
@@ -30,8 +30,9 @@ class Conflict(Exception):
 
 
 class Database:
-    def __init__(self, url: str, *, create: bool = True) -> None:
-        self.engine = _engine(url, create)
+    def __init__(self, url: str, *, create: bool = True, is_cache: bool = False) -> None:
+        """A cache does not wait for the disk: a power cut may cost it its last writes."""
+        self.engine = _engine(url, create, is_cache)
         # SQLite has one writer, and waiting here is cheaper than in its busy handler.
         self._writing = threading.Lock()
 
@@ -91,12 +92,11 @@ class Database:
 
     def insert_new(self, table: Table) -> Insert:
         """An insert that skips rows which are there already."""
-        if self.is_shared:
-            return postgresql.insert(table).on_conflict_do_nothing()
-        return sqlite.insert(table).on_conflict_do_nothing()
+        dialect = import_module(f"sqlalchemy.dialects.{self.engine.dialect.name}")
+        return cast(Insert, dialect.insert(table).on_conflict_do_nothing())
 
 
-def _engine(address: str, create: bool) -> Engine:
+def _engine(address: str, create: bool, is_cache: bool) -> Engine:
     remedy = "use sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME"
     try:
         url = make_url(address)
@@ -125,5 +125,6 @@ def _engine(address: str, create: bool) -> Engine:
     @event.listens_for(engine, "connect")
     def _use_write_ahead_log(connection: Any, _: Any) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute(f"PRAGMA synchronous={'NORMAL' if is_cache else 'FULL'}")
 
     return engine

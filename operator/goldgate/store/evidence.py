@@ -122,7 +122,7 @@ class EvidenceStore:
     def trials(self, run: Run) -> Iterator[StoredTrial]:
         """Its own and earlier attempts'. What an earlier attempt lost, this one runs again."""
         query = (
-            select(trials)
+            select(trials.c["trial", "position", "reused", "grade", "trajectory"])
             .where(
                 trials.c.evidence == run.evidence,
                 (trials.c.run == run.sequence) | ((trials.c.run < run.sequence) & ~trials.c.lost),
@@ -131,9 +131,8 @@ class EvidenceStore:
         )
         with self._database.reading() as connection:
             rows = connection.execute(query).all()
-        for row in rows:
-            trial = _TRIAL.validate_json(row.trial)
-            yield StoredTrial(trial, row.position, row.reused, row.grade, row.trajectory)
+        for trial, *rest in rows:
+            yield StoredTrial(_TRIAL.validate_json(trial), *rest)
 
     def add_trials(self, run: Run, batch: Sequence[StoredTrial], texts: dict[str, str]) -> None:
         """Store trials and, by key, their new trajectories. Only an open run takes any."""

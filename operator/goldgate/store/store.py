@@ -16,13 +16,13 @@ _ROWS_PER_QUERY = 500
 
 
 class Store:
-    def __init__(self, url: str, *, create: bool = True) -> None:
-        self.database = Database(url, create=create)
+    def __init__(self, url: str, *, create: bool = True, is_cache: bool = False) -> None:
+        self.database = Database(url, create=create, is_cache=is_cache)
         self.evidence = EvidenceStore(self.database)
 
     @classmethod
-    def open(cls, url: str, *, create: bool = True) -> "Store":
-        store = cls(url, create=create)
+    def open(cls, url: str, *, create: bool = True, is_cache: bool = False) -> "Store":
+        store = cls(url, create=create, is_cache=is_cache)
         store.database.migrate()
         return store
 
