@@ -69,9 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--years", type=int, default=400)
     runs = parser.parse_args().years
-    print(
-        "| Cases | Years with a false alarm | Trials per check | Sudden | Gradual | One case broken |"
-    )
+    print("| Cases | Years with a false alarm | Trials a check | Sudden | Gradual | One case |")
     print("|--:|--:|--:|--:|--:|--:|")
     for size in (50, 200):
         false_alarms, trials = share(size, UNCHANGED, "spread", runs)
@@ -80,9 +78,8 @@ def main() -> None:
             for drops in (SUDDEN, GRADUAL)
         ]
         lone = share(size, [1 / size], "concentrated", runs)[0]
-        print(
-            f"| {size} | {false_alarms:.1%} | {trials:,.0f} | {caught[0]} | {caught[1]} | {lone:.1%} |"
-        )
+        cells = [size, f"{false_alarms:.1%}", f"{trials:,.0f}", *caught, f"{lone:.1%}"]
+        print("|", " | ".join(map(str, cells)), "|")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import time
 
 from rich.console import Console
 
+from local import CHECKOUT
 from local.client import Object
 from local.cluster import Cluster
 from support_demo import EXAMPLES, stage
@@ -76,6 +78,7 @@ def reject_v2(cluster: Cluster, operator: Operator) -> None:
     if read(cluster, "Deployment")["spec"] != before:
         raise DemoFailed("the Deployment changed, although the candidate was rejected")
     console.print("No average makes up for a forbidden call. The Deployment is untouched.")
+    write_report("v2")
 
 
 def promote_v3(cluster: Cluster, operator: Operator) -> None:
@@ -85,18 +88,23 @@ def promote_v3(cluster: Cluster, operator: Operator) -> None:
     follow(cluster, operator, expected="Promoted")
     env = "jsonpath={.spec.template.spec.initContainers[0].env}"
     kubectl(cluster, "get", "deployment", NAME, "-o", env)
+    write_report("v3")
+
+
+def write_report(adapter: str) -> None:
+    goldgate("report", NAME, "--file", str(stage.RUN / f"report-{adapter}.html"))
 
 
 def show_the_record(cluster: Cluster) -> None:
     chapter("What is on record")
     kubectl(cluster, "get", "adapterrollouts")
     kubectl(cluster, "events", "--for", f"adapterrollout/{NAME}")
-    audit = ["audit", "list", "--database-url", stage.DATABASE_URL]
-    prompt("goldgate", *audit)
-    subprocess.run([stage.GOLDGATE, *audit], check=True)
+    goldgate("audit", "list")
 
 
 def stay_up(cluster: Cluster, operator: Operator) -> None:
+    # So that approve, rollback and the other actions can be tried.
+    cluster.kubectl("apply", "-f", CHECKOUT / "charts/goldgate/policies/actions.yaml")
     chapter("Still running, until Ctrl-C")
     settings = " ".join(f"{k}={shlex.quote(v)}" for k, v in cluster.environment.items())
     programs = shlex.quote(f"{cluster.programs}:{stage.GOLDGATE.parent}")
@@ -141,6 +149,12 @@ def read(cluster: Cluster, kind: str) -> Object:
 def kubectl(cluster: Cluster, *arguments: str) -> None:
     prompt("kubectl", *arguments)
     console.print(cluster.kubectl(*arguments).rstrip())
+
+
+def goldgate(*arguments: str) -> None:
+    prompt("goldgate", *arguments)
+    environment = os.environ | {"GOLDGATE_DATABASE_URL": stage.DATABASE_URL}
+    subprocess.run([stage.GOLDGATE, *arguments, "-n", "default"], env=environment, check=True)
 
 
 def prompt(*command: str) -> None:

@@ -91,9 +91,9 @@ class Session:
         if self._gate.rounds_needed:
             return True
         # Only as far ahead as fills the workers, or one slow trial would run up the bill.
-        wanted = self._run.replay.workers * self._run.replay.engine.concurrency * 3 // 2
+        wanted = 2 * self._run.replay.workers * self._run.replay.engine.concurrency
         in_flight = self._rounds - self._gate.progress().rounds
-        is_within_reach = (in_flight - 1) * len(self._positions) < wanted
+        is_within_reach = (in_flight - 2) * len(self._positions) < wanted
         return (
             self._look_ahead and self._trials > 0 and len(self._fresh) < wanted and is_within_reach
         )

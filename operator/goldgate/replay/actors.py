@@ -4,17 +4,19 @@ import asyncio
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.problem import Problem
+from goldgate.gate.evidence import TrialKey
 from goldgate.replay.protocol import Assignment, Plan, Result
 from goldgate.replay.worker import Worker
 
 _RESTARTS = 3
+_BATCH_SECONDS = 0.04
 _CLOSE_SECONDS = 20
 
 
@@ -30,15 +32,53 @@ class _Actor:
             # Ray hides nothing from an actor that asks for no GPU, and others may hold them.
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         self._worker = job_worker(plan, models)
+        self._tasks: dict[TrialKey, asyncio.Task[Result]] = {}
 
     async def ready(self) -> None:
         """Answers once Ray has placed the actor."""
 
-    async def run(self, assignment: Assignment) -> Result:
-        return await self._worker.run(assignment)
+    async def advance(self, held: list[Assignment]) -> list[Result]:
+        """Given all that it should be running, so that a restarted actor simply begins again."""
+        for assignment in held:
+            if assignment.key not in self._tasks:
+                self._tasks[assignment.key] = asyncio.create_task(self._worker.run(assignment))
+        await asyncio.sleep(_BATCH_SECONDS)
+        done = [key for key, task in self._tasks.items() if task.done()]
+        return [self._tasks.pop(key).result() for key in done]
 
     async def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
         await self._worker.aclose()
+
+
+class _Channel:
+    """One call at a time to an actor, with many trials: a Ray call costs more than a trial does."""
+
+    def __init__(self, actor: Any) -> None:
+        self.actor = actor
+        self._held: dict[TrialKey, tuple[Assignment, asyncio.Future[Result]]] = {}
+        self._calling: asyncio.Task[None] | None = None
+
+    async def run(self, assignment: Assignment) -> Result:
+        result: asyncio.Future[Result] = asyncio.Future()
+        self._held[assignment.key] = (assignment, result)
+        if self._calling is None or self._calling.done():
+            self._calling = asyncio.create_task(self._call_while_needed())
+        return await result
+
+    async def _call_while_needed(self) -> None:
+        try:
+            while held := [each for each, result in self._held.values() if not result.done()]:
+                for finished in await self.actor.advance.remote(held):
+                    _, result = self._held.pop(finished.trial.key)
+                    if not result.done():
+                        result.set_result(finished)
+        except RayError as error:
+            for _, result in self._held.values():
+                if not result.done():
+                    result.set_exception(_explained(error))
 
 
 class ActorPool:
@@ -47,24 +87,14 @@ class ActorPool:
     def __init__(self, plan: Plan, models: Mapping[Side, ModelIdentity]) -> None:
         self._plan = plan
         self._models = models
-        self._actors: list[Any] = []
+        self._channels: list[_Channel] = []
         self._started: asyncio.Future[None] | None = None
 
     async def run(self, index: int, assignment: Assignment) -> Result:
         if self._started is None:
             self._started = asyncio.ensure_future(self._start())
         await asyncio.shield(self._started)
-        try:
-            result: Result = await self._actors[index].run.remote(assignment)
-        except RayTaskError as error:
-            raise error.cause from None
-        except RayActorError as error:
-            raise Problem(
-                "WorkerDied",
-                f"a Ray worker died {_RESTARTS + 1} times, most often for lack of memory: lower"
-                f" replay.engine.concurrency or use larger workers ({_first_line(error)})",
-            ) from error
-        return result
+        return await self._channels[index].run(assignment)
 
     async def _start(self) -> None:
         replay = self._plan.replay
@@ -73,8 +103,7 @@ class ActorPool:
             "num_cpus": 0,
             "num_gpus": replay.gpus_per_worker,
             "scheduling_strategy": "SPREAD",
-            "max_concurrency": 4 * replay.engine.concurrency + 4,
-            # A restarted actor is rebuilt from its arguments, and repeats the calls in flight.
+            # A restarted actor is rebuilt from its arguments, and the call in flight is repeated.
             "max_restarts": _RESTARTS,
             "max_task_retries": -1,
         }
@@ -83,8 +112,9 @@ class ActorPool:
             threads = max(1, int(ray.cluster_resources().get("CPU", 1)) // replay.workers)
             options["runtime_env"] = {"env_vars": {"OMP_NUM_THREADS": str(threads)}}
         actor = ray.remote(_Actor).options(**options)
-        self._actors = [actor.remote(self._plan, self._models) for _ in range(replay.workers)]
-        placed = asyncio.gather(*(each.ready.remote() for each in self._actors))
+        actors = [actor.remote(self._plan, self._models) for _ in range(replay.workers)]
+        self._channels = list(map(_Channel, actors))
+        placed = asyncio.gather(*(each.ready.remote() for each in actors))
         try:
             await asyncio.wait_for(placed, self._plan.startup_seconds)
         except TimeoutError:
@@ -98,12 +128,19 @@ class ActorPool:
     async def close(self) -> None:
         if self._started:
             self._started.cancel()
-        closed = asyncio.gather(*(each.close.remote() for each in self._actors))
+        closed = asyncio.gather(*(each.actor.close.remote() for each in self._channels))
         with suppress(RayError, TimeoutError):
             await asyncio.wait_for(closed, _CLOSE_SECONDS)
-        for each in self._actors:
-            ray.kill(each)
+        for each in self._channels:
+            ray.kill(each.actor)
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
+def _explained(error: Exception) -> Exception:
+    if isinstance(error, RayTaskError):
+        return cast(Exception, error.cause)
+    cause = str(error).partition("\n")[0]
+    return Problem(
+        "WorkerDied",
+        f"a Ray worker keeps dying, most often for lack of memory: lower replay.engine.concurrency"
+        f" or use larger workers ({cause})",
+    )

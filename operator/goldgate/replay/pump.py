@@ -17,8 +17,8 @@ _BUSY_POLL_SECONDS = 2.0
 async def pump(exchange: Exchange, workers: Sequence[Run], grade: Run, concurrency: int) -> None:
     """`grade` takes the trials that come with a cached trajectory."""
     # More lanes than slots, so that a worker's next trial is there when a slot frees.
-    lanes = [run for _ in range(concurrency + concurrency // 2 + 1) for run in workers]
-    state = _Pump(room=2 * len(lanes))
+    lanes = [run for _ in range(2 * concurrency) for run in workers]
+    state = _Pump(room=len(lanes) * 3 // 2)
     tasks = [asyncio.create_task(state.lane(run, grade)) for run in lanes]
     tasks.append(asyncio.create_task(state.feed(exchange)))
     try:
@@ -46,7 +46,7 @@ class _Pump:
             result = await (run if assignment.trajectory is None else grade)(assignment)
             self._results.append(result)
             self._has_results.set()
-            if len(self._results) >= min(len(self._holding), self._room // 2):
+            if len(self._results) >= min(len(self._holding), self._room // 3):
                 self._has_batch.set()
 
     async def feed(self, exchange: Exchange) -> None:

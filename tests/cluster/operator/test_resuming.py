@@ -12,7 +12,7 @@ from tests.support.operator import config_map, support_cases, support_suite
 
 WORKERS, CONCURRENCY = 2, 2
 # The trials that the job may hold at one time: running, queued or not yet reported.
-HELD = 2 * WORKERS * (CONCURRENCY + CONCURRENCY // 2 + 1)
+HELD = 3 * WORKERS * CONCURRENCY
 
 
 @pytest.fixture
