@@ -26,6 +26,7 @@ from goldgate.controller.verify import Verifier
 from goldgate.controller.watches import watch
 from goldgate.controller.work_queue import Key, WorkQueue
 from goldgate.replay.protocol import MAX_BODY_BYTES
+from goldgate.replay.tasks import until_one_ends
 from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 
@@ -53,7 +54,7 @@ async def run_operator(
         if lease:
             stack.push_async_callback(lease.release)
         # A standby watches too, so its queue is full and current when it takes over.
-        await _until_one_ends(
+        await until_one_ends(
             watch(kube, context.queue, settings.namespaces),
             _lead(context, lease, queries),
             _every(30, queries.refresh),
@@ -163,7 +164,7 @@ async def _lead(context: Context, lease: Lease | None, queries: QueryApi) -> Non
     ]
     try:
         work = context.queue.run(reconcile, context.metrics.count_error)
-        await _until_one_ends(work, *chores, *([lease.keep()] if lease else []))
+        await until_one_ends(work, *chores, *([lease.keep()] if lease else []))
     except LeadershipLost:
         raise Problem(
             "LeadershipLost", "the Lease was not renewed in time, so this replica stops"
@@ -181,15 +182,3 @@ async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
                 log.warning("%s failed, and will be tried again: %r", chore.__name__, error)
             failing = True
         await asyncio.sleep(seconds)
-
-
-async def _until_one_ends(*work: Awaitable[None]) -> None:
-    tasks = [asyncio.ensure_future(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

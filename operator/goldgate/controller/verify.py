@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
-from itertools import count
 
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.problem import Problem
@@ -101,7 +100,7 @@ class Verifier:
         cause = "it did not answer"
         try:
             async with asyncio.timeout(verify.timeout_seconds):
-                for _ in count():
+                while True:
                     try:
                         return await self._check(run, verify)
                     except Problem as problem:

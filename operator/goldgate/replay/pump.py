@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from goldgate.gate.evidence import TrialKey
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES, Assignment, Exchange, Report, Result
+from goldgate.replay.tasks import until_one_ends
 
 Run = Callable[[Assignment], Awaitable[Result]]
 
@@ -19,16 +20,7 @@ async def pump(exchange: Exchange, workers: Sequence[Run], grade: Run, concurren
     # More lanes than slots, so that a worker's next trial is there when a slot frees.
     lanes = [run for _ in range(2 * concurrency) for run in workers]
     state = _Pump(room=len(lanes) * 3 // 2)
-    tasks = [asyncio.create_task(state.lane(run, grade)) for run in lanes]
-    tasks.append(asyncio.create_task(state.feed(exchange)))
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    await until_one_ends(state.feed(exchange), *(state.lane(run, grade) for run in lanes))
 
 
 class _Pump:

@@ -10,7 +10,7 @@ from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.rollout import LastAction
-from goldgate.controller.decide import changes, evaluation, outcome, screening, upkeep
+from goldgate.controller.decide import changes, evaluation, outcome, rolling_out, screening, upkeep
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, entry
 from goldgate.controller.target.deployment import Serving
@@ -97,7 +97,7 @@ def _approve(seen: Observed, _: Serving, run: Run, action: Action) -> Record:
 def _abort(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:
     note, change = _note("Aborted", action), seen.memory.change
     if change and change.kind in (ChangeKind.PROMOTE, ChangeKind.REVERT):
-        return changes.undo(seen, serving, change, note, action.by)
+        return rolling_out.undo(seen, serving, change, note, action.by)
     if run.stage not in (Stage.QUEUED, Stage.RUNNING, Stage.DECIDED) or change:
         raise _not_now("nothing is under way")
     row = entry(seen, AuditAction.ABORT, note, run, actor=action.by)
@@ -132,7 +132,7 @@ def _retry(seen: Observed, serving: Serving, run: Run, action: Action) -> Record
 def _roll_back(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:
     note, change = _note("RolledBack", action), seen.memory.change
     if change and change.kind in (ChangeKind.PROMOTE, ChangeKind.REVERT):
-        return changes.undo(seen, serving, change, note, action.by)
+        return rolling_out.undo(seen, serving, change, note, action.by)
     _require_no_change(seen)
     if isinstance(seen.policy, GatePolicySpec) and not seen.may_patch:
         raise _not_now("the policy is a dry run, which never patches")

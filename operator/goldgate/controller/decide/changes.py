@@ -1,4 +1,4 @@
-"""Changing a Deployment: the audit row, the patch, the wait, and the way back."""
+"""Beginning a change to a Deployment: what to write, what will stand then, and the audit row."""
 
 from dataclasses import replace
 
@@ -8,16 +8,14 @@ from goldgate.api.problem import Problem
 from goldgate.api.rollout import Phase
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import (
-    PatchDeployment,
     Record,
     Rest,
-    StartVerifying,
     Step,
     entry,
 )
 from goldgate.controller.target.base_model import base_mismatch
 from goldgate.controller.target.deployment import Serving
-from goldgate.controller.target.progress import deadline_passed, waiting_for
+from goldgate.controller.target.progress import deadline_passed
 from goldgate.controller.target.values import describe, integrity, render
 from goldgate.gate.decision import Verdict
 from goldgate.replay.weights import base_of
@@ -26,7 +24,6 @@ from goldgate.store.memory import (
     Change,
     ChangeKind,
     Measurement,
-    Memory,
     Pin,
     Release,
     Standing,
@@ -225,113 +222,3 @@ def _in_turn(seen: Observed, serving: Serving) -> Rest | None:
         message = f"Deployment {serving.name} is paused: `kubectl rollout resume` lets it go on"
         return Rest(Phase.PROMOTING, "DeploymentPaused", message)
     return None
-
-
-def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
-    run = seen.run if seen.run and seen.run.id == change.run else None
-    goes_forward = change.kind in (ChangeKind.PROMOTE, ChangeKind.REVERT)
-    if serving.uid != change.deployment_uid:
-        note = Note(
-            reason="DeploymentRecreated", message=f"setting {describe(change.values)} again"
-        )
-        again = plan(serving, change.kind, change.values, change.outcome, note, run)
-        return begin(seen, again.model_copy(update={"run": change.run}), run)
-    if change.patched_at is None:
-        patched = _amend(seen, change, patched_at=seen.now)
-        if serving.holds(change.values):
-            return patched
-        if goes_forward and not (run and seen.current_run):
-            return _abandon(seen, run, Note(reason="Superseded", message="it was never patched in"))
-        return PatchDeployment(serving.patch(change.values), then=patched)
-    if not goes_forward:
-        # If it has been undone already, that is reported like any change by someone else.
-        is_futile = not serving.holds(change.values)
-        return Record(memory=_settled(seen, change).but(patch_was_undone=is_futile))
-    if serving.explicit == change.values:
-        return _see_through(seen, serving, change, run)
-    message = (
-        f"someone else set {describe(serving.explicit)} during the rollout. If Git declares the"
-        " field, have the GitOps tool ignore it; then `goldgate retry`"
-    )
-    return _abandon(seen, run, Note(reason="ChangedByOthers", message=message))
-
-
-def _see_through(seen: Observed, serving: Serving, change: Change, run: Run | None) -> Step:
-    candidate = change.outcome.served
-    if candidate and candidate.requested != seen.spec.candidate:
-        served = seen.memory.standing.served or next(iter(change.outcome.previous), None)
-        if served and served.requested == seen.spec.candidate:
-            note = Note(reason="Reverted", message="the candidate was withdrawn during its rollout")
-            return undo(seen, serving, change, note)
-    if change.rolled_out_at is None:
-        return _await_pods(seen, serving, change)
-    if seen.spec.verify and run and change.kind is ChangeKind.PROMOTE:
-        if seen.verification is None:
-            return StartVerifying(run, seen.spec.verify)
-        if not seen.verification.finished:
-            return Rest(
-                Phase.VERIFYING, "Verifying", "checking what the server answers", seconds=10
-            )
-        if failure := seen.verification.failure:
-            return undo(seen, serving, change, Note(reason=failure.reason, message=failure.message))
-    baseline = change.outcome.baseline
-    row = entry(
-        seen,
-        AuditAction.PROMOTE,
-        Note(reason="Promoted", message=f"{serving.name} serves {describe(change.values)}"),
-        run,
-        baseline=baseline and baseline.model.to_json(),
-    )
-    runs = (run.moved_to(Stage.PROMOTED, seen.now),) if run else ()
-    return Record(row, runs, _settled(seen, change))
-
-
-def _await_pods(seen: Observed, serving: Serving, change: Change) -> Step:
-    waiting = waiting_for(serving.deployment)
-    if waiting is None:
-        return _amend(seen, change, rolled_out_at=seen.now)
-    left = seen.spec.target.timeout_seconds - seen.seconds_since(change.patched_at or seen.now)
-    if deadline_passed(serving.deployment) not in (None, change.stale_failure):
-        failure = Problem("RolloutFailed", "passed its progress deadline")
-    elif left <= 0:
-        failure = Problem("RolloutTimedOut", "took longer than target.timeoutSeconds")
-    else:
-        return Rest(Phase.PROMOTING, "RollingOut", f"{serving.name}: {waiting}", seconds=left)
-    message = (
-        f"Deployment {serving.name} {failure.message} ({waiting}): see its pods' events and logs"
-    )
-    return undo(seen, serving, change, Note(reason=failure.reason, message=message))
-
-
-def undo(
-    seen: Observed, serving: Serving, change: Change, note: Note, actor: str = OPERATOR
-) -> Record:
-    """Put back exactly what was there, and block what did not work."""
-    run = seen.run if seen.run and seen.run.id == change.run else None
-    standing = seen.memory.standing
-    if change.outcome.served and not is_same(
-        change.outcome.served.model, standing.served.model if standing.served else None
-    ):
-        standing = blocking(standing, change.outcome.served, note)
-    back = plan(serving, ChangeKind.ROLL_BACK, change.before, standing, note, run)
-    return begin(seen, back, run and run.moved_to(Stage.ROLLED_BACK, seen.now, note=note), actor)
-
-
-def _settled(seen: Observed, change: Change) -> Memory:
-    return seen.memory.but(
-        standing=change.outcome,
-        change=None,
-        deployment_uid=change.deployment_uid,
-        foreign=None,
-        patch_was_undone=False,
-    )
-
-
-def _amend(seen: Observed, change: Change, **changes: object) -> Record:
-    return Record(memory=seen.memory.but(change=change.model_copy(update=changes)))
-
-
-def _abandon(seen: Observed, run: Run | None, note: Note) -> Record:
-    stage = Stage.SUPERSEDED if note.reason == "Superseded" else Stage.REFUSED
-    runs = (run.moved_to(stage, seen.now, note=note),) if run else ()
-    return Record(entry(seen, AuditAction.REFUSE, note, run), runs, seen.memory.but(change=None))

@@ -104,7 +104,7 @@ def _subject(seen: Observed, drift: Drift) -> str | None:
 
 
 def _begin(seen: Observed, drift: Drift, state: Watch, *, errors: int = 0) -> Record:
-    served, suite, meta = seen.memory.standing.served, seen.suite, seen.rollout.metadata
+    served, suite = seen.memory.standing.served, seen.suite
     assert served and served.model and isinstance(suite, SuiteInfo)  # noqa: PT018
     assert isinstance(seen.policy, GatePolicySpec)
     model = ModelIdentity(model=fill(drift.model, served.model), system=served.model.system)
@@ -118,11 +118,7 @@ def _begin(seen: Observed, drift: Drift, state: Watch, *, errors: int = 0) -> Re
         series=series,
         attempt=errors + 1,
         purpose=Purpose.DRIFT,
-        namespace=meta.namespace,
-        rollout=meta.name,
-        uid=meta.uid,
-        generation=meta.generation,
-        target=seen.memory.target,
+        **seen.owner,
         suite=suite.digest,
         trials=suite.trials if is_check else reference_rounds(drift, suite.cases, suite.trials),
         policy=drift_policy(seen.policy, drift, suite.cases),

@@ -21,7 +21,7 @@ def first_attempt(
     seen: Observed, serving: Serving, suite: SuiteInfo, policy: GatePolicySpec
 ) -> Run:
     """The rollout as it is now, with the candidate's identity if that is known already."""
-    meta, spec = seen.rollout.metadata, seen.spec
+    spec = seen.spec
     baseline = _baseline(seen, serving)
     engine = settings_fingerprint(spec.replay.engine)
     served = seen.memory.standing.served
@@ -30,11 +30,7 @@ def first_attempt(
         id=f"{seen.series}-{attempt}",
         series=seen.series or "",
         attempt=attempt,
-        namespace=meta.namespace,
-        rollout=meta.name,
-        uid=meta.uid,
-        generation=meta.generation,
-        target=seen.memory.target,
+        **seen.owner,
         suite=suite.digest,
         trials=suite.trials,
         policy=policy,

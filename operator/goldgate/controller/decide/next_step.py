@@ -2,7 +2,14 @@
 
 from goldgate.api.problem import Problem
 from goldgate.api.rollout import Phase
-from goldgate.controller.decide import actions, changes, drift, evaluation, outcome, upkeep
+from goldgate.controller.decide import (
+    actions,
+    drift,
+    evaluation,
+    outcome,
+    rolling_out,
+    upkeep,
+)
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, Rest, Step, entry
 from goldgate.store.audit import AuditAction
@@ -26,7 +33,7 @@ def _next_step(seen: Observed) -> Step:
     if isinstance(serving, Problem):
         return _wait_for(seen, serving)
     if seen.memory.change:
-        return changes.carry_on(seen, serving, seen.memory.change)
+        return rolling_out.carry_on(seen, serving, seen.memory.change)
     if isinstance(seen.policy, Problem):
         return _wait_for(seen, seen.policy)
     if step := upkeep.watch_served(seen, serving):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from goldgate.api.actions import Action
 from goldgate.api.meta import digest_of
@@ -73,6 +74,13 @@ class Observed:
     @property
     def spec(self) -> AdapterRolloutSpec:
         return self.rollout.spec
+
+    @property
+    def owner(self) -> dict[str, Any]:
+        """The fields of a run that say whose it is."""
+        meta = self.rollout.metadata
+        names = {"namespace": meta.namespace, "rollout": meta.name, "target": self.memory.target}
+        return {**names, "uid": meta.uid, "generation": meta.generation}
 
     @property
     def profile(self) -> Profile:
