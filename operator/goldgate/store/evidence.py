@@ -122,7 +122,7 @@ class EvidenceStore:
     def trials(self, run: Run) -> Iterator[StoredTrial]:
         """Its own and earlier attempts'. What an earlier attempt lost, this one runs again."""
         query = (
-            select(trials.c["trial", "position", "reused", "grade", "trajectory"])
+            select(*trials.c["trial", "position", "reused", "grade", "trajectory"])
             .where(
                 trials.c.evidence == run.evidence,
                 (trials.c.run == run.sequence) | ((trials.c.run < run.sequence) & ~trials.c.lost),

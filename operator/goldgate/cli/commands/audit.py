@@ -10,15 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from goldgate.cli.connection import Connection, connected
-from goldgate.cli.output import (
-    ExitCode,
-    Format,
-    OutputOption,
-    plain,
-    print_json,
-    print_table,
-    progress,
-)
+from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
+from goldgate.report.terminal import plain
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

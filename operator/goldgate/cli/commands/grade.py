@@ -7,15 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from goldgate.cli.output import (
-    ExitCode,
-    Format,
-    OutputOption,
-    plain,
-    print_json,
-    print_table,
-    progress,
-)
+from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
+from goldgate.report.terminal import plain
 
 if TYPE_CHECKING:
     from goldgate.api.suite import LoadedSuite
