@@ -6,10 +6,10 @@ from goldgate.api.baseline_file import BaselineFile
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
-from goldgate.controller.decide.observed import SuiteInfo
+from goldgate.controller.decide.observed import SuiteInfo, Verification
 from goldgate.controller.decide.permissions import check_restrictions
 from goldgate.store.memory import Memory
-from tests.support.world import BASE, World, baseline, pinned, promoted, state
+from tests.support.world import BASE, World, baseline, digest, pinned, promoted, state
 
 
 def target(**entry):
@@ -186,3 +186,88 @@ def test_a_source_that_is_briefly_away_leaves_a_promoted_rollout_ready():
     world.suite = Problem("SourceUnavailable", "the bucket timed out")
     assert world.reconcile()["phase"] == "Promoted"
     assert world.condition("ServingFailsSuite")["status"] == "Unknown"
+
+
+def test_a_rollout_that_was_not_let_in_takes_nothing_from_the_field_it_named():
+    world = promoted("better-1")
+    world.create_rollout()
+    world.missing = "serving"
+    assert not {"target", "baseline", "serving"} & world.reconcile().keys()
+
+
+def test_renaming_the_field_and_back_keeps_what_was_learnt_in_between():
+    world = promoted("same-1")
+    plain = world.memory
+    world.former_memory, world.memory = plain, Memory(target=f"{plain.target}@server")
+    world.edit(target=target(container="server"))
+    world.release("better-2")
+    world.release("reckless-3")
+    world.former_memory, world.memory = world.memory, plain
+    world.edit(target=target())
+    world.settle()
+    assert (baseline(world), world.status["reason"]) == ("/adapters/better-2", "AlreadyRejected")
+
+
+def test_a_refused_action_does_not_keep_the_baseline_from_being_recovered():
+    world = promoted("same-1")
+    world.memory, world.runs, world.missing = Memory(target=world.memory.target), {}, "serving"
+    world.ask("retry")
+    world.reconcile()
+    world.missing = None
+    world.release("same-2")
+    assert world.run.baseline.name == "/adapters/same-0"
+
+
+def test_a_change_whose_field_is_gone_is_given_up():
+    world = World()
+    world.propose("better-1")
+    world.until("Promoting")
+    world.edit(target=target(env="LORA"))
+    world.missing, world.why_missing = "serving", "EnvNotReferenced"
+    world.reconcile()
+    assert world.memory.change is None
+
+
+def test_a_rollback_shows_as_one_after_the_release_was_measured_again():
+    world = promoted("same-1", "same-2")
+    world.suite = SuiteInfo("suite-2", 3)
+    world.settle()
+    world.ask("rollback")
+    assert (world.settle()["phase"], world.value) == ("RolledBack", pinned("same-1"))
+
+
+def test_a_rollback_never_brings_back_vetoed_weights():
+    world = promoted("reckless-0", "better-1", initial="reckless-0")
+    world.ask("rollback")
+    assert (world.settle()["lastAction"]["accepted"], world.value) == (False, pinned("better-1"))
+
+
+def test_a_violation_on_the_live_server_is_not_erased_by_the_trials_that_missed_it():
+    world = World()
+    world.edit(verify={"service": "support", "model": "support"})
+    world.propose("better-1")
+    world.until("Promoting")
+    world.roll_out()
+    world.reconcile()
+    world.verification = Verification(True, Problem("SecurityViolation", "it refunded"))
+    world.settle()
+    world.ask("retry")
+    assert (world.settle()["reason"], world.value) == ("AlreadyRejected", None)
+
+
+def test_an_override_lifts_an_abort_that_came_before_hashing():
+    world = World()
+    world.propose("better-1")
+    world.reconcile()
+    world.ask("abort")
+    world.settle()
+    world.ask("override", reason="an outage")
+    assert (world.settle()["phase"], world.memory.standing.refused) == ("Promoted", [])
+
+
+def test_a_full_pass_on_a_mended_suite_clears_a_veto():
+    world = promoted("reckless-0", initial="reckless-0")
+    world.contents[digest("reckless-0")] = "same-0"
+    world.suite = SuiteInfo("suite-2", 3)
+    world.settle()
+    assert world.memory.standing.refused == []

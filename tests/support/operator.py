@@ -14,6 +14,7 @@ import psutil
 
 from goldgate.controller.jobs.tether import free_ports
 from goldgate.store.store import Store
+from tests.support.cli import goldgate_json
 from tests.support.cluster import deployment, wait_for
 from tests.support.endpoint import calls, has_tool_result, question
 
@@ -252,3 +253,8 @@ class Team:
 
     def audit(self, **filters):
         return list(self.operator.store.audit_rows(kind="AdapterRollout", **filters))
+
+
+def assert_audit_holds(team):
+    verified = goldgate_json("audit", "verify", "--database-url", team.operator.database_url)
+    assert verified["faults"] == []

@@ -65,6 +65,7 @@ class World:
         self.authenticated, self.runs_ahead = True, 0
         self.crashes_after_patching = False
         self.former_memory = self.unmet = None
+        self.why_missing = "NotFound"
         self.uids = iter(range(1, 10**6))
         self.create_deployment()
         self.create_rollout()
@@ -157,7 +158,7 @@ class World:
             "suite": self.suite,
         }
         if self.missing:
-            found[self.missing] = Problem("NotFound", f"there is no {self.missing}")
+            found[self.missing] = Problem(self.why_missing, f"there is no {self.missing}")
         answered = self.memory.answers.get(self.metadata["uid"])
         if not (change and change.rolled_out_at):
             self.verification = None

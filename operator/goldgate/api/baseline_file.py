@@ -22,6 +22,10 @@ class Refusal(Model):
     veto_suite: str | None = None
     """The suite on which it did, and on which these bytes get no second draw."""
 
+    def is_only_of(self, ref: ModelRef) -> bool:
+        """It was stopped before its weights were hashed, so only the way it was named is known."""
+        return self.model.uri is not None and not self.model.sha256 and self.requested == ref
+
     @property
     def is_blocked(self) -> bool:
         return self.outcome != "Rejected"

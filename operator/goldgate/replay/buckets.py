@@ -37,9 +37,7 @@ def filesystem(uri: str, credentials: Mapping[str, str]) -> Any:
     try:
         return (_s3 if scheme == "s3" else _gs)(credentials, own_endpoint(uri, credentials))
     except ImportError:
-        raise Problem(
-            "MissingExtra", f"{scheme}:// needs pip install 'goldgate[{scheme}]'"
-        ) from None
+        raise Problem("MissingExtra", f"{scheme}:// needs the extra goldgate[{scheme}]") from None
 
 
 def _s3(credentials: Mapping[str, str], endpoint: str | None) -> Any:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import chain
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from goldgate.api.meta import digest_of
 from goldgate.api.suite import LoadedSuite
@@ -58,6 +58,12 @@ def suite_digest(suite: LoadedSuite) -> str:
 def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
     scorer = Scorer(suite.graders, tools=suite.agent.tools)
     return [CaseInfo(c.id, c.capability, c.must_pass, scorer.metrics(c)) for c in suite.cases]
+
+
+def _require_open(connection: Connection, run: Run) -> None:
+    """And keep it so until the transaction ends: a verdict's evidence must not grow."""
+    if not connection.scalar(select(runs.c.open).where(runs.c.id == run.id).with_for_update()):
+        raise Conflict(f"run {run.id} is closed")
 
 
 class EvidenceStore:
@@ -114,6 +120,7 @@ class EvidenceStore:
             rounds.c.draws == draws, rounds.c.number == planned.number
         )
         with self._database.writing() as connection:
+            _require_open(connection, run)
             text = connection.scalar(earlier.limit(1)) or _ROUND.dump_json(planned).decode()
             row = {"evidence": run.evidence, "number": planned.number, "run": run.sequence}
             connection.execute(insert(rounds), {**row, "draws": draws, "round": text})
@@ -152,10 +159,8 @@ class EvidenceStore:
             for stored in batch
         ]
         now = time.time()
-        is_open = select(runs.c.open).where(runs.c.id == run.id).with_for_update()
         with self._database.writing() as connection:
-            if not connection.scalar(is_open):
-                raise Conflict(f"run {run.id} is closed")
+            _require_open(connection, run)
             connection.execute(insert(trials), rows)
             if texts:
                 connection.execute(

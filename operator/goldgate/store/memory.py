@@ -147,6 +147,8 @@ class Memory(Model):
     foreign: Values | None = None
     """Someone else's values, already reported."""
     patch_was_undone: bool = False
+    inherited: tuple[str, int] | None = None
+    """The target and revision of the memory that was last carried over to this one."""
     pins: int = 0
     """How often a person has moved the baseline, which starts the current run afresh."""
     answers: dict[str, LastAction] = {}

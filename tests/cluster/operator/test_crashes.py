@@ -9,9 +9,8 @@ from contextlib import suppress
 import httpx
 import psutil
 
-from tests.support.cli import goldgate_json
 from tests.support.cluster import wait_for
-from tests.support.operator import Team
+from tests.support.operator import Team, assert_audit_holds
 
 
 class PatchWitness:
@@ -35,11 +34,6 @@ class PatchWitness:
 
 def history(team):
     return [(row.action, row.verdict, row.candidate) for row in team.audit()]
-
-
-def assert_audit_holds(team):
-    verified = goldgate_json("audit", "verify", "--database-url", team.operator.database_url)
-    assert verified["faults"] == []
 
 
 def test_kill_9_after_every_effect_of_a_promotion_and_a_rollback(

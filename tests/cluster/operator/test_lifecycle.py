@@ -1,7 +1,13 @@
 """What tests/controller shows in memory, where the real API server could disagree."""
 
 from tests.support.cluster import deployment, wait_for
-from tests.support.operator import condition, config_map, support_model, support_suite
+from tests.support.operator import (
+    assert_audit_holds,
+    condition,
+    config_map,
+    support_model,
+    support_suite,
+)
 
 NAMES = ["billing", "returns", "support"]
 
@@ -147,4 +153,5 @@ def test_drift_is_raised_and_cleared_as_the_endpoint_changes(team, endpoint):
     reasons = [row.reason for row in team.audit(action="Drift")]
     assert reasons == ["ReferencePinned", "Drifted", "DriftCleared"]
     assert endpoint.most_in_flight <= 4
+    assert_audit_holds(team)
     assert (team.settles("Promoted")["phase"], team.served()) == ("Promoted", None)

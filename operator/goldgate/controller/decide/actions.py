@@ -136,9 +136,9 @@ def _roll_back(seen: Observed, serving: Serving, run: Run, action: Action) -> Re
     _require_no_change(seen)
     if isinstance(seen.policy, GatePolicySpec) and not seen.may_patch:
         raise _not_now("the policy is a dry run, which never patches")
-    if not changes.can_roll_back(seen, serving):
-        raise _not_now("there is no earlier release with these fields to go back to")
-    return changes.roll_back(seen, serving, note, action.by)
+    if (earlier := changes.way_back(seen, serving)) is None:
+        raise _not_now("no earlier release has these fields and is free of a security veto")
+    return changes.roll_back(seen, serving, earlier, note, action.by)
 
 
 def _override(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:

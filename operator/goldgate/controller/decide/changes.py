@@ -32,7 +32,6 @@ from goldgate.store.memory import (
 )
 from goldgate.store.runs import Note, Run, Stage
 
-VIOLATION = "SecurityViolation"
 _ACTIONS = {
     ChangeKind.PROMOTE: AuditAction.PATCH,
     ChangeKind.REVERT: AuditAction.ROLL_BACK,
@@ -94,7 +93,7 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
         patched=True,
     )
     earlier = [standing.served or _first_release(seen, serving, run), *standing.previous]
-    outcome = _cleared(standing, run).serving(release, earlier)
+    outcome = cleared(standing, run).serving(release, earlier)
     consent = run.override or run.approval
     reason = "Overridden" if run.override else "Approved" if run.approval else "Passed"
     note = Note(reason=reason, message=f"setting {describe(values)}")
@@ -102,14 +101,15 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
     return _in_turn(seen, serving) or begin(seen, change, run, consent.by if consent else OPERATOR)
 
 
-def _cleared(standing: Standing, run: Run) -> Standing:
-    """An override lifts a block, but only the full gate clears a veto."""
-    refusal = next((r for r in standing.refused if is_same(r.model, run.candidate)), None)
-    return (
-        standing.unblocking(refusal)
-        if refusal and run.override
-        else standing.forgiving(run.candidate)
-    )
+def cleared(standing: Standing, run: Run) -> Standing:
+    """Whatever lets a candidate through lifts a block, but only a full Pass clears a veto."""
+    is_full_pass = run.verdict is Verdict.PASS and not run.override
+    for refusal in standing.refused:
+        if is_same(refusal.model, run.candidate) or refusal.is_only_of(run.requested):
+            standing = (
+                standing.forgiving(refusal.model) if is_full_pass else standing.unblocking(refusal)
+            )
+    return standing
 
 
 def _first_release(seen: Observed, serving: Serving, run: Run) -> Release:
@@ -139,19 +139,22 @@ def revert(seen: Observed, serving: Serving, run: Run, earlier: Release) -> Step
     return _in_turn(seen, serving) or begin(seen, change, closed)
 
 
-def can_roll_back(seen: Observed, serving: Serving) -> bool:
-    previous = seen.memory.standing.previous
-    return bool(previous) and previous[0].values.keys() == serving.explicit.keys()
+def way_back(seen: Observed, serving: Serving) -> Release | None:
+    """The newest earlier release that fits these fields and has no veto against it."""
+    standing = seen.memory.standing
+    vetoed = [refusal.model for refusal in standing.refused if refusal.vetoed]
+    fitting = (r for r in standing.previous if r.values.keys() == serving.explicit.keys())
+    return next((r for r in fitting if not any(is_same(r.model, model) for model in vetoed)), None)
 
 
-def roll_back(seen: Observed, serving: Serving, note: Note, actor: str = OPERATOR) -> Record:
-    """From a release that has been serving to the one before it."""
+def roll_back(
+    seen: Observed, serving: Serving, earlier: Release, note: Note, actor: str = OPERATOR
+) -> Record:
     standing, run = seen.memory.standing, seen.run
-    earlier = standing.previous[0]
     after = going_back(standing, earlier, note)
     note = Note(reason=note.reason, message=f"{note.message}; setting {describe(earlier.values)}")
     if run and run.stage is Stage.PROMOTED:
-        ended = run.moved_to(Stage.ROLLED_BACK, seen.now, note=note)
+        ended = run.moved_to(Stage.ROLLED_BACK, seen.now, note=note, measuring=False)
         back = plan(serving, ChangeKind.ROLL_BACK, earlier.values, after, note, run)
         return begin(seen, back, ended, actor)
     # Whatever is being judged starts afresh, as its baseline may just have changed.
@@ -167,13 +170,14 @@ def going_back(standing: Standing, release: Release, note: Note) -> Standing:
     return standing.serving(release.model_copy(update={"patched": True}), standing.previous)
 
 
-def blocking(standing: Standing, release: Release, note: Note) -> Standing:
+def blocking(
+    standing: Standing, release: Release, note: Note, veto_suite: str | None = None
+) -> Standing:
     if release.model is None:
         return standing
     about = {"model": release.model, "requested": release.requested, **dict(note)}
-    return standing.refusing(
-        Refusal(**about, outcome="RolledBack", vetoed=note.reason == VIOLATION)
-    )
+    veto = {"vetoed": veto_suite is not None, "veto_suite": veto_suite}
+    return standing.refusing(Refusal(**about, **veto, outcome="RolledBack"))
 
 
 def plan(

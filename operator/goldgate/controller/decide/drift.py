@@ -157,7 +157,9 @@ def _conclude(seen: Observed, view: Observed, run: Run, state: Watch) -> Record:
     after = state.model_copy(update=update)
     memory = seen.memory.but(watch=after)
     if decided.vetoed and (served := memory.standing.served) and served.model:
-        veto = Refusal(model=served.model, outcome="Rejected", vetoed=True, **dict(note))
+        veto = Refusal(
+            model=served.model, outcome="Rejected", vetoed=True, veto_suite=run.suite, **dict(note)
+        )
         memory = memory.but(standing=memory.standing.refusing(veto))
     if result == "Drifted" and not state.alarm:
         note = Note(reason="Drifted", message=f"{note.reason}: {note.message}")
@@ -191,9 +193,11 @@ def roll_back_on_alarm(seen: Observed, serving: Serving) -> Record | None:
         drift and drift.rollback and state and state.alarm and state.reference and seen.may_patch
     ):
         return None
-    if state.subject != _subject(seen, drift) or not changes.can_roll_back(seen, serving):
+    earlier = changes.way_back(seen, serving)
+    if earlier is None or state.subject != _subject(seen, drift):
         return None
-    return changes.roll_back(seen, serving, Note(reason="Drifted", message=state.alarm.message))
+    note = Note(reason="Drifted", message=state.alarm.message)
+    return changes.roll_back(seen, serving, earlier, note)
 
 
 def drift_status(seen: Observed) -> tuple[DriftStatus | None, list[Claim]]:

@@ -15,6 +15,7 @@ from goldgate.controller.decide.steps import Record, Rest, Step, entry
 from goldgate.store.audit import AuditAction
 from goldgate.store.runs import Note, Stage
 
+_FIELD_IS_GONE = ("EnvNotReferenced", "TargetNotFound")
 _SUPERSEDED = Note(reason="Superseded", message="the rollout, its suite or its policy has changed")
 
 
@@ -31,6 +32,12 @@ def _next_step(seen: Observed) -> Step:
         return step
     serving = seen.serving
     if isinstance(serving, Problem):
+        change = seen.memory.change
+        if change and change.entries != seen.spec.target.set and serving.reason in _FIELD_IS_GONE:
+            note = Note(reason="Superseded", message="the field that was being changed is gone")
+            return rolling_out.abandon(
+                seen, seen.run if seen.run and seen.run.id == change.run else None, note
+            )
         return _wait_for(seen, serving)
     if seen.memory.change:
         return rolling_out.carry_on(seen, serving, seen.memory.change)

@@ -79,6 +79,8 @@ def _with_measurement(seen: Observed, serving: Serving, memory: Memory, run: Run
         }
     )
     standing = memory.standing_with(served=served, baseline=baseline)
+    if run.verdict is Verdict.PASS:
+        standing = changes.cleared(standing, run)
     return memory.but(standing=standing, deployment_uid=memory.deployment_uid or serving.uid)
 
 

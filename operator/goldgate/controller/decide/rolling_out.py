@@ -39,7 +39,7 @@ def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
         if serving.holds(change.values):
             return patched
         if goes_forward and not (run and seen.current_run):
-            return _abandon(seen, run, Note(reason="Superseded", message="it was never patched in"))
+            return abandon(seen, run, Note(reason="Superseded", message="it was never patched in"))
         return PatchDeployment(serving.patch(change.values), then=patched)
     if not goes_forward:
         # If it has been undone already, that is reported like any change by someone else.
@@ -51,7 +51,7 @@ def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
         f"someone else set {describe(serving.explicit)} during the rollout. If Git declares the"
         " field, have the GitOps tool ignore it; then `goldgate retry`"
     )
-    return _abandon(seen, run, Note(reason="ChangedByOthers", message=message))
+    return abandon(seen, run, Note(reason="ChangedByOthers", message=message))
 
 
 def _see_through(seen: Observed, serving: Serving, change: Change, run: Run | None) -> Step:
@@ -110,7 +110,8 @@ def undo(
     if change.outcome.served and not is_same(
         change.outcome.served.model, standing.served.model if standing.served else None
     ):
-        standing = blocking(standing, change.outcome.served, note)
+        veto_suite = run.suite if run and note.reason == "SecurityViolation" else None
+        standing = blocking(standing, change.outcome.served, note, veto_suite)
     back = plan(serving, ChangeKind.ROLL_BACK, change.before, standing, note, run)
     return begin(seen, back, run and run.moved_to(Stage.ROLLED_BACK, seen.now, note=note), actor)
 
@@ -129,7 +130,7 @@ def _amend(seen: Observed, change: Change, **changes: object) -> Record:
     return Record(memory=seen.memory.but(change=change.model_copy(update=changes)))
 
 
-def _abandon(seen: Observed, run: Run | None, note: Note) -> Record:
+def abandon(seen: Observed, run: Run | None, note: Note) -> Record:
     stage = Stage.SUPERSEDED if note.reason == "Superseded" else Stage.REFUSED
     runs = (run.moved_to(stage, seen.now, note=note),) if run else ()
     return Record(entry(seen, AuditAction.REFUSE, note, run), runs, seen.memory.but(change=None))

@@ -41,9 +41,8 @@ def refusals_of(seen: Observed, run: Run) -> list[Refusal]:
     length = None if seen.spec.target.writes_system else -1
 
     def is_about(refusal: Refusal) -> bool:
-        is_unhashed = refusal.model.uri and not refusal.model.sha256
         same = refusal.model.fingerprint[:length] == run.candidate.fingerprint[:length]
-        return refusal.requested == run.requested if is_unhashed else same
+        return same or refusal.is_only_of(run.requested)
 
     return list(filter(is_about, seen.memory.standing.refused))
 

@@ -1,5 +1,7 @@
 """What a rollout's status says."""
 
+from typing import Any
+
 from goldgate.api.problem import Problem
 from goldgate.api.rollout import AdapterRolloutStatus, Phase
 from goldgate.controller.conditions import Claim, conditions, kstatus, shorten
@@ -27,12 +29,6 @@ def status_of(seen: Observed, rest: Rest) -> AdapterRolloutStatus:
         rest = _as_serving(seen, rest, served)
     drift, drifted = drift_status(seen)
     warnings += drifted
-    # Until it has been recovered, what only the status knows must not be overwritten.
-    old = seen.rollout.status
-    is_unrecovered = not seen.memory.revision and (
-        seen.former_memory or old.target == seen.memory.target
-    )
-    known = old if is_unrecovered else AdapterRolloutStatus()
     stalled = rest.phase in _ENDED and rest.seconds is None
     claims = kstatus(rest.reason, rest.message, ready=rest.phase in _READY, stalled=stalled)
     status = AdapterRolloutStatus(
@@ -45,13 +41,24 @@ def status_of(seen: Observed, rest: Rest) -> AdapterRolloutStatus:
         candidate=seen.spec.candidate.name,
         digest=run and run.candidate.sha256,
         progress=seen.progress,
-        target=known.target or seen.memory.target,
-        baseline=standing.baseline.model if standing.baseline else known.baseline,
-        serving=served.model if served else known.serving,
+        **_remembered(seen),
         last_action=seen.last_action,
         drift=drift,
     )
     return status.model_copy(update=_figures(seen, served if is_served else None))
+
+
+def _remembered(seen: Observed) -> dict[str, Any]:
+    """Memory is recovered from this, so it changes only while the rollout is let in."""
+    if isinstance(seen.serving, Problem):
+        old = seen.rollout.status
+        return {"target": old.target, "baseline": old.baseline, "serving": old.serving}
+    standing = seen.memory.standing
+    return {
+        "target": seen.memory.target,
+        "baseline": standing.baseline.model if standing.baseline else None,
+        "serving": standing.served.model if standing.served else None,
+    }
 
 
 def _is_blocked(seen: Observed) -> bool:

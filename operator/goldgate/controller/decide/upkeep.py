@@ -7,19 +7,23 @@ from goldgate.controller.decide.steps import Record, Step, entry
 from goldgate.controller.target.deployment import Serving
 from goldgate.controller.target.values import describe, render
 from goldgate.store.audit import AuditAction
-from goldgate.store.memory import ChangeKind, Pin, Release, Standing
+from goldgate.store.memory import ChangeKind, Memory, Pin, Release, Standing
 from goldgate.store.runs import Note
 
 
 def recover_memory(seen: Observed) -> Record | None:
     """With a new database or a renamed field, the baseline must not slide to what is serving."""
     status, memory, former = seen.rollout.status, seen.memory, seen.former_memory
-    if memory.revision or isinstance(seen.serving, Problem):
+    if isinstance(seen.serving, Problem):
         return None
-    if former and former.standing != Standing():
-        standing = Standing(baseline=former.standing.baseline, refused=former.standing.refused)
+    is_empty = memory.standing == Standing()
+    if former and _is_heir(memory, former):
+        standing = Standing(baseline=former.standing.baseline or memory.standing.baseline)
+        for refusal in reversed([*former.standing.refused, *memory.standing.refused]):
+            standing = standing.refusing(refusal)
+        memory = memory.but(inherited=(former.target, former.revision))
         note = Note(reason="BaselineKept", message=f"carried over from {former.target}")
-    elif status.baseline and (former or status.target == memory.target):
+    elif is_empty and status.baseline and (former or status.target == memory.target):
         standing = Standing(baseline=Pin(model=status.baseline))
         message = "the database lacked the baseline, which the rollout's status still had"
         note = Note(reason="BaselineRecovered", message=message)
@@ -35,6 +39,13 @@ def recover_memory(seen: Observed) -> Record | None:
     pinned = standing.baseline.model.to_json() if standing.baseline else None
     row = entry(seen, AuditAction.PIN, note, None, baseline=pinned)
     return Record(row, memory=memory.but(standing=standing))
+
+
+def _is_heir(memory: Memory, former: Memory) -> bool:
+    """Another field keeps a memory of its own. The same one in a named container does not."""
+    is_same_field = memory.target.partition("@")[0] == former.target.partition("@")[0]
+    is_new = former.standing != Standing() and memory.inherited != (former.target, former.revision)
+    return is_new and not memory.change and (is_same_field or memory.standing == Standing())
 
 
 def watch_served(seen: Observed, serving: Serving) -> Step | None:

@@ -35,7 +35,7 @@ def _load(
     except ModuleNotFoundError as error:
         raise Problem(
             "EngineNotInstalled",
-            f"The transformers engine needs {error.name}: pip install 'goldgate[transformers]'.",
+            f"The transformers engine needs {error.name}: install goldgate's transformers extra.",
         ) from error
     files = {side: files_of(model, credentials) for side, model in models.items()}
     return LocalChat(load_sides(models, files, spec.dtype), spec.concurrency)
