@@ -246,9 +246,10 @@ class World:
         if model.model or model.uri == BASE:
             return model
         name = model.uri.removeprefix("/adapters/")
-        content = self.contents.get(model.sha256) or self.files.get(name, name)
-        self.contents[digest(content)] = content
-        found = {"sha256": digest(content), "base_model": BASE, "base_sha256": digest("base")}
+        content = self.files.get(name, name)
+        sha256 = model.sha256 or digest(content)
+        self.contents.setdefault(sha256, content)
+        found = {"sha256": sha256, "base_model": BASE, "base_sha256": digest("base")}
         return model.model_copy(update=found)
 
     def quality(self, model):
