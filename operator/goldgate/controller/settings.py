@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from pydantic import Field, model_validator
 
 from goldgate.controller.jobs.kuberay import ClusterTemplate
+from goldgate.controller.notifications.receivers import Receiver
 from goldgate_scorers.model import Model
 
 SECRET_LABEL = "goldgate.dev/readable"
@@ -89,3 +90,5 @@ class Settings(Model):
     """The wait after an Error. It doubles each time, up to half an hour."""
     max_attempts: int = Field(default=12, ge=1)
     """Errors in a row after which a rollout waits for a person."""
+    notifications: dict[str, Receiver] = {}
+    """Webhooks and Slack channels, by name."""
