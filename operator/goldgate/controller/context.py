@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from goldgate.controller.events import Announcer
 from goldgate.controller.kube import Json, Kind, Kube
 from goldgate.controller.metrics import Metrics
+from goldgate.controller.notifications.notifier import Notifier
 from goldgate.controller.profiles import Jobs
 from goldgate.controller.run_api import RunApi
 from goldgate.controller.settings import Settings
@@ -24,6 +25,7 @@ class Context:
     verifier: Verifier
     announcer: Announcer
     metrics: Metrics
+    notifier: Notifier
 
     async def read(self, key: Key, kind: Kind, name: str) -> Json | None:
         """Get an object beside `key`, which is looked at again whenever that object changes."""

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from goldgate.api.meta import API_VERSION, GROUP, digest_of
 from goldgate.controller.conditions import shorten
-from goldgate.controller.kube import EVENT, ApiError, Json, Kube
+from goldgate.controller.kube import EVENT, ROLLOUT, ApiError, Json, Kube
 from goldgate.store.audit import AuditAction, AuditRow
 from goldgate.store.store import Store
 
@@ -48,6 +48,17 @@ def _event(regarding: Json, mark: str, time: str, reason: str, note: str) -> Jso
     }
 
 
+def _log(row: AuditRow) -> None:
+    extra = {
+        "namespace": row.namespace,
+        "rollout": row.name if row.kind == ROLLOUT.name else None,
+        "audit_row": row.sequence,
+        "run": row.run,
+        "verdict": row.verdict,
+    }
+    log.info("%s %s/%s: %s", row.action, row.namespace, row.name, row.reason, extra=extra)
+
+
 class Announcer:
     def __init__(self, kube: Kube, store: Store) -> None:
         self._kube = kube
@@ -63,14 +74,7 @@ class Announcer:
                 for row in rows:
                     await self._create(event_for(row))
                     await asyncio.to_thread(self._store.announced, row.sequence)
-                    log.info(
-                        "%s %s/%s: %s",
-                        row.action,
-                        row.namespace,
-                        row.name,
-                        row.reason,
-                        extra={"audit_row": row.sequence, "run": row.run, "verdict": row.verdict},
-                    )
+                    _log(row)
                     for listener in self.listeners:
                         listener(row)
 

@@ -15,6 +15,7 @@ from goldgate.controller.events import Announcer
 from goldgate.controller.kube import POLICY, ROLLOUT, SUITE, UNREACHABLE, ApiError, Kube
 from goldgate.controller.lease import LeadershipLost, Lease
 from goldgate.controller.metrics import Metrics
+from goldgate.controller.notifications.notifier import Notifier
 from goldgate.controller.policies import reconcile_policy
 from goldgate.controller.profiles import Jobs
 from goldgate.controller.query_api import QueryApi
@@ -45,6 +46,7 @@ async def run_operator(
         await _require_resources(kube, settings)
         context = _assemble(settings, kube, store, own_url)
         stack.push_async_callback(context.jobs.close)
+        await context.jobs.open()
         queries = QueryApi(kube, store, own_url)
         await queries.refresh()
         server = await _serve(context, listen, queries)
@@ -62,7 +64,7 @@ async def run_operator(
 
 
 def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Context:
-    queue, metrics, announcer = WorkQueue(), Metrics(), Announcer(kube, store)
+    queue, metrics, announcer = WorkQueue(), Metrics(store), Announcer(kube, store)
     announcer.listeners.append(metrics.count_row)
     return Context(
         settings=settings,
@@ -74,6 +76,7 @@ def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Con
         verifier=Verifier(kube, store, settings, queue),
         announcer=announcer,
         metrics=metrics,
+        notifier=Notifier(kube, settings, store, metrics.registry),
     )
 
 
@@ -160,7 +163,9 @@ async def _lead(context: Context, lease: Lease | None, queries: QueryApi) -> Non
         _every(10, forget_ended_runs),
         _every(30, queries.advertise),
         _every(60, look_at_open_runs),
+        _every(60, context.notifier.find_stuck_rollouts),
         _every(3600, expire),
+        *(_every(1, sender.notify) for sender in context.notifier.senders),
     ]
     try:
         work = context.queue.run(reconcile, context.metrics.count_error)

@@ -146,3 +146,11 @@ audit = Table(
 outbox = Table(
     "outbox", metadata, Column("sequence", Integer, primary_key=True, autoincrement=False)
 )
+
+# The last audit row that each receiver of notifications is done with.
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("receiver", Text, primary_key=True),
+    Column("sequence", Integer, nullable=False),
+)

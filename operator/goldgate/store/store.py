@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from sqlalchemy import ColumnElement, Connection, Select, delete, func, insert, select, update
 
 from goldgate.store.audit import AuditEntry, AuditRow, ChainHead, chain
+from goldgate.store.cursors import CursorStore
 from goldgate.store.database import Conflict, Database
 from goldgate.store.evidence import EvidenceStore
 from goldgate.store.memory import Memory
@@ -19,6 +20,7 @@ class Store:
     def __init__(self, url: str, *, create: bool = True, is_cache: bool = False) -> None:
         self.database = Database(url, create=create, is_cache=is_cache)
         self.evidence = EvidenceStore(self.database)
+        self.cursors = CursorStore(self.database)
 
     @classmethod
     def open(cls, url: str, *, create: bool = True, is_cache: bool = False) -> "Store":

@@ -27,7 +27,7 @@ class Event(StrEnum):
 class Receiver(Model):
     type: Literal["webhook", "slack"] = "webhook"
     url: str | None = Field(default=None, repr=False)
-    url_env: str | None = None
+    url_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     """The operator's environment variable that holds the URL."""
     events: list[Event] | None = None
     """Unset: all."""

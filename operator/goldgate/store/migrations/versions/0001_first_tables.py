@@ -45,6 +45,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("sequence"),
     )
     op.create_table(
+        "cursors",
+        sa.Column("receiver", sa.Text(), nullable=False),
+        sa.Column("sequence", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("receiver"),
+    )
+    op.create_table(
         "rounds",
         sa.Column("evidence", sa.String(length=64), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
