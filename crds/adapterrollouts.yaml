@@ -531,6 +531,10 @@ spec:
                 - Error
                 - RolledBack
                 type: string
+              phaseSince:
+                description: When this generation entered the phase.
+                type: string
+                format: date-time
               reason:
                 description: A stable, CamelCase cause of the phase.
                 type: string

@@ -120,6 +120,8 @@ class AdapterRolloutStatus(Status):
 
     phase: Phase | None = None
     """Where the candidate stands."""
+    phase_since: str | None = Field(default=None, json_schema_extra={"format": "date-time"})
+    """When this generation entered the phase."""
     reason: str | None = None
     """A stable, CamelCase cause of the phase."""
     message: str | None = None

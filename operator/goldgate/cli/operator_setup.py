@@ -3,8 +3,7 @@
 import logging
 from pathlib import Path
 
-from pythonjsonlogger.json import JsonFormatter
-
+from goldgate.cli.json_logs import json_handler
 from goldgate.controller.settings import Profile, Settings
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import read_file, yaml_documents
@@ -35,8 +34,10 @@ def read_settings(path: Path | None, ray_address: str | None) -> Settings:
 
 
 def configure_logging(*, as_json: bool) -> None:
-    fields = "%(asctime)s %(levelname)s %(name)s %(message)s"
-    handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormatter(fields) if as_json else logging.Formatter(fields))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.basicConfig(
+        level=logging.WARNING,
+        format="%(asctime)s %(levelname)s %(name)s %(message)s",
+        handlers=[json_handler() if as_json else logging.StreamHandler()],
+    )
+    logging.captureWarnings(True)
     logging.getLogger("goldgate").setLevel(logging.INFO)

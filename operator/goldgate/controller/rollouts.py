@@ -1,6 +1,7 @@
 """Reconciles an AdapterRollout: observe, choose the next step, act, until it rests."""
 
 import asyncio
+import logging
 from datetime import UTC, datetime
 from weakref import WeakValueDictionary
 
@@ -12,7 +13,7 @@ from goldgate.controller.conditions import conditions, kstatus, shorten
 from goldgate.controller.context import Context
 from goldgate.controller.decide.next_step import next_step
 from goldgate.controller.decide.observed import Observed
-from goldgate.controller.decide.status import status_of
+from goldgate.controller.decide.status import phase_since, status_of
 from goldgate.controller.decide.steps import PatchDeployment, Record, Rest, StartJob, StartVerifying
 from goldgate.controller.kube import DEPLOYMENT, ROLLOUT, ApiError, Json
 from goldgate.controller.lease import LeadershipLost
@@ -21,6 +22,8 @@ from goldgate.controller.work_queue import Key
 from goldgate.store.audit import AuditAction, AuditEntry
 from goldgate.store.runs import Purpose, Stage
 from goldgate_scorers.errors import describe
+
+log = logging.getLogger(__name__)
 
 _ORDINARY_WAITS = ("SuiteLoading", "Queued", "Suspended")
 _turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
@@ -34,6 +37,7 @@ async def reconcile_rollout(context: Context, key: Key) -> float | None:
             context.verifier.state(key, None)
             await _end_runs(context, key, "Deleted", "the rollout was deleted")
             return None
+        context.queue.concerns(key, body["status"].get("run"))
         try:
             rest = await _advance(context, key, body, AdapterRollout.model_validate(body))
         except ValidationError as error:
@@ -41,11 +45,14 @@ async def reconcile_rollout(context: Context, key: Key) -> float | None:
                 raise
             await _end_runs(context, key, "Superseded", "the rollout has changed")
             rest = Rest(Phase.ERROR, "InvalidSpec", describe(error))
-            await _publish_without_observing(context, body, rest)
+            await _publish_without_observing(context, key, body, rest)
         except Problem as problem:
             rest = Rest(Phase.PENDING, problem.reason, problem.message, seconds=2)
-            if not _is_settled(body):
-                await _publish_without_observing(context, body, rest)
+            if _is_settled(body):
+                status = AdapterRolloutStatus.model_validate(body["status"])
+                await context.metrics.observe(key, status, None)
+            else:
+                await _publish_without_observing(context, key, body, rest)
         if rest:
             waits = (rest.seconds, rest.wake_seconds, context.settings.resync_seconds)
             return min(wait for wait in waits if wait is not None)
@@ -55,6 +62,7 @@ async def _advance(context: Context, key: Key, body: Json, rollout: AdapterRollo
     """Take one step. Rollouts that share a Deployment do so in turn."""
     async with _turns.setdefault((key.namespace, rollout.spec.target.deployment), asyncio.Lock()):
         seen = await observe(context, key, rollout)
+        context.queue.concerns(key, seen.run and seen.run.id)
         step = next_step(seen)
         if not context.run_api.is_leader():
             raise LeadershipLost
@@ -124,37 +132,43 @@ async def _patch(context: Context, seen: Observed, step: PatchDeployment) -> Res
 
 async def _publish(context: Context, key: Key, body: Json, seen: Observed, rest: Rest) -> Json:
     status = status_of(seen, rest)
-    context.metrics.observe(key, seen, status)
-    return await _write(context, body, status)
+    await context.metrics.observe(key, status, seen)
+    return await _write(context, key, body, status)
 
 
-async def _publish_without_observing(context: Context, body: Json, rest: Rest) -> None:
+async def _publish_without_observing(context: Context, key: Key, body: Json, rest: Rest) -> None:
     old, generation = (
         AdapterRolloutStatus.model_validate(body["status"]),
         body["metadata"]["generation"],
     )
     claims = kstatus(rest.reason, rest.message, ready=False, stalled=rest.seconds is None)
+    now = datetime.now(UTC)
     status = AdapterRolloutStatus(
         observed_generation=generation,
-        conditions=conditions(old, claims, generation, datetime.now(UTC)),
+        conditions=conditions(old, claims, generation, now),
         phase=rest.phase,
+        phase_since=phase_since(old, rest.phase, generation, now),
         reason=rest.reason,
         message=shorten(rest.message),
         **{name: getattr(old, name) for name in ("target", "baseline", "serving", "last_action")},
     )
-    await _write(context, body, status)
+    await context.metrics.observe(key, status, None)
+    await _write(context, key, body, status)
 
 
-async def _write(context: Context, body: Json, status: AdapterRolloutStatus) -> Json:
-    if status == AdapterRolloutStatus.model_validate(body["status"]):
+async def _write(context: Context, key: Key, body: Json, status: AdapterRolloutStatus) -> Json:
+    old = AdapterRolloutStatus.model_validate(body["status"])
+    if status == old:
         return body
     is_stuck = status.phase is Phase.PENDING and status.reason not in _ORDINARY_WAITS
     # Every other cause has an audit row, and so an Event already.
-    if (is_stuck or status.reason == "InvalidSpec") and status.reason != body["status"].get(
-        "reason"
-    ):
+    if (is_stuck or status.reason == "InvalidSpec") and status.reason != old.reason:
         await context.announcer.warn(body, status.reason or "", status.message or "")
-    return await context.kube.write_status(ROLLOUT, body, status.to_json())
+    written = await context.kube.write_status(ROLLOUT, body, status.to_json())
+    if (status.phase, status.reason) != (old.phase, old.reason):
+        fields = key.log_fields(status.run) | {"phase": status.phase, "reason": status.reason}
+        log.info("%s is %s: %s", key, status.phase, status.reason, extra=fields)
+    return written
 
 
 def _is_settled(body: Json) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -23,6 +24,8 @@ from goldgate.store.runs import Note, Run, Stage
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.model import Model
+
+log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=Model)
 _Handler = Callable[[web.Request, Run], Awaitable[Model | None]]
@@ -65,7 +68,7 @@ class RunApi:
                 if run is None:
                     raise web.HTTPUnauthorized
                 async with self._locks[id]:
-                    answer = await handlers[step](request, run)
+                    answer = await _logging_failure(run, handlers[step](request, run))
             except (Conflict, Problem) as error:
                 # What is stored is right; what the session holds may not be.
                 self._sessions.pop(id, None)
@@ -151,6 +154,18 @@ class RunApi:
     async def _save(self, run: Run) -> None:
         await asyncio.to_thread(self._store.record, None, run)
         self._queue.add(Key(ROLLOUT, run.namespace, run.rollout))
+
+
+async def _logging_failure(run: Run, work: Awaitable[Model | None]) -> Model | None:
+    """aiohttp would log it too, but without saying whose run it was."""
+    try:
+        return await work
+    except (web.HTTPException, Conflict, Problem):
+        raise
+    except Exception as error:
+        fields = Key(ROLLOUT, run.namespace, run.rollout).log_fields(run.id)
+        log.exception("could not answer the job of %s", run.id, extra=fields)
+        raise web.HTTPInternalServerError from error
 
 
 async def _body(request: web.Request, model: type[M]) -> M:

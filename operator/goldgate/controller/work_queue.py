@@ -6,9 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from goldgate.controller.kube import Kind
+from prometheus_client import Gauge
+
+from goldgate.controller.kube import ROLLOUT, Kind
 
 log = logging.getLogger(__name__)
+
+LEADING = Gauge("goldgate_leader", "1 on the replica that reconciles.", registry=None)
 
 _WORKERS = 16
 _LONGEST_BACKOFF_SECONDS = 15
@@ -22,6 +26,11 @@ class Key(NamedTuple):
     def __str__(self) -> str:
         return f"{self.kind.name} {self.namespace}/{self.name}"
 
+    def log_fields(self, run: str | None) -> dict[str, str | None]:
+        if self.kind is ROLLOUT:
+            return {"namespace": self.namespace, "rollout": self.name, "run": run}
+        return {"namespace": self.namespace}
+
 
 Reconcile = Callable[[Key], Awaitable[float | None]]
 """Returns the seconds until the next look, or None once the object is gone."""
@@ -32,7 +41,7 @@ class WorkQueue:
         self._ready: asyncio.PriorityQueue[tuple[bool, int, Key]] = asyncio.PriorityQueue()
         self._waiting: dict[Key, int] = {}
         self._tickets = 0
-        self._running: set[Key] = set()
+        self._running: dict[Key, str | None] = {}
         self._again: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: Counter[Key] = Counter()
@@ -48,6 +57,10 @@ class WorkQueue:
             self._waiting[key] = self._tickets
             self._ready.put_nowait((routine, self._tickets, key))
 
+    def concerns(self, key: Key, run: str | None) -> None:
+        """Name the run that the present look is about, for the log if it fails."""
+        self._running[key] = run
+
     def depends_on(self, key: Key, source: Key) -> None:
         """Call before reading the source, so that no change to it can be missed."""
         self._dependents[source].add(key)
@@ -58,9 +71,10 @@ class WorkQueue:
             self.add(key, routine=routine)
 
     async def run(self, reconcile: Reconcile, on_error: Callable[[Key], None]) -> None:
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(_WORKERS):
-                workers.create_task(self._work(reconcile, on_error))
+        with LEADING.track_inprogress():
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(_WORKERS):
+                    workers.create_task(self._work(reconcile, on_error))
 
     async def _work(self, reconcile: Reconcile, on_error: Callable[[Key], None]) -> None:
         while True:
@@ -68,17 +82,18 @@ class WorkQueue:
             if self._waiting.get(key) != ticket:
                 continue
             del self._waiting[key]
-            self._running.add(key)
+            self._running[key] = None
             self._forget(key)
             try:
                 seconds = await reconcile(key)
                 del self._failures[key]
             except Exception:
-                log.exception("could not reconcile %s", key)
+                fields = key.log_fields(self._running[key])
+                log.exception("could not reconcile %s", key, extra=fields)
                 on_error(key)
                 seconds = min(0.25 * 2 ** min(self._failures[key], 10), _LONGEST_BACKOFF_SECONDS)
                 self._failures[key] += 1
-            self._running.remove(key)
+            del self._running[key]
             if key in self._again:
                 self._again.remove(key)
                 self.add(key)

@@ -16,6 +16,7 @@ from goldgate.gate.calibration import Calibration, calibrated
 from goldgate.gate.decision import Decision
 from goldgate.gate.evidence import CaseInfo, Round, Trial
 from goldgate.gate.gate import decide
+from goldgate.gate.threshold_scores import threshold_scores
 from goldgate.store.database import Conflict, Database
 from goldgate.store.labels import DAY, LabelStore
 from goldgate.store.runs import Run
@@ -48,6 +49,7 @@ class Reckoning:
     digest: str
     """Of the question and every round and trial, for the audit row."""
     reused: int = 0
+    threshold_scores: Sequence[float | None] = ()
 
 
 def suite_digest(suite: LoadedSuite) -> str:
@@ -244,4 +246,9 @@ class EvidenceStore:
             digest.update(digest_of(part).encode())
         reused = sum(s.reused for s in stored)
         decision = decide(question, planned, scored)
-        return Reckoning(decision and self.weigh_judges(run, decision), digest.hexdigest(), reused)
+        return Reckoning(
+            decision and self.weigh_judges(run, decision),
+            digest.hexdigest(),
+            reused,
+            threshold_scores(question, planned, scored),
+        )

@@ -95,6 +95,10 @@ class Run(Model):
     stage: Stage = Stage.QUEUED
     since: datetime
     """When it entered this stage."""
+    started_at: datetime | None = None
+    """When it was seen to have a job."""
+    ended_at: datetime | None = None
+    """When it stopped taking trials."""
     delivered: bool = False
     """The job saw the end of the run, and is leaving by itself."""
     errors: int = 0
@@ -104,6 +108,8 @@ class Run(Model):
     calibration: list[Calibration] = []
     """How its judges stood when it was decided."""
     decision: Decision | None = None
+    threshold_scores: list[float | None] = []
+    """The candidate's, for each of the policy's thresholds."""
 
     @property
     def verdict(self) -> Verdict | None:
@@ -142,6 +148,10 @@ class Run(Model):
         return self.purpose is Purpose.GATE and self.override is None
 
     def moved_to(self, stage: Stage, now: datetime, **changes: object) -> "Run":
+        if stage is Stage.RUNNING:
+            changes = {"started_at": now, **changes}
+        elif self.stage.is_open and not stage.is_open:
+            changes = {"ended_at": now, **changes}
         return self.model_copy(update={"stage": stage, "since": now, **changes})
 
     def gate_question(self, cases: Sequence[CaseInfo]) -> Question:

@@ -1,6 +1,7 @@
 """What tests/controller shows in memory, where the real API server could disagree."""
 
 from tests.support.cluster import deployment, wait_for
+from tests.support.drift import check_drift_now
 from tests.support.operator import (
     assert_audit_holds,
     condition,
@@ -123,22 +124,12 @@ def test_drift_is_raised_and_cleared_as_the_endpoint_changes(team, endpoint):
     def drifted():
         return (condition(team.get("AdapterRollout"), "Drifted") or {}).get("status")
 
-    def check_now():
-        """Cron cannot tick faster than the minute, so the last check is moved into the past."""
-        store = team.operator.store
-        memory = store.memory(f"{team.namespace}/support/env:ADAPTER")
-        long_ago = memory.watch.began_at.replace(year=2000, month=1)
-        watch = memory.watch.model_copy(update={"began_at": long_ago, "checked_at": long_ago})
-        store.record(memory=memory.but(watch=watch))
-        touch = {"metadata": {"annotations": {"touched": memory.watch.run}}}
-        team.cluster.patch("AdapterRollout", "support", team.namespace, touch)
-
     team.release("current", "Promoted", drift={"schedule": "@yearly", "referenceTrials": 800})
     wait_for(lambda: drifted() == "False")
     endpoint.most_in_flight = 0
 
     healthy, endpoint.models["current"] = endpoint.models["current"], support_model(wrong=range(12))
-    check_now()
+    check_drift_now(team)
     wait_for(lambda: drifted() == "True")
     assert team.get("AdapterRollout")["status"]["drift"]["change"] == -0.1
     assert (
@@ -148,7 +139,7 @@ def test_drift_is_raised_and_cleared_as_the_endpoint_changes(team, endpoint):
     assert [event["type"] for event in team.events("Drifted")] == ["Warning"]
 
     endpoint.models["current"] = healthy
-    check_now()
+    check_drift_now(team)
     wait_for(lambda: drifted() == "False")
     reasons = [row.reason for row in team.audit(action="Drift")]
     assert reasons == ["ReferencePinned", "Drifted", "DriftCleared"]

@@ -23,7 +23,10 @@ def decided(seen: Observed, run: Run) -> Run:
     failure = run.note or _NO_EVIDENCE
     decision = seen.reckoning.decision if seen.reckoning else None
     decision = decision or Decision.error(failure.reason, failure.message)
-    return run.moved_to(Stage.DECIDED, seen.now, decision=decision, note=None)
+    scores = list(seen.reckoning.threshold_scores) if seen.reckoning else []
+    return run.moved_to(
+        Stage.DECIDED, seen.now, decision=decision, threshold_scores=scores, note=None
+    )
 
 
 def decision_entry(seen: Observed, run: Run, action: AuditAction, note: Note) -> AuditEntry:

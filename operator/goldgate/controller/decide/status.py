@@ -1,10 +1,11 @@
 """What a rollout's status says."""
 
+from datetime import datetime
 from typing import Any
 
 from goldgate.api.problem import Problem
 from goldgate.api.rollout import AdapterRolloutStatus, Phase
-from goldgate.controller.conditions import Claim, conditions, kstatus, shorten
+from goldgate.controller.conditions import Claim, conditions, kstatus, shorten, timestamp
 from goldgate.controller.decide.drift import drift_status
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Rest
@@ -35,6 +36,7 @@ def status_of(seen: Observed, rest: Rest) -> AdapterRolloutStatus:
         observed_generation=meta.generation,
         conditions=conditions(seen.rollout.status, [*claims, *warnings], meta.generation, seen.now),
         phase=rest.phase,
+        phase_since=phase_since(seen.rollout.status, rest.phase, meta.generation, seen.now),
         reason=rest.reason,
         message=shorten(rest.message),
         run=seen.run.id if seen.run and seen.run.uid == meta.uid else None,
@@ -46,6 +48,11 @@ def status_of(seen: Observed, rest: Rest) -> AdapterRolloutStatus:
         drift=drift,
     )
     return status.model_copy(update=_figures(seen, served if is_served else None))
+
+
+def phase_since(old: AdapterRolloutStatus, phase: Phase, generation: int, now: datetime) -> str:
+    is_same = (old.phase, old.observed_generation) == (phase, generation)
+    return old.phase_since if is_same and old.phase_since else timestamp(now)
 
 
 def _remembered(seen: Observed) -> dict[str, Any]:
