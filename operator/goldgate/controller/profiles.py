@@ -12,8 +12,9 @@ from goldgate.controller.jobs import JobBackend, JobRequest, JobState
 from goldgate.controller.jobs.embedded import EmbeddedRay
 from goldgate.controller.jobs.kuberay import KubeRayJobs
 from goldgate.controller.jobs.ray_api import RayJobs
-from goldgate.controller.kube import ROLLOUT, Kube
+from goldgate.controller.kube import ROLLOUT, ApiError, Kube
 from goldgate.controller.run_api import token_hash
+from goldgate.controller.secrets import token_secret
 from goldgate.controller.settings import Profile, Settings
 from goldgate.replay.protocol import TOKEN_VARIABLE, URL_VARIABLE
 from goldgate.store.runs import Run
@@ -27,17 +28,35 @@ _GRACE_SECONDS = 10
 
 class Jobs:
     def __init__(self, kube: Kube, store: Store, settings: Settings, own_url: str) -> None:
+        self._kube = kube
         self._store = store
+        self._profiles = settings.profiles
         self._own_url = own_url.rstrip("/")
         self._embedded = EmbeddedRay()
-        self._backends = {name: self._backend(kube, p) for name, p in settings.profiles.items()}
+        self._backends: dict[str, JobBackend] = {}
 
-    def _backend(self, kube: Kube, profile: Profile) -> JobBackend:
+    async def open(self) -> None:
+        for name, profile in self._profiles.items():
+            self._backends[name] = await self._backend(profile)
+
+    async def _backend(self, profile: Profile) -> JobBackend:
         if template := profile.cluster_template():
-            return KubeRayJobs(kube, template)
+            return KubeRayJobs(self._kube, template)
         if profile.address:
-            return RayJobs(profile.address, os.environ.get(profile.token_env))
+            return RayJobs(profile.address, await self._token(profile))
         return self._embedded
+
+    async def _token(self, profile: Profile) -> str | None:
+        if not profile.token_secret:
+            return os.environ.get(profile.token_env)
+        try:
+            return (await token_secret(self._kube, profile.token_secret)).get("token")
+        except ApiError as error:
+            raise Problem(
+                "SecretNotReadable",
+                f"cannot read or make the Secret {profile.token_secret} ({error}): check the"
+                " operator's RBAC",
+            ) from None
 
     async def close(self) -> None:
         for backend in {self._embedded, *self._backends.values()}:

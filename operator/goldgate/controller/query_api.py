@@ -1,10 +1,8 @@
 """Answers commands' queries. Whoever may read one of two Secrets holds the token for it."""
 
 import asyncio
-import base64
 import hmac
 import logging
-import secrets
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -13,6 +11,7 @@ from pydantic import ValidationError
 from goldgate.api.problem import Problem
 from goldgate.controller.kube import SECRET, UNREACHABLE, ApiError, Kube
 from goldgate.controller.queries import all_queries
+from goldgate.controller.secrets import decoded, token_secret
 from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError, describe
@@ -36,16 +35,14 @@ class Access:
     url: str
     token: str = field(repr=False)
 
+    @classmethod
+    def of(cls, secret: dict[str, str]) -> "Access":
+        return cls(secret.get("url", ""), secret.get("token", ""))
+
 
 async def read_access(kube: Kube, namespace: str, name: str) -> Access | None:
     secret = await kube.get(SECRET, namespace, name)
-    if secret is None:
-        return None
-    url, token = (
-        base64.b64decode(secret.get("data", {}).get(key, "")).decode(errors="replace").strip()
-        for key in ("url", "token")
-    )
-    return Access(url, token)
+    return Access.of(decoded(secret)) if secret else None
 
 
 class QueryApi:
@@ -65,7 +62,8 @@ class QueryApi:
         """Make the Secrets that are missing and take up their tokens. Every replica does this."""
         for name in (READER, REVIEWER):
             try:
-                self._access[name] = await self._read_or_create(name)
+                secret = await token_secret(self._kube, name, url=self._own_url)
+                self._access[name] = Access.of(secret)
             except (ApiError, *UNREACHABLE) as error:
                 if isinstance(error, ApiError) and error.status < 500:
                     self._access.pop(name, None)
@@ -79,14 +77,6 @@ class QueryApi:
             if access.url != self._own_url:
                 patch = {"stringData": {"url": self._own_url}}
                 await self._kube.merge(SECRET, self._kube.namespace, name, patch)
-
-    async def _read_or_create(self, name: str) -> Access:
-        kube = self._kube
-        while (access := await read_access(kube, kube.namespace, name)) is None:
-            data = {"url": self._own_url, "token": secrets.token_urlsafe(32)}
-            body = {"metadata": {"name": name}, "stringData": data}
-            await kube.create(SECRET, kube.namespace, body)
-        return access
 
     def _secrets_holding(self, token: str) -> set[str]:
         presented = token.encode(errors="replace")

@@ -1,11 +1,12 @@
-"""The Secrets that a resource may have the operator read."""
+"""The Secrets that a resource may have the operator read, and those that hold its own tokens."""
 
 import base64
+import secrets
 from collections.abc import Iterable
 
 from goldgate.api.meta import Reference
 from goldgate.api.problem import Problem
-from goldgate.controller.kube import SECRET, Kube
+from goldgate.controller.kube import SECRET, Json, Kube
 from goldgate.controller.settings import SECRET_LABEL
 
 
@@ -20,6 +21,20 @@ async def read_secrets(kube: Kube, namespace: str, refs: Iterable[Reference]) ->
                 f"there is no Secret {ref.name} with the label {SECRET_LABEL}=true in this"
                 " namespace: create it, or add the label",
             )
-        for key, data in secret.get("data", {}).items():
-            values[key] = base64.b64decode(data).decode(errors="replace").strip()
+        values |= decoded(secret)
     return values
+
+
+async def token_secret(kube: Kube, name: str, **more: str) -> dict[str, str]:
+    """A Secret beside the operator. A missing one is made, with a random `token`."""
+    while (secret := await kube.get(SECRET, kube.namespace, name)) is None:
+        data = {"token": secrets.token_urlsafe(32), **more}
+        await kube.create(SECRET, kube.namespace, {"metadata": {"name": name}, "stringData": data})
+    return decoded(secret)
+
+
+def decoded(secret: Json) -> dict[str, str]:
+    return {
+        key: base64.b64decode(data).decode(errors="replace").strip()
+        for key, data in secret.get("data", {}).items()
+    }

@@ -41,6 +41,8 @@ class Profile(Model):
     """The Jobs API of a Ray cluster that exists."""
     token_env: str = "RAY_AUTH_TOKEN"
     """The operator's environment variable that holds that cluster's token."""
+    token_secret: str | None = None
+    """Or a Secret beside the operator, with the key `token`. A missing one is made, at random."""
     kube_ray: KubeRay | None = None
     namespaces: list[str] | None = None
     """Whose rollouts may use it. Unset: anyone's."""

@@ -1,5 +1,6 @@
-"""`goldgate operator`."""
+"""The two servers: `goldgate operator` and `goldgate ray-head`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -48,3 +49,27 @@ def operator(
     reachable = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     own_url = advertise_url or f"http://{reachable}:{port}"
     asyncio.run(run_operator(chosen, Store.open(database_url), (host, port), own_url))
+
+
+@app.command("ray-head")
+def ray_head(
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For Ray's Jobs API.")
+    ] = "127.0.0.1:8265",
+    cpus: Annotated[int | None, typer.Option(min=1, help="Default: what Ray detects.")] = None,
+    gpus: Annotated[int | None, typer.Option(min=0, help="Default: what Ray detects.")] = None,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Run a Ray of one node for the operator's --ray-address. Its token is RAY_AUTH_TOKEN."""
+    import logging
+
+    from goldgate.cli.operator_setup import configure_logging, parse_listen
+    from goldgate.controller.jobs.served_ray import ServedRay
+    from goldgate_scorers.errors import InputError
+
+    address = parse_listen(listen)
+    if not (token := os.environ.get("RAY_AUTH_TOKEN", "").strip()):
+        raise InputError("set RAY_AUTH_TOKEN: whoever can submit a job to Ray can run any code")
+    configure_logging(as_json=output is Format.JSON)
+    logging.getLogger(__name__).info("starting Ray, with its Jobs API on %s", listen)
+    ServedRay(cpus=cpus, gpus=gpus, listen=address, token=token).serve()

@@ -65,11 +65,19 @@ def inherited_environment(own: Mapping[str, str]) -> dict[str, str]:
 class LocalRay:
     """Keeps its address and token over restarts. `cpus` and `gpus` override what Ray detects."""
 
-    def __init__(self, *, cpus: int | None = None, gpus: int | None = None) -> None:
-        self._gcs_port, self._dashboard_port, self._agent_port, self._client_port = free_ports(4)
+    def __init__(
+        self,
+        *,
+        cpus: int | None = None,
+        gpus: int | None = None,
+        listen: tuple[str, int] | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._gcs_port, spare_port, self._agent_port, self._client_port = free_ports(4)
+        self._dashboard_host, self._dashboard_port = listen or (LOOPBACK, spare_port)
         self.address = f"http://{LOOPBACK}:{self._dashboard_port}"
         self.gcs_address = f"{LOOPBACK}:{self._gcs_port}"
-        self.token = secrets.token_hex(32)
+        self.token = token or secrets.token_hex(32)
         self._sizes = {"num-cpus": cpus, "num-gpus": gpus}
         self._started = False
         self.process: Tethered | None = None
@@ -142,7 +150,7 @@ class LocalRay:
         options = {
             "node-ip-address": LOOPBACK,
             "port": self._gcs_port,
-            "dashboard-host": LOOPBACK,
+            "dashboard-host": self._dashboard_host,
             "dashboard-port": self._dashboard_port,
             "dashboard-agent-listen-port": self._agent_port,
             # No default ports, so that several heads can share a machine.
