@@ -8,7 +8,7 @@ from goldgate.api.crds import FREE_FORM, RULES, definitions, files, structural_s
 from goldgate.api.meta import cel
 from goldgate_scorers.model import Model
 
-CRDS = Path(__file__).parents[1] / "crds"
+CHECKOUT = Path(__file__).parents[1]
 
 
 class Window(Model):
@@ -34,9 +34,11 @@ def undescribed(schema, path):
         yield from undescribed(child.get("items", child), f"{path}.{name}")
 
 
-def test_the_committed_crds_are_what_the_models_generate():
-    committed = {path.name: path.read_text(encoding="utf-8") for path in CRDS.glob("*.yaml")}
-    assert committed == files(), "crds/ is stale: run scripts/generate"
+@pytest.mark.parametrize("folder", ["crds", "charts/goldgate/definitions"])
+def test_the_committed_crds_are_what_the_models_generate(folder):
+    paths = (CHECKOUT / folder).glob("*.yaml")
+    committed = {path.name: path.read_text(encoding="utf-8") for path in paths}
+    assert committed == files(), f"{folder}/ is stale: run scripts/generate"
 
 
 @pytest.mark.parametrize("crd", definitions(), ids=lambda crd: crd["spec"]["names"]["kind"])

@@ -16,6 +16,7 @@ from local.pki import Authority
 from local.programs import install_programs
 
 ADMINS = ["system:masters"]
+SERVICES = "10.96.0.0/16"
 CONTROLLERS = [
     *("deployment", "replicaset", "job", "garbagecollector", "namespace"),
     *("serviceaccount", "root-ca-cert-publisher", "clusterrole-aggregation"),
@@ -25,13 +26,16 @@ CONTROLLERS = [
 class Cluster(Client):
     """Keeps its data, keys and logs in `folder`, and is an administrator's client for itself."""
 
+    addresses: Sequence[str] = (LOOPBACK,)
+    controllers: Sequence[str] = CONTROLLERS
+
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = folder
         self.programs = install_programs()
         self._api_port, self._etcd_port, self._peer_port = free_ports(3)
         self.server = f"https://{LOOPBACK}:{self._api_port}"
-        self._authority = Authority(folder)
+        self._authority = Authority(folder, self.addresses)
         self._serving = self._authority.issue("kube-apiserver")
         self._running: dict[str, Tethered] = {}
         self._stopped = threading.Event()
@@ -50,14 +54,15 @@ class Cluster(Client):
         self._launch(
             "kube-controller-manager",
             kubeconfig=self.kubeconfig_for("controller-manager", ADMINS),
-            controllers=",".join(CONTROLLERS),
+            controllers=",".join(self.controllers),
+            root_ca_file=self._authority.certificate,
             leader_elect="false",
             secure_port=0,
             kube_api_qps=200,
             kube_api_burst=200,
         )
         self._await(lambda: self.get("ServiceAccount", "default"))
-        self._kubelet.start()
+        self._start_node()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -71,11 +76,8 @@ class Cluster(Client):
         self._launch(
             "kube-apiserver",
             etcd_servers=f"http://{LOOPBACK}:{self._etcd_port}",
-            bind_address=LOOPBACK,
-            advertise_address=LOOPBACK,
             secure_port=self._api_port,
-            endpoint_reconciler_type="none",
-            service_cluster_ip_range="10.96.0.0/16",
+            service_cluster_ip_range=SERVICES,
             authorization_mode="RBAC",
             client_ca_file=self._authority.certificate,
             tls_cert_file=self._serving.certificate,
@@ -83,6 +85,7 @@ class Cluster(Client):
             service_account_issuer="https://kubernetes.default.svc",
             service_account_key_file=self._serving.key,
             service_account_signing_key_file=self._serving.key,
+            **self._api_server_network(),
         )
         self._await(self.ready)
 
@@ -135,6 +138,16 @@ class Cluster(Client):
             raise RuntimeError(f"kubectl {' '.join(map(str, arguments))}: {result.stderr.strip()}")
         return result.stdout
 
+    def _api_server_network(self) -> dict[str, object]:
+        return {
+            "bind_address": LOOPBACK,
+            "advertise_address": LOOPBACK,
+            "endpoint_reconciler_type": "none",
+        }
+
+    def _start_node(self) -> None:
+        self._kubelet.start()
+
     def _start_etcd(self) -> None:
         clients, peers = (f"http://{LOOPBACK}:{p}" for p in (self._etcd_port, self._peer_port))
         self._launch(
@@ -148,11 +161,11 @@ class Cluster(Client):
             unsafe_no_fsync="true",
         )
 
-    def _launch(self, program: str, **flags: object) -> None:
+    def _launch(self, program: str | Path, **flags: object) -> None:
+        """A name is one of the Kubernetes programs, and an absolute path any other."""
+        path = self.programs / program
         options = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
-        self._running[program] = Tethered(
-            [self.programs / program, *options], log=self.folder / f"{program}.log"
-        )
+        self._running[path.name] = Tethered([path, *options], log=self.folder / f"{path.name}.log")
 
     def _await(self, condition: Callable[[], object]) -> None:
         def check() -> object:

@@ -32,8 +32,9 @@ class Credentials(NamedTuple):
 
 
 class Authority:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, addresses: Sequence[str] = (LOOPBACK,)) -> None:
         self._folder = folder
+        self._addresses = addresses
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name("goldgate local cluster", ())
         own = (
@@ -44,9 +45,9 @@ class Authority:
         self.certificate = self._save(own, self._key).certificate
 
     def issue(self, user: str, groups: Sequence[str] = ()) -> Credentials:
-        """Good for a client with this identity, and for a server on loopback."""
+        """Good for a client with this identity, and for a server at the given addresses."""
         key = ec.generate_private_key(ec.SECP256R1())
-        hosts = [x509.IPAddress(ipaddress.ip_address(LOOPBACK)), x509.DNSName("localhost")]
+        hosts = [x509.IPAddress(ipaddress.ip_address(each)) for each in self._addresses]
         draft = self._draft(_name(user, groups), key)
         return self._save(draft.add_extension(x509.SubjectAlternativeName(hosts), False), key)
 

@@ -1,6 +1,7 @@
-"""etcd and the Kubernetes programs, from conda-forge."""
+"""etcd, Helm and the Kubernetes programs, from conda-forge."""
 
 import asyncio
+import fcntl
 import os
 import subprocess
 import sys
@@ -13,10 +14,26 @@ PROGRAMS = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"]
 
 
 def install_programs() -> Path:
-    """The folder that holds them. Downloads only the first time."""
-    folder = WORK / "cluster-bin" / "bin"
-    if not all((folder / name).exists() for name in PROGRAMS):
-        install(folder.parent, PACKAGES)
+    """The folder that holds them."""
+    return _installed("cluster-bin", PACKAGES, PROGRAMS)
+
+
+def helm() -> Path:
+    return _installed("helm-bin", ["kubernetes-helm=4"], ["helm"]) / "helm"
+
+
+def coredns() -> Path:
+    return _installed("coredns-bin", ["coredns"], ["coredns"]) / "coredns"
+
+
+def _installed(name: str, packages: list[str], programs: list[str]) -> Path:
+    """Downloads only the first time, and once, however many ask at once."""
+    folder = WORK / name / "bin"
+    WORK.mkdir(parents=True, exist_ok=True)
+    with (WORK / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not all((folder / program).exists() for program in programs):
+            install(folder.parent, packages)
     return folder
 
 

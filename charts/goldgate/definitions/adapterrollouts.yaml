@@ -1,0 +1,719 @@
+# Generated from operator/goldgate/api by scripts/generate. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: adapterrollouts.goldgate.dev
+spec:
+  group: goldgate.dev
+  scope: Namespaced
+  names:
+    kind: AdapterRollout
+    singular: adapterrollout
+    plural: adapterrollouts
+    shortNames:
+    - aro
+    categories:
+    - goldgate
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Candidate
+      type: string
+      jsonPath: .status.candidate
+    - name: Score
+      type: number
+      jsonPath: .status.score
+    - name: Baseline
+      type: number
+      jsonPath: .status.baselineScore
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Promotes a candidate to a Deployment once it has cleared the baseline on a golden
+          set.
+        required:
+        - metadata
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          metadata:
+            type: object
+          kind:
+            type: string
+          spec:
+            description: 'Long-lived: edit candidate for each release.'
+            required:
+            - suiteRef
+            - candidate
+            - target
+            type: object
+            properties:
+              suiteRef:
+                description: The EvalSuite.
+                required:
+                - name
+                type: object
+                properties:
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+              policyRef:
+                description: The GatePolicy. Without one, every default holds.
+                required:
+                - name
+                type: object
+                properties:
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+              candidate:
+                description: An adapter or model, with whatever else changes its answers.
+                type: object
+                x-kubernetes-validations:
+                - message: give either uri or model
+                  rule: has(self.uri) != has(self.model)
+                - message: sha256 needs uri
+                  rule: has(self.uri) || !has(self.sha256)
+                properties:
+                  uri:
+                    description: 'An adapter or a whole model: hf://org/repo[@revision][/folder], s3://,
+                      gs://, https://, or a path mounted on the Ray workers.'
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  sha256:
+                    description: Refuse the weights unless `goldgate digest` gives this.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  model:
+                    description: A name that the engine's endpoint serves.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  baseModel:
+                    description: The model under the adapter. Defaults to the one that the adapter names.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  system:
+                    description: A system prompt in place of the suite's.
+                    maxLength: 262144
+                    type: string
+              baseline:
+                description: What to compare with while no baseline is pinned. Defaults to what is serving.
+                type: object
+                x-kubernetes-validations:
+                - message: give either uri or model
+                  rule: has(self.uri) != has(self.model)
+                - message: sha256 needs uri
+                  rule: has(self.uri) || !has(self.sha256)
+                properties:
+                  uri:
+                    description: 'An adapter or a whole model: hf://org/repo[@revision][/folder], s3://,
+                      gs://, https://, or a path mounted on the Ray workers.'
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  sha256:
+                    description: Refuse the weights unless `goldgate digest` gives this.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  model:
+                    description: A name that the engine's endpoint serves.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  baseModel:
+                    description: The model under the adapter. Defaults to the one that the adapter names.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  system:
+                    description: A system prompt in place of the suite's.
+                    maxLength: 262144
+                    type: string
+              target:
+                description: The Deployment that serves the model.
+                required:
+                - deployment
+                - set
+                type: object
+                properties:
+                  deployment:
+                    description: 'It must opt in, with the annotation rollout.goldgate.dev/<rollout>:
+                      <policy, or "*">.'
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  set:
+                    description: The fields to write, all in one patch. The first one keys the baseline
+                      and history.
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    items:
+                      description: One field, and what to write there.
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give exactly one of env, flag, image, imageVolume and subPath
+                        rule: '[has(self.env), has(self.flag), has(self.image), has(self.imageVolume),
+                          has(self.subPath)].filter(x, x).size() == 1'
+                      - message: item goes with env or flag
+                        rule: '!has(self.item) || has(self.env) || has(self.flag)'
+                      properties:
+                        env:
+                          description: 'An environment variable. Without item, one that Git does not declare:
+                            it is set in each container whose command or args refer to it.'
+                          maxLength: 253
+                          pattern: ^[A-Za-z_][-.A-Za-z0-9_]*$
+                          type: string
+                        flag:
+                          description: A flag in command or args, such as --model or --lora-modules.
+                          maxLength: 253
+                          pattern: ^--?[A-Za-z][-.A-Za-z0-9_]*$
+                          type: string
+                        item:
+                          description: The one entry to change, by name, where the flag or variable lists
+                            several.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        image:
+                          description: The container whose image is set.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        imageVolume:
+                          description: The image volume whose reference is set.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        subPath:
+                          description: The mountPath of the volume mount whose subPath is set.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        container:
+                          description: Write in this container or init container only.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        value:
+                          description: 'A template over {uri}, {digest}, {repo}, {revision}, {path}, {baseModel},
+                            {system} and {model}. Defaults to the model''s name, or its pinned URI with
+                            #sha256=<digest>.'
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                  timeoutSeconds:
+                    description: Roll back if the Deployment takes longer than this, or passes its own
+                      progress deadline.
+                    default: 3600
+                    minimum: 1
+                    type: integer
+              replay:
+                description: The Ray job that replays the cases.
+                type: object
+                default:
+                  engine:
+                    type: transformers
+                    concurrency: 32
+                    timeoutSeconds: 300
+                    retries: 3
+                    dtype: auto
+                    startupSeconds: 900
+                  profile: default
+                  workers: 1
+                  gpusPerWorker: 0
+                properties:
+                  engine:
+                    description: What produces the model's answers.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: the endpoint and agent engines need url, and the others take none
+                      rule: (self.type in ['endpoint', 'agent']) == has(self.url)
+                    - message: args goes with the vllm engine
+                      rule: self.type == 'vllm' || !has(self.args) || size(self.args) == 0
+                    default:
+                      type: transformers
+                      concurrency: 32
+                      timeoutSeconds: 300
+                      retries: 3
+                      dtype: auto
+                      startupSeconds: 900
+                    properties:
+                      type:
+                        description: transformers and vllm load weights on the Ray workers; endpoint calls
+                          an OpenAI-compatible server; agent calls your own agent, which answers with
+                          a trajectory.
+                        default: transformers
+                        enum:
+                        - transformers
+                        - vllm
+                        - endpoint
+                        - agent
+                        type: string
+                      url:
+                        description: 'The server, such as http://host/v1, with no password: keys come
+                          from secretRefs.'
+                        maxLength: 2048
+                        pattern: ^https?://[^@/\s]+(/\S*)?$
+                        type: string
+                      concurrency:
+                        description: Trials in flight on each worker.
+                        default: 32
+                        maximum: 4096
+                        minimum: 1
+                        type: integer
+                      timeoutSeconds:
+                        description: How long a server may take over one request.
+                        default: 300
+                        maximum: 86400
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      retries:
+                        description: How often a request is repeated after a transport error, HTTP 429
+                          or 5xx.
+                        default: 3
+                        maximum: 20
+                        minimum: 0
+                        type: integer
+                      extraBody:
+                        description: More keys for each request to a server, such as chat_template_kwargs.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      dtype:
+                        description: The precision of loaded weights. auto is bfloat16 where the hardware
+                          has it.
+                        default: auto
+                        enum:
+                        - auto
+                        - bfloat16
+                        - float16
+                        - float32
+                        type: string
+                      args:
+                        description: More flags for `vllm serve`. Give production's, above all its --tool-call-parser.
+                        maxItems: 128
+                        type: array
+                        items:
+                          maxLength: 4096
+                          type: string
+                      startupSeconds:
+                        description: How long vLLM may take to load.
+                        default: 900
+                        maximum: 86400
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                  profile:
+                    description: Which of the operator's Ray profiles runs the job.
+                    default: default
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  workers:
+                    description: Ray actors, each with an engine of its own.
+                    default: 1
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                  gpusPerWorker:
+                    description: GPUs that Ray reserves for each worker.
+                    default: 0
+                    maximum: 64
+                    minimum: 0
+                    type: number
+                  secretRefs:
+                    description: Secrets whose keys, such as HF_TOKEN or OPENAI_API_KEY, are the job's
+                      credentials.
+                    maxItems: 16
+                    type: array
+                    items:
+                      description: An object in the same namespace.
+                      required:
+                      - name
+                      type: object
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+              verify:
+                description: A check of the live server, once the Deployment has rolled out.
+                type: object
+                x-kubernetes-validations:
+                - message: give either service or url
+                  rule: has(self.service) != has(self.url)
+                properties:
+                  service:
+                    description: The Service in front of the Deployment, which answers the OpenAI API
+                      under /v1.
+                    maxLength: 63
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  port:
+                    description: The Service's port. Defaults to its first.
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  url:
+                    description: An address in place of a Service. The operator's settings must allow
+                      it.
+                    maxLength: 2048
+                    pattern: ^https?://
+                    type: string
+                  model:
+                    description: 'The name that the server gives the candidate: a template, as in target.set.'
+                    default: '{model}'
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  cases:
+                    description: How many of the cases that the candidate always passed to replay.
+                    default: 5
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  timeoutSeconds:
+                    description: How long the server may take to answer with the candidate.
+                    default: 300
+                    minimum: 1
+                    type: integer
+              drift:
+                description: Replays the suite against what is serving, on a schedule.
+                required:
+                - schedule
+                type: object
+                properties:
+                  schedule:
+                    description: A cron expression in UTC, such as "0 3 * * 1" or "@weekly". Missed times
+                      are not made up.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                  url:
+                    description: The live endpoint, such as http://support.prod.svc:8000/v1. Defaults
+                      to the engine's url.
+                    maxLength: 2048
+                    pattern: ^https?://[^@/\s]+(/\S*)?$
+                    type: string
+                  model:
+                    description: 'The name that the endpoint gives what is serving: a template, as in
+                      target.set.'
+                    default: '{model}'
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  concurrency:
+                    description: The most trials in flight on production.
+                    default: 4
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                  maxTrials:
+                    description: The most trials in one check, over all cases. Every case still gets the
+                      suite's trials.
+                    default: 10000
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  referenceTrials:
+                    description: Trials to pin after a promotion, over all cases. They cannot be topped
+                      up later.
+                    default: 5000
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  falseAlarmRate:
+                    description: How often one check may mistake noise for drift.
+                    default: 0.005
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                    maximum: 0.5
+                    exclusiveMaximum: true
+                  rollback:
+                    description: Go back to the previous release on drift.
+                    default: false
+                    type: boolean
+              suspend:
+                description: Stop evaluating and start no promotion. One that is under way is seen through.
+                default: false
+                type: boolean
+          status:
+            description: What the operator last saw.
+            type: object
+            default:
+              observedGeneration: -1
+            properties:
+              observedGeneration:
+                description: The generation that this status describes.
+                default: -1
+                type: integer
+              conditions:
+                description: Ready, Reconciling and Stalled as kstatus reads them, and any warnings.
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                items:
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: What is being reported.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: A stable, CamelCase cause.
+                      maxLength: 1024
+                      type: string
+                    message:
+                      description: The cause in words, and the remedy.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When status last changed.
+                      type: string
+                      format: date-time
+                    observedGeneration:
+                      description: The generation that this describes.
+                      default: 0
+                      type: integer
+              phase:
+                description: Where the candidate stands.
+                enum:
+                - Pending
+                - Evaluating
+                - AwaitingApproval
+                - Promoting
+                - Verifying
+                - Promoted
+                - Passed
+                - Rejected
+                - Inconclusive
+                - Error
+                - RolledBack
+                type: string
+              phaseSince:
+                description: When this generation entered the phase.
+                type: string
+                format: date-time
+              reason:
+                description: A stable, CamelCase cause of the phase.
+                type: string
+              message:
+                description: The cause in words, and what to do.
+                type: string
+              run:
+                description: The current run. Approvals and other actions name it.
+                type: string
+              candidate:
+                description: The candidate's name or URI.
+                type: string
+              digest:
+                description: The SHA-256 of the candidate's weights, once they have been hashed.
+                type: string
+              integrity:
+                description: 'Digest: the Deployment is told the very bytes that were evaluated. NameOnly:
+                  just a name.'
+                enum:
+                - Digest
+                - NameOnly
+                type: string
+              verdict:
+                description: The gate's decision.
+                enum:
+                - Pass
+                - Fail
+                - Inconclusive
+                - Error
+                type: string
+              score:
+                description: The candidate's score.
+                type: number
+              baselineScore:
+                description: The baseline's score, in the same run.
+                type: number
+              progress:
+                description: The evidence so far.
+                type: object
+                properties:
+                  rounds:
+                    description: Rounds begun.
+                    default: 0
+                    type: integer
+                  trials:
+                    description: Trials stored, both sides together.
+                    default: 0
+                    type: integer
+                  reused:
+                    description: Of those, how many came from the cache.
+                    default: 0
+                    type: integer
+              target:
+                description: The namespace, Deployment and field under which baseline and history are
+                  kept.
+                type: string
+              baseline:
+                description: The pinned baseline. Kept here too, so that it outlives the database.
+                type: object
+                x-kubernetes-validations:
+                - message: give either uri or model
+                  rule: has(self.uri) != has(self.model)
+                - message: sha256 needs uri
+                  rule: has(self.uri) || !has(self.sha256)
+                properties:
+                  uri:
+                    description: 'An adapter or a whole model: hf://org/repo[@revision][/folder], s3://,
+                      gs://, https://, or a path mounted on the Ray workers.'
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  sha256:
+                    description: Refuse the weights unless `goldgate digest` gives this.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  model:
+                    description: A name that the engine's endpoint serves.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  baseModel:
+                    description: The model under the adapter. Defaults to the one that the adapter names.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  system:
+                    description: A system prompt in place of the suite's.
+                    maxLength: 262144
+                    type: string
+                  baseSha256:
+                    description: The digest of an adapter's base model.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+              serving:
+                description: What was last promoted or adopted.
+                type: object
+                x-kubernetes-validations:
+                - message: give either uri or model
+                  rule: has(self.uri) != has(self.model)
+                - message: sha256 needs uri
+                  rule: has(self.uri) || !has(self.sha256)
+                properties:
+                  uri:
+                    description: 'An adapter or a whole model: hf://org/repo[@revision][/folder], s3://,
+                      gs://, https://, or a path mounted on the Ray workers.'
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  sha256:
+                    description: Refuse the weights unless `goldgate digest` gives this.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  model:
+                    description: A name that the engine's endpoint serves.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  baseModel:
+                    description: The model under the adapter. Defaults to the one that the adapter names.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  system:
+                    description: A system prompt in place of the suite's.
+                    maxLength: 262144
+                    type: string
+                  baseSha256:
+                    description: The digest of an adapter's base model.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+              lastAction:
+                description: The answer to the latest goldgate.dev/action annotation.
+                required:
+                - id
+                - action
+                - accepted
+                - message
+                type: object
+                properties:
+                  id:
+                    description: Identifies the request.
+                    type: string
+                  action:
+                    description: What was asked.
+                    type: string
+                  accepted:
+                    description: Whether it was carried out.
+                    type: boolean
+                  message:
+                    description: What happened, or why not.
+                    type: string
+              drift:
+                description: The checks of the live endpoint.
+                type: object
+                properties:
+                  run:
+                    description: The latest check, or the run that pins the reference.
+                    type: string
+                  result:
+                    description: How the last one that ended came out.
+                    enum:
+                    - Pinned
+                    - Steady
+                    - Drifted
+                    - Inconclusive
+                    - Error
+                    type: string
+                  change:
+                    description: Its score minus the reference's.
+                    type: number
+                  checkedAt:
+                    description: When it ended.
+                    type: string
+                    format: date-time
+                  nextAt:
+                    description: When the next is due.
+                    type: string
+                    format: date-time

@@ -1,0 +1,415 @@
+# Generated from operator/goldgate/api by scripts/generate. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gatepolicies.goldgate.dev
+spec:
+  group: goldgate.dev
+  scope: Namespaced
+  names:
+    kind: GatePolicy
+    singular: gatepolicy
+    plural: gatepolicies
+    shortNames:
+    - gp
+    categories:
+    - goldgate
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Noise
+      type: number
+      jsonPath: .spec.noise
+    - name: Regression
+      type: number
+      jsonPath: .spec.regression
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: How sure the gate must be before it promotes, and the floors a candidate must clear.
+        required:
+        - metadata
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          metadata:
+            type: object
+          kind:
+            type: string
+          spec:
+            description: The rules of the gate.
+            type: object
+            x-kubernetes-validations:
+            - message: noise must be below regression
+              rule: self.noise < self.regression
+            default:
+              noise: 0.005
+              regression: 0.03
+              falsePassRate: 0.05
+              falseFailRate: 0.05
+              maxTrials: 300
+              capabilityRegression: 0.25
+              maxLostTrialFraction: 0.02
+              mode: Enforce
+              approval: Never
+              override: KeepVeto
+              restrictions:
+                allowSystem: true
+                allowBaseline: true
+            properties:
+              noise:
+                description: A drop in score of this much or less is noise, and passes.
+                default: 0.005
+                minimum: 0
+                type: number
+                maximum: 1
+                exclusiveMaximum: true
+              regression:
+                description: A drop in score of this much or more is a regression, and fails.
+                default: 0.03
+                maximum: 1
+                type: number
+                minimum: 0
+                exclusiveMinimum: true
+              falsePassRate:
+                description: How often a regression may pass.
+                default: 0.05
+                type: number
+                minimum: 0
+                exclusiveMinimum: true
+                maximum: 0.5
+                exclusiveMaximum: true
+              falseFailRate:
+                description: How often noise may fail.
+                default: 0.05
+                type: number
+                minimum: 0
+                exclusiveMinimum: true
+                maximum: 0.5
+                exclusiveMaximum: true
+              maxTrials:
+                description: Trials per case and side after which the verdict is Inconclusive.
+                default: 300
+                maximum: 10000
+                minimum: 1
+                type: integer
+              capabilityRegression:
+                description: A capability shown to have dropped by more than this fails by itself.
+                default: 0.25
+                maximum: 1
+                type: number
+                minimum: 0
+                exclusiveMinimum: true
+              maxLostTrialFraction:
+                description: With more trials than this lost to transport or grader errors, the verdict
+                  is Error.
+                default: 0.02
+                minimum: 0
+                type: number
+                maximum: 1
+                exclusiveMaximum: true
+              thresholds:
+                description: Floors that the candidate must clear, whatever the baseline does.
+                maxItems: 128
+                type: array
+                items:
+                  description: A floor on the mean, over cases, of each case's median.
+                  required:
+                  - metric
+                  - min
+                  type: object
+                  properties:
+                    metric:
+                      description: score, completion, process, or the name of a grader.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    capability:
+                      description: Count only the cases of this capability.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    min:
+                      description: The lowest value that passes.
+                      maximum: 1
+                      minimum: 0
+                      type: number
+              mode:
+                description: DryRun decides and records, but never patches.
+                default: Enforce
+                enum:
+                - Enforce
+                - DryRun
+                type: string
+              approval:
+                description: OnInconclusive lets a person promote an Inconclusive candidate. Always also
+                  holds a Pass.
+                default: Never
+                enum:
+                - Never
+                - OnInconclusive
+                - Always
+                type: string
+              override:
+                description: Whether an emergency override is possible, and whether it may lift a security
+                  veto.
+                default: KeepVeto
+                enum:
+                - Never
+                - KeepVeto
+                - LiftVeto
+                type: string
+              calibration:
+                description: How well each judge must agree with people. One that falls short makes a
+                  Pass Inconclusive. Labels count only for the judge's present model and rubric.
+                type: object
+                properties:
+                  minKappa:
+                    description: The lowest Cohen's kappa between the judge and people.
+                    default: 0.6
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                  minLabels:
+                    description: The fewest labelled trajectories that it may rest on.
+                    default: 30
+                    maximum: 1000
+                    minimum: 2
+                    type: integer
+                  maxAgeDays:
+                    description: Older labels do not count.
+                    default: 90
+                    maximum: 3650
+                    minimum: 1
+                    type: integer
+              restrictions:
+                description: What a rollout may use with this policy, so that nobody can bring a laxer
+                  gate.
+                type: object
+                default:
+                  allowSystem: true
+                  allowBaseline: true
+                properties:
+                  suites:
+                    description: 'The EvalSuites allowed. Unset: any.'
+                    maxItems: 64
+                    type: array
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                  engineUrls:
+                    description: 'URL prefixes that the engine may call. Unset: any. Empty: only engines
+                      that load weights.'
+                    maxItems: 64
+                    type: array
+                    items:
+                      type: string
+                  engine:
+                    description: The one engine allowed. What cannot change an answer, such as concurrency,
+                      is free.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: the endpoint and agent engines need url, and the others take none
+                      rule: (self.type in ['endpoint', 'agent']) == has(self.url)
+                    - message: args goes with the vllm engine
+                      rule: self.type == 'vllm' || !has(self.args) || size(self.args) == 0
+                    properties:
+                      type:
+                        description: transformers and vllm load weights on the Ray workers; endpoint calls
+                          an OpenAI-compatible server; agent calls your own agent, which answers with
+                          a trajectory.
+                        default: transformers
+                        enum:
+                        - transformers
+                        - vllm
+                        - endpoint
+                        - agent
+                        type: string
+                      url:
+                        description: 'The server, such as http://host/v1, with no password: keys come
+                          from secretRefs.'
+                        maxLength: 2048
+                        pattern: ^https?://[^@/\s]+(/\S*)?$
+                        type: string
+                      concurrency:
+                        description: Trials in flight on each worker.
+                        default: 32
+                        maximum: 4096
+                        minimum: 1
+                        type: integer
+                      timeoutSeconds:
+                        description: How long a server may take over one request.
+                        default: 300
+                        maximum: 86400
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      retries:
+                        description: How often a request is repeated after a transport error, HTTP 429
+                          or 5xx.
+                        default: 3
+                        maximum: 20
+                        minimum: 0
+                        type: integer
+                      extraBody:
+                        description: More keys for each request to a server, such as chat_template_kwargs.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      dtype:
+                        description: The precision of loaded weights. auto is bfloat16 where the hardware
+                          has it.
+                        default: auto
+                        enum:
+                        - auto
+                        - bfloat16
+                        - float16
+                        - float32
+                        type: string
+                      args:
+                        description: More flags for `vllm serve`. Give production's, above all its --tool-call-parser.
+                        maxItems: 128
+                        type: array
+                        items:
+                          maxLength: 4096
+                          type: string
+                      startupSeconds:
+                        description: How long vLLM may take to load.
+                        default: 900
+                        maximum: 86400
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                  set:
+                    description: 'The only target.set allowed, templates included. Unset: any field, with
+                      any template.'
+                    maxItems: 16
+                    type: array
+                    items:
+                      description: One field, and what to write there.
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give exactly one of env, flag, image, imageVolume and subPath
+                        rule: '[has(self.env), has(self.flag), has(self.image), has(self.imageVolume),
+                          has(self.subPath)].filter(x, x).size() == 1'
+                      - message: item goes with env or flag
+                        rule: '!has(self.item) || has(self.env) || has(self.flag)'
+                      properties:
+                        env:
+                          description: 'An environment variable. Without item, one that Git does not declare:
+                            it is set in each container whose command or args refer to it.'
+                          maxLength: 253
+                          pattern: ^[A-Za-z_][-.A-Za-z0-9_]*$
+                          type: string
+                        flag:
+                          description: A flag in command or args, such as --model or --lora-modules.
+                          maxLength: 253
+                          pattern: ^--?[A-Za-z][-.A-Za-z0-9_]*$
+                          type: string
+                        item:
+                          description: The one entry to change, by name, where the flag or variable lists
+                            several.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        image:
+                          description: The container whose image is set.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        imageVolume:
+                          description: The image volume whose reference is set.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        subPath:
+                          description: The mountPath of the volume mount whose subPath is set.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        container:
+                          description: Write in this container or init container only.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        value:
+                          description: 'A template over {uri}, {digest}, {repo}, {revision}, {path}, {baseModel},
+                            {system} and {model}. Defaults to the model''s name, or its pinned URI with
+                            #sha256=<digest>.'
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                  allowSystem:
+                    description: Whether a candidate may bring a system prompt that no target entry writes.
+                    default: true
+                    type: boolean
+                  allowBaseline:
+                    description: Whether a rollout may name its own spec.baseline.
+                    default: true
+                    type: boolean
+          status:
+            description: What the operator last saw.
+            type: object
+            default:
+              observedGeneration: -1
+            properties:
+              observedGeneration:
+                description: The generation that this status describes.
+                default: -1
+                type: integer
+              conditions:
+                description: Ready, Reconciling and Stalled as kstatus reads them, and any warnings.
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                items:
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: What is being reported.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: A stable, CamelCase cause.
+                      maxLength: 1024
+                      type: string
+                    message:
+                      description: The cause in words, and the remedy.
+                      maxLength: 32768
+                      type: string
+                    lastTransitionTime:
+                      description: When status last changed.
+                      type: string
+                      format: date-time
+                    observedGeneration:
+                      description: The generation that this describes.
+                      default: 0
+                      type: integer
