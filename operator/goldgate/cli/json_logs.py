@@ -4,6 +4,7 @@ import io
 import logging
 import sys
 import threading
+from typing import TextIO
 
 from pythonjsonlogger.json import JsonFormatter
 
@@ -29,7 +30,7 @@ def json_handler() -> logging.Handler:
 class _AsRecords(io.TextIOBase):
     """A line is a record. A traceback comes in pieces, and is one record once it is flushed."""
 
-    def __init__(self, handler: "logging.StreamHandler[io.TextIOBase]") -> None:
+    def __init__(self, handler: "logging.StreamHandler[TextIO]") -> None:
         self._handler = handler
         self._held = threading.local()
 

@@ -62,7 +62,7 @@ async def _advance(context: Context, key: Key, body: Json, rollout: AdapterRollo
     """Take one step. Rollouts that share a Deployment do so in turn."""
     async with _turns.setdefault((key.namespace, rollout.spec.target.deployment), asyncio.Lock()):
         seen = await observe(context, key, rollout)
-        context.queue.concerns(key, seen.run and seen.run.id)
+        context.queue.concerns(key, seen.run.id if seen.run else None)
         step = next_step(seen)
         if not context.run_api.is_leader():
             raise LeadershipLost
