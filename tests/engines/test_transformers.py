@@ -12,6 +12,7 @@ from goldgate.api.models import Side
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent, Sampling
 from goldgate.replay.engines import TrialLost, open_engine
+from goldgate.replay.engines.calls import without_tokens
 from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.transformers.loading import load_sides
 from goldgate.replay.weights import base_of, files_of
@@ -49,7 +50,9 @@ def generated(model, trials):
         text = render(tokenizer, prompt_of(case, model.system or SYSTEM), [])
         prompt = torch.tensor([tokenizer.encode(text)])
         tokens = network.generate(input_ids=prompt, max_new_tokens=settings.sampling.max_tokens)
-        yield tokenizer.decode(tokens[0, prompt.shape[1] :], skip_special_tokens=True)
+        reply = tokenizer.decode(tokens[0, prompt.shape[1] :]).removesuffix(tokenizer.eos_token)
+        # Noise can hold a tool call, beside which special tokens are kept.
+        yield without_tokens(reply, ["<|im_start|>"])
 
 
 async def assert_same_as_generate(candidate, baseline):
