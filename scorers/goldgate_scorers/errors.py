@@ -1,6 +1,11 @@
 """The errors that callers are expected to handle."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import ValidationError
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
 
 
 class InputError(ValueError):
@@ -13,12 +18,14 @@ class GraderError(Exception):
 
 def describe(error: ValidationError, *, limit: int = 5) -> str:
     """One line that names each bad field, without echoing its value."""
-    problems = []
-    for item in error.errors(include_url=False)[:limit]:
-        place = ".".join(str(part) for part in item["loc"])
-        unknown = item["type"] == "extra_forbidden"
-        cause = "unknown key" if unknown else item["msg"].removeprefix("Value error, ")
-        problems.append(f"{place}: {cause}" if place else cause)
+    problems = list(map(describe_one, error.errors(include_url=False)[:limit]))
     if error.error_count() > limit:
         problems.append(f"and {error.error_count() - limit} more")
     return "; ".join(problems)
+
+
+def describe_one(item: "ErrorDetails") -> str:
+    place = ".".join(str(part) for part in item["loc"])
+    unknown = item["type"] == "extra_forbidden"
+    cause = "unknown key" if unknown else item["msg"].removeprefix("Value error, ")
+    return f"{place}: {cause}" if place else cause

@@ -1,4 +1,5 @@
 import base64
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -123,7 +124,7 @@ def deployment(policy="a", args="['$(ADAPTER)']"):
     [
         ([deployment()], None),
         ([deployment(policy=None), deployment()], None),
-        ([deployment(policy=None)], "m.yaml:1: for AdapterRollout a, NotOptedIn"),
+        ([deployment(policy=None)], "m.yaml:3: for AdapterRollout a, NotOptedIn"),
         ([deployment(policy="strict")], "PolicyNotAllowed"),
         ([deployment(args="[serve]")], "ADAPTER"),
         ([resource("GatePolicy", "spec: {restrictions: {suites: [b]}}")], "PolicyRestriction"),
@@ -251,3 +252,74 @@ def test_a_files_columns_are_mapped_by_its_suite_or_by_options(write):
 )
 def test_a_uri_that_could_never_be_read_is_invalid_input(command):
     assert "hunter2" not in in_process.error_of(*command, code=2)
+
+
+def test_validate_gives_each_fault_of_one_resource_its_own_line(write):
+    body = "spec:\n  noize: 0\n  maxTrials: many\n  thresholds:\n    metric: score"
+    errors = validate_manifests([write(resource("GatePolicy", body))]).errors
+    found = dict(error.split(": ", 1) for error in errors)
+    assert found.keys() == {"m.yaml:5", "m.yaml:6", "m.yaml:7"}
+    assert found["m.yaml:5"].endswith("did you mean noise?")
+    assert found["m.yaml:7"].endswith("start each item with a dash")
+
+
+@pytest.mark.parametrize("is_of_one_case", [False, True])
+@pytest.mark.parametrize(("model", "count"), [("Acme/A", 1), ("acme/judge", 0)])
+def test_validate_notices_a_candidate_that_is_its_own_judge(write, model, count, is_of_one_case):
+    judge = f"{{type: judge, config: {{url: 'http://judge/v1', model: {model}, rubric: Kind.}}}}"
+    graded = suite(inline(more=f"graders: [{judge}]" if is_of_one_case else ""))
+    if not is_of_one_case:
+        graded = graded.replace("{type: exact}", f"{{type: exact}}, {judge}")
+    errors = validate_manifests([write(ROLLOUT, graded)]).errors
+    start = "m.yaml:7: the candidate hf://acme/a cannot be its own judge"
+    assert [error[: len(start)] for error in errors] == [start] * count
+
+
+@pytest.fixture
+def edited_example(tmp_path, monkeypatch):
+    shutil.copytree(TEMPLATE.with_name("vllm"), tmp_path / "vllm")
+    monkeypatch.chdir(tmp_path / "vllm")
+
+    def edit(name, old, new):
+        """The first remark that follows, and the place of the edit."""
+        before, found, after = Path(name).read_text().partition(old)
+        assert found
+        Path(name).write_text(before + new + after)
+        result = validate_manifests([Path()])
+        return [*result.errors, *result.warnings][0], f"{name}:{before.count(chr(10)) + 1}: "
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("rollout.yaml", "name: support\n", "name: Support\n", "use lower-case letters"),
+        ("rollout.yaml", "suiteRef: {name: support}", "suiteRef: support", "such as {name: ...}"),
+        ("rollout.yaml", "uri: hf:", "uri: ftp:", "ftp"),
+        ("rollout.yaml", "Qwen2.5-7B", "Qwen2.5-3B", "ServingMismatch"),
+        ("rollout.yaml", "service: support", "service: suport", "did you mean support?"),
+        ("policy.yaml", "capability: refunds", "capability: refund", "thresholds[1]"),
+        ("suite.yaml", "type: toolSchema", "type: toolShema", "unknown grader type"),
+        ("deployment.yaml", "- --enable-lora", "- 8000", "put it in quotes"),
+        ("cases.jsonl", '"id": "status-4174"', '"id" "status-4174"', ""),
+        ("kustomization.yaml", "name: support-golden", "name: [a]", "valid string"),
+    ],
+)
+def test_validate_points_at_the_line_that_was_edited(edited_example, name, old, new, cause):
+    remark, place = edited_example(name, old, new)
+    assert remark.startswith(place)
+    assert cause in remark
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("kustomization.yaml", "Hash: true", "Hash: false", "kustomize adds a hash"),
+        ("kustomization.yaml", "[cases.jsonl]", "[gone.jsonl]", "gone.jsonl: cannot be read"),
+        ("initial.yaml", "ADAPTER:", "ADAPTOR:", "nothing gives ADAPTER a first value"),
+        ("deployment.yaml", "name: HF_HOME", "name: ADAPTER", "undoes a promotion"),
+    ],
+)
+def test_validate_sees_what_one_file_does_to_another(edited_example, name, old, new, cause):
+    assert cause in edited_example(name, old, new)[0]

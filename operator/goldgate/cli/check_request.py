@@ -13,6 +13,8 @@ from goldgate.api.replay import EngineSpec
 from goldgate.api.rollout import AdapterRollout
 from goldgate.api.suite import LoadedSuite
 from goldgate.cli.manifests import Found, Manifests, find, read_manifests, read_policy, read_suite
+from goldgate.cli.rollout_checks import serving_in
+from goldgate.controller.decide.permissions import check_restrictions
 from goldgate.gate.gate import check_policy
 from goldgate.replay.weights.uris import check_typed
 from goldgate.store.evidence import case_infos
@@ -82,10 +84,15 @@ def _from_manifests(flags: Flags) -> CheckRequest:
         raise rollout.document.error(
             "this EvalSuite is not among the manifests", "spec", "suiteRef"
         )
+    policy = read_policy(flags.policy) if flags.policy else _policy(manifests, rollout)
+    try:
+        check_restrictions(rollout.resource, policy)
+    except Problem as problem:
+        raise rollout.document.error(problem.message, "spec") from None
     engine = _engine(flags, spec.replay.engine)
     return CheckRequest(
         manifests.load_suite(suite),
-        read_policy(flags.policy) if flags.policy else _policy(manifests, rollout),
+        policy,
         engine,
         _ref(flags.candidate, flags, engine) or spec.candidate,
         _ref(flags.baseline, flags, engine)
@@ -107,15 +114,12 @@ def _serving(
     manifests: Manifests, rollout: Found[AdapterRollout], engine: EngineSpec
 ) -> ModelRef | None:
     """What the Deployment among the manifests would start on."""
-    from goldgate.controller.target.deployment import Serving
-
     target = rollout.resource.spec.target
     deployment = find(manifests.deployments, target.deployment, rollout.namespace)
     if deployment is None:
         return None
-    config_maps = {each.name: each.resource.get("data") or {} for each in manifests.config_maps}
     try:
-        return Serving(deployment.resource, target.set, config_maps).named(engine)
+        return serving_in(manifests, deployment, rollout).named(engine)
     except Problem as problem:
         raise deployment.document.error(f"Deployment {deployment.name} {problem.message}") from None
 

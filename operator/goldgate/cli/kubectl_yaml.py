@@ -6,6 +6,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import yaml
+
 from goldgate_scorers.golden.layouts import is_text_field
 from goldgate_scorers.golden.strict_yaml import Bare, as_written
 
@@ -40,6 +42,27 @@ class KubectlDialect:
             cause = f'kubectl reads {bare.text} as {shown}; write "{bare.text}" if it is text'
             self.surprises.append((bare.line, cause if bare.is_key else f"{cause}, or {shown}"))
         return shown if bare.is_key else value
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # PyYAML would leave y, 1e3 and 089 bare.
+        is_text = _as_kubectl(Bare(data, (), 0, is_key=False)) == data and data.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_text else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def as_yaml(value: object) -> str:
+    """YAML in which kubectl reads all text as text."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
 
 
 def _is_surprising(bare: Bare, value: object) -> bool:

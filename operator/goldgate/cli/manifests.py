@@ -2,6 +2,8 @@
 
 import base64
 import os
+import re
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,15 +15,25 @@ from goldgate.api.problem import Problem
 from goldgate.api.rollout import AdapterRollout
 from goldgate.api.suite import CaseSource, ConfigMapKey, EvalSuite, LoadedSuite
 from goldgate.cli.kubectl_yaml import KubectlDialect
-from goldgate.replay.suites import load_suite
+from goldgate.cli.kustomizations import KUSTOMIZATIONS, Generated, generated_config_maps
+from goldgate.replay.suites import SuiteError, load_suite
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import Document, json_documents, read_file, yaml_documents
+from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.golden.text import error_at
-from goldgate_scorers.golden.validation import validate
+from goldgate_scorers.golden.validation import Invalid, validate
 
 T = TypeVar("T")
 _OWN_KINDS = {"EvalSuite": EvalSuite, "GatePolicy": GatePolicy, "AdapterRollout": AdapterRollout}
-_RAW_KINDS = {("v1", "ConfigMap"), ("apps/v1", "Deployment")}
+_RAW_KINDS = {("v1", "ConfigMap"), ("v1", "Service"), ("apps/v1", "Deployment")}
+_METADATA = (
+    *("name", "generateName", "namespace", "labels", "annotations", "ownerReferences"),
+    *("finalizers", "uid", "resourceVersion", "generation", "selfLink", "managedFields"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
+)
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+OBJECT_NAME = re.compile(rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*")
+_STDIN = Path("-")
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,7 @@ class Found(Generic[T]):
     """None if the manifest leaves it to kubectl or kustomize."""
     file: Path
     document: Document
+    generated: Generated | None = None
 
 
 def namesakes(among: Sequence[Found[T]], name: str, namespace: str | None) -> list[Found[T]]:
@@ -54,6 +67,7 @@ class Manifests:
     rollouts: list[Found[AdapterRollout]] = field(default_factory=list)
     config_maps: list[Found[dict[str, Any]]] = field(default_factory=list)
     deployments: list[Found[dict[str, Any]]] = field(default_factory=list)
+    services: list[Found[dict[str, Any]]] = field(default_factory=list)
     other_files: set[Path] = field(default_factory=set)
     """Files that hold something, but no Kubernetes object."""
 
@@ -73,11 +87,24 @@ class Manifests:
             written = ("cases", kept[keys[1]], *keys[2:]) if keys[0] == "cases" else keys
             return suite.document.place("spec", *written)
 
-        return load_suite(
-            spec.model_copy(update=changes),
-            lambda s: self._config_map_file(s.config_map, suite) if s.config_map else read_uri(s),
-            place=place,
-        )
+        def read(source: CaseSource) -> bytes:
+            wanted = source.config_map
+            return self._config_map_file(wanted, suite) if wanted else read_uri(source)
+
+        try:
+            return load_suite(spec.model_copy(update=changes), read, place=place)
+        except SuiteError as error:
+            raise SuiteError(error.reason, self._located(error.message, suite)) from None
+
+    def _located(self, message: str, suite: Found[EvalSuite]) -> str:
+        """A fault in a ConfigMap's file is shown where that file is written."""
+        start = re.match(r"configmap/([^/]+)/([-.\w]+)", message)
+        if not (start and (found := find(self.config_maps, start[1], suite.namespace))):
+            return message
+        if found.generated and (file := found.generated.files.get(start[2])):
+            return message.replace(start[0], str(file))
+        part = "data" if start[2] in (found.resource.get("data") or {}) else "binaryData"
+        return f"{found.document.place(part, start[2])}: {message}"
 
     def _config_map_file(self, wanted: ConfigMapKey, suite: Found[EvalSuite]) -> bytes:
         if not (named := namesakes(self.config_maps, wanted.name, suite.namespace)):
@@ -175,12 +202,15 @@ def _add_file(manifests: Manifests, file: Path) -> Iterator[InputError]:
     dialect = KubectlDialect()
     is_object: list[bool] = []
     try:
-        data = read_file(file)
+        data = sys.stdin.buffer.read() if file == _STDIN else read_file(file)
         is_json = file.suffix.lower() == ".json"
-        name = str(file)
+        name = "stdin" if file == _STDIN else str(file)
         for top in json_documents(data, name) if is_json else yaml_documents(data, name, dialect):
             documents = list(_objects(top))
-            is_object.append(any("apiVersion" in d.value or _is_ours(d) for d in documents))
+            is_object.append(
+                file.name in KUSTOMIZATIONS
+                or any("apiVersion" in d.value or _is_ours(d) for d in documents)
+            )
             if any(map(_is_ours, documents)):
                 yield from (error_at(name, line, cause) for line, cause in dialect.surprises)
                 documents = [] if dialect.surprises else documents
@@ -188,6 +218,8 @@ def _add_file(manifests: Manifests, file: Path) -> Iterator[InputError]:
             for document in documents:
                 try:
                     _add(manifests, document, file)
+                except Invalid as error:
+                    yield from error.faults
                 except InputError as error:
                     yield error
     except InputError as error:
@@ -215,6 +247,12 @@ def _is_ours(document: Document) -> bool:
 def _add(manifests: Manifests, document: Document, file: Path) -> None:
     resource = value = document.value
     kind = str(value.get("kind"))
+    if file.name in KUSTOMIZATIONS:
+        for each in generated_config_maps(document, file.parent):
+            made, names = each.document, each.document.value["metadata"]
+            found = Found(made.value, names["name"], names["namespace"], file, made, each)
+            manifests.config_maps.append(found)
+        return
     if _is_ours(document):
         if kind not in _OWN_KINDS:
             raise document.error(f"kind must be one of {', '.join(_OWN_KINDS)}", "kind")
@@ -222,6 +260,7 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
             raise document.error(f"add apiVersion: {GROUP}/v1alpha1")
         resource = validate(_OWN_KINDS[kind], document, strict=True)
         metadata = resource.metadata
+        _check_metadata(document.child("metadata"))
     elif (str(value.get("apiVersion")), kind) in _RAW_KINDS:
         metadata = validate(Metadata, _identity(document))
     else:
@@ -233,11 +272,20 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
         "AdapterRollout": manifests.rollouts,
         "ConfigMap": manifests.config_maps,
         "Deployment": manifests.deployments,
+        "Service": manifests.services,
     }
     first = find(lists[kind], metadata.name, namespace)
     if kind in _OWN_KINDS and first and first.namespace == namespace:
         raise _defined_twice(kind, first, document)
     lists[kind].append(Found(resource, metadata.name, namespace, file, document))
+
+
+def _check_metadata(metadata: Document) -> None:
+    for key in metadata.value:
+        if key not in _METADATA:
+            raise metadata.error(f"metadata.{key}: unknown key{did_you_mean(key, _METADATA)}", key)
+        if key in ("name", "namespace") and not OBJECT_NAME.fullmatch(metadata.value[key]):
+            raise metadata.error(f"metadata.{key}: use lower-case letters, digits and -", key)
 
 
 def _defined_twice(kind: str, first: Found[Any], second: Document) -> InputError:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from goldgate.api.policy import GatePolicy
 from goldgate.api.problem import Problem
 from goldgate.api.suite import CaseSource, EvalSuite, EvalSuiteSpec, LoadedSuite
 from goldgate.cli.manifests import Found, Manifests, find, read_manifests, read_uri
@@ -19,6 +20,7 @@ from goldgate_scorers.cases import Case, GraderSpec
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.golden.layouts import NEVER_MANIFESTS
+from goldgate_scorers.graders.judge import NamedJudge, judges_in
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trial import tool_schemas
 
@@ -35,6 +37,13 @@ class Validation:
     resources: list[dict[str, Any]] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Read:
+    cases: list[CaseInfo] = field(default_factory=list)
+    """Empty unless every source could be read."""
+    judges: list[NamedJudge] = field(default_factory=list)
 
 
 def validate_manifests(
@@ -65,32 +74,52 @@ def validate_manifests(
     if not own and not errors and not case_files:
         places = ", ".join(map(str, paths))
         result.errors.append(f"{places}: no EvalSuite, GatePolicy or AdapterRollout found")
-    cases = {
+    read = {
         (suite.namespace, suite.name): _check_suite(suite, manifests, result, fetch=fetch)
         for suite in manifests.suites
     }
     for found in own:
         entry = {"kind": found.resource.kind, "name": found.name, "file": str(found.file)}
-        known = isinstance(found.resource, EvalSuite) and cases[found.namespace, found.name]
+        known = isinstance(found.resource, EvalSuite) and read[found.namespace, found.name].cases
         result.resources.append(entry | {"cases": len(known)} if known else entry)
     for rollout in manifests.rollouts:
         spec = rollout.resource.spec
         suite = find(manifests.suites, spec.suite_ref.name, rollout.namespace)
         reference = spec.policy_ref
         policy = find(manifests.policies, reference.name, rollout.namespace) if reference else None
-        result.errors += rollout_errors(rollout, manifests)
+        seen = read[suite.namespace, suite.name] if suite else _Read()
+        result.errors += rollout_errors(rollout, manifests, seen.judges)
         # A resource that failed to load is not also missing.
         if not errors:
             result.warnings += rollout_warnings(rollout, manifests)
-        if suite and policy and (infos := cases[suite.namespace, suite.name]):
-            try:
-                check_policy(policy.resource.spec, infos)
-            except InputError as error:
-                place = policy.document.place("spec", "thresholds")
-                result.errors.append(f"{place}: with EvalSuite {suite.name}, {error}")
+        if suite and policy and seen.cases:
+            result.errors += _threshold_errors(policy, suite.name, seen.cases)
     result.errors = list(dict.fromkeys(result.errors))
     result.warnings = list(dict.fromkeys(result.warnings))
     return result
+
+
+def _threshold_errors(
+    policy: Found[GatePolicy], suite: str, cases: list[CaseInfo]
+) -> Iterator[str]:
+    spec = policy.resource.spec
+    for position in range(len(spec.thresholds)):
+        # Only the first fault is raised, so the list grows until it has one.
+        so_far = spec.model_copy(update={"thresholds": spec.thresholds[: position + 1]})
+        try:
+            check_policy(so_far, cases)
+        except InputError as error:
+            place = policy.document.place("spec", "thresholds", position)
+            yield f"{place}: with EvalSuite {suite}, {error}"
+            return
+
+
+def _grader_errors(suite: Found[EvalSuite]) -> Iterator[str]:
+    for position, grader in enumerate(suite.resource.spec.graders):
+        try:
+            Scorer([grader])
+        except InputError as error:
+            yield f"{suite.document.place('spec', 'graders', position)}: {error}"
 
 
 def _check_case_file(source: CaseSource, result: Validation) -> None:
@@ -127,8 +156,10 @@ def _with_retrieval(case: Case) -> Case:
 
 def _check_suite(
     suite: Found[EvalSuite], manifests: Manifests, result: Validation, *, fetch: bool
-) -> list[CaseInfo]:
-    """The suite's cases, or none unless all of them could be read."""
+) -> _Read:
+    if errors := list(_grader_errors(suite)):
+        result.errors += errors
+        return _Read()
     unread = []
     for position, source in enumerate(suite.resource.spec.cases):
         try:
@@ -143,23 +174,33 @@ def _check_suite(
         loaded = manifests.load_suite(suite, without=unread)
     except InputError as error:
         result.errors.append(str(error))
-        return []
+        return _Read()
+    judges = judges_in(loaded.graders, loaded.cases)
     scorer = Scorer(loaded.graders, tools=loaded.agent.tools)
     place = suite.document.place("spec", "cases")
     result.warnings += [f"{place}: {warning}" for warning in _unchecked(loaded, scorer)]
     result.warnings += [f"{place}: {warning}" for warning in _unknown_tools(loaded)]
     if unread:
-        return []
+        return _Read(judges=judges)
     result.warnings += [f"{place}: {warning}" for warning in _thin_capabilities(loaded)]
-    return [CaseInfo(c.id, c.capability, c.must_pass, scorer.metrics(c)) for c in loaded.cases]
+    cases = [CaseInfo(c.id, c.capability, c.must_pass, scorer.metrics(c)) for c in loaded.cases]
+    return _Read(cases, judges)
 
 
 def _why_unread(
     source: CaseSource, suite: Found[EvalSuite], manifests: Manifests, *, fetch: bool
 ) -> str | None:
     wanted = source.config_map
-    if wanted and not find(manifests.config_maps, wanted.name, suite.namespace):
-        return "the ConfigMap is not among the manifests"
+    found = find(manifests.config_maps, wanted.name, suite.namespace) if wanted else None
+    if wanted and not found:
+        others = [each.name for each in manifests.config_maps]
+        return f"the ConfigMap is not among the manifests{did_you_mean(wanted.name, others)}"
+    if found and found.generated and found.generated.is_renamed:
+        raise Problem(
+            "SourceNotFound",
+            f"kustomize adds a hash to the name of ConfigMap {found.name}, but not here; at"
+            f" {found.document.place()}, add options: {{disableNameSuffixHash: true}}",
+        )
     if source.uri and "://" in source.uri:
         check_allowed(source.uri, {}, None)
         return None if fetch else "it is remote; pass --fetch to read it"

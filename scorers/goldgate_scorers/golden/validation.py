@@ -1,16 +1,27 @@
 """A document as a model, or an error with the line of the key at fault."""
 
 import json
-from typing import Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from goldgate_scorers.errors import describe
+from goldgate_scorers.errors import InputError, describe, describe_one
 from goldgate_scorers.golden.documents import Document
 from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.golden.text import Keys
 
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
 M = TypeVar("M", bound=BaseModel)
+# Finding a line reads the file again.
+_MOST_FAULTS = 10
+
+
+class Invalid(InputError):
+    """Says everything at the line of the first fault. `faults` has each at its own."""
+
+    faults: list[InputError]
 
 
 def validate(model: type[M], document: Document, *, strict: bool = False) -> M:
@@ -22,15 +33,32 @@ def validate(model: type[M], document: Document, *, strict: bool = False) -> M:
     except ValidationError as error:
         problems = error.errors(include_url=False)
         # A misspelt key also makes the right one missing, and only the former has a line.
-        first = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
-        keys, hint = first["loc"], ""
-        if first["type"] == "extra_forbidden":
-            hint = did_you_mean(str(keys[-1]), _known_keys(model, keys[:-1]))
-        elif first["type"] == "string_type" and isinstance(first["input"], int | float):
-            hint = "; put it in quotes"
-        elif first["type"] == "model_type" and keys[-1:] == ("expected",):
-            hint = "; an answer goes in expected.output, or map it: expected.output=expected"
-        raise document.error(describe(error) + hint, *keys) from None
+        misspelt = [p for p in problems if p["type"] == "extra_forbidden"]
+        first = [*misspelt, *problems][0]
+        invalid = Invalid(document.error(describe(error) + _hint(model, first), *first["loc"]))
+        beside = {p["loc"][:-1] for p in misspelt}
+        invalid.faults = [
+            document.error(describe_one(p) + _hint(model, p), *p["loc"])
+            for p in problems[:_MOST_FAULTS]
+            if not (p["type"] == "missing" and p["loc"][:-1] in beside)
+        ] or [invalid]
+        raise invalid from None
+
+
+def _hint(model: type[BaseModel], problem: "ErrorDetails") -> str:
+    keys, given = problem["loc"], problem["input"]
+    if problem["type"] == "extra_forbidden":
+        return did_you_mean(str(keys[-1]), _known_keys(model, keys[:-1]))
+    if problem["type"] == "string_type" and isinstance(given, int | float):
+        return "; put it in quotes"
+    if problem["type"] == "list_type" and isinstance(given, dict | str):
+        return "; start each item with a dash"
+    if problem["type"] != "model_type":
+        return ""
+    if keys[-1:] == ("expected",):
+        return "; an answer goes in expected.output, or map it: expected.output=expected"
+    known = _known_keys(model, keys)
+    return f", such as {{{known[0]}: ...}}" if keys and known else ""
 
 
 def _known_keys(model: type[BaseModel], keys: Keys) -> list[str]:

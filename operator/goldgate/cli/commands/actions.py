@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from goldgate.cli.completion import rollout_names
 from goldgate.cli.connection import Cluster, connected
 from goldgate.cli.output import Format, OutputOption
 
@@ -28,7 +29,9 @@ def _add(verb: str, summary: str) -> None:
     @connected
     def command(
         cluster: Cluster,
-        rollout: Annotated[str, typer.Argument(help="The AdapterRollout.")],
+        rollout: Annotated[
+            str, typer.Argument(help="The AdapterRollout.", autocompletion=rollout_names)
+        ],
         reason: Reason = "",
         run: Annotated[
             str | None, typer.Option(metavar="ID", help="Refuse unless this is the current run.")

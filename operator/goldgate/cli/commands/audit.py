@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from goldgate.cli.completion import rollout_names
 from goldgate.cli.connection import Connection, connected
 from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
 from goldgate.report.terminal import plain
@@ -39,7 +40,10 @@ class ExportFormat(StrEnum):
 @connected
 def list_rows(
     connection: Connection,
-    rollout: Annotated[str | None, typer.Argument(help="Only this rollout's or suite's.")] = None,
+    rollout: Annotated[
+        str | None,
+        typer.Argument(help="Only this rollout's or suite's.", autocompletion=rollout_names),
+    ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's.")] = None,
     action: Annotated[str | None, typer.Option(help="Such as Decide or Patch.")] = None,
     verdict: Annotated[str | None, typer.Option(help="Such as Fail.")] = None,

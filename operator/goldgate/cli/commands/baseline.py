@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from goldgate.cli.commands.actions import Reason, Timeout
+from goldgate.cli.completion import rollout_names
 from goldgate.cli.connection import Cluster, Connection, connected
 from goldgate.cli.output import Format, OutputOption, print_json, progress
 
@@ -13,7 +14,7 @@ app = typer.Typer()
 baseline = typer.Typer(help="The model that candidates are compared with.", no_args_is_help=True)
 app.add_typer(baseline, name="baseline")
 
-Rollout = Annotated[str, typer.Argument(help="The AdapterRollout.")]
+Rollout = Annotated[str, typer.Argument(help="The AdapterRollout.", autocompletion=rollout_names)]
 
 
 @baseline.command("show")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from goldgate.cli.completion import rollout_names
 from goldgate.cli.connection import Connection, connected
 from goldgate.cli.output import Format, OutputOption, print_json, progress
 
@@ -21,7 +22,10 @@ def power(
         Path | None, typer.Argument(help="A pilot: case_id, model, trial and score.")
     ] = None,
     rollout: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Take its latest run as the pilot.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Take its latest run as the pilot.", autocompletion=rollout_names
+        ),
     ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Take this run.")] = None,
     model: Annotated[

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from goldgate.cli.completion import rollout_names
 from goldgate.cli.connection import Connection, connected
 from goldgate.cli.output import Format, OutputOption, print_json
 
@@ -17,7 +18,9 @@ _USUAL_FILE = Path("goldgate-report.html")
 @connected
 def report(
     connection: Connection,
-    rollout: Annotated[str | None, typer.Argument(help="Report on its latest run.")] = None,
+    rollout: Annotated[
+        str | None, typer.Argument(help="Report on its latest run.", autocompletion=rollout_names)
+    ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Report on this run.")] = None,
     files: Annotated[
         list[Path] | None,

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from goldgate.cli.completion import rollout_names
 from goldgate.cli.connection import Cluster, Connection, connected
 from goldgate.cli.output import Format, OutputOption, print_json
 
@@ -14,7 +15,9 @@ app = typer.Typer()
 @connected
 def status(
     cluster: Cluster,
-    rollout: Annotated[str | None, typer.Argument(help="Default: a line for each.")] = None,
+    rollout: Annotated[
+        str | None, typer.Argument(help="Default: a line for each.", autocompletion=rollout_names)
+    ] = None,
     watch: Annotated[
         bool,
         typer.Option(
@@ -51,7 +54,10 @@ def status(
 @connected
 def explain(
     connection: Connection,
-    rollout: Annotated[str | None, typer.Argument(help="Its latest run is explained.")] = None,
+    rollout: Annotated[
+        str | None,
+        typer.Argument(help="Its latest run is explained.", autocompletion=rollout_names),
+    ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Another run.")] = None,
     cases: Annotated[int, typer.Option(min=0, max=100, help="How many worst cases to show.")] = 5,
     output: OutputOption = Format.TEXT,

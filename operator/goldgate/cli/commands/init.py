@@ -1,0 +1,106 @@
+"""`goldgate init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from goldgate.cli.commands.cases import FieldOption, SheetOption, field_mapping
+from goldgate.cli.completion import deployment_names
+from goldgate.cli.connection import Cluster, connected
+from goldgate.cli.output import Format, OutputOption, print_json
+
+app = typer.Typer()
+
+
+@app.command("init")
+@connected
+def init(
+    cluster: Cluster,
+    deployment: Annotated[
+        str | None,
+        typer.Argument(
+            help="With -f, needed only if there are several.", autocompletion=deployment_names
+        ),
+    ] = None,
+    filename: Annotated[
+        list[Path] | None,
+        typer.Option("--filename", "-f", help="Read these manifests, not the cluster. - is stdin."),
+    ] = None,
+    adapter: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which to gate, if it serves several.")
+    ] = None,
+    cases: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your golden set. Default: a few to replace.")
+    ] = None,
+    field: FieldOption = None,
+    sheet: SheetOption = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Replay on this server, which knows models by name."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="Of the new resources. Default: the Deployment's.")
+    ] = None,
+    folder: Annotated[
+        Path | None, typer.Option("--dir", help="Where to write. Default: NAME-gate.")
+    ] = None,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Write a suite, policy and rollout for a Deployment. The cluster is only read."""
+    from goldgate.cli.scaffold import golden
+    from goldgate.cli.scaffold.folder import files_for, next_commands, write_folder
+    from goldgate.cli.scaffold.proposal import propose
+    from goldgate.cli.scaffold.workload import from_cluster, from_files
+    from goldgate.report.terminal import facts, paragraphs, steps_block
+    from goldgate_scorers.errors import InputError
+
+    if (field or sheet) and not cases:
+        raise InputError("--field and --sheet go with --cases")
+    kind, _, deployment = (deployment or "").rpartition("/")
+    if kind not in ("", "deploy", "deployment", "deployments", "deployment.apps"):
+        raise InputError(f"{kind}/{deployment} is not a Deployment's name: give a file with -f")
+    if filename:
+        workload = from_files(filename, deployment or None, cluster.namespace)
+    elif deployment:
+        workload = from_cluster(cluster, deployment)
+    else:
+        raise InputError("name a Deployment in the cluster, or give its manifest with -f")
+    proposal = propose(workload, name=name, adapter=adapter, endpoint=endpoint)
+    suite = (
+        golden.existing(cases, field_mapping(field or []), sheet, proposal.config_map)
+        if cases
+        else golden.starter(proposal.config_map)
+    )
+    folder = folder or Path(f"{proposal.name}-gate")
+    files = files_for(proposal, suite, workload.namespace)
+    write_folder(folder, files)
+
+    given = {"context": cluster.context, "kubeconfig": cluster.kubeconfig}
+    options = [f"--{option}={value}" for option, value in given.items() if value]
+    steps = next_commands(proposal, workload, folder, options)
+    spec, notes = proposal.rollout["spec"], [*proposal.notes, *suite.notes]
+    if output is Format.JSON:
+        about = {"rollout": proposal.name, "namespace": workload.namespace, "spec": spec}
+        written = {"cases": suite.cases, "files": [str(folder / file) for file in files]}
+        advice = {"annotation": proposal.annotation, "warnings": notes, "next": steps}
+        print_json(about | written | advice)
+        return
+    [(key, policy)] = proposal.annotation.items()
+    summary = {
+        "Serving": spec["candidate"].get("uri") or spec["candidate"]["model"],
+        "Gated field": ", ".join(proposal.fields),
+        "Engine": spec["replay"]["engine"]["type"],
+        "Verified at": "verify" in spec and "{service}:{port}".format_map(spec["verify"]),
+        "Cases": suite.cases,
+        "Written": f"{folder}: {', '.join(files)}",
+    }
+    opt_in = ["Opt the Deployment in, and keep this annotation in Git:", f'  {key}: "{policy}"']
+    print(
+        paragraphs(
+            facts(summary),
+            ["Check:", *(f"  - {note}" for note in notes)],
+            [] if proposal.is_opted_in else opt_in,
+            steps_block(steps),
+        )
+    )

@@ -1,0 +1,45 @@
+"""Names from the cluster for the shell's Tab key. Typer completes commands and options."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from goldgate.cli.connection import Cluster
+
+if TYPE_CHECKING:
+    from goldgate.controller.kube import Kind
+
+# The user's prompt is frozen for as long as this.
+_PATIENCE_SECONDS = 3
+
+
+def rollout_names(context: typer.Context) -> list[str]:
+    from goldgate.controller.kube import ROLLOUT
+
+    return _names(context, ROLLOUT)
+
+
+def deployment_names(context: typer.Context) -> list[str]:
+    from goldgate.controller.kube import DEPLOYMENT
+
+    return _names(context, DEPLOYMENT)
+
+
+def _names(context: typer.Context, kind: "Kind") -> list[str]:
+    import asyncio
+    import logging
+
+    from goldgate.api.problem import Problem
+    from goldgate_scorers.errors import InputError
+
+    # A message would land in the middle of what is being typed.
+    logging.disable()
+    given = context.params
+    cluster = Cluster(given["namespace"], given["context"], given["kubeconfig"])
+    try:
+        with cluster.opened:
+            request = cluster.kube.list(kind, cluster.rollout_namespace)
+            items = cluster.call(asyncio.wait_for(request, _PATIENCE_SECONDS))
+    except (InputError, Problem):
+        return []
+    return [item["metadata"]["name"] for item in items]

@@ -1,0 +1,112 @@
+"""The commands that a pod runs, also where they are written inside a shell script."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from pathlib import PurePosixPath
+
+from goldgate.controller.kube import Json
+from goldgate.controller.target.base_model import starts_vllm_by_itself
+from goldgate.controller.target.slots import containers, runs_a_shell, values_after, words
+
+_SEPARATORS = ";&|<>\n"
+_KUBERNETES_VARIABLE = r"\$\$|\$\((?P<name>[-.\w]+)\)"
+_SHELL_VARIABLE = r"|\$\{(?P<braced>\w+)\}|\$(?P<bare>\w+)"
+
+
+@dataclass(frozen=True)
+class Command:
+    container: Json
+    words: list[str]
+    environment: dict[str, str]
+    """Those of its variables whose values can be read."""
+
+    def spelling(self, flag: str) -> str | None:
+        """The flag as it is written here, if it is. vLLM takes _ for -."""
+        flags = (word.partition("=")[0] for word in self.words)
+        return next((each for each in flags if each.replace("_", "-") == flag), None)
+
+    def values(self, flag: str) -> list[str]:
+        written = self.spelling(flag) or flag
+        return [span.read() for span in values_after({"args": self.words}, written)]
+
+    def after(self, program: str, verb: str) -> list[str] | None:
+        for position, (first, second) in enumerate(pairwise(self.words)):
+            if (PurePosixPath(first).name, second) == (program, verb):
+                return self.words[position + 2 :]
+        return None
+
+    @property
+    def is_vllm(self) -> bool:
+        is_module = any(word.startswith("vllm.entrypoints.") for word in self.words)
+        return is_module or self.after("vllm", "serve") is not None
+
+    def variable(self, text: str) -> str | None:
+        """The variable that is all of this text."""
+        match = self._reference.fullmatch(text)
+        return match[match.lastgroup] if match and match.lastgroup else None
+
+    def has_variables(self, text: str) -> bool:
+        return any(match.lastgroup for match in self._reference.finditer(text))
+
+    def expanded(self, text: str) -> str | None:
+        """What the program gets, or None if that cannot be known."""
+        known = self.environment
+        try:
+            return self._reference.sub(
+                lambda m: known[m[m.lastgroup]] if m.lastgroup else "$", text
+            )
+        except KeyError:
+            return None
+
+    @property
+    def _reference(self) -> re.Pattern[str]:
+        in_shell = _SHELL_VARIABLE if runs_a_shell(self.container) else ""
+        return re.compile(_KUBERNETES_VARIABLE + in_shell)
+
+
+def commands_in(pod: Json, config_maps: Mapping[str, Mapping[str, str]]) -> Iterator[Command]:
+    for container in containers(pod):
+        environment = _environment(container, config_maps)
+        for line in _lines(container):
+            yield Command(container, line, environment)
+
+
+def _lines(container: Json) -> Iterator[list[str]]:
+    line = words(container)
+    if not runs_a_shell(container):
+        if starts_vllm_by_itself(container):
+            line = ["vllm", "serve", *line]
+        elif "command" not in container and line[:1] == ["fetch"]:
+            # The entrypoint of goldgate's image.
+            line = ["goldgate", *line] if "goldgate" in container.get("image", "") else line
+        yield line
+        return
+    script = next((text for flag, text in pairwise(line) if re.fullmatch(r"-\w*c", flag)), "")
+    script = re.sub(r"(?m)(^|\s)#.*$", "", script).replace("\\\n", " ")
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=_SEPARATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    try:
+        tokens = list(lexer)
+    except ValueError:
+        # Quotes that only a shell can pair, as in a here-document.
+        tokens = script.split()
+    for is_separator, group in groupby(tokens, lambda token: not token.strip(_SEPARATORS)):
+        if not is_separator:
+            yield list(group)
+
+
+def _environment(container: Json, config_maps: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    known: dict[str, str] = {}
+    for source in container.get("envFrom", []):
+        data = config_maps.get(source.get("configMapRef", {}).get("name"), {})
+        known |= {source.get("prefix", "") + key: value for key, value in data.items()}
+    for entry in container.get("env", []):
+        value = Command({}, [], known).expanded(entry.get("value", ""))
+        if value is None or "valueFrom" in entry:
+            known.pop(entry["name"], None)
+        else:
+            known[entry["name"]] = value
+    return known
