@@ -4,6 +4,9 @@ kind: Application
 metadata:
   name: support
   namespace: argocd
+  annotations:
+    # Or ServerSideApply takes the defaults in a suite's lists for a difference that never goes.
+    argocd.argoproj.io/compare-options: ServerSideDiff=true
 spec:
   project: default
   source:
@@ -17,7 +20,3 @@ spec:
     automated: {prune: true, selfHeal: true}
     # Never Replace=true, which removes the env entry that goldgate wrote.
     syncOptions: [CreateNamespace=true, ServerSideApply=true]
-    # A suite can still be Degraded for a moment after the commit that mends its cases.
-    retry:
-      limit: 5
-      backoff: {duration: 10s, factor: 2, maxDuration: 3m}

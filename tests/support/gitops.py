@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+ARGO_CD_ACCOUNT = "system:serviceaccount:argocd:argocd-server"
 
 # Argo CD's util/lua opens only the package, base and table libraries, and os.time and os.date.
 SANDBOX = r"""
