@@ -1,7 +1,10 @@
 import json
+import re
 
 import pytest
+import yaml
 
+from local import CHECKOUT
 from tests.support.chart import CHART, POSTGRES, HelmError, container_of, helm, render, settings_of
 
 
@@ -11,6 +14,13 @@ def environment(manifests):
 
 def test_the_chart_passes_helms_lint():
     assert "0 chart(s) failed" in helm("lint", "--strict", CHART)
+
+
+@pytest.mark.parametrize(
+    "example", re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/install.md").read_text(), re.S)
+)
+def test_the_manuals_values_change_what_is_installed(example):
+    assert render(yaml.safe_load(example)) != render({})
 
 
 def test_rendering_twice_gives_the_same_manifests_as_argo_cd_needs():
