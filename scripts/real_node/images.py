@@ -46,7 +46,7 @@ class Builder:
             return
         container = self._buildah("from", "scratch")
         root = Path(self._buildah("mount", container))
-        packages = "--include=python3-pip,ca-certificates"
+        packages = "--include=python3-pip,ca-certificates,libstdc++6,netbase,tzdata"
         subprocess.run(
             ["mmdebstrap", "--quiet", "--variant=essential", packages, "bookworm", root],
             stdin=subprocess.DEVNULL,
