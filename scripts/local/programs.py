@@ -26,6 +26,11 @@ def coredns() -> Path:
     return _installed("coredns-bin", ["coredns"], ["coredns"]) / "coredns"
 
 
+def argo_cd() -> Path:
+    """The folder. The command line's program is also each of Argo CD's servers."""
+    return _installed("argocd-bin", ["argocd-cli=3.4", "redis-server"], ["argocd", "redis-server"])
+
+
 def _installed(name: str, packages: list[str], programs: list[str]) -> Path:
     """Downloads only the first time, and once, however many ask at once."""
     folder = WORK / name / "bin"

@@ -2,26 +2,28 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 
 import pytest
 
 from goldgate.controller.jobs.tether import LOOPBACK, Tethered, free_ports
+from local.programs import argo_cd
 from tests.support.cluster import wait_for
 from tests.support.gitops import ARGO_CD_ACCOUNT, example
 from tests.support.operator import config_map
 
 NAMESPACE = "argocd"
-PROGRAMS = ("argocd", "redis-server", "git")
 
 
 def skip_unless_it_can_run():
     # The controller's metrics listen on every interface, and no flag changes that.
-    is_confined = [name for _, name in socket.if_nameindex()] == ["lo"]
-    if not (is_confined and all(map(shutil.which, PROGRAMS))):
-        pytest.skip("needs argocd, redis-server and a network namespace: see docs/gitops.md")
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.skip("needs a network namespace: run scripts/test-argocd")
+
+
+def _program(name):
+    return str(argo_cd() / name)
 
 
 def _definition(kind):
@@ -48,8 +50,16 @@ class ArgoCd:
 
     def start(self):
         self._install()
-        redis = ["--bind", LOOPBACK, "--port", str(self._redis), "--save", ""]
-        self._running.append(Tethered(["redis-server", *redis], log=self.folder / "redis.log"))
+        redis = [
+            _program("redis-server"),
+            "--bind",
+            LOOPBACK,
+            "--port",
+            str(self._redis),
+            "--save",
+            "",
+        ]
+        self._running.append(Tethered(redis, log=self.folder / "redis.log"))
         listening = (f"--address={LOOPBACK}", f"--metrics-address={LOOPBACK}")
         repo = f"--repo-server={LOOPBACK}:{self._repo}"
         self._launch("repo-server", *listening, f"--port={self._repo}")
@@ -70,7 +80,10 @@ class ArgoCd:
         server = ("--server", f"{LOOPBACK}:{self._api}", "--plaintext")
         environment = os.environ | {"HOME": str(self.folder)}
         return subprocess.run(
-            ["argocd", *server, *arguments], env=environment, capture_output=True, text=True
+            [_program("argocd"), *server, *arguments],
+            env=environment,
+            capture_output=True,
+            text=True,
         )
 
     def _install(self):
@@ -102,7 +115,7 @@ class ArgoCd:
             "ARGOCD_GPG_ENABLED": "false",
         }
         shared = (f"--redis={LOOPBACK}:{self._redis}", f"--metrics-port={self._metrics.pop()}")
-        command = ["argocd", *flags, *shared]
+        command = [_program("argocd"), *flags, *shared]
         self._running.append(Tethered(command, env=environment, log=self.folder / f"{part}.log"))
 
     def _await_port(self, port):

@@ -9,11 +9,10 @@ import pytest
 from tests.cluster.operator.test_commands import guarded, refuses_forgeries  # noqa: F401
 from tests.support.cluster import wait_for
 from tests.support.endpoint import HttpError
-from tests.support.gitops import EXAMPLES, as_seen, run_action
+from tests.support.gitops import ARGO_CD_ACCOUNT, EXAMPLES, as_seen, run_action
 from tests.support.operator import Team, condition, config_map, resource, support_suite
 from tests.support.webhook import HANG, SECRET, Webhook
 
-ARGO_CD = "system:serviceaccount:argocd:argocd-server"
 PROGRESSING = ("Progressing", "InProgress")
 
 
@@ -64,7 +63,7 @@ def mend_suite_and_policy(team):
 
 def as_argo_cd(team, annotations):
     team.cluster.kubectl(
-        *("--as", ARGO_CD, "-n", team.namespace, "patch", "adapterrollout", "support"),
+        *("--as", ARGO_CD_ACCOUNT, "-n", team.namespace, "patch", "adapterrollout", "support"),
         *("--type=merge", "-p", json.dumps({"metadata": {"annotations": annotations}})),
     )
 
@@ -92,7 +91,7 @@ def test_a_release_is_announced_and_shown_and_aborted_from_argo_cd(team, hook, d
     as_argo_cd(team, abort)
     team.settles("Rejected", "Aborted")
     assert as_seen(team.get("AdapterRollout")) == ("Degraded", "Failed")
-    assert [each.actor for each in team.audit(action="Abort")] == [ARGO_CD]
+    assert [each.actor for each in team.audit(action="Abort")] == [ARGO_CD_ACCOUNT]
 
     # The receiver that never answered is still owed the row when the next operator starts.
     assert team.operator.stop(signal.SIGTERM) == 0
