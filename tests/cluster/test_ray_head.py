@@ -8,6 +8,7 @@ import httpx
 import psutil
 
 from goldgate.controller.jobs.tether import free_ports
+from tests.support.chart import container_of, render
 from tests.support.cli import goldgate
 from tests.support.cluster import wait_for
 
@@ -19,7 +20,7 @@ def test_it_refuses_to_run_without_a_token(monkeypatch):
     assert "set RAY_AUTH_TOKEN" in result.stderr
 
 
-def test_it_answers_only_to_its_token_and_ends_on_sigterm():
+def test_it_answers_to_its_token_and_the_charts_probes_and_ends_on_sigterm():
     [port] = free_ports(1)
 
     def jobs(token):
@@ -37,6 +38,10 @@ def test_it_answers_only_to_its_token_and_ends_on_sigterm():
         try:
             wait_for(lambda: jobs("right") == 200)
             assert jobs("wrong") == 403
+            container = container_of(render({})["Deployment", "goldgate-ray"])
+            for probe in ("startupProbe", "livenessProbe"):
+                url = f"http://127.0.0.1:{port}{container[probe]['httpGet']['path']}"
+                assert httpx.get(url, trust_env=False, timeout=60).status_code == 200
             tree = psutil.Process(head.pid).children(recursive=True)
         finally:
             head.terminate()

@@ -40,10 +40,11 @@ def release(adapter, *, code=0, **target):
 
 
 def answer():
-    """What the Service says."""
+    """What the Service says to another pod."""
     request = {"model": "support", "messages": [{"role": "user", "content": "Where is order 7?"}]}
-    path = f"/api/v1/namespaces/{TEAM}/services/support:8000/proxy/v1/chat/completions"
-    reply = kubectl("create", "--raw", path, "-f", "-", input=json.dumps(request))
+    url = "http://support:8000/v1/chat/completions"
+    ask = f"import httpx; print(httpx.post({url!r}, json={request!r}, timeout=60).text)"
+    reply = kubectl("exec", "deployment/weights", "--", "python", "-c", ask)
     return json.loads(reply)["choices"][0]["message"]["content"]
 
 

@@ -66,7 +66,7 @@ spec:
           ports:
             - {name: jobs, containerPort: 8265}
           startupProbe:
-            httpGet: {path: /api/healthz, port: jobs}
+            httpGet: {path: /api/gcs_healthz, port: jobs}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 150

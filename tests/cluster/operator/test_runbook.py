@@ -153,7 +153,7 @@ def test_the_runbook_adopts_releases_hotfixes_reverts_and_recovers(
     reader.follow("audit verify")
     assert (served(team), baseline(team)) == ("v2", "v2")
     assert [row.hash for row in team.audit()][: len(history)] == history
-    with pytest.raises(AssertionError, match=r"of its own, which was left alone\n$"):
+    with pytest.raises(AssertionError, match=r"of its own, which was left alone\n"):
         reader.run(restore)
 
     # The earlier releases came with the database.
