@@ -31,12 +31,13 @@ def release(adapter, *, code=0, **target):
     rollout = {
         "suiteRef": {"name": "support"},
         "candidate": {"uri": f"{WEIGHTS}/{adapter}", "baseModel": f"{WEIGHTS}/base"},
+        "baseline": {"uri": f"{WEIGHTS}/current", "baseModel": f"{WEIGHTS}/base"},
         "target": {"deployment": "support", "set": [{"env": "ADAPTER"}], **target},
         "replay": {"engine": {"type": "transformers"}},
         "verify": {"service": "support", "model": "support"},
     }
     apply(resource("AdapterRollout", "support", rollout))
-    return goldgate("status", "support", "--watch", "--timeout=480", code=code)
+    return goldgate("status", "support", "--watch", "--timeout=240", code=code)
 
 
 def answer():
