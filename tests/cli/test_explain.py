@@ -50,6 +50,16 @@ def test_a_candidate_refused_from_memory_is_explained_by_the_run_that_judged_it(
     assert "spec.candidate" in explained["next"][0]
 
 
+def test_report_and_power_also_go_back_to_the_run_that_judged_the_candidate(history, tmp_path):
+    note = Note(reason="RolledBack", message="rollback by ada")
+    again(history, "good", stage=Stage.ROLLED_BACK, note=note, evidence=None, decision=None)
+    goldgate("report", "support", "--file", tmp_path / "report.md")
+    text = (tmp_path / "report.md").read_text()
+    assert "Pass" in text
+    assert "rollback by ada" in text
+    assert goldgate_json("power", "--rollout", "support")["cases"] > 0
+
+
 def test_a_run_under_way_shows_its_evidence_so_far(history):
     again(history, "worse", stage=Stage.RUNNING, decision=None)
     explained = goldgate_json("explain", "support")

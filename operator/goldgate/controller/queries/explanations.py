@@ -12,13 +12,12 @@ from goldgate.api.rollout import Phase
 from goldgate.controller.decide.outcome import is_cleared, may_be_approved
 from goldgate.controller.decide.screening import ALREADY_REJECTED
 from goldgate.controller.queries import query
-from goldgate.controller.queries.runs import RunChoice, find_run
+from goldgate.controller.queries.runs import RunChoice, find_run, judged_in
 from goldgate.gate.decision import Progress, Verdict
 from goldgate.gate.findings import clipped
 from goldgate.gate.gate import Gate
 from goldgate.report.advice import next_steps
 from goldgate.report.explanation import Explanation, WorstCase
-from goldgate.store.audit import AuditAction
 from goldgate.store.evidence import StoredTrial
 from goldgate.store.runs import Purpose, Run, Stage
 from goldgate.store.store import Store
@@ -47,7 +46,7 @@ class ExplainChoice(RunChoice):
 @query()
 def explanation(store: Store, params: ExplainChoice) -> dict[str, Any]:
     run = find_run(store, params)
-    judged = _judged_earlier(store, run) or run
+    judged = judged_in(store, run)
     trials = list(store.evidence.trials(judged))
     phase = _phase(run)
     latest = store.latest_run(run.namespace, run.rollout)
@@ -69,24 +68,6 @@ def explanation(store: Store, params: ExplainChoice) -> dict[str, Any]:
         worst_cases=_worst_cases(store, judged, trials, params.cases),
         next=steps if latest and latest.id == run.id else [],
     ).model_dump(mode="json")
-
-
-def _judged_earlier(store: Store, run: Run) -> Run | None:
-    """The gate does not replay a candidate that it remembers, so its evidence lies further back."""
-    if run.evidence or run.decision or run.stage.is_undecided or run.stage is Stage.SUPERSEDED:
-        return None
-    rows = store.audit_rows(
-        action=AuditAction.DECIDE.value,
-        namespace=run.namespace,
-        target=run.target,
-        candidate=run.candidate.name,
-    )
-    for row in reversed([row for row in rows if row.verdict != Verdict.ERROR]):
-        earlier = store.run(row.run or "")
-        is_same = earlier and earlier.candidate.fingerprint == run.candidate.fingerprint
-        if earlier and is_same and earlier.sequence < run.sequence:
-            return earlier
-    return None
 
 
 def _phase(run: Run) -> Phase | None:

@@ -7,7 +7,7 @@ from typing import Any
 from goldgate.api.models import Side
 from goldgate.api.problem import Problem
 from goldgate.controller.queries import query
-from goldgate.controller.queries.runs import RunChoice, find_run
+from goldgate.controller.queries.runs import RunChoice, find_run, judged_in
 from goldgate.gate.decision import Decision, Verdict
 from goldgate.report import data
 from goldgate.report.cases import case_result, worst_first, worth_showing
@@ -34,7 +34,11 @@ _Trials = dict[tuple[Side, str], list[StoredTrial]]
 
 @query()
 def report_data(store: Store, params: RunChoice) -> dict[str, Any]:
-    return run_report(store, find_run(store, params)).model_dump(mode="json")
+    run = find_run(store, params)
+    judged = judged_in(store, run)
+    # What has become of the candidate since, such as a rollback, is the later run's to say.
+    since = {"stage": run.stage, "note": run.note} if run.note else {}
+    return run_report(store, judged.model_copy(update=since)).model_dump(mode="json")
 
 
 def run_report(store: Store, run: Run) -> Report:

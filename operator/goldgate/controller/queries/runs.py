@@ -6,8 +6,10 @@ from sqlalchemy import select
 
 from goldgate.api.models import Side
 from goldgate.controller.queries import query
+from goldgate.gate.decision import Verdict
+from goldgate.store.audit import AuditAction
 from goldgate.store.baselines import scores_of
-from goldgate.store.runs import Run
+from goldgate.store.runs import Run, Stage
 from goldgate.store.schema import runs
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
@@ -44,6 +46,24 @@ def find_run(store: Store, choice: RunChoice) -> Run:
     raise InputError(f"there is no run of a rollout {choice.rollout}{where}")
 
 
+def judged_in(store: Store, run: Run) -> Run:
+    """The gate does not replay a candidate that it remembers, so its evidence lies further back."""
+    if run.evidence or run.decision or run.stage.is_undecided or run.stage is Stage.SUPERSEDED:
+        return run
+    rows = store.audit_rows(
+        action=AuditAction.DECIDE.value,
+        namespace=run.namespace,
+        target=run.target,
+        candidate=run.candidate.name,
+    )
+    for row in reversed([row for row in rows if row.verdict != Verdict.ERROR]):
+        earlier = store.run(row.run or "")
+        is_same = earlier and earlier.candidate.fingerprint == run.candidate.fingerprint
+        if earlier and is_same and earlier.sequence < run.sequence:
+            return earlier
+    return run
+
+
 class PilotChoice(RunChoice):
     side: Side | None = None
     """Default: the baseline, from which a drop is measured, if the run replayed it."""
@@ -51,7 +71,7 @@ class PilotChoice(RunChoice):
 
 @query()
 def pilot(store: Store, params: PilotChoice) -> dict[str, Any]:
-    run = find_run(store, params)
+    run = judged_in(store, find_run(store, params))
     is_replayed = run.compare and run.reference is None
     side = params.side or (Side.BASELINE if is_replayed else Side.CANDIDATE)
     scores, cases = scores_of(store, run, side), len(store.evidence.cases(run.suite))
