@@ -226,3 +226,53 @@ def test_the_next_steps_opt_in_and_keep_the_users_cluster():
         f"kubectl {where} apply --server-side -k ./app-gate",
         f"goldgate status app {where} --watch",
     ]
+
+
+SERVICE = {
+    "apiVersion": "v1",
+    "kind": "Service",
+    "metadata": {"name": "app"},
+    "spec": {"selector": {"app": "app"}, "ports": [{"port": 8000}]},
+}
+
+
+@pytest.mark.parametrize(
+    ("container", "cause"),
+    [
+        (vllm("--model=a/b", "--served-model-name", "$(NAME)"), None),
+        (vllm("--model=a/b", "--served-model-name", "$(UNSET)"), "under what name"),
+        (vllm("a/b", "--lora-modules", "$(UNSET)=a/lora"), "under what name"),
+        (vllm("--model=a/b", envFrom=[{"configMapRef": {"name": "key"}}]), "wants a key"),
+        (vllm("--model=a/b", envFrom=[{"secretRef": {"name": "any"}}]), "may hold VLLM_API_KEY"),
+    ],
+)
+def test_verify_is_written_only_where_it_can_pass(container, cause):
+    key = config_map("key", {"VLLM_API_KEY": "k"})
+    made = goldgate_json("init", *serving(container, SERVICE, key))
+    assert made["spec"].get("verify", {}).get("model") == (None if cause else "no")
+    assert not cause or cause in " ".join(made["warnings"])
+
+
+@pytest.mark.parametrize("value", ["${N:-2}", "$(nvidia-smi -L | wc -l)", "`cat n`", "$((1 + 1))"])
+def test_what_only_a_shell_can_work_out_is_not_copied(value):
+    script = f"vllm serve $MODEL -tp {value} --max-model-len 64"
+    made = goldgate_json("init", *serving({"command": ["sh", "-c", script], "envFrom": INITIAL}))
+    assert made["spec"]["replay"]["engine"]["args"] == ["--max-model-len=64"]
+    assert "--tensor-parallel-size could not be read" in " ".join(made["warnings"])
+
+
+def test_a_slice_of_a_gpu_counts_as_one():
+    container = vllm("--model=a/b", resources={"limits": {"nvidia.com/mig-3g.40gb": 1}})
+    assert goldgate_json("init", *serving(container))["spec"]["replay"]["gpusPerWorker"] == 1
+
+
+def test_a_kustomization_gives_its_folder_a_namespace():
+    serving(vllm("--model=a/b"))
+    for namespace in ("one", "two"):
+        folder = Path(namespace)
+        folder.mkdir()
+        (folder / "all.yaml").write_text(Path("serving.yaml").read_text())
+        (folder / "kustomization.yaml").write_text(f"namespace: {namespace}")
+        made = goldgate_json("init", "-f", folder, "--dir", folder / "gate")
+        assert made["namespace"] == namespace
+    assert goldgate_json("validate", "one", "two")["errors"] == []

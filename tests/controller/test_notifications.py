@@ -5,7 +5,8 @@ import itertools
 import json
 import logging
 import re
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -169,6 +170,19 @@ class TestWording:
         assert not re.search(r"[<>]|://|\w\.[a-z]|\W@\w", text)
 
 
+@pytest.mark.parametrize(
+    ("uri", "shown"),
+    [
+        ("https://me:p@ss@weights.example/a?signature=abc", "https://weights.example/a"),
+        ("s3://key:secret@bucket/a@b", "s3://bucket/a@b"),
+        ("hf://gpt2@3f9c2e1", "hf://gpt2@3f9c2e1"),
+    ],
+)
+def test_no_receiver_is_told_a_uris_credentials(uri, shown):
+    said = notification(candidate=uri, message=f"is {uri} right?")
+    assert (said.candidate, said.message) == (shown, f"is {shown} right?")
+
+
 @pytest.fixture
 def store(tmp_path):
     return Store.open(f"sqlite:///{tmp_path}/goldgate.db")
@@ -228,6 +242,25 @@ class TestDelivery:
             "legal/support: rolling back\nRollBack: c"
         ]
         assert (operator.counts(), operator.counts("slack")) == ([3, 0], [1, 0])
+
+    async def test_a_backup_restored_under_the_operator_is_not_sent_again(
+        self, store, webhook, tmp_path
+    ):
+        hook = webhook()
+        old = Started(store, hook={"url": hook.url})
+        happen(store, "before")
+        await old.notify()
+        empty = Store.open(f"sqlite:///{tmp_path}/new.db")
+        new = Started(empty, hook={"url": hook.url})
+        await new.notify()
+        with (
+            closing(sqlite3.connect(tmp_path / "goldgate.db")) as backup,
+            closing(sqlite3.connect(tmp_path / "new.db")) as live,
+        ):
+            backup.backup(live)
+        happen(empty, "after")
+        await new.notify()
+        assert messages(hook.accepted) == ["before", "after"]
 
     async def test_a_restart_loses_and_repeats_nothing_and_a_newcomer_gets_no_history(
         self, store, webhook

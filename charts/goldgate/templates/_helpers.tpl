@@ -91,3 +91,14 @@ capabilities: {drop: [ALL]}
 {{ toYaml . }}
 {{- end }}
 {{- end }}
+
+{{/* The name under which the pods that replay ask for GPUs, such as a MIG slice's. */}}
+{{- define "goldgate.gpuResource" -}}
+{{- $name := "nvidia.com/gpu" }}
+{{- range $key, $_ := .Values.ray.resources.limits }}
+{{- if regexMatch "/gpu$|/mig-" $key }}
+{{- $name = $key }}
+{{- end }}
+{{- end }}
+{{- $name }}
+{{- end }}

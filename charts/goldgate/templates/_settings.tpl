@@ -26,6 +26,7 @@ tokenSecret: {{ .Release.Name }}-ray
 address: {{ required "ray.mode existing needs ray.existing.address" $ray.existing.address | quote }}
 {{- else }}
 kubeRay:
+  gpuResource: {{ include "goldgate.gpuResource" . | quote }}
   {{- with $ray.kuberay.serviceAccount }}
   serviceAccount: {{ quote . }}
   {{- end }}

@@ -49,7 +49,7 @@ spec:
             - ray-head
             - --listen=0.0.0.0:8265
             {{- /* On a GPU node, CUDA images see every GPU, even those that other pods were given. */}}
-            - --gpus={{ dig "limits" "nvidia.com/gpu" 0 $values.resources }}
+            - --gpus={{ dig "limits" (include "goldgate.gpuResource" .) 0 $values.resources }}
             - --output=json
           env:
             # The operator makes this Secret as it starts, and the container waits for it.

@@ -1,4 +1,4 @@
-"""The ConfigMaps that a kustomization generates. Its patches and other changes are not applied."""
+"""A kustomization's namespace and ConfigMaps. Its patches and other changes are not applied."""
 
 import base64
 from collections.abc import Iterator
@@ -35,6 +35,7 @@ class _Generator(_Part):
 
 
 class _Kustomization(_Part):
+    namespace: str | None = None
     config_map_generator: list[_Generator] | None = None
     generator_options: _Options | None = None
     configurations: list[str] | None = None
@@ -47,6 +48,10 @@ class Generated:
     files: dict[str, Path]
     is_renamed: bool
     """Whether its name gains a hash that kustomize will not put into an EvalSuite."""
+
+
+def namespace_of(document: Document) -> str | None:
+    return validate(_Kustomization, document).namespace
 
 
 def generated_config_maps(document: Document, folder: Path) -> Iterator[Generated]:

@@ -15,7 +15,12 @@ from goldgate.api.problem import Problem
 from goldgate.api.rollout import AdapterRollout
 from goldgate.api.suite import CaseSource, ConfigMapKey, EvalSuite, LoadedSuite
 from goldgate.cli.kubectl_yaml import KubectlDialect
-from goldgate.cli.kustomizations import KUSTOMIZATIONS, Generated, generated_config_maps
+from goldgate.cli.kustomizations import (
+    KUSTOMIZATIONS,
+    Generated,
+    generated_config_maps,
+    namespace_of,
+)
 from goldgate.replay.suites import SuiteError, load_suite
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import Document, json_documents, read_file, yaml_documents
@@ -70,6 +75,8 @@ class Manifests:
     services: list[Found[dict[str, Any]]] = field(default_factory=list)
     other_files: set[Path] = field(default_factory=set)
     """Files that hold something, but no Kubernetes object."""
+    kustomized: dict[Path, str | None] = field(default_factory=dict)
+    """The namespace that a folder's kustomization gives to all that is in it."""
 
     def load_suite(self, suite: Found[EvalSuite], *, without: Collection[int] = ()) -> LoadedSuite:
         """Reads ConfigMaps from these manifests, and paths relative to the suite's file.
@@ -183,7 +190,8 @@ def _files(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         for file in _in_folder(path) if path.is_dir() else [path]:
             files.setdefault(file.resolve(), file)
-    return list(files.values())
+    # Kustomizations first, as they give their neighbours a namespace.
+    return sorted(files.values(), key=lambda file: file.name not in KUSTOMIZATIONS)
 
 
 def _in_folder(folder: Path) -> Iterator[Path]:
@@ -248,9 +256,10 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
     resource = value = document.value
     kind = str(value.get("kind"))
     if file.name in KUSTOMIZATIONS:
+        home = manifests.kustomized[file.parent] = namespace_of(document)
         for each in generated_config_maps(document, file.parent):
             made, names = each.document, each.document.value["metadata"]
-            found = Found(made.value, names["name"], names["namespace"], file, made, each)
+            found = Found(made.value, names["name"], home or names["namespace"], file, made, each)
             manifests.config_maps.append(found)
         return
     if _is_ours(document):
@@ -265,7 +274,7 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
         metadata = validate(Metadata, _identity(document))
     else:
         return
-    namespace = value["metadata"].get("namespace")
+    namespace = manifests.kustomized.get(file.parent) or value["metadata"].get("namespace")
     lists: dict[str, list[Found[Any]]] = {
         "EvalSuite": manifests.suites,
         "GatePolicy": manifests.policies,

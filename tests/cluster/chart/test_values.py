@@ -4,6 +4,8 @@ import re
 import pytest
 import yaml
 
+from goldgate.controller.notifications.receivers import Receiver
+from goldgate.controller.settings import Profile, Settings
 from local import CHECKOUT
 from tests.support.chart import CHART, POSTGRES, HelmError, container_of, helm, render, settings_of
 
@@ -34,6 +36,7 @@ def test_rendering_twice_gives_the_same_manifests_as_argo_cd_needs():
         ({"replica": 2}, "additional properties 'replica' not allowed"),
         ({"ray": {"mode": "KubeRay"}}, "must be one of 'builtin', 'existing', 'kuberay'"),
         ({"ray": {"mode": "existing"}}, "needs ray.existing.address"),
+        ({"settings": {"maxAtempts": 3}}, "maxAtempts"),
         ({"namespaces": ["a b"]}, "does not match pattern"),
         ({"settings": {"namespaces": ["a"]}}, "set namespaces, not settings.namespaces"),
         ({"settings": {"profiles": {"default": {"address": "http://r"}}}}, "ray.mode decides"),
@@ -42,6 +45,16 @@ def test_rendering_twice_gives_the_same_manifests_as_argo_cd_needs():
 def test_values_that_cannot_work_are_refused_with_the_cause(values, message):
     with pytest.raises(HelmError, match=message):
         render(values)
+
+
+def test_the_schema_knows_exactly_the_operators_settings():
+    settings = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]
+    inner = (
+        settings["properties"][k]["additionalProperties"] for k in ("profiles", "notifications")
+    )
+
+    for schema, model in zip((settings, *inner), (Settings, Profile, Receiver), strict=True):
+        assert schema["propertyNames"]["enum"] == [f.alias for f in model.model_fields.values()]
 
 
 def test_postgresql_allows_two_replicas_and_needs_no_volume():
@@ -97,10 +110,14 @@ def test_rays_image_follows_the_operators_unless_it_is_named(values, operator, r
     assert images == [operator, ray]
 
 
-def test_ray_counts_only_the_gpus_that_its_pod_was_given():
-    with_two = render({"ray": {"resources": {"limits": {"nvidia.com/gpu": 2}}}})
+@pytest.mark.parametrize("gpu", ["nvidia.com/gpu", "nvidia.com/mig-3g.40gb", "amd.com/gpu"])
+def test_ray_counts_only_the_gpus_that_its_pod_was_given(gpu):
+    ray = {"resources": {"limits": {gpu: 2}}}
+    with_two = render({"ray": ray})
+    per_run = render({"ray": ray | {"mode": "kuberay"}})["ConfigMap", "goldgate-settings"]
 
     assert "--gpus=2" in container_of(with_two["Deployment", "goldgate-ray"])["args"]
+    assert settings_of(per_run).profiles["default"].kube_ray.gpu_resource == gpu
     assert "--gpus=0" in container_of(render({})["Deployment", "goldgate-ray"])["args"]
 
 

@@ -13,7 +13,9 @@ from goldgate.controller.target.slots import containers, runs_a_shell, values_af
 
 _SEPARATORS = ";&|<>\n"
 _KUBERNETES_VARIABLE = r"\$\$|\$\((?P<name>[-.\w]+)\)"
-_SHELL_VARIABLE = r"|\$\{(?P<braced>\w+)\}|\$(?P<bare>\w+)"
+_SHELL_VARIABLE = r"|\$\{(?P<braced>\w+)\}|\$(?P<bare>\w+)|(?P<computed>\$\(…\))"
+# Only a shell can work these out, so each becomes the one word $(…), whose value is never known.
+_COMPUTED = re.compile(r"\$\((?![-.\w]+\))(?:[^()]|\([^()]*\))*\)|\$\{(?!\w+\})[^}]*\}|`[^`]*`")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Command:
     def variable(self, text: str) -> str | None:
         """The variable that is all of this text."""
         match = self._reference.fullmatch(text)
-        return match[match.lastgroup] if match and match.lastgroup else None
+        kind = match.lastgroup if match else None
+        return match[kind] if match and kind and kind != "computed" else None
 
     def has_variables(self, text: str) -> bool:
         return any(match.lastgroup for match in self._reference.finditer(text))
@@ -86,6 +89,7 @@ def _lines(container: Json) -> Iterator[list[str]]:
         return
     script = next((text for flag, text in pairwise(line) if re.fullmatch(r"-\w*c", flag)), "")
     script = re.sub(r"(?m)(^|\s)#.*$", "", script).replace("\\\n", " ")
+    script = _COMPUTED.sub("$(…)", script)
     lexer = shlex.shlex(script, posix=True, punctuation_chars=_SEPARATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     try:

@@ -32,7 +32,8 @@ _DTYPES = {"half": "float16", "float": "float32"} | {
     name: name for name in ("bfloat16", "float16", "float32")
 }
 _CREDENTIAL = re.compile(r"HF_TOKEN|HUGGING_FACE_HUB_TOKEN|HTTP_AUTHORIZATION|AWS_\w+|GOOGLE_\w+")
-_VLLM_PORT = "8000"
+_GPU = re.compile(r"/gpu$|/mig-")
+_NAME_FLAG, _KEY_VARIABLE, _VLLM_PORT = "--served-model-name", "VLLM_API_KEY", "8000"
 
 
 def replay_for(served: Served, notes: list[str]) -> Json:
@@ -83,7 +84,7 @@ def _setting(server: Command, flag: str) -> str | None:
 def _gpus(container: Json) -> int:
     resources = container.get("resources", {})
     wanted = resources.get("requests", {}) | resources.get("limits", {})
-    counts = (str(count) for name, count in wanted.items() if name.endswith("/gpu"))
+    counts = (str(count) for name, count in wanted.items() if _GPU.search(name))
     return next((int(count) for count in counts if count.isdecimal()), 0)
 
 
@@ -113,20 +114,30 @@ def _secrets(served: Served, notes: list[str]) -> list[str]:
 def verify_for(workload: Workload, served: Served, template: str, notes: list[str]) -> Json | None:
     """Only where it is sure to work, as a check that cannot pass rolls every release back."""
     server = served.server
-    if not (server and server.is_vllm and (served.is_loaded or not served.is_fetched)):
+    is_named = served.is_adapter or served.is_fetched or bool(server and server.values(_NAME_FLAG))
+    is_seen = served.is_loaded or not served.is_fetched
+    if not (server and server.is_vllm and is_seen) or (
+        is_named and server.has_variables(served.name)
+    ):
         cause = "it is not known under what name the server lists the model"
-    elif server.spelling("--api-key") or env_entry(server.container, "VLLM_API_KEY"):
+    elif _wants_a_key(server):
         cause = "the server wants a key, which must be OPENAI_API_KEY in one of replay.secretRefs"
+    elif any("secretRef" in source for source in server.container.get("envFrom", [])):
+        cause = f"a Secret in the server's envFrom may hold {_KEY_VARIABLE}"
     elif server.spelling("--ssl-certfile"):
         cause = "the server speaks TLS, for which verify.url is needed"
     elif not (service := _service(workload, server)):
         cause = "no Service was found that leads to the server's port"
     else:
-        is_named = served.is_adapter or served.is_fetched or server.values("--served-model-name")
         literal = served.name.replace("{", "{{").replace("}", "}}")
         return service | {"model": literal if is_named else template}
     notes.append(f"The rollout has no verify, as {cause} (docs/rollouts.md).")
     return None
+
+
+def _wants_a_key(server: Command) -> bool:
+    is_declared = server.spelling("--api-key") or env_entry(server.container, _KEY_VARIABLE)
+    return bool(is_declared) or _KEY_VARIABLE in server.environment
 
 
 def _service(workload: Workload, server: Command) -> Json | None:

@@ -9,6 +9,7 @@ from goldgate.api.rollout import AdapterRolloutStatus
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.metrics import families
 from goldgate.controller.metrics.families import Reading
+from goldgate.controller.public_text import without_credentials
 from goldgate.gate.calibration import Calibration
 from goldgate.gate.decision import Decision, Verdict
 from goldgate.store.runs import Run
@@ -27,7 +28,7 @@ def from_status(status: AdapterRolloutStatus) -> Iterator[Reading]:
         if condition.status == "True" and condition.type not in _SAID_ELSEWHERE:
             yield families.CONDITION.reading(1, condition.type)
     if status.candidate:
-        yield families.CANDIDATE.reading(1, _without_credentials(status.candidate))
+        yield families.CANDIDATE.reading(1, without_credentials(status.candidate))
     for side, score in ((Side.CANDIDATE, status.score), (Side.BASELINE, status.baseline_score)):
         if score is not None:
             yield families.SCORE.reading(score, side)
@@ -67,7 +68,7 @@ def _serving(seen: Observed) -> Iterator[Reading]:
     model: ModelRef | None = served.model if served else None
     if model is None and not seen.memory.change:
         model = seen.serving.named(seen.spec.replay.engine)
-    name, digest = (_without_credentials(model.name), model.sha256 or "") if model else ("", "")
+    name, digest = (without_credentials(model.name), model.sha256 or "") if model else ("", "")
     gated = str(bool(served and served.model)).lower()
     yield families.SERVING.reading(1, seen.serving.name, name, digest, gated)
     if served and served.measurement and served.measurement.score is not None:
@@ -103,15 +104,6 @@ def _judges(run: Run, judges: list[Calibration]) -> Iterator[Reading]:
             yield families.JUDGE_KAPPA.reading(judge.kappa, judge.name)
     if judges and run.policy.calibration:
         yield families.JUDGE_MIN_KAPPA.reading(run.policy.calibration.min_kappa)
-
-
-def _without_credentials(name: str) -> str:
-    """The gate refuses such a URI, but it is named meanwhile, and /metrics needs no token."""
-    scheme, marker, rest = name.partition("://")
-    if not marker or scheme == "hf":
-        return name
-    host, slash, path = rest.partition("?")[0].partition("/")
-    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
 
 
 def _seconds(timestamp: str) -> float:

@@ -1,10 +1,13 @@
 """What is said, and which audit rows are worth saying."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
 
 from goldgate.controller.conditions import shorten
 from goldgate.controller.decide import outcome, screening
 from goldgate.controller.notifications.receivers import Event
+from goldgate.controller.public_text import without_credentials
 from goldgate.gate.decision import Verdict
 from goldgate.store.audit import OPERATOR, AuditAction, AuditRow
 from goldgate.store.runs import Run, Stage
@@ -17,6 +20,7 @@ _BY_REASON = {
     (AuditAction.NOTICE, "ChangedByOthers"): Event.SERVING_CHANGED,
 }
 _REMEMBERED = (screening.ALREADY_REJECTED, screening.VETO_STANDS, screening.ABORTED, "Blocked")
+_Public = Annotated[str, AfterValidator(without_credentials)]
 
 
 class Notification(Model):
@@ -29,8 +33,8 @@ class Notification(Model):
     namespace: str
     rollout: str
     reason: str
-    message: str
-    candidate: str | None = None
+    message: _Public
+    candidate: _Public | None = None
     verdict: str | None = None
     score: float | None = None
     baseline_score: float | None = None

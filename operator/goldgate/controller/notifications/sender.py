@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections import deque
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from prometheus_client import Counter
 
+from goldgate.api.problem import Problem
 from goldgate.controller.notifications.delivery import Patience, address_of, deliver
 from goldgate.controller.notifications.notification import Notification, notification_for
 from goldgate.controller.notifications.receivers import Receiver
@@ -55,6 +57,12 @@ class Sender:
         if self._cursor is None:
             self._cursor = await asyncio.to_thread(self._store.cursors.open, self._name)
         while page := await asyncio.to_thread(self._rows_after, self._cursor):
+            # A backup that was restored meanwhile brings rows that its own operator has sent.
+            with suppress(Problem):
+                stored = await asyncio.to_thread(self._store.cursors.open, self._name)
+                if stored > self._cursor:
+                    self._cursor = stored
+                    continue
             for sequence, said in page:
                 if said:
                     await self._send(said)
