@@ -134,7 +134,7 @@ def test_the_install_is_complete_and_cannot_see_the_checkout(installed, reposito
 
 
 def test_check_gives_a_verdict(installed, tmp_path, monkeypatch):
-    monkeypatch.setenv("GOLDGATE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     cases = [
         {"id": f"case-{n}", "input": f"{n}?", "expected": {"output": "Yes."}} for n in range(40)
     ]
