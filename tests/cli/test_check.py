@@ -39,7 +39,7 @@ def save(path, *documents):
 @pytest.fixture
 def check(endpoint):
     def run(candidate, *more, code=0):
-        endpoint.requests.clear()
+        endpoint.count_afresh()
         arguments = ("--suite", "suite.yaml", "--endpoint", endpoint.url, "--candidate", candidate)
         return goldgate_json("check", *arguments, *more, code=code)
 

@@ -63,7 +63,7 @@ def test_a_policy_without_a_spec_shows_its_defaults(cluster, namespace):
         ("EvalSuite", {"cases": [{"sheet": "Cases"}]}, "exactly one of inline, configMap and uri"),
         ("AdapterRollout", {"candidate": {"uri": "/a", "model": "a"}}, "either uri or model"),
         ("AdapterRollout", {"candidate": {"uri": "/a", "sha256": "abc"}}, "should match"),
-        ("AdapterRollout", {"replay": {"engine": {"type": "endpoint"}}}, "url goes with"),
+        ("AdapterRollout", {"replay": {"engine": {"type": "endpoint"}}}, "engines need url"),
         ("AdapterRollout", {"target": {"deployment": "a", "set": [{}]}}, "exactly one of env"),
     ],
 )

@@ -11,6 +11,7 @@ from goldgate.api.problem import Problem
 from goldgate.controller.jobs import JobPhase, JobRequest
 from goldgate.controller.jobs.kuberay import ClusterTemplate, KubeRayJobs, job_state, ray_job
 from goldgate.controller.kube import Kube
+from local.cluster import running_cluster
 
 TEMPLATE = ClusterTemplate(
     yaml.safe_load("""
@@ -62,11 +63,13 @@ def job(cluster, namespace):
     return JobRequest("run-1", {"TOKEN": "a: b\n"}, namespace, owner, workers=2, gpus_per_worker=1)
 
 
-async def test_without_kuberay_the_remedy_is_to_install_it(cluster, kube, job):
-    if cluster.serves("RayJob"):
-        pytest.skip("an earlier test installed the CRD")
-    with pytest.raises(Problem, match=r"RayUnavailable.*install KubeRay"):
-        await KubeRayJobs(kube, TEMPLATE).submit(job)
+async def test_without_kuberay_the_remedy_is_to_install_it(job, tmp_path):
+    # Other tests install the CRD in the shared cluster.
+    with running_cluster(tmp_path / "bare", []) as bare:
+        kube = await Kube.connect(str(bare.kubeconfig))
+        with pytest.raises(Problem, match=r"RayUnavailable.*install KubeRay"):
+            await KubeRayJobs(kube, TEMPLATE).submit(job)
+        await kube.close()
 
 
 async def test_a_job_is_created_once_from_the_template(cluster, jobs, job):

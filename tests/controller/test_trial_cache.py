@@ -57,7 +57,7 @@ def judge(endpoint, tmp_path):
         loaded = LoadedSuite.model_validate({"cases": support_cases(), "graders": GRADERS} | suite)
         spec = EngineSpec(type="endpoint", url=endpoint.url, retries=0, **engine or {})
         models = Models(candidate=identity(candidate), baseline=identity(baseline))
-        endpoint.requests.clear()
+        endpoint.count_afresh()
         gate = LocalGate(store, loaded, spec, {}, reuse)
         return await gate.judge(models, GatePolicySpec(**policy or {})), dict(endpoint.requests)
 

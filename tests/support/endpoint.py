@@ -76,6 +76,11 @@ class FakeEndpoint:
         self.stop()
         self.start()
 
+    def count_afresh(self):
+        """A run that ended early may have left requests that are still to be read."""
+        self.restart()
+        self.requests.clear()
+
     def __enter__(self):
         return self.start()
 
