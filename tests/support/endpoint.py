@@ -78,7 +78,8 @@ class FakeEndpoint:
 
     def count_afresh(self):
         """A run that ended early may have left requests that are still to be read."""
-        self.restart()
+        if self._thread:
+            self.restart()
         self.requests.clear()
 
     def __enter__(self):
