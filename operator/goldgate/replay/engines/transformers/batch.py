@@ -1,47 +1,28 @@
 """Decodes many prompts at once. Rows leave as they finish, and new ones can join."""
 
 import inspect
-import random
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.nn.functional import pad
-from transformers import (
-    DynamicCache,
-    DynamicLayer,
-    LogitsProcessorList,
-    MinPLogitsWarper,
-    RepetitionPenaltyLogitsProcessor,
-    TopKLogitsWarper,
-    TopPLogitsWarper,
-)
+from transformers import DynamicCache, DynamicLayer, RepetitionPenaltyLogitsProcessor
+
+from goldgate.replay.engines.transformers.sampler import Decoding, Draw, scores
 
 # Below this, a pass of its own costs more than reading the prefix in every row.
 _SHORTEST_SHARED_PREFIX = 8
-
-
-class Decoding(NamedTuple):
-    """What the rows of a batch have in common."""
-
-    stop_tokens: frozenset[int]
-    temperature: float = 1.0
-    top_p: float = 1.0
-    top_k: int = 0
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
 
 
 @dataclass(eq=False)
 class Row:
     prompt: list[int]
     max_tokens: int
-    dice: random.Random
-    """Its own, so that a trial's draws do not depend on what it is batched with."""
+    seed: int
     tokens: list[int] = field(default_factory=list)
     result: Future[list[int]] = field(default_factory=Future)
 
@@ -65,7 +46,8 @@ class Batch:
     def __init__(self, model: Any, rows: Sequence[Row], decoding: Decoding) -> None:
         self.rows = list(rows)
         self._model, self._decoding = model, decoding
-        self._penalty, self._filters = _processors(decoding)
+        penalty = float(decoding.repetition_penalty)
+        self._penalty = RepetitionPenaltyLogitsProcessor(penalty) if penalty != 1 else None
         self._cache = DynamicCache(config=model.config)
         # transformers is renaming this argument, one model at a time.
         is_renamed = "cache" in inspect.signature(model.forward).parameters
@@ -123,12 +105,8 @@ class Batch:
             # Padding repeats a token that the row has anyway, so that it is not penalised.
             seen = self._tokens.where(self._mask.bool(), self._tokens[:, -1:])
             logits = self._penalty(seen.to(logits.device), logits)
-        if self._decoding.temperature < 1e-5:
-            return list(logits.argmax(1).tolist())
-        logits = self._filters(None, logits / self._decoding.temperature)
-        cumulative = logits.softmax(1).cumsum(1)
-        draws = cumulative.new_tensor([[1 - row.dice.random()] for row in self.rows])
-        return list(torch.searchsorted(cumulative, draws * cumulative[:, -1:])[:, 0].tolist())
+        draws = [Draw(row.seed, len(row.tokens)) for row in self.rows]
+        return list(scores(logits, self._decoding, draws).argmax(1).tolist())
 
     def _keep(self, rows: list[int]) -> None:
         index = self._tensor(rows)
@@ -161,15 +139,3 @@ def _stack(upper: Any, lower: Any, dim: int) -> Any:
     width = max(upper.shape[dim], lower.shape[dim])
     later_dims = (0, 0) * (upper.dim() - dim - 1)
     return torch.cat([pad(t, (*later_dims, width - t.shape[dim], 0)) for t in (upper, lower)])
-
-
-def _processors(decoding: Decoding) -> tuple[Any, Any]:
-    filters = LogitsProcessorList()
-    if decoding.min_p > 0:
-        filters.append(MinPLogitsWarper(decoding.min_p))
-    if decoding.top_k > 0:
-        filters.append(TopKLogitsWarper(decoding.top_k))
-    if decoding.top_p < 1:
-        filters.append(TopPLogitsWarper(decoding.top_p))
-    penalty = float(decoding.repetition_penalty)
-    return RepetitionPenaltyLogitsProcessor(penalty) if penalty != 1 else None, filters

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import random
 from collections import OrderedDict
 from collections.abc import Mapping
 from weakref import WeakValueDictionary
@@ -16,12 +15,14 @@ from goldgate.replay.agent import Reply, Request
 from goldgate.replay.engines.calls import Parsed, parse_calls, without_tokens
 from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.settings import LocalBody
-from goldgate.replay.engines.transformers.batch import Decoding, Row
+from goldgate.replay.engines.transformers.batch import Row
 from goldgate.replay.engines.transformers.loading import LoadedSide
+from goldgate.replay.engines.transformers.sampler import Decoding
 from goldgate.replay.engines.transformers.scheduler import Scheduler
 from goldgate.replay.lost import ContextFull, TrialLost
 
 _REMEMBERED_REPLIES = 16_384
+_SETTINGS = set(Decoding._fields) - {"stop_tokens"}
 
 
 class LocalChat:
@@ -37,7 +38,7 @@ class LocalChat:
         side = self._sides[request.side]
         decoding = _decoding(side, request.sampling, self._body)
         row = await asyncio.to_thread(_row, side, request, self._body)
-        if decoding.temperature == 0:
+        if decoding.is_greedy:
             tokens = await self._generate_once(request.side, decoding, row)
         else:
             tokens = await self._generate(request.side, decoding, row)
@@ -83,7 +84,7 @@ def _row(side: LoadedSide, request: Request, body: LocalBody) -> Row:
     if len(prompt) >= window:
         raise ContextFull(f"the prompt has {len(prompt)} tokens, and the model reads {window}")
     room = min(request.sampling.max_tokens, window - len(prompt))
-    return Row(prompt, room, random.Random(request.seed))
+    return Row(prompt, room, request.seed)
 
 
 def _decoding(side: LoadedSide, sampling: Sampling, body: LocalBody) -> Decoding:
@@ -93,9 +94,9 @@ def _decoding(side: LoadedSide, sampling: Sampling, body: LocalBody) -> Decoding
     stop_tokens = frozenset(
         {*ends, side.tokenizer.eos_token_id, *(body.stop_token_ids or ())} - {None}
     )
-    settings = {name: getattr(config, name) for name in Decoding._field_defaults}
+    settings = {name: getattr(config, name) for name in _SETTINGS}
     settings |= sampling.model_dump(by_alias=False, exclude={"max_tokens"}, exclude_none=True)
-    settings |= body.model_dump(include=set(Decoding._field_defaults), exclude_none=True)
+    settings |= body.model_dump(include=_SETTINGS, exclude_none=True)
     return Decoding(stop_tokens, **{k: v for k, v in settings.items() if v is not None})
 
 

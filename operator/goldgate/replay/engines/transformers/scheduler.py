@@ -9,8 +9,9 @@ import torch
 
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
-from goldgate.replay.engines.transformers.batch import Batch, Decoding, Row, allows_gaps
+from goldgate.replay.engines.transformers.batch import Batch, Row, allows_gaps
 from goldgate.replay.engines.transformers.loading import LoadedSide
+from goldgate.replay.engines.transformers.sampler import Decoding
 
 # Switching adapters and reading new prompts both cost a pass, so neither is done at every token.
 _STEPS_PER_TURN = 8
