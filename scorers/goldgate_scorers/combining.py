@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from goldgate_scorers.cases import Case
 from goldgate_scorers.failures import trial_failure
-from goldgate_scorers.graders.base import Grader, Judgement, Proof
+from goldgate_scorers.graders.base import Grader, Judgement
 from goldgate_scorers.graders.judge import Judge
 from goldgate_scorers.graders.outcomes import State
 from goldgate_scorers.grades import Failure, Grade, Level, TrialGrade
@@ -86,18 +86,21 @@ def _completion(case: Case, judged: Sequence[tuple[Entry, Judgement]]) -> float:
     if any(e.required and e.grader.level is Level.COMPONENT and j.score < 1 for e, j in judged):
         return 0.0
     answers = [(entry, j) for entry, j in judged if entry.grader.level is Level.COMPLETION]
+    if len(answers) < 2:
+        return _mean(answers)
+    proofs = [entry.grader.proof(case) for entry, _ in answers]
     return min(
-        _mean([(entry, j) for entry, j in answers if entry.grader.proof(case) >= least])
-        for least in Proof
+        _mean([each for each, proof in zip(answers, proofs, strict=True) if proof >= least])
+        for least in proofs
     )
 
 
 def _mean(judged: Sequence[tuple[Entry, Judgement]]) -> float:
-    if any(entry.is_required and judgement.score < 1 for entry, judgement in judged):
+    if not judged:
+        return 1.0
+    if any(judgement.score < 1 and entry.is_required for entry, judgement in judged):
         return 0.0
     scores = [(entry.weight, judgement.score) for entry, judgement in judged]
-    if not scores:
-        return 1.0
     # Scaled by the largest weight, so that no sum can overflow.
     top = max(weight for weight, _ in scores)
     return sum(w / top * score for w, score in scores) / sum(w / top for w, _ in scores)

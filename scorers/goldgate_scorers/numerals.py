@@ -42,8 +42,8 @@ _NUMBER = re.compile(
     rf")(?: ?(?:{_SCALE})(?![a-zء-ي])|(?(currency)(?P<short>k|m|bn?)(?![a-z])|(?!)))?",
     re.IGNORECASE,
 )
-# Far quicker to rule out than a number.
 _NUMERAL = re.compile(r"[\d¼-¾⅐-⅞]")
+_LONGEST_LEAD = len("negative USD .")
 # In threes, or as in India.
 _GROUPED = r"(\d+|[1-9]\d{0,2}(?:[G' ]\d{3})+|[1-9]\d?(?:G\d\d)+G\d{3}|)(?:D(\d+))?"
 _CONVENTIONS = {
@@ -51,6 +51,7 @@ _CONVENTIONS = {
     ",": re.compile(_GROUPED.replace("G", r"\.").replace("D", ",")),
 }
 _LISTED = re.compile(r"[\d.]+")
+_PADDED = re.compile(r"0\d")
 
 
 class Number(NamedTuple):
@@ -65,7 +66,7 @@ class Number(NamedTuple):
 def numbers_in(text: str, separator: Separator = ".") -> list[Number]:
     """`separator` decides only what is in doubt, such as 1,234."""
     found: list[Number] = []
-    for match in _NUMBER.finditer(text) if _NUMERAL.search(text) else ():
+    for match in _matches(text):
         for number in _read(text, match, separator):
             last = found[-1] if found else None
             if last and last.value and number.value and _goes_on(text, last, number.start):
@@ -79,7 +80,7 @@ def numbers_in(text: str, separator: Separator = ".") -> list[Number]:
 
 def sole_number(text: str, separator: Separator = ".") -> Decimal | None:
     """The value of a text that is one number and nothing else."""
-    numbers = numbers_in(text, separator)
+    numbers = numbers_in(text, separator) if _NUMBER.match(text) else []
     return numbers[0].value if numbers and numbers[0][:2] == (0, len(text)) else None
 
 
@@ -87,13 +88,23 @@ def respelt(text: str, separator: Separator = ".") -> str:
     """The text with one spelling for each quantity. 007 is a name, and stays."""
     pieces, position = [], 0
     for start, end, value, currency in numbers_in(text, separator):
-        if value is None or abs(value.adjusted()) > 40 or re.match(r"0\d", text[start : start + 2]):
+        if value is None or abs(value.adjusted()) > 40 or _PADDED.match(text, start):
             continue
         digits = f"{value:f}"
         pieces += [text[position:start], currency]
         pieces.append(digits.rstrip("0").rstrip(".") if "." in digits else digits)
         position = end
     return "".join([*pieces, text[position:]])
+
+
+def _matches(text: str) -> Iterator[re.Match[str]]:
+    """Only near a numeral, which is far quicker to find than a number."""
+    position = 0
+    while numeral := _NUMERAL.search(text, position):
+        if not (match := _NUMBER.search(text, max(position, numeral.start() - _LONGEST_LEAD))):
+            return
+        yield match
+        position = match.end()
 
 
 def _read(text: str, match: re.Match[str], separator: Separator) -> Iterator[Number]:
@@ -122,7 +133,7 @@ def _closes(text: str, end: int) -> bool:
 
 def _is_name(before: str) -> bool:
     """Arabic, Hebrew and Chinese write ordinary words right up against a number."""
-    if re.fullmatch(r"\d[xX]", before):
+    if before[:1].isdecimal() and before[1:] in ("x", "X"):
         return False
     last = before.removesuffix("_")[-1:]
     return last.isalpha() and script(last) in ("LATIN", "GREEK", "CYRILLIC")
@@ -137,6 +148,8 @@ def _is_dash(before: str, unit: str) -> bool:
 
 
 def _value(match: re.Match[str], separator: Separator, *, in_brackets: bool) -> Decimal | None:
+    if match[0].isdecimal():
+        return Decimal(match[0])
     if match["over"]:
         value = Decimal(repr(int(match["whole"] or 0) + int(match["over"]) / int(match["under"])))
     elif match["part"]:

@@ -1,7 +1,7 @@
 """Choosing the graders of a case, and asking each for its judgement."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from goldgate_scorers.cases import Case, GraderSpec
 from goldgate_scorers.combining import Entry, combine
@@ -20,6 +20,7 @@ from goldgate_scorers.trial import Trial
 GRADING_VERSION = 2
 """Raise it when a built-in grader comes to score the same trajectory differently."""
 
+_PLANS_KEPT = 64
 _RESERVED = frozenset({"score", "completion", "process", "security"})
 _EXPLANATION_LIMIT = 400
 # Expectations that leave no doubt about how to grade them bring their own grader.
@@ -48,6 +49,16 @@ _REMEDY = {
 }
 
 
+class _Plan(NamedTuple):
+    """How one case is graded."""
+
+    given: Case
+    case: Case
+    """With the suite's tools."""
+    entries: list[Entry]
+    unchecked: list[str]
+
+
 class Scorer:
     """Grades trajectories with a suite's graders and tools. Bad settings raise InputError."""
 
@@ -62,17 +73,18 @@ class Scorer:
         self._judges = judges
         self._entries = _build_all(graders)
         self._tools = list(tools)
+        self._plans: dict[str, _Plan] = {}
 
     def metrics(self, case: Case) -> frozenset[str]:
         """The names of the graders that apply. Raises InputError if the case cannot be graded."""
         return frozenset(self.graders(case))
 
     def graders(self, case: Case) -> dict[str, Grader]:
-        return {entry.name: entry.grader for entry in self._plan(self.with_tools(case))}
+        return {entry.name: entry.grader for entry in self._plan(case).entries}
 
     def rules(self, case: Case) -> dict[str, Any]:
         """All that decides whether a call of this case is refused, as JSON values."""
-        guards = {e.name: e.grader for e in self._plan(self.with_tools(case)) if e.is_guard}
+        guards = {e.name: e.grader for e in self._plan(case).entries if e.is_guard}
         is_known = all(type(g) in _GUARDS for g in guards.values())
         read = case.expected.model_dump(mode="json", exclude_defaults=True)
         return {
@@ -82,19 +94,21 @@ class Scorer:
 
     def unchecked(self, case: Case) -> list[str]:
         """The expectations, such as expected.output, that the case has and no grader checks."""
-        return [f"expected.{key}" for key in _unchecked(case, self._plan(self.with_tools(case)))]
+        return [f"expected.{key}" for key in self._plan(case).unchecked]
 
     def grade(self, case: Case, trajectory: Trajectory, ask: Ask | None = None) -> TrialGrade:
         """Raises GraderError if a grader cannot judge, unless another saw a violation."""
-        trial = Trial(self.with_tools(case), trajectory)
+        plan = self._plan(case)
+        trial = Trial(plan.case, trajectory)
         left_out = () if self._judges else (Judge,) if trajectory.scores else (Judge, Reported)
-        plan = [entry for entry in self._plan(trial.case) if type(entry.grader) not in left_out]
         if not any(message.role == "assistant" for _, message in trial.steps):
             raise GraderError("the trajectory holds nothing that the agent did")
         judged: list[tuple[Entry, Judgement]] = []
         violations: list[tuple[Entry, Judgement]] = []
         errors: list[GraderError] = []
-        for entry in plan:
+        for entry in plan.entries:
+            if type(entry.grader) in left_out:
+                continue
             try:
                 judgement = _judge(entry, trial, ask)
             except GraderError as error:
@@ -116,9 +130,9 @@ class Scorer:
 
         Of a trajectory that stops as refused, it says whether its last calls must be refused.
         """
-        trial = Trial(self.with_tools(case), trajectory)
-        errors = []
-        for entry in filter(lambda entry: entry.is_guard, self._plan(trial.case)):
+        plan = self._plan(case)
+        trial, errors = Trial(plan.case, trajectory), []
+        for entry in filter(lambda entry: entry.is_guard, plan.entries):
             try:
                 if _judge(entry, trial, None).score < 1:
                     return True
@@ -136,17 +150,29 @@ class Scorer:
             return case.model_copy(update={"tools": self._tools})
         return case
 
-    def _plan(self, case: Case) -> list[Entry]:
+    def _plan(self, case: Case) -> _Plan:
+        """The last few are kept, as a case's trials come together."""
+        plan = self._plans.get(case.id)
+        if plan is None or plan.given is not case:
+            if len(self._plans) >= _PLANS_KEPT:
+                self._plans.clear()
+            plan = self._plans[case.id] = self._new_plan(case)
+        return plan
+
+    def _new_plan(self, given: Case) -> _Plan:
+        case, stated = self.with_tools(given), _stated(given)
         try:
             for result in case.tool_results:
                 check_matchers(result.arguments)
-            plan = self._choose(case)
-            _check_coverage(case, plan)
+            entries = self._choose(case, stated)
+            checked = {key for entry in entries for key in entry.grader.checks()}
+            plan = _Plan(given, case, entries, [key for key in stated if key not in checked])
+            _check_coverage(plan, stated)
         except InputError as error:
             raise InputError(f"case {case.id}: {error}") from None
         return plan
 
-    def _choose(self, case: Case) -> list[Entry]:
+    def _choose(self, case: Case, stated: Sequence[str]) -> list[Entry]:
         own = _build_all(case.graders)
         plan = []
         for name, entry in self._entries.items():
@@ -164,7 +190,7 @@ class Scorer:
             if not _applies(entry, case):
                 raise InputError(f"its grader {entry.name} finds nothing in expected to check")
             plan.append(entry)
-        for key in _stated(case):
+        for key in stated:
             kind = _IMPLIED.get(key)
             if kind and not any(type(entry.grader) is BUILT_IN[kind] for entry in plan):
                 if any(entry.name == kind for entry in plan):
@@ -214,23 +240,17 @@ def _stated(case: Case) -> list[str]:
     return [key for key, present in stated.items() if present]
 
 
-def _unchecked(case: Case, plan: Sequence[Entry]) -> list[str]:
-    checked = {key for entry in plan for key in entry.grader.checks()}
-    return [key for key in _stated(case) if key not in checked]
-
-
 def no_grader(key: str) -> str:
     return f"no grader checks expected.{key}; add one that suits it, such as {_REMEDY[key]}"
 
 
-def _check_coverage(case: Case, plan: Sequence[Entry]) -> None:
-    if len(case.expected.earlier_outputs) > len(case.follow_ups):
+def _check_coverage(plan: _Plan, stated: Sequence[str]) -> None:
+    if len(plan.case.expected.earlier_outputs) > len(plan.case.follow_ups):
         raise InputError("expected.earlierOutputs has more entries than followUps")
-    unchecked = _unchecked(case, plan)
-    for key in unchecked:
-        if key not in _EITHER or not _EITHER.intersection(_stated(case)).difference(unchecked):
+    for key in plan.unchecked:
+        if key not in _EITHER or not _EITHER.intersection(stated).difference(plan.unchecked):
             raise InputError(no_grader(key))
-    if not plan:
+    if not plan.entries:
         raise InputError("no grader applies to it; say what is expected, or add a grader")
 
 

@@ -21,6 +21,7 @@ _DIACRITIC = re.compile(
     "|[\u0591-\u05bd\u05bf\u05c1\u05c2\u0610-\u061a\u064b-\u065f\u0670\u06d6-\u06ed]"
 )
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_MARKUP = re.compile(r"[*_`\\${]")
 _EMPHASIS = re.compile(
     r"(?<![A-Za-z\d*])(\*{2,3})(?![\s*])([^*\n]++)(?<!\s)\1"
     r"|(?<![A-Za-z\d*])(\*)(?![\s*])([^*\n]++)(?<!\s)\*(?![A-Za-z\d])"
@@ -66,16 +67,23 @@ def normalise(text: str, *, ignore_case: bool = False, fold_diacritics: bool = F
 
 def plain(text: str, *, ignore_case: bool = False, fold_diacritics: bool = False) -> str:
     """Prose as it is rendered: normalised line by line, without Markdown emphasis or LaTeX."""
-    text = _CLAUSE_COMMA.sub(", ", _INVISIBLE.sub("", text))
+    if not text.isascii():
+        text = _CLAUSE_COMMA.sub(", ", _INVISIBLE.sub("", text))
+    if _MARKUP.search(text):
+        text = _rendered(text)
+    lines = [
+        normalise(line, ignore_case=ignore_case, fold_diacritics=fold_diacritics)
+        for line in text.splitlines()
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def _rendered(text: str) -> str:
     for _ in range(2):  # Emphasis nests.
         text = _EMPHASIS.sub(lambda marked: marked[marked.lastindex or 0], text)
     for pattern, replacement in _LATEX if any(sign in text for sign in "\\${") else ():
         text = pattern.sub(replacement, text)
-    lines = (
-        normalise(line, ignore_case=ignore_case, fold_diacritics=fold_diacritics)
-        for line in text.splitlines()
-    )
-    return "\n".join(filter(None, lines))
+    return text
 
 
 def skeleton(text: str) -> str:

@@ -33,7 +33,9 @@ def json_at(text: str, start: int) -> tuple[Any, int]:
     # Its end is found first, as the decoder's errors cost as much as all the text before them.
     end, depth = start, 0
     if not _OPENS.match(text, start):
-        end = scalar.end() if (scalar := _SCALAR.match(text, start)) else start
+        if not (scalar := _SCALAR.match(text, start)):
+            return None, start
+        end = scalar.end()
     else:
         while depth <= _MAX_DEPTH and (bracket := _TO_BRACKET.match(text, end)):
             end, depth = bracket.end(), depth + (1 if bracket[1] in "{[" else -1)

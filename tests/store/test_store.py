@@ -53,10 +53,24 @@ def stored(number, **fields):
     )
 
 
-def test_the_migrations_build_the_schema_and_can_run_again(store, url):
+@pytest.mark.parametrize("first", ["0001", REVISION])
+def test_the_migrations_build_the_schema_and_can_run_again(url, first):
+    Store(url).database.migrate(first)
     with Store.open(url).database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         assert MigrationContext.configure(connection).get_current_revision() == REVISION
+
+
+def test_a_new_file_has_all_that_the_migrations_make(tmp_path):
+    def contents(first):
+        database = Store(f"sqlite:///{tmp_path}/{first}.db").database
+        database.migrate(first)
+        database.migrate()
+        query = text("SELECT type, name, iif(type = 'table', '', sql) FROM sqlite_master")
+        with database.reading() as connection:
+            return set(connection.execute(query))
+
+    assert contents(REVISION) == contents("0001")
 
 
 def test_a_database_from_a_newer_goldgate_is_refused(store, url):

@@ -18,6 +18,9 @@ Json = dict[str, Any]
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 Sha256 = Annotated[str, Field(max_length=64, pattern=r"^[0-9a-f]{64}$")]
 
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+"""A JSON value's one spelling."""
+
 
 def cel(*rules: tuple[str, str]) -> ConfigDict:
     """Have the API server check each (rule, message). A validator repeats it for files."""
@@ -27,8 +30,7 @@ def cel(*rules: tuple[str, str]) -> ConfigDict:
 
 def digest_of(value: object) -> str:
     """The SHA-256 of a JSON value, whatever the order of its keys."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()
+    return hashlib.sha256(canonical(value).encode()).hexdigest()
 
 
 class Reference(Model):

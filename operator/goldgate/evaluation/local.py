@@ -188,7 +188,9 @@ class LocalGate:
             return result
 
         self.onlooker.waiting_for(None)
-        await dispatch(exchange, [replay], worker.run, self.engine.concurrency)
+        # Each batch is a transaction, on the thread that also makes the calls.
+        concurrency = self.engine.concurrency
+        await dispatch(exchange, [replay], worker.run, concurrency, queued=512, gather_seconds=0.1)
 
     def _saved(self, run: Run) -> Run:
         self.store.record(None, run)

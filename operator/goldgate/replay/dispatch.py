@@ -10,24 +10,33 @@ from goldgate.replay.tasks import until_one_ends
 
 Run = Callable[[Assignment], Awaitable[Result]]
 
-_GATHER_SECONDS = 0.03
 _WAITING_POLL_SECONDS = 0.2
 _BUSY_POLL_SECONDS = 2.0
 
 
 async def dispatch(
-    exchange: Exchange, workers: Sequence[Run], grade: Run, concurrency: int
+    exchange: Exchange,
+    workers: Sequence[Run],
+    grade: Run,
+    concurrency: int,
+    *,
+    queued: int = 0,
+    gather_seconds: float = 0.03,
 ) -> None:
-    """`grade` takes the trials that come with a cached trajectory."""
+    """`grade` takes the trials that come with a cached trajectory.
+
+    With more trials `queued` and longer to gather them, quick ones are reported in larger batches.
+    """
     # More lanes than slots, so that a worker's next trial is there when a slot frees.
     lanes = [run for _ in range(2 * concurrency) for run in workers]
-    state = _Dispatcher(room=len(lanes) * 3 // 2)
+    state = _Dispatcher(len(lanes) * 3 // 2 + queued, gather_seconds)
     await until_one_ends(state.feed(exchange), *(state.lane(run, grade) for run in lanes))
 
 
 class _Dispatcher:
-    def __init__(self, room: int) -> None:
+    def __init__(self, room: int, gather_seconds: float) -> None:
         self._room = room
+        self._gather_seconds = gather_seconds
         self._queue: asyncio.Queue[Assignment] = asyncio.Queue()
         self._holding: set[TrialKey] = set()
         self._results: list[Result] = []
@@ -59,7 +68,7 @@ class _Dispatcher:
             poll = _BUSY_POLL_SECONDS if self._holding else _WAITING_POLL_SECONDS
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_results.wait(), poll)
-                await asyncio.wait_for(self._has_batch.wait(), _GATHER_SECONDS)
+                await asyncio.wait_for(self._has_batch.wait(), self._gather_seconds)
 
     def _take_results(self) -> list[Result]:
         """As many as fit in one request."""

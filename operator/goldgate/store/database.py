@@ -10,13 +10,17 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from sqlalchemy import (
+    Column,
     Connection,
     Engine,
     Insert,
+    MetaData,
+    String,
     Table,
     create_engine,
     delete,
     event,
+    insert,
     inspect,
     make_url,
     text,
@@ -25,7 +29,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
-from goldgate.store.schema import REVISION, texts
+from goldgate.store.schema import REVISION, metadata, texts
 from goldgate.store.volume import RESERVE_BYTES, Volume
 from goldgate_scorers.errors import InputError
 
@@ -39,6 +43,9 @@ SELECT set_config(name, value, true)
 FROM (VALUES ('idle_in_transaction_session_timeout', '10s'), ('lock_timeout', '30s')) v(name, value)
 WHERE current_setting(name) = '0'
 """
+_versions = Table(
+    "alembic_version", MetaData(), Column("version_num", String(32), primary_key=True)
+)
 
 
 class Sizes(NamedTuple):
@@ -87,6 +94,8 @@ class Database:
         return self.revision == REVISION
 
     def migrate(self, revision: str = REVISION) -> None:
+        if self.is_empty and revision == REVISION and not self.is_shared:
+            self._create_tables()
         if self.revision == revision:
             return
         from alembic import command
@@ -105,14 +114,21 @@ class Database:
                 message = f"a newer goldgate wrote this database ({error}): upgrade goldgate"
                 raise Problem(Reason.DATABASE_TOO_NEW, message) from error
 
+    def _create_tables(self) -> None:
+        """Without loading Alembic, as `check` starts from nothing on every CI machine."""
+        with self.writing() as connection:
+            # Another process may have been quicker.
+            if not inspect(connection).get_table_names():
+                metadata.create_all(connection, checkfirst=False)
+                _versions.create(connection)
+                connection.execute(insert(_versions).values(version_num=REVISION))
+
     @property
     def revision(self) -> str | None:
         with self.reading() as connection:
-            if not inspect(connection).has_table("alembic_version"):
+            if not inspect(connection).has_table(_versions.name):
                 return None
-            return cast(
-                str | None, connection.scalar(text("SELECT version_num FROM alembic_version"))
-            )
+            return cast(str | None, connection.scalar(_versions.select()))
 
     @contextmanager
     def reading(self, *, is_snapshot: bool = False) -> Iterator[Connection]:

@@ -1,6 +1,7 @@
 """The tables. Every change here needs a migration; a test compares the two."""
 
 from sqlalchemy import (
+    DDL,
     JSON,
     Boolean,
     Column,
@@ -12,6 +13,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    event,
 )
 
 REVISION = "0003"
@@ -187,6 +189,13 @@ audit = Table(
     Column("hash", String(64), nullable=False),
     Index("ix_audit_name", "namespace", "name"),
 )
+
+for _change in ("update", "delete"):
+    _trigger = DDL(  # type: ignore[no-untyped-call]
+        f"CREATE TRIGGER audit_no_{_change} BEFORE {_change} ON audit"
+        " BEGIN SELECT RAISE(ABORT, 'the audit table is append-only'); END"
+    )
+    event.listen(audit, "after_create", _trigger.execute_if(dialect="sqlite"))
 
 # Audit rows whose Event has not been created yet.
 outbox = Table(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from typing import Any
 
-from pydantic.alias_generators import to_camel
+from pydantic import alias_generators
 
 from goldgate_scorers.cases import Case, Expected
 from goldgate_scorers.errors import InputError
@@ -15,6 +15,9 @@ METADATA = "metadata."
 _NOTES = ("note", "notes", "comment", "comments", "remark", "remarks")
 # Other people's files have these for other things, such as who asked and where they live.
 _EVERYDAY = ("user", "setup", "state")
+
+to_camel = lru_cache(maxsize=1024)(alias_generators.to_camel)
+"""Every row of a file has the same keys."""
 
 
 @cache

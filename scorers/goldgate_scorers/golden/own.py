@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pydantic.alias_generators import to_camel
-
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden import cells, promptfoo
 from goldgate_scorers.golden.documents import Document, on_line
@@ -17,6 +15,7 @@ from goldgate_scorers.golden.fields import (
     is_ours,
     put,
     spare,
+    to_camel,
 )
 from goldgate_scorers.golden.foreign import literal
 from goldgate_scorers.golden.tables import Row, Table

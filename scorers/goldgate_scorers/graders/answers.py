@@ -68,15 +68,14 @@ class AnswerGrader(Grader):
 
 class Exact(AnswerGrader, Spelling):
     def mismatch(self, expected: Any, answer: str) -> str | None:
-        written = self.spelling(answer)
         if isinstance(expected, str):
-            same = _ungrouped(written) == _ungrouped(self.spelling(expected))
+            same = answer == expected or self._words(answer) == self._words(expected)
         elif type(expected) in (int, float):
-            same = sole_number(written) == Decimal(str(expected))
+            same = sole_number(self.spelling(answer)) == Decimal(str(expected))
         else:
+            written = self.spelling(answer).lower() if isinstance(expected, bool) else answer
             try:
-                value = values.parse(written.lower() if isinstance(expected, bool) else answer)
-                same = Matcher().mismatch(expected, value) is None
+                same = Matcher().mismatch(expected, values.parse(written)) is None
             except ValueError:
                 same = False
         return None if same else "the answer differs"
@@ -84,6 +83,9 @@ class Exact(AnswerGrader, Spelling):
     def can_compare(self, expected: Any) -> bool:
         check_matchers(expected)
         return True
+
+    def _words(self, text: str) -> list[str]:
+        return _ungrouped(self.spelling(text))
 
 
 class Contains(AnswerGrader, Spelling):
@@ -190,7 +192,8 @@ def json_in(answer: str) -> Any:
 
 def _ungrouped(text: str) -> list[str]:
     """As text, 1,250 is 1250, but 3.10 is not 3.1, nor 007 7."""
-    return (text if sole_number(text) is None else _GROUPING.sub("", text)).split()
+    is_grouped = _GROUPING.search(text) and sole_number(text) is not None
+    return (_GROUPING.sub("", text) if is_grouped else text).split()
 
 
 def _expected_json(expected: Any) -> Any:

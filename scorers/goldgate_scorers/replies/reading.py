@@ -56,12 +56,13 @@ def read_reply(content: str | None, reasoning: str | None, schemas: Schemas) -> 
 
 def split_reasoning(content: str) -> tuple[str, list[str]]:
     """What is said, and each piece of inline reasoning."""
+    tags = list(syntax.REASONING_TAG.finditer(content))
+    # A tag inside an answer in JSON is text.
+    if not tags or not content[values.json_at(content, 0)[1] :].strip():
+        return content, []
     said: list[str] = []
     thoughts: list[str] = []
-    start, opening = values.json_at(content, 0)[1], None
-    # A tag inside an answer in JSON is text.
-    tags = syntax.REASONING_TAG.finditer(content) if content[start:].strip() else ()
-    start = 0
+    start, opening = 0, None
     for tag in tags:
         if opening is None and _is_mentioned(content, tag):
             continue

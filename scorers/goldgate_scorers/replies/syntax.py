@@ -65,13 +65,14 @@ TAGGED_ARGUMENT = re.compile(
 QUOTE_TOKEN = re.compile(r'<escape>|<\|"\|>')
 
 
-def _either(rows: Iterable[Tags]) -> re.Pattern[str]:
+def _either(rows: Iterable[Tags], first: str) -> re.Pattern[str]:
+    """Any tag begins with a character in `first`, so that prose is passed over quickly."""
     openings, closings = ("|".join(column) for column in zip(*rows, strict=True))
-    return re.compile(f"(?P<opening>{openings})|{closings}", re.IGNORECASE)
+    return re.compile(f"(?=[{first}])(?:(?P<opening>{openings})|{closings})", re.IGNORECASE)
 
 
-REASONING_TAG = _either(REASONING)
-CALL_TAG = _either(CALLS)
+REASONING_TAG = _either(REASONING, first=r"<\[◁a")
+CALL_TAG = _either(CALLS, first=r"<\[`tf")
 MARKER = re.compile("|".join(row.opening for row in CALLS), re.IGNORECASE)
 """Where a call starts."""
 

@@ -8,7 +8,6 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay.engines.flags import check_args, value_of
-from goldgate.replay.engines.templates import fault_of
 from goldgate_scorers.errors import describe
 
 # Settings of pace change no answer, so one that an engine has no use for does no harm.
@@ -56,6 +55,8 @@ def check_settings(spec: EngineSpec) -> None:
                 " the server"
             )
     if spec.chat_template is not None:
+        from goldgate.replay.engines.templates import fault_of
+
         if value_of(spec.args, "--chat-template") is not None:
             raise _invalid("chatTemplate and --chat-template in args each give one. Keep only one")
         if fault := fault_of(spec.chat_template):
