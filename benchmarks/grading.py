@@ -53,6 +53,7 @@ SHAPES: dict[str, tuple[int, Callable[[int], tuple[Records, Records]]]] = {
     "calls in one conversation": (1000, lambda size: ([chat("a", size)], [case("a", 1)])),
     "calls in one trace of spans": (100, lambda size: (spans(size), [case("a", 1)])),
     "calls of one tool, all expected": (100, lambda size: ([chat("a", size)], [case("a", size)])),
+    "the same, with half missed": (100, lambda size: ([chat("a", size // 2)], [case("a", size)])),
 }
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from goldgate_scorers.text import normalise, plain
 from goldgate_scorers.values import as_text, children
 
 Strings = Literal["exact", "loose"]
+Place = tuple[str | int, ...]
 
 _TESTS = ("$oneOf", "$contains", "$regex", "$literal")
 _FLAGS = ("$optional", "$ignore")
@@ -47,6 +48,18 @@ class Matcher:
         if isinstance(expected, str) and isinstance(actual, str):
             return None if self._spelling(expected) == self._spelling(actual) else wrong
         return None if _same(expected, actual) else wrong
+
+    def leaves(
+        self, value: Any, *, expected: bool, path: Place = ()
+    ) -> Iterator[tuple[Place, Any]]:
+        """Each scalar in it, with its place. What matches has every leaf of what is expected."""
+        if isinstance(value, str):
+            yield path, self._spelling(value)
+        elif value is None or isinstance(value, int | float):
+            yield path, value
+        elif isinstance(value, dict | list) and not (expected and _is_matcher(value)):
+            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from self.leaves(part, expected=expected, path=(*path, key))
 
     def _passes(self, test: str, operand: Any, actual: Any) -> bool:
         if test == "$oneOf":

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from goldgate_scorers import GraderError, InputError, Message, ToolCall
+from goldgate_scorers import ExpectedCall, GraderError, InputError, Message, ToolCall
 from goldgate_scorers.graders import calls
 from goldgate_scorers.matching import Matcher, maximum_matching
+from goldgate_scorers.trial import Call
 from tests.scorers.trials import call, case, full_case, judge, run, scorer, tool, unrecorded, user
 
 ORDERS = ("strict", "any", "subsequence", "superset")
@@ -261,23 +262,25 @@ def test_without_matchers_a_value_matches_just_its_own_json(first, second):
 
 
 @pytest.mark.parametrize(
-    ("order", "made"),
+    ("order", "made", "score"),
     [
-        ("strict", range(200)),
-        ("any", range(200)[::-1]),
-        ("subsequence", [199, *range(200)]),
-        ("superset", range(250)[::-1]),
+        ("strict", range(200), 1),
+        ("any", range(200)[::-1], 1),
+        ("subsequence", [199, *range(200)], 1),
+        ("superset", range(250)[::-1], 1),
+        ("any", range(100, 300), 0),
+        ("strict", range(200)[::-1], 0),
     ],
 )
-def test_a_right_run_is_not_compared_each_with_each(order, made, monkeypatch):
+def test_a_run_is_not_compared_each_with_each(order, made, score, monkeypatch):
     compared, mismatch = [], calls.CallGrader.mismatch
     monkeypatch.setattr(
         calls.CallGrader, "mismatch", lambda *given: compared.append(1) or mismatch(*given)
     )
     wanted = case(toolCalls=[{"name": "get", "arguments": {"n": n}} for n in range(200)])
     trajectory = run(*(call("get", {"n": n}) for n in made), "Done.")
-    assert judge("toolCalls", {"order": order}, wanted, trajectory).score == 1
-    assert len(compared) < 5 * 200
+    assert judge("toolCalls", {"order": order}, wanted, trajectory).score == score
+    assert len(compared) < 6 * 200
 
 
 @given(
@@ -292,3 +295,34 @@ def test_the_quick_pairing_changes_no_score(arguments, made, order):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(calls, "evident_pairings", lambda *_: iter(()))
         assert judge("toolCalls", {"order": order}, wanted, trajectory).score == quick
+
+
+ALIKE = [
+    1,
+    1.0,
+    True,
+    None,
+    "a-b",
+    "A b",
+    "é",
+    "e\u0301",
+    [1],
+    [1.0, 2],
+    {"k": 1},
+    {"$ignore": True},
+]
+MATCHERS = [{"$oneOf": [1, "a-b"]}, {"$literal": {"k": 1}}, {"$contains": [1], "$optional": True}]
+
+
+@pytest.mark.parametrize("strings", ["exact", "loose"])
+@pytest.mark.parametrize("extra", [False, True])
+def test_the_index_of_calls_misses_none_that_fits(strings, extra):
+    grader = calls.ToolCalls(strings=strings, extra_arguments=extra)
+    given = [{}, *({"a": value, **more} for value in ALIKE for more in ({}, {"b": None}, {"b": 2}))]
+    made = [Call(0, "get", text) for text in (*map(json.dumps, given), "not JSON")]
+    asked = [None, *given, *({"a": matcher} for matcher in MATCHERS)]
+    wanted = [ExpectedCall(name=name, arguments=each) for each in asked for name in ("get", "put")]
+    assert grader.options(wanted, made) == [
+        [index for index, each in enumerate(made) if grader.satisfies(expected, each)]
+        for expected in wanted
+    ]

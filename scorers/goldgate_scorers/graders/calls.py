@@ -6,7 +6,7 @@ from typing import Literal
 
 from goldgate_scorers.cases import Case, ExpectedCall
 from goldgate_scorers.graders.base import Grader, Judgement
-from goldgate_scorers.graders.pairing import evident_pairings
+from goldgate_scorers.graders.pairing import evident_pairings, options_for
 from goldgate_scorers.grades import Failure, Level
 from goldgate_scorers.matching import (
     Matcher,
@@ -70,12 +70,14 @@ class CallGrader(Grader):
             return "the arguments are not a JSON object"
         if wanted.arguments is None:
             return None
-        matcher = Matcher(self.strings, self.extra_arguments, null_is_absent=True)
-        return matcher.mismatch(wanted.arguments, call.arguments)
+        return self._matcher().mismatch(wanted.arguments, call.arguments)
+
+    def _matcher(self) -> Matcher:
+        return Matcher(self.strings, self.extra_arguments, null_is_absent=True)
 
     def options(self, wanted: Sequence[ExpectedCall], made: Sequence[Call]) -> list[list[int]]:
         """For each expected call, the calls that would satisfy it."""
-        return [[i for i, call in enumerate(made) if self.satisfies(w, call)] for w in wanted]
+        return options_for(wanted, made, self._matcher(), self.satisfies)
 
     def satisfies(self, wanted: ExpectedCall, call: Call) -> bool:
         return call.name == wanted.name and not self.mismatch(wanted, call)
@@ -95,12 +97,12 @@ class CallGrader(Grader):
 
     def blame(self, trial: Trial, missing: list[ExpectedCall], spare: list[Call]) -> Judgement:
         """Explain the first thing that is wrong, given at least one missing or spare call."""
+        first_missing = {wanted.name: wanted for wanted in reversed(missing)}
         for call in spare:
-            for wanted in missing:
-                if wanted.name == call.name:
-                    cause = trial.excerpt(self.mismatch(wanted, call))
-                    message = f"called {trial.describe(call)}, where {cause}"
-                    return Judgement(0, message, call.step, Failure.WRONG_ARGUMENTS)
+            if wanted := first_missing.get(call.name):
+                cause = trial.excerpt(self.mismatch(wanted, call))
+                message = f"called {trial.describe(call)}, where {cause}"
+                return Judgement(0, message, call.step, Failure.WRONG_ARGUMENTS)
         if not spare:
             message = f"never called {missing[0].name}"
             if missing[0].arguments:
