@@ -174,7 +174,7 @@ def main(cases: int, trials: int) -> None:
         wait_for(status, lambda found: found["phase"] == "Promoted", timeout=7200)
         run = operator.store.latest_run("large", "support")
         keys = [each.trajectory_key for each in operator.store.evidence.trials(run)]
-        [(_, whole)] = operator.store.evidence.each_trajectory(keys[:1])
+        [whole] = operator.store.evidence.trajectories(keys[:1]).values()
         used = operator.store.database.sizes().used
         print(f"{cases:,} cases, {file.stat().st_size / 1e6:.0f} MB; {len(keys):,} trials")
         print(f"Time to Promoted: {time.monotonic() - began:.0f} s")

@@ -8,9 +8,10 @@ from pathlib import Path
 from goldgate.cli.labels.files import as_csv
 from goldgate.cli.output import progress
 from goldgate.cli.report_files import check_writable, write_file
-from goldgate.evaluation.exports import Replayed, replayed_in, with_trajectories
+from goldgate.evaluation.exports import Replayed, replayed_in
 from goldgate.gate.findings import counted
 from goldgate.release.runs import Run
+from goldgate.store.evidence import trajectory_key
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 
@@ -46,7 +47,7 @@ class TrialFiles:
 def _lines(store: Store, replayed: Sequence[Replayed]) -> Iterator[bytes]:
     missing = 0
     for each in replayed:
-        for stored, text in with_trajectories(store, each.trials):
+        for stored, text in store.evidence.with_trajectories(each.trials, trajectory_key):
             if text is None:
                 missing += 1
                 continue

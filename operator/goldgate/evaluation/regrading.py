@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from goldgate.api.suite import LoadedSuite
-from goldgate.evaluation.exports import replayed_in, with_trajectories
+from goldgate.evaluation.exports import replayed_in
 from goldgate.evaluation.ruling_cache import RulingCache
 from goldgate.evaluation.trial_cache import request_digest
 from goldgate.gate.findings import counted, listed
 from goldgate.release.runs import Run
 from goldgate.replay.protocol import Assignment
+from goldgate.store.evidence import trajectory_key
 from goldgate.store.store import Store
 from goldgate_scorers.graders.judge import Ruling, judges_in
 from goldgate_scorers.traces.recording import Recording
@@ -39,7 +40,7 @@ def regradable(
     found, gone = [], 0
     for model, _, trials in replayed_in(store, runs):
         wanted = [each for each in trials if each.trial.key.case in unchanged]
-        for stored, text in with_trajectories(store, wanted):
+        for stored, text in store.evidence.with_trajectories(wanted, trajectory_key):
             if text is None:
                 gone += 1
                 continue

@@ -11,7 +11,7 @@ from goldgate.api.policy import CalibrationDemand
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.calibration import labels_wanted
 from goldgate.release.runs import Run
-from goldgate.store.evidence import EvidenceStore, StoredTrial
+from goldgate.store.evidence import EvidenceStore, StoredTrial, trajectory_key
 from goldgate.store.labels import Item, Sample
 from goldgate_scorers.cases import Case
 from goldgate_scorers.graders.judge import Judge
@@ -109,9 +109,9 @@ class _Sampler:
         return [stored for _, stored in sorted(placed, key=itemgetter(0))]
 
     def _loaded(self, order: Sequence[StoredTrial]) -> Iterator[tuple[StoredTrial, Trajectory]]:
-        wanted = {each.trajectory_key or "": each for each in order}
-        for key, text in self._store.each_trajectory(list(wanted)):
-            yield wanted[key], Trajectory.model_validate_json(text)
+        for stored, text in self._store.with_trajectories(order, trajectory_key):
+            if text:
+                yield stored, Trajectory.model_validate_json(text)
 
     def _sample(
         self, name: str, case: Case, trajectory: Trajectory, score: float, share: float

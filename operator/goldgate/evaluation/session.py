@@ -163,21 +163,16 @@ class Session:
         return assignments
 
     def _assignments(self, keys: Sequence[TrialKey]) -> Iterator[Assignment]:
-        places = {key: self._borrowed.get(key) or self._cached.get(key) for key in keys}
-        stored = self._store.each_trajectory([place for place in places.values() if place])
-        found: tuple[str, str] | None = None
-        for key in keys:
+        def place(key: TrialKey) -> str | None:
+            return self._borrowed.get(key) or self._cached.get(key)
+
+        for key, text in self._store.with_trajectories(keys, place):
             if key.side is Side.DECOY:
                 made = self._decoys.trajectory(self._case(key.case), Decoy(key.number))
                 yield Assignment(key=key, seed=0, trajectory=made.model_dump_json())
-                continue
-            text = None
-            if cache_key := places[key]:
-                found = found or next(stored, None)
+            else:
                 # One that has expired in the meantime is run afresh.
-                if found and found[0] == cache_key:
-                    text, found = found[1], None
-            yield Assignment(key=key, seed=self._keys.seed(key), trajectory=text)
+                yield Assignment(key=key, seed=self._keys.seed(key), trajectory=text)
 
     def _accept(self, results: Sequence[Result]) -> None:
         batch: dict[TrialKey, StoredTrial] = {}
@@ -194,7 +189,7 @@ class Session:
                 texts[cache_key] = result.trajectory
             elif borrowed := self._borrowed.get(key):
                 # A copy of its own, which the lender's budget cannot take away.
-                for _, text in self._store.each_trajectory([borrowed]):
+                for text in self._store.trajectories([borrowed]).values():
                     texts[cache_key] = text
             reused = bool(self._cached.get(key)) and result.trajectory is None
             kept = cache_key if reused or result.trajectory else None

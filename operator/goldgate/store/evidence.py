@@ -1,9 +1,11 @@
 """Suites, rounds, trials and trajectories: what a verdict rests on."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Connection, insert, select
@@ -31,6 +33,8 @@ _TRIAL = TypeAdapter(ScoredTrial)
 _ROW_BYTES = 512
 """About what a trajectory's keys and indexes take."""
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, slots=True)
 class StoredTrial:
@@ -43,6 +47,10 @@ class StoredTrial:
     trajectory_key: str | None = None
 
 
+def trajectory_key(stored: StoredTrial) -> str | None:
+    return stored.trajectory_key
+
+
 def counting_for(run: Run) -> ColumnElement[bool]:
     """Its own trials and earlier attempts'. What an earlier attempt lost, this one runs again."""
     counts = (trials.c.run == run.sequence) | ((trials.c.run < run.sequence) & ~trials.c.lost)
@@ -53,6 +61,12 @@ def _require_open(connection: Connection, run: Run) -> None:
     """And keep it so until the transaction ends: a verdict's evidence must not grow."""
     if not connection.scalar(select(runs.c.open).where(runs.c.id == run.id).with_for_update()):
         raise Conflict(f"run {run.id} is closed")
+
+
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while some := list(islice(rest, size)):
+        yield some
 
 
 class EvidenceStore(SnapshotStore):
@@ -137,30 +151,33 @@ class EvidenceStore(SnapshotStore):
                 connection.execute(self._database.insert_new(table), values)
 
     def has_trajectories(self, keys: Sequence[str]) -> set[str]:
-        return {key for found in self._by_key(trajectories.c.key, keys, 5000) for key in found}
+        return {k for some in _batches(keys, 5000) for k in self._by_key(trajectories.c.key, some)}
 
     def trajectories(self, keys: Sequence[str]) -> dict[str, str]:
         """As JSON, for those that have not expired."""
-        return dict(self.each_trajectory(keys))
+        return {key: text for key, text in self.with_trajectories(keys, str) if text}
 
-    def each_trajectory(self, keys: Sequence[str]) -> Iterator[tuple[str, str]]:
-        """The same in the order of the keys, with only a few in memory at a time."""
-        for found in self._by_key(trajectories.c.trajectory, keys, 50):
+    def with_trajectories(
+        self, items: Iterable[T], key_of: Callable[[T], str | None]
+    ) -> Iterator[tuple[T, str | None]]:
+        """Each with its trajectory as JSON, if one is stored. Few are in memory at a time."""
+        for some in _batches(items, 50):
+            keys = list(map(key_of, some))
+            found = self._by_key(trajectories.c.trajectory, list(filter(None, keys)))
             unpack = self._texts.unpacker(found.values())
-            for key, packed in found.items():
-                # A text is gone if its trajectory expired in between.
+            for item, key in zip(some, keys, strict=True):
+                text = None
+                # A text is gone too if its trajectory expired in between.
                 with suppress(KeyError):
-                    yield key, unpack(packed)
+                    text = unpack(found[key]) if key else None
+                yield item, text
 
-    def _by_key(
-        self, column: ColumnElement[str], keys: Sequence[str], step: int
-    ) -> Iterator[dict[str, str]]:
-        for start in range(0, len(keys), step):
-            wanted = keys[start : start + step]
-            query = select(trajectories.c.key, column.label("value"))
-            with self._database.reading() as connection:
-                found = dict(connection.execute(query.where(trajectories.c.key.in_(wanted))).all())
-            yield {key: found[key] for key in wanted if key in found}
+    def _by_key(self, column: ColumnElement[str], keys: Sequence[str]) -> dict[str, str]:
+        if not keys:
+            return {}
+        query = select(trajectories.c.key, column.label("value"))
+        with self._database.reading() as connection:
+            return dict(connection.execute(query.where(trajectories.c.key.in_(keys))).all())
 
     def judgements(
         self, subject: str, keys: Sequence[str] | None, *, limit: int
