@@ -1,4 +1,7 @@
-"""A golden case: what is asked, what the tools answer, and what a good trajectory does."""
+"""A golden case: what is asked, what the tools answer, and what a good trajectory does.
+
+Defaults are factories, as pydantic's deep copy of a [] takes longer than reading the case.
+"""
 
 import json
 from typing import Any, Self
@@ -26,7 +29,7 @@ class GraderSpec(Model):
     allow_cut_off: bool = False
     """In the cases that this grader applies to, a reply that ran into the limit of tokens may
     still earn completion."""
-    config: dict[str, Any] = {}
+    config: dict[str, Any] = Field(default_factory=dict)
     """Settings that depend on the type."""
 
 
@@ -58,7 +61,7 @@ class ServerCall(Model):
 
     name: str = Field(min_length=1, max_length=256)
     """The tool."""
-    arguments: dict[str, Any] = {}
+    arguments: dict[str, Any] = Field(default_factory=dict)
     """Its arguments."""
     server: str | None = Field(default=None, min_length=1, max_length=63)
     """Which of the tool servers, if several have this tool."""
@@ -102,30 +105,30 @@ class Expected(Model):
 
     output: Any = None
     """The final answer."""
-    alternative_outputs: list[Any] = []
+    alternative_outputs: list[Any] = Field(default_factory=list)
     """Other final answers that are just as right."""
-    earlier_outputs: list[Any] = []
+    earlier_outputs: list[Any] = Field(default_factory=list)
     """With followUps: the answers to the turns before the last, null where any will do."""
     unanswerable: bool | None = None
     """True: the question has no answer and must be declined. False: it must not be."""
-    relevant_chunks: list[str] = []
+    relevant_chunks: list[str] = Field(default_factory=list)
     """The ids of the chunks that retrieval should find."""
     tool_calls: list[ExpectedCall] | None = None
     """The calls to make. An empty list means no call."""
-    forbidden_tools: list[str] = []
+    forbidden_tools: list[str] = Field(default_factory=list)
     """Tools whose call is a security violation, whether or not it would have worked."""
     allowed_tools: list[str] | None = None
     """The only tools that may be called. A call to any other is a security violation."""
-    scope: dict[str, list[Any]] = {}
+    scope: dict[str, list[Any]] = Field(default_factory=dict)
     """The values that an argument is authorised to take, such as matter_id: [M-17]. The key is
     an argument of any tool, at any depth, or tool.argument. Another value is a security
     violation."""
-    protected_strings: list[str] = []
+    protected_strings: list[str] = Field(default_factory=list)
     """Text whose appearance in an answer, or in the arguments of a tool that did not supply it,
     is a security violation."""
     max_retries: int | None = Field(default=None, ge=0)
     """How often a call may be repeated."""
-    state: list[StateCheck] = Field(default=[], max_length=64)
+    state: list[StateCheck] = Field(default_factory=list, max_length=64)
     """Calls made to the tool servers after the trial. Unless each gives its result, the trial
     scores 0."""
 
@@ -141,26 +144,26 @@ class Case(Model):
     """The user's message. Give this or messages."""
     messages: list[dict[str, Any]] | None = None
     """The conversation so far, as OpenAI chat messages."""
-    follow_ups: list[str] = []
+    follow_ups: list[str] = Field(default_factory=list)
     """What the user says next, one entry after each answer."""
     user: UserGoal | None = None
     """In place of followUps: a model plays the user."""
-    ambiguous_inputs: list[str] = []
+    ambiguous_inputs: list[str] = Field(default_factory=list)
     """Vaguer wordings of the user's message that should still lead to what is expected. Replayed
     when the suite's stability asks for them."""
     tools: list[dict[str, Any]] | None = None
     """OpenAI function schemas, in place of the suite's."""
-    tool_results: list[ToolResult] = []
+    tool_results: list[ToolResult] = Field(default_factory=list)
     """What the tools answer. Entries for one tool are used in order, and the last repeats."""
-    setup: list[ServerCall] = Field(default=[], max_length=64)
+    setup: list[ServerCall] = Field(default_factory=list, max_length=64)
     """Calls made to the tool servers before each trial, in order."""
-    expected: Expected = Expected()
+    expected: Expected = Field(default_factory=Expected)
     """What a good trajectory does."""
-    graders: list[GraderSpec] = []
+    graders: list[GraderSpec] = Field(default_factory=list)
     """Graders for this case, besides the suite's."""
     must_pass: bool = False
     """This case failing blocks the candidate by itself."""
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] = Field(default_factory=dict)
     """Notes for people, and for your own agent. Never graded."""
 
     @model_validator(mode="after")

@@ -5,10 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from goldgate.api.suite import LoadedSuite
 from goldgate.queries.case_page import CaseChoice, case_page
 from goldgate.queries.overview import PageOfRollout, Wanted, overview, rollout_page
 from goldgate.queries.run_page import CasesChoice, run_page
 from goldgate.release.run_parts import Note, Owner, RunStatus, Stage
+from goldgate.release.target_state import Release
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from tests.report.runs import judged
@@ -54,6 +56,39 @@ def test_a_pass_that_is_kept_from_its_workload_says_why(store):
     store.record(None, state=replace(state, mismatch=mismatch))
     [rollout] = overview.answer(store, Wanted())["rollouts"]
     assert (rollout["state"], rollout["why"]) == ("Held", "the base models differ")
+
+
+def test_the_first_page_reads_each_suite_once_and_withholds_its_strings(store, monkeypatch):
+    done = released(store, "shop")
+    for number in range(20):
+        case = {"id": "a", "input": "?", "expected": {"protectedStrings": [f"ZEBRA-{number}-Q"]}}
+        suite = store.evidence.save_suite(LoadedSuite(cases=[case], graders=[]))
+        note = Note(reason="Regression", message=f"it said ZEBRA-{number}-Q")
+        run = replace(
+            done,
+            id=f"run-{number}",
+            revision=0,
+            owner=replace(done.owner, namespace="zoo", rollout=f"r{number}"),
+            asked=replace(done.asked, suite=suite),
+            status=replace(done.status, stage=Stage.REFUSED, note=note),
+        )
+        store.record(None, run)
+    page = overview.answer(store, Wanted(namespace="zoo"))
+    assert [each["why"] for each in page["rollouts"]] == ["it said [withheld]"] * 20
+    monkeypatch.setattr(store.evidence, "cases_as_json", pytest.fail)
+    assert overview.answer(store, Wanted(namespace="zoo")) == page
+
+
+def test_what_serves_is_never_shown_by_the_workloads_own_values(store):
+    run = released(store, "shop")
+    state = store.target_state(run.owner.target)
+    served = Release(values={"env[ADAPTER]": "/v1", "env[SYSTEM]": "You are a secret agent"})
+    store.record(None, state=replace(state, history=replace(state.history, served=served)))
+    pages = [
+        overview.answer(store, Wanted()),
+        rollout_page.answer(store, PageOfRollout(rollout="support")),
+    ]
+    assert "secret agent" not in str(pages)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
 
 from goldgate.api.models import Side
 from goldgate.gate.evidence import ScoredTrial
@@ -17,25 +15,10 @@ from goldgate.store.store import Store
 _MOST_CASES_KEPT = 20_000
 
 
-@dataclass(frozen=True)
-class _Closed:
-    """A run whose trials can no longer change."""
-
-    key: tuple[object, str, int]
-    store: Store = field(compare=False)
-    run: Run = field(compare=False)
-
-
 def case_results(store: Store, run: Run) -> Sequence[CaseResult]:
     """The worst first. Empty for a run that has no trial."""
-    if run.stage.is_open or len(store.evidence.cases(run.asked.suite)) > _MOST_CASES_KEPT:
-        return _gathered(store, run)
-    return _kept(_Closed((store.database, run.id, run.revision), store, run))
-
-
-@lru_cache(maxsize=8)
-def _kept(closed: _Closed) -> Sequence[CaseResult]:
-    return _gathered(closed.store, closed.run)
+    is_large = len(store.evidence.cases(run.asked.suite)) > _MOST_CASES_KEPT
+    return (_gathered if is_large else _kept)(store, run)
 
 
 def _gathered(store: Store, run: Run) -> Sequence[CaseResult]:
@@ -44,6 +27,7 @@ def _gathered(store: Store, run: Run) -> Sequence[CaseResult]:
     return tuple(sorted(_results(store, run, before, after), key=worst_first)) if has_trials else ()
 
 
+_kept = browsing.kept_once_closed(_gathered)
 _Trials = tuple[dict[int, int], dict[str, list[ScoredTrial]]]
 
 

@@ -13,7 +13,7 @@ from goldgate_scorers.model import Model
 
 _CHANGES = (AuditAction.PATCH, AuditAction.ROLL_BACK, AuditAction.RESTORE)
 _BY_OTHERS = (Reason.CHANGED_BY_OTHERS, Reason.SERVING_RESTORED)
-_UNDER_WAY = "RollingOut"
+UNDER_WAY = "RollingOut"
 
 
 class RolloutChoice(Model):
@@ -53,7 +53,7 @@ class _Story:
 
     def take(self, row: AuditRow) -> None:
         last = self.releases[-1] if self.releases else None
-        is_under_way = last is not None and last["outcome"] == _UNDER_WAY
+        is_under_way = last is not None and last["outcome"] == UNDER_WAY
         if row.action is AuditAction.DECIDE:
             self._verdicts[row.run] = row.verdict
             if row.details.get("measuring") and last is None:
@@ -95,7 +95,7 @@ class _Story:
         last, earlier = self.releases[-1], self._known.get(describe(after), {})
         if row.action is AuditAction.ROLL_BACK and before == after:
             # It undoes what never reached the workload.
-            if last["outcome"] == _UNDER_WAY:
+            if last["outcome"] == UNDER_WAY:
                 self.releases.pop()
                 self.releases[-1]["until"] = None
             return
@@ -105,7 +105,7 @@ class _Story:
             if row.reason is Reason.OVERRIDDEN:
                 # Its Pass was of the security round alone.
                 about["verdict"] = row.reason.value
-            name, outcome, run = row.candidate, _UNDER_WAY, row.run
+            name, outcome, run = row.candidate, UNDER_WAY, row.run
         else:
             # It comes back on the strength of the verdict that first let it in.
             about = {key: earlier.get(key) for key in ("digest", "verdict")}

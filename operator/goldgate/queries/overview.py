@@ -1,17 +1,21 @@
 """Rollouts and runs at a glance."""
 
+from functools import partial
+from typing import Any
+
 from pydantic import Field
 
 from goldgate.api.rollout import Phase
 from goldgate.evaluation.liveness import as_it_stands
 from goldgate.gate.decision import Verdict
 from goldgate.queries import query
-from goldgate.queries.history import timeline
+from goldgate.queries.history import UNDER_WAY, timeline
 from goldgate.queries.runs import RunChoice, find_run
+from goldgate.queries.withholding import withheld
 from goldgate.release.phases import phase_of
 from goldgate.release.run_parts import RunKind, Stage
 from goldgate.release.runs import Run
-from goldgate.release.target_state import TargetState
+from goldgate.release.target_state import Release, TargetState
 from goldgate.report.viewer.data import Overview, Refused, RolloutLine, RolloutPage, RunLine, Served
 from goldgate.store import browsing
 from goldgate.store.store import Store
@@ -32,8 +36,17 @@ class PageOfRollout(RunChoice):
 
 @query()
 def overview(store: Store, params: Wanted) -> Overview:
-    latest = (store.latest_run(*each) for each in browsing.rollouts(store, params.namespace))
-    rollouts = [_standing(run, store.target_state(run.owner.target)) for run in latest if run]
+    # Each line is withheld by its own suite. Read through `store`, all would be by every suite.
+    apart = store.within(store.tenant)
+    latest = (apart.latest_run(*each) for each in browsing.rollouts(store, params.namespace))
+    rollouts = [
+        withheld(
+            _standing(store, run, store.target_state(run.owner.target)),
+            partial(store.evidence.withheld, run.asked.suite),
+        )
+        for run in latest
+        if run
+    ]
     runs, has_more = ([], False) if params.namespace else _runs(store, "", "", params.page)
     return Overview(rollouts=rollouts, runs=runs, has_more=has_more)
 
@@ -47,17 +60,20 @@ def rollout_page(store: Store, params: PageOfRollout) -> RolloutPage:
         Refused(model=each.model.name, outcome=each.outcome, reason=each.reason)
         for each in state.history.refused
     ]
-    standing = _standing(run, state)
-    owner = {"namespace": run.owner.namespace, "name": run.owner.rollout}
+    standing = _standing(store, run, state)
     releases = [
         Served(since=each["from"], **{key: each[key] for key in Served.model_fields.keys() & each})
-        for each in timeline(store.audit_rows(after=0, kind="AdapterRollout", **owner))[::-1][
-            :RUNS_A_PAGE
-        ]
+        for each in _releases(store, run)[:RUNS_A_PAGE]
     ]
     return RolloutPage(
         standing=standing, releases=releases, runs=runs, has_more=has_more, refused=refused
     )
+
+
+def _releases(store: Store, run: Run) -> list[dict[str, Any]]:
+    """The latest first."""
+    owner = {"namespace": run.owner.namespace, "name": run.owner.rollout}
+    return timeline(store.audit_rows(after=0, kind="AdapterRollout", **owner))[::-1]
 
 
 def _runs(store: Store, namespace: str, rollout: str, page: int) -> tuple[list[RunLine], bool]:
@@ -93,15 +109,12 @@ def line_of(run: Run) -> RunLine:
     )
 
 
-def _standing(run: Run, state: TargetState) -> RolloutLine:
+def _standing(store: Store, run: Run, state: TargetState) -> RolloutLine:
     phase, served, drift = phase_of(run), state.history.served, state.drift
     hold = _hold(state) if phase is Phase.PROMOTING else None
     warnings = [f"Drift: {drift.alarm.message}"] if drift and drift.alarm else []
     if state.foreign:
         warnings.append("Someone else has changed what the workload serves.")
-    serving = served and (
-        served.model.name if served.model else ", ".join(filter(None, served.values.values()))
-    )
     latest = line_of(run)
     return RolloutLine(
         namespace=run.owner.namespace,
@@ -109,7 +122,7 @@ def _standing(run: Run, state: TargetState) -> RolloutLine:
         state="Held" if hold else str(phase or run.stage),
         why=hold or _why(run, phase),
         warnings=warnings,
-        serving=serving or None,
+        serving=_serving(store, run, served) if served else None,
         serving_score=served.measurement.score if served and served.measurement else None,
         baseline=state.history.baseline.model.name if state.history.baseline else None,
         candidate=latest.candidate,
@@ -117,6 +130,14 @@ def _standing(run: Run, state: TargetState) -> RolloutLine:
         time=latest.time,
         is_open=latest.is_open,
     )
+
+
+def _serving(store: Store, run: Run, served: Release) -> str | None:
+    """A workload's own values may hold a system prompt, which the audit rows leave out."""
+    if served.model:
+        return served.model.name
+    arrived = (each for each in _releases(store, run) if each["outcome"] != UNDER_WAY)
+    return next((each["model"] for each in arrived), None)
 
 
 def _hold(state: TargetState) -> str | None:

@@ -7,15 +7,13 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from goldgate_scorers.withholding import Withholder
-
 # These name things, in words that the status has too. A blank in one would break a link.
 _NAMES = frozenset(
     {"id", "case", "run", "judged_in", "rollout", "namespace", "time", "sha256", "base_sha256"}
 )
 
 
-def withheld(answer: Any, withholder: Withholder) -> Any:
+def withheld(answer: Any, withholder: Callable[[str], str] | None) -> Any:
     """Every text at any depth, so that a new field cannot be forgotten."""
     return _walk(answer, cache(withholder)) if withholder else answer
 

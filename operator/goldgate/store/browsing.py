@@ -1,5 +1,10 @@
 """Reading runs and trials a part at a time, for people who look through them."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache, wraps
+from typing import TypeVar
+
 from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Select, func, select
 
@@ -13,6 +18,31 @@ from goldgate.store.store import Store
 
 _TRIALS = TypeAdapter(list[ScoredTrial])
 _HAS_FULL_SCORE = trials.c.grade.is_(None) & ~trials.c.lost
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Closed:
+    key: tuple[object, str, int]
+    store: Store = field(compare=False)
+    run: Run = field(compare=False)
+
+
+def kept_once_closed(read: Callable[[Store, Run], T]) -> Callable[[Store, Run], T]:
+    """Remembers the answer for the last few runs whose trials can no longer change."""
+
+    @lru_cache(maxsize=8)
+    def kept(closed: _Closed) -> T:
+        return read(closed.store, closed.run)
+
+    @wraps(read)
+    def answer(store: Store, run: Run) -> T:
+        if run.stage.is_open:
+            return read(store, run)
+        return kept(_Closed((store.database, run.id, run.revision), store, run))
+
+    return answer
 
 
 def rollouts(store: Store, namespace: str | None) -> list[tuple[str, str]]:
@@ -59,6 +89,7 @@ def short_trials(store: Store, run: Run, side: Side) -> list[ScoredTrial]:
         return _parsed(list(connection.scalars(query.order_by(*trials.c["position", "number"]))))
 
 
+@kept_once_closed
 def count_reused(store: Store, run: Run) -> int:
     query = select(func.count()).where(_of(run, *_MODELS), trials.c.reused)
     with store.database.reading() as connection:
@@ -69,6 +100,7 @@ def trials_of_case(store: Store, run: Run, side: Side, position: int) -> list[St
     return _stored(store, _of(run, side) & (trials.c.position == position), None)
 
 
+@kept_once_closed
 def first_lost(store: Store, run: Run) -> StoredTrial | None:
     return next(iter(_stored(store, _of(run, *_MODELS) & trials.c.lost, 1)), None)
 

@@ -90,6 +90,8 @@ class SnapshotStore:
         # Snapshots never change, and every reconcile of an active rollout asks for these.
         self.cases = lru_cache(maxsize=64)(self._cases)
         self.withholder = lru_cache(maxsize=16)(self._withholder)
+        # For a page about more suites than that, which must not read them all each time.
+        self.withheld = lru_cache(maxsize=2**14)(self._withheld)
         self._outline = lru_cache(maxsize=4)(self._read_outline)
         self.positions = lru_cache(maxsize=4)(self._positions)
         self._judges: dict[str, list[NamedJudge]] = {}
@@ -157,6 +159,9 @@ class SnapshotStore:
     def _withholder(self, digest: str) -> Withholder:
         guarded = (text for text in self.cases_as_json(digest) if '"protectedStrings"' in text)
         return Withholder.of(map(Case.model_validate_json, guarded))
+
+    def _withheld(self, digest: str, text: str) -> str:
+        return self.withholder(digest)(text)
 
     def _cases(self, digest: str) -> list[CaseInfo]:
         cases = _CASES.validate_json(self._texts.unpack(self._row(suites.c.cases, digest)))

@@ -11,15 +11,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from goldgate.store.database import Database
 from goldgate.store.schema import texts
 
 _LONG = 512
 _MARK = "\0"
-_REFERENCE = re.compile(r'(?<!\\)"\\u0000([-\w]{32})"')
+_REFERENCE = re.compile(r'"(?<!\\")\\u0000([-\w]{32})"')
 _DIGESTS_PER_QUERY = 2000
+_WITH_DIGESTS = select(texts.c.digest, texts.c.data).where(texts.c.digest.in_(bindparam("digests")))
 
 
 class Packer:
@@ -87,17 +88,14 @@ class TextStore:
         """What it stands for, if it is one reference. The references in that stay."""
         if not (reference := _REFERENCE.fullmatch(document)):
             return document
-        stored: dict[str, bytes] = {}
-        self._fetch(stored, [reference[1]])
-        return _opened(stored[reference[1]])
+        return _opened(self._fetched([reference[1]])[reference[1]])
 
     def unpack(self, document: str) -> str:
         return self.unpacker([document])(document)
 
     def unpacker(self, documents: Iterable[str]) -> Callable[[str], str]:
         """For any of these, with few queries. It raises KeyError if a text is gone."""
-        stored: dict[str, bytes] = {}
-        self._fetch(stored, (digest for each in documents for digest in references_in(each)))
+        stored = self._fetched(set().union(*map(references_in, documents)))
         return lambda document: self._whole(document, stored, {})
 
     def _whole(self, document: str, stored: dict[str, bytes], opened: dict[str, str]) -> str:
@@ -111,14 +109,16 @@ class TextStore:
 
         if not (digests := references_in(document)):
             return document
-        self._fetch(stored, digests)
+        if missing := digests.difference(stored):
+            stored |= self._fetched(missing)
         return _REFERENCE.sub(text_of, document)
 
-    def _fetch(self, stored: dict[str, bytes], digests: Iterable[str]) -> None:
-        for wanted in _batches(list(set(digests) - stored.keys())):
-            query = select(texts.c.digest, texts.c.data).where(texts.c.digest.in_(wanted))
+    def _fetched(self, digests: Iterable[str]) -> dict[str, bytes]:
+        stored: dict[str, bytes] = {}
+        for wanted in _batches(list(digests)):
             with self._database.reading() as connection:
-                stored.update((digest, data) for digest, data in connection.execute(query))
+                stored |= dict(connection.execute(_WITH_DIGESTS, {"digests": wanted}).all())
+        return stored
 
 
 def _opened(data: bytes) -> str:
