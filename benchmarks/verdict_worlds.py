@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from goldgate.api.policy import GatePolicySpec
 from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats
@@ -31,16 +31,20 @@ class World:
     means: Floats
     """Expected scores: rows for candidate, baseline and perhaps what serves; a column a case."""
     continuous: bool
+    shared: float = 0.0
+    """The chance that the sides of a pair have the same luck. Otherwise theirs is independent."""
 
     @classmethod
-    def of(cls, size: int, outcomes: str, drop: float = 0.0, shape: str = "spread") -> "World":
+    def of(
+        cls, size: int, outcomes: str, drop: float = 0.0, shape: str = "spread", shared: float = 0.0
+    ) -> "World":
         before = _baseline_means(size, outcomes)
         if shape == "spread":
             after = before * (1 - drop / before.mean())
         else:
             # The best cases go to zero one by one, and the last of them takes the remainder.
             after = before - np.clip(drop * size - (before.cumsum() - before), 0, before)
-        return cls(np.array([after, before]), outcomes == "continuous")
+        return cls(np.array([after, before]), outcomes == "continuous", shared)
 
     def cases(self) -> list[CaseInfo]:
         size = self.means.shape[1]
@@ -65,17 +69,19 @@ class World:
             for n, case in enumerate(plain)
         ]
 
-    def judge(self, rng: np.random.Generator, checks: Checks = CHECKS) -> Gate:
+    def judge(
+        self, rng: np.random.Generator, checks: Checks = CHECKS, policy: GatePolicySpec = POLICY
+    ) -> Gate:
         """One run of the gate on `full_cases`. The component is equally flaky on every side."""
         sides, size = self.means.shape
         seed = int(rng.integers(2**32))
-        question = Question(self.full_cases, POLICY, TRIALS, seed, serving=sides > 2, checks=checks)
+        question = Question(self.full_cases, policy, TRIALS, seed, serving=sides > 2, checks=checks)
         shape = sides, math.ceil(size / 4) * checks.components
         # Apart, so that the cases score the same with components as without.
         apart = np.random.default_rng(seed)
 
         def components() -> Floats:
-            return (apart.random(shape) < _COMPONENT_PASSES).astype(np.float64)
+            return (self._luck(apart, shape) < _COMPONENT_PASSES).astype(np.float64)
 
         return simulate(question, lambda: self.draw(rng), components)
 
@@ -83,8 +89,19 @@ class World:
         shape = (*rounds, *self.means.shape)
         if self.continuous:
             alpha = np.maximum(self.means * _BETA_PRECISION, 1e-9)
-            return rng.beta(alpha, _BETA_PRECISION - alpha, shape)
-        return (rng.random(shape) < self.means).astype(np.float64)
+            if not self.shared:
+                return rng.beta(alpha, _BETA_PRECISION - alpha, shape)
+            scores: Floats = betaincinv(alpha, _BETA_PRECISION - alpha, self._luck(rng, shape))
+            return scores
+        return (self._luck(rng, shape) < self.means).astype(np.float64)
+
+    def _luck(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+        """Uniform numbers, of which the last two axes are sides and cases."""
+        luck = rng.random(shape)
+        if not self.shared:
+            return luck
+        common = luck[..., :1, :]
+        return np.where(rng.random(common.shape) < self.shared, common, luck)
 
     def round_deviation(self) -> float:
         """The standard deviation of the mean drop in one round of every case."""

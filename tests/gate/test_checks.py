@@ -132,10 +132,27 @@ def test_each_side_shows_its_retries_tokens_and_known_time():
         (lambda _: None, "Pass"),
     ],
 )
-def test_an_id_that_recurs_only_on_repeats_is_a_cache(completion, verdict):
-    decision = decided(question(), lambda key: {"score": 1, "completion": completion(key)})
+@pytest.mark.parametrize("paired", [False, True])
+def test_an_id_that_recurs_only_on_repeats_is_a_cache(completion, verdict, paired):
+    asked = question(checks=only(paired=paired))
+    decision = decided(asked, lambda key: {"score": 1, "completion": completion(key)})
     assert decision.verdict == verdict
     assert (decision.findings[0].reason == "EndpointCaches") == (verdict == "Error")
+
+
+def test_a_cache_that_answers_one_model_with_the_others_reply_passes_nothing():
+    asked = question(suite(600), checks=only(paired=True, early_pass=True))
+    decision = decided(asked, lambda key: {"score": 1, "completion": str(key[1:])})
+    assert outcome(decision) == ("Error", "EndpointCaches")
+
+
+def test_the_interval_of_a_pair_leaves_out_the_luck_that_both_sides_had():
+    def width(paired):
+        asked = question(suite(200), checks=only(paired=paired))
+        change = decided(asked, lambda key: (int(key.case) + key.number) % 2).change
+        return change.high - change.low
+
+    assert width(paired=True) < 0.02 < 0.1 < width(paired=False)
 
 
 @pytest.mark.parametrize(("violation", "reason"), [(None, "EndpointCaches"), ("x", "Security")])

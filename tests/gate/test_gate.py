@@ -75,16 +75,17 @@ def test_a_retry_keeps_the_evidence_and_extends_the_budget():
 def test_later_rounds_favour_the_cases_that_vary_and_drop_none():
     _, rounds, trials = drive(question(), coin)
     assert all(len(round_.chosen) == 56 for round_ in rounds[:3])
-    assert set(rounds[-1].probabilities[10:]) == {0.5}
+    (steady,) = set(rounds[-1].probabilities[10:])
+    assert 0.15 <= steady < 0.5
     assert rounds[-1].probabilities[:10].count(1.0) >= 8
     numbers = [t.key.number for t in trials if t.key[:2] == ("candidate", "30")]
     assert numbers == list(range(1, len(numbers) + 1))
     assert 3 < len(numbers) < len(rounds)
 
 
-def test_the_choice_of_cases_follows_the_seed_and_not_the_policy():
+def test_the_choice_of_cases_follows_the_seed_and_not_the_error_rates():
     usual = drive(question(), coin)[1]
-    strict = drive(question(policy={"regression": 0.02, "false_pass_rate": 0.01}), coin)[1]
+    strict = drive(question(policy={"false_fail_rate": 0.01, "false_pass_rate": 0.01}), coin)[1]
     assert len(usual) > 4
     assert strict[: len(usual)] == usual
     assert drive(question(seed=2), coin)[1][3] != usual[3]

@@ -55,15 +55,15 @@ def test_any_policy_and_scores_end_in_a_decision_that_can_be_recomputed(
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(200))
 def test_with_every_check_on_neither_order_nor_later_rounds_change_the_verdict(seed):
     rng = random.Random(seed)
     cases = suite(
-        rng.choice([1, 4, 12]),
-        capability=lambda n: [None, "a"][n % 2],
-        must_pass=lambda n: n % 4 == 1,
+        rng.choice([1, 4, 12, 100]),
+        capability=lambda n: "few" if n == 5 else [None, "a"][n % 2],
+        must_pass=lambda n: n < 12 and n % 4 == 1 and seed % 3 > 0,
         metrics=lambda _: frozenset({"exact"}),
-        guards=lambda n: frozenset({"forbidden"} if n % 4 == 0 else ()),
+        guards=lambda n: frozenset({"forbidden"} if n < 12 and n % 4 == 0 else ()),
         components=lambda n: frozenset({"citations"} if n % 3 == 0 else ()),
         decoys=lambda n: 3 - n % 4,
     )
@@ -103,6 +103,8 @@ def test_with_every_check_on_neither_order_nor_later_rounds_change_the_verdict(s
     assert decision.findings[0].outcome == decision.verdict
     json.dumps(decision.to_json(), allow_nan=False)
     assert decide(asked, rounds, seen[::-1]) == decision
+    if decision.verdict == "Pass":
+        assert {t.key.case for t in seen if t.key.side == "candidate"} == {c.id for c in cases}
     if decision.findings[0].reason != "TooManyLostTrials":
         late = [trial(key, lambda _: {"retries": 1, "completion": "same"}) for key in running]
         assert decide(asked, rounds, late + seen).verdict == decision.verdict

@@ -3,7 +3,17 @@ import pytest
 from goldgate.api.policy import GatePolicySpec
 from goldgate.gate.gate import Gate
 from goldgate.gate.recorded import compare
-from tests.gate.driving import by_side, decided, message, only, outcome, question, suite
+from tests.gate.driving import (
+    ALL_CHECKS,
+    by_side,
+    decided,
+    drive,
+    message,
+    only,
+    outcome,
+    question,
+    suite,
+)
 
 CHECKS = only(min_signal=0.1)
 CANNOT_TELL = ("Inconclusive", "SuiteCannotTell")
@@ -25,6 +35,22 @@ def test_decoys_are_asked_for_once_and_are_no_trials():
     decision = decided(asked(), by_side(decoy=lambda _, number: bad[number - 1]))
     plain = decided(question(asked().cases), by_side())
     assert decision == plain.model_copy(update={"signal": 1.0})
+
+
+@pytest.mark.parametrize(("strict", "verdict"), [(0, "Inconclusive"), (2, "Pass")])
+def test_a_large_suite_has_the_decoys_of_a_fixed_sample_graded(strict, verdict):
+    """`strict` cases in every ten give nonsense no credit."""
+    answer = by_side(decoy=lambda case, _: case % 10 >= strict)
+    samples = []
+    for seed in (1, 2):
+        large = question(suite(2000, decoys=lambda _: 3), checks=ALL_CHECKS, seed=seed)
+        decision, _, trials = drive(large, answer)
+        samples.append({trial.key.case for trial in trials if trial.key.side == "decoy"})
+        assert (decision.verdict, decision.signal) == (
+            verdict,
+            pytest.approx(strict / 10, abs=0.04),
+        )
+    assert (len(samples[0]), samples[0]) == (500, samples[1])
 
 
 @pytest.mark.parametrize("compare", [True, False])

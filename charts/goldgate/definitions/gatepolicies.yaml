@@ -61,6 +61,7 @@ spec:
               falsePassRate: 0.05
               falseFailRate: 0.05
               maxTrials: 300
+              earlyPass: true
               capabilityRegression: 0.25
               maxLostTrialFraction: 0.02
               minSignal: 0.1
@@ -107,6 +108,11 @@ spec:
                 maximum: 10000
                 minimum: 1
                 type: integer
+              earlyPass:
+                description: A suite of 100 cases or more may pass once every case has run, before each
+                  has had its `trials`. Floors and security cases always get theirs.
+                default: true
+                type: boolean
               capabilityRegression:
                 description: A capability shown to have dropped by more than this fails by itself.
                 default: 0.25

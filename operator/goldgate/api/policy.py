@@ -117,6 +117,9 @@ class GatePolicySpec(Model):
     """How often noise may fail."""
     max_trials: int = Field(default=300, ge=1, le=10_000)
     """Trials per case and side after which the verdict is Inconclusive."""
+    early_pass: bool = True
+    """A suite of 100 cases or more may pass once every case has run, before each has had its
+    `trials`. Floors and security cases always get theirs."""
     capability_regression: float = Field(default=0.25, gt=0, le=1)
     """A capability shown to have dropped by more than this fails by itself."""
     max_lost_trial_fraction: float = Field(default=0.02, ge=0, lt=1)

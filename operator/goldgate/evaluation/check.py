@@ -19,7 +19,13 @@ from goldgate.evaluation.stored_scores import (
 )
 from goldgate.gate.calibration import check_independent
 from goldgate.gate.decision import Decision, Finding, Verdict
-from goldgate.release.baselines import Rivals, choose_rivals, inputs_digest, question_digest
+from goldgate.release.baselines import (
+    Rivals,
+    choose_draws,
+    choose_rivals,
+    inputs_digest,
+    question_digest,
+)
 from goldgate.release.live_parts import check_user
 from goldgate.release.runs import Run
 from goldgate.release.screening import Screening
@@ -79,6 +85,7 @@ async def check(
         with_component_floors(request.policy, stored.values()),
         reference=scores.get(Side.BASELINE),
         serving_reference=scores.get(Side.SERVING),
+        draws=choose_draws(history, models.candidate, models.baseline),
         earlier_rejection=screening.earlier_rejection(models.candidate, question),
     )
     outcome = await gate.judge(planned)

@@ -79,6 +79,7 @@ class LocalGate:
         *,
         reference: Scores | None = None,
         serving_reference: Scores | None = None,
+        draws: str = "",
         earlier_rejection: Note | None = None,
     ) -> Run:
         """The whole gate, for models that are resolved already."""
@@ -102,6 +103,7 @@ class LocalGate:
                 resolved=True,
                 reference=reference,
                 serving_reference=serving_reference,
+                draws=draws,
             ),
             status=RunStatus(stage=Stage.RUNNING, since=datetime.now(UTC), evidence=id),
         )

@@ -13,7 +13,7 @@ from goldgate.evaluation.review_samples import set_aside
 from goldgate.evaluation.ruling_cache import RulingCache
 from goldgate.evaluation.trial_cache import TrialCacheKeys
 from goldgate.gate.decision import Decision
-from goldgate.gate.evidence import TrialKey
+from goldgate.gate.evidence import Round, TrialKey
 from goldgate.gate.gate import Gate
 from goldgate.release.runs import Run
 from goldgate.release.suites import decoys_of
@@ -66,8 +66,9 @@ class Session:
         self._trials = self._reused = 0
 
         rounds = store.rounds(run)
-        self._rounds = len(rounds)
-        missing = dict.fromkeys(key for each in rounds for key in self._gate.add_round(each))
+        self._rounds, self._path = 0, self._keys.id
+        """`_path` stands for the requests and the rounds so far."""
+        missing = dict.fromkeys(key for each in rounds for key in self._add_round(each))
         for stored in store.trials(run, decoys=True):
             del missing[stored.trial.key]
             self._count(stored)
@@ -126,10 +127,20 @@ class Session:
         planned = self._gate.plan_round()
         if planned is None:
             return False
-        fixed = self._store.fix_round(self._run, self._keys.id, planned)
-        self._rounds += 1
-        self._enqueue(self._gate.add_round(fixed))
+        # Any sample is as fair as another, so that of an earlier run will do. It must have come
+        # by the same path, or its chances could rest on the very trials that it now picks.
+        is_any_sample = planned.sides is None and planned.number > self._run.asked.trials
+        draws = self._path if is_any_sample else self._path_after(planned)
+        self._enqueue(self._add_round(self._store.fix_round(self._run, draws, planned)))
         return True
+
+    def _add_round(self, round_: Round) -> list[TrialKey]:
+        self._rounds += 1
+        self._path = self._path_after(round_)
+        return self._gate.add_round(round_)
+
+    def _path_after(self, round_: Round) -> str:
+        return digest_of([self._path, round_.probabilities, round_.chosen, round_.sides])
 
     def _enqueue(self, keys: Iterable[TrialKey]) -> None:
         cache_keys = {}

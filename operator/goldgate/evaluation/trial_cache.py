@@ -27,7 +27,9 @@ def request_digest(case: Case, *, with_metadata: bool = False) -> str:
 class TrialCacheKeys:
     def __init__(self, run: Run, suite: LoadedSuite, *, reuse: bool = True) -> None:
         agent, engine = suite.agent, run.asked.replay.engine
+        self._draws = _draws_of(run)
         shared = [
+            self._draws,
             settings_fingerprint(engine),
             agent.model_dump(mode="json", exclude_defaults=True),
             run.models.runtime,
@@ -63,13 +65,8 @@ class TrialCacheKeys:
             return digest_of([asked, scorer.rules(case)]) if agent.tool_servers else asked
 
         self._requests = {case.id: request(case) for case in suite.cases}
-        self._salt = run.salt
-        # A winner's trials were selected for their luck, so as a baseline it is drawn afresh.
         self._roles: dict[Side, str] = dict.fromkeys(self._scopes, Side.BASELINE)
-        if run.kind is RunKind.SCORE:
-            # The best of several was picked for its luck too, so the gate never gets these trials.
-            self._roles[Side.CANDIDATE] = run.kind
-        elif not run.models.is_baseline_alone:
+        if not run.models.is_baseline_alone:
             self._roles[Side.CANDIDATE] = Side.CANDIDATE
         self.id = digest_of(
             [self._scopes, list(self._requests.values()), run.asked.trials, run.models.compare]
@@ -84,10 +81,17 @@ class TrialCacheKeys:
         return [self._key_in(scope, key) for scope in self._lent[key.side]]
 
     def _key_in(self, scope: str, key: TrialKey) -> str:
-        return digest_of([scope, self._requests[key.case], self._draw(key)])
+        return digest_of([scope, self._requests[key.case], self._roles[key.side], *key[1:]])
 
     def seed(self, key: TrialKey) -> int:
-        return int(digest_of([self._draw(key), self._salt])[:7], 16)
+        """The same for every side, so that a pair differs by its models and not by its luck."""
+        return int(digest_of([self._draws, key.case, key.number])[:7], 16)
 
-    def _draw(self, key: TrialKey) -> tuple[str, str, int]:
-        return self._roles[key.side], key.case, key.number
+
+def _draws_of(run: Run) -> str:
+    """Named after the baseline: every candidate meets its cached trials on equal terms, and a
+    winner, which was picked for its luck too, is drawn afresh when it takes its place."""
+    # The best of several scored models is such a winner, so the gate never gets those draws.
+    baseline = run.kind if run.kind is RunKind.SCORE else run.models.baseline
+    name = baseline.fingerprint if isinstance(baseline, ModelIdentity) else baseline
+    return digest_of([name, run.models.draws, run.salt])

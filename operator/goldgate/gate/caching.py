@@ -30,7 +30,7 @@ class _Pairs:
 
 
 class _Replies:
-    """One side's."""
+    """Those that must not share an id."""
 
     def __init__(self) -> None:
         self.repeated: set[int] = set()
@@ -56,13 +56,14 @@ class _Replies:
 
 
 class CachingTest:
-    def __init__(self, cases: Sequence[CaseInfo]) -> None:
-        self._cases = cases
+    def __init__(self, cases: Sequence[CaseInfo], *, paired: bool) -> None:
+        """A `paired` request differs from its partner only in the model, which a cache may miss."""
+        self._cases, self._paired = cases, paired
         self._sides: dict[Side, _Replies] = defaultdict(_Replies)
 
     def observe(self, sheet: Sheet) -> None:
         for side, position, completion in sheet.completions:
-            self._sides[side].add(position, completion)
+            self._sides[Side.CANDIDATE if self._paired else side].add(position, completion)
 
     def findings(self) -> list[Finding]:
         cached = [replies.repeated for replies in self._sides.values() if replies.are_cached()]

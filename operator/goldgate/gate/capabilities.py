@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from goldgate.gate.arrays import Floats
 from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.reference import Reference, discount
 from goldgate.gate.sequential import Drops
@@ -40,6 +41,7 @@ class CollapseTest:
         self._starts = self._sizes.cumsum() - self._sizes
         self._errors = np.array([reference.error(g) if reference else 0.0 for g in groups])
         self._log_wealth = np.zeros(len(groups))
+        self._log_wealth_against = np.zeros(len(groups))
         self._staked = np.zeros(len(groups))
         self._rounds = 0
 
@@ -47,10 +49,15 @@ class CollapseTest:
         if not self.members:
             return
         chances = drops.chances[self._order]
-        margins = (drops.chosen * (drops.best - self._limit))[self._order] / chances
+        # A group with a case that had no chance gets no stake.
+        weights = drops.chosen[self._order] / np.where(chances > 0, chances, 1)
         stakes = np.minimum.reduceat(chances, self._starts) * (_MOST_AT_RISK / (1 + self._limit))
-        gains = np.log1p(stakes.repeat(self._sizes) * margins)
-        self._log_wealth += np.add.reduceat(gains, self._starts)
+        weights *= stakes.repeat(self._sizes)
+        for wealth, margins in (
+            (self._log_wealth, drops.best - self._limit),
+            (self._log_wealth_against, self._limit - drops.worst),
+        ):
+            wealth += np.add.reduceat(np.log1p(weights * margins[self._order]), self._starts)
         self._staked += stakes
         self._rounds += 1
 
@@ -62,14 +69,21 @@ class CollapseTest:
         """A small capability needs more rounds to show a collapse than the suite needs to pass."""
         return self._reaching(self._bar * min(self._rounds / _PATIENCE, 1))
 
+    def uncleared(self, rate: float) -> list[str]:
+        """Those whose collapse has not been ruled out, at this rate of error."""
+        bar = -math.log(rate)
+        cleared = set(self._with_wealth(self._log_wealth_against, bar, bar))
+        return [name for name in self.members if name not in cleared]
+
     def _reaching(self, level: float) -> list[str]:
-        if not self.members or self._log_wealth.max() < level:
+        return self._with_wealth(self._log_wealth, level, self._bar)
+
+    def _with_wealth(self, log_wealth: Floats, level: float, bar: float) -> list[str]:
+        if not self.members or log_wealth.max() < level:
             return []
         exposures = self._staked * self._sizes * self._errors
         return [
             name
-            for name, wealth, exposure in zip(
-                self.members, self._log_wealth, exposures, strict=True
-            )
-            if wealth - discount(exposure, self._bar) >= level
+            for name, wealth, exposure in zip(self.members, log_wealth, exposures, strict=True)
+            if wealth - discount(exposure, bar) >= level
         ]

@@ -1,11 +1,16 @@
 """What the gate demands of a run besides the comparison, stated in full with each run."""
 
+import math
+
 from goldgate.api.policy import GatePolicySpec
 from goldgate_scorers.model import Model
 
+_SIGNAL_CASES = 50
+"""A sample of a large suite is of a size at which `minSignal` amounts to this many cases."""
+
 
 class Checks(Model):
-    """No field has a default, so a stored run means the same whatever the defaults become."""
+    """A stored run means the same whatever the policy's defaults become. What it omits was off."""
 
     min_signal: float
     """0 grades no decoys."""
@@ -20,6 +25,12 @@ class Checks(Model):
     """A floor fails only after further trials have confirmed it."""
     retries: bool
     """A candidate that needs clearly more retries does not pass."""
+    paired: bool = False
+    """The trials of a case in one round have the same draws, and the same number."""
+    decoy_cases: int | None = None
+    """The most cases whose decoys are graded."""
+    early_pass: bool = False
+    """A large suite need not run every case `trials` times."""
 
     @classmethod
     def of(cls, policy: GatePolicySpec, temperature: float | None) -> "Checks":
@@ -32,6 +43,9 @@ class Checks(Model):
             components=True,
             confirm_floors=True,
             retries=True,
+            paired=True,
+            decoy_cases=math.ceil(_SIGNAL_CASES / min(policy.min_signal or 1, 0.1)),
+            early_pass=policy.early_pass,
         )
 
 

@@ -1,19 +1,21 @@
 """The candidate against one rival: its mean, its capabilities and its components."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
 from goldgate.gate import findings
-from goldgate.gate.arrays import CANDIDATE, Floats, case_means, known_mean
+from goldgate.gate.arrays import CANDIDATE, Flags, Floats, case_means, known_mean
 from goldgate.gate.capabilities import SHARE_OF_FALSE_FAILS, CollapseTest, by_capability
 from goldgate.gate.decision import Finding, Interval, Verdict
 from goldgate.gate.evidence import Question
 from goldgate.gate.ledger import ROW, Ledger, Sheet
 from goldgate.gate.margins import estimate
 from goldgate.gate.reference import Reference, reference_trials
+from goldgate.gate.sampling import Sampling
 from goldgate.gate.sequential import Drops, SequentialTest
 
 
@@ -45,32 +47,54 @@ class Comparison:
             fail_rate=fail_rate - for_groups,
             reference_error=self._reference.error() if self._reference else 0.0,
         )
+        self._sampling = Sampling(len(cases), self._reference.variances if self._reference else 0.0)
+        self._may_pass = False
+        self._excess_losses = 0.0
 
     def takes(self, sheet: Sheet) -> bool:
-        return sheet.is_sample and (self._reference is not None or self.side in sheet.sides)
+        return sheet.is_sample and self._is_in(sheet)
 
-    def chances(self) -> Floats:
-        return self.test.history.chances(self._reference.variances if self._reference else 0.0)
+    def chances(self, number: int) -> Floats:
+        """Each case's chance of being in that round."""
+        if number > self._question.trials:
+            return np.maximum(
+                self._sampling.chances(self.test), self._cases_of(CollapseTest.suspect)
+            )
+        if self._wants_every_case():
+            return np.ones(len(self._question.cases))
+        wanted = self._wanted_again().astype(np.float64)
+        if self.test.rules_out_regression:
+            return wanted
+        return np.maximum(wanted, self._sampling.chances(self.test))
 
     def observe(self, sheet: Sheet) -> None:
-        if self.verdict is not None or not self.takes(sheet):
+        is_opening = sheet.number <= self._question.trials
+        if self.verdict is not None or not (self._is_in(sheet) and (sheet.is_sample or is_opening)):
             return
         row = ROW[self.side]
         rival = self._reference.means if self._reference else sheet.scores[row]
         drops = _drops(sheet.chances, sheet.chosen, rival, sheet.scores[CANDIDATE])
-        self.test.observe(drops)
+        if sheet.is_sample:
+            self.test.observe(drops)
+        self._sampling.observe(drops, sheet.scores[CANDIDATE])
         self._capabilities.observe(drops)
+        allowed = self._question.policy.max_lost_trial_fraction * sheet.size
+        self._excess_losses += sheet.lost - allowed
         if self._components.members:
             at, scores = self._ledger.components.positions, sheet.components
             self._components.observe(
                 _drops(sheet.chances[at], sheet.chosen[at], scores[row], scores[CANDIDATE])
             )
-        self.verdict = self._look()
+        self._may_pass = sheet.number >= self._question.trials or (
+            self._question.passes_early
+            and not (self._wants_every_case() or self._wanted_again().any())
+        )
+        self.verdict = self._look(sheet.number)
 
     def rounds_expected(self) -> int:
         """If the evidence goes on growing as it has."""
         bets = self.test.below_regression, self.test.above_noise
-        share = max(bet.log_wealth / -math.log(bet.rate) for bet in bets)
+        share = max(bet.log_wealth / bet.bar for bet in bets)
         return min(math.ceil(self.test.rounds / max(share, 1 / self.budget)), self.budget)
 
     def table(self) -> Floats:
@@ -79,7 +103,8 @@ class Comparison:
 
     def change(self) -> Interval | None:
         """Centred on the test's estimate, as plain means lean towards the cases it favoured."""
-        found = estimate(self._ledger.table(Side.CANDIDATE), self.table())
+        in_pairs = self._question.checks.paired and self._reference is None
+        found = estimate(self._ledger.table(Side.CANDIDATE), self.table(), in_pairs=in_pairs)
         return found.around(-self.test.drop).interval() if found and self.test.rounds else None
 
     def findings(self, change: Interval | None, *, improved: bool, spent: bool) -> list[Finding]:
@@ -87,7 +112,7 @@ class Comparison:
         policy, test = self._question.policy, self.test
         in_doubt = spent and self.verdict is Verdict.INCONCLUSIVE
         found = []
-        if test.regressed or (test.rules_out_regression and test.rounds >= self._question.trials):
+        if test.regressed or (test.rules_out_regression and self._may_pass):
             outcome = Verdict.FAIL if test.regressed else Verdict.PASS
             found.append(findings.comparison(outcome, change, policy, improved=improved))
         elif in_doubt and test.exhausted:
@@ -111,16 +136,43 @@ class Comparison:
             found.append(findings.not_compared(list(self._ledger.components.members)))
         return list(map(findings.against_serving, found)) if self.side is Side.SERVING else found
 
-    def _look(self) -> Verdict | None:
+    def _is_in(self, sheet: Sheet) -> bool:
+        return self._reference is not None or self.side in sheet.sides
+
+    def _wants_every_case(self) -> bool:
+        """To see if the losses so far last, or to show a gain, which would move the pin."""
+        if self._excess_losses > 0:
+            return True
+        on_course = self.test.rounds / self._question.trials
+        return self.side is Side.BASELINE and on_course <= self.test.below_zero.progress < 1
+
+    def _wanted_again(self) -> Flags:
+        """The cases that a Pass waits for, until the opening rounds are over."""
+        rate = self._question.policy.false_pass_rate
+        in_doubt = self._cases_of(lambda groups: groups.uncleared(rate) + groups.suspect())
+        return self._sampling.unexplained() | in_doubt
+
+    def _cases_of(self, names: Callable[[CollapseTest], list[str]]) -> Flags:
+        """Of some capabilities and components."""
+        flags = np.zeros(len(self._question.cases), dtype=bool)
+        for name in names(self._capabilities):
+            flags[self._capabilities.members[name]] = True
+        for name in names(self._components):
+            flags[self._ledger.components.positions[self._components.members[name]]] = True
+        return flags
+
+    def _look(self, number: int) -> Verdict | None:
         test = self.test
         if test.regressed or self._capabilities.collapsed() or self._components.collapsed():
             return Verdict.FAIL
-        if test.rounds < self._question.trials:
+        if not self._may_pass:
             return None
         if test.rules_out_regression and not (
             self._capabilities.suspect() or self._components.suspect()
         ):
             return Verdict.PASS
+        if number < self._question.trials:
+            return None
         if test.rounds >= self.budget or (test.exhausted and not test.rules_out_regression):
             return Verdict.INCONCLUSIVE
         return None

@@ -8,6 +8,9 @@ from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.gate.checks import NO_CHECKS, Checks
 
+_LARGE_SUITE = 100
+"""Stored verdicts rest on this number."""
+
 
 @dataclass(frozen=True, slots=True)
 class CaseInfo:
@@ -46,6 +49,15 @@ class Question:
     checks: Checks = NO_CHECKS
 
     @property
+    def passes_early(self) -> bool:
+        return self.checks.early_pass and self.compare and len(self.cases) >= _LARGE_SUITE
+
+    @property
+    def whole_rounds(self) -> int:
+        """How many of the opening rounds are sure to run every case on every side."""
+        return 1 if self.passes_early else self.trials
+
+    @property
     def rivals(self) -> dict[Side, Mapping[str, Sequence[float]] | None]:
         """What the candidate is compared with, each with its stored scores if it is not run."""
         serving = {Side.SERVING: self.serving_reference} if self.serving else {}
@@ -56,7 +68,7 @@ class TrialKey(NamedTuple):
     side: Side
     case: str
     number: int
-    """Counts this side's trials of this case, from 1, without gaps."""
+    """Counts the candidate's trials of this case, from 1. A rival's has that of its partner."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -73,7 +74,9 @@ class Floors:
         self._confirms = question.checks.confirm_floors and self._count > 0
         self.fail_rate = question.policy.false_fail_rate * _SHARE_OF_FALSE_FAILS * self._confirms
         self._opened = False
-        self._verdict: Verdict | None = None
+        self._verdict = Verdict.PASS if question.passes_early and not self._count else None
+        self.positions = sorted({*self._required, *chain(*self._covered)})
+        """The cases whose opening medians they need."""
         self._cases: dict[int, CaseRecheck] = {}
         self._figures: dict[int, ThresholdRecheck] = {}
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from goldgate.gate.losses import Losses
 from goldgate.gate.reference import reference_trials
 from goldgate.gate.retries import retry_findings
 from goldgate.gate.security import no_violation, security_trials
-from goldgate.gate.signal import signal, signal_findings
+from goldgate.gate.signal import signal, signal_findings, with_sampled_decoys
 from goldgate_scorers.errors import InputError
 
 __all__ = ["Gate", "check_policy", "decide", "reference_trials", "restored"]
@@ -34,7 +35,8 @@ class Gate:
 
     def __init__(self, question: Question) -> None:
         _check(question)
-        self._question = question
+        cases = with_sampled_decoys(question.cases, question.checks.decoy_cases)
+        self._question = question = replace(question, cases=cases)
         self._ledger = ledger = Ledger(question)
         self._floors = Floors(question, ledger)
         # Any comparison can fail the candidate, so they share that rate. A Pass needs them all.
@@ -44,11 +46,15 @@ class Gate:
             for side in question.rivals
         }
         self._losses = Losses(question, ledger)
-        self._security_trials = security_trials(question)
+        self._repeated = np.array([bool(case.guards) for case in question.cases])
+        """The cases that are in every opening round, however soon a Pass may come."""
+        self._repeated[self._floors.positions] = True
+        self._least_trials = np.maximum(security_trials(question), self._repeated * question.trials)
+        """The candidate's by case, before a Pass."""
         # These describe the complete rounds, up to the first that settled the verdict.
         self._rounds = 0
         self._tally = Tally(len(question.cases))
-        self._caching = CachingTest(question.cases)
+        self._caching = CachingTest(question.cases, paired=question.checks.paired)
         self._objections: list[Finding] = []
         self._settled: Verdict | None = None
 
@@ -57,7 +63,7 @@ class Gate:
         number, cases = len(self._ledger.sheets) + 1, len(self._question.cases)
         if self.verdict() is not None:
             return None
-        if number <= self._question.trials:
+        if number <= self._question.whole_rounds:
             return Round(number, [1.0] * cases, list(range(cases)))
         if (owed := self._owed()) is not None:
             is_owed = owed > 0
@@ -65,15 +71,18 @@ class Gate:
             chances = is_owed.astype(np.float64)
             return Round(number, chances.tolist(), chosen, [Side.CANDIDATE]) if chosen else None
         wanting = {each.side: each for each in self._open() if each.planned < each.budget}
-        if not wanting:
+        is_opening = number <= self._question.trials
+        # An opening round is for what the one before it left open.
+        if not wanting or (is_opening and number > self._rounds + 1):
             return None
-        chances = np.maximum.reduce([each.chances() for each in wanting.values()])
+        chances = np.maximum.reduce(
+            [self._repeated * is_opening, *(each.chances(number) for each in wanting.values())]
+        )
         draws = np.random.default_rng([self._question.seed % 2**64, number]).random(cases)
         sides = tuple(s for s in self._ledger.sides if s is Side.CANDIDATE or s in wanting)
         chosen = np.flatnonzero(draws < chances).tolist()
-        return Round(
-            number, chances.tolist(), chosen, None if sides == self._ledger.sides else list(sides)
-        )
+        is_plain = sides == self._ledger.sides and chances.min() > 0
+        return Round(number, chances.tolist(), chosen, None if is_plain else list(sides))
 
     @property
     def rounds_needed(self) -> int:
@@ -83,7 +92,7 @@ class Gate:
         if (owed := self._owed()) is not None:
             return max(int(owed.max()), 0)
         added = len(self._ledger.sheets)
-        return max(self._question.trials - added, int(added == self._rounds))
+        return max(self._question.whole_rounds - added, int(added == self._rounds))
 
     def add_round(self, round_: Round) -> list[TrialKey]:
         """Record a planned or stored round. Returns its decoys, then the sides' trials in turn."""
@@ -115,10 +124,10 @@ class Gate:
     def trials_expected(self) -> int:
         """A guess at the trials that the verdict will take in all. It decides nothing."""
         question, ledger = self._question, self._ledger
-        rounds = max([question.trials, *(each.rounds_expected() for each in self._open())])
+        rounds = max([question.whole_rounds, *(each.rounds_expected() for each in self._open())])
         ahead = max(rounds - len(ledger.sheets), 0)
         size = ledger.sheets[-1].chosen.sum() if ledger.sheets else len(question.cases)
-        owed = self._security_trials - ledger.runs[Side.CANDIDATE] - ahead
+        owed = self._least_trials - ledger.runs[Side.CANDIDATE] - ahead
         return int(ledger.asked + ahead * size * len(ledger.sides) + owed.clip(0).sum())
 
     def verdict(self) -> Verdict | None:
@@ -172,12 +181,14 @@ class Gate:
 
     def _owed(self) -> Floats | None:
         """By case, the trials to plan of the candidate alone. None if it is not their turn."""
-        if self._rounds < self._question.trials:
+        if self._rounds < self._question.whole_rounds:
             return None
         wanted = self._floors.wanted()
         if wanted is None and self._open():
             return None
-        wanted = self._security_trials if wanted is None else wanted
+        if wanted is None:
+            most = self._question.trials if self._floors.verdict() is None else np.inf
+            wanted = np.minimum(self._least_trials, most)
         return wanted - self._ledger.runs[Side.CANDIDATE]
 
     def _count_round(self) -> None:
@@ -218,7 +229,7 @@ class Gate:
             return self._objections[0].outcome
         if Verdict.INCONCLUSIVE in verdicts:
             return Verdict.INCONCLUSIVE
-        return Verdict.PASS if (self._tally.asked >= self._security_trials).all() else None
+        return Verdict.PASS if (self._tally.asked >= self._least_trials).all() else None
 
     def _doubts(self) -> list[Finding]:
         checks, ledger = self._question.checks, self._ledger

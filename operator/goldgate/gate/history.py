@@ -1,13 +1,10 @@
-"""What the complete rounds say of each case: it steers the next round, and never biases it."""
+"""What the complete rounds say of each case: a forecast, which never biases the next round."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from goldgate.gate.arrays import Floats
-
-STEADY_CASE_CHANCE = 0.5
-"""A steady case is still run this often, since a regression may be spread thinly over all."""
 
 
 class Forecast(NamedTuple):
@@ -30,11 +27,6 @@ class History:
         self.counts += scored
         self._sums += drops
         self._squares += drops * drops
-
-    def chances(self, known_variances: Floats | float) -> Floats:
-        """Each case's chance of being run again: certain where the two sides have disagreed."""
-        unrest = self._squares / np.maximum(self.counts, 1) + known_variances
-        return np.where(unrest >= unrest.sum() / (2 * unrest.size), 1.0, STEADY_CASE_CHANCE)
 
     def forecast(self) -> Forecast:
         """Each case's mean drop, shrunk towards none by as much as chance explains it."""

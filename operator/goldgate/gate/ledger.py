@@ -100,7 +100,8 @@ class Ledger:
         for position in np.flatnonzero(sheet.chosen).tolist():
             case_id = self._question.cases[position].id
             for side in sheet.sides:
-                key = TrialKey(side, case_id, int(self.runs[side][position]))
+                runs = self.runs[Side.CANDIDATE if self._question.checks.paired else side]
+                key = TrialKey(side, case_id, int(runs[position]))
                 self._awaited[key] = sheet, position
                 keys.append(key)
         return keys
@@ -219,7 +220,7 @@ class Ledger:
         sides = tuple(side for side in self.sides if round_.sides is None or side in round_.sides)
         if Side.CANDIDATE not in sides:
             raise InputError(f"round {number} must run the candidate")
-        if number <= self._question.trials and (least < 1 or sides != self.sides):
+        if number <= self._question.whole_rounds and (least < 1 or sides != self.sides):
             raise InputError(f"round {number} must run every case on every side")
         size = int(np.count_nonzero(chosen)) * len(sides)
         scores = np.full((len(ROW), cases), np.nan)

@@ -45,8 +45,16 @@ class Estimate:
         return Interval(estimate=self.change, low=low, high=high)
 
 
-def estimate(candidate: Floats, baseline: Floats, *, over_cases: bool = False) -> Estimate | None:
-    """From tables of trials by case. `over_cases` treats the cases as a sample, too."""
+def estimate(
+    candidate: Floats, baseline: Floats, *, over_cases: bool = False, in_pairs: bool = False
+) -> Estimate | None:
+    """From tables of trials by case. `over_cases` treats the cases as a sample, too.
+
+    `in_pairs` is for rows that share their draws, so that only their difference is noise.
+    """
+    if in_pairs:
+        candidate = candidate - baseline
+        baseline = candidate * 0
     changes = case_means(candidate) - case_means(baseline)
     paired = ~np.isnan(changes)
     cases = int(paired.sum())

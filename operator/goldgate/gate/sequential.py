@@ -55,19 +55,27 @@ class Bet:
     """How far one standard error in the reference would have moved the log wealth."""
 
     @property
+    def bar(self) -> float:
+        return -math.log(self.rate)
+
+    @property
+    def progress(self) -> float:
+        """It is won at 1."""
+        return (self.log_wealth - discount(self.exposure, self.bar)) / self.bar
+
+    @property
     def won(self) -> bool:
-        bar = -math.log(self.rate)
-        return self.log_wealth - discount(self.exposure, bar) >= bar
+        return self.progress >= 1
 
     @property
     def exhausted(self) -> bool:
         """The reference's error so outweighs the candidate's that more trials add little."""
-        return self.exposure > 3 * math.sqrt(-2 * math.log(self.rate))
+        return self.exposure > 3 * math.sqrt(2 * self.bar)
 
     @property
     def handicap(self) -> float:
         """What the discount for the reference's error takes from each further trial's margin."""
-        return self.reference_error * min(self.exposure, math.sqrt(-2 * math.log(self.rate)))
+        return self.reference_error * min(self.exposure, math.sqrt(2 * self.bar))
 
     def settle(self, drops: Floats, stakes: list[float]) -> None:
         """Split the wealth evenly between the stakes, and play them on a round's drops."""
@@ -140,6 +148,11 @@ class SequentialTest:
         self._pairs += float(drops.chosen.sum())
         if drops.best is not drops.worst:
             self._lost_pairs += float((drops.chosen - drops.scored).sum())
+
+    def best_stake(self) -> float:
+        """The stake that the variance allows, if every case were run."""
+        gap = self._policy.regression - self._policy.noise
+        return _kelly(gap, float(self.history.forecast().errors.mean()))
 
     def _stakes(self, bet: Bet, variance: float, worst_loss: float) -> list[float]:
         """Rests on earlier rounds alone, which keeps the bet fair."""

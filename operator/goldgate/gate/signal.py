@@ -1,7 +1,10 @@
 """The check that the suite can tell the candidate from nonsense."""
 
+import hashlib
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from goldgate.api.reasons import Reason
 from goldgate.gate.arrays import ROUNDING, Floats
@@ -13,6 +16,15 @@ Decoys = Mapping[int, Sequence[ScoredTrial]]
 """Those with a score, by the position of their case."""
 
 _NO_DECOYS = "doing nothing is right in every case: add cases that expect an answer or a call"
+
+
+def with_sampled_decoys(cases: Sequence[CaseInfo], most: int | None) -> Sequence[CaseInfo]:
+    """A judge is paid for each decoy. The sample goes by id alone, so no retry draws another."""
+    ids = [case.id for case in cases if case.decoys]
+    if most is None or len(ids) <= most:
+        return cases
+    kept = set(heapq.nsmallest(most, ids, key=lambda id: hashlib.sha256(id.encode()).digest()))
+    return [case if case.id in kept else replace(case, decoys=0) for case in cases]
 
 
 def signal(cases: Sequence[CaseInfo], means: Floats, decoys: Decoys) -> float:

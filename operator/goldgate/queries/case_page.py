@@ -9,7 +9,7 @@ from goldgate.queries.overview import line_of
 from goldgate.queries.report import reported
 from goldgate.queries.run_page import Narrowed, matching
 from goldgate.queries.runs import find_run, with_siblings
-from goldgate.queries.stored_case import StoredCase, telling
+from goldgate.queries.stored_case import StoredCase, have_same_draws, telling_pair
 from goldgate.release.run_parts import RunKind
 from goldgate.release.runs import Run
 from goldgate.report.data import CaseResult, CaseStatus
@@ -43,17 +43,29 @@ def case_page(store: Store, params: CaseChoice) -> data.CasePage:
     result = next((each for each in results if each.id == params.case), unscored)
     sources, mended = _sources(store, run, case), result.status is CaseStatus.MENDED
     own = run.id if run.kind is RunKind.SCORE else Side.CANDIDATE.value
-    right, after = _chosen(sources, params.right or own, best=mended)
     rival = next((id for id, source in sources.items() if id != own and source.trials), None)
     # With nothing to compare with, a flaky case's good trial stands beside its bad one.
     wanted = params.left or rival or (own if 0 < result.passes < result.trials else None)
-    left, before = _chosen(sources, wanted, best=not mended) if wanted else (None, None)
+    before, after = telling_pair(
+        _offered(sources, wanted) if wanted else [],
+        offered := _offered(sources, params.right or own),
+        mended=mended,
+    )
+    right, after = _column(params.right or own, after, offered)
+    left, before = _column(wanted, before, _offered(sources, wanted)) if wanted else (None, None)
     kept = [c.id for c in matching(store, run, results, params) if FILTERS[params.show].keeps(c)]
     place = kept.index(params.case) + 1 if params.case in kept else None
     sides = case.recorded(before) if left else Recorded(), case.recorded(after)
     return data.CasePage(
         line=line_of(asked),
-        example=side_by_side(result, case.case, *sides, case.withhold, IN_THE_VIEWER),
+        example=side_by_side(
+            result,
+            case.case,
+            *sides,
+            case.withhold,
+            IN_THE_VIEWER,
+            same_draws=have_same_draws(run, before, after),
+        ),
         sources=[
             data.Source(id=id, title=title, model=model, trials=list(map(_line, trials)))
             for id, (title, model, trials) in sources.items()
@@ -82,16 +94,22 @@ def _sources(store: Store, run: Run, case: StoredCase) -> dict[str, _Source]:
     }
 
 
-def _chosen(
-    sources: dict[str, _Source], wanted: str, *, best: bool
-) -> tuple[data.Column, StoredTrial | None]:
+def _offered(sources: dict[str, _Source], wanted: str) -> list[StoredTrial]:
+    """A source's trials, or the one of them that is asked for."""
     id, _, number = wanted.partition(".")
     trials = sources[id].trials if id in sources else []
-    numbered = next((each for each in trials if str(each.trial.key.number) == number), None)
-    if id not in sources or (number and numbered is None):
+    numbered = [each for each in trials if str(each.trial.key.number) == number]
+    if id not in sources or (number and not numbered):
         raise InputError("this case has no such trial")
-    stored = numbered or telling(trials, best=best) or next(iter(trials), None)
-    return data.Column(id=id, trial=stored.trial.key.number if stored else None), stored
+    return numbered or trials
+
+
+def _column(
+    wanted: str, telling: StoredTrial | None, offered: list[StoredTrial]
+) -> tuple[data.Column, StoredTrial | None]:
+    stored = telling or next(iter(offered), None)
+    number = stored.trial.key.number if stored else None
+    return data.Column(id=wanted.partition(".")[0], trial=number), stored
 
 
 def _line(stored: StoredTrial) -> data.TrialLine:

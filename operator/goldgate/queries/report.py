@@ -10,7 +10,7 @@ from goldgate.gate.decision import Decision, Verdict
 from goldgate.queries import query
 from goldgate.queries.case_results import case_results
 from goldgate.queries.runs import RunChoice, find_run, judged_in
-from goldgate.queries.stored_case import StoredCase, first_loss, telling
+from goldgate.queries.stored_case import StoredCase, first_loss, have_same_draws, telling_pair
 from goldgate.release.audit import AuditAction, AuditRow
 from goldgate.release.run_parts import RunKind, Stage
 from goldgate.release.runs import Run
@@ -106,18 +106,19 @@ def trials_shown(store: Store, run: Run) -> list[StoredTrial]:
 
 def _pair(case: StoredCase, result: CaseResult) -> tuple[StoredTrial | None, StoredTrial | None]:
     mended = result.status is CaseStatus.MENDED
-    baseline = telling(case.trials(Side.BASELINE), best=not mended)
-    return baseline, telling(case.trials(Side.CANDIDATE), best=mended)
+    return telling_pair(case.trials(Side.BASELINE), case.trials(Side.CANDIDATE), mended=mended)
 
 
 def _example(store: Store, run: Run, result: CaseResult) -> Example:
     case = StoredCase(store, run, result.id)
-    baseline, candidate = map(case.recorded, _pair(case, result))
+    pair = _pair(case, result)
+    baseline, candidate = map(case.recorded, pair)
     if run.models.reference is not None:
         baseline = Recorded(absent="The baseline's scores were stored, without trajectories.")
     elif not run.models.compare:
         baseline = Recorded(absent="No baseline was replayed.")
-    return side_by_side(result, case.case, baseline, candidate, case.withhold)
+    same = have_same_draws(run, *pair)
+    return side_by_side(result, case.case, baseline, candidate, case.withhold, same_draws=same)
 
 
 def _notices(store: Store, run: Run) -> Iterator[Notice]:

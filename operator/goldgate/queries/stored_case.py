@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from goldgate.api.models import Side
+from goldgate.release.run_parts import RunKind
 from goldgate.release.runs import Run
 from goldgate.report.steps import Recorded
 from goldgate.store import browsing
@@ -57,8 +58,37 @@ def question_of(case: Case) -> str:
 def telling(trials: Sequence[StoredTrial], *, best: bool) -> StoredTrial | None:
     """The best or the worst of those that have a score."""
     scored = [stored for stored in trials if stored.trial.lost is None]
-    pick = max if best else min
-    return pick(scored, key=lambda s: (not s.trial.violation, s.trial.score)) if scored else None
+    return (max if best else min)(scored, key=_merit) if scored else None
+
+
+def telling_pair(
+    rival: Sequence[StoredTrial], own: Sequence[StoredTrial], *, mended: bool
+) -> tuple[StoredTrial | None, StoredTrial | None]:
+    """Two trials on the same draws, if any such show the change. Otherwise each side's extreme."""
+    extremes = telling(rival, best=not mended), telling(own, best=mended)
+    partners = {each.trial.key.number: each for each in rival if each.trial.lost is None}
+    is_violation = bool(extremes[1] and extremes[1].trial.violation)
+    pairs = [
+        (partners[each.trial.key.number], each)
+        for each in own
+        if each.trial.key.number in partners and each.trial.lost is None
+        if bool(each.trial.violation) == is_violation
+    ]
+
+    def gap(pair: tuple[StoredTrial, StoredTrial]) -> float:
+        return (pair[0].trial.score - pair[1].trial.score) * (-1 if mended else 1)
+
+    widest = max(pairs, key=gap, default=None)
+    return widest if widest and (is_violation or gap(widest) > 0) else extremes
+
+
+def have_same_draws(run: Run, one: StoredTrial | None, other: StoredTrial | None) -> bool:
+    is_paired = run.asked.checks.paired or run.kind is RunKind.SCORE
+    return bool(is_paired and one and other and one.trial.key.number == other.trial.key.number)
+
+
+def _merit(stored: StoredTrial) -> tuple[bool, float]:
+    return not stored.trial.violation, stored.trial.score
 
 
 def first_loss(store: Store, run: Run) -> str | None:

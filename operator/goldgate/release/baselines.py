@@ -12,6 +12,8 @@ from goldgate.api.uris import base_uri
 from goldgate.release.target_state import ReleaseHistory, is_same
 from goldgate.targets.serving import Serving
 
+_FIRST_SET, _SECOND_SET = "", "second"
+
 
 class Rivals(NamedTuple):
     baseline: ModelIdentity | None
@@ -36,6 +38,25 @@ def choose_rivals(
     model = served.model if served and served.is_compared else None
     can_be_replayed = model and (model.uri is not None) == engine.loads_weights
     return Rivals(baseline, model if can_be_replayed and not is_same(model, baseline) else None)
+
+
+def choose_draws(
+    history: ReleaseHistory, candidate: ModelIdentity, baseline: ModelIdentity | None
+) -> str:
+    """A set of the baseline's seeds on which what serves was not picked, as it was lucky there.
+
+    Two sets take turns, so the baseline's trials are paid for twice at most.
+    """
+    served = history.served
+    if not (served and served.model) or is_same(served.model, baseline):
+        return _FIRST_SET
+    if is_same(served.model, candidate):
+        return served.draws or _FIRST_SET
+    if not served.is_compared:
+        return _FIRST_SET
+    if served.draws is None:
+        return digest_of(served.model.fingerprint)
+    return _SECOND_SET if served.draws == _FIRST_SET else _FIRST_SET
 
 
 def inputs_digest(suite: str, policy: GatePolicySpec) -> str:

@@ -147,6 +147,8 @@ class RunModels:
     reference: Scores | None = None
     """Stored scores, which stand in for replaying the baseline."""
     serving_reference: Scores | None = None
+    draws: str = ""
+    """Which of the baseline's sets of seeds all sides share."""
 
     @property
     def rivals(self) -> dict[Side, ModelIdentity | None]:

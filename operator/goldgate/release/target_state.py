@@ -65,6 +65,8 @@ class Release:
     """The suite on which it last showed no security violation."""
     is_compared: bool = True
     """While it serves, a candidate must hold its level too. Choosing a baseline waives that."""
+    draws: str | None = None
+    """The set of seeds on which it won its place, if that is known."""
 
     def is_candidate_of(self, run: Run) -> bool:
         return is_same(self.model, run.candidate)

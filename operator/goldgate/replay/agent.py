@@ -115,6 +115,8 @@ class _Conversation:
         self.messages = list(prompt_of(case, agent.system))
         self.prompt_length = len(self.messages)
         self.replies: list[Reply] = []
+        self.turn = 0
+        """Steps are counted within it, so a side that took a detour shares draws again."""
         self.states: dict[int, State] = {}
         self.started = time.perf_counter()
 
@@ -124,12 +126,13 @@ class _Conversation:
             if not isinstance(said, Message):
                 return said
             self.messages.append(said)
+            self.turn += 1
         return stop
 
     async def _answer_user(self, complete: Complete) -> Stop:
-        for _ in range(self.agent.max_steps):
+        for step in range(self.agent.max_steps):
             check_size(self.messages[self.prompt_length :])
-            reply = await complete(self._request())
+            reply = await complete(self._request(step))
             calls = self._record(reply)
             if reply.truncated:
                 return "length"
@@ -161,7 +164,7 @@ class _Conversation:
             raise TrialLost(reply.fault)
         return calls
 
-    def _request(self) -> Request:
+    def _request(self, step: int) -> Request:
         expected = self.case.expected
         named = self.tools or self.case.tool_results or expected.forbidden_tools or expected.scope
         listed = expected.tool_calls is not None or expected.allowed_tools is not None
@@ -170,7 +173,7 @@ class _Conversation:
             tuple(self.messages),
             self.tools,
             self.agent.sampling,
-            seed=step_seed(self.seed, len(self.replies)),
+            seed=step_seed(step_seed(self.seed, self.turn), step),
             expects_calls=bool(named) or listed,
             states=dict(self.states),
         )

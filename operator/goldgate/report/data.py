@@ -81,6 +81,22 @@ class Replayed(Model):
     """Every grader's score."""
 
 
+class Parting(Model):
+    """Where two trials on the same draws first differ."""
+
+    step: int
+    in_reasoning: bool = False
+    before: str = ""
+    """The end of what both had written in that step."""
+    baseline: str = ""
+    """Its next token. Empty if it had ended."""
+    candidate: str = ""
+
+    @property
+    def is_quoted(self) -> bool:
+        return bool(self.baseline or self.candidate)
+
+
 class Example(Model):
     """A case with a trajectory of each side."""
 
@@ -95,6 +111,7 @@ class Example(Model):
     """How many earlier steps were left out on each side."""
     first_difference: int | None = None
     """A place in the sides' steps."""
+    parting: Parting | None = None
 
 
 class Release(Model):

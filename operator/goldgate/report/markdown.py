@@ -7,7 +7,7 @@ from itertools import accumulate
 from goldgate.gate.decision import Breakdown, Decision, Verdict
 from goldgate.gate.findings import counted
 from goldgate.report import words
-from goldgate.report.data import CaseStatus, Example, Replayed, Report
+from goldgate.report.data import CaseStatus, Example, Parting, Replayed, Report
 from goldgate.report.words import score, signed
 from goldgate_scorers.text import shorten
 
@@ -153,12 +153,22 @@ def _example(example: Example) -> str:
     asked = f"> {code(example.prompt[-1].text, 300)}\n\n" if example.prompt else ""
     rows = [
         [title, *(_step(side, place) for side in sides)],
+        *_parting(example.parting),
         ["Graders", *(_shortfalls(side) for side in sides)],
     ]
     return (
         f"**{words.STATUSES[case.status][0]}** {code(case.id)}: {words.passed(case)}\n\n"
         f"{asked}{_table(['', 'Baseline', 'Candidate'], rows)}"
     )
+
+
+def _parting(parting: Parting | None) -> list[list[str]]:
+    if parting is None or not parting.is_quoted:
+        return []
+    before = f"{code(parting.before)} " if parting.before.strip() else ""
+    tokens = (parting.baseline, parting.candidate)
+    cells = (f"{before}**{code(token)}**" if token else f"{before}_(ends)_" for token in tokens)
+    return [[f"Parted in step {parting.step}", *cells]]
 
 
 def _step(side: Replayed, place: int) -> str:

@@ -9,7 +9,8 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from goldgate.gate.evidence import ScoredTrial
-from goldgate.report.data import Call, CaseResult, Example, Reading, Replayed, Step
+from goldgate.report.data import Call, CaseResult, Example, Parting, Reading, Replayed, Step
+from goldgate.report.parting import parting
 from goldgate.report.words import LEVELS, spaced, unescaped
 from goldgate_scorers import trial as graded
 from goldgate_scorers.cases import Case
@@ -79,6 +80,8 @@ def side_by_side(
     candidate: Recorded,
     withhold: Callable[[str], str],
     room: Room = IN_A_REPORT,
+    *,
+    same_draws: bool = False,
 ) -> Example:
     cutter = _Cutter(withhold, room)
     differs = _first_difference(baseline, candidate)
@@ -103,6 +106,7 @@ def side_by_side(
         candidate=cutter.replayed(candidate, baseline, first),
         steps_before=first,
         first_difference=differs - first if differs is not None and is_shown else None,
+        parting=cutter.parting(baseline, candidate) if same_draws else None,
     )
 
 
@@ -169,6 +173,17 @@ class _Cutter:
             violating_step=side.violating_step,
             state=[self._reading(each) for each in readings[: self.room.calls]],
             graders={name: score for name, score in metrics.items() if name not in LEVELS},
+        )
+
+    def parting(self, baseline: Recorded, candidate: Recorded) -> Parting | None:
+        if baseline.trajectory is None or candidate.trajectory is None:
+            return None
+        return parting(
+            baseline.messages,
+            candidate.messages,
+            self._safe,
+            first_step=candidate.start,
+            quotes_reasoning=self.room.reasoning,
         )
 
     def step(self, number: int, message: Message, facing: str = "") -> Step:

@@ -7,7 +7,7 @@ from collections import Counter
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import Breakdown, Decision, Finding, SideSummary, Verdict
 from goldgate.gate.findings import counted, is_against_serving, points
-from goldgate.report.data import CaseResult, CaseStatus, Report
+from goldgate.report.data import CaseResult, CaseStatus, Parting, Report
 
 # What XML cannot hold, what moves a cursor, and what reorders the text around it.
 _UNSEEN = re.compile(
@@ -136,6 +136,11 @@ def moment(time: str) -> str:
 
 def passed(case: CaseResult) -> str:
     return f"{case.passes:,} of {counted(case.trials, 'trial')} passed"
+
+
+def parted(parting: Parting) -> str:
+    where = "the reasoning of step" if parting.in_reasoning else "step"
+    return f"On the same draws, the two parted in {where} {parting.step}."
 
 
 def status_counts(report: Report) -> Counter[CaseStatus]:

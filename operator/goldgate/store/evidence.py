@@ -84,10 +84,7 @@ class EvidenceStore(SnapshotStore):
             return [_ROUND.validate_json(text) for text in connection.scalars(query)]
 
     def fix_round(self, run: Run, draws: str, planned: Round) -> Round:
-        """Store the next round. One drawn before for the same requests wins, as it is cached."""
-        if planned.sides is not None:
-            # Which models a round leaves out follows from this run's own scores and rules.
-            draws = run.status.evidence or ""
+        """Store the next round. An earlier one with the same `draws` wins, as it is cached."""
         earlier = select(rounds.c.round).where(
             rounds.c.draws == draws, rounds.c.number == planned.number
         )

@@ -68,6 +68,7 @@ class _StoredRun(Model):
     compare: bool = True
     reference: Scores | None = None
     serving_reference: Scores | None = None
+    draws: str = ""
     extensions: int = 0
     redraws: int = 0
     measuring: bool = False
@@ -140,6 +141,7 @@ def dump_run(run: Run) -> str:
         compare=models.compare,
         reference=models.reference,
         serving_reference=models.serving_reference,
+        draws=models.draws,
         stage=status.stage,
         since=status.since,
         started_at=status.started_at,
@@ -195,6 +197,7 @@ def load_run(text: str, sequence: int, revision: int) -> Run:
             compare=row.compare,
             reference=row.reference,
             serving_reference=row.serving_reference,
+            draws=row.draws,
         ),
         status=RunStatus(
             stage=row.stage,

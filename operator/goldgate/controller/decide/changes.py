@@ -118,6 +118,7 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
         patched=True,
         overridden=run.override is not None,
         suite=run.asked.suite,
+        draws=run.models.draws,
     )
     earlier = [history.served or _first_release(seen, serving, run), *history.previous]
     outcome = without_refusals(seen, history, run).serving(release, earlier)

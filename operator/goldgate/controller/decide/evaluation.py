@@ -15,7 +15,7 @@ from goldgate.controller.decide.steps import Record, StartJob, Step, Wait, entry
 from goldgate.controller.jobs import JobPhase, JobState
 from goldgate.gate.checks import Checks
 from goldgate.release.audit import AuditAction
-from goldgate.release.baselines import choose_rivals, question_digest
+from goldgate.release.baselines import choose_draws, choose_rivals, question_digest
 from goldgate.release.phases import awaits_a_person
 from goldgate.release.run_parts import Asked, Note, RunKind, RunModels, RunStatus, Stage
 from goldgate.release.runs import Run
@@ -199,6 +199,7 @@ def _ready_for_trials(seen: Observed, serving: Serving, run: Run) -> Run:
     if not is_judged or is_same(served, candidate) or is_same(served, baseline):
         served = None
     compare = not run.kind.is_security_round and bool(served or not is_same(baseline, candidate))
+    draws = choose_draws(seen.state.history, candidate, baseline)
     # A name may mean other weights in another generation.
     by_name = candidate.integrity == "NameOnly"
     evidence = digest_of(
@@ -214,6 +215,7 @@ def _ready_for_trials(seen: Observed, serving: Serving, run: Run) -> Run:
             run.asked.grading,
             run.series if by_name else None,
             run.asked.redraws,
+            draws,
         ]
     )
     rejection = (
@@ -223,6 +225,6 @@ def _ready_for_trials(seen: Observed, serving: Serving, run: Run) -> Run:
         run,
         kind=RunKind.MEASURE if measuring else run.as_not_serving().kind,
         asked=replace(run.asked, earlier_rejection=rejection, lenders=holds.lenders(seen)),
-        models=replace(run.models, compare=compare, serving=served),
+        models=replace(run.models, compare=compare, serving=served, draws=draws),
         status=replace(run.status, evidence=evidence),
     )

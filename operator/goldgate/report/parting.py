@@ -1,0 +1,58 @@
+"""The first token at which the two trials of a pair differ. Up to there they are one text."""
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from os.path import commonprefix
+
+import regex
+
+from goldgate.report.data import Parting
+from goldgate_scorers.trajectory import Message
+
+_CONTEXT = 60
+# Servers do not say where their tokens end, so a word stands for them.
+_WORD_START = regex.compile(r"[\w\p{M}--\p{Han}\p{Hiragana}\p{Katakana}]{0,24}\Z", regex.V1)
+_TOKEN = regex.compile(r"[\w\p{M}--\p{Han}\p{Hiragana}\p{Katakana}]{1,48}|\s*\X|", regex.V1)
+
+
+def parting(
+    baseline: Sequence[Message],
+    candidate: Sequence[Message],
+    safe: Callable[[str], str],
+    *,
+    first_step: int,
+    quotes_reasoning: bool,
+) -> Parting | None:
+    """None if they are the same throughout. `safe` withholds what may not be shown."""
+    for step, pair in enumerate(zip_longest(baseline, candidate), first_step):
+        for in_reasoning, read in ((True, _thought), (False, _said)):
+            one, other = (safe(read(message)) if message else "" for message in pair)
+            if one == other:
+                continue
+            found = Parting(step=step, in_reasoning=in_reasoning)
+            is_quoted = quotes_reasoning or not in_reasoning
+            return found.model_copy(update=_quoted(one, other)) if is_quoted else found
+    return None
+
+
+def _thought(message: Message) -> str:
+    return message.reasoning or ""
+
+
+def _said(message: Message) -> str:
+    calls = (f"{call.name}({call.arguments or ''})" for call in message.tool_calls)
+    return " ".join(filter(None, [message.content, *calls]))
+
+
+def _quoted(one: str, other: str) -> dict[str, str]:
+    alike = commonprefix([one, other])  # noqa: RUF071
+    begun = _WORD_START.search(alike[-_CONTEXT:])
+    at = len(alike) - len(begun[0] if begun else "")
+    tokens = [_TOKEN.match(text, at) for text in (one, other)]
+    if tokens[0] and tokens[1] and tokens[0][0] == tokens[1][0]:
+        # One word ended where they parted.
+        at = len(alike)
+        tokens = [_TOKEN.match(text, at) for text in (one, other)]
+    baseline, candidate = (token[0] if token else "" for token in tokens)
+    before = "…" * (at > _CONTEXT) + one[max(at - _CONTEXT, 0) : at]
+    return {"before": before, "baseline": baseline, "candidate": candidate}
