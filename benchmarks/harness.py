@@ -30,7 +30,7 @@ QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 Setup = Callable[[Path, str, int], list[str]]
-"""Writes a tool's files for that many calls, and gives its arguments."""
+"""Writes a tool's files for that many calls, and gives its arguments. The calls are counted."""
 
 
 def write(path: Path, *documents: object) -> None:
@@ -38,10 +38,10 @@ def write(path: Path, *documents: object) -> None:
 
 
 def goldgate(folder: Path, url: str, calls: int) -> list[str]:
-    # Each case is asked of both sides, once.
+    # With every setting at its default, a suite this large and steady passes after one round.
     write(folder / "cases.jsonl", *map(case, range(calls // 2)))
     source = {"uri": "cases.jsonl", "fields": {"expected.output": "target"}}
-    spec = {"cases": [source], "trials": 1, "graders": [{"type": "exact"}]}
+    spec = {"cases": [source], "graders": [{"type": "exact"}]}
     kind = {"apiVersion": "goldgate.dev/v1alpha1", "kind": "EvalSuite"}
     write(folder / "suite.json", kind | {"metadata": {"name": "orders"}, "spec": spec})
     models = ["--candidate", "candidate", "--baseline", "baseline", "--endpoint", url]

@@ -31,7 +31,7 @@ class Decoy(IntEnum):
 
 class Decoys:
     def __init__(self, cases: Iterable[Case], scorer: Scorer, system: str | None = None) -> None:
-        self._scorer = scorer
+        self.scorer = scorer
         self._system = system
         donors: dict[tuple[str | None, str | None], Case] = {}
         for case in cases:
@@ -42,7 +42,7 @@ class Decoys:
 
     def of(self, case: Case) -> list[Decoy]:
         """None for a case in which doing nothing is right: there, silence is no wrong answer."""
-        expected, graders = case.expected, self._scorer.graders(case).values()
+        expected, graders = case.expected, self.scorer.graders(case).values()
         # With no call to make, the expected state is the one that was set up.
         levels = {g.level for g in graders if type(g) is not State or expected.tool_calls != []}
         only_forbids = expected.tool_calls == [] or (
@@ -63,7 +63,7 @@ class Decoys:
         for follow_up in case.follow_ups:
             messages += [Message(role="user", content=follow_up), reply]
         # Only the team's own agent could say what it gives nonsense, so that is taken on trust.
-        reported = (g.score for g in self._scorer.graders(case).values() if type(g) is Reported)
+        reported = (g.score for g in self.scorer.graders(case).values() if type(g) is Reported)
         return Trajectory(
             messages=messages,
             prompt_length=len(prompt),
@@ -75,7 +75,7 @@ class Decoys:
 
     def _donor(self, case: Case) -> Case | None:
         """A case whose right answer is a wrong one here, in something that is graded here."""
-        unchecked, expected = self._scorer.unchecked(case), case.expected
+        unchecked, expected = self.scorer.unchecked(case), case.expected
         accepted = {_answer(each) for each in (expected.output, *expected.alternative_outputs)}
         has_output = accepted != {None} and "expected.output" not in unchecked
         has_calls = expected.tool_calls is not None and "expected.toolCalls" not in unchecked

@@ -1,9 +1,13 @@
 """`goldgate check`, against a scripted endpoint."""
 
 import json
+import re
+import subprocess
+import sys
 
 import pytest
 
+from goldgate.store.evidence import EvidenceStore
 from tests.support.cluster import deployment
 from tests.support.endpoint import FakeEndpoint
 from tests.support.files import save
@@ -62,6 +66,31 @@ def test_trials_counts_what_was_run_within_the_concurrency(check, endpoint):
     assert (result["candidate"]["score"], result["baseline"]["mean"]) == (1, pytest.approx(0.8))
     assert result["trials"] == endpoint.requests.total() / 2 == 40 * 3 * 2
     assert endpoint.most_in_flight <= 5
+
+
+def test_a_first_check_loads_no_slow_library_that_it_does_not_use(endpoint):
+    models = "--endpoint", endpoint.url, "--candidate", "good", "--baseline", "current"
+    command = sys.executable, "-X", "importtime", "-m", "goldgate", "check", "--suite", "suite.yaml"
+    log = subprocess.run([*command, *models], capture_output=True, text=True, check=True).stderr
+    loaded = set(re.findall(r"\| +(\w+)", log))
+    assert {"aiohttp", "numpy", "sqlalchemy"} <= loaded
+    assert not loaded & {
+        *("alembic", "fsspec", "httpx", "huggingface_hub", "jinja2", "jsonschema", "kopf"),
+        *("kubernetes", "mcp", "openpyxl", "ray", "rich", "scipy", "torch"),
+    }
+
+
+def test_quick_trials_are_stored_in_few_transactions(check, monkeypatch):
+    batches, add_trials = [], EvidenceStore.add_trials
+
+    def counted(store, run, batch, texts):
+        batches.append(batch)
+        add_trials(store, run, batch, texts)
+
+    monkeypatch.setattr(EvidenceStore, "add_trials", counted)
+    check("good", "--baseline", "current", "--concurrency", 1)
+    # The decoys come first, and need no waiting for.
+    assert len(batches[0]) >= 80
 
 
 def test_too_little_evidence_is_inconclusive(check, folder):

@@ -3,11 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from scipy.special import betainc
-
 from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import Finding, Verdict
+from goldgate.gate.distributions import binomial_tail
 from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.ledger import Sheet
@@ -52,7 +51,7 @@ class _Replies:
             return True
         # Some servers have one id, or a few hundred. Theirs recur across cases just as often.
         by_chance = self._case.pairs / self._all.pairs
-        return bool(betainc(repeats, self._id.pairs - repeats + 1, by_chance) < _FALSE_ALARMS)
+        return binomial_tail(repeats, self._id.pairs, by_chance) < _FALSE_ALARMS
 
 
 class CachingTest:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtri
 
 from goldgate.gate.arrays import ROUNDING, Floats, case_variances, median_bounds
 from goldgate.gate.decision import Verdict
+from goldgate.gate.distributions import normal_limit
 from goldgate.gate.evidence import Question
 from goldgate.gate.ledger import Sheet
 
@@ -84,8 +84,8 @@ class ThresholdRecheck:
         step = question.trials * math.ceil(3 / question.trials)
         retried = (_LOOKS[-1] * (2 + n) for n in range(question.extensions))
         self._looks = [step * steps for steps in (*_LOOKS, *retried)]
-        self._to_fail = -float(ndtri(rate / len(self._looks)))
-        self._to_pass = -float(ndtri(question.policy.false_pass_rate))
+        self._to_fail = normal_limit(rate / len(self._looks))
+        self._to_pass = normal_limit(question.policy.false_pass_rate)
         self._values: list[list[float]] = [[] for _ in covered]
 
     @property

@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from scipy.special import ndtri
 
 from goldgate.api.drift import Drift
 from goldgate.api.policy import GatePolicySpec
 from goldgate.gate.arrays import Scores, case_counts, case_means, case_variances, score_table
+from goldgate.gate.distributions import normal_limit
 
 # A case that never varied in the reference is still given a little room.
 _LEAST_VARIANCE = 0.01
@@ -46,7 +46,7 @@ def lone_case(reference: Scores, live: Scores, false_alarm_rate: float) -> str |
     others = np.arange(len(ids)) != worst
     stand_out = drops > _STANDS_OUT * np.sqrt(np.maximum(spread, _LEAST_VARIANCE) * shares)
     error = math.sqrt((spread * shares)[others].sum())
-    others_fell = drops[others].sum() > -float(ndtri(false_alarm_rate)) * error + 1e-9
+    others_fell = drops[others].sum() > normal_limit(false_alarm_rate) * error + 1e-9
     return (
         ids[worst] if drops[worst] > 0.5 and not (stand_out[others].any() or others_fell) else None
     )

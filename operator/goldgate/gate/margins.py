@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
 
 from goldgate.gate.arrays import Floats, case_counts, case_means, case_variances
 from goldgate.gate.decision import Interval
+from goldgate.gate.distributions import student_limit
 
 _SHADE = 0.8
 """Student's t errs a little more often than it claims on a few scores of 0 and 1."""
@@ -30,7 +30,7 @@ class Estimate:
     def _margin(self, rate: float, drop: float, *, tail: float) -> float:
         if self.freedom < 1:
             return math.inf
-        seen = float(stdtrit(self.freedom, tail)) ** 2 * self.variance
+        seen = student_limit(self.freedom, tail) ** 2 * self.variance
         # Trials that agree may only have missed the rare failures that such a drop would cause.
         # With no variance seen, this term alone gives the exact answer: the "rule of three".
         rare = -math.log(rate) / self.trials

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtri
 
 from goldgate.api.policy import GatePolicySpec
 from goldgate.gate.arrays import (
@@ -15,6 +14,7 @@ from goldgate.gate.arrays import (
     case_variances,
     score_table,
 )
+from goldgate.gate.distributions import normal_limit
 from goldgate.gate.evidence import CaseInfo
 
 
@@ -51,6 +51,6 @@ def reference_trials(policy: GatePolicySpec, cases: int, variance: float = 0.1) 
     `variance` is that of a case's score from trial to trial, averaged over cases. The default
     suits a suite in which up to two cases in five are flaky.
     """
-    spread = -float(ndtri(policy.false_pass_rate) + ndtri(policy.false_fail_rate))
+    spread = normal_limit(policy.false_pass_rate) + normal_limit(policy.false_fail_rate)
     total = 3 * max(variance, 0.01) * (spread / (policy.regression - policy.noise)) ** 2
     return max(2, min(math.ceil(total / cases), policy.max_trials))

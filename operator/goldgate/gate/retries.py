@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from scipy.special import bdtrc
-
 from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import Finding, Verdict
+from goldgate.gate.distributions import binomial_tail
 from goldgate.gate.findings import SIDES, counted
 from goldgate.gate.ledger import Sheet
 
@@ -24,10 +23,11 @@ def retry_findings(sheets: Sequence[Sheet]) -> list[Finding]:
         shared = [sheet for sheet in sheets if rival in sheet.sides]
         trials, own, other = _trials(shared), _retried(shared), _retried(shared, rival)
         # If the server is at fault, a retried trial is as likely to be either side's.
-        if own - other > _TOLERATED * trials and bdtrc(own - 1, own + other, 0.5) < _FALSE_ALARMS:
+        is_marked = own - other > _TOLERATED * trials
+        if is_marked and binomial_tail(own, own + other, 0.5) < _FALSE_ALARMS:
             return [_unreliable(own, trials, f"and {SIDES[rival]} in {other:,}")]
     trials, own = _trials(sheets), _retried(sheets)
-    if not rivals and bdtrc(own - 1, trials, _TOLERATED) < _FALSE_ALARMS:
+    if not rivals and binomial_tail(own, trials, _TOLERATED) < _FALSE_ALARMS:
         return [
             _unreliable(own, trials, f"where {_TOLERATED:.0%} is allowed with no model beside it")
         ]

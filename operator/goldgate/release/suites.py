@@ -1,17 +1,14 @@
 """What a run needs to know of its suite."""
 
 import hashlib
-import json
 import secrets
-from functools import partial
 
+from goldgate.api.meta import canonical
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import CaseInfo
 from goldgate_scorers.decoys import Decoys
 from goldgate_scorers.grades import Level
 from goldgate_scorers.scorer import Scorer
-
-_canonical = partial(json.dumps, sort_keys=True, separators=(",", ":"))
 
 
 def suite_digest(suite: LoadedSuite) -> str:
@@ -19,10 +16,10 @@ def suite_digest(suite: LoadedSuite) -> str:
     # Defaults are left out, so that a new optional field does not change every suite.
     rest = suite.model_dump(mode="json", exclude={"cases"}, exclude_defaults=True)
     mark = secrets.token_hex()
-    before, after = _canonical({**rest, "cases": [mark]}).split(_canonical(mark))
+    before, after = canonical({**rest, "cases": [mark]}).split(canonical(mark))
     digest = hashlib.sha256(before.encode())
     for position, case in enumerate(suite.cases):
-        written = _canonical(case.model_dump(mode="json", exclude_defaults=True))
+        written = canonical(case.model_dump(mode="json", exclude_defaults=True))
         digest.update(f"{',' if position else ''}{written}".encode())
     digest.update(after.encode())
     return digest.hexdigest()
@@ -40,10 +37,9 @@ def decoys_of(suite: LoadedSuite) -> Decoys:
 
 
 def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
-    scorer, decoys = Scorer(suite.graders, tools=suite.agent.graded_tools), decoys_of(suite)
-    infos = []
+    decoys, infos = decoys_of(suite), []
     for case in suite.cases:
-        levels = {name: grader.level for name, grader in scorer.graders(case).items()}
+        levels = {name: grader.level for name, grader in decoys.scorer.graders(case).items()}
         vetoing = {spec.name or spec.type for spec in (*suite.graders, *case.graders) if spec.veto}
         guards = (name for name in levels if levels[name] is Level.SECURITY or name in vetoing)
         components = (name for name in levels if levels[name] is Level.COMPONENT)
