@@ -18,6 +18,7 @@ import numpy as np
 from benchmarks.verdict import too_often
 from benchmarks.verdict_worlds import POLICY, SHAPES, TRIALS, World
 from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats, Scores
+from goldgate.gate.checks import NO_CHECKS
 from goldgate.gate.decision import Verdict
 from goldgate.gate.evidence import Question, ScoredTrial
 from goldgate.gate.gate import Gate, reference_trials
@@ -26,6 +27,7 @@ from goldgate.gate.simulation import simulate
 
 RELEASES = 20
 LOOK_SECONDS = 0.05
+_COMPARISON = NO_CHECKS.model_copy(update={"paired": True, "early_pass": True})
 _SUITES = tuple(product((50, 200), ("20% flaky", "near-perfect")))
 
 
@@ -42,7 +44,7 @@ def _worst_promoted(releases: list[World], rng: np.random.Generator) -> int:
     # As in the trial cache, all releases meet the same trials of the pinned baseline.
     cache = np.empty((0, len(cases)))
     for lost, release in enumerate(releases[1:], start=1):
-        gate = Gate(Question(cases, POLICY, TRIALS, seed=int(rng.integers(2**32))))
+        gate = Gate(Question(cases, POLICY, TRIALS, int(rng.integers(2**32)), checks=_COMPARISON))
         used = np.zeros(len(cases), dtype=int)
         while (round_ := gate.plan_round()) is not None:
             if len(cache) < round_.number:
@@ -64,7 +66,7 @@ def against_reference(world: World, trials: int, runs: int) -> Counter[Verdict |
 
     def run(seed: int) -> Verdict | None:
         stored = _by_case(world, world.draw(rng, trials)[:, BASELINE])
-        question = Question(cases, POLICY, TRIALS, seed, reference=stored)
+        question = Question(cases, POLICY, TRIALS, seed, reference=stored, checks=_COMPARISON)
         return simulate(question, lambda: world.draw(rng)).verdict()
 
     return Counter(map(run, range(runs)))

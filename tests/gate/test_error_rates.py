@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from benchmarks import verdict, verdict_checks, verdict_safeguards
+from benchmarks import verdict, verdict_checks, verdict_draws, verdict_safeguards
 from benchmarks.verdict import Cell, too_often
 from benchmarks.verdict_worlds import CHECKS, OUTCOMES, POLICY, SHAPES, TRIALS, World
 from goldgate.gate.evidence import Question
@@ -27,6 +27,13 @@ def test_the_quick_table_meets_every_target():
         pooled = sum((counts for cell, counts in results.items() if cell.drop == drop), Counter())
         assert pooled[error] <= rate * pooled["runs"]
     assert len(list(verdict.table(results))) > 20
+
+
+def test_shared_draws_save_trials_and_keep_the_error_rates():
+    apart, shared = (verdict_draws.trials_per_case(50, "20% flaky", s, 40) for s in (0, 0.9))
+    assert shared < apart / 2
+    errors = verdict_draws.errors(200, "20% flaky", 0.9, 0.05, runs=100)
+    assert not any(too_often(count, 100, 0.05) for count in errors.values())
 
 
 def test_the_benchmark_notices_a_missed_target():

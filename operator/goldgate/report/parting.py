@@ -10,9 +10,11 @@ from goldgate.report.data import Parting
 from goldgate_scorers.trajectory import Message
 
 _CONTEXT = 60
-# Servers do not say where their tokens end, so a word stands for them.
-_WORD_START = regex.compile(r"[\w\p{M}--\p{Han}\p{Hiragana}\p{Katakana}]{0,24}\Z", regex.V1)
-_TOKEN = regex.compile(r"[\w\p{M}--\p{Han}\p{Hiragana}\p{Katakana}]{1,48}|\s*\X|", regex.V1)
+# Servers do not say where their tokens end, so a word stands for them, or a sign of a script that
+# has no spaces.
+_LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]"
+_WORD_START = regex.compile(rf"{_LETTER}{{0,24}}\Z", regex.V1)
+_TOKEN = regex.compile(rf"\s{{0,8}}(?:{_LETTER}{{1,48}}|\X)|", regex.V1)
 
 
 def parting(

@@ -88,3 +88,10 @@ async def test_each_call_gets_an_id_of_its_own():
 async def test_a_cases_own_tools_replace_the_suites_and_may_be_written_flat():
     _, requests = await replay([Reply("Ok")], tools=[{"type": "function", "name": "search"}])
     assert requests[0].tools == [{"type": "function", "function": {"name": "search"}}]
+
+
+async def test_a_side_that_took_a_detour_has_the_others_seeds_again_in_the_next_turn():
+    call, answer = calling(("refund", "{}")), Reply("Ok")
+    _, direct = await replay([answer, call, answer], follow_ups=["And?"])
+    _, detour = await replay([call, answer, call, answer], follow_ups=["And?"])
+    assert [each.seed for each in direct] == [detour[n].seed for n in (0, 2, 3)]
