@@ -15,8 +15,8 @@ from goldgate.replay.agent import Reply, Request
 from goldgate.replay.engines.calls import Parsed, parse_calls, without_tokens
 from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.settings import LocalBody
-from goldgate.replay.engines.transformers.batch import Row
 from goldgate.replay.engines.transformers.loading import LoadedSide
+from goldgate.replay.engines.transformers.rows import Row
 from goldgate.replay.engines.transformers.sampler import Decoding
 from goldgate.replay.engines.transformers.scheduler import Scheduler
 from goldgate.replay.lost import ContextFull, TrialLost
@@ -30,40 +30,39 @@ class LocalChat:
         self._body = body
         self._sides = dict(sides)
         self._slots = asyncio.Semaphore(concurrency)
-        self._scheduler = Scheduler()
+        self.scheduler = Scheduler()
         self._greedy: OrderedDict[str, list[int]] = OrderedDict()
         self._computing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def complete(self, request: Request) -> Reply:
         side = self._sides[request.side]
-        decoding = _decoding(side, request.sampling, self._body)
         row = await asyncio.to_thread(_row, side, request, self._body)
-        if decoding.is_greedy:
-            tokens = await self._generate_once(request.side, decoding, row)
+        if row.decoding.is_greedy:
+            tokens = await self._generate_once(request.side, row)
         else:
-            tokens = await self._generate(request.side, decoding, row)
-        truncated = tokens[-1] not in decoding.stop_tokens
+            tokens = await self._generate(request.side, row)
+        truncated = tokens[-1] not in row.decoding.stop_tokens
         parsed = _parse(side, request, row.prompt, tokens if truncated else tokens[:-1])
         return Reply(parsed.content, parsed.calls, truncated, len(row.prompt), len(tokens))
 
     def close(self) -> None:
-        self._scheduler.close()
+        self.scheduler.close()
         self._sides.clear()
         if torch.cuda.is_initialized():
             gc.collect()
             torch.cuda.empty_cache()
 
-    async def _generate(self, side: str, decoding: Decoding, row: Row) -> list[int]:
+    async def _generate(self, side: str, row: Row) -> list[int]:
         async with self._slots:
-            self._scheduler.submit(self._sides[side], decoding, row)
+            self.scheduler.submit(self._sides[side], row)
             return await asyncio.wrap_future(row.result)
 
-    async def _generate_once(self, side: str, decoding: Decoding, row: Row) -> list[int]:
+    async def _generate_once(self, side: str, row: Row) -> list[int]:
         """Greedy decoding is a function of the prompt, so later rounds need not compute it."""
         key = digest_of([side, row.max_tokens, row.prompt])
         async with self._computing.setdefault(key, asyncio.Lock()):
             if key not in self._greedy:
-                self._greedy[key] = await self._generate(side, decoding, row)
+                self._greedy[key] = await self._generate(side, row)
                 if len(self._greedy) > _REMEMBERED_REPLIES:
                     self._greedy.popitem(last=False)
             return self._greedy[key]
@@ -84,7 +83,7 @@ def _row(side: LoadedSide, request: Request, body: LocalBody) -> Row:
     if len(prompt) >= window:
         raise ContextFull(f"the prompt has {len(prompt)} tokens, and the model reads {window}")
     room = min(request.sampling.max_tokens, window - len(prompt))
-    return Row(prompt, room, request.seed)
+    return Row(prompt, room, side.adapter, _decoding(side, request.sampling, body), request.seed)
 
 
 def _decoding(side: LoadedSide, sampling: Sampling, body: LocalBody) -> Decoding:

@@ -1,7 +1,6 @@
 """Loads each side, with one copy of a base model under all adapters."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,77 +10,20 @@ from typing import Any
 import peft
 import torch
 import transformers
-from peft import LoraConfig, PeftModel
 from safetensors import safe_open
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 from transformers.utils import logging
 
 from goldgate.api.models import ModelIdentity
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.replay.engines.runtime import cpu_kind
+from goldgate.replay.engines.transformers.network import Network
 from goldgate.replay.weights import ModelFiles
 from goldgate.replay.weights.checks import no_effect
 from goldgate.replay.weights.digest import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 
 _PROBE = "Has order 412 shipped? Answer in one word."
-_EMBEDDINGS = re.compile(
-    r"\.(embed_tokens|embed_in|embed_out|word_embeddings|wte|lm_head)"
-    r"(\.token_adapter)?(\.base_layer)?\.weight$"
-)
-# PEFT saves resized embeddings under these names too, and reads them from the usual ones.
-_SECOND_COPY = re.compile(r"\.(modules_to_save|original_module)\.weight$|lm_head\.token_adapter\.")
-
-
-class Network:
-    """A model in memory, with any number of adapters of which one at most is active."""
-
-    def __init__(self, files: ModelFiles, dtype: str) -> None:
-        self.model, report = AutoModelForCausalLM.from_pretrained(
-            files.model,
-            dtype=choose_dtype(dtype),
-            device_map="auto" if torch.cuda.is_available() else None,
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        if report["missing_keys"]:
-            raise ValueError(f"it lacks the tensor {min(report['missing_keys'])}")
-        if rows := _saved_vocabulary(files):
-            self._resize(rows)
-        self._peft: Any = None
-        self._active: str | None = None
-
-    def _resize(self, rows: int) -> None:
-        """As the training script did before PEFT saved the embeddings."""
-        before = self.model.get_input_embeddings().weight.shape[0]
-        if rows != before:
-            self.model.resize_token_embeddings(rows, mean_resizing=False)
-            # New rows start at random, and any that the adapter lacks must not vary between runs.
-            for layer in (self.model.get_input_embeddings(), self.model.get_output_embeddings()):
-                layer.weight.data[before:] = 0
-
-    def add_adapter(self, name: str, files: ModelFiles) -> None:
-        config = LoraConfig.from_pretrained(str(files.adapter))
-        # vLLM runs an adapter in its base's precision, which is also faster.
-        if self._peft is None:
-            self._peft = PeftModel(self.model, config, name, autocast_adapter_dtype=False)
-        report = self._peft.load_adapter(str(files.adapter), name, autocast_adapter_dtype=False)
-        self.model.eval()
-        unexpected = [key for key in report.unexpected_keys if not _SECOND_COPY.search(key)]
-        if stray := [*report.missing_keys, *unexpected]:
-            raise ValueError(f"its tensors and its target_modules differ at {stray[0]}")
-        self._active = "unknown"
-
-    def activate(self, adapter: str | None) -> Any:
-        if self._peft is not None and adapter != self._active:
-            if adapter is None:
-                self._peft.base_model.disable_adapter_layers()
-            else:
-                self._peft.base_model.enable_adapter_layers()
-                self._peft.set_adapter(adapter, inference_mode=True)
-            self._active = adapter
-        return self.model
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,13 +59,13 @@ def load_sides(
             tokenizer = _tokenizer(model, own, template)
             with _explained(Reason.MODEL_LOAD_FAILED, model.base_model or model.name):
                 if key not in networks:
-                    networks[key] = Network(own, dtype)
+                    networks[key] = Network(own, choose_dtype(dtype))
                 bare = _probe(networks[key].activate(None), tokenizer)
             adapter = str(side) if own.adapter else None
             loaded[weights] = LoadedSide(networks[key], adapter, tokenizer)
             if adapter:
                 with _explained(Reason.ADAPTER_LOAD_FAILED, model.name):
-                    networks[key].add_adapter(adapter, own)
+                    networks[key].add_adapter(adapter, own, may_mix=not _alters_base(own))
                     adapted = _probe(loaded[weights].activate(), tokenizer)
                 if torch.equal(bare, adapted):
                     raise no_effect(model.name)
@@ -163,15 +105,6 @@ def _alters_base(files: ModelFiles) -> bool:
         or config.get("init_lora_weights", True) not in (True, False, "gaussian")
         or config.get("layer_replication")
     )
-
-
-def _saved_vocabulary(files: ModelFiles) -> int | None:
-    """How many tokens the embeddings in the adapter have, if it holds any."""
-    if files.adapter is None:
-        return None
-    with safe_open(files.adapter / ADAPTER_WEIGHTS, "pt") as tensors:
-        keys = filter(_EMBEDDINGS.search, tensors.keys())
-        return max((tensors.get_slice(key).get_shape()[0] for key in keys), default=None)
 
 
 def _with_added_tokens(model: ModelIdentity, files: ModelFiles, tokenizer: Any) -> Any:
