@@ -120,3 +120,26 @@ def test_a_pair_has_one_number_even_after_rounds_of_the_candidate_alone():
     numbers = [{key.number for key in gate.add_round(each) if key.case == "1"} for each in rounds]
     assert [each.sides for each in rounds[2:4]] + [rounds[-1].sides] == [None, ["candidate"], None]
     assert numbers == [{number} for number in range(1, len(rounds) + 1)]
+
+
+def fallen_capability(score, **policy):
+    cases = suite(300, capability=lambda n: "few" if n < 10 else "many")
+    answer = by_side(
+        candidate=lambda n, trial: score(n, trial) if n < 10 else 1, baseline=lambda n, _: n < 295
+    )
+    checks = EARLY.model_copy(update={"waits_for_groups": True})
+    return run(answer, cases, policy, checks=checks)
+
+
+def test_a_capability_that_looks_collapsed_is_run_alone_until_that_is_shown():
+    # Its first rounds are too mild for the collapse to be on course.
+    decision, trials = fallen_capability(lambda n, trial: n > 2 and trial < 4)
+    assert outcome(decision) == ("Fail", "CapabilityRegression")
+    assert (trials["baseline", 0], trials["candidate", 100]) == (decision.rounds, 1)
+
+
+def test_a_capability_that_recovers_or_stays_in_doubt_passes():
+    decision, _ = fallen_capability(lambda n, trial: n > 2 or trial > 3)
+    assert (decision.verdict, decision.rounds) == ("Pass", 4)
+    decision, _ = fallen_capability(lambda n, _: n > 2, max_trials=6)
+    assert (decision.verdict, decision.rounds) == ("Pass", 6)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from goldgate.gate.arrays import Floats
+from goldgate.gate.arrays import ROUNDING, Floats
 from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.reference import Reference, discount
 from goldgate.gate.sequential import Drops
@@ -68,6 +68,11 @@ class CollapseTest:
     def suspect(self) -> list[str]:
         """A small capability needs more rounds to show a collapse than the suite needs to pass."""
         return self._reaching(self._bar * min(self._rounds / _PATIENCE, 1))
+
+    def fallen(self) -> list[str]:
+        """Those that look more collapsed than not, while there is time to show it."""
+        leads = self._log_wealth - self._log_wealth_against
+        return self._with_wealth(leads, ROUNDING, self._bar) if self._rounds < _PATIENCE else []
 
     def uncleared(self, rate: float) -> list[str]:
         """Those whose collapse has not been ruled out, at this rate of error."""

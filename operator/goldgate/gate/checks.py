@@ -29,6 +29,8 @@ class Checks(Model):
     """The trials of a case in one round have the same draws, and the same number."""
     decoy_cases: int | None = None
     """The most cases whose decoys are graded."""
+    waits_for_groups: bool = False
+    """A Pass waits for a capability or component that measures more than the limit below."""
     early_pass: bool = False
     """A large suite need not run every case `trials` times."""
 
@@ -44,6 +46,7 @@ class Checks(Model):
             confirm_floors=True,
             retries=True,
             paired=True,
+            waits_for_groups=True,
             decoy_cases=math.ceil(_SIGNAL_CASES / min(policy.min_signal or 1, 0.1)),
             early_pass=policy.early_pass,
         )

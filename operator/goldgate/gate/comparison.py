@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from goldgate.gate.capabilities import SHARE_OF_FALSE_FAILS, CollapseTest, by_ca
 from goldgate.gate.decision import Finding, Interval, Verdict
 from goldgate.gate.evidence import Question
 from goldgate.gate.ledger import ROW, Ledger, Sheet
-from goldgate.gate.margins import estimate
+from goldgate.gate.margins import estimate, variance_of_pairs
 from goldgate.gate.reference import Reference, reference_trials
 from goldgate.gate.sampling import Sampling
 from goldgate.gate.sequential import Drops, SequentialTest
@@ -48,34 +49,37 @@ class Comparison:
             reference_error=self._reference.error() if self._reference else 0.0,
         )
         self._sampling = Sampling(len(cases), self._reference.variances if self._reference else 0.0)
+        self._rounds = 0
+        self._samples: list[Sheet] = []
         self._may_pass = False
         self._excess_losses = 0.0
 
     def takes(self, sheet: Sheet) -> bool:
-        return sheet.is_sample and self._is_in(sheet)
+        if self._reference is None:
+            return self.side in sheet.sides
+        return sheet.is_sample or sheet.number <= self._question.trials
 
     def chances(self, number: int) -> Floats:
         """Each case's chance of being in that round."""
-        if number > self._question.trials:
-            return np.maximum(
-                self._sampling.chances(self.test), self._cases_of(CollapseTest.suspect)
-            )
-        if self._wants_every_case():
+        is_opening = number <= self._question.trials
+        if is_opening and self._wants_every_case():
             return np.ones(len(self._question.cases))
-        wanted = self._wanted_again().astype(np.float64)
-        if self.test.rules_out_regression:
-            return wanted
+        wanted = self._wanted_again() if is_opening else self._cases_of(self._holding)
+        # Once the mean is settled, a round need not speak for the whole suite.
+        if self.test.rules_out_regression and wanted.any() and (is_opening or not self._reference):
+            return wanted.astype(np.float64)
         return np.maximum(wanted, self._sampling.chances(self.test))
 
     def observe(self, sheet: Sheet) -> None:
-        is_opening = sheet.number <= self._question.trials
-        if self.verdict is not None or not (self._is_in(sheet) and (sheet.is_sample or is_opening)):
+        if self.verdict is not None or not self.takes(sheet):
             return
+        self._rounds += 1
         row = ROW[self.side]
         rival = self._reference.means if self._reference else sheet.scores[row]
         drops = _drops(sheet.chances, sheet.chosen, rival, sheet.scores[CANDIDATE])
         if sheet.is_sample:
             self.test.observe(drops)
+            self._samples.append(sheet)
         self._sampling.observe(drops, sheet.scores[CANDIDATE])
         self._capabilities.observe(drops)
         allowed = self._question.policy.max_lost_trial_fraction * sheet.size
@@ -85,11 +89,11 @@ class Comparison:
             self._components.observe(
                 _drops(sheet.chances[at], sheet.chosen[at], scores[row], scores[CANDIDATE])
             )
-        self._may_pass = sheet.number >= self._question.trials or (
+        self._may_pass = self._rounds >= self._question.trials or (
             self._question.passes_early
             and not (self._wants_every_case() or self._wanted_again().any())
         )
-        self.verdict = self._look(sheet.number)
+        self.verdict = self._look()
 
     def rounds_expected(self) -> int:
         """If the evidence goes on growing as it has."""
@@ -103,9 +107,15 @@ class Comparison:
 
     def change(self) -> Interval | None:
         """Centred on the test's estimate, as plain means lean towards the cases it favoured."""
-        in_pairs = self._question.checks.paired and self._reference is None
-        found = estimate(self._ledger.table(Side.CANDIDATE), self.table(), in_pairs=in_pairs)
-        return found.around(-self.test.drop).interval() if found and self.test.rounds else None
+        candidate, rival = self._ledger.table(Side.CANDIDATE), self.table()
+        if not (self.test.rounds and (found := estimate(candidate, rival))):
+            return None
+        if self._question.checks.paired and self._reference is None:
+            weights = np.zeros(candidate.shape)
+            for sheet in self._samples:
+                weights[sheet.number - 1] = sheet.chosen / sheet.chances / len(self._samples)
+            found = replace(found, variance=variance_of_pairs(candidate - rival, weights))
+        return found.around(-self.test.drop).interval()
 
     def findings(self, change: Interval | None, *, improved: bool, spent: bool) -> list[Finding]:
         """`spent` is false if the run was ended by something else, so that doubt is no news."""
@@ -136,9 +146,6 @@ class Comparison:
             found.append(findings.not_compared(list(self._ledger.components.members)))
         return list(map(findings.against_serving, found)) if self.side is Side.SERVING else found
 
-    def _is_in(self, sheet: Sheet) -> bool:
-        return self._reference is not None or self.side in sheet.sides
-
     def _wants_every_case(self) -> bool:
         """To see if the losses so far last, or to show a gain, which would move the pin."""
         if self._excess_losses > 0:
@@ -149,8 +156,14 @@ class Comparison:
     def _wanted_again(self) -> Flags:
         """The cases that a Pass waits for, until the opening rounds are over."""
         rate = self._question.policy.false_pass_rate
-        in_doubt = self._cases_of(lambda groups: groups.uncleared(rate) + groups.suspect())
+        in_doubt = self._cases_of(lambda groups: groups.uncleared(rate) + self._holding(groups))
         return self._sampling.unexplained() | in_doubt
+
+    def _holding(self, groups: CollapseTest) -> list[str]:
+        """Those that a Pass waits for."""
+        is_patient = self._question.checks.waits_for_groups and self._rounds < self.budget
+        # Against stored scores, a group's drop may be their luck, which no trial would mend.
+        return groups.suspect() + (groups.fallen() if is_patient and not self._reference else [])
 
     def _cases_of(self, names: Callable[[CollapseTest], list[str]]) -> Flags:
         """Of some capabilities and components."""
@@ -161,19 +174,17 @@ class Comparison:
             flags[self._ledger.components.positions[self._components.members[name]]] = True
         return flags
 
-    def _look(self, number: int) -> Verdict | None:
+    def _look(self) -> Verdict | None:
         test = self.test
         if test.regressed or self._capabilities.collapsed() or self._components.collapsed():
             return Verdict.FAIL
         if not self._may_pass:
             return None
-        if test.rules_out_regression and not (
-            self._capabilities.suspect() or self._components.suspect()
-        ):
+        if test.rules_out_regression and not self._cases_of(self._holding).any():
             return Verdict.PASS
-        if number < self._question.trials:
+        if self._rounds < self._question.trials:
             return None
-        if test.rounds >= self.budget or (test.exhausted and not test.rules_out_regression):
+        if self._rounds >= self.budget or (test.exhausted and not test.rules_out_regression):
             return Verdict.INCONCLUSIVE
         return None
 

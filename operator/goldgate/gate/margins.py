@@ -45,16 +45,19 @@ class Estimate:
         return Interval(estimate=self.change, low=low, high=high)
 
 
-def estimate(
-    candidate: Floats, baseline: Floats, *, over_cases: bool = False, in_pairs: bool = False
-) -> Estimate | None:
-    """From tables of trials by case. `over_cases` treats the cases as a sample, too.
+def variance_of_pairs(changes: Floats, weights: Floats) -> float:
+    """Of the mean over cases of their weighted changes, from tables of rounds by case.
 
-    `in_pairs` is for rows that share their draws, so that only their difference is noise.
+    A change is multiplied by its distance from the case's other ones, and not squared, which is
+    unbiased even where a case was run again only because it had changed.
     """
-    if in_pairs:
-        candidate = candidate - baseline
-        baseline = candidate * 0
+    known = np.nan_to_num(changes)
+    others = (known.sum(axis=0) - known) / np.maximum(case_counts(changes) - 1, 1)
+    return max(float((weights**2 * known * (known - others)).sum() / known.shape[1] ** 2), 0.0)
+
+
+def estimate(candidate: Floats, baseline: Floats, *, over_cases: bool = False) -> Estimate | None:
+    """From tables of trials by case. `over_cases` treats the cases as a sample, too."""
     changes = case_means(candidate) - case_means(baseline)
     paired = ~np.isnan(changes)
     cases = int(paired.sum())
