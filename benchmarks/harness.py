@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.instant_endpoint import case, running, stats
 
@@ -30,7 +31,7 @@ QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 Setup = Callable[[Path, str, int], list[str]]
-"""Writes a tool's files for that many calls, and gives its arguments. The calls are counted."""
+"""Writes a tool's files for that many calls, and gives its arguments."""
 
 
 def write(path: Path, *documents: object) -> None:
@@ -101,8 +102,15 @@ def promptfoo(folder: Path, url: str, calls: int) -> list[str]:
     return ["eval", "-c", "config.json", "-j", str(IN_FLIGHT), *quiet]
 
 
-def run(command: list[str], folder: Path) -> tuple[float, float]:
-    """Seconds, and peak memory in MB."""
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_mb: float
+    calls: int = 0
+    """As the endpoint counted them."""
+
+
+def run(command: list[str], folder: Path) -> Cost:
     private = {"HOME": str(folder), "XDG_CACHE_HOME": str(folder), "OPENAI_API_KEY": "unused"}
     with (folder / "log").open("w") as log:
         began = time.perf_counter()
@@ -113,15 +121,24 @@ def run(command: list[str], folder: Path) -> tuple[float, float]:
         seconds = time.perf_counter() - began
     if status:
         sys.exit(f"{command[0]} failed:\n{(folder / 'log').read_text()[-2000:]}")
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
-def measure(program: str, setup: Setup, url: str, calls: int) -> tuple[float, float]:
+def measure(program: str, setup: Setup, url: str, calls: int) -> Cost:
     with tempfile.TemporaryDirectory() as name:
         result = run([program, *setup(Path(name), url, calls)], Path(name))
-    if (made := stats(url)["calls"]) != calls:
-        sys.exit(f"{program} made {made} calls, not {calls}")
-    return result
+    return result._replace(calls=int(stats(url)["calls"]))
+
+
+def median_seconds(runs: list[Cost]) -> float:
+    return statistics.median(each.seconds for each in runs)
+
+
+def row(name: str, runs: list[Cost]) -> str:
+    seconds, cpu_seconds, mb, calls = zip(*runs, strict=True)
+    spread = f" ({min(seconds):.1f} to {max(seconds):.1f})" if len(runs) > 1 else ""
+    times = f"{median_seconds(runs):.1f}{spread} | {statistics.median(cpu_seconds):.1f}"
+    return f"| {name} | {calls[0]:,} | {times} | {max(mb):.0f} |"
 
 
 def main() -> None:
@@ -131,23 +148,27 @@ def main() -> None:
         parser.add_argument(f"--{name}", dest=name, metavar="PROGRAM")
     parser.add_argument("--repeats", type=int, default=5)
     options = vars(parser.parse_args())
-    rows = [("goldgate", GOLDGATE, goldgate, calls) for calls in (CALLS, 10 * CALLS)]
-    rows += [(name, options[name], setup, CALLS) for name, setup in peers.items() if options[name]]
     # As pip does on installing, which a checkout may lack.
     for source in ("operator", "scorers"):
         compileall.compile_dir(Path(__file__).parents[1] / source, quiet=1)
-    results: list[list[tuple[float, float]]] = [[] for _ in rows]
+    ours: list[Cost] = []
+    theirs: dict[str, list[Cost]] = {name: [] for name in peers if options[name]}
     with running() as url:
         # In turns, as a shared machine's speed drifts.
         for _ in range(options["repeats"]):
-            for (_, program, setup, calls), runs in zip(rows, results, strict=True):
-                if not runs or runs[0][0] < LONG_SECONDS:
-                    runs.append(measure(program, setup, url, calls))
-    print("| Tool | Calls | Seconds (range) | Peak MB |\n|---|--:|--:|--:|")
-    for (name, _, _, calls), runs in zip(rows, results, strict=True):
-        seconds, mb = zip(*runs, strict=True)
-        spread = f" ({min(seconds):.1f} to {max(seconds):.1f})" if len(runs) > 1 else ""
-        print(f"| {name} | {calls:,} | {statistics.median(seconds):.1f}{spread} | {max(mb):.0f} |")
+            ours.append(measure(GOLDGATE, goldgate, url, CALLS))
+            for name, runs in theirs.items():
+                if not runs or runs[0].seconds < LONG_SECONDS:
+                    # The gate decides how many calls it needs, and the others are given as many.
+                    runs.append(measure(options[name], peers[name], url, ours[0].calls))
+        large = measure(GOLDGATE, goldgate, url, 10 * CALLS)
+    if len(counts := {each.calls for runs in (ours, *theirs.values()) for each in runs}) > 1:
+        sys.exit(f"the runs made different numbers of calls: {sorted(counts)}")
+    print("| Tool | Calls | Seconds (range) | CPU seconds | Peak MB |\n|---|--:|--:|--:|--:|")
+    for name, runs in (("goldgate", ours), ("goldgate", [large]), *theirs.items()):
+        print(row(name, runs))
+    for name, runs in theirs.items():
+        print(f"\n{median_seconds(runs) / median_seconds(ours):.1f} times as fast as {name}")
     with tempfile.TemporaryDirectory() as name:
         start_up = statistics.median(run([GOLDGATE, "--help"], Path(name))[0] for _ in range(11))
     print(f"\ngoldgate --help: {start_up:.2f} s")

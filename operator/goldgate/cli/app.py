@@ -13,21 +13,26 @@ import typer
 from goldgate.cli import commands
 from goldgate.cli.output import ExitCode
 
-app = typer.Typer(
-    name="goldgate",
-    help="Promote a LoRA adapter or model only after it clears the baseline on a golden set.\n\n"
-    "Exit codes: 0 Pass or success, 1 Fail, 2 invalid input, 3 Inconclusive, 4 Error.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for _module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(importlib.import_module(f"{commands.__name__}.{_module.name}").app)
+
+def _app(first_word: str | None) -> typer.Typer:
+    app = typer.Typer(
+        name="goldgate",
+        help="Promote a LoRA adapter or model only after it clears the baseline on a golden set."
+        "\n\nExit codes: 0 Pass or success, 1 Fail, 2 invalid input, 3 Inconclusive, 4 Error.",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    modules = [each.name for each in pkgutil.iter_modules(commands.__path__)]
+    # Typer builds every command that it is given, whichever is asked for.
+    for module in [first_word] if first_word in modules else modules:
+        app.add_typer(importlib.import_module(f"{commands.__name__}.{module}").app)
+    return app
 
 
 def main() -> None:
     try:
-        app()
+        _app(next(iter(sys.argv[1:]), None))()
     except Exception as error:
         sys.exit(_explain(error))
 

@@ -29,7 +29,7 @@ from goldgate.release.baselines import (
 from goldgate.release.live_parts import check_user
 from goldgate.release.runs import Run
 from goldgate.release.screening import Screening
-from goldgate.release.suites import offers_tools, suite_digest
+from goldgate.release.suites import offers_tools
 from goldgate.release.target_state import ReleaseHistory, is_same
 from goldgate.release.vetoes import Vetoes, still_violates, to_regrade
 from goldgate.replay.protocol import Models
@@ -52,10 +52,7 @@ async def check(
     gate: LocalGate, request: CheckRequest, file: BaselineFile | None, *, update: bool
 ) -> Checked:
     check_independent(request.candidate, judges_in(request.suite.graders, request.suite.cases))
-    history, suite = (
-        ReleaseHistory.of_file(file) if file else ReleaseHistory(),
-        suite_digest(request.suite),
-    )
+    history, suite = ReleaseHistory.of_file(file) if file else ReleaseHistory(), gate.suite_digest
     models = Models(candidate=request.candidate.unresolved(), baseline=None)
     try:
         check_user(request.suite.agent, models.candidate)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.policy import GatePolicySpec
@@ -55,6 +56,11 @@ class LocalGate:
     _working: Worker | None = field(default=None, init=False)
     """The worker whose engine has answered."""
 
+    @cached_property
+    def suite_digest(self) -> str:
+        """Under which the suite is stored by then."""
+        return self.store.evidence.save_suite(self.suite)
+
     async def resolve(self, models: Models, rivals: Collection[Side]) -> Models:
         if self.engine.loads_weights:
             self.onlooker.waiting_for(READING)
@@ -88,7 +94,7 @@ class LocalGate:
             id=id,
             series=id,
             asked=Asked(
-                suite=self.store.evidence.save_suite(self.suite),
+                suite=self.suite_digest,
                 trials=self.suite.trials,
                 policy=policy,
                 checks=Checks.of(policy, self.suite.agent.sampling.temperature),
