@@ -51,7 +51,10 @@ def make_base(path, *, seed=0, words=(), model_type="llama", **settings):
         "eos_token_id": tokenizer.eos_token_id,
     }
     torch.manual_seed(seed)
-    config = AutoConfig.for_model(model_type, **defaults | settings)
+    settings = defaults | settings
+    if vision := settings.pop("vision_config", None):
+        settings = {"text_config": settings, "vision_config": vision, "tie_word_embeddings": False}
+    config = AutoConfig.for_model(model_type, **settings)
     AutoModelForCausalLM.from_config(config).save_pretrained(path)
     tokenizer.save_pretrained(path)
     return path

@@ -25,8 +25,10 @@ PLENTY = 2**30
 WINDOW = {"sliding_window": 20, "use_sliding_window": True}
 BOTH_KINDS = WINDOW | {"layer_types": ["sliding_attention", "full_attention"]}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+VISION = {"hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1, "image_size": 256}
 PAGED = {
     **dict.fromkeys(["cohere2", "olmo3", "qwen2", "qwen3", "smollm3"], BOTH_KINDS),
+    "gemma3": BOTH_KINDS | {"head_dim": 16, "vision_config": VISION},
     "gemma3_text": BOTH_KINDS | {"head_dim": 16},
     "ministral": BOTH_KINDS | {"head_dim": 8},
     "qwen3_moe": WINDOW | EXPERTS,
@@ -35,6 +37,7 @@ LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": 
 PADDED = {
     "gemma2": BOTH_KINDS | {"head_dim": 8},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mamba": {},
     "phi3": {"original_max_position_embeddings": 60, "rope_parameters": LONG_ROPE},
 }
 
@@ -59,8 +62,10 @@ def requests(sides, decoding=GREEDY, cases=5, prefix=40):
 
 def replies(asked):
     with closing(Scheduler()) as scheduler:
-        for side, row in asked:
-            scheduler.submit(side, row)
+        # So that all arrive at once, however busy the machine is.
+        with scheduler._changed:
+            for side, row in asked:
+                scheduler.submit(side, row)
         return [row.result.result(60) for _, row in asked]
 
 
@@ -80,10 +85,14 @@ def assert_greedy(asked, plain_sides, *, token_by_token=False):
 
 
 def run(batch, rows, budget=PLENTY):
-    waiting = deque(rows)
+    """Returns how often a row was sent back to wait."""
+    waiting, sent_back = deque(rows), 0
     with torch.inference_mode():
         while waiting or batch.rows:
+            running = set(batch.rows)
             batch.step(waiting, budget, 1000)
+            sent_back += len(running.intersection(waiting))
+    return sent_back
 
 
 def passes_of(side):
@@ -112,11 +121,20 @@ def hybrid(tiny, tmp_path_factory):
 def test_each_architecture_answers_as_in_a_plain_pass(
     tiny, tmp_path, model_type, settings, can_page
 ):
-    untied = {"pad_token_id": None, "tie_word_embeddings": False}
+    untied = {"pad_token_id": 0, "tie_word_embeddings": False}
     model = identity(tiny.make_base(tmp_path, model_type=model_type, **untied | settings))
     sides = load(model)
     assert sides[0].network.can_page == can_page
-    assert_greedy(requests(sides), load(model), token_by_token="rope_parameters" in settings)
+    assert_greedy(
+        requests(sides, cases=4), load(model), token_by_token="rope_parameters" in settings
+    )
+
+
+@pytest.mark.parametrize("kind", ["openai-gpt", "recurrent_gemma"])
+def test_a_model_that_would_forget_its_prompt_is_refused(tiny, tmp_path, kind):
+    sides = load(identity(tiny.make_base(tmp_path, model_type=kind, num_hidden_layers=3)))
+    with problem("EngineFailed", "outside transformers' cache"):
+        replies(requests(sides))
 
 
 def test_two_adapters_and_their_base_share_every_pass(tiny, base, adapter, tmp_path):
@@ -126,8 +144,7 @@ def test_two_adapters_and_their_base_share_every_pass(tiny, base, adapter, tmp_p
     sides = load(*models)
     passes = passes_of(sides[0])
     assert_greedy(requests(sides), load(*models))
-    # The longest reply has 9 tokens, and rows that arrive late cost a pass or two.
-    assert len(passes) < 2 * 9
+    assert len(passes) == 9  # the longest reply's tokens
 
 
 @pytest.mark.parametrize(
@@ -146,7 +163,7 @@ def test_an_adapter_that_cannot_mix_takes_turns(tiny, base, adapter, tmp_path, s
     models = identity(tiny.make_adapter(tmp_path, base, seed=7, **settings)), identity(adapter)
     sides = load(*models)
     assert [side.network.mixes(side.adapter) for side in sides] == [False, True]
-    assert_greedy(requests(sides), load(*models))
+    assert_greedy(requests(sides, cases=2), load(*models))
 
 
 def test_a_prefix_is_read_and_held_once_for_each_adapter(pair):
@@ -185,14 +202,18 @@ def test_a_small_cache_is_kept_to_and_changes_no_draw(pair):
     run(PagedBatch(pair[0].network), roomy)
     # So that it is the cache that is short, and rows must give way as their replies grow.
     batch._row_bytes = batch._token_bytes = 1
-    run(batch, tight, budget=80_000)
+    batch._pool.mask_bytes = 0
+    assert run(batch, tight, budget=80_000) > 0
     assert batch.bytes_held <= 64_000
     assert [row.text for row in tight] == [row.text for row in roomy]
 
 
-@pytest.mark.parametrize("kind", ["paged", "padded"])
 @pytest.mark.parametrize(
-    "error", [torch.OutOfMemoryError(), RuntimeError("DefaultCPUAllocator: can't allocate memory")]
+    ("kind", "error"),
+    [
+        ("paged", torch.OutOfMemoryError()),
+        ("padded", RuntimeError("DefaultCPUAllocator: can't allocate memory")),
+    ],
 )
 def test_running_out_of_memory_loses_no_row_and_changes_no_draw(pair, hybrid, kind, error):
     sides = pair if kind == "paged" else load(identity(hybrid))

@@ -16,9 +16,9 @@ IMPLEMENTATION = "goldgate"
 # A test compares each with a plain pass.
 ARCHITECTURES = frozenset(
     {
-        *("cohere", "cohere2", "gemma", "gemma3_text", "glm4", "granite", "llama"),
-        *("ministral", "mistral", "mixtral", "olmo2", "olmo3", "phi", "phi3", "qwen2"),
-        *("qwen3", "qwen3_moe", "smollm3", "starcoder2"),
+        *("cohere", "cohere2", "gemma", "gemma3", "gemma3_text", "glm4", "granite", "llama"),
+        *("ministral", "mistral", "mixtral", "olmo2", "olmo3", "phi", "phi3", "qwen2", "qwen3"),
+        *("qwen3_moe", "smollm3", "starcoder2"),
     }
 )
 
@@ -27,7 +27,7 @@ class Pool:
     """For each layer, a tensor of [block, token, key or value, head, channel]."""
 
     def __init__(self, model: Any) -> None:
-        config = model.config
+        config = model.config.get_text_config()
         heads = config.num_attention_heads
         kv_heads = getattr(config, "num_key_value_heads", None) or heads
         channels = getattr(config, "head_dim", None) or config.hidden_size // heads

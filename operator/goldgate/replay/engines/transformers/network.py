@@ -54,9 +54,9 @@ class Network:
 
     @cached_property
     def can_page(self) -> bool:
-        config = self.model.config
+        config = self.model.config.get_text_config()
         return (
-            config.model_type in ARCHITECTURES
+            self.model.config.model_type in ARCHITECTURES
             and getattr(config, "is_causal", True)
             and not getattr(config, "use_bidirectional_attention", False)
             and self.rope_switch is None

@@ -13,7 +13,8 @@ from goldgate.replay.engines.transformers import memory
 from goldgate.replay.engines.transformers.network import Network
 from goldgate.replay.engines.transformers.rows import Row, advance
 
-_TOKENS_PER_PASS = 16_384
+# Some layers need more than is estimated. A GPU then backs off, where a process would be killed.
+_CPU_TOKENS_PER_PASS = 16_384
 
 
 class PaddedBatch:
@@ -50,6 +51,7 @@ class PaddedBatch:
         if not waiting:
             return
         self.rows = [first := waiting.popleft()]
+        is_cpu = self._network.model.device.type == "cpu"
         alike = [row for row in waiting if self._kind(row) == self._kind(first)]
         for row in sorted(alike, key=lambda row: abs(len(row.text) - len(first.text))):
             rows = [*self.rows, row]
@@ -58,7 +60,7 @@ class PaddedBatch:
             end = width + max(each.max_tokens - each.written for each in rows)
             if (
                 len(rows) > most_rows
-                or len(rows) * width > _TOKENS_PER_PASS
+                or (is_cpu and len(rows) * width > _CPU_TOKENS_PER_PASS)
                 or padding > max(128, len(rows) * width // 4)
                 or self._bytes(len(rows), width, end) > budget
             ):
@@ -75,6 +77,8 @@ class PaddedBatch:
         if self._sizes is None:
             # Caches differ too much for a formula, so one token's is measured.
             self._read([[0]])
+            if not self.bytes_held or model.config.model_type == "recurrent_gemma":
+                raise NotImplementedError("it keeps its state outside transformers' cache")
             keys = sum(each.nbytes for name, each in self._cached() if name in ("keys", "values"))
             self._sizes = keys, self.bytes_held - keys
             self._clear()
@@ -92,9 +96,11 @@ class PaddedBatch:
         tokens = self._tensor([[0] * (width - len(piece)) + piece for piece in pieces])
         mask = self._tensor([[0] * (width - len(piece)) + [1] * len(piece) for piece in pieces])
         self._mask = mask if self._mask is None else torch.cat([self._mask, mask], dim=1)
+        # A model with no keys takes the mask to be for the new tokens alone.
+        is_recurrent = self._sizes is not None and not self._sizes[0]
         return self._network.model(
             input_ids=tokens,
-            attention_mask=self._mask,
+            attention_mask=mask if is_recurrent else self._mask,
             position_ids=(self._mask.cumsum(1) - 1).clamp(min=0)[:, -width:],
             use_cache=True,
             # A count would slice, and torch then copies the output layer once for every row.
