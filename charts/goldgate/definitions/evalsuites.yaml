@@ -567,7 +567,8 @@ spec:
                         minimum: 0
                         type: integer
               trials:
-                description: Trials that every case gets before a Pass. Its reported score is their median.
+                description: Trials that a case gets before a Pass, unless the policy's `earlyPass` spares
+                  it some. Its reported score is their median.
                 default: 3
                 maximum: 100
                 minimum: 1

@@ -14,6 +14,7 @@ from goldgate.gate.arrays import (
     case_means,
     score_table,
 )
+from goldgate.gate.checks import NO_CHECKS
 from goldgate.gate.decision import Verdict
 from goldgate.gate.evidence import CaseInfo, Question
 from goldgate.gate.findings import counted
@@ -114,9 +115,9 @@ class _Pilot:
         self, policy: GatePolicySpec, drop: float
     ) -> tuple[Counter[Verdict | None], list[int]]:
         verdicts: Counter[Verdict | None] = Counter()
-        trials = []
+        trials, checks = [], NO_CHECKS.model_copy(update={"early_pass": policy.early_pass})
         for seed in range(self._runs):
-            question = Question(self._cases, policy, self._trials, seed)
+            question = Question(self._cases, policy, self._trials, seed, checks=checks)
             gate = simulate(question, lambda: self._draw(drop))
             verdicts[gate.verdict()] += 1
             trials.append(gate.progress().trials)
