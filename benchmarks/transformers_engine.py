@@ -229,8 +229,8 @@ def gpu_samples() -> Iterator[list[int]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="hf://HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--trials", type=int, default=32)
-    parser.add_argument("--concurrency", type=int, default=16)
+    parser.add_argument("--trials", type=int, default=16)
+    parser.add_argument("--concurrency", type=int, default=8)
     parser.add_argument("--prompt-tokens", type=int, nargs="+", default=[200, 3000])
     parser.add_argument("--reply-tokens", type=int, default=16)
     parser.add_argument("--only", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
