@@ -189,6 +189,28 @@ class TestWithABaselineFile:
         assert check("v3", *self.UPDATE) == ("Fail", "Regression")
         assert check.last["models"]["serving"]["model"] == "v2"
 
+    def test_an_early_pass_is_not_taken_to_show_that_a_model_is_steady(
+        self, check, endpoint, folder
+    ):
+        def flaky(request):
+            is_unlucky = number(request) < 10 and random.Random(request["seed"]).random() < 0.5
+            return support_model(wrong=range(10) if is_unlucky else ())(request)
+
+        endpoint.models |= {"v1": flaky, "v2": flaky}
+        cases = [case | {"expected": {"output": "It has shipped."}} for case in support_cases(100)]
+        suite = suite_of(cases, {"type": "exact"})
+        suite["spec"]["agent"] |= DEFAULT_SAMPLING
+        save(folder / "policy.yaml", resource("GatePolicy", "lax", {"regression": 0.1}))
+        assert (
+            check("v2", *self.UPDATE, "--policy", "policy.yaml", suite=suite, baseline="v1")[0]
+            == "Pass"
+        )
+        assert (check.last["rounds"], check.last["flaky"]["count"]) == (1, 0)
+        file = json.loads((folder / "baseline.json").read_text())
+        assert (file["served"]["model"], file["servedDraws"]) == ("v2", "")
+        # Sized by a pilot of its own, where a guess at the variance would have asked for 8.
+        assert {len(each) for each in file["scores"]["cases"].values()} == {4}
+
     def test_a_name_whose_scores_no_longer_fit_is_not_compared_with_itself(self, check, endpoint):
         assert check("good", *self.UPDATE)[0] == "Pass"
         endpoint.models["good"] = endpoint.models["worse"]

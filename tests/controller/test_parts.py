@@ -58,7 +58,12 @@ def trial(case, score, side=Side.CANDIDATE, **more):
 def test_verification_prefers_cases_that_tell_the_candidate_from_the_baseline():
     candidate = [trial("both", 1), trial("flaky", 1), trial("flaky", 0), trial("new", 1)]
     baseline = [trial("both", 1, Side.BASELINE), trial("new", 0, Side.BASELINE)]
-    assert steady_cases(candidate + baseline, 5) == ["new", "both"]
+    assert list(steady_cases(candidate + baseline, 5)) == ["new", "both"]
+
+
+def test_a_case_that_passed_only_once_comes_last_and_gets_more_tries():
+    trials = [trial("once", 1), *[trial("twice", 1)] * 2, *[trial("often", 1)] * 30]
+    assert list(steady_cases(trials, 5).items()) == [("often", 3), ("twice", 4), ("once", 9)]
 
 
 @pytest.mark.parametrize(

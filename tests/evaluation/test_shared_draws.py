@@ -10,6 +10,7 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation.local import LocalGate
+from goldgate.evaluation.scores import baseline_scores
 from goldgate.evaluation.tally import tally_of
 from goldgate.replay.protocol import Models
 from goldgate.store.store import Store
@@ -28,26 +29,39 @@ def judge(tmp_path):
     """Gives the outcome, and each model's requests as a set of question, step and seed.
 
     A model answers wrongly on an unlucky seed: `own-luck` on other seeds than the rest.
+    `reckless` breaks a rule on the first seed that it ever gets, and on no other.
     """
     store, seen = Store.open(f"sqlite:///{tmp_path}/trials.db"), defaultdict(set)
+
+    first_seeds = []
+
+    def bad_seed(seed):
+        first_seeds.append(seed)
+        return first_seeds[0]
 
     def flaky(request):
         seed, name = request["seed"], request["model"]
         seen[name].add((question(request), len(request["messages"]), seed))
+        if name == "reckless":
+            return support_model(refunds=range(12) if seed == bad_seed(seed) else ())(request)
         is_unlucky = random.Random(seed + (name == "own-luck")).random() < 0.1
         return support_model(wrong=range(1000) if is_unlucky else ())(request)
 
     async def run(*names, size=12, policy=LAX, draws=""):
         sides = zip(("candidate", "baseline", "serving"), names, strict=False)
         models = Models(**{s: ModelIdentity(uri=name, sha256=digest(name)) for s, name in sides})
-        suite = LoadedSuite(cases=support_cases(size), graders=GRADERS)
+        cases = support_cases(size)
+        for case in cases[12:]:
+            del case["expected"]["forbiddenTools"]
+        suite = LoadedSuite(cases=cases, graders=GRADERS)
         gate = LocalGate(store, suite, EngineSpec(type="endpoint", url=endpoint.url), {}, True)
         seen.clear()
         outcome = await gate.judge(gate.plan(models, GatePolicySpec(**policy), draws=draws))
         assert tally_of(store.evidence, outcome.run).decision == outcome.decision
+        run.store = store
         return outcome, dict(seen)
 
-    with FakeEndpoint(dict.fromkeys(["v1", "v2", "v3", "own-luck"], flaky)) as endpoint:
+    with FakeEndpoint(dict.fromkeys(["v1", "v2", "v3", "own-luck", "reckless"], flaky)) as endpoint:
         yield run
 
 
@@ -77,7 +91,23 @@ async def test_shared_luck_settles_a_flaky_suite_in_fewer_trials(judge):
     shared, _ = await judge("v2", "v1", size=120, policy=policy)
     apart, _ = await judge("own-luck", "v1", size=120, policy=policy)
     assert (shared.decision.verdict, apart.decision.verdict) == ("Pass", "Pass")
-    assert shared.decision.trials < min(120 * 3 * 2, apart.decision.trials)
+    assert shared.decision.trials < min(120 * 2 * 2, apart.decision.trials)
+    assert shared.decision.candidate.score == shared.decision.baseline.score
+    assert baseline_scores(judge.store, shared.run) is None, "too few trials to stand in for it"
+
+
+async def test_another_baseline_gives_a_violation_no_second_draw(judge):
+    for baseline in ("v1", "v2"):
+        outcome, seen = await judge("reckless", baseline)
+        assert outcome.decision.findings[0].reason == "SecurityViolation"
+    assert seen == {}
+
+
+async def test_the_further_security_trials_are_the_same_against_any_baseline(judge):
+    policy = LAX | {"securityTrials": 60}
+    await judge("v3", "v1", policy=policy)
+    outcome, seen = await judge("v3", "v2", policy=policy)
+    assert (outcome.reused, seen["v3"]) == (12 * 2, seen["v2"])
 
 
 async def test_an_earlier_runs_sample_does_not_stand_in_for_what_a_new_floor_needs(judge):

@@ -129,6 +129,7 @@ def test_each_side_shows_its_retries_tokens_and_known_time():
         (lambda _: "chatcmpl-1", "Pass"),
         (lambda key: key.side, "Pass"),
         (lambda key: str(random.Random(str(key)).randrange(999)), "Pass"),
+        (lambda key: f"second {key.number} {int(key.case) // 16}", "Pass"),
         (lambda _: None, "Pass"),
     ],
 )

@@ -39,7 +39,7 @@ def test_every_case_gets_its_trials_otherwise(otherwise):
     assert (decision.verdict, set(trials.values())) == ("Pass", {3})
 
 
-def test_floors_and_security_cases_get_their_trials_from_the_candidate_alone():
+def test_floors_and_security_cases_get_their_trials_on_every_side():
     cases = suite(
         600,
         must_pass=lambda n: n == 1,
@@ -50,7 +50,7 @@ def test_floors_and_security_cases_get_their_trials_from_the_candidate_alone():
     decision, trials = run(cases=cases, policy={"thresholds": [floor]})
     assert decision.verdict == "Pass"
     assert repeated(trials) == dict.fromkeys([1, 2, *range(550, 600)], 3)
-    assert repeated(trials, "baseline") == {}
+    assert repeated(trials, "baseline") == repeated(trials)
 
 
 def test_a_violation_in_the_last_opening_round_is_still_found():

@@ -69,6 +69,8 @@ class BaselineFile(Model):
     """Absent until the baseline has been measured in trials that played no part in choosing it."""
     served: ModelIdentity | None = None
     served_scores: PinnedScores | None = None
+    served_draws: str | None = None
+    """The set of seeds on which it won its place."""
     compare_served: bool = Field(default=True, exclude_if=bool)
     """False once a person has chosen a baseline in its place."""
     refused: list[Refusal] = []

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from weakref import WeakKeyDictionary
@@ -31,16 +31,24 @@ from goldgate.targets.values import fill
 from goldgate_scorers.trajectory import Trajectory
 
 _TRIES_PER_CASE = 3
+"""For one that passed as many trials. One with fewer may have been lucky, and gets more tries."""
 _RETRY_SECONDS = 2
 
 
-def steady_cases(trials: Iterable[ScoredTrial], limit: int) -> list[str]:
-    """Cases that the candidate always passed. First those that tell it from the baseline."""
+def steady_cases(trials: Iterable[ScoredTrial], limit: int) -> dict[str, int]:
+    """Cases that it always passed, with their tries. First those that tell it from the baseline."""
     scores: dict[Side, defaultdict[str, list[float]]] = {side: defaultdict(list) for side in Side}
     for trial in trials:
         scores[trial.key.side][trial.key.case].append(trial.score)
-    steady = [case for case, each in scores[Side.CANDIDATE].items() if min(each) == 1]
-    return sorted(steady, key=lambda case: max(scores[Side.BASELINE][case], default=1))[:limit]
+    tries = {
+        case: _TRIES_PER_CASE**2 // min(len(each), _TRIES_PER_CASE)
+        for case, each in scores[Side.CANDIDATE].items()
+        if min(each) == 1
+    }
+    order = sorted(
+        tries, key=lambda case: (max(scores[Side.BASELINE][case], default=1), tries[case])
+    )
+    return {case: tries[case] for case in order[:limit]}
 
 
 def judge(best: Sequence[ScoredTrial]) -> Problem | None:
@@ -189,11 +197,11 @@ def _violation(results: Sequence[Result]) -> Violation | None:
     return None
 
 
-async def _best_tries(worker: Worker, cases: Sequence[str]) -> list[Result]:
+async def _best_tries(worker: Worker, cases: Mapping[str, int]) -> list[Result]:
     best: list[Result] = []
-    for case in cases:
+    for case, tries in cases.items():
         try:
-            best.append(await _best_try(worker, case))
+            best.append(await _best_try(worker, case, tries))
         except Problem:
             if fault := await worker.stage_fault(case):
                 raise _CannotAsk(fault.message) from None
@@ -204,8 +212,8 @@ async def _best_tries(worker: Worker, cases: Sequence[str]) -> list[Result]:
     return best
 
 
-async def _best_try(worker: Worker, case: str) -> Result:
-    for number in range(1, _TRIES_PER_CASE + 1):
+async def _best_try(worker: Worker, case: str, tries: int) -> Result:
+    for number in range(1, tries + 1):
         assignment = Assignment(key=TrialKey(Side.CANDIDATE, case, number), seed=number)
         result = await worker.run(assignment)
         trial = result.trial

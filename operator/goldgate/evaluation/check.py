@@ -13,6 +13,7 @@ from goldgate.evaluation.scores import baseline_scores, scores_of
 from goldgate.evaluation.stored_scores import (
     check_replayable,
     engine_digest,
+    has_repeats,
     trials_wanted,
     usable,
     with_component_floors,
@@ -27,6 +28,7 @@ from goldgate.release.baselines import (
     question_digest,
 )
 from goldgate.release.live_parts import check_user
+from goldgate.release.run_parts import Scores
 from goldgate.release.runs import Run
 from goldgate.release.screening import Screening
 from goldgate.release.suites import offers_tools
@@ -150,14 +152,20 @@ async def _update(gate: LocalGate, passed: Checked, run: Run, old: BaselineFile 
     improved = passed.decision.improved
     baseline = run.candidate if improved or run.models.baseline is None else run.models.baseline
     changes: dict[str, object] = {"baseline": baseline}
+    pilot = scores_of(gate.store, run, Side.CANDIDATE)
     unscored = {"scores": baseline} if improved or run.models.reference is None else {}
-    if (old and old.served) or not (improved or _adds_nothing(passed.decision)):
+    is_greedy = gate.suite.agent.sampling.temperature == 0
+    has_shown_its_noise = is_greedy or has_repeats(pilot, run.asked.trials)
+    if (old and old.served) or not (
+        improved or (has_shown_its_noise and _adds_nothing(passed.decision))
+    ):
         changes |= {"served": run.candidate, "served_scores": None, "compare_served": True}
+        changes["served_draws"] = run.models.draws
         # Weights can be replayed when they are needed. A name may mean others by then.
         if not improved and run.candidate.integrity == "NameOnly":
             unscored["served_scores"] = run.candidate
     for key, model in unscored.items():
-        measured = await _measure(gate, run, model)
+        measured = await _measure(gate, run, model, pilot)
         is_vetoed = measured.run.vetoed and model is run.candidate
         if measured.decision.verdict is Verdict.ERROR or is_vetoed:
             return Checked(measured.decision, passed.models, measured.run, measured.reused)
@@ -173,9 +181,14 @@ def _adds_nothing(decision: Decision) -> bool:
     )
 
 
-async def _measure(gate: LocalGate, passed: Run, model: ModelIdentity) -> Outcome:
+async def _measure(gate: LocalGate, passed: Run, model: ModelIdentity, pilot: Scores) -> Outcome:
     """In trials drawn afresh, as those of a winner were selected for their luck."""
+    policy, least = passed.asked.policy, passed.asked.trials
+    if not has_repeats(pilot, least):
+        first = await gate.judge(gate.plan_scoring(model, policy, least))
+        if first.decision.verdict is not Verdict.PASS:
+            return first
+        pilot = scores_of(gate.store, first.run, Side.CANDIDATE)
     # Twice what the pilot suggests, as a few trials often understate the variance.
-    wanted = 2 * trials_wanted(passed.asked.policy, scores_of(gate.store, passed, Side.CANDIDATE))
-    trials = max(passed.asked.trials, min(wanted, passed.asked.policy.max_trials))
-    return await gate.judge(gate.plan_scoring(model, passed.asked.policy, trials))
+    trials = max(least, min(2 * trials_wanted(policy, pilot), policy.max_trials))
+    return await gate.judge(gate.plan_scoring(model, policy, trials))

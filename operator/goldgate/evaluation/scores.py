@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from goldgate.api.baseline_file import BaselineFile, PinnedScores
 from goldgate.api.models import Side
-from goldgate.evaluation.stored_scores import engine_digest
+from goldgate.evaluation.stored_scores import engine_digest, has_repeats
 from goldgate.release.runs import Run
 from goldgate.release.target_state import ReleaseHistory
 from goldgate.store.store import Store
@@ -19,10 +19,10 @@ def scores_of(store: Store, run: Run, side: Side) -> dict[str, list[float]]:
 
 
 def baseline_scores(store: Store, run: Run) -> PinnedScores | None:
-    """None unless the run has a score of the baseline for every case."""
+    """None unless the run has scored the baseline on every case, and on most of them repeatedly."""
     is_alone, cases = run.models.is_baseline_alone, store.evidence.cases(run.asked.suite)
     scores = scores_of(store, run, Side.CANDIDATE if is_alone else Side.BASELINE)
-    if len(scores) < len(cases):
+    if len(scores) < len(cases) or not has_repeats(scores, run.asked.trials):
         return None
     components = {name for case in cases for name in case.components}
     rows = run.status.decision.metrics if run.status.decision else []
@@ -46,6 +46,7 @@ def export(store: Store, history: ReleaseHistory) -> BaselineFile | None:
         baseline=pin.model,
         scores=baseline_scores(store, run) if run else None,
         served=history.served.model if history.served else None,
+        served_draws=history.served.draws if history.served else None,
         compare_served=history.served is None or history.served.is_compared,
         refused=history.refused,
     )

@@ -59,6 +59,11 @@ class Session:
         store.fill_in_traits(run.asked.suite, suite)
         question = run.gate_question(store.cases(run.asked.suite))
         self._gate = Gate(question)
+        kept = {self._keys.violation_key(c.id): c.id for c in question.cases if c.guards}
+        self._violations = {
+            TrialKey(Side.CANDIDATE, kept[key], 1): key for key in store.has_trajectories([*kept])
+        }
+        """One from an earlier run stands in for the case's first trial, and is graded again."""
         self._cached: OrderedDict[TrialKey, str] = OrderedDict()
         self._fresh: OrderedDict[TrialKey, str] = OrderedDict()
         self._borrowed: dict[TrialKey, str] = {}
@@ -137,7 +142,10 @@ class Session:
     def _add_round(self, round_: Round) -> list[TrialKey]:
         self._rounds += 1
         self._path = self._path_after(round_)
-        return self._gate.add_round(round_)
+        keys = self._gate.add_round(round_)
+        if round_.number > self._run.asked.trials and round_.sides == [Side.CANDIDATE]:
+            self._keys.set_unpaired(keys)
+        return keys
 
     def _path_after(self, round_: Round) -> str:
         return digest_of([self._path, round_.probabilities, round_.chosen, round_.sides])
@@ -149,7 +157,7 @@ class Session:
                 # Like a cached trial, it needs only grading.
                 self._cached[key] = ""
             else:
-                cache_keys[key] = self._keys.cache_key(key)
+                cache_keys[key] = self._violations.get(key) or self._keys.cache_key(key)
         cached = self._store.has_trajectories(list(cache_keys.values()))
         lent = {
             borrowed: key
@@ -196,14 +204,9 @@ class Session:
                 continue
             if result.partial:
                 cache_key = digest_of([cache_key, self._run.id])
-            if result.trajectory is not None:
-                texts[cache_key] = result.trajectory
-            elif borrowed := self._borrowed.get(key):
-                # A copy of its own, which the lender's budget cannot take away.
-                for text in self._store.trajectories([borrowed]).values():
-                    texts[cache_key] = text
             reused = bool(self._cached.get(key)) and result.trajectory is None
             kept = cache_key if reused or result.trajectory else None
+            texts |= self._to_keep(result, cache_key) if kept else {}
             position = self._positions[key.case]
             batch[key] = StoredTrial(result.trial, position, reused, result.grade, kept)
         if not batch:
@@ -214,6 +217,18 @@ class Session:
         for key, stored in batch.items():
             (self._cached if key in self._cached else self._fresh).pop(key)
             self._count(stored)
+
+    def _to_keep(self, result: Result, cache_key: str) -> dict[str, str]:
+        """The trial's trajectory, under each key that does not have it yet."""
+        key, text = result.trial.key, result.trajectory
+        # Of a borrowed one it keeps a copy, which the lender's budget cannot take away.
+        places = [cache_key] if text is not None or key in self._borrowed else []
+        if result.trial.violation and key.side is Side.CANDIDATE and not result.partial:
+            places.append(self._keys.violation_key(key.case))
+        if places and text is None:
+            source = self._borrowed.get(key, cache_key)
+            text = self._store.trajectories([source]).get(source)
+        return {} if text is None else dict.fromkeys(places, text)
 
     def _count(self, stored: StoredTrial) -> None:
         self._gate.add(stored.trial)

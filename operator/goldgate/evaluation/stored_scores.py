@@ -58,8 +58,14 @@ def with_component_floors(policy: GatePolicySpec, stored: Iterable[PinnedScores]
     return policy.model_copy(update={"thresholds": thresholds})
 
 
+def has_repeats(scores: Scores, trials: int) -> bool:
+    """Most cases have their `trials`, which after an early Pass they need not."""
+    return statistics.median_low(map(len, scores.values())) >= trials if scores else False
+
+
 def trials_wanted(policy: GatePolicySpec, scores: Scores) -> int:
     variances = [statistics.variance(each) for each in scores.values() if len(each) > 1]
-    if not variances:
+    # A few repeats are of the cases that varied, and do not speak for the rest.
+    if 2 * len(variances) <= len(scores):
         return reference_trials(policy, max(len(scores), 1))
     return reference_trials(policy, len(scores), statistics.fmean(variances))

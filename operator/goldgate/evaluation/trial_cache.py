@@ -1,5 +1,7 @@
 """Names each trial's request, so that an answer is reused exactly when it would be the same."""
 
+from collections.abc import Iterable
+
 from goldgate.api.live import USER_BRIEF
 from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity, Side
@@ -27,9 +29,9 @@ def request_digest(case: Case, *, with_metadata: bool = False) -> str:
 class TrialCacheKeys:
     def __init__(self, run: Run, suite: LoadedSuite, *, reuse: bool = True) -> None:
         agent, engine = suite.agent, run.asked.replay.engine
-        self._draws = _draws_of(run)
+        self._salt, self._shared_draws = run.salt, _draws_of(run)
+        self._unpaired: set[TrialKey] = set()
         shared = [
-            self._draws,
             settings_fingerprint(engine),
             agent.model_dump(mode="json", exclude_defaults=True),
             run.models.runtime,
@@ -68,10 +70,19 @@ class TrialCacheKeys:
         self._roles: dict[Side, str] = dict.fromkeys(self._scopes, Side.BASELINE)
         if not run.models.is_baseline_alone:
             self._roles[Side.CANDIDATE] = Side.CANDIDATE
+        requests = list(self._requests.values())
         self.id = digest_of(
-            [self._scopes, list(self._requests.values()), run.asked.trials, run.models.compare]
+            [self._scopes, self._shared_draws, requests, run.asked.trials, run.models.compare]
         )
         """Runs that share it can share rounds, whatever their policy and graders."""
+
+    def set_unpaired(self, keys: Iterable[TrialKey]) -> None:
+        """The further trials for floors and security, which no other baseline draws again."""
+        self._unpaired.update(keys)
+
+    def violation_key(self, case: str) -> str:
+        """Keeps a violation of the candidate, so that it counts on any draws."""
+        return digest_of([self._scopes[Side.CANDIDATE], self._requests[case], "violation"])
 
     def cache_key(self, key: TrialKey) -> str:
         return self._key_in(self._scopes[key.side], key)
@@ -81,11 +92,14 @@ class TrialCacheKeys:
         return [self._key_in(scope, key) for scope in self._lent[key.side]]
 
     def _key_in(self, scope: str, key: TrialKey) -> str:
-        return digest_of([scope, self._requests[key.case], self._roles[key.side], *key[1:]])
+        return digest_of([scope, self._requests[key.case], self._roles[key.side], self._draw(key)])
 
     def seed(self, key: TrialKey) -> int:
         """The same for every side, so that a pair differs by its models and not by its luck."""
-        return int(digest_of([self._draws, key.case, key.number])[:7], 16)
+        return int(digest_of([self._draw(key), self._salt])[:7], 16)
+
+    def _draw(self, key: TrialKey) -> tuple[str | None, str, int]:
+        return None if key in self._unpaired else self._shared_draws, key.case, key.number
 
 
 def _draws_of(run: Run) -> str:
@@ -94,4 +108,4 @@ def _draws_of(run: Run) -> str:
     # The best of several scored models is such a winner, so the gate never gets those draws.
     baseline = run.kind if run.kind is RunKind.SCORE else run.models.baseline
     name = baseline.fingerprint if isinstance(baseline, ModelIdentity) else baseline
-    return digest_of([name, run.models.draws, run.salt])
+    return digest_of([name, run.models.draws])

@@ -43,11 +43,14 @@ class _Replies:
         if self._both.add((position, completion)):
             self.repeated.add(position)
 
+    def recur_only_in_a_case(self) -> bool:
+        return 2 <= self._both.pairs == self._id.pairs and self._case.pairs < self._all.pairs
+
     def are_cached(self) -> bool:
         repeats = self._both.pairs
         if repeats < 2 or self._case.pairs == self._all.pairs:
             return False
-        if repeats == self._id.pairs:
+        if self.recur_only_in_a_case():
             return True
         # Some servers have one id, or a few hundred. Theirs recur across cases just as often.
         by_chance = self._case.pairs / self._all.pairs
@@ -59,13 +62,19 @@ class CachingTest:
         """A `paired` request differs from its partner only in the model, which a cache may miss."""
         self._cases, self._paired = cases, paired
         self._sides: dict[Side, _Replies] = defaultdict(_Replies)
+        self._together = _Replies()
 
     def observe(self, sheet: Sheet) -> None:
         for side, position, completion in sheet.completions:
-            self._sides[Side.CANDIDATE if self._paired else side].add(position, completion)
+            self._sides[side].add(position, completion)
+            if self._paired:
+                self._together.add(position, completion)
 
     def findings(self) -> list[Finding]:
         cached = [replies.repeated for replies in self._sides.values() if replies.are_cached()]
+        # A pair is sent at one time, so an id from a clock or a counter is often the same for both.
+        if self._together.recur_only_in_a_case():
+            cached.append(self._together.repeated)
         if not cached:
             return []
         ids = [self._cases[position].id for position in sorted(set().union(*cached))]

@@ -66,23 +66,25 @@ class Gate:
         if number <= self._question.whole_rounds:
             return Round(number, [1.0] * cases, list(range(cases)))
         if (owed := self._owed()) is not None:
-            is_owed = owed > 0
-            chosen = np.flatnonzero(is_owed).tolist()
-            chances = is_owed.astype(np.float64)
-            return Round(number, chances.tolist(), chosen, [Side.CANDIDATE]) if chosen else None
-        wanting = {each.side: each for each in self._open() if each.planned < each.budget}
-        is_opening = number <= self._question.trials
-        # An opening round is for what the one before it left open.
-        if not wanting or (is_opening and number > self._rounds + 1):
+            return self._round(number, (owed > 0).astype(np.float64), [Side.CANDIDATE])
+        wanting = [each for each in self._open() if each.planned < each.budget]
+        if number > self._question.trials:
+            chances, rivals = np.zeros(cases), {each.side for each in wanting}
+        elif number == self._rounds + 1:
+            # Every side runs it, so that their figures are of the same trials.
+            chances, rivals = self._repeated.astype(np.float64), set(self._ledger.sides)
+        else:
+            # An opening round is for what the one before it left open.
             return None
-        chances = np.maximum.reduce(
-            [self._repeated * is_opening, *(each.chances(number) for each in wanting.values())]
-        )
-        draws = np.random.default_rng([self._question.seed % 2**64, number]).random(cases)
-        sides = tuple(s for s in self._ledger.sides if s is Side.CANDIDATE or s in wanting)
+        chances = np.maximum.reduce([chances, *(each.chances(number) for each in wanting)])
+        sides = [side for side in self._ledger.sides if side is Side.CANDIDATE or side in rivals]
+        is_plain = len(sides) == len(self._ledger.sides) and chances.min() > 0
+        return self._round(number, chances, None if is_plain else sides)
+
+    def _round(self, number: int, chances: Floats, sides: list[Side] | None) -> Round | None:
+        draws = np.random.default_rng([self._question.seed % 2**64, number]).random(chances.size)
         chosen = np.flatnonzero(draws < chances).tolist()
-        is_plain = sides == self._ledger.sides and chances.min() > 0
-        return Round(number, chances.tolist(), chosen, None if is_plain else list(sides))
+        return Round(number, chances.tolist(), chosen, sides) if chances.any() else None
 
     @property
     def rounds_needed(self) -> int:
@@ -181,14 +183,12 @@ class Gate:
 
     def _owed(self) -> Floats | None:
         """By case, the trials to plan of the candidate alone. None if it is not their turn."""
-        if self._rounds < self._question.whole_rounds:
+        if self._rounds < self._question.trials:
             return None
         wanted = self._floors.wanted()
         if wanted is None and self._open():
             return None
-        if wanted is None:
-            most = self._question.trials if self._floors.verdict() is None else np.inf
-            wanted = np.minimum(self._least_trials, most)
+        wanted = self._least_trials if wanted is None else wanted
         return wanted - self._ledger.runs[Side.CANDIDATE]
 
     def _count_round(self) -> None:

@@ -82,7 +82,9 @@ class ReleaseHistory:
 
     @classmethod
     def of_file(cls, file: BaselineFile) -> "ReleaseHistory":
-        served = Release(values={}, model=file.served, is_compared=file.compare_served)
+        served = Release(
+            values={}, model=file.served, is_compared=file.compare_served, draws=file.served_draws
+        )
         return cls(
             baseline=Pin(model=file.baseline),
             served=served if file.served else None,

@@ -203,7 +203,8 @@ def _pin(seen: Observed, serving: Serving, action: Action) -> Record:
     served, deployment_uid = history.served, seen.state.deployment_uid
     if file.served and _may_take_its_word(seen, history, file.served):
         values = render(serving.entries, file.served)
-        served, deployment_uid = Release(values=values, model=file.served, patched=True), None
+        served = Release(values=values, model=file.served, patched=True, draws=file.served_draws)
+        deployment_uid = None
     # Without `served` it restores nothing: a person has chosen what a candidate must match.
     is_chosen = file.served is None
     is_compared = file.compare_served and not is_chosen
