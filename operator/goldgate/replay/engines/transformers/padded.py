@@ -24,8 +24,9 @@ class PaddedBatch:
         # transformers is renaming this argument, one model at a time.
         is_renamed = "cache" in inspect.signature(model.forward).parameters
         self._cache_argument = "cache" if is_renamed else "past_key_values"
+        self._is_on_cpu = model.device.type == "cpu"
         self._switch = network.rope_switch
-        self._sizes: tuple[int, int] | None = None
+        self._sizes: tuple[int, ...] = ()
         self._cache = DynamicCache(config=model.config)
         self._mask: Any = None
 
@@ -39,7 +40,9 @@ class PaddedBatch:
         else:
             self._admit(waiting, budget, most_rows)
             pieces = [row.text.tolist() for row in self.rows]
-        if len(self.rows) == 1 and self._bytes(1, len(pieces[0]), len(self.rows[0].text)) > budget:
+        # On a GPU it costs nothing to try.
+        is_at_risk = self._is_on_cpu and len(self.rows) == 1
+        if is_at_risk and self._bytes(1, len(pieces[0]), len(self.rows[0].text)) > budget:
             raise MemoryError
         if self.rows:
             self._network.activate(self.rows[0].adapter)
@@ -51,7 +54,7 @@ class PaddedBatch:
         if not waiting:
             return
         self.rows = [first := waiting.popleft()]
-        is_cpu = self._network.model.device.type == "cpu"
+        self._sizes = self._sizes or self._measure()
         alike = [row for row in waiting if self._kind(row) == self._kind(first)]
         for row in sorted(alike, key=lambda row: abs(len(row.text) - len(first.text))):
             rows = [*self.rows, row]
@@ -60,7 +63,7 @@ class PaddedBatch:
             end = width + max(each.max_tokens - each.written for each in rows)
             if (
                 len(rows) > most_rows
-                or (is_cpu and len(rows) * width > _CPU_TOKENS_PER_PASS)
+                or (self._is_on_cpu and len(rows) * width > _CPU_TOKENS_PER_PASS)
                 or padding > max(128, len(rows) * width // 4)
                 or self._bytes(len(rows), width, end) > budget
             ):
@@ -71,17 +74,19 @@ class PaddedBatch:
     def _kind(self, row: Row) -> tuple[str | None, bool]:
         return row.adapter, self._switch is not None and len(row.text) > self._switch
 
+    def _measure(self) -> tuple[int, int]:
+        """The cache's bytes for a token and for a row. Caches differ too much for a formula."""
+        self._read([[0]])
+        held = self.bytes_held
+        if not held or self._network.model.config.model_type == "recurrent_gemma":
+            raise NotImplementedError("it keeps its state outside transformers' cache")
+        keys = sum(each.nbytes for name, each in self._cached() if name in ("keys", "values"))
+        self._clear()
+        return keys, held - keys
+
     def _bytes(self, rows: int, width: int, end: int) -> int:
         """The most that rows need which read `width` tokens at once and grow to `end`."""
         model = self._network.model
-        if self._sizes is None:
-            # Caches differ too much for a formula, so one token's is measured.
-            self._read([[0]])
-            if not self.bytes_held or model.config.model_type == "recurrent_gemma":
-                raise NotImplementedError("it keeps its state outside transformers' cache")
-            keys = sum(each.nbytes for name, each in self._cached() if name in ("keys", "values"))
-            self._sizes = keys, self.bytes_held - keys
-            self._clear()
         per_token, per_row = self._sizes
         config = model.config.get_text_config()
         is_eager = config._attn_implementation == "eager"
@@ -97,7 +102,7 @@ class PaddedBatch:
         mask = self._tensor([[0] * (width - len(piece)) + [1] * len(piece) for piece in pieces])
         self._mask = mask if self._mask is None else torch.cat([self._mask, mask], dim=1)
         # A model with no keys takes the mask to be for the new tokens alone.
-        is_recurrent = self._sizes is not None and not self._sizes[0]
+        is_recurrent = self._sizes and not self._sizes[0]
         return self._network.model(
             input_ids=tokens,
             attention_mask=mask if is_recurrent else self._mask,
