@@ -44,7 +44,7 @@ def score(path: Path, trials: int, options: list[str]) -> None:
 def read(path: Path) -> dict[str, Floats]:
     """By version: a row for each draw, and a column for each case."""
     scores: dict[str, dict[tuple[int, str], float]] = defaultdict(dict)
-    with path.open(newline="") as file:
+    with path.open(newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file):
             scores[Path(row["model"]).name][int(row["trial"]), row["case_id"]] = float(row["score"])
     numbers, cases = (sorted(set(each)) for each in zip(*scores[VERSIONS[0]], strict=True))

@@ -353,7 +353,7 @@ class Reason(StrEnum):
     ENGINE_FAILED = "EngineFailed", Course.ERROR, Topic.ENGINE
     """The engine did not start, or failed while running."""
     OUT_OF_MEMORY = "OutOfMemory", Course.ERROR, Topic.ENGINE
-    """The GPU ran out of memory."""
+    """The model, or one request alone, does not fit in the worker's memory."""
     ENDPOINT_UNREACHABLE = "EndpointUnreachable", Course.ERROR, Topic.ENGINE
     """The endpoint does not answer."""
     MODEL_NOT_SERVED = "ModelNotServed", Course.ERROR, Topic.ENGINE
