@@ -5,6 +5,7 @@ import random
 import pytest
 
 from goldgate.queries.report import run_report
+from goldgate.report.bidi import marked
 from goldgate.report.html import html
 from goldgate.report.markdown import markdown
 from goldgate.report.parting import parting
@@ -57,6 +58,33 @@ def test_no_part_of_a_protected_string_is_quoted():
     pair = [said("The key is sk-12-34.")], [said("The key is hidden.")]
     found = parted(*pair, safe=lambda text: text.replace("sk-12-34", "█"))
     assert found == (2, "The key is ", "█", "hidden")
+
+
+@pytest.mark.parametrize(
+    ("before", "word", "shown"),
+    [
+        ("a <b> and", " <", "a &lt;b&gt; and <mark>&lt;</mark>"),
+        ("It has", "", "It has"),
+        ("iPhone لم يتم ", "p", '<p dir="rtl">iPhone لم يتم <mark>p</mark></p>'),
+        (
+            '{"name": "ليلى ',
+            "حسن",
+            '{&#34;name&#34;: &#34;<bdi dir="rtl">ليلى <mark>حسن</mark></bdi>',
+        ),
+        ("[1, ", "xدبي", '[1, <mark>x</mark><bdi dir="rtl"><mark>دبي</mark></bdi>'),
+    ],
+)
+def test_the_marked_word_is_text_and_runs_the_way_of_its_phrase(before, word, shown):
+    assert marked(before, word) == shown
+
+
+def test_a_call_that_is_mostly_arabic_still_runs_left_to_right():
+    calls = [[said("حسنًا", f'{{"name": "ليلى بنت {name}"}}')] for name in ("حسن", "حسين")]
+    found = parting(*calls, str, first_step=1, quotes_reasoning=False)
+    shown = marked(found.before, found.baseline, in_json=found.in_json)
+    assert shown.endswith('name&#34;: &#34;<bdi dir="rtl">ليلى بنت <mark>حسن</mark></bdi>')
+    words = [[said(text, "{}")] for text in ("حسنًا", "طيب")]
+    assert not parting(*words, str, first_step=1, quotes_reasoning=False).in_json
 
 
 def test_a_report_shows_a_pair_on_the_same_draws_and_where_it_parted(store):

@@ -17,6 +17,7 @@ _QUOTED = r""""(?:\{"[^{}\n]*+\}|[^"\\]|\\.)*+"|(?<!\w)'[^'\n]*+'"""
 _PHRASE = rf"{_LETTER}(?:[^\p{{Bidi_Class=L}}\n\"'(){{}}\[\]:,;]*[{_LETTER}\p{{M}}\d])?"
 _ISLAND = regex.compile(f"{_QUOTED}|{_PHRASE}", regex.V1)
 _JSON = regex.compile(r"((?:\b[A-Za-z_]\w*+\()\{.*\}\)|\{.*\}|\[\s*+[\"\d].*\])")
+_TAG = regex.compile("(<[^>]*>)")
 _STARTS_AS_JSON = regex.compile(r"\s*(?:\{|\[\s*[\[{\"\d])")
 
 
@@ -47,6 +48,18 @@ def paragraphs(text: str) -> Markup:
     if is_json(text) or not _RTL.search(text):
         return inline(text)
     return Markup().join(map(_line, visible(text).split("\n")))
+
+
+def marked(before: str, word: str, *, in_json: bool = False) -> Markup:
+    """A text that ends in a marked word. They are laid out together, as a phrase may hold both."""
+    pieces = _TAG.split((inline if in_json else paragraphs)(before + word))
+    left = len(Markup.escape(visible(word.lstrip())))
+    for place in reversed(range(0, len(pieces), 2)):
+        text = pieces[place]
+        if taken := min(left, len(text)):
+            pieces[place] = f"{text[:-taken]}<mark>{text[-taken:]}</mark>"
+            left -= taken
+    return Markup("".join(pieces))
 
 
 def _line(line: str) -> Markup:

@@ -86,6 +86,8 @@ class Parting(Model):
 
     step: int
     in_reasoning: bool = False
+    in_json: bool = False
+    """In a call, or in an answer that is JSON."""
     before: str = ""
     """The end of what both had written in that step."""
     baseline: str = ""

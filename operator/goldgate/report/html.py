@@ -93,6 +93,7 @@ def environment() -> Environment:
     made.tests["json"] = bidi.is_json
     made.filters |= {
         "inline": bidi.inline,
+        "marked": bidi.marked,
         "name": bidi.name,
         "paragraphs": bidi.paragraphs,
         "short": words.short,

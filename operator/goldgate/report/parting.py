@@ -6,6 +6,7 @@ from os.path import commonprefix
 
 import regex
 
+from goldgate.report.bidi import is_json
 from goldgate.report.data import Parting
 from goldgate_scorers.trajectory import Message
 
@@ -31,9 +32,11 @@ def parting(
             one, other = (safe(read(message)) if message else "" for message in pair)
             if one == other:
                 continue
-            found = Parting(step=step, in_reasoning=in_reasoning)
+            alike = commonprefix([one, other])  # noqa: RUF071
+            in_json = not in_reasoning and all(_is_json_at(len(alike), m, safe) for m in pair)
+            found = Parting(step=step, in_reasoning=in_reasoning, in_json=in_json)
             is_quoted = quotes_reasoning or not in_reasoning
-            return found.model_copy(update=_quoted(one, other)) if is_quoted else found
+            return found.model_copy(update=_quoted(alike, one, other)) if is_quoted else found
     return None
 
 
@@ -46,8 +49,12 @@ def _said(message: Message) -> str:
     return " ".join(filter(None, [message.content, *calls]))
 
 
-def _quoted(one: str, other: str) -> dict[str, str]:
-    alike = commonprefix([one, other])  # noqa: RUF071
+def _is_json_at(place: int, message: Message | None, safe: Callable[[str], str]) -> bool:
+    text = safe(message.content or "") if message else ""
+    return is_json(text) or bool(message and message.tool_calls and place >= len(text))
+
+
+def _quoted(alike: str, one: str, other: str) -> dict[str, str]:
     begun = _WORD_START.search(alike[-_CONTEXT:])
     at = len(alike) - len(begun[0] if begun else "")
     tokens = [_TOKEN.match(text, at) for text in (one, other)]
