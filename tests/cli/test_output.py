@@ -2,6 +2,7 @@
 
 import json
 import os
+from importlib.metadata import version
 
 from tests.support.cli import goldgate
 
@@ -12,3 +13,8 @@ def test_any_language_is_printed_whatever_the_locale(tmp_path):
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
     result = goldgate("cases", file, "-o", "json", env=ascii_only, encoding="utf-8")
     assert json.loads(result.stdout)[0]["input"] == "سؤال"
+
+
+def test_the_program_says_its_version():
+    result = goldgate("--version")
+    assert (result.returncode, result.stdout) == (0, f"goldgate {version('goldgate')}\n")

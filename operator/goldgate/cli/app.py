@@ -6,7 +6,7 @@ import importlib
 import pkgutil
 import sys
 from io import TextIOWrapper
-from typing import cast
+from typing import Annotated, cast
 
 import typer
 
@@ -14,11 +14,28 @@ from goldgate.cli import commands
 from goldgate.cli.output import ExitCode
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"goldgate {version('goldgate')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Those that come before a command."""
+
+
 def _app(first_word: str | None) -> typer.Typer:
     app = typer.Typer(
         name="goldgate",
         help="Promote a LoRA adapter or model only after it clears the baseline on a golden set."
         "\n\nExit codes: 0 Pass or success, 1 Fail, 2 invalid input, 3 Inconclusive, 4 Error.",
+        callback=_options,
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,

@@ -42,8 +42,8 @@ def find_vllm() -> str:
     if program is None:
         raise Problem(
             Reason.ENGINE_NOT_INSTALLED,
-            "There is no vllm program where the cases are replayed. Install vLLM on the Ray "
-            "workers, or use the transformers engine.",
+            "There is no vllm program where the cases are replayed. Install goldgate[vllm] there, "
+            "or use the transformers engine.",
         )
     return program
 
