@@ -192,10 +192,16 @@ class Kube:
 
     async def write_status(self, kind: Kind, seen: Json, status: Json) -> Json:
         """Replace the status, unless the object has changed since it was seen."""
-        path = kind.path(seen["metadata"]["namespace"], seen["metadata"]["name"])
-        body = {**seen, "status": status}
+        place = seen["metadata"]["namespace"], seen["metadata"]["name"]
+        path, body = f"{kind.path(*place)}/status", {**seen, "status": status}
         query = {"fieldManager": "goldgate"}
-        written: Json = await self.request("PUT", f"{path}/status", body, query=query)
+        try:
+            written: Json = await self.request("PUT", path, body, query=query)
+        except ApiError as error:
+            if error.status == 404 and await self.get(kind, *place) is None:
+                # Its deletion is a change like any other.
+                raise ApiError(409, error.message) from None
+            raise
         return written
 
     async def _patch(self, path: str, type_: str, body: Json, query: dict[str, str]) -> Json:
