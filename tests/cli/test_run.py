@@ -1,6 +1,7 @@
 """`goldgate run`, and what reads its runs: `grade --run`, `compare`, `explain` and `report`."""
 
 import json
+import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -40,6 +41,15 @@ def write_suite(cases=None, **spec):
 def on(endpoint, *models):
     named = (part for model in models for part in ("--model", model))
     return "run", "--suite", "suite.json", "--endpoint", endpoint.url, *named
+
+
+@pytest.mark.parametrize("engine", ["transformers", "vllm"])
+def test_a_missing_extra_is_named_before_any_weights_are_read(endpoint, monkeypatch, engine):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    monkeypatch.setattr("shutil.which", lambda *_, **__: None)
+    said = error_of("run", "--suite", "suite.json", "--engine", engine, "--model", "./v1", code=4)
+    assert f"goldgate[{engine}]" in said
+    assert "reading the weights" not in said
 
 
 def test_it_prints_each_failing_case_with_its_answer_and_the_graders_words(endpoint):

@@ -24,6 +24,7 @@ from goldgate.release.run_parts import Asked, Note, RunKind, RunModels, RunStatu
 from goldgate.release.runs import Run
 from goldgate.replay.dispatch import dispatch
 from goldgate.replay.engines import Name, check_access, runtime_of
+from goldgate.replay.engines.runtime import check_installed
 from goldgate.replay.preflight import resolve_models, sides
 from goldgate.replay.protocol import Assignment, Models, Result, WorkRequest, WorkResponse
 from goldgate.replay.worker import Worker
@@ -63,6 +64,8 @@ class LocalGate:
 
     async def resolve(self, models: Models, rivals: Collection[Side]) -> Models:
         if self.engine.loads_weights:
+            # Before a base of many GB is downloaded for nothing.
+            check_installed(self.engine)
             self.onlooker.waiting_for(READING)
         return await resolve_models(models, self.engine, self.credentials, rivals)
 

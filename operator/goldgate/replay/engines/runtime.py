@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sysconfig
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from goldgate.api.meta import digest_of
@@ -31,6 +32,24 @@ def runtime_of(spec: EngineSpec) -> dict[str, str]:
 
         return runtime(spec)
     return {}
+
+
+def check_installed(spec: EngineSpec) -> None:
+    """At once, as nothing is imported or run."""
+    if spec.type == "vllm":
+        find_vllm()
+    if spec.type == "transformers":
+        for library in ("torch", "transformers", "peft"):
+            if find_spec(library) is None:
+                raise missing_library(library)
+
+
+def missing_library(name: str | None) -> Problem:
+    return Problem(
+        Reason.ENGINE_NOT_INSTALLED,
+        f"The transformers engine needs {name}: install goldgate[transformers], or for a model "
+        "on a server give its endpoint.",
+    )
 
 
 def cpu_kind() -> str:

@@ -6,10 +6,9 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING
 
 from goldgate.api.models import ModelIdentity
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay.agent import AgentLoop, Engine
+from goldgate.replay.engines.runtime import missing_library
 from goldgate.replay.engines.settings import local_body
 from goldgate.replay.weights import files_of
 
@@ -50,7 +49,4 @@ def _installed() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise Problem(
-            Reason.ENGINE_NOT_INSTALLED,
-            f"The transformers engine needs {error.name}: install goldgate's transformers extra.",
-        ) from error
+        raise missing_library(error.name) from error
