@@ -1,34 +1,62 @@
 """What shared draws save on the demo's adapters at temperature 0.7.
 
-    PYTHONPATH=scripts python -m benchmarks.real_draws --scores FILE [-- OPTIONS OF `goldgate run`]
+    PYTHONPATH=scripts python -m benchmarks.real_draws FOLDER [-- OPTIONS OF `goldgate run`]
 
-`goldgate run` scores the three adapters on the same draws, unless FILE has their scores already.
-A trial is then paired with its partner, and with the other side's other trials.
+`goldgate run` scores each adapter whose scores are not in FOLDER yet, all on the same draws. A
+trial is then paired with its partner, and with any of the other side's trials.
 """
 
 import argparse
 import csv
+import random
 import subprocess
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import torch
 import yaml
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.verdict_worlds import POLICY, TRIALS
 from goldgate.gate.arrays import Floats
 from goldgate.gate.evidence import CaseInfo, Question
 from goldgate.gate.simulation import simulate
-from support_demo import VERSIONS, stage
+from support_demo import VERSIONS, stage, training
+from support_demo.lessons import conversations
+from support_demo.recipe import read_recipe
 
 TEMPERATURE = 0.7
-RELEASES = (("v2", "v3"), ("v1", "v2"), ("v1", "v3"))
+CLOSE = "v3.1"
+RELEASES = (("v3", CLOSE), ("v2", "v3"), ("v1", "v3"))
 
 
-def score(path: Path, trials: int, options: list[str]) -> None:
+def train_on(folder: Path) -> None:
+    """A close release: v3 after three more steps, at a tenth of the learning rate."""
+    recipe, chance = read_recipe(), random.Random(1)
+    tokenizer = AutoTokenizer.from_pretrained(recipe.base, revision=recipe.revision)
+    tokenizer.chat_template = recipe.template
+    base = AutoModelForCausalLM.from_pretrained(
+        recipe.base, revision=recipe.revision, dtype=torch.float32
+    )
+    model = PeftModel.from_pretrained(base, stage.ADAPTERS / "v3", is_trainable=True)
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, lr=training.LEARNING_RATE / 10)
+    for _ in range(3):
+        lessons = conversations("v3", recipe.agent.system or "", chance)
+        batch = [training.encode(tokenizer, each, recipe.agent.tools) for each in lessons]
+        training.token_losses(model, batch).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.save_pretrained(str(folder))
+
+
+def score(version: str, path: Path, trials: int, options: list[str]) -> None:
     if not stage.are_trained(stage.ADAPTERS):
         stage.train_adapters(stage.ADAPTERS)
+    if not (adapter := stage.ADAPTERS / version).exists():
+        train_on(adapter)
     texts = stage.manifests(stage.ADAPTERS).values()
     bodies = [body for text in texts for body in yaml.safe_load_all(text)]
     [suite] = (body for body in bodies if body["kind"] == "EvalSuite")
@@ -37,21 +65,16 @@ def score(path: Path, trials: int, options: list[str]) -> None:
         manifests = Path(folder, "manifests.yaml")
         manifests.write_text(yaml.safe_dump_all(bodies))
         command = [stage.GOLDGATE, "run", "-f", manifests, f"--database-url=sqlite:///{folder}/db"]
-        command += [f"--model={stage.ADAPTERS / version}" for version in VERSIONS]
-        subprocess.run([*command, f"--trials={trials}", f"--scores={path}", *options], check=True)
+        command += [f"--model={adapter}", f"--trials={trials}", f"--scores={path}", *options]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
-def read(path: Path) -> dict[str, Floats]:
-    """By version: a row for each draw, and a column for each case."""
-    scores: dict[str, dict[tuple[int, str], float]] = defaultdict(dict)
+def read(path: Path) -> Floats:
+    """A row for each draw, and a column for each case."""
     with path.open(newline="", encoding="utf-8-sig") as file:
-        for row in csv.DictReader(file):
-            scores[Path(row["model"]).name][int(row["trial"]), row["case_id"]] = float(row["score"])
-    numbers, cases = (sorted(set(each)) for each in zip(*scores[VERSIONS[0]], strict=True))
-    return {
-        version: np.array([[of[number, case] for case in cases] for number in numbers])
-        for version, of in scores.items()
-    }
+        scores = {(int(r["trial"]), r["case_id"]): float(r["score"]) for r in csv.DictReader(file)}
+    numbers, cases = (sorted(set(each)) for each in zip(*scores, strict=True))
+    return np.array([[scores[number, case] for case in cases] for number in numbers])
 
 
 def variance_ratio(after: Floats, before: Floats) -> float:
@@ -68,7 +91,6 @@ def gate_trials(after: Floats, before: Floats, *, shared: bool, runs: int) -> fl
     def draw() -> Floats:
         rows = rng.integers(draws, size=(2, size))
         pair = np.array([after[rows[0], columns], before[rows[0 if shared else 1], columns]])
-        # Half of the cases are seen with their sides swapped.
         pair[:, swapped] = pair[::-1, swapped]
         return pair
 
@@ -89,14 +111,17 @@ def _balancing(changes: Floats, rng: np.random.Generator) -> Floats:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scores", type=Path, required=True)
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--trials", type=int, default=10)
-    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--runs", type=int, default=400)
     parser.add_argument("options", nargs="*")
-    asked = parser.parse_args()
-    if not asked.scores.exists():
-        score(asked.scores, asked.trials, asked.options)
-    tables, rng = read(asked.scores), np.random.default_rng(0)
+    asked = parser.parse_intermixed_args()
+    asked.folder.mkdir(exist_ok=True)
+    tables, rng = {}, np.random.default_rng(0)
+    for version in (*VERSIONS, CLOSE):
+        if not (path := asked.folder / f"{version}.csv").exists():
+            score(version, path, asked.trials, asked.options)
+        tables[version] = read(path)
     print("| Release | Means | Variance of a pair (95% interval) | Trials, separate | Shared |")
     print("|---|--:|--:|--:|--:|")
     for old, new in RELEASES:

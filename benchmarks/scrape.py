@@ -30,7 +30,7 @@ def promoted_with(names: int) -> World:
     world = World(thresholds=[{"metric": f"grader-{n}", "min": 0.5} for n in range(names)])
     world.release("better-1")
     capabilities = [
-        Breakdown.model_construct(name=f"capability-{n}", candidate=0.9, baseline=0.8)
+        Breakdown(name=f"capability-{n}", cases=1, candidate=0.9, baseline=0.8)
         for n in range(names)
     ]
     decision = world.run.status.decision.model_copy(update={"capabilities": capabilities})
