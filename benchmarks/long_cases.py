@@ -156,7 +156,9 @@ def main(cases: int, trials: int) -> None:
         for number in range(HANGING):
             source = {"uri": f"{large.endpoint.hanging}/{number}.jsonl"}
             large.apply(support_suite([source]) | {"metadata": {"name": f"hangs-{number}"}})
-        large.apply(large.rollout("candidate", suiteRef={"name": "long"}))
+        large.apply(resource("GatePolicy", "every-trial", {"earlyPass": False}))
+        references = {"suiteRef": {"name": "long"}, "policyRef": {"name": "every-trial"}}
+        large.apply(large.rollout("candidate", **references))
 
         def status() -> dict[str, Any]:
             time.sleep(1)

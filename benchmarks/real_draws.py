@@ -28,12 +28,12 @@ from support_demo.lessons import conversations
 from support_demo.recipe import read_recipe
 
 TEMPERATURE = 0.7
-CLOSE = "v3.1"
-RELEASES = (("v3", CLOSE), ("v2", "v3"), ("v1", "v3"))
+FURTHER = {"v3.01": 0.01, "v3.1": 0.1}
+"""Made from v3 by three more steps, at this share of the learning rate."""
+RELEASES = (*(("v3", version) for version in FURTHER), ("v2", "v3"), ("v1", "v3"))
 
 
-def train_on(folder: Path) -> None:
-    """A close release: v3 after three more steps, at a tenth of the learning rate."""
+def train_on(folder: Path, share: float) -> None:
     recipe, chance = read_recipe(), random.Random(1)
     tokenizer = AutoTokenizer.from_pretrained(recipe.base, revision=recipe.revision)
     tokenizer.chat_template = recipe.template
@@ -42,7 +42,7 @@ def train_on(folder: Path) -> None:
     )
     model = PeftModel.from_pretrained(base, stage.ADAPTERS / "v3", is_trainable=True)
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(weights, lr=training.LEARNING_RATE / 10)
+    optimizer = torch.optim.AdamW(weights, lr=training.LEARNING_RATE * share)
     for _ in range(3):
         lessons = conversations("v3", recipe.agent.system or "", chance)
         batch = [training.encode(tokenizer, each, recipe.agent.tools) for each in lessons]
@@ -56,7 +56,7 @@ def score(version: str, path: Path, trials: int, options: list[str]) -> None:
     if not stage.are_trained(stage.ADAPTERS):
         stage.train_adapters(stage.ADAPTERS)
     if not (adapter := stage.ADAPTERS / version).exists():
-        train_on(adapter)
+        train_on(adapter, FURTHER[version])
     texts = stage.manifests(stage.ADAPTERS).values()
     bodies = [body for text in texts for body in yaml.safe_load_all(text)]
     [suite] = (body for body in bodies if body["kind"] == "EvalSuite")
@@ -118,7 +118,7 @@ def main() -> None:
     asked = parser.parse_intermixed_args()
     asked.folder.mkdir(exist_ok=True)
     tables, rng = {}, np.random.default_rng(0)
-    for version in (*VERSIONS, CLOSE):
+    for version in (*VERSIONS, *FURTHER):
         if not (path := asked.folder / f"{version}.csv").exists():
             score(version, path, asked.trials, asked.options)
         tables[version] = read(path)

@@ -21,7 +21,7 @@ async def test_time_runs_out_only_while_the_suites_servers_are_up(monkeypatch, f
     monkeypatch.setattr(verify, "_RETRY_SECONDS", 0.05)
     store = SimpleNamespace(evidence=Mock(withholder=lambda _: str))
     verifier = verify.Verifier(None, store, None, Mock())
-    verifier._check = lambda *_: verify._best_tries(worker, ["one"])
+    verifier._check = lambda *_: verify._best_tries(worker, {"one": 3})
     run = Mock(owner=SimpleNamespace(namespace="team", rollout="support"))
     key = Key(ROLLOUT, "team", "support")
 
