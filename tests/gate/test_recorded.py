@@ -132,10 +132,17 @@ def test_text_from_a_model_cannot_drive_the_terminal():
     assert text == r"Error (Broken): a\x1b[2J\nPass (Improved): b"
 
 
-def test_power_gives_the_exact_cost_of_a_steady_suite(tmp_path):
-    data = goldgate_json("power", written(tmp_path, m=scores(200, 3)), "--runs", 40)
+@pytest.mark.parametrize(("early_pass", "rounds"), [(True, 1), (False, 3)])
+def test_power_gives_the_exact_cost_of_a_steady_suite(tmp_path, early_pass, rounds):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text(
+        "apiVersion: goldgate.dev/v1alpha1\nkind: GatePolicy\nmetadata: {name: p}\n"
+        f"spec: {{earlyPass: {early_pass}}}\n"
+    )
+    pilot = written(tmp_path, m=scores(200, 3))
+    data = goldgate_json("power", pilot, "--runs", 40, "--policy", policy)
     none, _, regression, _ = data["outlooks"]
-    assert (none["drop"], none["verdicts"]["Pass"], none["trials"]) == (0, 1, 1200)
+    assert (none["drop"], none["verdicts"]["Pass"], none["trials"]) == (0, 1, 400 * rounds)
     assert regression["verdicts"]["Fail"] >= 0.9
     assert 0.02 < data["quickDrop"] < 0.05
     assert data["warnings"] == []

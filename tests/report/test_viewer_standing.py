@@ -1,13 +1,23 @@
 """The viewer's first pages, with the statuses that the operator's own decisions give."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
+from goldgate.api.suite import LoadedSuite
 from goldgate.cli.viewer.site import Site
 from goldgate.report.viewer.pages import Links, Pages
-from tests.support.world import World, promoted
+from tests.support.world import World
+
+
+def viewable(**policy):
+    """Pages need the run's suite, to withhold its protected strings."""
+    case = {"id": "a", "input": "?", "expected": {"protectedStrings": ["ZEBRA-7-Q"]}}
+    world, suite = World(**policy), LoadedSuite(cases=[case], graders=[])
+    world.suite = replace(world.suite, digest=world.store.evidence.save_suite(suite))
+    return world
 
 
 def site_of(world, *, is_deleted=False):
@@ -22,7 +32,7 @@ def site_of(world, *, is_deleted=False):
 
 
 def test_a_pass_that_a_window_holds_says_until_when():
-    world = World(windows=[{"kind": "allow", "schedule": "0 3 * * *", "duration": "1h"}])
+    world = viewable(windows=[{"kind": "allow", "schedule": "0 3 * * *", "duration": "1h"}])
     assert world.release("better-1")["reason"] == "WindowClosed"
     page = site_of(world).home({})
     for said in ('class="state held"', "windows are closed until 2030-", "/adapters/same-0"):
@@ -30,7 +40,7 @@ def test_a_pass_that_a_window_holds_says_until_when():
 
 
 def test_a_rollout_that_never_had_a_run_is_there_with_its_cause_as_text():
-    world = World()
+    world = viewable()
     world.policy = Problem(Reason.POLICY_NOT_FOUND, "there is no GatePolicy <b>strict</b>")
     world.release("same-1")
     page = site_of(world).home({})
@@ -40,7 +50,8 @@ def test_a_rollout_that_never_had_a_run_is_there_with_its_cause_as_text():
 
 
 def test_what_someone_else_put_in_is_what_is_shown_as_serving():
-    world = promoted("same-1")
+    world = viewable()
+    assert world.release("same-1")["phase"] == "Promoted"
     world.set_value("/adapters/theirs")
     world.settle()
     assert (
@@ -49,6 +60,7 @@ def test_what_someone_else_put_in_is_what_is_shown_as_serving():
 
 
 def test_a_deleted_rollout_leaves_the_first_page():
-    world = promoted("same-1")
+    world = viewable()
+    assert world.release("same-1")["phase"] == "Promoted"
     assert "/t/rollouts/team/" in site_of(world).home({})
     assert "/t/rollouts/team/" not in site_of(world, is_deleted=True).home({})
