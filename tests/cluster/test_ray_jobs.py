@@ -3,6 +3,7 @@ import contextlib
 import ipaddress
 import json
 import shlex
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -121,7 +122,10 @@ async def test_a_second_node_runs_gpu_work_and_the_head_comes_back_empty(ray_hea
     finally:
         worker.kill()
     ray_head.kill()
-    ray_head.start()
+    host, port = ray_head.gcs_address.split(":")
+    # Another process has taken the port meanwhile.
+    with socket.create_server((host, int(port))):
+        ray_head.start()
     assert await jobs.state("default", "two-nodes") is None
 
 
@@ -220,9 +224,13 @@ def test_a_head_that_cannot_start_says_why():
             FAILED.format(1) + "why\n2026-01-01 10:00:00,123\tINFO worker.py:1 -- Connected",
             "exit code 1: why",
         ),
+        (
+            "RuntimeError: no GCS. Its log:\nport taken\nbye",
+            "RuntimeError: no GCS. Its log: port taken",
+        ),
         ("x" * 20_000, "x" * (LONGEST - 1) + "…"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_long_message_is_cut_to_its_most_telling_line(message, line):
     assert summarize(message) == line

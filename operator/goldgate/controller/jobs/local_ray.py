@@ -77,16 +77,19 @@ class LocalRay:
         listen: tuple[str, int] | None = None,
         token: str | None = None,
     ) -> None:
-        self._gcs_port, spare_port, self._agent_port, self._client_port = free_ports(4)
-        self._dashboard_host, self._dashboard_port = listen or (LOOPBACK, spare_port)
+        self._dashboard_host, self._dashboard_port = listen or (LOOPBACK, free_ports(1)[0])
         self.address = f"http://{LOOPBACK}:{self._dashboard_port}"
-        self.gcs_address = f"{LOOPBACK}:{self._gcs_port}"
+        self._gcs_port = self._agent_port = self._client_port = 0
         self.token = token or secrets.token_hex(32)
         self._sizes = {"num-cpus": cpus, "num-gpus": gpus}
         self._started = False
         self.process: ChildProcess | None = None
         self._raylet: psutil.Process | None = None
         self._logs: Path | None = None
+
+    @property
+    def gcs_address(self) -> str:
+        return f"{LOOPBACK}:{self._gcs_port}"
 
     @property
     def alive(self) -> bool:
@@ -111,6 +114,9 @@ class LocalRay:
     def launch(self) -> None:
         """Start the head without waiting for it."""
         self.kill()
+        # Anew each time, as another process may have taken one since.
+        spare = [port for port in free_ports(4) if port != self._dashboard_port]
+        self._gcs_port, self._agent_port, self._client_port = spare[:3]
         # Not under TMPDIR: the paths of Ray's sockets must fit in 107 bytes.
         folder = Path(tempfile.mkdtemp(prefix="goldgate-", dir="/tmp"))
         # Without this file in its home, Ray probes the metadata services of three clouds.

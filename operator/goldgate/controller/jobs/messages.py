@@ -27,6 +27,8 @@ def summarize(message: str) -> str:
 
 def _most_telling(lines: list[str]) -> str:
     # Ray's log lines arrive out of order, so an exception need not be the last.
-    telling = [line for line in lines if _EXCEPTION.match(line)] or lines or [""]
-    line = telling[-1]
+    raised = [place for place, line in enumerate(lines) if _EXCEPTION.match(line)]
+    line, *following = lines[raised[-1] if raised else -1 :] or [""]
+    if line.endswith(":") and following:
+        line = f"{line} {following[0]}"
     return line if len(line) <= LONGEST else line[: LONGEST - 1] + "…"
