@@ -12,7 +12,9 @@ from goldgate.gate.power import power
 from goldgate.gate.recorded import compare
 from goldgate.report.text import decision_text
 from goldgate_scorers.errors import InputError
+from tests.support.files import save
 from tests.support.in_process import goldgate, goldgate_json
+from tests.support.operator import resource
 
 pytestmark = pytest.mark.slow
 
@@ -74,11 +76,8 @@ def test_the_exit_code_is_the_verdict(tmp_path, new, code, verdict):
 
 
 def test_a_policy_file_sets_thresholds(tmp_path):
-    policy = tmp_path / "policy.yaml"
-    policy.write_text(
-        "apiVersion: goldgate.dev/v1alpha1\nkind: GatePolicy\nmetadata: {name: strict}\n"
-        "spec: {thresholds: [{metric: score, min: 0.95}]}\n"
-    )
+    spec = {"thresholds": [{"metric": "score", "min": 0.95}]}
+    policy = save(tmp_path / "policy.yaml", resource("GatePolicy", "strict", spec))
     same = scores(40, 3, range(4))
     result = goldgate("compare", written(tmp_path, new=same, old=same), *SIDES, "--policy", policy)
     assert result.returncode == 1
@@ -134,11 +133,7 @@ def test_text_from_a_model_cannot_drive_the_terminal():
 
 @pytest.mark.parametrize(("early_pass", "rounds"), [(True, 1), (False, 3)])
 def test_power_gives_the_exact_cost_of_a_steady_suite(tmp_path, early_pass, rounds):
-    policy = tmp_path / "policy.yaml"
-    policy.write_text(
-        "apiVersion: goldgate.dev/v1alpha1\nkind: GatePolicy\nmetadata: {name: p}\n"
-        f"spec: {{earlyPass: {early_pass}}}\n"
-    )
+    policy = save(tmp_path / "policy.yaml", resource("GatePolicy", "p", {"earlyPass": early_pass}))
     pilot = written(tmp_path, m=scores(200, 3))
     data = goldgate_json("power", pilot, "--runs", 40, "--policy", policy)
     none, _, regression, _ = data["outlooks"]
