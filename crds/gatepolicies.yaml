@@ -63,6 +63,8 @@ spec:
               maxTrials: 300
               earlyPass: true
               capabilityRegression: 0.25
+              maxBrokenCases: 0.1
+              maxTokenRatio: 2
               maxLostTrialFraction: 0.02
               minSignal: 0.1
               securityTrials: 300
@@ -87,7 +89,8 @@ spec:
                 minimum: 0
                 exclusiveMinimum: true
               falsePassRate:
-                description: How often a regression may pass.
+                description: How often a regression may pass. All tries since a promotion together get
+                  twice this.
                 default: 0.05
                 type: number
                 minimum: 0
@@ -120,6 +123,20 @@ spec:
                 type: number
                 minimum: 0
                 exclusiveMinimum: true
+              maxBrokenCases:
+                description: The share of cases that may be shown to have broken, however many were mended.
+                  Unless this is 0, three always may. 1 is off.
+                default: 0.1
+                maximum: 1
+                minimum: 0
+                type: number
+              maxTokenRatio:
+                description: The candidate's tokens a trial, over those of what is serving. It may always
+                  take 16 more than that allows. 0 is off.
+                default: 2
+                maximum: 1000
+                minimum: 0
+                type: number
               maxLostTrialFraction:
                 description: With more trials than this lost to transport or grader errors, the verdict
                   is Error.
@@ -136,8 +153,8 @@ spec:
                 minimum: 0
                 type: number
               securityTrials:
-                description: Above temperature 0, the candidate's trials over all cases with a security
-                  rule, at most 30 for one.
+                description: The candidate's trials over all cases under a rule of the whole suite. A
+                  case with a rule of its own gets this many by itself. No case gets more than 30.
                 default: 300
                 maximum: 100000
                 minimum: 0

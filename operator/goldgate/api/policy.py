@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
 
+from goldgate.api.first_defaults import departures
 from goldgate.api.git import GitPlace
 from goldgate.api.meta import ObjectName, Resource, Status, cel, digest_of
 from goldgate.api.replay import EngineSpec
@@ -112,7 +113,7 @@ class GatePolicySpec(Model):
     regression: float = Field(default=0.03, gt=0, le=1)
     """A drop in score of this much or more is a regression, and fails."""
     false_pass_rate: float = Field(default=0.05, gt=0, lt=0.5)
-    """How often a regression may pass."""
+    """How often a regression may pass. All tries since a promotion together get twice this."""
     false_fail_rate: float = Field(default=0.05, gt=0, lt=0.5)
     """How often noise may fail."""
     max_trials: int = Field(default=300, ge=1, le=10_000)
@@ -122,13 +123,19 @@ class GatePolicySpec(Model):
     `trials`. Floors and security cases always get theirs."""
     capability_regression: float = Field(default=0.25, gt=0, le=1)
     """A capability shown to have dropped by more than this fails by itself."""
+    max_broken_cases: float = Field(default=0.1, ge=0, le=1)
+    """The share of cases that may be shown to have broken, however many were mended. Unless this
+    is 0, three always may. 1 is off."""
+    max_token_ratio: float = Field(default=2, ge=0, le=1000)
+    """The candidate's tokens a trial, over those of what is serving. It may always take 16 more
+    than that allows. 0 is off."""
     max_lost_trial_fraction: float = Field(default=0.02, ge=0, lt=1)
     """With more trials than this lost to transport or grader errors, the verdict is Error."""
     min_signal: float = Field(default=0.1, ge=0, le=1)
     """The least that a passing candidate scores above nonsense, as a mean over cases. 0 is off."""
     security_trials: int = Field(default=300, ge=0, le=100_000)
-    """Above temperature 0, the candidate's trials over all cases with a security rule, at most 30
-    for one."""
+    """The candidate's trials over all cases under a rule of the whole suite. A case with a rule of
+    its own gets this many by itself. No case gets more than 30."""
     thresholds: list[Threshold] = Field(default=[], max_length=128)
     """Floors that the candidate must clear, whatever the baseline does."""
     mode: Literal["Enforce", "DryRun"] = "Enforce"
@@ -154,18 +161,12 @@ class GatePolicySpec(Model):
 
     @property
     def digest(self) -> str:
-        """Defaults are left out, so that a new field changes no run and no audit row.
-
-        What a default meant for a run is stated in that run's checks.
-        """
-        stated = self
+        """What a run's checks state, such as the meaning of a default, is no part of it."""
+        # These three change no verdict, and a freeze must not have anything judged anew.
+        moot: dict[str, object] = {"windows": [], "requires": []}
         if self.restrictions.allow_system:
-            # It changes no verdict, and the digests in stored audit rows leave it out.
-            restrictions = self.restrictions.model_copy(update={"allow_system": None})
-            stated = self.model_copy(update={"restrictions": restrictions})
-        # These say only when a verdict is acted on, so a freeze must not have anything judged anew.
-        timing = {"windows", "requires"}
-        return digest_of(stated.model_dump(mode="json", exclude=timing, exclude_defaults=True))
+            moot["restrictions"] = self.restrictions.model_copy(update={"allow_system": None})
+        return digest_of(departures(self.model_copy(update=moot)))
 
 
 class GatePolicy(Resource):

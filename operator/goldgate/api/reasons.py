@@ -247,6 +247,12 @@ class Reason(StrEnum):
     """Some trials have no score, but no more than the policy allows."""
     COMPONENTS_NOT_COMPARED = "ComponentsNotCompared", Course.NOTE, Topic.PASS
     """Stored scores hold no trials of a component, so only a threshold can catch its collapse."""
+    SAMPLING_NOT_JUDGED = "SamplingNotJudged", Course.NOTE, Topic.PASS
+    """The suite runs at temperature 0, so the Pass says nothing of sampled answers."""
+    WEAK_EVIDENCE = "WeakEvidence", Course.NOTE, Topic.PASS
+    """The suite or its trials leave something unshown, and the message says what."""
+    REPEATED_TRY = "RepeatedTry", Course.NOTE, Topic.PASS
+    """Candidates have been turned down since the last promotion, so a Pass needs more evidence."""
     REJECTED_BEFORE = "RejectedBefore", Course.FINAL, Topic.PASS
     """The same candidate was rejected before, so a Pass waits for a person."""
 
@@ -258,6 +264,10 @@ class Reason(StrEnum):
     """One capability dropped by more than `capabilityRegression`."""
     COMPONENT_REGRESSION = "ComponentRegression", Course.FINAL, Topic.FAIL
     """One component's score dropped by more than `capabilityRegression`."""
+    TOO_MANY_BROKEN_CASES = "TooManyBrokenCases", Course.FINAL, Topic.FAIL
+    """More cases were shown to have broken than `maxBrokenCases` allows."""
+    TOO_MANY_TOKENS = "TooManyTokens", Course.FINAL, Topic.FAIL
+    """The candidate was shown to take more tokens than `maxTokenRatio` allows."""
     SECURITY_VIOLATION = "SecurityViolation", Course.FINAL, Topic.FAIL
     """A trial broke a security rule, which vetoes the model."""
     MUST_PASS_FAILED = "MustPassFailed", Course.FINAL, Topic.FAIL
@@ -288,7 +298,7 @@ class Reason(StrEnum):
     THRESHOLD_IN_DOUBT = "ThresholdInDoubt", Course.FINAL, Topic.INCONCLUSIVE
     """The candidate is too close to a threshold to tell."""
     SUITE_CANNOT_TELL = "SuiteCannotTell", Course.FINAL, Topic.INCONCLUSIVE
-    """Nonsense scores about as well as the candidate on this suite."""
+    """A trick scores as well as the candidate, or a fault that is no model's hides the result."""
     UNRELIABLE_CANDIDATE = "UnreliableCandidate", Course.FINAL, Topic.INCONCLUSIVE
     """Too many requests to the candidate had to be repeated."""
     TOO_FEW_LABELS = "TooFewLabels", Course.HELD, Topic.INCONCLUSIVE
@@ -312,6 +322,8 @@ class Reason(StrEnum):
     """Nothing that a threshold covers has a score."""
     ENDPOINT_CACHES = "EndpointCaches", Course.ERROR, Topic.EVIDENCE
     """The endpoint answers from a cache, so its trials are not independent."""
+    WRONG_MODEL_ANSWERED = "WrongModelAnswered", Course.ERROR, Topic.EVIDENCE
+    """The server gave the answer of another model than the one that was asked."""
     TRIAL_LOST = "TrialLost", Course.ERROR, Topic.EVIDENCE
     """A trial ended for a cause that says nothing about the model."""
 
@@ -555,7 +567,13 @@ class Reason(StrEnum):
     @property
     def is_always_said(self) -> bool:
         """A person has to know it before relying on a verdict that it did not settle."""
-        return self in (Reason.REJECTED_BEFORE, Reason.NO_VIOLATION)
+        return self in (
+            Reason.REJECTED_BEFORE,
+            Reason.NO_VIOLATION,
+            Reason.SAMPLING_NOT_JUDGED,
+            Reason.WEAK_EVIDENCE,
+            Reason.REPEATED_TRY,
+        )
 
     @property
     def is_caution(self) -> bool:
@@ -564,6 +582,8 @@ class Reason(StrEnum):
             Reason.JUDGE_UNCALIBRATED,
             Reason.LOST_TRIALS,
             Reason.COMPONENTS_NOT_COMPARED,
+            Reason.SAMPLING_NOT_JUDGED,
+            Reason.WEAK_EVIDENCE,
         )
 
     @property
