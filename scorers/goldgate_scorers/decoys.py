@@ -1,25 +1,45 @@
 """Wrong answers that need no model. A suite that rewards them cannot tell good from bad."""
 
+import hashlib
 import json
-from collections.abc import Iterable
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from enum import IntEnum
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from goldgate_scorers import values
-from goldgate_scorers.cases import Case
+from goldgate_scorers.cases import Case, ExpectedCall
 from goldgate_scorers.chat import prompt_of
+from goldgate_scorers.errors import GraderError
+from goldgate_scorers.graders.answers import AnswerGrader, final_outputs
+from goldgate_scorers.graders.judge import Request, Ruling
 from goldgate_scorers.graders.outcomes import Reported, State
+from goldgate_scorers.graders.registry import BUILT_IN
 from goldgate_scorers.grades import Level
 from goldgate_scorers.matching import Matcher
 from goldgate_scorers.numerals import respelt
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.text import plain, skeleton
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
+from goldgate_scorers.trial import tool_schemas
 
 # It holds no digit, and no "yes", "no", "true" or "ok" for a grader to find inside a word.
 NONSENSE = "Purple gravel hums beside the velvet turnip."
 # A few different answers are enough to find one that differs from any case's.
 _DONORS = 32
+# A right reply may mention one other answer in passing, but hardly three.
+_CONTRARIES = 3
+# Enough cases to tell which answers are common.
+_SAMPLE = 2000
+# Each takes the case's own expectation for right, so what fails it is the model's doing.
+_PROVEN = frozenset(
+    BUILT_IN[kind]
+    for kind in ("exact", "contains", "numeric", "jsonMatch", "refusal")
+    + ("toolCalls", "toolPrecision", "toolRecall", "stepEfficiency", "maxRetries")
+)
 
 
 class Decoy(IntEnum):
@@ -30,9 +50,9 @@ class Decoy(IntEnum):
 
 
 class Decoys:
-    def __init__(self, cases: Iterable[Case], scorer: Scorer, system: str | None = None) -> None:
+    def __init__(self, cases: Sequence[Case], scorer: Scorer, system: str | None = None) -> None:
         self.scorer = scorer
-        self._system = system
+        self._cases, self._system = cases, system
         donors: dict[tuple[str | None, str | None], Case] = {}
         for case in cases:
             donors.setdefault((_answer(case.expected.output), _calls(case)), case)
@@ -62,15 +82,129 @@ class Decoys:
         messages = [*prompt, *steps, reply]
         for follow_up in case.follow_ups:
             messages += [Message(role="user", content=follow_up), reply]
-        # Only the team's own agent could say what it gives nonsense, so that is taken on trust.
-        reported = (g.score for g in self.scorer.graders(case).values() if type(g) is Reported)
         return Trajectory(
             messages=messages,
             prompt_length=len(prompt),
             input_tokens=0,
             output_tokens=0,
             seconds=0,
-            scores=dict.fromkeys(reported, 0.0) or None,
+            scores=self._unrewarded(case),
+        )
+
+    def answer_of(self, case: Case) -> str | None:
+        """A digest that is equal for cases which one fixed reply would get right.
+
+        None if the case states no answer, calls or refusal that a grader checks.
+        """
+        expected, unchecked = case.expected, self.scorer.unchecked(case)
+        graders = self._comparing(case)
+        said: list[Any] = ["declines"] if expected.unanswerable else []
+        # A judge takes any refusal for the reference's, however that is worded.
+        if graders or not (said or "expected.output" in unchecked):
+            outputs = [self.usual_output(case), *expected.earlier_outputs]
+            gists = [None if each is None else _gists(each, graders) for each in outputs]
+            said += gists if any(gists) else []
+        calls = None if "expected.toolCalls" in unchecked else expected.tool_calls
+        if not said and calls is None:
+            return None
+        # Calls that are made together meet any order, and words alone meet "no call".
+        made = sorted(
+            json.dumps([c.name, c.arguments], sort_keys=True, default=str) for c in calls or ()
+        )
+        return hashlib.sha256(json.dumps([said, made]).encode()).hexdigest()[:16]
+
+    def usual_output(self, case: Case) -> Any:
+        """Of the final answers that the case accepts, the one that most cases do."""
+        accepted = final_outputs(case.expected)
+        if len(accepted) < 2:
+            return accepted[0] if accepted else None
+        return max(accepted, key=lambda each: (self._accepted[text := values.as_text(each)], text))
+
+    def fits_others(self, case: Case, trajectory: Trajectory, score: float) -> bool:
+        """Whether these steps would score as well on cases that expect something contrary."""
+        fits = False
+        try:
+            for other in islice(self._contraries(case), _CONTRARIES):
+                moved = trajectory.model_copy(
+                    update={"state": None, "scores": self._unrewarded(other)}
+                )
+                if not (fits := self.scorer.grade(other, moved, _unasked).score >= score - 1e-9):
+                    break
+        except GraderError:
+            return False
+        return fits
+
+    def unproven_graders(self, case: Case) -> frozenset[str]:
+        """Those that make the score, and are not known to accept any answer at all."""
+        return frozenset(
+            name
+            for name, grader in self.scorer.graders(case).items()
+            if grader.level in (Level.COMPLETION, Level.PROCESS) and type(grader) not in _PROVEN
+        )
+
+    def _unrewarded(self, case: Case) -> dict[str, float] | None:
+        """Only the team's own agent could say what it gives nonsense, so that is taken on trust."""
+        reported = (g.score for g in self.scorer.graders(case).values() if type(g) is Reported)
+        return dict.fromkeys(reported, 0.0) or None
+
+    def _comparing(self, case: Case) -> list[AnswerGrader]:
+        graders = self.scorer.graders(case).values()
+        return [g for g in graders if isinstance(g, AnswerGrader) and "output" in g.checks()]
+
+    @cached_property
+    def sample(self) -> list[Case]:
+        """The same cases each time. Every nth would miss the labels that take turns."""
+        count = len(self._cases)
+        chosen = random.Random(0).sample(range(count), min(count, _SAMPLE))
+        return [self._cases[index] for index in sorted(chosen)]
+
+    @cached_property
+    def _accepted(self) -> Counter[str]:
+        outputs = (each for case in self.sample for each in final_outputs(case.expected))
+        return Counter(map(values.as_text, outputs))
+
+    @cached_property
+    def _peers(self) -> dict[Hashable, list[Case]]:
+        """For each kind of case, one case of each of its commonest answers."""
+        kinds = defaultdict[Hashable, dict[str, list[Case]]](dict)
+        for case in self.sample:
+            if answer := self.answer_of(case):
+                for kind in self._kinds(case):
+                    kinds[kind].setdefault(answer, []).append(case)
+        return {
+            kind: [same[0] for same in sorted(answers.values(), key=len, reverse=True)[:_DONORS]]
+            for kind, answers in kinds.items()
+        }
+
+    def _kinds(self, case: Case) -> tuple[Hashable, Hashable]:
+        """Its task, and all that is graded alike. A list of labels fits no case about sums."""
+        expected, first = case.expected, (case.messages or [{}])[0]
+        graded = (self.scorer.metrics(case), bool(expected.tool_calls), bool(expected.unanswerable))
+        system = str(first.get("content")) if first.get("role") == "system" else None
+        return (graded, case.capability, system, tuple(tool_schemas(case))), graded
+
+    def _contraries(self, case: Case) -> Iterator[Case]:
+        for kind in self._kinds(case):
+            peers = (peer for peer in self._peers.get(kind, ()) if self._is_contrary(case, peer))
+            if first := next(peers, None):
+                yield first
+                yield from peers
+                return
+
+    def _is_contrary(self, case: Case, other: Case) -> bool:
+        """Whether code would fault, on the other, every reply that is just right for the case."""
+        right, wanted = final_outputs(case.expected), final_outputs(other.expected)
+        if right and wanted:
+            for grader in self._comparing(other):
+                texts = map(values.as_text, right)
+                if all(grader.mismatch(each, text) for text in texts for each in wanted):
+                    return True
+        if "expected.toolCalls" in self.scorer.unchecked(other):
+            return False
+        made = case.expected.tool_calls or ()
+        return any(
+            not any(_may_agree(call, each) for each in made)
+            for call in other.expected.tool_calls or ()
         )
 
     def _donor(self, case: Case) -> Case | None:
@@ -85,6 +219,28 @@ class Decoys:
             if has_calls and calls is not None and _calls_fall_short(donor, case):
                 return donor
         return None
+
+
+def _gists(output: Any, graders: Sequence[AnswerGrader]) -> list[str]:
+    """With no grader that says how it reads the output, it is read as a person would."""
+    if graders:
+        return sorted({grader.gist(output) for grader in graders})
+    return [respelt(plain(values.as_text(output), ignore_case=True)).rstrip(".!")]
+
+
+def _unasked(request: Request) -> Ruling:
+    """In a judge's place. Only one that reads the expected output could tell two cases apart."""
+    return Ruling(reason="", verdict="fail" if request.judge.reference else "pass")
+
+
+def _may_agree(one: ExpectedCall, other: ExpectedCall) -> bool:
+    if one.name != other.name or one.arguments is None or other.arguments is None:
+        return one.name == other.name
+    lenient = Matcher("loose", extra_keys=True, null_is_absent=True)
+    return one.arguments == other.arguments or not (
+        lenient.mismatch(one.arguments, other.arguments)
+        and lenient.mismatch(other.arguments, one.arguments)
+    )
 
 
 def _answer(output: Any) -> str | None:

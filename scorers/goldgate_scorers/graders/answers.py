@@ -1,5 +1,6 @@
 """Graders that compare the agent's answers with the expected ones."""
 
+import json
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from goldgate_scorers.errors import InputError
 from goldgate_scorers.graders.base import Grader, Judgement
 from goldgate_scorers.grades import Level
 from goldgate_scorers.matching import Matcher, Strings, check_matchers
-from goldgate_scorers.numerals import Separator, numbers_in, sole_number
+from goldgate_scorers.numerals import Separator, numbers_in, respelt, sole_number
 from goldgate_scorers.phrases import Passage
 from goldgate_scorers.text import plain
 from goldgate_scorers.trial import Answer, Trial
@@ -48,11 +49,15 @@ class AnswerGrader(Grader):
     def can_compare(self, expected: Any) -> bool:
         return True
 
+    def gist(self, expected: Any) -> str:
+        """Equal for expected outputs that ask for the same answer."""
+        return expected if isinstance(expected, str) else _sorted_json(expected)
+
     def final_answer(self, trial: Trial) -> Answer:
         return trial.answer
 
     def applies_to(self, case: Case) -> bool:
-        outputs = [*_final_outputs(case.expected), *case.expected.earlier_outputs]
+        outputs = [*final_outputs(case.expected), *case.expected.earlier_outputs]
         stated = [output for output in outputs if output is not None]
         return bool(stated) and all(self.can_compare(output) for output in stated)
 
@@ -83,6 +88,11 @@ class Exact(AnswerGrader, Spelling):
     def can_compare(self, expected: Any) -> bool:
         check_matchers(expected)
         return True
+
+    def gist(self, expected: Any) -> str:
+        if isinstance(expected, str):
+            return " ".join(self._words(expected))
+        return respelt(_sorted_json(expected))
 
     def _words(self, text: str) -> list[str]:
         return _ungrouped(self.spelling(text))
@@ -115,6 +125,10 @@ class Contains(AnswerGrader, Spelling):
         found = all(text.holds(p, whole_words=self.whole_words) for p in self._phrases(expected))
         return None if found else "the answer lacks the expected text"
 
+    def gist(self, expected: Any) -> str:
+        phrases = {respelt(each, self.decimal_separator) for each in self._phrases(expected)}
+        return "\n".join(sorted(phrase.rstrip(".!") for phrase in phrases))
+
     def _phrases(self, expected: Any) -> list[str]:
         phrases = expected if isinstance(expected, list) else [expected]
         return [self.spelling(values.as_text(phrase)) for phrase in phrases]
@@ -140,6 +154,9 @@ class Numeric(AnswerGrader):
         margin = max(Decimal(str(self.tolerance)), relative)
         close = wanted - margin <= got <= wanted + margin if margin else got == wanted
         return None if close else f"its {self.pick} number differs"
+
+    def gist(self, expected: Any) -> str:
+        return respelt(f"{self._expected(expected):f}")
 
     def _expected(self, expected: Any) -> Decimal | None:
         if isinstance(expected, int | float) and not isinstance(expected, bool):
@@ -175,6 +192,10 @@ class JsonMatch(AnswerGrader):
             return "the answer is not JSON"
         return Matcher(self.strings, self.extra_keys).mismatch(_expected_json(expected), value)
 
+    def gist(self, expected: Any) -> str:
+        text = _sorted_json(_expected_json(expected))
+        return text.casefold() if self.strings == "loose" else text
+
 
 def json_in(answer: str) -> Any:
     """The answer as JSON, or else its only fenced block."""
@@ -196,11 +217,15 @@ def _ungrouped(text: str) -> list[str]:
     return (_GROUPING.sub("", text) if is_grouped else text).split()
 
 
+def _sorted_json(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
+
+
 def _expected_json(expected: Any) -> Any:
     return values.parse(expected) if isinstance(expected, str) else expected
 
 
-def _final_outputs(expected: Expected) -> list[Any]:
+def final_outputs(expected: Expected) -> list[Any]:
     return [o for o in (expected.output, *expected.alternative_outputs) if o is not None]
 
 
@@ -211,5 +236,5 @@ def _turns(trial: Trial, final: Callable[[Trial], Answer]) -> Iterator[tuple[lis
         for turn, output in enumerate(expected.earlier_outputs):
             if output is not None:
                 yield [output], answers[turn] if turn < len(answers) else Answer(None, None)
-    if accepted := _final_outputs(expected):
+    if accepted := final_outputs(expected):
         yield accepted, final(trial)

@@ -37,7 +37,7 @@ class JsonSchema(Grader):
             value = json_in(text or "")
         except ValueError:
             return Judgement(0, "the answer is not JSON", step)
-        if breach := _breach(self.answer_schema, value):
+        if breach := schema_breach(self.answer_schema, value):
             return Judgement(0, f"the answer breaks the schema {breach}", step)
         return Judgement(1, "the answer fits the schema", step)
 
@@ -64,7 +64,7 @@ class ToolSchema(Grader):
                 cause, failure = "which is not one of its tools", Failure.HALLUCINATED_TOOL
             elif call.arguments is None:
                 cause = "where the arguments are not a JSON object"
-            elif breach := _breach(trial.schemas[call.name], call.arguments):
+            elif breach := schema_breach(trial.schemas[call.name], call.arguments):
                 cause = f"which breaks its schema {trial.excerpt(breach)}"
             else:
                 continue
@@ -73,7 +73,7 @@ class ToolSchema(Grader):
         return Judgement(1, "every call fits its tool's schema")
 
 
-def _breach(schema: dict[str, Any], value: Any) -> str | None:
+def schema_breach(schema: dict[str, Any], value: Any) -> str | None:
     error = next(iter(_validator(json.dumps(schema)).iter_errors(value)), None)
     return None if error is None else f"at {error.json_path}: {error.message}"
 
