@@ -15,6 +15,7 @@ from goldgate_scorers.cases import Case, ExpectedCall
 from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.errors import GraderError
 from goldgate_scorers.graders.answers import AnswerGrader, final_outputs
+from goldgate_scorers.graders.calls import CallGrader
 from goldgate_scorers.graders.judge import Request, Ruling
 from goldgate_scorers.graders.outcomes import Reported, State
 from goldgate_scorers.graders.registry import BUILT_IN
@@ -36,9 +37,9 @@ _CONTRARIES = 3
 _SAMPLE = 2000
 # Each takes the case's own expectation for right, so what fails it is the model's doing.
 _PROVEN = frozenset(
-    BUILT_IN[kind]
-    for kind in ("exact", "contains", "numeric", "jsonMatch", "refusal")
-    + ("toolCalls", "toolPrecision", "toolRecall", "stepEfficiency", "maxRetries")
+    {BUILT_IN[kind] for kind in ("exact", "contains", "numeric", "jsonMatch", "refusal")}
+    | {BUILT_IN[kind] for kind in ("toolCalls", "toolPrecision", "toolRecall")}
+    | {BUILT_IN[kind] for kind in ("stepEfficiency", "maxRetries")}
 )
 
 
@@ -104,7 +105,7 @@ class Decoys:
             outputs = [self.usual_output(case), *expected.earlier_outputs]
             gists = [None if each is None else _gists(each, graders) for each in outputs]
             said += gists if any(gists) else []
-        calls = None if "expected.toolCalls" in unchecked else expected.tool_calls
+        calls = self._graded_calls(case)
         if not said and calls is None:
             return None
         # Calls that are made together meet any order, and words alone meet "no call".
@@ -150,6 +151,14 @@ class Decoys:
     def _comparing(self, case: Case) -> list[AnswerGrader]:
         graders = self.scorer.graders(case).values()
         return [g for g in graders if isinstance(g, AnswerGrader) and "output" in g.checks()]
+
+    def _graded_calls(self, case: Case) -> list[ExpectedCall] | None:
+        calls = case.expected.tool_calls
+        if calls is None or "expected.toolCalls" in self.scorer.unchecked(case):
+            return None
+        graders = self.scorer.graders(case).values()
+        ignored = [g.ignore_tools for g in graders if isinstance(g, CallGrader)] or [[]]
+        return [call for call in calls if not all(call.name in names for names in ignored)]
 
     @cached_property
     def sample(self) -> list[Case]:
@@ -199,12 +208,10 @@ class Decoys:
                 texts = map(values.as_text, right)
                 if all(grader.mismatch(each, text) for text in texts for each in wanted):
                     return True
-        if "expected.toolCalls" in self.scorer.unchecked(other):
-            return False
         made = case.expected.tool_calls or ()
         return any(
             not any(_may_agree(call, each) for each in made)
-            for call in other.expected.tool_calls or ()
+            for call in self._graded_calls(other) or ()
         )
 
     def _donor(self, case: Case) -> Case | None:

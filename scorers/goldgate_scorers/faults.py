@@ -27,14 +27,14 @@ _OUTAGE = (
 )
 # How programs begin an error.
 _LABEL = (
-    r"(?:\[error\]|(?:[\w.]*|(?:api|http|llm|server|proxy) )(?:error|exception)"
+    r"(?:\[error\]|(?:[\w.]*(?-i:(?=E))|(?:api|http|llm|server|proxy) |)(?:error|exception)"
     r"(?: code| \d{3}| (?:in|while|calling|from|\w+ing) [\w ]{1,40})?(?:\W{0,2}:|\()\s*\S"
     r"|traceback \(most recent call last\))"
 )
 _LABELLED = re.compile(rf"\W{{0,4}}{_LABEL}", re.IGNORECASE)
 # A whole clause: "something went wrong with your order" is an answer.
 _ANNOUNCED = re.compile(
-    r"(?:\W|\b(?:sorry|oops|apologi[sz]e|but|i|we|am|m|re|the|an?|unexpected|error|http)\b)*+"
+    r"(?:\W|\b(?:sorry|oops|apologi[sz]e|but|i|we|am|m|re|the|an?|unexpected|error|http)\b)*"
     rf"{_OUTAGE}(?:\s*(?:[^\w\s]|\n|$)| (?:while|when|during|or|on our|for \S*[\d-]|\w+ing)\b)",
     re.IGNORECASE,
 )
@@ -120,10 +120,10 @@ def _is_fault(text: str, case: Case, trajectory: Trajectory) -> bool:
 def _is_the_tools(trial: Trial, call: Call, error: str) -> bool:
     """Whether neither the model nor the case's author brought the error about."""
     case, expected = trial.case, trial.case.expected
-    if error.endswith("has no result for this call") and expected.tool_calls:
-        # A case that is only about making the calls needs no results, and often has none.
-        if not (case.tool_results or final_outputs(expected)):
-            return False
+    # A case that is only about making the calls needs no results, and often has none.
+    needs_none = expected.tool_calls and not (case.tool_results or final_outputs(expected))
+    if needs_none and error.endswith("has no result for this call"):
+        return False
     try:
         return not (_is_scripted(case, call, error) or _is_wrong(trial, call, error))
     except (GraderError, InputError):
