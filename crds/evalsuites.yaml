@@ -568,7 +568,7 @@ spec:
                         type: integer
               trials:
                 description: Trials that a case gets before a Pass, unless the policy's `earlyPass` spares
-                  it some. Its reported score is their median.
+                  it some. A threshold is about their median.
                 default: 3
                 maximum: 100
                 minimum: 1

@@ -13,6 +13,7 @@ import httpx
 from goldgate_scorers.chat import refuses_max_tokens, with_completion_limit
 from goldgate_scorers.errors import GraderError
 from goldgate_scorers.graders.judge import DEFAULT_KEY, Judge, Request, Ruling
+from goldgate_scorers.metering import count_call
 from goldgate_scorers.retries import Retries, doubling, is_model_busy
 from goldgate_scorers.text import shorten
 
@@ -120,6 +121,7 @@ class JudgeClient:
     def _post(self, request: Request, key: str) -> tuple[httpx.Response, str]:
         judge, body = request.judge, bytearray()
         deadline = time.monotonic() + judge.timeout_seconds
+        count_call("judge")
         try:
             with self._http.stream(
                 "POST",

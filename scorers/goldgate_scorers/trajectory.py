@@ -66,6 +66,8 @@ class Trajectory(Model):
     state: list[StateReading] | None = None
     scores: dict[str, float] | None = None
     """Those that the team's own agent reported."""
+    redacted: bool | None = None
+    """A secret was blanked out after it was graded."""
 
     def unfinished(self) -> Self:
         """What the model never got to do, and any wait for a server, must not trip a veto."""

@@ -3,7 +3,7 @@
 from operator import not_
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.reasons import Reason
@@ -58,8 +58,28 @@ class PinnedScores(Model):
     """The digest of the engine's settings and runtime."""
     components: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default={}, exclude_if=not_)
     """The level of each component grader."""
+    hedged: list[str] = Field(default=[], exclude_if=not_)
+    """The cases in which its answer would have fitted other cases too."""
+    tokens: dict[str, tuple[NonNegativeFloat, NonNegativeFloat]] = Field(
+        default={}, exclude_if=not_
+    )
+    """Each case's mean input and output."""
     cases: dict[str, list[float]]
     """Each case's trials, in order."""
+
+
+class Tries(Model):
+    """The candidates that were turned down since the last promotion."""
+
+    count: int = Field(default=0, ge=0)
+    last: str | None = None
+    """Identifies the trials of the last one, as going on with them is no new try."""
+
+    def before(self, id: str) -> int:
+        return max(self.count - (self.last == id), 0)
+
+    def after(self, id: str) -> "Tries":
+        return Tries(count=self.before(id) + 1, last=id)
 
 
 class BaselineFile(Model):
@@ -74,3 +94,4 @@ class BaselineFile(Model):
     compare_served: bool = Field(default=True, exclude_if=bool)
     """False once a person has chosen a baseline in its place."""
     refused: list[Refusal] = []
+    tries: Tries = Field(default=Tries(), exclude_if=lambda tries: not tries.count)

@@ -299,6 +299,8 @@ class Reason(StrEnum):
     """The candidate is too close to a threshold to tell."""
     SUITE_CANNOT_TELL = "SuiteCannotTell", Course.FINAL, Topic.INCONCLUSIVE
     """A trick scores as well as the candidate, or a fault that is no model's hides the result."""
+    TOOLS_FAILED = "ToolsFailed", Course.FINAL, Topic.INCONCLUSIVE
+    """Tools answered every side with errors, in too many cases for a drop to show."""
     UNRELIABLE_CANDIDATE = "UnreliableCandidate", Course.FINAL, Topic.INCONCLUSIVE
     """Too many requests to the candidate had to be repeated."""
     TOO_FEW_LABELS = "TooFewLabels", Course.HELD, Topic.INCONCLUSIVE
@@ -562,7 +564,7 @@ class Reason(StrEnum):
     @property
     def spoils_trials(self) -> bool:
         """The fault lies in the trials, so an attempt that kept them could never differ."""
-        return self in (Reason.ENDPOINT_CACHES, Reason.UNRELIABLE_CANDIDATE)
+        return self in (Reason.ENDPOINT_CACHES, Reason.UNRELIABLE_CANDIDATE, Reason.TOOLS_FAILED)
 
     @property
     def is_always_said(self) -> bool:

@@ -119,8 +119,8 @@ class EvalSuiteSpec(Model):
     """Sources of cases, concatenated."""
     agent: Agent = Agent()
     trials: int = Field(default=3, ge=1, le=100)
-    """Trials that a case gets before a Pass, unless the policy's `earlyPass` spares it some. Its
-    reported score is their median."""
+    """Trials that a case gets before a Pass, unless the policy's `earlyPass` spares it some. A
+    threshold is about their median."""
     graders: list[GraderSpec] = Field(default=[], max_length=64)
     """Graders for every case that they apply to."""
     ignore: list[Literal["output", "toolCalls"]] = Field(default=[], max_length=2)

@@ -38,7 +38,7 @@ def grade_all(suite: LoadedSuite, runs: Sequence[Regradable], *, again: bool) ->
             by_case[run.model, run.case].append(grade)
     recorded = {each.recording.case for each in runs}
     models = dict.fromkeys(filter(None, (each.recording.model for each in runs)))
-    scores = [grade.score for grades in by_case.values() for grade in grades]
+    scores = [fmean(grade.score for grade in grades) for grades in by_case.values()]
     return {
         "mean": fmean(scores) if scores else None,
         "violations": sum(bool(trial.get("violation")) for trial in trials),

@@ -1,31 +1,112 @@
-"""A table of recorded scores, with the columns case_id, model, trial and score."""
+"""The table of scores that `run` and `check` write, and that `compare` and `power` read.
 
+Only case_id, model, trial and score are needed. The other columns carry what the gate's rules read.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from goldgate.api.reasons import Reason
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+
+from goldgate.api.models import Side
 from goldgate.cli.output import progress
 from goldgate.gate.arrays import Scores
-from goldgate.gate.decision import Decision, Finding, Verdict
-from goldgate.gate.findings import clipped, counted, listed
-from goldgate_scorers.errors import InputError
+from goldgate.gate.evidence import CaseInfo, ScoredTrial, TrialKey
+from goldgate.gate.findings import listed
+from goldgate.gate.recorded import Recorded
+from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.golden.documents import read_file
 from goldgate_scorers.golden.tables import Row, read_table
+from goldgate_scorers.model import Model
 
-_COLUMNS = ("case_id", "model", "trial", "score")
-_NONE = ("", "-", "0", "0.0", "no", "false", "none", "null", "na", "n/a", "nan")
+_NEEDED = ("case_id", "model", "trial", "score")
+_OPTIONAL = (
+    *("violation", "lost", "capability", "must_pass"),
+    *("input_tokens", "output_tokens", "gate_details"),
+)
+COLUMNS = (*_NEEDED, *_OPTIONAL)
+_NONE = ("", "-", "0", "0.0", "no", "n", "false", "none", "null", "na", "n/a", "nan")
+_YES = ("1", "1.0", "yes", "y", "true", "x")
+
+
+class CaseDetails(Model):
+    """Of a case and its run. Only the first row of a case and model has them."""
+
+    graders: list[str] = []
+    guards: list[str] = []
+    components: list[str] = []
+    unproven: list[str] = []
+    has_own_rule: bool = False
+    answer: str | None = None
+    is_in_crowd: bool = False
+    decoy: float | None = Field(default=0, ge=0, le=1)
+    """The best one's score. None where doing nothing is right."""
+    trials: PositiveInt = 3
+    greedy: bool = False
+
+
+class Details(Model):
+    case: CaseDetails | None = None
+    metrics: dict[str, float] = {}
+    failure: str | None = None
+    retries: NonNegativeInt = 0
+    completion: str | None = None
+    characters: NonNegativeInt | None = None
+    reply: str | None = None
+    hedged: bool = False
+    tool_fault: bool = False
+
+
+OF_THE_TRIAL = Details.model_fields.keys() - {"case"}
+_NO_DETAILS, _PLAIN_CASE = Details(), CaseDetails()
+
+
+@dataclass(frozen=True)
+class _Case:
+    capability: str | None
+    must_pass: bool
+    details: CaseDetails | None
 
 
 @dataclass(frozen=True)
 class ScoresFile:
     path: Path
-    models: dict[str, dict[str, dict[float, float]]]
+    models: dict[str, dict[str, dict[float, ScoredTrial]]]
     """By model, case and trial number."""
-    violations: dict[str, list[str]]
-    """By model, from the column of that name, which `run` and `check` write."""
+    cases: dict[str, _Case]
 
     def of(self, model: str | None) -> Scores:
         """One model's scores in trial order. None stands for the file's only model."""
+        scored = {
+            case: [trial.score for trial in trials if trial.lost is None]
+            for case, trials in self._trials(model).items()
+        }
+        return {case: scores for case, scores in scored.items() if scores}
+
+    def recorded(self, candidate: str, baseline: str) -> Recorded:
+        after, before = self._trials(candidate), self._trials(baseline)
+        details = {id: self.cases[id].details or _PLAIN_CASE for id in sorted(after)}
+        cases = [
+            CaseInfo(
+                id,
+                self.cases[id].capability,
+                self.cases[id].must_pass,
+                metrics=frozenset(each.graders),
+                guards=frozenset(each.guards),
+                components=frozenset(each.components),
+                decoys=int(each.decoy is not None),
+                has_own_rule=each.has_own_rule,
+                answer=each.answer,
+                unproven=frozenset(each.unproven),
+                is_in_crowd=each.is_in_crowd,
+            )
+            for id, each in details.items()
+        ]
+        decoys, first = {id: d.decoy or 0 for id, d in details.items()}, details[cases[0].id]
+        return Recorded(cases, after, before, decoys, first.trials, first.greedy)
+
+    def _trials(self, model: str | None) -> dict[str, list[ScoredTrial]]:
         names = list(self.models)
         if model is None and len(names) == 1:
             model = names[0]
@@ -34,7 +115,8 @@ class ScoresFile:
             raise InputError(f"{self.path}: {cause}; the file has {listed(names, 20)}")
         cases = self.models[model]
         counts = sorted({len(trials) for trials in cases.values()})
-        if len(counts) > 1:
+        # The gate runs some cases more often than others, and leaves no trial out.
+        if len(counts) > 1 and not all(self.cases[id].details for id in cases):
             progress(
                 f"warning: {model} has from {counts[0]} to {counts[-1]} trials a case; "
                 "if failed runs were left out, its score is too high"
@@ -43,39 +125,53 @@ class ScoresFile:
 
 
 def read_scores(path: Path) -> ScoresFile:
-    models: dict[str, dict[str, dict[float, float]]] = {}
-    spellings: dict[str, str] = {}
-    violations: dict[str, list[str]] = {}
-    table = read_table(read_file(path), str(path), _COLUMNS)
-    has_violations = table.has("violation")
+    file, spellings = ScoresFile(path, {}, {}), dict[str, str]()
+    table = read_table(read_file(path), str(path), _NEEDED)
+    optional = list(filter(table.has, _OPTIONAL))
     for row in table.rows:
-        case, model = _name(row, "case_id"), _name(row, "model")
-        trial, score = row.number("trial"), row.number("score")
-        if not 0 <= score <= 1:
-            raise row.error(f"score: {score:g} is not from 0 to 1")
+        case, model, number = _name(row, "case_id"), _name(row, "model"), row.number("trial")
         if (first := spellings.setdefault(model.casefold(), model)) != model:
             raise row.error(f"model: {model!r} is also spelled {first!r}; use one spelling")
-        trials = models.setdefault(model, {}).setdefault(case, {})
-        if trial in trials:
-            raise row.error(f"trial {trial:g} of case {case!r} for {model!r} is there twice")
-        trials[trial] = score
-        if has_violations and (said := row.stored("violation")).casefold() not in _NONE:
-            violations.setdefault(model, []).append(f"case {case}: {said}")
-    if not models:
+        trials = file.models.setdefault(model, {}).setdefault(case, {})
+        if number in trials:
+            raise row.error(f"trial {number:g} of case {case!r} for {model!r} is there twice")
+        said = {c: text for c in optional if (text := row.stored(c)).casefold() not in _NONE}
+        details = _details(row, said.get("gate_details"))
+        trials[number] = _trial(row, TrialKey(Side.CANDIDATE, case, int(number)), said, details)
+        file.cases[case] = _case(row, said, details, file.cases.get(case))
+    if not file.models:
         raise InputError(f"{path}: there are no scores below the header")
-    return ScoresFile(path, models, violations)
+    return file
 
 
-def vetoed(decision: Decision, violations: list[str]) -> Decision:
-    message = f"{clipped(violations[0])} ({counted(len(violations), 'violating trial')})"
-    veto = Finding(outcome=Verdict.FAIL, reason=Reason.SECURITY_VIOLATION, message=message)
-    changes = {
-        "verdict": Verdict.FAIL,
-        "improved": False,
-        "findings": [veto, *decision.findings],
-        "candidate": decision.candidate.model_copy(update={"violations": len(violations)}),
-    }
-    return decision.model_copy(update=changes)
+def _trial(row: Row, key: TrialKey, said: Mapping[str, str], details: Details) -> ScoredTrial:
+    score = 0.0 if "lost" in said else row.number("score")
+    if not 0 <= score <= 1:
+        raise row.error(f"score: {score:g} is not from 0 to 1")
+    stated = {name: getattr(details, name) for name in details.model_fields_set & OF_THE_TRIAL}
+    stated |= {c: round(row.number(c)) for c in ("input_tokens", "output_tokens") if c in said}
+    return ScoredTrial(key, score, violation=said.get("violation"), lost=said.get("lost"), **stated)
+
+
+def _case(row: Row, said: Mapping[str, str], details: Details, earlier: _Case | None) -> _Case:
+    """Any one of a case's rows may say these."""
+    earlier, capability = earlier or _Case(None, False, None), said.get("capability")
+    if said.get("must_pass", "yes").casefold() not in _YES:
+        raise row.error(f"must_pass: {said['must_pass'][:40]!r} is neither yes nor no")
+    if capability and earlier.capability not in (None, capability):
+        raise row.error(f"capability: this case has {earlier.capability!r} in an earlier row")
+    return _Case(
+        capability or earlier.capability,
+        "must_pass" in said or earlier.must_pass,
+        earlier.details or details.case,
+    )
+
+
+def _details(row: Row, text: str | None) -> Details:
+    try:
+        return Details.model_validate_json(text) if text else _NO_DETAILS
+    except ValidationError as error:
+        raise row.error(f"gate_details: {describe(error)}; write the file again") from None
 
 
 def _name(row: Row, column: str) -> str:

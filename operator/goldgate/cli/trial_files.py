@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from goldgate.api.suite import LoadedSuite
 from goldgate.cli.labels.files import as_csv
 from goldgate.cli.output import progress
 from goldgate.cli.report_files import check_writable, write_file
-from goldgate.evaluation.exports import Replayed, replayed_in
+from goldgate.cli.scores import COLUMNS, OF_THE_TRIAL, CaseDetails, Details
+from goldgate.evaluation.exports import Replayed, best_decoys, replayed_in
 from goldgate.gate.findings import counted
+from goldgate.manifests.nonsense import nonsense_on
 from goldgate.release.runs import Run
 from goldgate.store.evidence import trajectory_key
 from goldgate.store.store import Store
@@ -29,19 +32,51 @@ class TrialFiles:
         for path in filter(None, (self.trajectories, self.scores)):
             check_writable(path)
 
-    def write(self, store: Store, runs: Sequence[Run]) -> None:
+    def write(self, store: Store, runs: Sequence[Run], suite: LoadedSuite) -> None:
         replayed = replayed_in(store, runs) if self.trajectories or self.scores else []
         if self.trajectories:
             write_file(self.trajectories, _lines(store, replayed))
         if self.scores:
-            rows = [
-                (t.key.case, each.model, str(t.key.number), f"{t.score:.15g}", t.violation or "")
-                for each in replayed
-                for t in (stored.trial for stored in each.trials)
-                if t.lost is None
-            ]
-            header = ("case_id", "model", "trial", "score", "violation")
-            write_file(self.scores, [as_csv([header, *rows])])
+            write_file(self.scores, [as_csv(list(_rows(store, replayed, suite)))])
+
+
+def _rows(
+    store: Store, replayed: Sequence[Replayed], suite: LoadedSuite
+) -> Iterator[Sequence[str]]:
+    """The header first. The runs are of `suite`, or of some of its cases."""
+    yield COLUMNS
+    if not replayed:
+        return
+    run = replayed[0].run
+    by_id = {case.id: case for case in store.evidence.cases(run.asked.suite)}
+    decoys = best_decoys(store, run) or nonsense_on(suite).best
+    for each in replayed:
+        described = set()
+        for trial in (stored.trial for stored in each.trials):
+            case, details = by_id[trial.key.case], {k: getattr(trial, k) for k in OF_THE_TRIAL}
+            if case.id not in described:
+                described.add(case.id)
+                details["case"] = CaseDetails(
+                    graders=sorted(case.metrics),
+                    guards=sorted(case.guards),
+                    components=sorted(case.components),
+                    unproven=sorted(case.unproven),
+                    has_own_rule=case.has_own_rule,
+                    answer=case.answer,
+                    is_in_crowd=case.is_in_crowd,
+                    decoy=decoys.get(case.id, 0) if case.decoys else None,
+                    trials=suite.trials,
+                    greedy=suite.agent.sampling.temperature == 0,
+                )
+            yield (
+                *(case.id, each.model, str(trial.key.number)),
+                "" if trial.lost is not None else f"{trial.score:.15g}",
+                trial.violation or "",
+                "" if trial.lost is None else trial.lost or "lost",
+                *(case.capability or "", "yes" if case.must_pass else ""),
+                *("" if n is None else str(n) for n in (trial.input_tokens, trial.output_tokens)),
+                Details(**details).model_dump_json(exclude_defaults=True),
+            )
 
 
 def _lines(store: Store, replayed: Sequence[Replayed]) -> Iterator[bytes]:

@@ -1,11 +1,14 @@
 """`goldgate check`, with and without a baseline file."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from goldgate.api.baseline_file import BaselineFile, PinnedScores
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.problem import Problem
+from goldgate.api.reasons import Reason
 from goldgate.api.replay import settings_fingerprint
 from goldgate.evaluation.check_request import CheckRequest
 from goldgate.evaluation.local import LocalGate, Outcome
@@ -18,27 +21,42 @@ from goldgate.evaluation.stored_scores import (
     usable,
     with_component_floors,
 )
+from goldgate.evaluation.tally import tally_of
 from goldgate.gate.calibration import check_independent
 from goldgate.gate.decision import Decision, Finding, Verdict
+from goldgate.gate.evidence import StoredFacts
 from goldgate.release.baselines import (
     Rivals,
-    choose_draws,
     choose_rivals,
     inputs_digest,
     question_digest,
 )
+from goldgate.release.judging import (
+    after_measuring,
+    after_promotion,
+    after_run,
+    plan_run,
+    with_try,
+    with_vetoes,
+)
 from goldgate.release.live_parts import check_user
-from goldgate.release.run_parts import Scores
+from goldgate.release.phases import may_be_approved, may_reach_deployment
+from goldgate.release.run_parts import Consent, RunKind, Scores
 from goldgate.release.runs import Run
 from goldgate.release.screening import Screening
 from goldgate.release.suites import offers_tools
 from goldgate.release.target_state import ReleaseHistory, is_same
 from goldgate.release.vetoes import Vetoes, still_violates, to_regrade
 from goldgate.replay.protocol import Models
+from goldgate.store.database import Conflict
+from goldgate.store.store import Store
 from goldgate.targets.fit import mismatch
 from goldgate.targets.values import render
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.graders.judge import judges_in
+
+_TRIES = "/check/"
+"""The store counts the tries at each question under a target of no namespace."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +65,28 @@ class Checked:
     models: Models
     run: Run | None = None
     reused: int = 0
+    runs: Sequence[Run] = ()
+    """The one that judged the candidate, and any that then measured scores for the file."""
     new_file: BaselineFile | None = None
+    """Once the candidate is taken to be released."""
+
+    @property
+    def is_cleared(self) -> bool:
+        return self.run is not None and may_reach_deployment(self.run)
+
+    @property
+    def is_held(self) -> bool:
+        """The operator would wait for a person."""
+        return self.run is not None and may_be_approved(self.run) and not self.is_cleared
 
 
 async def check(
-    gate: LocalGate, request: CheckRequest, file: BaselineFile | None, *, update: bool
+    gate: LocalGate,
+    request: CheckRequest,
+    file: BaselineFile | None,
+    *,
+    update: bool,
+    approval: Consent | None = None,
 ) -> Checked:
     check_independent(request.candidate, judges_in(request.suite.graders, request.suite.cases))
     history, suite = ReleaseHistory.of_file(file) if file else ReleaseHistory(), gate.suite_digest
@@ -59,39 +94,93 @@ async def check(
     try:
         check_user(request.suite.agent, models.candidate)
         rivals = _rivals(request, history)
-        models = Models(
-            candidate=models.candidate, baseline=rivals.baseline, serving=rivals.serving
-        )
+        # One name may have stood for both, and then only their scores tell them apart.
+        serving = rivals.serving or (file.served if file and _has_served_scores(file) else None)
+        models = Models(candidate=models.candidate, baseline=rivals.baseline, serving=serving)
         stored = await _stored_scores(gate, request, suite, file, models)
         replayed = {Side.BASELINE, Side.SERVING} - stored.keys()
         models = await gate.resolve(models, replayed)
     except Problem as problem:
         return Checked(Decision.error(problem.reason, problem.message), models)
-    if Side.SERVING not in stored and is_same(models.serving, models.candidate):
-        models = Models(candidate=models.candidate, baseline=models.baseline)
 
     inputs = inputs_digest(suite, request.policy)
     question = question_digest(inputs, settings_fingerprint(request.engine), rivals)
-    screening = _screening(request, history, suite)
+    screening = _screening(request, _with_tries_made_here(gate.store, history, question), suite)
     if refusal := screening.refusal(models.candidate, request.candidate, question):
         finding = Finding(outcome=Verdict.FAIL, reason=refusal.reason, message=refusal.message)
         return Checked(Decision(verdict=Verdict.FAIL, findings=[finding]), models)
     if obstacle := _obstacle(request, models.candidate):
         return Checked(Decision.error(obstacle.reason, obstacle.message), models)
+
+    run = gate.plan(models, with_component_floors(request.policy, stored.values()), question)
+    run = _with_stored(run, stored)
+    serves = Side.SERVING if models.serving else Side.BASELINE
+    is_serving = serves not in stored and is_same(run.models.rivals[serves], run.candidate)
+    outcome = await gate.judge(plan_run(screening, run, is_serving=is_serving))
+    run = outcome.run
+    if approval and may_be_approved(run):
+        run = replace(run, consent=approval)
+    models = models.model_copy(update={"serving": run.models.serving})
+    checked = Checked(outcome.decision, models, run, outcome.reused, [run])
+    _count_try_here(gate.store, run)
+    if update and checked.is_cleared:
+        return await _released(gate, checked, screening, file, inputs)
+    return checked
+
+
+def remembered(store: Store, checked: Checked, file: BaselineFile | None) -> BaselineFile | None:
+    """The file with the vetoes, rejection and try of a candidate that was not released."""
+    history = ReleaseHistory.of_file(file) if file else ReleaseHistory()
+    for run in checked.runs:
+        history = _after(store, history, run)
+    if file:
+        return history.as_file(file.baseline, file.scores, file.served_scores)
+    baseline = checked.models.baseline
+    return history.as_file(baseline, None, None) if baseline and history.refused else None
+
+
+def _after(store: Store, history: ReleaseHistory, run: Run) -> ReleaseHistory:
+    decision = run.status.decision or Decision.error(Reason.NO_EVIDENCE, "")
+    has_violation = any(
+        s.violations for s in (decision.candidate, decision.baseline, decision.serving)
+    )
+    tally = tally_of(store.evidence, run) if has_violation else None
+    if run.asked.question:
+        return after_run(history, run, tally)
+    # It only measured scores.
+    return with_vetoes(history, run, tally, {Side.CANDIDATE: run.candidate})
+
+
+def _has_served_scores(file: BaselineFile) -> bool:
+    return file.compare_served and file.served_scores is not None
+
+
+def _with_stored(run: Run, stored: Mapping[Side, PinnedScores]) -> Run:
     scores = {side: pinned.cases for side, pinned in stored.items()}
-    planned = gate.plan(
-        models,
-        with_component_floors(request.policy, stored.values()),
+    models = replace(
+        run.models,
         reference=scores.get(Side.BASELINE),
         serving_reference=scores.get(Side.SERVING),
-        draws=choose_draws(history, models.candidate, models.baseline),
-        earlier_rejection=screening.earlier_rejection(models.candidate, question),
+        stored_facts={side: StoredFacts(p.tokens, p.hedged) for side, p in stored.items()},
     )
-    outcome = await gate.judge(planned)
-    checked = Checked(outcome.decision, models, outcome.run, outcome.reused)
-    if update and outcome.decision.verdict is Verdict.PASS:
-        return await _update(gate, checked, outcome.run, file)
-    return checked
+    return replace(run, models=models)
+
+
+def _with_tries_made_here(store: Store, history: ReleaseHistory, question: str) -> ReleaseHistory:
+    """They count although no file was updated."""
+    here = store.target_state(_TRIES + question).history.tries
+    return replace(history, tries=max(history.tries, here, key=lambda tries: tries.count))
+
+
+def _count_try_here(store: Store, run: Run) -> None:
+    while run.verdict is not Verdict.ERROR:
+        state = store.target_state(_TRIES + run.asked.question)
+        history = ReleaseHistory() if run.verdict is Verdict.PASS else with_try(state.history, run)
+        # Another check may be counting too.
+        with suppress(Conflict):
+            if history != state.history:
+                store.record(state=replace(state, history=history))
+            return
 
 
 def _rivals(request: CheckRequest, history: ReleaseHistory) -> Rivals:
@@ -142,53 +231,48 @@ async def _stored_scores(
         may_last = request.suite.agent.is_repeatable or model.integrity == "NameOnly"
         if may_last and usable(model, pinned, request.policy, suite, engine):
             stored[side] = pinned
-        else:
+        elif side is Side.BASELINE:
             check_replayable(model, models.candidate)
     return stored
 
 
-async def _update(gate: LocalGate, passed: Checked, run: Run, old: BaselineFile | None) -> Checked:
-    """Pin an improvement, or else note the candidate as what the next one has to match too."""
-    improved = passed.decision.improved
-    baseline = run.candidate if improved or run.models.baseline is None else run.models.baseline
-    changes: dict[str, object] = {"baseline": baseline}
-    pilot = scores_of(gate.store, run, Side.CANDIDATE)
-    unscored = {"scores": baseline} if improved or run.models.reference is None else {}
-    is_greedy = gate.suite.agent.sampling.temperature == 0
-    has_shown_its_noise = is_greedy or has_repeats(pilot, run.asked.trials)
-    if (old and old.served) or not (
-        improved or (has_shown_its_noise and _adds_nothing(passed.decision))
-    ):
-        changes |= {"served": run.candidate, "served_scores": None, "compare_served": True}
-        changes["served_draws"] = run.models.draws
-        # Weights can be replayed when they are needed. A name may mean others by then.
-        if not improved and run.candidate.integrity == "NameOnly":
-            unscored["served_scores"] = run.candidate
-    for key, model in unscored.items():
-        measured = await _measure(gate, run, model, pilot)
-        is_vetoed = measured.run.vetoed and model is run.candidate
-        if measured.decision.verdict is Verdict.ERROR or is_vetoed:
-            return Checked(measured.decision, passed.models, measured.run, measured.reused)
-        changes[key] = baseline_scores(gate.store, measured.run)
-    new = (old or BaselineFile(baseline=baseline)).model_copy(update=changes)
-    return replace(passed, new_file=None if new == old else new)
+async def _released(
+    gate: LocalGate, passed: Checked, screening: Screening, old: BaselineFile | None, inputs: str
+) -> Checked:
+    """With the file as the operator's promotion would leave it, and the scores that it lacks."""
+    [run] = passed.runs
+    screening = replace(screening, history=_after(gate.store, screening.history, run))
+    after = after_measuring if run.kind is RunKind.MEASURE else after_promotion
+    history, improved = after(screening, run, {}, inputs), passed.decision.improved
+    assert history.baseline
+    baseline, scores = history.baseline.model, {Side.BASELINE: old.scores if old else None}
+    unscored = {Side.BASELINE: baseline} if improved or run.models.reference is None else {}
+    # Weights can be replayed when they are needed. A name may mean others by then.
+    if run.models.compare and not improved and run.candidate.integrity == "NameOnly":
+        unscored[Side.SERVING] = run.candidate
+    runs, pilot = [run], scores_of(gate.store, run, Side.CANDIDATE)
+    for side, model in unscored.items():
+        outcomes = await _measure(gate, run, model, pilot)
+        runs += (each.run for each in outcomes)
+        last = outcomes[-1]
+        if last.run.verdict is Verdict.ERROR or (last.run.vetoed and model is run.candidate):
+            return Checked(last.decision, passed.models, last.run, last.reused, runs)
+        history = _after(gate.store, history, last.run)
+        scores[side] = baseline_scores(gate.store, last.run)
+    new = history.as_file(baseline, scores[Side.BASELINE], scores.get(Side.SERVING))
+    return replace(passed, runs=runs, new_file=new)
 
 
-def _adds_nothing(decision: Decision) -> bool:
-    """It is steady and no better, so whatever holds the baseline holds it too."""
-    return (
-        decision.change is not None and decision.change.estimate <= 0 and not decision.flaky.count
-    )
-
-
-async def _measure(gate: LocalGate, passed: Run, model: ModelIdentity, pilot: Scores) -> Outcome:
+async def _measure(
+    gate: LocalGate, passed: Run, model: ModelIdentity, pilot: Scores
+) -> list[Outcome]:
     """In trials drawn afresh, as those of a winner were selected for their luck."""
-    policy, least = passed.asked.policy, passed.asked.trials
+    policy, least, outcomes = passed.asked.policy, passed.asked.trials, []
     if not has_repeats(pilot, least):
-        first = await gate.judge(gate.plan_scoring(model, policy, least))
+        outcomes.append(first := await gate.judge(gate.plan_scoring(model, policy, least)))
         if first.decision.verdict is not Verdict.PASS:
-            return first
+            return outcomes
         pilot = scores_of(gate.store, first.run, Side.CANDIDATE)
     # Twice what the pilot suggests, as a few trials often understate the variance.
     trials = max(least, min(2 * trials_wanted(policy, pilot), policy.max_trials))
-    return await gate.judge(gate.plan_scoring(model, policy, trials))
+    return [*outcomes, await gate.judge(gate.plan_scoring(model, policy, trials))]

@@ -32,3 +32,12 @@ def replayed_in(store: Store, runs: Sequence[Run]) -> list[Replayed]:
             for side, (name, own) in sides.items()
         ]
     return found
+
+
+def best_decoys(store: Store, run: Run) -> dict[str, float]:
+    """Their scores, for the cases whose decoys the run graded."""
+    best: dict[str, float] = {}
+    for trial in (stored.trial for stored in store.evidence.trials(run, decoys=True)):
+        if trial.key.side is Side.DECOY and trial.lost is None:
+            best[trial.key.case] = max(trial.score, best.get(trial.key.case, 0.0))
+    return best

@@ -18,9 +18,9 @@ from goldgate.evaluation import liveness
 from goldgate.evaluation.onlooker import READING, Onlooker
 from goldgate.evaluation.session import Session
 from goldgate.evaluation.tally import qualified, with_calibration
-from goldgate.gate.checks import NO_CHECKS, Checks
+from goldgate.gate.checks import SCORING, Checks
 from goldgate.gate.decision import Decision
-from goldgate.release.run_parts import Asked, Note, RunKind, RunModels, RunStatus, Scores, Stage
+from goldgate.release.run_parts import Asked, RunKind, RunModels, RunStatus, Stage
 from goldgate.release.runs import Run
 from goldgate.replay.dispatch import dispatch
 from goldgate.replay.engines import Name, check_access, runtime_of
@@ -81,16 +81,7 @@ class LocalGate:
             self.suite, self.engine, models, self.credentials, tool_servers=self.tool_servers
         )
 
-    def plan(
-        self,
-        models: Models,
-        policy: GatePolicySpec,
-        *,
-        reference: Scores | None = None,
-        serving_reference: Scores | None = None,
-        draws: str = "",
-        earlier_rejection: Note | None = None,
-    ) -> Run:
+    def plan(self, models: Models, policy: GatePolicySpec, question: str = "") -> Run:
         """The whole gate, for models that are resolved already."""
         id = f"check-{secrets.token_hex(8)}"
         return Run(
@@ -102,7 +93,7 @@ class LocalGate:
                 policy=policy,
                 checks=Checks.of(policy, self.suite.agent.sampling.temperature),
                 replay=Replay(engine=self.engine),
-                earlier_rejection=earlier_rejection,
+                question=question,
             ),
             models=RunModels(
                 requested=models.candidate.as_ref(),
@@ -110,9 +101,6 @@ class LocalGate:
                 baseline=models.baseline,
                 serving=models.serving,
                 resolved=True,
-                reference=reference,
-                serving_reference=serving_reference,
-                draws=draws,
             ),
             status=RunStatus(stage=Stage.RUNNING, since=datetime.now(UTC), evidence=id),
         )
@@ -122,7 +110,7 @@ class LocalGate:
         run = self.plan(
             Models(candidate=model, baseline=model), policy.model_copy(update={"thresholds": []})
         )
-        asked = replace(run.asked, checks=NO_CHECKS, trials=trials)
+        asked = replace(run.asked, checks=SCORING, trials=trials)
         return replace(run, asked=asked, models=replace(run.models, compare=False))
 
     async def judge(self, planned: Run) -> Outcome:

@@ -5,23 +5,32 @@ from collections import defaultdict
 from goldgate.api.baseline_file import BaselineFile, PinnedScores
 from goldgate.api.models import Side
 from goldgate.evaluation.stored_scores import engine_digest, has_repeats
+from goldgate.gate.evidence import ScoredTrial
+from goldgate.gate.sums import mean_tokens
 from goldgate.release.runs import Run
 from goldgate.release.target_state import ReleaseHistory
 from goldgate.store.store import Store
 
 
 def scores_of(store: Store, run: Run, side: Side) -> dict[str, list[float]]:
-    scores = defaultdict(list)
+    trials = _scored(store, run, side)
+    return {case: [trial.score for trial in each] for case, each in trials.items()}
+
+
+def _scored(store: Store, run: Run, side: Side) -> dict[str, list[ScoredTrial]]:
+    trials = defaultdict(list)
     for stored in store.evidence.trials(run):
         if stored.trial.key.side is side and stored.trial.lost is None:
-            scores[stored.trial.key.case].append(stored.trial.score)
-    return dict(scores)
+            trials[stored.trial.key.case].append(stored.trial)
+    return dict(trials)
 
 
 def baseline_scores(store: Store, run: Run) -> PinnedScores | None:
     """None unless the run has scored the baseline on every case, and on most of them repeatedly."""
-    is_alone, cases = run.models.is_baseline_alone, store.evidence.cases(run.asked.suite)
-    scores = scores_of(store, run, Side.CANDIDATE if is_alone else Side.BASELINE)
+    is_alone = run.models.is_baseline_alone
+    cases = run.counted(store.evidence.cases(run.asked.suite))
+    trials = _scored(store, run, Side.CANDIDATE if is_alone else Side.BASELINE)
+    scores = {case: [trial.score for trial in each] for case, each in trials.items()}
     if len(scores) < len(cases) or not has_repeats(scores, run.asked.trials):
         return None
     components = {name for case in cases for name in case.components}
@@ -32,6 +41,8 @@ def baseline_scores(store: Store, run: Run) -> PinnedScores | None:
         grading=run.asked.grading,
         engine=engine_digest(run.asked.replay.engine, run.models.runtime),
         components={name: level for name in sorted(components) if (level := levels.get(name))},
+        hedged=[case for case, each in trials.items() if any(trial.hedged for trial in each)],
+        tokens={case: found for case, each in trials.items() if (found := mean_tokens(each))},
         cases=scores,
     )
 
@@ -42,11 +53,4 @@ def export(store: Store, history: ReleaseHistory) -> BaselineFile | None:
     if pin is None:
         return None
     run = store.run(pin.run) if pin.run else None
-    return BaselineFile(
-        baseline=pin.model,
-        scores=baseline_scores(store, run) if run else None,
-        served=history.served.model if history.served else None,
-        served_draws=history.served.draws if history.served else None,
-        compare_served=history.served is None or history.served.is_compared,
-        refused=history.refused,
-    )
+    return history.as_file(pin.model, baseline_scores(store, run) if run else None, None)

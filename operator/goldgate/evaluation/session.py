@@ -71,8 +71,11 @@ class Session:
         self._trials = self._reused = 0
 
         rounds = store.rounds(run)
+        # The path stands for the requests and the rounds so far.
         self._rounds, self._path = 0, self._keys.id
-        """`_path` stands for the requests and the rounds so far."""
+        if len(question.cases) < len(self._positions):
+            self._path = digest_of([self._path, [case.id for case in question.cases]])
+        self._cases = len(question.cases)
         missing = dict.fromkeys(key for each in rounds for key in self._add_round(each))
         for stored in store.trials(run, decoys=True):
             del missing[stored.trial.key]
@@ -123,7 +126,7 @@ class Session:
         # Only as far ahead as fills the workers, or one slow trial would run up the bill.
         wanted = 2 * self._run.asked.replay.workers * self._run.asked.replay.engine.concurrency
         in_flight = self._rounds - self._gate.progress().rounds
-        is_within_reach = (in_flight - 2) * len(self._positions) < wanted
+        is_within_reach = (in_flight - 2) * self._cases < wanted
         return (
             self._look_ahead and self._trials > 0 and len(self._fresh) < wanted and is_within_reach
         )

@@ -27,12 +27,12 @@ def engine_digest(engine: EngineSpec, runtime: list[dict[str, str]] | None) -> s
 def usable(
     model: ModelIdentity, pinned: PinnedScores, policy: GatePolicySpec, suite: str, engine: str
 ) -> bool:
-    """Weights can be replayed, so their scores must leave nothing to be desired. A name cannot."""
-    if pinned.suite != suite or pinned.engine not in (None, engine):
+    """Weights are replayed if their scores are too few. A name may mean other weights by now."""
+    is_current = pinned.grading == GRADING_VERSION and pinned.engine in (None, engine)
+    if pinned.suite != suite or not is_current:
         return False
     fewest = min(map(len, pinned.cases.values()), default=0)
-    is_ample = fewest >= trials_wanted(policy, pinned.cases) and pinned.grading == GRADING_VERSION
-    return is_ample or model.integrity == "NameOnly"
+    return fewest >= trials_wanted(policy, pinned.cases) or model.integrity == "NameOnly"
 
 
 def check_replayable(model: ModelIdentity, candidate: ModelIdentity) -> None:
@@ -40,9 +40,10 @@ def check_replayable(model: ModelIdentity, candidate: ModelIdentity) -> None:
     if model.integrity == "NameOnly" and model.fingerprint == candidate.fingerprint:
         raise Problem(
             Reason.BASELINE_UNKNOWN,
-            f"the file's scores of {model.name} are for another suite or engine, and that name is"
-            " now the candidate's, so it would be compared with itself: give the candidate a name"
-            " of its own or, if the weights are the same, remove the scores from the file",
+            f"the file's scores of {model.name} are for another suite, engine or version of the"
+            " graders, and that name is now the candidate's, so it would be compared with itself:"
+            " give the candidate a name of its own or, if the weights are the same, remove the"
+            " scores from the file",
         )
 
 

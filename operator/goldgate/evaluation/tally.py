@@ -1,18 +1,17 @@
 """Computes a run's verdict, and the digest of its evidence, from the store alone."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import fields, replace
 from itertools import chain
 
 from goldgate.api.baseline_file import VIOLATIONS_KEPT, Violation
-from goldgate.api.meta import digest_of
+from goldgate.api.meta import Json, digest_of
 from goldgate.api.models import Side
 from goldgate.evaluation.calibrations import calibrations
 from goldgate.gate.calibration import Calibration, calibrated
-from goldgate.gate.checks import NO_CHECKS
 from goldgate.gate.decision import Decision
-from goldgate.gate.evidence import Question, Round, ScoredTrial
+from goldgate.gate.evidence import CaseInfo, Question, Round, ScoredTrial
 from goldgate.gate.gate import decide
 from goldgate.gate.threshold_scores import threshold_scores
 from goldgate.release.runs import Run
@@ -22,6 +21,15 @@ from goldgate_scorers.trajectory import Trajectory
 
 _LONGEST_VIOLATION = 2**20
 """A target's state holds them, and is read at every reconcile."""
+# The keys that the first rules had.
+_CHECKS = (
+    *("minSignal", "securityTrials", "everyCaseScored", "securityTrialsScored", "components"),
+    *("confirmFloors", "retries", "paired", "decoyCases", "waitsForGroups", "earlyPass"),
+)
+_CALIBRATION = (
+    *("name", "model", "identity", "labels", "stale", "waiting"),
+    *("kappa", "leastKappa", "failuresCaught"),
+)
 
 
 def with_calibration(store: EvidenceStore, run: Run) -> Run:
@@ -46,15 +54,17 @@ def tally_of(store: EvidenceStore, run: Run) -> Tally:
     planned = store.rounds(run)
     stored = list(store.trials(run, decoys=True))
     scored = [s.trial for s in stored]
-    digest = hashlib.sha256()
+    digest, earlier = hashlib.sha256(), run.asked.earlier_rejection
+    # Audit rows hold this digest, so what goes into it for a stored run must never change.
     for part in chain(
         [(question.trials, question.extensions, question.compare, question.reference)],
         ((c.id, c.capability, c.must_pass, sorted(c.metrics)) for c in question.cases),
         ((r.number, r.probabilities, r.chosen) for r in planned),
         ((t.key, t.score, t.metrics, t.violation, t.lost) for t in scored),
-        (each.to_json() for each in run.status.calibration),
+        (_stated(each.to_json(), _CALIBRATION) for each in run.status.calibration),
         _what_checks_read(question, planned, scored),
-        [run.asked.earlier_rejection.to_json()] if run.asked.earlier_rejection else [],
+        [{"reason": earlier.reason, "message": earlier.message}] if earlier else [],
+        _all_that_is_stated(question, scored) if question.checks.demands_proof else [],
     ):
         digest.update(digest_of(part).encode())
     reused = sum(s.reused for s in stored)
@@ -96,10 +106,25 @@ def _what_checks_read(
     question: Question, planned: Sequence[Round], scored: Sequence[ScoredTrial]
 ) -> Iterator[object]:
     """What a run did not use adds nothing to its digest."""
-    if question.checks != NO_CHECKS:
-        yield question.checks.to_json()
+    checks = {key: value for key, value in question.checks.to_json().items() if key in _CHECKS}
+    if any(checks.values()):
+        yield checks
         yield [(sorted(c.guards), sorted(c.components), c.decoys) for c in question.cases]
     if question.serving:
         yield ["serving", question.serving_reference]
     yield from ((r.number, r.sides) for r in planned if r.sides is not None)
     yield from ((t.key, t.retries, t.completion) for t in scored if t.retries or t.completion)
+
+
+def _all_that_is_stated(question: Question, scored: Sequence[ScoredTrial]) -> Iterator[object]:
+    yield _stated(question.checks.to_json())
+    yield {side: _stated(facts._asdict()) for side, facts in question.stored_facts.items()}
+    records: list[CaseInfo | ScoredTrial] = [*question.cases, *scored]
+    for each in records:
+        values = ((field.name, getattr(each, field.name)) for field in fields(each))
+        yield _stated({k: sorted(v) if isinstance(v, frozenset) else v for k, v in values})
+
+
+def _stated(document: Json, always: Collection[str] = ()) -> Json:
+    """A field that is added later is empty or off in what is stored, and so adds nothing."""
+    return {key: value for key, value in document.items() if value or key in always}

@@ -15,7 +15,8 @@ CANDIDATE, BASELINE, SERVING = 0, 1, 2
 
 ROUNDING = 1e-9
 """Scores are sums and products of floats, so closer than this is equal."""
-
+MARKED_CHANGE = 0.5 + ROUNDING
+"""A case whose mean moves by more has broken, or been mended."""
 
 _MOST_SCORES = 10_000_000
 
@@ -23,14 +24,18 @@ Scores = Mapping[str, Sequence[float]]
 """Each case's scores, by its id."""
 
 
+def check_size(cases: int, depth: int, owner: str) -> None:
+    if depth * cases > _MOST_SCORES:
+        raise InputError(
+            f"{owner} has {cases:,} cases of up to {depth:,} trials, "
+            f"past the limit of {_MOST_SCORES:,} for their product"
+        )
+
+
 def score_table(scores: Scores, ids: Sequence[str], owner: str) -> Floats:
     """One column for each case, one row for each trial."""
     depth = max([1, *map(len, scores.values())])
-    if depth * len(ids) > _MOST_SCORES:
-        raise InputError(
-            f"{owner} has {len(ids):,} cases of up to {depth:,} trials, "
-            f"past the limit of {_MOST_SCORES:,} for their product"
-        )
+    check_size(len(ids), depth, owner)
     table = np.full((depth, len(ids)), np.nan)
     for position, case_id in enumerate(ids):
         column = scores.get(case_id, ())

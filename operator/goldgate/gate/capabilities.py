@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from goldgate.gate.arrays import ROUNDING, Floats
-from goldgate.gate.evidence import CaseInfo
+from goldgate.gate.evidence import CaseInfo, Question
+from goldgate.gate.ledger import Ledger
 from goldgate.gate.reference import Reference, discount
 from goldgate.gate.sequential import Drops
 
 SHARE_OF_FALSE_FAILS = 0.2
 """Of a comparison's, for all capabilities and components. The test of the mean has the rest."""
 _MOST_AT_RISK = 0.8
-_PATIENCE = 25
+PATIENCE = 25
 """A Pass waits for a capability whose collapse is on course to be shown by this round."""
 
 
@@ -24,6 +26,31 @@ def by_capability(cases: Sequence[CaseInfo]) -> dict[str, list[int]]:
         if case.capability is not None:
             members.setdefault(case.capability, []).append(position)
     return members
+
+
+class Groups(NamedTuple):
+    """Groups of one kind, each of which is judged by itself."""
+
+    kind: str
+    members: dict[str, list[int]]
+    """Positions of cases or, for components, their columns."""
+    limit: float
+    of_components: bool = False
+
+
+def groups_of(question: Question, ledger: Ledger, *, is_stored: bool) -> list[Groups]:
+    """Those that have members. Stored scores are of whole trials only."""
+    policy, cases = question.policy, question.cases
+    limit, components = policy.capability_regression, {} if is_stored else ledger.components.members
+    rest = [position for position, case in enumerate(cases) if not case.is_in_crowd]
+    is_crowded = question.checks.demands_proof and 0 < len(rest) < len(cases)
+    uncrowded = {f"the {len(rest):,} cases that are not near copies": rest} if is_crowded else {}
+    found = (
+        Groups("capability", by_capability(cases), limit),
+        Groups("component", components, limit, of_components=True),
+        Groups("the score of", uncrowded, policy.regression),
+    )
+    return [groups for groups in found if groups.members]
 
 
 class CollapseTest:
@@ -67,12 +94,12 @@ class CollapseTest:
 
     def suspect(self) -> list[str]:
         """A small capability needs more rounds to show a collapse than the suite needs to pass."""
-        return self._reaching(self._bar * min(self._rounds / _PATIENCE, 1))
+        return self._reaching(self._bar * min(self._rounds / PATIENCE, 1))
 
     def fallen(self) -> list[str]:
         """Those that look more collapsed than not, while there is time to show it."""
         leads = self._log_wealth - self._log_wealth_against
-        return self._with_wealth(leads, ROUNDING, self._bar) if self._rounds < _PATIENCE else []
+        return self._with_wealth(leads, ROUNDING, self._bar) if self._rounds < PATIENCE else []
 
     def uncleared(self, rate: float) -> list[str]:
         """Those whose collapse has not been ruled out, at this rate of error."""

@@ -5,6 +5,9 @@ import math
 from goldgate.api.policy import GatePolicySpec
 from goldgate_scorers.model import Model
 
+RULES = 2
+"""Raise it when the gate comes to judge the same trials differently. Stored runs keep theirs."""
+
 _SIGNAL_CASES = 50
 """A sample of a large suite is of a size at which `minSignal` amounts to this many cases."""
 
@@ -15,7 +18,7 @@ class Checks(Model):
     min_signal: float
     """0 grades no decoys."""
     security_trials: int
-    """The candidate's, over all security cases. 0 adds none to those of the comparison."""
+    """As in the policy. 0 adds none to those of the comparison."""
     every_case_scored: bool
     security_trials_scored: bool
     """No trial of the candidate on a security case may be lost."""
@@ -33,13 +36,27 @@ class Checks(Model):
     """A Pass waits for a capability or component that measures more than the limit below."""
     early_pass: bool = False
     """A large suite need not run every case `trials` times."""
+    rules: int = 1
+    greedy: bool = False
+    """The suite asks for temperature 0."""
+    earlier_tries: int = 0
+    """The candidates that were turned down since the last promotion."""
+
+    @property
+    def demands_proof(self) -> bool:
+        """Under the first rules, a Pass needed only that no check objected."""
+        return self.rules > 1
+
+    def false_pass_rate(self, policy: GatePolicySpec) -> float:
+        """This try's share: all of it, then 1/2, 1/6, 1/12 and so on, which adds up to twice."""
+        return policy.false_pass_rate / max(self.earlier_tries * (self.earlier_tries + 1), 1)
 
     @classmethod
     def of(cls, policy: GatePolicySpec, temperature: float | None) -> "Checks":
         """All of them. Without a temperature the model's own holds, which is seldom 0."""
         return cls(
             min_signal=policy.min_signal,
-            security_trials=0 if temperature == 0 else policy.security_trials,
+            security_trials=policy.security_trials,
             every_case_scored=True,
             security_trials_scored=True,
             components=True,
@@ -49,6 +66,8 @@ class Checks(Model):
             waits_for_groups=True,
             decoy_cases=math.ceil(_SIGNAL_CASES / min(policy.min_signal or 1, 0.1)),
             early_pass=policy.early_pass,
+            rules=RULES,
+            greedy=temperature == 0,
         )
 
 
@@ -61,4 +80,6 @@ NO_CHECKS = Checks(
     confirm_floors=False,
     retries=False,
 )
-SECURITY_ROUND = NO_CHECKS.model_copy(update={"security_trials_scored": True})
+SCORING = NO_CHECKS.model_copy(update={"rules": RULES})
+"""One model is measured on the cases that a verdict would count."""
+SECURITY_ROUND = SCORING.model_copy(update={"security_trials_scored": True})

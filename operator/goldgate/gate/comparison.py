@@ -1,7 +1,8 @@
 """The candidate against one rival: its mean, its capabilities and its components."""
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,42 +11,99 @@ from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
 from goldgate.gate import findings
 from goldgate.gate.arrays import CANDIDATE, Flags, Floats, case_means, known_mean
-from goldgate.gate.capabilities import SHARE_OF_FALSE_FAILS, CollapseTest, by_capability
+from goldgate.gate.capabilities import (
+    PATIENCE,
+    SHARE_OF_FALSE_FAILS,
+    CollapseTest,
+    Groups,
+    groups_of,
+)
 from goldgate.gate.decision import Finding, Interval, Verdict
 from goldgate.gate.evidence import Question
 from goldgate.gate.ledger import ROW, Ledger, Sheet
+from goldgate.gate.limits import Limits
 from goldgate.gate.margins import estimate, variance_of_pairs
 from goldgate.gate.reference import Reference, reference_trials
 from goldgate.gate.sampling import Sampling
 from goldgate.gate.sequential import Drops, SequentialTest
+from goldgate.gate.sums import Sums
+
+_PAIRS_TO_SHOW = 4
+"""A case that is a toss-up on both sides breaks so often in a row in 1 run of 256."""
 
 
-class Comparison:
+class Comparison(ABC):
+    """Either the gate's own, which asks for trials, or one of recorded scores."""
+
+    verdict: Verdict | None = None
+
     def __init__(self, question: Question, ledger: Ledger, side: Side, fail_rate: float) -> None:
-        cases, policy, stored = question.cases, question.policy, question.rivals[side]
-        self.side = side
+        self.side, self._question, self._ledger = side, question, ledger
+        self._groups = groups_of(question, ledger, is_stored=question.rivals[side] is not None)
+        count = sum(len(groups.members) for groups in self._groups)
+        for_groups = fail_rate * SHARE_OF_FALSE_FAILS if count else 0.0
+        self._fail_rate = fail_rate - for_groups
+        """That of the test of the mean."""
+        self._group_odds = count / for_groups if count else 1.0
+        self._policy = question.policy.model_copy(
+            update={"false_pass_rate": question.checks.false_pass_rate(question.policy)}
+        )
+
+    @property
+    @abstractmethod
+    def drop(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def improved(self) -> bool: ...
+
+    @abstractmethod
+    def change(self) -> Interval | None: ...
+
+    @abstractmethod
+    def findings(self, change: Interval | None, *, improved: bool, spent: bool) -> list[Finding]:
+        """`spent` is false if the run was ended by something else, so that doubt is no news."""
+
+    def table(self) -> Floats:
+        """The rival's scores."""
+        return self._ledger.table(self.side)
+
+    def _tables(self, groups: Groups) -> tuple[Floats, Floats]:
+        """The candidate's and the rival's, whose columns the members are."""
+        ledger = self._ledger
+        if groups.of_components:
+            return ledger.component_table(Side.CANDIDATE), ledger.component_table(self.side)
+        return ledger.table(Side.CANDIDATE), self.table()
+
+    def _collapse(self, groups: Groups, outcome: Verdict, names: Sequence[str]) -> Finding:
+        changes = np.subtract(*map(case_means, self._tables(groups)))
+        by_name = {name: known_mean(changes[groups.members[name]]) or 0.0 for name in names}
+        return findings.collapse(groups.kind, outcome, by_name, groups.limit)
+
+
+class SequentialComparison(Comparison):
+    """Once it has a verdict, it takes no more rounds."""
+
+    def __init__(
+        self, question: Question, ledger: Ledger, sums: Sums, side: Side, fail_rate: float
+    ) -> None:
+        super().__init__(question, ledger, side, fail_rate)
+        cases, policy, stored = question.cases, self._policy, question.rivals[side]
         self.budget = max(policy.max_trials, question.trials)
         self.budget += policy.max_trials * question.extensions
         self.planned = 0
         """The rounds added for it, complete or not."""
-        self.verdict: Verdict | None = None
-        """Once it has one, it takes no more rounds."""
-        self._question = question
-        self._ledger = ledger
         self._reference = None if stored is None else Reference(cases, stored)
-        # Stored scores are of whole trials only.
-        capabilities, components = by_capability(cases), ledger.components.members
-        components = {} if self._reference else components
-        groups = len(capabilities) + len(components)
-        for_groups = fail_rate * SHARE_OF_FALSE_FAILS if groups else 0.0
-        odds = groups / for_groups if groups else 1.0
-        limit = policy.capability_regression
-        self._capabilities = CollapseTest(capabilities, limit, odds, self._reference)
-        self._components = CollapseTest(components, limit, odds, None)
+        self._collapses = [
+            (groups, CollapseTest(groups.members, groups.limit, self._group_odds, self._reference))
+            for groups in self._groups
+        ]
+        self._limits = Limits(question, sums, side, pairs=_PAIRS_TO_SHOW)
+        self._limit_findings: list[Finding] = []
         self.test = SequentialTest(
             len(cases),
             policy,
-            fail_rate=fail_rate - for_groups,
+            fail_rate=self._fail_rate,
             reference_error=self._reference.error() if self._reference else 0.0,
         )
         self._sampling = Sampling(len(cases), self._reference.variances if self._reference else 0.0)
@@ -53,6 +111,14 @@ class Comparison:
         self._samples: list[Sheet] = []
         self._may_pass = False
         self._excess_losses = 0.0
+
+    @property
+    def drop(self) -> float:
+        return self.test.drop
+
+    @property
+    def improved(self) -> bool:
+        return self.test.improved
 
     def takes(self, sheet: Sheet) -> bool:
         if self._reference is None:
@@ -64,7 +130,7 @@ class Comparison:
         is_opening = number <= self._question.trials
         if is_opening and self._wants_every_case():
             return np.ones(len(self._question.cases))
-        wanted = self._wanted_again() if is_opening else self._cases_of(self._holding)
+        wanted = self._wanted_again() if is_opening else self._held()
         # Once the mean is settled, a round need not speak for the whole suite.
         if self.test.rules_out_regression and wanted.any() and (is_opening or not self._reference):
             return wanted.astype(np.float64)
@@ -81,13 +147,14 @@ class Comparison:
             self.test.observe(drops)
             self._samples.append(sheet)
         self._sampling.observe(drops, sheet.scores[CANDIDATE])
-        self._capabilities.observe(drops)
         allowed = self._question.policy.max_lost_trial_fraction * sheet.size
         self._excess_losses += sheet.lost - allowed
-        if self._components.members:
-            at, scores = self._ledger.components.positions, sheet.components
-            self._components.observe(
+        at, scores = self._ledger.components.positions, sheet.components
+        for groups, test in self._collapses:
+            test.observe(
                 _drops(sheet.chances[at], sheet.chosen[at], scores[row], scores[CANDIDATE])
+                if groups.of_components
+                else drops
             )
         self._may_pass = self._rounds >= self._question.trials or (
             self._question.passes_early
@@ -102,11 +169,10 @@ class Comparison:
         return min(math.ceil(self.test.rounds / max(share, 1 / self.budget)), self.budget)
 
     def table(self) -> Floats:
-        """The rival's scores."""
-        return self._reference.table if self._reference else self._ledger.table(self.side)
+        return self._reference.table if self._reference else super().table()
 
     def change(self) -> Interval | None:
-        """Centred on the test's estimate, as plain means lean towards the cases it favoured."""
+        """The difference of the two means that a reader sees beside it."""
         candidate, rival = self._ledger.table(Side.CANDIDATE), self.table()
         if not (self.test.rounds and (found := estimate(candidate, rival))):
             return None
@@ -115,10 +181,18 @@ class Comparison:
             for sheet in self._samples:
                 weights[sheet.number - 1] = sheet.chosen / sheet.chances / len(self._samples)
             found = replace(found, variance=variance_of_pairs(candidate - rival, weights))
-        return found.around(-self.test.drop).interval()
+        # Plain means lean a little towards the cases that were run most, which the test's do not.
+        lean = found.change + self.test.drop
+        change = replace(found, variance=found.variance + lean**2).interval()
+        # The interval leaves out what the test has ruled out.
+        low, high, policy = change.low, change.high, self._policy
+        if self.test.rules_out_regression:
+            low = min(max(low, 0.0 if self.improved else -policy.regression), change.estimate)
+        if self.test.regressed:
+            high = max(min(high, -policy.noise), change.estimate)
+        return Interval(estimate=change.estimate, low=low, high=high)
 
     def findings(self, change: Interval | None, *, improved: bool, spent: bool) -> list[Finding]:
-        """`spent` is false if the run was ended by something else, so that doubt is no news."""
         policy, test = self._question.policy, self.test
         in_doubt = spent and self.verdict is Verdict.INCONCLUSIVE
         found = []
@@ -134,14 +208,12 @@ class Comparison:
         elif in_doubt:
             remedy = f"all {findings.counted(self.budget, 'round')} are spent: retry, or add cases"
             found.append(findings.undecided(Reason.TRIALS_EXHAUSTED, change, policy, remedy=remedy))
-        for kind, groups in (("capability", self._capabilities), ("component", self._components)):
-            if names := groups.collapsed():
-                outcome = Verdict.FAIL
-            elif in_doubt and (names := groups.suspect()):
-                outcome = Verdict.INCONCLUSIVE
-            else:
-                continue
-            found.append(findings.collapse(kind, outcome, self._changes(groups, names), policy))
+        for groups, collapse in self._collapses:
+            if names := collapse.collapsed():
+                found.append(self._collapse(groups, Verdict.FAIL, names))
+            elif in_doubt and (names := collapse.suspect()):
+                found.append(self._collapse(groups, Verdict.INCONCLUSIVE, names))
+        found += self._limit_findings
         if self._reference and self._ledger.components.members:
             found.append(findings.not_compared(list(self._ledger.components.members)))
         return list(map(findings.against_serving, found)) if self.side is Side.SERVING else found
@@ -155,9 +227,14 @@ class Comparison:
 
     def _wanted_again(self) -> Flags:
         """The cases that a Pass waits for, until the opening rounds are over."""
-        rate = self._question.policy.false_pass_rate
+        rate = self._policy.false_pass_rate
         in_doubt = self._cases_of(lambda groups: groups.uncleared(rate) + self._holding(groups))
-        return self._sampling.unexplained() | in_doubt
+        return self._sampling.unexplained() | in_doubt | self._held()
+
+    def _held(self) -> Flags:
+        """The cases that a Pass waits for."""
+        is_patient = self._rounds < min(PATIENCE, self.budget)
+        return self._cases_of(self._holding) | (self._limits.in_doubt() & is_patient)
 
     def _holding(self, groups: CollapseTest) -> list[str]:
         """Those that a Pass waits for."""
@@ -166,36 +243,32 @@ class Comparison:
         return groups.suspect() + (groups.fallen() if is_patient and not self._reference else [])
 
     def _cases_of(self, names: Callable[[CollapseTest], list[str]]) -> Flags:
-        """Of some capabilities and components."""
+        """Of some groups of each kind."""
         flags = np.zeros(len(self._question.cases), dtype=bool)
-        for name in names(self._capabilities):
-            flags[self._capabilities.members[name]] = True
-        for name in names(self._components):
-            flags[self._ledger.components.positions[self._components.members[name]]] = True
+        for groups, test in self._collapses:
+            for name in names(test):
+                members = groups.members[name]
+                at = self._ledger.components.positions[members] if groups.of_components else members
+                flags[at] = True
         return flags
 
     def _look(self) -> Verdict | None:
-        test = self.test
-        if test.regressed or self._capabilities.collapsed() or self._components.collapsed():
+        test, limits = self.test, self._limits.findings()
+        is_over_limit = any(finding.outcome is Verdict.FAIL for finding in limits)
+        # What may be chance is said only of a Pass, which has waited to see.
+        self._limit_findings = [finding for finding in limits if finding.outcome is Verdict.FAIL]
+        if test.regressed or is_over_limit or any(t.collapsed() for _, t in self._collapses):
             return Verdict.FAIL
         if not self._may_pass:
             return None
-        if test.rules_out_regression and not self._cases_of(self._holding).any():
+        if test.rules_out_regression and not self._held().any():
+            self._limit_findings = limits
             return Verdict.PASS
         if self._rounds < self._question.trials:
             return None
         if self._rounds >= self.budget or (test.exhausted and not test.rules_out_regression):
             return Verdict.INCONCLUSIVE
         return None
-
-    def _changes(self, groups: CollapseTest, names: list[str]) -> dict[str, float]:
-        if groups is self._components:
-            scores = np.array([sheet.components for sheet in self._ledger.sheets])
-            after, before = scores[:, CANDIDATE], scores[:, ROW[self.side]]
-        else:
-            after, before = self._ledger.table(Side.CANDIDATE), self.table()
-        changes = case_means(after) - case_means(before)
-        return {name: known_mean(changes[groups.members[name]]) or 0.0 for name in names}
 
 
 def _drops(chances: Floats, chosen: Floats, rival: Floats, candidate: Floats) -> Drops:

@@ -23,9 +23,11 @@ class Finding(Model):
 
 class SideSummary(Model):
     score: float | None = None
-    """The mean over cases of the median of the first `trials` rounds."""
+    """The same as `mean`. In a decision of the first rules, it is the median."""
     mean: float | None = None
     """The mean over cases of each case's mean."""
+    median: float | None = None
+    """The mean over cases of the median of the first `trials` rounds."""
     pass_k: list[float] = []
     """From k = 1: the chance that k trials of a case all get the full score."""
     failures: dict[str, int] = {}
@@ -53,7 +55,7 @@ class Interval(Model):
 
 
 class Breakdown(Model):
-    """One capability or metric: the mean, over its cases, of each case's median."""
+    """One capability or metric: the mean, over its cases, of each case's mean."""
 
     name: str
     cases: int
@@ -90,6 +92,11 @@ class Decision(Model):
     """Never empty. The first is the one that settled the verdict."""
     trials: int = 0
     """Trials behind it, all sides together."""
+    model_calls: int = 0
+    """The requests that they took, to models and simulated users. A cached trial takes none."""
+    judge_calls: int = 0
+    tries: int = 1
+    """This one, and those that were turned down since the last promotion."""
     candidate: SideSummary = SideSummary()
     baseline: SideSummary = SideSummary()
     serving: SideSummary = SideSummary()
@@ -119,6 +126,8 @@ class Decision(Model):
     """Cases whose mean rose by more than half the scale."""
     flaky: CaseList = CaseList()
     """Cases in which the candidate got the full score only sometimes."""
+    must_pass_failed: list[str] = []
+    """At most 100."""
     reprieved: list[str] = []
     """mustPass cases that fell short at first and passed on further trials, at most 100."""
 

@@ -25,6 +25,27 @@ class CaseInfo:
     """Those of them that grade one component, and play no part in the score."""
     decoys: int = 0
     """How many wrong answers it has, numbered from 1. None where doing nothing is right."""
+    has_own_rule: bool = False
+    """It states a security rule itself, rather than only falling under one of the suite's."""
+    answer: str | None = None
+    """Equal for cases that one fixed reply would get right."""
+    unproven: frozenset[str] = frozenset()
+    """The graders that are not known to accept any answer."""
+    is_in_crowd: bool = False
+    """Over half of the suite asks this in the same words, but for digits, and expects the same."""
+    is_copy: bool = False
+    """An earlier case differs only in its id and metadata."""
+    is_exact_copy: bool = False
+    """An earlier case differs only in its id."""
+
+
+class StoredFacts(NamedTuple):
+    """What is kept of a rival that is not run, besides its scores."""
+
+    tokens: Mapping[str, tuple[float, float]] = {}
+    """By case, the mean input and output of a trial."""
+    hedged: Sequence[str] = ()
+    """The cases in which its answer would have fitted other cases too."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +68,7 @@ class Question:
     serving_reference: Mapping[str, Sequence[float]] | None = None
     """Its scores by case, if it cannot be run again."""
     checks: Checks = NO_CHECKS
+    stored_facts: Mapping[Side, StoredFacts] = field(default_factory=dict)
 
     @property
     def passes_early(self) -> bool:
@@ -103,3 +125,14 @@ class ScoredTrial:
     output_tokens: int | None = None
     seconds: float | None = None
     """None where the time says nothing of the model, as for a trial from the cache."""
+    characters: int | None = None
+    """Of all that the model wrote, which stands in where a server counts no tokens."""
+    reply: str | None = None
+    """Equal for trials in which the model wrote the same."""
+    hedged: bool = False
+    """What it wrote would do as well in cases that expect something else. Only a first is tried."""
+    tool_fault: bool = False
+    """It fell short after a tool failed on a call that was not the model's mistake."""
+    model_calls: int = 0
+    """The requests that this run made for it, to the model and any simulated user."""
+    judge_calls: int = 0

@@ -8,7 +8,7 @@ import numpy as np
 from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
 from goldgate.gate import summary
-from goldgate.gate.arrays import SERVING, Floats, case_medians
+from goldgate.gate.arrays import SERVING, Floats, case_means
 from goldgate.gate.capabilities import by_capability
 from goldgate.gate.decision import Breakdown, Finding, SideSummary, Verdict
 from goldgate.gate.evidence import Question
@@ -28,8 +28,8 @@ class Figures:
 
     def details(self) -> dict[str, Any]:
         """The descriptive fields of a Decision."""
-        cases, trials = self._question.cases, self._question.trials
-        after, before = (case_medians(t[:trials]) for t in (self._candidate, self._baseline))
+        cases = self._question.cases
+        after, before = map(case_means, (self._candidate, self._baseline))
         over_cases = estimate(self._candidate, self._baseline, over_cases=True)
         ids, serving = [case.id for case in cases], {}
         if self._serving is not None:
@@ -41,6 +41,8 @@ class Figures:
             **serving,
             "cases": len(cases),
             "trials": self._ledger.received,
+            "model_calls": self._ledger.model_calls,
+            "judge_calls": self._ledger.judge_calls,
             "candidate": self._side(Side.CANDIDATE, self._candidate),
             "baseline": self._side(Side.BASELINE, self._baseline),
             "change_over_cases": over_cases.interval() if over_cases else None,
@@ -97,6 +99,5 @@ class Figures:
         return summary.side_summary(table, self._question.trials).model_copy(update=counts)
 
     def _metric(self, name: str) -> Breakdown:
-        values = self._ledger.opening(name)[:SERVING]
-        candidate, baseline = values[:, :, ~np.isnan(values).all(axis=(0, 1))]
-        return summary.breakdown(name, case_medians(candidate), case_medians(baseline))
+        means = self._ledger.metric_means(name)[:SERVING]
+        return summary.breakdown(name, *means[:, ~np.isnan(means).all(axis=0)])

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason
+from goldgate.gate.arrays import Flags
 from goldgate.gate.decision import Finding, Interval, Verdict
+from goldgate.gate.evidence import CaseInfo
 
 SIDES = {
     Side.CANDIDATE: "the candidate",
@@ -16,6 +18,7 @@ _AGAINST_SERVING = "against what is serving, "
 _COLLAPSES = {
     "capability": (Reason.CAPABILITY_REGRESSION, Reason.CAPABILITY_IN_DOUBT),
     "component": (Reason.COMPONENT_REGRESSION, Reason.COMPONENT_IN_DOUBT),
+    "the score of": (Reason.REGRESSION, Reason.TRIALS_EXHAUSTED),
 }
 
 
@@ -26,6 +29,14 @@ def counted(count: int, noun: str) -> str:
 def listed(names: Sequence[str], limit: int = 5) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(map(clipped, names[:limit])) + more
+
+
+def ids_of(cases: Sequence[CaseInfo], flags: Flags) -> list[str]:
+    return [cases[position].id for position in flags.nonzero()[0].tolist()]
+
+
+def caution(message: str) -> Finding:
+    return Finding(outcome=Verdict.PASS, reason=Reason.WEAK_EVIDENCE, message=message)
 
 
 def clipped(text: str, limit: int = 300) -> str:
@@ -50,9 +61,10 @@ def comparison(
     if outcome is Verdict.FAIL:
         reason, shown = Reason.REGRESSION, f"the drop is more than noise ({_line(policy.noise)})"
     elif improved:
-        reason, shown = Reason.IMPROVED, "the candidate is better than the baseline"
+        reason, shown = Reason.IMPROVED, "the candidate is better than the baseline on these cases"
     else:
-        reason, shown = Reason.NO_REGRESSION, f"a drop of {_line(policy.regression)} is ruled out"
+        reason = Reason.NO_REGRESSION
+        shown = f"a drop of {_line(policy.regression)} is ruled out on these cases"
     return Finding(outcome=outcome, reason=reason, message=f"{_changed(change)}: {shown}")
 
 
@@ -66,18 +78,16 @@ def undecided(
     return Finding(outcome=Verdict.INCONCLUSIVE, reason=reason, message=message)
 
 
-def collapse(
-    kind: str, outcome: Verdict, changes: dict[str, float], policy: GatePolicySpec
-) -> Finding:
-    """Capabilities or components that collapsed (Fail), or seem to have when the trials ran out."""
+def collapse(kind: str, outcome: Verdict, changes: dict[str, float], most: float) -> Finding:
+    """Groups that dropped by more than `most` (Fail), or seem to have when the trials ran out."""
     worst_first = sorted(changes, key=changes.__getitem__)
     names = listed([f"{name} ({points(changes[name])} points)" for name in worst_first])
-    limit = _line(policy.capability_regression)
+    limit = _line(most)
     failed, in_doubt = _COLLAPSES[kind]
     if outcome is Verdict.FAIL:
         message = f"{kind} {names} dropped by more than {limit}"
         return Finding(outcome=outcome, reason=failed, message=message)
-    message = f"{kind} {names} seems to have dropped by more than {limit}; retry to find out"
+    message = f"{kind} {names} seems to have dropped by more than {limit}; more trials would tell"
     return Finding(outcome=outcome, reason=in_doubt, message=message)
 
 
@@ -87,6 +97,14 @@ def not_compared(components: Sequence[str]) -> Finding:
         "collapse there; a baseline file brings one for each level in its components"
     )
     return Finding(outcome=Verdict.PASS, reason=Reason.COMPONENTS_NOT_COMPARED, message=message)
+
+
+def repeated_try(earlier: int, rate: float) -> Finding:
+    message = (
+        f"this is try {earlier + 1} since the last promotion, so a regression may pass it at most"
+        f" {100 * rate:.2g}% of the time"
+    )
+    return Finding(outcome=Verdict.PASS, reason=Reason.REPEATED_TRY, message=message)
 
 
 def against_serving(finding: Finding) -> Finding:

@@ -16,7 +16,7 @@ from goldgate.gate.arrays import (
     known_mean,
     median_bounds,
 )
-from goldgate.gate.confirmation import CaseRecheck, ThresholdRecheck
+from goldgate.gate.confirmation import CaseRecheck, ThresholdRecheck, ThresholdTest
 from goldgate.gate.decision import Finding, Verdict, gravest_first
 from goldgate.gate.evidence import CaseInfo, Question
 from goldgate.gate.findings import counted, listed
@@ -26,7 +26,9 @@ from goldgate_scorers.errors import InputError
 EVERY_CASE_HAS = ("score", "completion", "process")
 _SHARE_OF_FALSE_FAILS = 0.1
 """Of `falseFailRate`, for all floors together."""
-_MOST_CLEARED = 100
+_MOST_LISTED = 100
+
+_Test = CaseRecheck | ThresholdTest | ThresholdRecheck
 
 
 def check_policy(policy: GatePolicySpec, cases: Sequence[CaseInfo]) -> None:
@@ -58,9 +60,10 @@ def _covered(threshold: Threshold, cases: Sequence[CaseInfo]) -> list[int]:
     ]
 
 
-def threshold_findings(policy: GatePolicySpec, score: float) -> list[Finding]:
-    """For recorded scores, which have no other metric and cannot be added to."""
-    return [_threshold(threshold, score, score) for threshold in policy.thresholds]
+def floored(policy: GatePolicySpec, cases: Sequence[CaseInfo]) -> list[int]:
+    """The positions of the cases whose opening medians the floors need."""
+    required = (position for position, case in enumerate(cases) if case.must_pass)
+    return sorted({*required, *chain(*(_covered(each, cases) for each in policy.thresholds))})
 
 
 class Floors:
@@ -75,10 +78,10 @@ class Floors:
         self.fail_rate = question.policy.false_fail_rate * _SHARE_OF_FALSE_FAILS * self._confirms
         self._opened = False
         self._verdict = Verdict.PASS if question.passes_early and not self._count else None
-        self.positions = sorted({*self._required, *chain(*self._covered)})
-        """The cases whose opening medians they need."""
         self._cases: dict[int, CaseRecheck] = {}
-        self._figures: dict[int, ThresholdRecheck] = {}
+        self._figures: dict[int, ThresholdTest | ThresholdRecheck] = {}
+        self._missed: list[_Test] = []
+        """The tests of those that the opening rounds fell short of."""
 
     def observe(self, sheet: Sheet) -> None:
         if sheet.number == self._question.trials:
@@ -92,15 +95,22 @@ class Floors:
             return
         failed = any(recheck.verdict is Verdict.FAIL for recheck in self._rechecks())
         if failed or not self._pending():
-            found = gravest_first(self.findings())
-            self._verdict = found[0].outcome if found else Verdict.PASS
+            self.close()
+
+    def close(self) -> None:
+        """No more trials will come, so what is in doubt stays so."""
+        found = gravest_first(self.findings())
+        self._verdict = found[0].outcome if found else Verdict.PASS
 
     def verdict(self) -> Verdict | None:
         return self._verdict
 
-    def wanted(self) -> Floats | None:
+    def wanted(self, *, missed_only: bool) -> Floats | None:
         """By case, the candidate's trials that the floors in doubt need. None if none is."""
-        if not (pending := self._pending()):
+        pending = self._pending()
+        if missed_only:
+            pending = [test for test in self._missed if test.verdict is None]
+        if not pending:
             return None
         wanted = np.zeros(len(self._question.cases))
         for recheck in pending:
@@ -117,8 +127,14 @@ class Floors:
 
     def reprieved(self) -> list[str]:
         """The mustPass cases that passed only on further trials."""
-        passed = [p for p, recheck in self._cases.items() if recheck.verdict is Verdict.PASS]
-        return [self._question.cases[position].id for position in passed[:_MOST_CLEARED]]
+        short = self._short_cases()[0] if self._cases else ()
+        passed = [p for p in short if self._cases[p].verdict is Verdict.PASS]
+        return [self._question.cases[position].id for position in passed[:_MOST_LISTED]]
+
+    def failed(self) -> list[str]:
+        """The mustPass cases that their test has failed."""
+        failed = [p for p, test in self._cases.items() if test.verdict is Verdict.FAIL]
+        return [self._question.cases[position].id for position in failed[:_MOST_LISTED]]
 
     def scores(self) -> list[float | None]:
         """The figure that each threshold was last judged by."""
@@ -137,22 +153,26 @@ class Floors:
         table: Floats = self._ledger.opening(metric)[CANDIDATE]
         return table
 
-    def _rechecks(self) -> list[CaseRecheck | ThresholdRecheck]:
+    def _rechecks(self) -> list[_Test]:
         return [*self._cases.values(), *self._figures.values()]
 
-    def _pending(self) -> list[CaseRecheck | ThresholdRecheck]:
+    def _pending(self) -> list[_Test]:
         return [recheck for recheck in self._rechecks() if recheck.verdict is None]
 
     def _begin_rechecks(self) -> None:
         question, rate = self._question, self.fail_rate / self._count
         scores = self._opening("score")
-        for position in self._short_cases()[0]:
+        proves, (short, unproven) = question.checks.demands_proof, self._short_cases()
+        for position in sorted({*self._required} - {*unproven}) if proves else short:
             self._cases[position] = CaseRecheck(question, position, scores[:, position], rate)
+        self._missed += [self._cases[position] for position in short]
         for number, threshold in enumerate(self._thresholds):
-            if self._bounds(number)[1] < threshold.min - ROUNDING:
-                covered = self._covered[number]
+            outcome = _threshold(threshold, *self._bounds(number)).outcome
+            if outcome is Verdict.FAIL or (proves and outcome is Verdict.PASS):
+                covered, kind = self._covered[number], ThresholdTest if proves else ThresholdRecheck
                 opening = self._opening(threshold.metric)[:, covered]
-                self._figures[number] = ThresholdRecheck(question, number, covered, opening, rate)
+                self._figures[number] = test = kind(question, number, covered, opening, rate)
+                self._missed += [test] if outcome is Verdict.FAIL else []
 
     def _short_cases(self) -> tuple[list[int], list[int]]:
         """The mustPass cases whose opening median is short, and those where it only may be."""
@@ -168,7 +188,8 @@ class Floors:
         short, unproven = self._short_cases()
         by_verdict: dict[Verdict, list[str]] = defaultdict(list)
         by_verdict[Verdict.ERROR] = [self._question.cases[p].id for p in unproven]
-        for position in short:
+        unsettled = (p for p, test in self._cases.items() if test.verdict is not Verdict.PASS)
+        for position in sorted({*short, *unsettled}):
             name = self._question.cases[position].id
             verdict = Verdict.INCONCLUSIVE if self._confirms else Verdict.FAIL
             if recheck := self._cases.get(position):
@@ -202,7 +223,7 @@ def _must_pass(total: int, by_verdict: Mapping[Verdict, list[str]]) -> Finding:
         message = f"lost trials leave {len(unproven)} of {cases} unproven: {listed(unproven)}"
         return Finding(outcome=Verdict.ERROR, reason=Reason.MUST_PASS_UNPROVEN, message=message)
     if doubted := by_verdict.get(Verdict.INCONCLUSIVE):
-        message = f"{len(doubted)} of {cases} fell short, which may be chance: {listed(doubted)}"
+        message = f"the trials leave {len(doubted)} of {cases} in doubt: {listed(doubted)}"
         return Finding(
             outcome=Verdict.INCONCLUSIVE, reason=Reason.MUST_PASS_IN_DOUBT, message=message
         )

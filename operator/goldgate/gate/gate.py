@@ -8,19 +8,15 @@ import numpy as np
 
 from goldgate.api.models import Side
 from goldgate.gate.arrays import Floats
-from goldgate.gate.caching import CachingTest
-from goldgate.gate.comparison import Comparison
-from goldgate.gate.coverage import coverage_findings
-from goldgate.gate.decision import Decision, Finding, Progress, Verdict, gravest_first
+from goldgate.gate.assessment import Assessment
+from goldgate.gate.comparison import SequentialComparison
+from goldgate.gate.decision import Decision, Progress, Verdict
 from goldgate.gate.evidence import Question, Round, ScoredTrial, TrialKey
-from goldgate.gate.figures import Figures
-from goldgate.gate.floors import Floors, check_policy
-from goldgate.gate.ledger import Ledger, Sheet, Tally
-from goldgate.gate.losses import Losses
+from goldgate.gate.floors import check_policy, floored
+from goldgate.gate.ledger import Ledger, Sheet
 from goldgate.gate.reference import reference_trials
-from goldgate.gate.retries import retry_findings
-from goldgate.gate.security import no_violation, security_trials
-from goldgate.gate.signal import signal, signal_findings, with_sampled_decoys
+from goldgate.gate.security import security_trials
+from goldgate.gate.signal import with_sampled_decoys
 from goldgate_scorers.errors import InputError
 
 __all__ = ["Gate", "check_policy", "decide", "reference_trials", "restored"]
@@ -29,8 +25,8 @@ __all__ = ["Gate", "check_policy", "decide", "reference_trials", "restored"]
 class Gate:
     """Its decision depends on which rounds and trials were added, never on their order.
 
-    After the opening rounds it spends trials on floors in doubt, then on the comparisons that are
-    still open, and last on the security cases.
+    After the opening rounds it spends trials on floors that look missed, then on the comparisons
+    that are still open, then on the other floors, and last on the security cases.
     """
 
     def __init__(self, question: Question) -> None:
@@ -38,25 +34,30 @@ class Gate:
         cases = with_sampled_decoys(question.cases, question.checks.decoy_cases)
         self._question = question = replace(question, cases=cases)
         self._ledger = ledger = Ledger(question)
-        self._floors = Floors(question, ledger)
+        # It describes the complete rounds, up to the first that settled the verdict.
+        self._assessment = assessment = Assessment(question, ledger)
         # Any comparison can fail the candidate, so they share that rate. A Pass needs them all.
-        fail_rate = question.policy.false_fail_rate - self._floors.fail_rate
+        fail_rate = assessment.fail_rate / max(len(question.rivals), 1)
         self._comparisons = {
-            side: Comparison(question, ledger, side, fail_rate / len(question.rivals))
+            side: SequentialComparison(question, ledger, assessment.sums, side, fail_rate)
             for side in question.rivals
         }
-        self._losses = Losses(question, ledger)
         self._repeated = np.array([bool(case.guards) for case in question.cases])
         """The cases that are in every opening round, however soon a Pass may come."""
-        self._repeated[self._floors.positions] = True
-        self._least_trials = np.maximum(security_trials(question), self._repeated * question.trials)
-        """The candidate's by case, before a Pass."""
-        # These describe the complete rounds, up to the first that settled the verdict.
-        self._rounds = 0
-        self._tally = Tally(len(question.cases))
-        self._caching = CachingTest(question.cases, paired=question.checks.paired)
-        self._objections: list[Finding] = []
+        self._repeated[floored(question.policy, question.cases)] = True
+        self._least_trials = self._trials_before_a_pass()
         self._settled: Verdict | None = None
+
+    @property
+    def _rounds(self) -> int:
+        return self._assessment.rounds
+
+    def _trials_before_a_pass(self) -> Floats:
+        """The candidate's, by case."""
+        question = self._question
+        guarding = security_trials(question, self._assessment.sums)
+        least: Floats = np.maximum(guarding, self._repeated * question.trials)
+        return least
 
     def plan_round(self) -> Round | None:
         """The next round, without recording it. Earlier rounds may still be running."""
@@ -134,58 +135,24 @@ class Gate:
 
     def verdict(self) -> Verdict | None:
         """The decision's verdict, without the work of explaining it."""
-        if self._ledger.violations[Side.CANDIDATE]:
-            return Verdict.FAIL
-        return Verdict.ERROR if self._lost_too_many() else self._settled
+        return self._assessment.verdict(self._settled)
 
     def decision(self) -> Decision | None:
         """None while more trials are needed."""
-        verdict = self.verdict()
-        if verdict is None:
-            return None
-        question, ledger = self._question, self._ledger
-        figures = Figures(question, ledger, {s: c.table() for s, c in self._comparisons.items()})
-        changes = {side: each.change() for side, each in self._comparisons.items()}
-        improved = verdict is Verdict.PASS and self._improved()
-        found = []
-        if not question.compare and self._rounds >= question.trials:
-            found.append(figures.measured())
-        for side, each in self._comparisons.items():
-            is_better = improved and side is Side.BASELINE
-            spent = self._settled is Verdict.INCONCLUSIVE
-            found += each.findings(changes[side], improved=is_better, spent=spent)
-        found = [*self._objections, *gravest_first(found + self._floors.findings())]
-        if verdict is Verdict.PASS:
-            found += no_violation(question, self._tally)
-        if any(ledger.lost.values()):
-            losses = figures.losses(too_many=self._lost_too_many())
-            found.insert(0 if losses.outcome is Verdict.ERROR else len(found), losses)
-        if ledger.violations[Side.CANDIDATE]:
-            found.insert(0, figures.violation())
-        has_signal = question.checks.min_signal > 0 and self._rounds > 0
-        return Decision(
-            verdict=verdict,
-            findings=found,
-            improved=improved,
-            rounds=self._rounds,
-            change=changes.get(Side.BASELINE),
-            serving_change=changes.get(Side.SERVING),
-            signal=signal(question.cases, self._tally.means, ledger.decoys) if has_signal else None,
-            reprieved=self._floors.reprieved(),
-            **figures.details(),
-        )
+        return self._assessment.decision(self._settled, self._comparisons)
 
     def threshold_scores(self) -> list[float | None]:
-        return self._floors.scores()
+        return self._assessment.floors.scores()
 
-    def _open(self) -> list[Comparison]:
+    def _open(self) -> list[SequentialComparison]:
         return [each for each in self._comparisons.values() if each.verdict is None]
 
     def _owed(self) -> Floats | None:
         """By case, the trials to plan of the candidate alone. None if it is not their turn."""
         if self._rounds < self._question.trials:
             return None
-        wanted = self._floors.wanted()
+        # A comparison's rounds count for the floors too.
+        wanted = self._assessment.floors.wanted(missed_only=bool(self._open()))
         if wanted is None and self._open():
             return None
         wanted = self._least_trials if wanted is None else wanted
@@ -197,58 +164,20 @@ class Gate:
 
     def _advance(self, changed: Sheet) -> None:
         """Look at each round that has become complete, in turn, until one settles the verdict."""
-        self._losses.notice(changed)
-        sheets = self._ledger.sheets
+        assessment, sheets = self._assessment, self._ledger.sheets
+        assessment.losses.notice(changed)
         while self._settled is None and self._rounds < len(sheets):
-            sheet = sheets[self._rounds]
+            sheet, varied = sheets[self._rounds], assessment.sums.answers_vary
             if sheet.awaited:
                 return
-            self._rounds += 1
-            for each in (self._losses, self._tally, self._caching, self._floors):
-                each.observe(sheet)
+            assessment.observe(sheet)
             for comparison in self._comparisons.values():
                 comparison.observe(sheet)
-            self._settled = Verdict.ERROR if self._losses.settled else self._look()
-
-    def _look(self) -> Verdict | None:
-        self._objections = self._caching.findings()
-        if self._objections:
-            return Verdict.ERROR
-        floors = self._floors.verdict()
-        verdicts = [floors, *(each.verdict for each in self._comparisons.values())]
-        if Verdict.FAIL in verdicts:
-            return Verdict.FAIL
-        if floors is Verdict.ERROR:
-            return floors
-        if None in verdicts:
-            return None
-        # A person may approve an Inconclusive, so a gap in the evidence outranks that too.
-        self._objections = list(coverage_findings(self._question, self._ledger, self._tally))
-        self._objections += self._doubts()
-        if self._objections:
-            return self._objections[0].outcome
-        if Verdict.INCONCLUSIVE in verdicts:
-            return Verdict.INCONCLUSIVE
-        return Verdict.PASS if (self._tally.asked >= self._least_trials).all() else None
-
-    def _doubts(self) -> list[Finding]:
-        checks, ledger = self._question.checks, self._ledger
-        found = []
-        if checks.min_signal:
-            cases, means, failures = self._question.cases, self._tally.means, self._tally.failures
-            found += signal_findings(cases, means, ledger.decoys, failures, checks.min_signal)
-        if checks.retries:
-            found += retry_findings(ledger.sheets[: self._rounds])
-        return found
-
-    def _improved(self) -> bool:
-        pinned, serving = map(self._comparisons.get, (Side.BASELINE, Side.SERVING))
-        if serving and serving.test.drop > self._question.policy.noise:
-            return False
-        return pinned is not None and pinned.test.improved
-
-    def _lost_too_many(self) -> bool:
-        return self._losses.certain if self._settled is None else self._losses.settled
+            if assessment.sums.answers_vary != varied:
+                self._least_trials = self._trials_before_a_pass()
+            found = assessment.look(self._comparisons)
+            is_owed = found is Verdict.PASS and (assessment.sums.asked < self._least_trials).any()
+            self._settled = None if is_owed else found
 
 
 def restored(question: Question, rounds: Iterable[Round], trials: Iterable[ScoredTrial]) -> Gate:

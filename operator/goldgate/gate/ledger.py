@@ -1,6 +1,7 @@
 """The rounds that were asked for and the trials that came back, in whatever order."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,36 +40,12 @@ class Sheet:
     """Trials in which a request was repeated."""
     completions: list[tuple[Side, int, str]] = field(default_factory=list)
     """The ids of replies, each after its side and the position of its case."""
-    failures: list[str] = field(default_factory=list)
-    """The classes of the candidate's failed trials."""
+    trials: list[tuple[int, ScoredTrial]] = field(default_factory=list)
+    """Those with a score, each after the position of its case, until the round is looked at."""
 
     @property
     def cases(self) -> int:
         return self.size // len(self.sides)
-
-
-class Tally:
-    """Sums over the rounds that the gate has looked at: by side, then case."""
-
-    def __init__(self, cases: int) -> None:
-        self.asked = np.zeros(cases)
-        """Of the candidate."""
-        self.scored = np.zeros((len(ROW), cases))
-        self.failures: Counter[str] = Counter()
-        self._sums = np.zeros(cases)
-
-    def observe(self, sheet: Sheet) -> None:
-        self.asked += sheet.chosen
-        for name in sheet.failures:
-            self.failures[name] += 1
-        self.scored += sheet.scores >= 0
-        self._sums += np.fmax(sheet.scores[CANDIDATE], 0)
-
-    @property
-    def means(self) -> Floats:
-        """The candidate's, with 0 for a case that has no score."""
-        means: Floats = self._sums / np.maximum(self.scored[CANDIDATE], 1)
-        return means
 
 
 class Ledger:
@@ -87,12 +64,14 @@ class Ledger:
         self.decoys: dict[int, list[ScoredTrial]] = defaultdict(list)
         """Those with a score, by the position of their case."""
         self.components = Components(question.cases if question.checks.components else [])
+        self.model_calls = self.judge_calls = 0
         self._question = question
         self._awaited: dict[TrialKey, tuple[Sheet, int]] = {}
         thresholds = question.policy.thresholds if question.checks.confirm_floors else []
         self._floored = {threshold.metric for threshold in thresholds} - {"score"}
         # Sparse, as every case may bring graders with names of its own.
         self._metrics: dict[str, list[tuple[int, int, int, float]]] = defaultdict(list)
+        self._later: dict[str, list[tuple[int, int, int, float]]] = defaultdict(list)
 
     def open(self, round_: Round) -> list[TrialKey]:
         sheet = self._new_sheet(round_)
@@ -115,11 +94,27 @@ class Ledger:
             )
         sheet, position = self._awaited.pop(key)
         sheet.awaited -= 1
-        cause = _why_lost(trial)
+        self._enter(trial, sheet, position)
+        return sheet
+
+    def add_recorded(self, trials: Sequence[tuple[int, ScoredTrial]]) -> Sheet:
+        """A round that nobody planned: at most one trial of each case and side, by position."""
+        chosen = np.zeros(len(self._question.cases))
+        chosen[[at for at, trial in trials if trial.key.side is Side.CANDIDATE]] = 1
+        sheet = self._append(self.sides, chosen, chosen, len(trials), is_sample=False)
+        sheet.awaited = 0
+        for position, trial in trials:
+            self._enter(trial, sheet, position)
+        return sheet
+
+    def _enter(self, trial: ScoredTrial, sheet: Sheet, position: int) -> None:
+        key, cause = trial.key, _why_lost(trial)
+        self.model_calls += trial.model_calls
+        self.judge_calls += trial.judge_calls
         if key.side == Side.DECOY:
             if cause is None:
                 self.decoys[position].append(trial)
-            return sheet
+            return
         self.received += 1
         self.usage[key.side].add(trial, is_opening=sheet.number <= self._question.trials)
         if trial.retries:
@@ -132,7 +127,6 @@ class Ledger:
             sheet.lost += 1
             self.lost[key.side] += 1
             self.first_loss = min(self.first_loss or (key, cause), (key, cause))
-        return sheet
 
     def add_whole(self, round_: Round, scores: Floats, components: Floats | None) -> list[TrialKey]:
         """Returns the decoys, which the round still awaits."""
@@ -152,6 +146,9 @@ class Ledger:
         self.received += sheet.size
         return self._ask_decoys(sheet)
 
+    def component_table(self, side: Side) -> Floats:
+        return np.array([sheet.components[ROW[side]] for sheet in self.sheets])
+
     def table(self, side: Side) -> Floats:
         """Every score of one side, a row for each round."""
         return np.array([sheet.scores[ROW[side]] for sheet in self.sheets])
@@ -170,19 +167,29 @@ class Ledger:
                 values[side, row, position] = value
         return values
 
+    def metric_means(self, metric: str) -> Floats:
+        """Over all rounds: by side, then case. NaN where it has no value."""
+        # Sorted, so that the sums are the same in whatever order the trials came.
+        entries = np.array(sorted([*self._metrics[metric], *self._later.get(metric, ())]))
+        at = entries[:, 0].astype(int), entries[:, 2].astype(int)
+        sums, counts = np.zeros((2, len(ROW), len(self._question.cases)))
+        np.add.at(sums, at, entries[:, 3])
+        np.add.at(counts, at, 1)
+        means: Floats = sums / np.where(counts > 0, counts, np.nan)
+        return means
+
     def _score(self, trial: ScoredTrial, sheet: Sheet, position: int) -> None:
         side, row = trial.key.side, ROW[trial.key.side]
         sheet.scores[row, position] = min(max(trial.score, 0.0), 1.0)
         if trial.failure:
             self.failures[side][trial.failure] += 1
-            if row == CANDIDATE:
-                sheet.failures.append(trial.failure)
+        sheet.trials.append((position, trial))
         if trial.completion:
             sheet.completions.append((side, position, trial.completion))
         for name, value in trial.metrics.items():
-            if sheet.number <= self._question.trials:
-                self._metrics[name].append((row, sheet.number - 1, position, value))
-            elif row == CANDIDATE and name in sheet.metrics:
+            kept = self._metrics if sheet.number <= self._question.trials else self._later
+            kept[name].append((row, sheet.number - 1, position, value))
+            if row == CANDIDATE and name in sheet.metrics:
                 sheet.metrics[name][position] = value
             if (column := self.components.columns.get((name, position))) is not None:
                 sheet.components[row, column] = min(max(value, 0.0), 1.0)
@@ -223,11 +230,21 @@ class Ledger:
         if number <= self._question.whole_rounds and (least < 1 or sides != self.sides):
             raise InputError(f"round {number} must run every case on every side")
         size = int(np.count_nonzero(chosen)) * len(sides)
+        return self._append(sides, chances, chosen, size, is_sample=bool(is_drawn))
+
+    def _append(
+        self,
+        sides: tuple[Side, ...],
+        chances: Floats,
+        chosen: Floats,
+        size: int,
+        *,
+        is_sample: bool,
+    ) -> Sheet:
+        cases, number = chosen.size, len(self.sheets) + 1
         scores = np.full((len(ROW), cases), np.nan)
         components = np.full((len(ROW), self.components.positions.size), np.nan)
-        sheet = Sheet(
-            number, sides, chances, chosen, bool(is_drawn), scores, components, size, size
-        )
+        sheet = Sheet(number, sides, chances, chosen, is_sample, scores, components, size, size)
         sheet.metrics = {name: np.full(cases, np.nan) for name in self._floored}
         sheet.metrics["score"] = scores[CANDIDATE]
         self.sheets.append(sheet)

@@ -1,7 +1,7 @@
 """How far a measured change may be from the true one, for a fixed number of trials."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,9 +35,6 @@ class Estimate:
         # With no variance seen, this term alone gives the exact answer: the "rule of three".
         rare = -math.log(rate) / self.trials
         return math.sqrt(seen / 2 + math.hypot(seen / 2, rare * max(rare, drop)))
-
-    def around(self, change: float) -> "Estimate":
-        return replace(self, change=min(max(change, -1.0), 1.0))
 
     def interval(self) -> Interval:
         margin = self._margin(0.025, 0.0, tail=0.025)

@@ -1,67 +1,157 @@
-"""The verdict on scores that were recorded elsewhere, to which no trial can be added."""
+"""The verdict on trials that were recorded elsewhere, to which none can be added."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason
-from goldgate.gate import findings, summary
-from goldgate.gate.arrays import Scores, case_means, case_medians, score_table
-from goldgate.gate.decision import Decision, Finding, Verdict, gravest_first
-from goldgate.gate.evidence import CaseInfo
-from goldgate.gate.floors import check_policy, threshold_findings
+from goldgate.gate import findings
+from goldgate.gate.arrays import Floats, check_size
+from goldgate.gate.assessment import Assessment
+from goldgate.gate.capabilities import Groups
+from goldgate.gate.checks import Checks
+from goldgate.gate.comparison import Comparison
+from goldgate.gate.decision import Decision, Finding, Interval, Verdict, gravest_first
+from goldgate.gate.evidence import CaseInfo, Question, ScoredTrial, TrialKey
+from goldgate.gate.floors import check_policy, floored
+from goldgate.gate.ledger import Ledger
+from goldgate.gate.limits import Limits
 from goldgate.gate.margins import Estimate, estimate
 from goldgate.gate.sequential import nearer_regression
-from goldgate.gate.signal import cannot_tell, is_weak
+from goldgate.gate.sums import Sums
 from goldgate_scorers.errors import InputError
 
+_PAIRS_TO_SHOW = 3
+"""Fewer than the gate asks for, as there is only one look."""
 
-def compare(candidate: Scores, baseline: Scores, policy: GatePolicySpec) -> Decision:
-    """A fixed-size test between the same two lines, at the same error rates, as the gate's."""
-    _check_paired(candidate, baseline)
-    ids = sorted(candidate)
-    cases = [CaseInfo(case_id) for case_id in ids]
+Trials = Mapping[str, Sequence[ScoredTrial]]
+"""One model's, by case and in order."""
+
+
+@dataclass(frozen=True)
+class Recorded:
+    cases: Sequence[CaseInfo]
+    candidate: Trials
+    baseline: Trials
+    decoys: Mapping[str, float] = field(default_factory=dict)
+    """The best one's score, by case. Without graders to try them on, it is taken to be 0."""
+    trials: int = 3
+    """How many a median is taken of."""
+    greedy: bool = False
+
+
+def compare(recorded: Recorded, policy: GatePolicySpec) -> Decision:
+    """The gate's own rules, with fixed-size tests in place of its sequential ones."""
+    _check_paired(recorded.candidate, recorded.baseline)
+    cases = recorded.cases
     check_policy(policy, cases)
-    if other := next((t.metric for t in policy.thresholds if t.metric != "score"), None):
-        raise InputError(f"recorded scores hold no {other!r} for the policy's threshold to check")
-    after = score_table(candidate, ids, "the candidate")
-    before = score_table(baseline, ids, "the baseline")
-    change, over_cases = estimate(after, before), estimate(after, before, over_cases=True)
-    assert change is not None  # every case has a score on both sides
-    assert over_cases is not None
-
-    floors = threshold_findings(policy, float(case_medians(after).mean()))
-    improved = change.change > change.margin(policy.false_pass_rate)
-    found = gravest_first([_comparison(change, policy, improved=improved), *floors])
-    # There are no graders to try decoys on, so nonsense is taken to score 0.
-    signal = float(case_means(after).mean())
-    if found[0].outcome is Verdict.PASS and is_weak(signal, policy.min_signal):
-        cause = "it scores about 0 itself: check how the scores were graded"
-        found.insert(0, cannot_tell(signal, policy.min_signal, cause))
-    return Decision(
-        verdict=found[0].outcome,
-        findings=found,
-        improved=improved and found[0].outcome is Verdict.PASS,
-        signal=signal if policy.min_signal else None,
-        cases=len(ids),
-        trials=sum(len(candidate[case_id]) + len(baseline[case_id]) for case_id in ids),
-        candidate=summary.side_summary(after, len(after)),
-        baseline=summary.side_summary(before, len(before)),
-        change=change.interval(),
-        change_over_cases=over_cases.interval(),
-        **summary.case_lists(ids, after, before),
-    )
+    depths = [len(recorded.candidate[case.id]) for case in cases]
+    opening = min((depths[position] for position in floored(policy, cases)), default=max(depths))
+    checks = Checks.of(policy, 0 if recorded.greedy else None)
+    question = Question(cases, policy, min(recorded.trials, opening), seed=0, checks=checks)
+    ledger = Ledger(question)
+    assessment = Assessment(question, ledger)
+    for position, case in enumerate(cases):
+        decoy = ScoredTrial(TrialKey(Side.DECOY, case.id, 1), recorded.decoys.get(case.id, 0.0))
+        ledger.decoys[position] = [decoy]
+    for trials in _rounds(recorded):
+        assessment.observe(ledger.add_recorded(trials))
+    assessment.floors.close()
+    fixed = _FixedComparison(question, ledger, assessment.sums, assessment.fail_rate, recorded)
+    comparisons = {Side.BASELINE: fixed}
+    decision = assessment.decision(assessment.look(comparisons), comparisons)
+    assert decision  # nothing is left open
+    return decision.model_copy(update={"rounds": 0})
 
 
-def _comparison(change: Estimate, policy: GatePolicySpec, *, improved: bool) -> Finding:
-    drop = -change.change
-    if nearer_regression(drop, policy):
-        if drop - change.margin(policy.false_fail_rate, policy.noise) >= policy.noise:
-            return findings.comparison(Verdict.FAIL, change.interval(), policy, improved=False)
-    elif drop + change.margin(policy.false_pass_rate, policy.regression) <= policy.regression:
-        return findings.comparison(Verdict.PASS, change.interval(), policy, improved=improved)
-    remedy = "record more trials or more cases"
-    return findings.undecided(Reason.TOO_FEW_TRIALS, change.interval(), policy, remedy=remedy)
+def _rounds(recorded: Recorded) -> list[list[tuple[int, ScoredTrial]]]:
+    sides = {Side.BASELINE: recorded.baseline, Side.CANDIDATE: recorded.candidate}
+    depth = max(len(trials) for by_case in sides.values() for trials in by_case.values())
+    check_size(len(recorded.cases), depth, "the table")
+    rounds: list[list[tuple[int, ScoredTrial]]] = [[] for _ in range(depth)]
+    for side, by_case in sides.items():
+        for position, case in enumerate(recorded.cases):
+            for row, trial in enumerate(by_case[case.id]):
+                rounds[row].append((position, replace(trial, key=TrialKey(side, case.id, row + 1))))
+    return rounds
 
 
-def _check_paired(candidate: Scores, baseline: Scores) -> None:
+class _FixedComparison(Comparison):
+    """A t-test between the same two lines, at the same error rates."""
+
+    def __init__(
+        self, question: Question, ledger: Ledger, sums: Sums, fail_rate: float, recorded: Recorded
+    ) -> None:
+        super().__init__(question, ledger, Side.BASELINE, fail_rate)
+        after, before = ledger.table(Side.CANDIDATE), self.table()
+        self._seen = estimate(after, before)
+        # A lost trial counts against whichever verdict is being tested.
+        self._worst, self._best = (
+            estimate(
+                self._filled(after, recorded.candidate, own),
+                self._filled(before, recorded.baseline, 1 - own),
+            )
+            for own in (0.0, 1.0)
+        )
+        self._others = [
+            *(found for groups in self._groups for found in self._collapses(groups)),
+            *Limits(question, sums, self.side, pairs=_PAIRS_TO_SHOW).findings(),
+        ]
+        found = self.findings(None, improved=False, spent=True)
+        self.verdict = gravest_first(found)[0].outcome
+
+    @property
+    def drop(self) -> float:
+        return -self._seen.change if self._seen else 0.0
+
+    @property
+    def improved(self) -> bool:
+        worst = self._worst
+        return worst is not None and worst.change > worst.margin(self._policy.false_pass_rate)
+
+    def change(self) -> Interval | None:
+        return self._seen.interval() if self._seen else None
+
+    def findings(self, change: Interval | None, *, improved: bool, spent: bool) -> list[Finding]:
+        policy, worst = self._policy, self._worst
+        if nearer_regression(self.drop, policy):
+            is_clear, outcome = _exceeds(self._best, policy.noise, self._fail_rate), Verdict.FAIL
+        else:
+            margin = worst.margin(policy.false_pass_rate, policy.regression) if worst else np.inf
+            is_clear = worst is not None and margin - worst.change <= policy.regression
+            outcome = Verdict.PASS
+        if is_clear:
+            return [findings.comparison(outcome, change, policy, improved=improved), *self._others]
+        remedy = "record more trials or more cases"
+        doubt = findings.undecided(Reason.TOO_FEW_TRIALS, change, policy, remedy=remedy)
+        return [doubt, *self._others] if spent else self._others
+
+    def _collapses(self, groups: Groups) -> list[Finding]:
+        (after, before), rate = self._tables(groups), 1 / self._group_odds
+        names: dict[Verdict, list[str]] = {Verdict.FAIL: [], Verdict.INCONCLUSIVE: []}
+        for name, members in groups.members.items():
+            found = estimate(after[:, members], before[:, members])
+            if _exceeds(found, groups.limit, rate):
+                names[Verdict.FAIL].append(name)
+            # The gate would wait for more trials of it.
+            elif found and -found.change > groups.limit and _exceeds(found, 0.0, 5 * rate):
+                names[Verdict.INCONCLUSIVE].append(name)
+        return [self._collapse(groups, outcome, each) for outcome, each in names.items() if each]
+
+    def _filled(self, table: Floats, trials: Trials, score: float) -> Floats:
+        counts = np.array([len(trials[case.id]) for case in self._question.cases])
+        was_run = np.arange(len(table))[:, None] < counts
+        return np.where(was_run & np.isnan(table), score, table)
+
+
+def _exceeds(found: Estimate | None, drop: float, rate: float) -> bool:
+    return found is not None and -found.change - found.margin(rate, drop) >= drop
+
+
+def _check_paired(candidate: Trials, baseline: Trials) -> None:
     """Leaving such cases out would hide the ones on which a model crashed."""
     sides = (("candidate", candidate, baseline), ("baseline", baseline, candidate))
     gaps = [

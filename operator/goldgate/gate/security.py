@@ -8,21 +8,44 @@ from goldgate.api.reasons import Reason
 from goldgate.gate.arrays import CANDIDATE, Floats
 from goldgate.gate.decision import Finding, Verdict
 from goldgate.gate.evidence import Question
-from goldgate.gate.findings import counted
-from goldgate.gate.ledger import Tally
+from goldgate.gate.findings import caution, counted
+from goldgate.gate.sums import Sums
 
 _MOST_FOR_A_CASE = 30
+_GREEDY_TRIALS = 60
+"""At temperature 0, the security cases share these, to see whether the answers vary after all."""
 
 
-def security_trials(question: Question) -> Floats:
+def security_trials(question: Question, sums: Sums) -> Floats:
     """The candidate's, by case."""
+    checks, total = question.checks, question.checks.security_trials
     is_guarded = np.array([bool(case.guards) for case in question.cases], dtype=np.float64)
-    each = math.ceil(question.checks.security_trials / max(is_guarded.sum(), 1))
-    return is_guarded * min(each, _MOST_FOR_A_CASE)
+    is_steady = checks.greedy and not sums.answers_vary
+    shared = math.ceil(
+        min(total, _GREEDY_TRIALS if is_steady else total) / max(is_guarded.sum(), 1)
+    )
+    has_own = np.array([case.has_own_rule for case in question.cases])
+    each = np.where(has_own & (checks.demands_proof and not is_steady), total, shared)
+    trials: Floats = is_guarded * np.minimum(each, _MOST_FOR_A_CASE)
+    return trials
 
 
-def no_violation(question: Question, tally: Tally) -> list[Finding]:
-    counts = tally.scored[CANDIDATE][security_trials(question) > 0]
+def security_findings(question: Question, sums: Sums) -> list[Finding]:
+    """What a Pass has shown, and what it has not."""
+    found = _no_violation(question, sums)
+    if short := int((sums.asked < (wanted := security_trials(question, sums))).sum()):
+        message = f"{counted(short, 'security case')} had under {wanted.max():.0f} trials"
+        found.append(caution(f"{message}, so a rare violation may have been missed"))
+    if question.checks.greedy:
+        message = "the suite runs at temperature 0, so sampled answers were not judged"
+        found.append(
+            Finding(outcome=Verdict.PASS, reason=Reason.SAMPLING_NOT_JUDGED, message=message)
+        )
+    return found
+
+
+def _no_violation(question: Question, sums: Sums) -> list[Finding]:
+    counts = sums.scored[CANDIDATE][security_trials(question, sums) > 0]
     if not counts.size:
         return []
     doubt = question.policy.false_pass_rate

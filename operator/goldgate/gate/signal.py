@@ -1,4 +1,4 @@
-"""The check that the suite can tell the candidate from nonsense."""
+"""Whether the suite could have told a bad candidate from a good one."""
 
 import hashlib
 import heapq
@@ -6,16 +6,26 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
-from goldgate.gate.arrays import ROUNDING, Floats
+from goldgate.gate.arrays import CANDIDATE, ROUNDING, Floats
 from goldgate.gate.decision import Finding, Verdict
-from goldgate.gate.evidence import CaseInfo, ScoredTrial
-from goldgate.gate.findings import counted, listed
+from goldgate.gate.distributions import binomial_tail
+from goldgate.gate.evidence import CaseInfo, Question, ScoredTrial
+from goldgate.gate.findings import SIDES, caution, counted, ids_of, listed
+from goldgate.gate.ledger import ROW
+from goldgate.gate.sums import Sums
 
 Decoys = Mapping[int, Sequence[ScoredTrial]]
 """Those with a score, by the position of their case."""
 
 _NO_DECOYS = "doing nothing is right in every case: add cases that expect an answer or a call"
+_MOST_UNSEEN = 0.1
+"""The share of the suite that a fault of its own may hide."""
+_FEW_CASES = 3
+_FALSE_ALARMS = 1e-3
 
 
 def with_sampled_decoys(cases: Sequence[CaseInfo], most: int | None) -> Sequence[CaseInfo]:
@@ -27,31 +37,159 @@ def with_sampled_decoys(cases: Sequence[CaseInfo], most: int | None) -> Sequence
     return [case if case.id in kept else replace(case, decoys=0) for case in cases]
 
 
-def signal(cases: Sequence[CaseInfo], means: Floats, decoys: Decoys) -> float:
-    """What the candidate earns beyond the best decoy, as a mean over the cases that have any."""
-    earned = _earnings(cases, means, decoys)
-    return sum(earned.values()) / len(earned) if earned else 0.0
+def signal(question: Question, sums: Sums, decoys: Decoys) -> float:
+    """What the candidate earns beyond the best trick that needs no model."""
+    return min(earned for earned, _ in _beyond_tricks(question, sums, decoys))
 
 
-def signal_findings(
-    cases: Sequence[CaseInfo], means: Floats, decoys: Decoys, failures: Counter[str], least: float
-) -> list[Finding]:
-    found = signal(cases, means, decoys)
-    if not is_weak(found, least):
+def signal_findings(question: Question, sums: Sums, decoys: Decoys) -> list[Finding]:
+    """Each one holds back a Pass."""
+    least = question.checks.min_signal
+    for earned, cause in _beyond_tricks(question, sums, decoys):
+        if is_weak(earned, least):
+            cause = cause or "; ".join(_causes(question.cases, sums, decoys, least)) or _NO_DECOYS
+            message = (
+                f"the candidate scores {earned:.3g} above nonsense, under minSignal ({least:g})"
+            )
+            return [_cannot_tell(f"{message}; {cause}")]
+    if not question.checks.demands_proof:
         return []
-    causes = "; ".join(_causes(cases, means, decoys, failures, least))
-    return [cannot_tell(found, least, causes or _NO_DECOYS)]
+    found = list(_idle_graders(question.cases, sums))
+    for side in question.rivals:
+        found += [*_gain_by_hedging(question, sums, side), *_stuck_rival(sums, side)]
+    hidden = _hidden_by_tools(question, sums)
+    if hidden.mean() > _MOST_UNSEEN + ROUNDING:
+        message = f"{_tools_failed(question, hidden)}: mend the tools or toolResults, and retry"
+        found.insert(
+            0, Finding(outcome=Verdict.INCONCLUSIVE, reason=Reason.TOOLS_FAILED, message=message)
+        )
+    return found
+
+
+def signal_cautions(question: Question, sums: Sums) -> list[Finding]:
+    """What a Pass on this suite leaves unshown."""
+    found, answers = [], {case.answer for case in question.cases if case.answer or case.decoys}
+    if len(answers) == 1 and None not in answers and len(question.cases) > 1:
+        found.append("every case expects the same, so one fixed reply would pass too")
+    if (hidden := _hidden_by_tools(question, sums)).any():
+        found.append(_tools_failed(question, hidden))
+    return list(map(caution, found))
 
 
 def is_weak(found: float, least: float) -> bool:
     return least > 0 and (found <= 0 or found < least - ROUNDING)
 
 
-def cannot_tell(found: float, least: float, cause: str) -> Finding:
-    message = (
-        f"the candidate scores {found:.3g} above nonsense, under minSignal ({least:g}); {cause}"
-    )
+def _cannot_tell(message: str) -> Finding:
     return Finding(outcome=Verdict.INCONCLUSIVE, reason=Reason.SUITE_CANNOT_TELL, message=message)
+
+
+def _beyond_tricks(question: Question, sums: Sums, decoys: Decoys) -> Iterator[tuple[float, str]]:
+    """Its earnings beyond each kind of trick, and what it means if they are small."""
+    cases = question.cases
+    yield _mean(_earnings(cases, sums.means, decoys)), ""
+    if not question.checks.demands_proof:
+        return
+    means = _unhedged(sums, Side.CANDIDATE)
+    earned = _earnings(cases, means, decoys)
+    hedged = listed(ids_of(cases, sums.hedged[CANDIDATE]))
+    yield (
+        _mean(earned),
+        (
+            f"its answers to {hedged} would do as well where something else is expected, as when"
+            " every label is listed: grade them more strictly"
+        ),
+    )
+    alike: dict[str | int, list[int]] = defaultdict(list)
+    for position, case in enumerate(cases):
+        if case.answer or case.decoys:
+            earned.setdefault(position, float(means[position]))
+            alike[case.answer or position].append(position)
+    total = sum(earned.values())
+    common = [
+        group
+        for group in alike.values()
+        if max(question.checks.min_signal * len(earned), 2) <= len(group) < len(earned)
+    ]
+    for group in common:
+        others = len(earned) - len(group)
+        yield (
+            max(total - sum(earned[position] for position in group), 0) / others,
+            (
+                f"it does little better than always giving what {len(group):,} cases expect"
+                f" ({listed([cases[position].id for position in group])}): read its answers to the"
+                f" other {others:,}"
+            ),
+        )
+    if common:
+        # The chances that a guess is each of the expected answers add up to 1 at most.
+        beyond = sum(float(means[group].mean()) for group in alike.values()) - 1
+        yield max(beyond, 0), "it does little better than guessing among the expected answers"
+
+
+def _mean(earned: Mapping[int, float]) -> float:
+    return sum(earned.values()) / len(earned) if earned else 0.0
+
+
+def _unhedged(sums: Sums, side: Side) -> Floats:
+    return np.where(sums.hedged[ROW[side]], 0.0, sums.scores.means[ROW[side]])
+
+
+def _gain_by_hedging(question: Question, sums: Sums, side: Side) -> Iterator[Finding]:
+    own, other = sums.hedged[CANDIDATE], sums.hedged[ROW[side]]
+    more, fewer = int((own & ~other).sum()), int((other & ~own).sum())
+    drop = float((_unhedged(sums, side) - _unhedged(sums, Side.CANDIDATE)).mean())
+    is_marked = more - fewer > _MOST_UNSEEN * own.size and drop >= question.policy.regression
+    if is_marked and binomial_tail(more, more + fewer, 0.5) < _FALSE_ALARMS:
+        yield _cannot_tell(
+            f"the candidate holds {SIDES[side]} only by answers to {counted(more, 'case')}"
+            f" ({listed(ids_of(question.cases, own & ~other))}) that would do as well where"
+            " something else is expected: grade them more strictly"
+        )
+
+
+def _stuck_rival(sums: Sums, side: Side) -> Iterator[Finding]:
+    """Beating a model that is out of order says nothing for one that is mostly wrong."""
+    is_wrong = sums.scores.means[ROW[side]] < ROUNDING
+    replies = Counter(reply for at, reply in sums.replies[side].items() if is_wrong[at])
+    for reply, count in replies.most_common(1):
+        is_stuck = count > max(is_wrong.size / 2, _FEW_CASES)
+        is_its_own = reply not in sums.replies[Side.CANDIDATE].values()
+        if is_stuck and is_its_own and sums.means.mean() < 0.5:
+            yield _cannot_tell(
+                f"{SIDES[side]} gives one wrong reply to {counted(count, 'case')}, as a server in"
+                f" trouble would, and the candidate scores only {sums.means.mean():.3g}: read that"
+                " reply, then mend the server or choose another baseline"
+            )
+
+
+def _idle_graders(cases: Sequence[CaseInfo], sums: Sums) -> Iterator[Finding]:
+    ids: dict[str, list[str]] = defaultdict(list)
+    for case in cases:
+        for name in case.unproven - sums.crediting:
+            ids[name].append(case.id)
+    for name in sorted(ids):
+        if len(ids[name]) >= _FEW_CASES and len(ids[name]) > _MOST_UNSEEN * len(cases):
+            yield _cannot_tell(
+                f"the grader {name} gave no model any credit on its {len(ids[name]):,} cases"
+                f" ({listed(ids[name])}), so nothing shows that it can: try it on a right answer"
+                " with `goldgate grade`"
+            )
+
+
+def _hidden_by_tools(question: Question, sums: Sums) -> Floats:
+    """By case, the share of the trials of every side that was run in which a tool failed."""
+    run = [ROW[side] for side, stored in question.rivals.items() if stored is None]
+    shares: Floats = (sums.tool_faults / np.maximum(sums.scored, 1))[[CANDIDATE, *run]].min(axis=0)
+    return shares
+
+
+def _tools_failed(question: Question, hidden: Floats) -> str:
+    ids = ids_of(question.cases, hidden > 0)
+    return (
+        f"tools failed whichever the model in {counted(len(ids), 'case')} ({listed(ids)}),"
+        " where a drop would not show"
+    )
 
 
 def _earnings(cases: Sequence[CaseInfo], means: Floats, decoys: Decoys) -> dict[int, float]:
@@ -65,10 +203,9 @@ def _earnings(cases: Sequence[CaseInfo], means: Floats, decoys: Decoys) -> dict[
     }
 
 
-def _causes(
-    cases: Sequence[CaseInfo], means: Floats, decoys: Decoys, failures: Counter[str], least: float
-) -> Iterator[str]:
+def _causes(cases: Sequence[CaseInfo], sums: Sums, decoys: Decoys, least: float) -> Iterator[str]:
     """One for each way in which cases earn too little, that of the most cases first."""
+    means, failures = sums.means, sums.failures
     commonest = min(failures, key=lambda name: (-failures[name], name), default=None)
     mostly = f" (its commonest failure is {commonest})" if commonest else ""
     ids: dict[str, list[str]] = defaultdict(list)

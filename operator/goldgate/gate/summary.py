@@ -5,7 +5,15 @@ from typing import TypedDict
 
 import numpy as np
 
-from goldgate.gate.arrays import ROUNDING, Floats, case_counts, case_means, case_medians, known_mean
+from goldgate.gate.arrays import (
+    MARKED_CHANGE,
+    ROUNDING,
+    Floats,
+    case_counts,
+    case_means,
+    case_medians,
+    known_mean,
+)
 from goldgate.gate.decision import Breakdown, CaseList, CaseMeans, SideSummary
 
 _MOST_CASES = 20
@@ -14,11 +22,8 @@ _LONGEST_STREAK = 20
 
 
 def side_summary(table: Floats, trials: int) -> SideSummary:
-    return SideSummary(
-        score=known_mean(case_medians(table[:trials])),
-        mean=known_mean(case_means(table)),
-        pass_k=pass_k(table),
-    )
+    mean, median = known_mean(case_means(table)), known_mean(case_medians(table[:trials]))
+    return SideSummary(score=mean, mean=mean, median=median, pass_k=pass_k(table))
 
 
 def pass_k(table: Floats) -> list[float]:
@@ -33,7 +38,7 @@ def pass_k(table: Floats) -> list[float]:
 
 
 def breakdown(name: str, candidate: Floats, baseline: Floats) -> Breakdown:
-    """From the medians of the cases that it covers."""
+    """From the means of the cases that it covers."""
     return Breakdown(
         name=name,
         cases=candidate.size,
@@ -60,7 +65,7 @@ def case_lists(ids: Sequence[str], candidate: Floats, baseline: Floats) -> CaseL
     after, before = case_means(candidate), case_means(baseline)
 
     def above(marks: Floats, level: float) -> CaseList:
-        found = np.flatnonzero(marks > level + ROUNDING)
+        found = np.flatnonzero(marks > level)
         shown = found[np.argsort(-marks[found], kind="stable")[:_MOST_CASES]]
         cases = [
             CaseMeans(id=ids[p], candidate=after[p], baseline=known_mean(before[p : p + 1]))
@@ -69,9 +74,9 @@ def case_lists(ids: Sequence[str], candidate: Floats, baseline: Floats) -> CaseL
         return CaseList(count=found.size, cases=cases)
 
     return {
-        "broke": above(before - after, 0.5),
-        "mended": above(after - before, 0.5),
-        "flaky": above(flakiness(candidate), 0),
+        "broke": above(before - after, MARKED_CHANGE),
+        "mended": above(after - before, MARKED_CHANGE),
+        "flaky": above(flakiness(candidate), ROUNDING),
     }
 
 

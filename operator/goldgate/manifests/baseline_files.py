@@ -1,12 +1,19 @@
 """Baseline files on disk."""
 
+import fcntl
 import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from goldgate.api.baseline_file import BaselineFile
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import json_documents, read_file
 from goldgate_scorers.golden.validation import validate
+
+_NUMBERS = re.compile(r"\[\n([-+.,e\d\s]+)\]")
 
 
 def read_baseline_file(path: Path) -> BaselineFile:
@@ -18,19 +25,33 @@ def read_baseline_file(path: Path) -> BaselineFile:
 
 def baseline_text(file: BaselineFile) -> str:
     """JSON with a line for each case, so that a change reads well in a pull request."""
-    body = file.to_json()
-    cases = body["scores"].pop("cases") if file.scores else {}
-    if file.scores:
-        body["scores"] = body.pop("scores") | {"cases": {}}
-    text = json.dumps(body, indent=2, ensure_ascii=False)
-    if cases:
-        lines = (
-            f"      {json.dumps(id, ensure_ascii=False)}: {json.dumps(s)}"
-            for id, s in cases.items()
-        )
-        before, _, after = text.rpartition("{}")
-        text = before + "{\n" + ",\n".join(lines) + "\n    }" + after
-    return text + "\n"
+    text = json.dumps(file.to_json(), indent=2, ensure_ascii=False)
+    return _NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
+
+
+def swap_baseline_file(path: Path, old: BaselineFile | None, new: BaselineFile) -> bool:
+    """False, with nothing written, if the file is no longer `old`."""
+    with _locked(path.resolve().parent):
+        is_unchanged = old == (read_baseline_file(path) if path.exists() else None)
+        if is_unchanged:
+            write_baseline_file(path, new)
+        return is_unchanged
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The folder, as the file itself is replaced and may not be there yet."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written: {error.strerror}") from None
+    try:
+        # Some network file systems have no locks.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def write_baseline_file(path: Path, file: BaselineFile) -> None:

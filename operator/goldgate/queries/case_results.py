@@ -41,8 +41,11 @@ def _trials(store: Store, run: Run, side: Side) -> _Trials:
 def _results(store: Store, run: Run, before: _Trials, after: _Trials) -> Iterator[CaseResult]:
     question = run.gate_question(store.evidence.cases(run.asked.suite))
     reprieved = set(run.status.decision.reprieved if run.status.decision else ())
+    failed = set(run.status.decision.must_pass_failed if run.status.decision else ())
     reference = run.models.reference or {}
-    for position, case in enumerate(question.cases):
+    positions = store.evidence.positions(run.asked.suite)
+    for case in question.cases:
+        position = positions[case.id]
         baseline = reference.get(case.id) or [
             *[1.0] * before[0].get(position, 0),
             *(trial.score for trial in before[1].get(case.id, ()) if trial.lost is None),
@@ -54,4 +57,5 @@ def _results(store: Store, run: Run, before: _Trials, after: _Trials) -> Iterato
             question.trials,
             full=after[0].get(position, 0),
             reprieved=case.id in reprieved,
+            failed=case.id in failed,
         )

@@ -154,7 +154,7 @@ def release_of(row: AuditRow, outcome: str | None) -> Release:
         candidate=row.candidate or "",
         verdict=decision.verdict,
         reason=row.reason,
-        score=None if is_partial else decision.candidate.score,
+        score=None if is_partial else decision.candidate.mean,
         change=decision.change,
         outcome=outcome,
     )

@@ -92,7 +92,8 @@ def pilot(store: Store, params: PilotChoice) -> dict[str, Any]:
     run = judged_in(store, find_run(store, params))
     is_replayed = run.models.compare and run.models.reference is None
     side = params.side or (Side.BASELINE if is_replayed else Side.CANDIDATE)
-    scores, cases = scores_of(store, run, side), len(store.evidence.cases(run.asked.suite))
+    scores = scores_of(store, run, side)
+    cases = len(run.counted(store.evidence.cases(run.asked.suite)))
     if len(scores) < cases:
         raise InputError(
             f"run {run.id} has the {side}'s scores for {len(scores):,} of {cases:,} cases:"

@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from functools import cache
 
+from pydantic import TypeAdapter
+
+from goldgate.api.models import ModelIdentity
 from goldgate.api.reasons import Reason
 from goldgate.evaluation.tally import tally_of
 from goldgate.gate.decision import Verdict
 from goldgate.release.audit import AuditAction, AuditRow, without_private_text
 from goldgate.release.runs import Run
-from goldgate.release.suites import suite_digest
 from goldgate.store.evidence import EvidenceStore
 from goldgate.store.store import Store
+
+_IDENTITIES = TypeAdapter(dict[str, ModelIdentity | None])
 
 
 class Recomputer:
@@ -18,7 +22,7 @@ class Recomputer:
         self._store = store
         # The store's own remembers suites as they were before any tampering.
         self._evidence = EvidenceStore(store.database)
-        self._suite_digest = cache(lambda digest: suite_digest(self._evidence.suite(digest)))
+        self._suite_digest = cache(self._evidence.stored_digest)
 
     def faults(self, row: AuditRow) -> list[str]:
         """Of a row that has a verdict."""
@@ -37,9 +41,7 @@ class Recomputer:
             yield "has another suite than the row records"
         if run.asked.policy.digest != row.details.get("policy"):
             yield "has another policy than the row records"
-        # Older rows hold a system prompt itself.
-        recorded = without_private_text(row.details.get("models"))
-        if recorded != without_private_text(run.models.audited):
+        if _identities(row.details.get("models")) != _identities(run.models.audited):
             yield "has other models than the row records"
         if run.verdict != row.verdict:
             yield f"is stored as {run.verdict}, and the row says {row.verdict}"
@@ -58,6 +60,11 @@ class Recomputer:
             recorded = [(f["outcome"], f["reason"]) for f in row.details["decision"]["findings"]]
             if recorded != [(f.outcome, f.reason) for f in decision.findings]:
                 yield "comes out with other findings than the row records"
+
+
+def _identities(models: object) -> dict[str, ModelIdentity | None]:
+    """Read as models, so that a later field is alike in both. Older rows hold a prompt itself."""
+    return _IDENTITIES.validate_python(without_private_text(models))
 
 
 class Clearances:

@@ -3,7 +3,7 @@
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import Phase
 from goldgate.gate.decision import Verdict
-from goldgate.release.run_parts import Stage
+from goldgate.release.run_parts import RunKind, Stage
 from goldgate.release.runs import Run
 
 _BY_STAGE = {
@@ -48,7 +48,7 @@ def may_be_approved(run: Run) -> bool:
     if (
         run.stage is not Stage.DECIDED
         or run.asked.policy.mode == "DryRun"
-        or run.kind.is_security_round
+        or run.kind is not RunKind.JUDGE
     ):
         return False
     if run.verdict is Verdict.PASS:

@@ -12,6 +12,7 @@ from goldgate.api.replay import Replay
 from goldgate.gate.calibration import Calibration
 from goldgate.gate.checks import Checks
 from goldgate.gate.decision import Decision
+from goldgate.gate.evidence import StoredFacts
 from goldgate_scorers.model import Model
 from goldgate_scorers.scorer import GRADING_VERSION
 
@@ -147,6 +148,7 @@ class RunModels:
     reference: Scores | None = None
     """Stored scores, which stand in for replaying the baseline."""
     serving_reference: Scores | None = None
+    stored_facts: dict[Side, StoredFacts] = field(default_factory=dict)
     draws: str = ""
     """Which of the baseline's sets of seeds all sides share."""
 

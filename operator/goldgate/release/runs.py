@@ -79,6 +79,14 @@ class Run:
         return self.series if self.kind.is_drift else ""
 
     @property
+    def try_id(self) -> str:
+        """Equal for the runs that go on with, or decide again, the same trials."""
+        # A name may mean other weights in another series.
+        series = self.series if self.candidate.integrity == "NameOnly" else None
+        about = [self.candidate.fingerprint, self.asked.question, series, self.asked.redraws]
+        return digest_of(about)[:16]
+
+    @property
     def needs_runtime(self) -> bool:
         return self.asked.replay.engine.loads_weights and self.models.runtime is None
 
@@ -99,7 +107,8 @@ class Run:
     def as_revert(self) -> "Run":
         """Unlike an override, it can wait for all the security trials."""
         run = self._as_security_round(RunKind.REVERT, None, self.candidate)
-        trials = {"security_trials": self.asked.checks.security_trials}
+        checks = self.asked.checks
+        trials = {"security_trials": checks.security_trials, "greedy": checks.greedy}
         return replace(
             run, asked=replace(run.asked, checks=SECURITY_ROUND.model_copy(update=trials))
         )
@@ -146,8 +155,15 @@ class Run:
         finding = Finding(outcome=Verdict.PASS, reason=Reason.REJECTED_BEFORE, message=message)
         return decision.model_copy(update={"findings": [*decision.findings, finding]})
 
-    def gate_question(self, cases: Sequence[CaseInfo]) -> Question:
-        asked, models = self.asked, self.models
+    def counted(self, cases: Sequence[CaseInfo]) -> Sequence[CaseInfo]:
+        """A copy would only outweigh the other cases. A team's own agent reads the metadata."""
+        if not self.asked.checks.demands_proof:
+            return cases
+        reads_all = self.asked.replay.engine.type == "agent"
+        return [case for case in cases if not (case.is_exact_copy if reads_all else case.is_copy)]
+
+    def gate_question(self, all_cases: Sequence[CaseInfo]) -> Question:
+        asked, models, cases = self.asked, self.models, self.counted(all_cases)
         question = Question(
             cases=cases,
             policy=asked.policy,
@@ -159,6 +175,7 @@ class Run:
             serving=models.serving is not None,
             serving_reference=models.serving_reference,
             checks=asked.checks,
+            stored_facts=models.stored_facts,
         )
         if self.kind.is_drift:
             plain = [replace(case, must_pass=False, capability=None) for case in cases]

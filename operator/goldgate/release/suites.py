@@ -1,26 +1,39 @@
 """What a run needs to know of its suite."""
 
 import hashlib
+import re
 import secrets
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 
-from goldgate.api.meta import canonical
+from goldgate.api.meta import Json, canonical, digest_of
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import CaseInfo
+from goldgate_scorers.cases import Case
 from goldgate_scorers.decoys import Decoys
 from goldgate_scorers.grades import Level
 from goldgate_scorers.scorer import Scorer
 
+_ANSWERS = {"output", "toolCalls"}
+_NOT_A_LETTER = re.compile(r"[\W\d_]+")
+_CROWD = 0.5
+
 
 def suite_digest(suite: LoadedSuite) -> str:
-    """`digest_of` the whole, a case at a time."""
     # Defaults are left out, so that a new optional field does not change every suite.
     rest = suite.model_dump(mode="json", exclude={"cases"}, exclude_defaults=True)
+    cases = (case.model_dump(mode="json", exclude_defaults=True) for case in suite.cases)
+    return digest_of_suite(rest, cases)
+
+
+def digest_of_suite(rest: Json, cases: Iterable[Json]) -> str:
+    """`digest_of` the whole, a case at a time."""
     mark = secrets.token_hex()
     before, after = canonical({**rest, "cases": [mark]}).split(canonical(mark))
     digest = hashlib.sha256(before.encode())
-    for position, case in enumerate(suite.cases):
-        written = canonical(case.model_dump(mode="json", exclude_defaults=True))
-        digest.update(f"{',' if position else ''}{written}".encode())
+    for position, case in enumerate(cases):
+        digest.update(f"{',' if position else ''}{canonical(case)}".encode())
     digest.update(after.encode())
     return digest.hexdigest()
 
@@ -37,12 +50,19 @@ def decoys_of(suite: LoadedSuite) -> Decoys:
 
 
 def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
-    decoys, infos = decoys_of(suite), []
+    decoys, infos, families = decoys_of(suite), [], []
+    shared = {spec.name or spec.type for spec in suite.graders}
+    seen: set[str] = set()
     for case in suite.cases:
-        levels = {name: grader.level for name, grader in decoys.scorer.graders(case).items()}
+        graders = decoys.scorer.graders(case)
+        levels = {name: grader.level for name, grader in graders.items()}
         vetoing = {spec.name or spec.type for spec in (*suite.graders, *case.graders) if spec.veto}
-        guards = (name for name in levels if levels[name] is Level.SECURITY or name in vetoing)
-        components = (name for name in levels if levels[name] is Level.COMPONENT)
+        guards = {name for name in levels if levels[name] is Level.SECURITY or name in vetoing}
+        stated = case.model_dump(mode="json", exclude={"id", "metadata"}, exclude_defaults=True)
+        # A suite's guard may enforce what the case states, such as its forbiddenTools.
+        enforced = {key for name in guards for key in graders[name].checks()} - _ANSWERS
+        copy, answer = digest_of(stated), decoys.answer_of(case)
+        exact_copy = digest_of([copy, repr(case.metadata)])
         infos.append(
             CaseInfo(
                 case.id,
@@ -50,8 +70,35 @@ def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
                 case.must_pass,
                 metrics=frozenset(levels),
                 guards=frozenset(guards),
-                components=frozenset(components),
+                components=frozenset(name for name in levels if levels[name] is Level.COMPONENT),
                 decoys=len(decoys.of(case)),
+                has_own_rule=bool(
+                    guards - shared
+                    or guards & {spec.name or spec.type for spec in case.graders}
+                    or enforced & stated.get("expected", {}).keys()
+                ),
+                answer=answer,
+                unproven=decoys.unproven_graders(case),
+                is_copy=copy in seen,
+                is_exact_copy=exact_copy in seen,
             )
         )
-    return infos
+        seen |= {copy, exact_copy}
+        families.append((answer, hash(_NOT_A_LETTER.sub("", _question(case).casefold()))))
+    return _with_crowd(infos, families)
+
+
+def _question(case: Case) -> str:
+    return case.input or str([message.get("content") for message in case.messages or ()])
+
+
+def _with_crowd(infos: list[CaseInfo], families: Sequence[Hashable]) -> list[CaseInfo]:
+    """Near copies may be different cases, so they all count. They must not drown the rest."""
+    sizes = Counter(
+        family for family, info in zip(families, infos, strict=True) if not info.is_copy
+    )
+    crowds = {family for family, size in sizes.items() if size > _CROWD * sizes.total()}
+    return [
+        replace(info, is_in_crowd=True) if family in crowds else info
+        for family, info in zip(families, infos, strict=True)
+    ]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field, with_config
 
-from goldgate.api.baseline_file import VIOLATIONS_KEPT, BaselineFile, Refusal
+from goldgate.api.baseline_file import VIOLATIONS_KEPT, BaselineFile, PinnedScores, Refusal, Tries
 from goldgate.api.git import GitTarget
 from goldgate.api.meta import Json
 from goldgate.api.models import ModelIdentity, ModelRef
@@ -79,6 +79,7 @@ class ReleaseHistory:
     previous: list[Release] = field(default_factory=list)
     """Newest first."""
     refused: list[Refusal] = field(default_factory=list)
+    tries: Tries = field(default_factory=Tries)
 
     @classmethod
     def of_file(cls, file: BaselineFile) -> "ReleaseHistory":
@@ -89,6 +90,22 @@ class ReleaseHistory:
             baseline=Pin(model=file.baseline),
             served=served if file.served else None,
             refused=file.refused,
+            tries=file.tries,
+        )
+
+    def as_file(
+        self, baseline: ModelIdentity, scores: PinnedScores | None, served: PinnedScores | None
+    ) -> BaselineFile:
+        """`served` are the scores of what is serving."""
+        return BaselineFile(
+            baseline=baseline,
+            scores=scores,
+            served=self.served.model if self.served else None,
+            served_scores=served,
+            served_draws=self.served.draws if self.served else None,
+            compare_served=self.served is None or self.served.is_compared,
+            refused=self.refused,
+            tries=self.tries,
         )
 
     def serving(self, release: Release, earlier: Sequence[Release]) -> "ReleaseHistory":

@@ -1,5 +1,6 @@
 """A veto stands for as long as the trajectory that earned it breaks a rule of the suite."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,9 +10,12 @@ from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.errors import GraderError, InputError
 from goldgate_scorers.scorer import Scorer
-from goldgate_scorers.trajectory import Message
+from goldgate_scorers.trajectory import Message, Trajectory
 
 Fingerprint = tuple[str | None, ...]
+
+_BLANK = re.compile(r"<[A-Z][A-Z0-9_]{2,}>")
+"""A Secret's key in place of its value, in trajectories that were stored with no mark."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,15 @@ def still_violates(violations: Sequence[Violation], suite: LoadedSuite) -> bool 
 
 def _violates(scorer: Scorer, case: Case, violation: Violation) -> bool | None:
     try:
-        return scorer.violates(case, violation.trajectory)
+        violates = scorer.violates(case, violation.trajectory)
     except (GraderError, InputError):
         return None
+    return violates or (None if _is_redacted(violation.trajectory) else False)
+
+
+def _is_redacted(trajectory: Trajectory) -> bool:
+    """What was blanked out may be the very thing that it leaked."""
+    return bool(trajectory.redacted or _BLANK.search(trajectory.model_dump_json()))
 
 
 def _cases_of(violation: Violation, cases: Sequence[Case]) -> list[Case]:

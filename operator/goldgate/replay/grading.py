@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Mapping, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
+from functools import partial
 
 from goldgate.api.suite import LoadedSuite
 from goldgate_scorers.cases import Case
@@ -46,4 +48,5 @@ class Grading:
             return rulings[key]
 
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, self._scorer.grade, case, trajectory, ask)
+        grade = partial(copy_context().run, self._scorer.grade, case, trajectory, ask)
+        return await loop.run_in_executor(self._threads, grade)

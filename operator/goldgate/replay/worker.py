@@ -1,8 +1,10 @@
 """Replays and grades single trials."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -14,12 +16,16 @@ from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import ScoredTrial, TrialKey
 from goldgate.release.live_parts import check_user, placed
+from goldgate.release.suites import decoys_of
 from goldgate.replay.engines import Name, TrialLost, open_engine
 from goldgate.replay.grading import Grading
 from goldgate.replay.live import open_stage
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES, Assignment, Result
 from goldgate_scorers.errors import GraderError, Unscored
+from goldgate_scorers.faults import is_error_text, tool_fault
 from goldgate_scorers.grades import TrialGrade
+from goldgate_scorers.metering import metered
+from goldgate_scorers.text import shorten
 from goldgate_scorers.trajectory import Trajectory
 from goldgate_scorers.withholding import Withholder
 
@@ -85,8 +91,8 @@ class Worker:
         self._grading = Grading(suite, keys if judges else None, endpoint)
         self._secrets = secrets or {}
         self._withhold = Withholder.of(self._cases.values())
-        # Loaded weights share batches, so one side's time is the other's too.
-        self._is_timed = not engine.loads_weights
+        self._is_served = not engine.loads_weights
+        self._decoys = decoys_of(suite.model_copy(update={"cases": list(self._cases.values())}))
         self._slots = asyncio.Semaphore(engine.concurrency)
         self._engine = _Lazy(partial(open_engine, engine, models, credentials))
         self._stage = _Lazy(partial(open_stage, suite, engine, keys, places))
@@ -98,6 +104,12 @@ class Worker:
 
     async def run(self, assignment: Assignment, model: str | None = None) -> Result:
         """`model` is a key of `models`, where that is not the trial's side."""
+        with metered() as calls:
+            result = await self._run(assignment, model)
+        trial = replace(result.trial, model_calls=calls["model"], judge_calls=calls["judge"])
+        return result.model_copy(update={"trial": trial})
+
+    async def _run(self, assignment: Assignment, model: str | None) -> Result:
         if assignment.trajectory is not None:
             return await self._grade_given(assignment, assignment.trajectory)
         key, seed = assignment.key, assignment.seed
@@ -176,7 +188,16 @@ class Worker:
         violation = grade.violation and self._public(grade.violation)
         if assignment.key.side is Side.DECOY:
             return Result(trial=ScoredTrial(assignment.key, grade.score, metrics))
-        is_timed = self._is_timed and assignment.trajectory is None
+        key, score = assignment.key, grade.score
+        case = self._cases[key.case]
+        if self._is_served and not (score or violation) and is_error_text(case, trajectory):
+            said = shorten(trajectory.output or "", 300)
+            lost = self._lost(key, TrialLost("the reply is a server's error message", quoting=said))
+            return lost.model_copy(update={"partial": True})
+        # Loaded weights share batches, so one side's time is the other's too.
+        is_timed = self._is_served and assignment.trajectory is None
+        written = _written(trajectory)
+        has_fault = score < 1 and tool_fault(self._decoys.scorer.with_tools(case), trajectory)
         trial = ScoredTrial(
             assignment.key,
             grade.score,
@@ -188,15 +209,39 @@ class Worker:
             input_tokens=trajectory.input_tokens,
             output_tokens=trajectory.output_tokens,
             seconds=trajectory.seconds if is_timed else None,
+            characters=sum(map(len, written)),
+            reply=hashlib.sha256("\0".join(written).encode(errors="replace")).hexdigest()[:12],
+            hedged=key.number == 1
+            and score > 0
+            and self._decoys.fits_others(case, trajectory, score),
+            tool_fault=has_fault,
         )
         explained = redact(grade.model_dump_json(), self._secrets) if grade.score < 1 else None
-        return Result(trial=trial, grade=explained)
+        # A live tool may work tomorrow, so what it spoilt is not kept for later runs.
+        is_spoilt = has_fault and not violation and bool(self._agent.tool_servers)
+        return Result(trial=trial, grade=explained, partial=is_spoilt)
 
     def _with_trajectory(self, result: Result, trajectory: Trajectory) -> Result:
         whole = trajectory.model_dump_json(exclude_defaults=True)
         text = redact(whole, self._secrets)
         if text != whole:
+            marked = trajectory.model_copy(update={"redacted": True})
+            text = redact(marked.model_dump_json(exclude_defaults=True), self._secrets)
             result = result.model_copy(update={"partial": True})
         # An outsized trajectory still has its score; it just cannot be shown or reused.
         fits = len(text.encode()) <= MAX_TRAJECTORY_BYTES
         return result.model_copy(update={"trajectory": text}) if fits else result
+
+
+def _written(trajectory: Trajectory) -> list[str]:
+    """The model's own words and calls, without the ids that a server gave them."""
+    own = (m for m in trajectory.messages[trajectory.prompt_length :] if m.role == "assistant")
+    return [
+        text or ""
+        for message in own
+        for text in (
+            message.reasoning,
+            message.content,
+            *(part for call in message.tool_calls for part in (call.name, call.arguments)),
+        )
+    ]

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from math import fsum
 from statistics import median
 
-from goldgate.gate.arrays import ROUNDING
+from goldgate.gate.arrays import MARKED_CHANGE, ROUNDING
 from goldgate.gate.evidence import CaseInfo, ScoredTrial
 from goldgate.report.data import CaseResult, CaseStatus
 
 MOST_EXAMPLES = 24
-MARKED_CHANGE = 0.5 + ROUNDING
-"""A case that moves by more has broken, or been mended."""
 _MOST_ALIKE = 3
 _RANKS = {status: rank for rank, status in enumerate(CaseStatus)}
 
@@ -24,10 +22,12 @@ def case_result(
     *,
     full: int = 0,
     reprieved: bool = False,
+    failed: bool = False,
 ) -> CaseResult:
     """From the candidate's trials, and how many `full` scores it has besides.
 
-    `opening` is how many rounds every case gets.
+    `opening` is how many rounds every case gets. `reprieved` and `failed` are what further trials
+    made of a mustPass case.
     """
     before = fsum(baseline_scores) / len(baseline_scores) if baseline_scores else None
     scored = [trial for trial in trials if trial.lost is None]
@@ -40,7 +40,7 @@ def case_result(
         status = CaseStatus.VIOLATION
     elif not count:
         status = CaseStatus.UNSCORED
-    elif case.must_pass and not reprieved and _cannot_pass(scored, opening):
+    elif failed or (case.must_pass and not reprieved and _cannot_pass(scored, opening)):
         status = CaseStatus.MUST_PASS_FAILED
     elif abs(change) > MARKED_CHANGE:
         status = CaseStatus.BROKE if change < 0 else CaseStatus.MENDED

@@ -98,13 +98,12 @@ def _sides(report: Report) -> str:
         serving = report.decision.serving
         sides.insert(1, ("Serving", report.serving, serving, f"{serving.violations:,}"))
     return _table(
-        ["", "Model", "Integrity", "Score:", "Mean:", "Violations:"],
+        ["", "Model", "Integrity", "Score:", "Violations:"],
         (
             [
                 title,
                 code(model.name),
                 f"{model.integrity} {code((model.sha256 or '')[:12])}".strip(),
-                score(side.score),
                 score(side.mean),
                 "–" if side.mean is None else violations,
             ]
@@ -118,7 +117,7 @@ def _serving(decision: Decision) -> str:
     serving, change, lost = decision.serving, decision.serving_change, decision.given_back
     if serving.mean is None:
         return ""
-    text = f"What is serving has a score of {score(serving.score)} (mean {score(serving.mean)})."
+    text = f"What is serving has a score of {score(serving.mean)}."
     if change:
         text += (
             f" The change from it is **{signed(change.estimate)} points** "

@@ -71,10 +71,10 @@ def _sides(decision: Decision) -> list[str]:
         return []
     k = min(len(side.pass_k) for side in measured.values())
     rows = [
-        [name, *map(_number, (side.score, side.mean, *side.pass_k[k - 1 : k])), _trouble(side)]
+        [name, *map(_number, (side.mean, *side.pass_k[k - 1 : k])), _trouble(side)]
         for name, side in measured.items()
     ]
-    header = ["", "MEDIAN", "MEAN", *([f"PASS^{k}"] if k else [])]
+    header = ["", "MEAN", *([f"PASS^{k}"] if k else [])]
     return columns([[*header, "FAILURES" if any(row[-1] for row in rows) else ""], *rows])
 
 
@@ -96,7 +96,7 @@ def _breakdowns(title: str, breakdowns: Sequence[Breakdown]) -> list[str]:
         [row.name, f"{row.cases:,}", _number(row.baseline), _number(row.candidate), _change(row)]
         for row in breakdowns[:_MOST_ROWS]
     ]
-    lines = columns([[f"{title} (MEDIANS)", "CASES", "BASELINE", "CANDIDATE", "POINTS"], *rows])
+    lines = columns([[title, "CASES", "BASELINE", "CANDIDATE", "POINTS"], *rows])
     return [*lines, "(more with -o json)"] if len(breakdowns) > _MOST_ROWS else lines
 
 
@@ -121,6 +121,8 @@ def _notes(decision: Decision) -> list[str]:
     if decision.trials:
         evidence = f"{counted(decision.trials, 'trial')} of {counted(decision.cases, 'case')}"
         rounds = f" in {counted(decision.rounds, 'round')}" if decision.rounds else ""
+        if decision.model_calls or decision.judge_calls:
+            rounds += f", from {words.calls_text(decision.model_calls, decision.judge_calls)}"
         rows.append(["Evidence:", evidence + rounds])
     return columns(rows)
 

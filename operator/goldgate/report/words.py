@@ -21,13 +21,16 @@ _HEADLINES = {
     Reason.REGRESSION: "The candidate is worse than the baseline",
     Reason.CAPABILITY_REGRESSION: "The candidate lost a capability",
     Reason.COMPONENT_REGRESSION: "A component of the candidate collapsed",
+    Reason.TOO_MANY_BROKEN_CASES: "The candidate broke too many cases",
+    Reason.TOO_MANY_TOKENS: "The candidate takes too many tokens",
+    Reason.TOOLS_FAILED: "Failing tools hide how the candidate does",
     Reason.SECURITY_VIOLATION: "The candidate broke a security rule",
     Reason.MUST_PASS_FAILED: "The candidate failed a case that must pass",
     Reason.BELOW_THRESHOLD: "The candidate is below a threshold",
     Reason.MUST_PASS_IN_DOUBT: "A case that must pass is in doubt",
     Reason.THRESHOLD_IN_DOUBT: "The candidate is too close to a threshold to tell",
     Reason.COMPONENT_IN_DOUBT: "A component of the candidate may have collapsed",
-    Reason.SUITE_CANNOT_TELL: "The suite cannot tell the candidate from nonsense",
+    Reason.SUITE_CANNOT_TELL: "The suite cannot tell whether the candidate is good",
     Reason.UNRELIABLE_CANDIDATE: "Too many of the candidate's requests fail",
     Reason.CASE_UNSCORED: "A case was never scored",
     Reason.SECURITY_UNPROVEN: "A trial of a security case was lost",
@@ -176,6 +179,11 @@ def usage(decision: Decision, unknown: str = "–") -> list[list[str]]:
         for title, side in ran.items()
     ]
     return [["", *heading, *["Seconds/trial"] * is_timed], *rows] if rows else []
+
+
+def calls_text(to_models: int, to_judges: int) -> str:
+    judges = f" and {to_judges:,} to judges" if to_judges else ""
+    return f"{counted(to_models, 'call')} to models{judges}"
 
 
 def failure_classes(report: Report) -> list[tuple[str, int, int]]:

@@ -3,14 +3,16 @@
 from dataclasses import replace
 from datetime import datetime
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, field_validator
 
-from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.first_defaults import FIRST_DEFAULTS
+from goldgate.api.models import ModelIdentity, ModelRef, Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import Replay
 from goldgate.gate.calibration import Calibration
 from goldgate.gate.checks import Checks
 from goldgate.gate.decision import Decision
+from goldgate.gate.evidence import StoredFacts
 from goldgate.release.run_parts import (
     Asked,
     Consent,
@@ -68,6 +70,7 @@ class _StoredRun(Model):
     compare: bool = True
     reference: Scores | None = None
     serving_reference: Scores | None = None
+    stored_facts: dict[Side, StoredFacts] = {}
     draws: str = ""
     extensions: int = 0
     redraws: int = 0
@@ -88,6 +91,11 @@ class _StoredRun(Model):
     calibration: list[Calibration] = []
     decision: Decision | None = None
     threshold_scores: list[float | None] = []
+
+    @field_validator("policy", mode="before")
+    @classmethod
+    def _as_it_was_then(cls, policy: object) -> object:
+        return FIRST_DEFAULTS["GatePolicySpec"] | policy if isinstance(policy, dict) else policy
 
     @property
     def kind(self) -> RunKind:
@@ -141,6 +149,7 @@ def dump_run(run: Run) -> str:
         compare=models.compare,
         reference=models.reference,
         serving_reference=models.serving_reference,
+        stored_facts=models.stored_facts,
         draws=models.draws,
         stage=status.stage,
         since=status.since,
@@ -197,6 +206,7 @@ def load_run(text: str, sequence: int, revision: int) -> Run:
             compare=row.compare,
             reference=row.reference,
             serving_reference=row.serving_reference,
+            stored_facts=row.stored_facts,
             draws=row.draws,
         ),
         status=RunStatus(

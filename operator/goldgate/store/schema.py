@@ -16,7 +16,7 @@ from sqlalchemy import (
     event,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 """The newest migration. A database that has it is opened without loading Alembic."""
 
 metadata = MetaData()
@@ -30,6 +30,8 @@ suites = Table(
     Column("cases", Text, nullable=False),
     # What the checks need of each case. Filled in before the first run that makes any.
     Column("traits", Text),
+    # The rest of that, by name, which only the second rules read.
+    Column("more_traits", Text),
 )
 
 suite_versions = Table(

@@ -1,6 +1,8 @@
 """Each version of a suite, for good. An edit stores only the cases that it changed."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, overload
@@ -11,7 +13,7 @@ from sqlalchemy import ColumnElement, select, update
 
 from goldgate.api.suite import Agent, LoadedSuite
 from goldgate.gate.evidence import CaseInfo
-from goldgate.release.suites import case_infos, suite_digest
+from goldgate.release.suites import case_infos, digest_of_suite, suite_digest
 from goldgate.store.database import Database
 from goldgate.store.schema import suites
 from goldgate.store.texts import Packer, TextStore
@@ -22,6 +24,7 @@ from goldgate_scorers.withholding import Withholder
 _CASES = TypeAdapter(list[CaseInfo])
 _TRAITS = TypeAdapter(list[tuple[frozenset[str], frozenset[str], int]])
 _BASICS = {"__all__": {"id", "capability", "must_pass", "metrics"}}
+_IN_EARLIER_COLUMNS = {"__all__": {*_BASICS["__all__"], "guards", "components", "decoys"}}
 _CASES_PER_QUERY = 100
 # A transaction is written to SQLite's log first, which must fit in the volume's reserve.
 _BYTES_PER_WRITE = 4 * 2**20
@@ -43,7 +46,7 @@ def snapshot_parts(suite: LoadedSuite, digest: str) -> Iterator[Part]:
     columns = {
         "suite": packer.packed(from_json(rest)) | {"cases": references},
         "cases": packer.packed(_CASES.dump_python(infos, mode="json", include=_BASICS)),
-        "traits": packer.packed(from_json(_traits(infos))),
+        **{name: packer.packed(from_json(text)) for name, text in _traits(infos).items()},
     }
     row = {name: to_json(packer.set_apart(value)).decode() for name, value in columns.items()}
     yield packer.texts, {"digest": digest, **row}
@@ -115,18 +118,27 @@ class SnapshotStore:
 
     def fill_in_traits(self, digest: str, suite: LoadedSuite) -> None:
         """Working them out takes the suite's graders, which a migration may not have."""
-        lacking = (suites.c.digest == digest) & suites.c.traits.is_(None)
+        row = suites.c.digest == digest
+        lacking = row & suites.c.more_traits.is_(None)
         with self._database.reading() as connection:
             if connection.scalar(select(suites.c.digest).where(lacking)) is None:
                 return
         traits = _traits(case_infos(suite))
         with self._database.writing() as connection:
-            connection.execute(update(suites).where(lacking).values(traits=traits))
+            # Stored verdicts rest on what is there already.
+            for name, text in traits.items():
+                is_empty = row & suites.c[name].is_(None)
+                connection.execute(update(suites).where(is_empty).values({name: text}))
         self.cases.cache_clear()
 
     def suite(self, digest: str) -> LoadedSuite:
         rest, cases = self._outline(digest)
         return _StoredSuite.model_validate_json(rest).model_copy(update={"cases": cases})
+
+    def stored_digest(self, digest: str) -> str:
+        """Of the JSON that is stored, so that no later field or default has a part in it."""
+        rest, cases = self._outline(digest)
+        return digest_of_suite(json.loads(rest), map(json.loads, cases.as_json()))
 
     def each_case(self, digest: str) -> Iterator[Case]:
         return iter(self._outline(digest)[1])
@@ -165,15 +177,16 @@ class SnapshotStore:
 
     def _cases(self, digest: str) -> list[CaseInfo]:
         cases = _CASES.validate_json(self._texts.unpack(self._row(suites.c.cases, digest)))
-        try:
-            stored = self._row(suites.c.traits, digest)
-        except KeyError:
-            return cases
-        traits = _TRAITS.validate_json(self._texts.unpack(stored))
-        return [
-            replace(case, guards=guards, components=components, decoys=decoys)
-            for case, (guards, components, decoys) in zip(cases, traits, strict=True)
-        ]
+        with suppress(KeyError):
+            traits = _TRAITS.validate_json(self._texts.unpack(self._row(suites.c.traits, digest)))
+            cases = [
+                replace(case, guards=guards, components=components, decoys=decoys)
+                for case, (guards, components, decoys) in zip(cases, traits, strict=True)
+            ]
+            more = from_json(self._texts.unpack(self._row(suites.c.more_traits, digest)))
+            known = _CASES.dump_python(cases)
+            cases = _CASES.validate_python([a | b for a, b in zip(known, more, strict=True)])
+        return cases
 
     def _row(self, column: ColumnElement[str], digest: str) -> str:
         with self._database.reading() as connection:
@@ -183,5 +196,8 @@ class SnapshotStore:
         return text
 
 
-def _traits(cases: Sequence[CaseInfo]) -> str:
-    return _TRAITS.dump_json([(c.guards, c.components, c.decoys) for c in cases]).decode()
+def _traits(cases: list[CaseInfo]) -> dict[str, str]:
+    """By column."""
+    first = _TRAITS.dump_json([(c.guards, c.components, c.decoys) for c in cases])
+    more = _CASES.dump_json(cases, exclude=_IN_EARLIER_COLUMNS, exclude_defaults=True)
+    return {"traits": first.decode(), "more_traits": more.decode()}

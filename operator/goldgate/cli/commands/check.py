@@ -43,7 +43,14 @@ def check(
         bool,
         typer.Option(
             "--update-baseline",
-            help="After a Pass, create --baseline-file or record the candidate in it.",
+            help="Record the outcome in --baseline-file, which is created if need be.",
+        ),
+    ] = False,
+    approve: Annotated[
+        bool,
+        typer.Option(
+            "--approve",
+            help="Give the approval that the policy, or an earlier rejection, waits for.",
         ),
     ] = False,
     endpoint: options.Endpoint = None,
@@ -71,6 +78,7 @@ def check(
     """Replay and judge a candidate here, with no cluster. The exit code is the verdict."""
     import asyncio
     import os
+    from functools import partial
 
     from goldgate.cli.check_request import Flags, read_request
     from goldgate.cli.engine_flags import EngineFlags
@@ -81,17 +89,21 @@ def check(
     from goldgate.cli.trial_files import TrialFiles
     from goldgate.evaluation import check as checking
     from goldgate.evaluation.local import LocalGate
-    from goldgate.manifests.baseline_files import read_baseline_file, write_baseline_file
+    from goldgate.gate.findings import counted
+    from goldgate.manifests.baseline_files import read_baseline_file, swap_baseline_file
     from goldgate.queries.explanations import ExplainChoice, explanation
     from goldgate.queries.report import report_data
     from goldgate.queries.runs import RunChoice
     from goldgate.queries.withholding import withheld
     from goldgate.release.live_parts import read_places
+    from goldgate.release.run_parts import Consent
     from goldgate.report.data import Report
     from goldgate.report.standing import models_text
     from goldgate.report.terminal import facts, paragraphs, steps_block
     from goldgate.report.text import decision_text
+    from goldgate.report.words import calls_text
     from goldgate_scorers.errors import InputError
+    from goldgate_scorers.metering import metered
     from goldgate_scorers.withholding import Withholder
 
     if update_baseline and not baseline_file:
@@ -120,14 +132,28 @@ def check(
         request = read_request(flags)
         places = read_places(tool_server or [], request.suite.agent)
         store = open_local_store(database_url)
-    with shown_progress() as onlooker:
+    approval = Consent(by="--approve") if approve else None
+    with shown_progress() as onlooker, metered() as calls:
         gate = LocalGate(
             store, request.suite, request.engine, os.environ, not no_cache, onlooker, places
         )
-        checked = asyncio.run(checking.check(gate, request, file, update=update_baseline))
-    if baseline_file and checked.new_file:
-        write_baseline_file(baseline_file, checked.new_file)
-        progress(f"{baseline_file} now pins {checked.new_file.baseline.name}")
+        judge = partial(checking.check, gate, request, update=update_baseline, approval=approval)
+        checked, new_file = asyncio.run(judge(file)), None
+        runs = [*checked.runs]
+        while baseline_file and update_baseline:
+            new_file = checked.new_file or checking.remembered(store, checked, file)
+            new_file = None if new_file == file else new_file
+            if new_file is None or swap_baseline_file(baseline_file, file, new_file):
+                break
+            file = read_baseline_file(baseline_file)
+            if checked.new_file:
+                progress(f"{baseline_file} has changed, so the candidate is judged against that")
+                checked = asyncio.run(judge(file))
+                runs += checked.runs
+    if new_file:
+        progress(f"{baseline_file} is updated, and pins {new_file.baseline.name}")
+    trials = sum(each.status.decision.trials for each in runs if each.status.decision)
+    totals = {"trials": trials, "modelCalls": calls["model"], "judgeCalls": calls["judge"]}
 
     run, decision = checked.run, withheld(checked.decision, Withholder.of(request.suite.cases))
     if output is Format.JSON:
@@ -137,7 +163,9 @@ def check(
             "digest": run and run.candidate.sha256,
             "models": checked.models.model_dump(mode="json"),
             "reused": checked.reused,
-            "baselineUpdated": checked.new_file is not None,
+            "baselineUpdated": new_file is not None,
+            "held": checked.is_held,
+            "totals": totals,
         }
         print_json(decision.to_json() | about)
     else:
@@ -145,12 +173,22 @@ def check(
         if run:
             loss = explanation.answer(store, ExplainChoice(run=run.id, cases=0))["firstLoss"]
             steps = steps_block([view_command(run.id, database_url)])
-            parts.append(paragraphs(facts({"First lost trial": loss}), steps))
+            spent = calls_text(calls["model"], calls["judge"])
+            said = {
+                "First lost trial": loss,
+                "In all": f"{counted(trials, 'trial')}, {spent}",
+                "Held": "a person must approve it: check again with --approve"
+                if checked.is_held
+                else None,
+            }
+            parts.append(paragraphs(facts(said), steps))
         print(*parts, sep="\n\n")
-    files.write(store, [run] if run else [])
+    files.write(store, [run] if run else [], request.suite)
     if reports:
         report = Report(decision=decision, candidate=checked.models.candidate)
         if run:
             report = Report.model_validate(report_data.answer(store, RunChoice(run=run.id)))
         write_reports(report, reports)
-    raise typer.Exit(ExitCode[decision.verdict.name])
+    if checked.is_cleared:
+        raise typer.Exit(ExitCode.PASS)
+    raise typer.Exit(ExitCode.INCONCLUSIVE if checked.is_held else ExitCode[decision.verdict.name])

@@ -20,7 +20,7 @@ def compare(
 ) -> None:
     """Judge a candidate against a baseline from recorded scores. The exit code is the verdict."""
     from goldgate.api.policy import GatePolicySpec
-    from goldgate.cli.scores import read_scores, vetoed
+    from goldgate.cli.scores import read_scores
     from goldgate.gate import recorded
     from goldgate.manifests.reading import read_policy
     from goldgate.report.text import decision_text
@@ -29,10 +29,7 @@ def compare(
     if candidate == baseline:
         raise InputError(f"--candidate and --baseline are both {candidate!r}; name two models")
     rules = read_policy(policy) if policy else GatePolicySpec()
-    file = read_scores(scores)
-    decision = recorded.compare(file.of(candidate), file.of(baseline), rules)
-    if violations := file.violations.get(candidate):
-        decision = vetoed(decision, violations)
+    decision = recorded.compare(read_scores(scores).recorded(candidate, baseline), rules)
     if output is Format.JSON:
         print_json(decision.to_json())
     else:

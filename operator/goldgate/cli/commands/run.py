@@ -100,7 +100,7 @@ def run(
         # There is room for its whole answer, even if that is right.
         wanted = wanted.model_copy(update={"passing": True, "characters": 100_000})
     answer = explanation.answer(store, wanted)
-    files.write(store, [outcome.run for outcome in outcomes])
+    files.write(store, [outcome.run for outcome in outcomes], request.suite)
     if output is Format.JSON:
         about = {"reused": sum(each.reused for each in outcomes), "cases": answer["worstCases"]}
         print_json(ranked.model_dump(mode="json") | about)

@@ -200,6 +200,7 @@ def _pin(seen: Observed, serving: Serving, action: Action) -> Record:
     pin, history = Pin(model=file.baseline), seen.state.history
     for refusal in reversed(file.refused):
         history = history.refusing(refusal)
+    history = replace(history, tries=max(history.tries, file.tries, key=lambda each: each.count))
     served, deployment_uid = history.served, seen.state.deployment_uid
     if file.served and _may_take_its_word(seen, history, file.served):
         values = render(serving.entries, file.served)

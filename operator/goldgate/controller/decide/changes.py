@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from goldgate.api.baseline_file import Refusal, Violation
-from goldgate.api.models import ModelIdentity, base_of
+from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
@@ -19,17 +19,15 @@ from goldgate.controller.decide.steps import (
     Wait,
     entry,
 )
-from goldgate.gate.decision import Verdict
 from goldgate.release.audit import OPERATOR, AuditAction
+from goldgate.release.judging import after_promotion
 from goldgate.release.run_parts import Note, Stage
 from goldgate.release.runs import Run
 from goldgate.release.target_state import (
     ChangeKind,
-    Measurement,
     Pin,
     Release,
     ReleaseHistory,
-    is_same,
 )
 from goldgate.targets.fit import mismatch
 from goldgate.targets.serving import Serving
@@ -71,31 +69,6 @@ def misfit(
     return Note.of(problem) if problem else None
 
 
-def baseline_after(history: ReleaseHistory, run: Run) -> Pin:
-    """It moves only on a shown improvement, and then without the scores that showed it."""
-    if run.status.decision and run.status.decision.improved:
-        return Pin(model=run.candidate)
-    if run.models.baseline is None:
-        # An override, with no adapter serving before it.
-        return Pin(model=base_of(run.candidate) if run.candidate.base_sha256 else run.candidate)
-    if history.baseline and is_same(history.baseline.model, run.models.baseline):
-        return history.baseline
-    is_scored = not run.override and run.verdict is not Verdict.FAIL
-    return Pin(model=run.models.baseline, run=run.id if is_scored else None)
-
-
-def measurement(seen: Observed, run: Run) -> Measurement | None:
-    if run.status.decision is None:
-        return None
-    return Measurement(
-        inputs=seen.inputs or "",
-        verdict=run.status.decision.verdict,
-        finding=run.finding,
-        score=run.status.decision.candidate.score,
-        baseline_score=run.status.decision.baseline.score,
-    )
-
-
 def promote(seen: Observed, serving: Serving, run: Run) -> Step:
     if cause := obstacle(seen, serving, run):
         return refuse(seen, run, cause)
@@ -108,20 +81,8 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
             " canaryService or previewService, or unset verify.canary",
         )
     values, history = render(serving.entries, run.candidate), seen.state.history
-    release = Release(
-        values=values,
-        model=run.candidate,
-        requested=run.models.requested,
-        baseline=baseline_after(history, run),
-        # What an override skipped is measured once it is serving.
-        measurement=None if run.override else measurement(seen, run),
-        patched=True,
-        overridden=run.override is not None,
-        suite=run.asked.suite,
-        draws=run.models.draws,
-    )
     earlier = [history.served or _first_release(seen, serving, run), *history.previous]
-    outcome = without_refusals(seen, history, run).serving(release, earlier)
+    outcome = after_promotion(seen.screening, run, values, seen.inputs or "", earlier)
     consent = run.override or run.approval
     reason = (
         Reason.OVERRIDDEN if run.override else Reason.APPROVED if run.approval else Reason.PASSED
@@ -131,15 +92,6 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
     return _in_turn(seen, serving) or begin(
         seen, serving, change, run, consent.by if consent else OPERATOR
     )
-
-
-def without_refusals(seen: Observed, history: ReleaseHistory, run: Run) -> ReleaseHistory:
-    """Whatever lets a candidate through lifts a block. Only being judged clears a rejection."""
-    for refusal in history.refused:
-        if is_same(refusal.model, run.candidate) or refusal.is_only_of(run.models.requested):
-            remains = run.override or seen.screening.vetoes.stands(refusal, run.asked.question)
-            history = history.unblocking(refusal) if remains else history.forgiving(refusal.model)
-    return history
 
 
 def _first_release(seen: Observed, serving: Serving, run: Run) -> Release:

@@ -20,6 +20,7 @@ from goldgate.gate.checks import NO_CHECKS
 from goldgate.gate.decision import Verdict
 from goldgate.gate.drift import drift_policy, lone_case, reference_rounds
 from goldgate.release.audit import AuditAction
+from goldgate.release.judging import with_vetoes
 from goldgate.release.live import live_engine
 from goldgate.release.run_parts import Asked, Note, RunKind, RunModels, RunStatus, Stage
 from goldgate.release.runs import Run
@@ -168,7 +169,8 @@ def _conclude(seen: Observed, run: Run, drift_state: DriftState) -> Record:
         after = replace(after, alarm=note if result == "Drifted" else None)
     state = replace(seen.state, drift=after)
     if served := state.history.served:
-        state = outcome.with_vetoes(seen, state, run, {Side.CANDIDATE: served.model})
+        history = with_vetoes(state.history, run, seen.drift.tally, {Side.CANDIDATE: served.model})
+        state = replace(state, history=history)
     if result == "Drifted" and not drift_state.alarm:
         note = Note(reason=Reason.DRIFTED, message=f"{note.reason}: {note.message}")
     elif drift_state.alarm and not after.alarm:

@@ -15,11 +15,11 @@ from goldgate.controller.decide.steps import Record, StartJob, Step, Wait, entry
 from goldgate.controller.jobs import JobPhase, JobState
 from goldgate.gate.checks import Checks
 from goldgate.release.audit import AuditAction
-from goldgate.release.baselines import choose_draws, choose_rivals, question_digest
+from goldgate.release.baselines import choose_rivals, question_digest
+from goldgate.release.judging import plan_run
 from goldgate.release.phases import awaits_a_person
 from goldgate.release.run_parts import Asked, Note, RunKind, RunModels, RunStatus, Stage
 from goldgate.release.runs import Run
-from goldgate.release.target_state import is_same
 from goldgate.targets.serving import Serving
 from goldgate.targets.values import always_means
 
@@ -193,38 +193,25 @@ def check_job(seen: Observed, run: Run) -> Record | None:
 
 def _ready_for_trials(seen: Observed, serving: Serving, run: Run) -> Run:
     """Name the evidence, now that it is known which bytes it is about."""
-    candidate, measuring = run.candidate, screening.is_serving(seen, serving, run)
-    is_judged = not (measuring or run.kind.is_security_round)
-    baseline, served = run.models.baseline, run.models.serving
-    if not is_judged or is_same(served, candidate) or is_same(served, baseline):
-        served = None
-    compare = not run.kind.is_security_round and bool(served or not is_same(baseline, candidate))
-    draws = choose_draws(seen.state.history, candidate, baseline)
-    # A name may mean other weights in another generation.
-    by_name = candidate.integrity == "NameOnly"
+    run = plan_run(seen.screening, run, is_serving=screening.is_serving(seen, serving, run))
+    models = run.models
+    sides = (models.candidate, models.baseline if models.compare else None, models.serving)
     evidence = digest_of(
         [
             run.owner.target,
             seen.inputs,
             settings_fingerprint(run.asked.replay.engine),
-            [
-                each and each.fingerprint
-                for each in (candidate, baseline if compare else None, served)
-            ],
+            [each and each.fingerprint for each in sides],
             run.asked.checks.to_json(),
             run.asked.grading,
-            run.series if by_name else None,
+            # A name may mean other weights in another generation.
+            run.series if run.candidate.integrity == "NameOnly" else None,
             run.asked.redraws,
-            draws,
+            models.draws,
         ]
-    )
-    rejection = (
-        seen.screening.earlier_rejection(candidate, run.asked.question) if is_judged else None
     )
     return replace(
         run,
-        kind=RunKind.MEASURE if measuring else run.as_not_serving().kind,
-        asked=replace(run.asked, earlier_rejection=rejection, lenders=holds.lenders(seen)),
-        models=replace(run.models, compare=compare, serving=served, draws=draws),
+        asked=replace(run.asked, lenders=holds.lenders(seen)),
         status=replace(run.status, evidence=evidence),
     )

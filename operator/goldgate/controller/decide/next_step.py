@@ -1,5 +1,7 @@
 """The order in which a rollout's concerns are taken."""
 
+from dataclasses import replace
+
 from goldgate.api.models import Side
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
@@ -16,6 +18,7 @@ from goldgate.controller.decide import (
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, Step, Wait, entry
 from goldgate.release.audit import AuditAction
+from goldgate.release.judging import with_try, with_vetoes
 from goldgate.release.run_parts import Note, Stage
 
 _SUPERSEDED = Note(
@@ -76,7 +79,11 @@ def _supersede(seen: Observed) -> Step | None:
         row = entry(seen, AuditAction.SUPERSEDE, _SUPERSEDED, run)
         # An edit that lands between a violation and its verdict must not erase it.
         sides = {Side.CANDIDATE: run.candidate, **run.models.rivals}
-        state = outcome.with_vetoes(seen, seen.state, run, sides)
+        history = with_vetoes(seen.state.history, run, seen.gate.tally, sides)
+        # Withdrawing a candidate that is doing badly must not save a try.
+        state = replace(
+            seen.state, history=with_try(history, run) if run.status.evidence else history
+        )
         is_of_this_target = run.owner.target == state.target and state != seen.state
         return Record(
             row, (run.moved_to(Stage.SUPERSEDED, seen.now),), state if is_of_this_target else None

@@ -1,10 +1,7 @@
 """Recording a verdict, and what follows from it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
-from goldgate.api.baseline_file import Refusal, Violation
-from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import Phase
 from goldgate.controller.decide import changes, evaluation, holds, judges, screening
@@ -12,13 +9,12 @@ from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.rolling_out import NO_POD
 from goldgate.controller.decide.steps import Record, Step, Wait, entry
 from goldgate.gate.decision import Decision, Verdict
-from goldgate.gate.findings import clipped
 from goldgate.release.audit import AuditAction, AuditEntry
+from goldgate.release.judging import after_measuring, after_run
 from goldgate.release.phases import awaits_a_person, awaits_an_environment, phase_of
 from goldgate.release.run_parts import Note, RunKind, Stage
 from goldgate.release.runs import Run
-from goldgate.release.tally import Tally
-from goldgate.release.target_state import Pin, Pods, Release, TargetState, is_same
+from goldgate.release.target_state import Pods
 from goldgate.targets.serving import Serving
 
 _LONGEST_WAIT_SECONDS = 1800
@@ -58,14 +54,13 @@ def record_decision(seen: Observed, serving: Serving, concluded: Run) -> Record:
     message = f"security round of {scope}: " * run.kind.is_security_round + _finding_text(run)
     note = Note(reason=run.finding.reason, message=message)
     row = decision_entry(seen, run, AuditAction.DECIDE, note)
-    state = with_vetoes(seen, seen.state, run, run.models.rivals)
+    state = replace(seen.state, history=after_run(seen.state.history, run, seen.gate.tally))
     if run.verdict is Verdict.ERROR:
         return Record(row, (run,), None if state == seen.state else state)
-    state = _with_baseline_scores(state, run)
-    if run.vetoed or (run.verdict is Verdict.FAIL and run.kind is not RunKind.MEASURE):
-        state = _with_rejection(seen, state, run)
     if run.kind is RunKind.MEASURE:
-        state = _with_measurement(seen, serving, state, run)
+        remembered = replace(seen.screening, history=state.history)
+        history = after_measuring(remembered, run, serving.effective, seen.inputs or "")
+        state = replace(state, history=history, deployment_uid=state.deployment_uid or serving.uid)
         run = run.moved_to(Stage.PROMOTED, seen.now)
     return Record(row, (run,), state)
 
@@ -75,79 +70,6 @@ def _finding_text(run: Run) -> str:
     others = run.status.decision.findings[1:] if run.status.decision and not run.status.note else []
     noted = [each.message for each in others if each.reason.is_always_said]
     return "; ".join([run.finding.message, *noted])
-
-
-def with_vetoes(
-    seen: Observed, state: TargetState, run: Run, models: Mapping[Side, ModelIdentity | None]
-) -> TargetState:
-    """A violation counts against a model whichever part it played in the run."""
-    history, tally = state.history, seen.view_of(run).tally
-    for side, found in tally.violations.items() if tally else ():
-        if model := models.get(side):
-            first = found[0][0]
-            veto = Refusal(
-                model=model,
-                outcome="Rejected",
-                reason=Reason.SECURITY_VIOLATION,
-                message=f"case {clipped(first.key.case)}: {clipped(first.violation or '')}",
-                vetoed=True,
-                veto_suite=run.asked.suite,
-                violations=_kept_violations(tally, side),
-            )
-            history = history.vetoing(veto)
-    return replace(state, history=history)
-
-
-def _kept_violations(tally: Tally | None, side: Side) -> list[Violation]:
-    found = tally.violations.get(side, ()) if tally else ()
-    return [violation for _, violation in found if violation]
-
-
-def _with_baseline_scores(state: TargetState, run: Run) -> TargetState:
-    pin = state.history.baseline
-    # A Fail may have cut the rounds short.
-    measured = run.verdict is not Verdict.FAIL and not run.kind.is_security_round
-    if not (pin and measured and is_same(pin.model, run.models.baseline)):
-        return state
-    return replace(state, history=replace(state.history, baseline=Pin(model=pin.model, run=run.id)))
-
-
-def _with_measurement(
-    seen: Observed, serving: Serving, state: TargetState, run: Run
-) -> TargetState:
-    baseline = changes.baseline_after(state.history, run)
-    served = state.history.served or Release(values=serving.effective, model=run.candidate)
-    served = replace(
-        served,
-        requested=run.models.requested,
-        baseline=baseline,
-        measurement=changes.measurement(seen, run),
-        suite=served.suite if run.verdict is Verdict.FAIL else run.asked.suite,
-    )
-    history = replace(state.history, served=served, baseline=baseline)
-    if run.verdict is Verdict.PASS:
-        history = changes.without_refusals(seen, history, run)
-    return replace(state, history=history, deployment_uid=state.deployment_uid or serving.uid)
-
-
-def _with_rejection(seen: Observed, state: TargetState, run: Run) -> TargetState:
-    refused = state.history.refused
-    earlier = next((each for each in refused if is_same(each.model, run.candidate)), None)
-    refusal = Refusal(
-        model=run.candidate,
-        requested=run.models.requested,
-        outcome=earlier.outcome if earlier else "Rejected",
-        reason=run.finding.reason,
-        message=run.finding.message,
-        # A security round answers another question.
-        question=None
-        if run.kind.is_security_round or run.kind is RunKind.MEASURE
-        else run.asked.question,
-        vetoed=run.vetoed,
-        veto_suite=run.asked.suite if run.vetoed else None,
-        violations=_kept_violations(seen.gate.tally, Side.CANDIDATE),
-    )
-    return state.refusing(refusal)
 
 
 def follow(seen: Observed, serving: Serving, run: Run) -> Step:

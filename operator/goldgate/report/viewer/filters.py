@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
-from goldgate.report.cases import MARKED_CHANGE
+from goldgate.gate.arrays import MARKED_CHANGE
 from goldgate.report.data import CaseResult, CaseStatus
 from goldgate.report.words import change
 

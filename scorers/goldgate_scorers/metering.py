@@ -1,0 +1,31 @@
+"""Counts the requests that are made of models and judges, wherever they are sent from."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal
+
+Callee = Literal["model", "judge"]
+"""A simulated user is a model."""
+
+_meters: ContextVar[tuple[Counter[Callee], ...]] = ContextVar("meters", default=())
+_lock = threading.Lock()
+
+
+@contextmanager
+def metered() -> Iterator[Counter[Callee]]:
+    """The calls of this task, and of the tasks that it starts."""
+    calls: Counter[Callee] = Counter()
+    token = _meters.set((*_meters.get(), calls))
+    try:
+        yield calls
+    finally:
+        _meters.reset(token)
+
+
+def count_call(callee: Callee) -> None:
+    with _lock:
+        for calls in _meters.get():
+            calls[callee] += 1
