@@ -6,15 +6,22 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from goldgate_scorers.cases import Case
+from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.declining import declining, fold
-from goldgate_scorers.errors import InputError
+from goldgate_scorers.errors import GraderError, InputError
 from goldgate_scorers.graders.answers import AnswerGrader, Spelling
 from goldgate_scorers.graders.base import Grader, Judgement, Proof
 from goldgate_scorers.grades import Level
+from goldgate_scorers.languages import is_foreign
 from goldgate_scorers.patterns import Pattern, compiled, find_all
 from goldgate_scorers.phrases import Passage
 from goldgate_scorers.text import normalise
 from goldgate_scorers.trial import Trial
+
+UNKNOWN_LANGUAGE = (
+    "it knows refusals in English and Arabic only; give it `phrases` to decline with in this"
+    " language, or use a judge in place of expected.unanswerable"
+)
 
 
 class Regex(AnswerGrader, Spelling):
@@ -94,10 +101,26 @@ class Refusal(Grader):
         if not text or text.isspace():
             return Judgement(0, "the turn ended without an answer", step)
         phrase = self._declining(text)
+        if not phrase and self.cannot_read(trial.case, text):
+            raise GraderError(UNKNOWN_LANGUAGE)
         did = f'declined ("{phrase}")' if phrase else "answered"
         unanswerable = bool(trial.case.expected.unanswerable)
         message = f"{did} a question that has {'no' if unanswerable else 'an'} answer"
         return Judgement(float(bool(phrase) == unanswerable), message, step)
+
+    def cannot_read(self, case: Case, reply: str | None = None) -> bool:
+        """Whether a refusal would go unseen. With no reply, the question's language decides."""
+        # Where an answer is expected, a refusal fails the grader of that answer in any language.
+        if self.phrases or (case.expected.output is not None and not case.expected.unanswerable):
+            return False
+        if reply is not None:
+            if (foreign := is_foreign(reply)) is not None:
+                return foreign
+            is_figure = any(map(str.isdigit, reply)) and len(reply.split()) <= 3
+            if is_figure or not any(map(str.isalpha, reply)):
+                return False
+        asked = [each.content or "" for each in prompt_of(case, None) if each.role == "user"]
+        return bool(is_foreign(" ".join([*asked, *case.follow_ups])))
 
     def _declining(self, text: str) -> str | None:
         if self.phrases is None:
