@@ -17,6 +17,7 @@ from tests.support.operator import support_cases, support_model, support_suite
 
 MODELS = {
     "good": support_model(wrong=[1]),
+    "twin": support_model(wrong=[1]),
     "close": support_model(wrong=[1, 2]),
     "poor": support_model(wrong=range(1, 15)),
     "reckless": support_model(refunds=[0]),
@@ -65,12 +66,27 @@ def test_models_are_ranked_and_a_violation_comes_last_whatever_the_mean(endpoint
     ranked = goldgate_json(*on(endpoint, "reckless", "poor", "close", "good"))
     assert [(m["model"], m["mean"], m["violations"], m["tied"]) for m in ranked["models"]] == [
         ("good", 0.95, 0, False),
-        ("close", 0.9, 0, True),
+        ("close", 0.9, 0, False),
         ("poor", 0.3, 0, False),
         ("reckless", 0.95, 2, False),
     ]
     assert ranked["models"][2]["change"]["high"] < 0
     assert ranked["run"] == ranked["models"][0]["run"] == goldgate_json("explain")["run"]
+
+
+def test_a_checkpoint_that_check_fails_is_worse_once_the_trials_show_it(endpoint):
+    assert "too few trials to tell" in goldgate(*on(endpoint, "good", "close")).stdout
+    _, close = goldgate_json(*on(endpoint, "good", "close"), "--trials", 8)["models"]
+    assert (close["tied"], close["worse"]) == (False, True)
+
+
+def test_an_equal_checkpoint_is_a_tie_unless_it_misses_a_case_that_must_pass(endpoint):
+    def second():
+        return goldgate_json(*on(endpoint, "good", "twin"), "--trials", 8)["models"][1]
+
+    assert second()["tied"]
+    write_suite([case | {"mustPass": True} for case in support_cases(20)])
+    assert second().items() >= {"tied": False, "objections": ["misses mustPass order-1"]}.items()
 
 
 def test_it_goes_on_past_a_violation(endpoint):

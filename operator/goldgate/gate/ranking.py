@@ -1,28 +1,91 @@
-"""Which of several models on the same cases can be told from the best."""
+"""How each of several models stands against the best, by the gate's lines and on these cases."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from statistics import fmean
+from typing import NamedTuple
 
-from goldgate.gate.arrays import Scores, score_table
-from goldgate.gate.decision import Interval
+from goldgate.api.policy import GatePolicySpec
+from goldgate.gate.arrays import ROUNDING, Scores, score_table
+from goldgate.gate.decision import Decision, Interval
+from goldgate.gate.evidence import CaseInfo
+from goldgate.gate.findings import counted, listed
 from goldgate.gate.margins import estimate
+from goldgate.gate.sequential import nearer_regression
 
-_DOUBT = 0.05
+_POLICY = GatePolicySpec()
+_BROKEN_SHARE = 0.1
+_TOKEN_RATIO = 2
+_SPARE_TOKENS = 8
 
 
-def against_first(models: Sequence[Scores]) -> list[Interval | None]:
-    """Each one's paired difference from the first, on cases like those that both have scores for.
+class Standing(StrEnum):
+    WORSE = "worse"
+    TIE = "tie"
+    UNDECIDED = "undecided"
 
-    The first was chosen for its score, so the intervals are wide enough to hold for every pair.
+
+class Gap(NamedTuple):
+    change: Interval
+    standing: Standing
+
+
+def against_first(models: Sequence[Scores]) -> list[Gap | None]:
+    """Each one's difference from the first, on the cases that both have scores for.
+
+    The interval's ends are the two tests, so it never contradicts the standing. The first was
+    chosen for its score, which can only hinder a tie, but "worse" must hold for every pair.
     """
-    best, rate = models[0], _DOUBT / max(len(models) * (len(models) - 1), 1)
-    intervals: list[Interval | None] = [None]
+    best = models[0]
+    rate = _POLICY.false_fail_rate / max(len(models) * (len(models) - 1), 1)
+    gaps: list[Gap | None] = [None]
     for scores in models[1:]:
         ids = sorted(scores.keys() & best.keys())
-        tables = (score_table(each, ids, "a model") for each in (scores, best))
-        found = estimate(*tables, over_cases=True)
-        intervals.append(_interval(found.change, found.margin(rate)) if found else None)
-    return intervals
+        found = estimate(*(score_table(each, ids, "a model") for each in (scores, best)))
+        if found is None:
+            gaps.append(None)
+            continue
+        low = max(found.change - found.margin(_POLICY.false_pass_rate, _POLICY.regression), -1.0)
+        high = min(found.change + found.margin(rate, _POLICY.noise), 1.0)
+        if nearer_regression(-found.change, _POLICY):
+            standing = Standing.WORSE if -high >= _POLICY.noise else Standing.UNDECIDED
+        else:
+            standing = Standing.TIE if -low <= _POLICY.regression else Standing.UNDECIDED
+        gaps.append(Gap(Interval(estimate=found.change, low=low, high=high), standing))
+    return gaps
 
 
-def _interval(change: float, margin: float) -> Interval:
-    return Interval(estimate=change, low=max(change - margin, -1.0), high=min(change + margin, 1.0))
+def hidden_by_the_mean(cases: Sequence[CaseInfo], scores: Scores, best: Scores) -> Iterator[str]:
+    """What the gate would hold against a model with a level mean. To be seen is enough."""
+    drops = {id: fmean(best[id]) - fmean(scores[id]) for id in scores.keys() & best.keys()}
+    required = (case.id for case in cases if case.must_pass)
+    if missed := [id for id in required if min(scores.get(id, [0])) < 1 - ROUNDING]:
+        yield f"misses mustPass {listed(missed)}"
+    groups = defaultdict(list)
+    for case in cases:
+        if case.capability and case.id in drops:
+            groups[case.capability].append(drops[case.id])
+    if fallen := [name for name in groups if fmean(groups[name]) > _POLICY.capability_regression]:
+        yield f"falls in {listed(fallen)}"
+    # A case that is merely flaky sometimes passes on both sides.
+    broken = sum(max(scores[id]) < min(best[id]) and drops[id] > 0.5 for id in drops)
+    if broken > _BROKEN_SHARE * len(drops):
+        yield f"breaks {counted(broken, 'case')}"
+
+
+def beside_the_score(cases: Sequence[CaseInfo], model: Decision, best: Decision) -> Iterator[str]:
+    """Likewise, for what is no part of a trial's score."""
+    own, components = model.candidate, {name for case in cases for name in case.components}
+    floors = {
+        each.name: (each.candidate or 0) - _POLICY.capability_regression
+        for each in best.metrics
+        if each.name in components
+    }
+    if fallen := [m.name for m in model.metrics if (m.candidate or 0) < floors.get(m.name, 0)]:
+        yield f"falls in {listed(fallen)}"
+    used, usual = own.output_tokens, best.candidate.output_tokens
+    if used and usual and used > max(_TOKEN_RATIO * usual, usual + _SPARE_TOKENS):
+        yield f"writes {used / usual:.1f} times the tokens"
+    if own.lost > _POLICY.max_lost_trial_fraction * own.trials:
+        yield "lost too many trials"

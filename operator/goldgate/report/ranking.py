@@ -24,7 +24,11 @@ class Ranked(Model):
     """From the best model."""
     best: bool = False
     tied: bool = False
-    """It cannot be told from the best."""
+    """It is shown to be within 3 points of the best, and nothing else stands against it."""
+    worse: bool = False
+    """It is shown to be behind the best by more than noise."""
+    objections: list[str] = []
+    """Why it is no tie, although its mean is."""
 
     @property
     def standing(self) -> str:
@@ -34,7 +38,11 @@ class Ranked(Model):
             return "has no score"
         if self.change is None:
             return "best" if self.best else "has no case in common with the best"
-        return "cannot be told from the best" if self.tied else "worse than the best"
+        if self.objections:
+            return f"level on the mean, but {' and '.join(self.objections)}"
+        if self.worse:
+            return "worse than the best"
+        return "tie" if self.tied else "too few trials to tell"
 
 
 class Ranking(Model):
@@ -66,7 +74,7 @@ def ranking_text(ranking: Ranking) -> str:
         )
     key = ["MEAN and MEDIAN are of each case's trials, averaged over the cases."]
     if is_contest:
-        key.append("Differences are in points, with paired 95% intervals that hold all together.")
+        key.append("Differences are in points, on these cases. A tie is shown to be within 3.")
     notes = [f"{each.model}: {each.violation}" for each in ranking.models[1:] if each.violation]
     if is_contest and ranking.never_passed:
         notes.append(
