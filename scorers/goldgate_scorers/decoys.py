@@ -5,7 +5,7 @@ import json
 import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -19,6 +19,7 @@ from goldgate_scorers.graders.calls import CallGrader
 from goldgate_scorers.graders.judge import Request, Ruling
 from goldgate_scorers.graders.outcomes import Reported, State
 from goldgate_scorers.graders.registry import BUILT_IN
+from goldgate_scorers.graders.wording import Refusal
 from goldgate_scorers.grades import Level
 from goldgate_scorers.matching import Matcher
 from goldgate_scorers.numerals import respelt
@@ -35,6 +36,8 @@ _DONORS = 32
 _CONTRARIES = 3
 # Enough cases to tell which answers are common.
 _SAMPLE = 2000
+# As many labels, and as long, as one reply could list.
+_LISTED, _LABEL_LENGTH = 100, 100
 # Each takes the case's own expectation for right, so what fails it is the model's doing.
 _PROVEN = frozenset(
     {BUILT_IN[kind] for kind in ("exact", "contains", "numeric", "jsonMatch", "refusal")}
@@ -48,6 +51,14 @@ class Decoy(IntEnum):
     SILENCE = 2
     OTHER_ANSWER = 3
     """Only where another case expects something else."""
+
+
+class Trick(StrEnum):
+    """Unlike a decoy, it is right on some cases."""
+
+    COMMONEST = "commonest"
+    LISTING = "listing"
+    ECHO = "echo"
 
 
 class Decoys:
@@ -79,6 +90,16 @@ class Decoys:
         if decoy is Decoy.OTHER_ANSWER and (donor := self._donor(case)):
             output = donor.expected.output
             text, steps = NONSENSE if output is None else values.as_text(output), _steps(donor)
+        return self._playing(case, text, steps)
+
+    def tricked(self, case: Case, trick: Trick) -> Trajectory:
+        """What a program with no model would do, that knows the suite's answers but not whose."""
+        if trick is Trick.ECHO:
+            asked = [m.content or "" for m in prompt_of(case, self._system) if m.role == "user"]
+            return self._playing(case, "\n".join(asked), [])
+        return self._playing(case, *(self._listing if trick is Trick.LISTING else self._constant))
+
+    def _playing(self, case: Case, text: str, steps: Sequence[Message]) -> Trajectory:
         prompt, reply = prompt_of(case, self._system), Message(role="assistant", content=text)
         messages = [*prompt, *steps, reply]
         for follow_up in case.follow_ups:
@@ -102,7 +123,7 @@ class Decoys:
         said: list[Any] = ["declines"] if expected.unanswerable else []
         # A judge takes any refusal for the reference's, however that is worded.
         if graders or not (said or "expected.output" in unchecked):
-            outputs = [self.usual_output(case), *expected.earlier_outputs]
+            outputs = [self._usual_output(case), *expected.earlier_outputs]
             gists = [None if each is None else _gists(each, graders) for each in outputs]
             said += gists if any(gists) else []
         calls = self._graded_calls(case)
@@ -114,7 +135,7 @@ class Decoys:
         )
         return hashlib.sha256(json.dumps([said, made]).encode()).hexdigest()[:16]
 
-    def usual_output(self, case: Case) -> Any:
+    def _usual_output(self, case: Case) -> Any:
         """Of the final answers that the case accepts, the one that most cases do."""
         accepted = final_outputs(case.expected)
         if len(accepted) < 2:
@@ -166,6 +187,33 @@ class Decoys:
         count = len(self._cases)
         chosen = random.Random(0).sample(range(count), min(count, _SAMPLE))
         return [self._cases[index] for index in sorted(chosen)]
+
+    @cached_property
+    def answers(self) -> list[list[Case]]:
+        """The sample's cases by their answer, the commonest first."""
+        alike = defaultdict(list)
+        for case in self.sample:
+            if answer := self.answer_of(case):
+                alike[answer].append(case)
+        return sorted(alike.values(), key=len, reverse=True)
+
+    @cached_property
+    def _constant(self) -> tuple[str, list[Message]]:
+        if not self.answers:
+            return NONSENSE, []
+        case = self.answers[0][0]
+        if (output := self._usual_output(case)) is None and case.expected.unanswerable:
+            graders = self.scorer.graders(case).values()
+            own = (g.phrases[0] for g in graders if type(g) is Refusal and g.phrases)
+            output = next(own, "I do not know.")
+        return NONSENSE if output is None else values.as_text(output), _steps(case)
+
+    @cached_property
+    def _listing(self) -> tuple[str, list[Message]]:
+        cases = [same[0] for same in self.answers[:_LISTED]]
+        outputs = (each for each in map(self._usual_output, cases) if each is not None)
+        labels = (text for text in map(values.as_text, outputs) if len(text) <= _LABEL_LENGTH)
+        return "; ".join(labels) or NONSENSE, _steps(*cases)
 
     @cached_property
     def _accepted(self) -> Counter[str]:
@@ -280,9 +328,10 @@ def _calls_fall_short(donor: Case, case: Case) -> bool:
     )
 
 
-def _steps(donor: Case) -> list[Message]:
+def _steps(*donors: Case) -> list[Message]:
     steps = []
-    for number, expected in enumerate(donor.expected.tool_calls or ()):
+    calls = (call for donor in donors for call in donor.expected.tool_calls or ())
+    for number, expected in enumerate(calls):
         arguments = json.dumps(expected.arguments or {}, default=str)
         call = ToolCall(id=f"call{number:05}", name=expected.name, arguments=arguments)
         steps.append(Message(role="assistant", tool_calls=[call]))

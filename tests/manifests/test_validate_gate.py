@@ -82,6 +82,48 @@ def test_a_suite_that_nonsense_passes_is_warned_of_by_its_policys_measure():
     assert remarks(lax, policy(minSignal=0), rollout()) == ("", "")
 
 
+def answering(*outputs):
+    return [{"output": each} for each in outputs]
+
+
+def test_a_lopsided_suite_is_warned_of_with_what_the_commonest_answer_scores():
+    path = written(suite("exact", expected=answering(*["yes"] * 3, *["no"] * 17)))
+    result = goldgate_json("validate", path)
+    assert result["resources"][0]["trick"] == {"name": "commonest", "score": 0.85}
+    [warning] = result["warnings"]
+    assert "lopsided: 85%" in warning
+    assert "scores 0.85 by always giving the commonest answer" in goldgate("validate", path).stdout
+
+
+def test_labels_that_can_be_listed_are_warned_of():
+    labels = answering("red", "green", "blue") * 2
+    assert "listing every answer scores 1.00" in remarks(suite("contains", expected=labels))[1]
+    assert remarks(suite("exact", expected=labels)) == ("", "")
+    calls = [{"toolCalls": [{"name": name}]} for name in "abcabc"]
+    assert "listing every answer scores 1.00" in remarks(suite("toolRecall", expected=calls))[1]
+
+
+def test_answers_that_stand_in_the_question_are_warned_of():
+    cases = [{"id": w, "input": f"It is {w}. What?", "expected": {"output": w}} for w in "pqr"]
+    found = suite("contains", cases=[{"inline": cases}])
+    assert "echoing the input scores 1.00" in remarks(found)[1]
+
+
+def test_one_answer_throughout_is_a_caution_that_strict_lets_by():
+    path = written(suite(expected=[{"unanswerable": True}] * 5))
+    result = goldgate_json("validate", "--strict", path)
+    assert result["resources"][0]["trick"] == {"name": "commonest", "score": 1}
+    assert "one answer is expected throughout (5 cases)" in result["cautions"][0]
+
+
+def test_refusals_in_an_unknown_language_are_warned_of():
+    asked = {"en": "What does the director earn?", "fr": "Quel est le salaire du directeur ?"}
+    cases = [{"id": k, "input": v, "expected": {"unanswerable": True}} for k, v in asked.items()]
+    assert "cannot judge 1 case (fr)" in remarks(suite(cases=[{"inline": cases}]))[1]
+    own = {"type": "refusal", "config": {"phrases": ["je ne sais pas", "I do not know"]}}
+    assert remarks(suite(own, cases=[{"inline": cases}])) == ("", "")
+
+
 def test_no_judge_is_called_and_none_is_taken_to_pass_nonsense():
     path = written(suite(JUDGE, expected=[{}, {}]))
     [found] = goldgate_json("validate", "--strict", path)["resources"]

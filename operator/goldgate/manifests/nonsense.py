@@ -1,23 +1,28 @@
 """What wrong answers would score on a suite, as far as code alone can tell."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
-from math import ceil
 from statistics import fmean
 
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.signal import is_weak
 from goldgate_scorers.cases import Case
-from goldgate_scorers.decoys import Decoys
+from goldgate_scorers.decoys import Decoys, Trick
 from goldgate_scorers.errors import GraderError
 from goldgate_scorers.graders.judge import Judge
 from goldgate_scorers.graders.outcomes import Reported, State
 from goldgate_scorers.scorer import Scorer
 
-# Enough for a mean, and validating a large suite stays quick.
-MOST_CASES = 2000
+DECOYS = "decoys"
+TRICKS = {
+    DECOYS: "giving nonsense, silence or another case's answer",
+    Trick.COMMONEST: "always giving the commonest answer",
+    Trick.LISTING: "listing every answer",
+    Trick.ECHO: "echoing the input",
+}
+_LOPSIDED = 0.7
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,42 @@ class Nonsense:
     """The best decoy's score, for each case that has decoys and needs no server."""
     judged: int
     """The cases with decoys that are graded by a judge, their end state or the team's own agent."""
+    tricks: dict[str, float]
+    """What each scores, on the cases that need no server."""
+    answers: list[int]
+    """How many cases expect each answer, the commonest first."""
+    is_mostly_idle: bool
+    """The commonest answer is to do nothing."""
+
+    @property
+    def best_trick(self) -> tuple[str, float] | None:
+        return max(self.tricks.items(), key=lambda trick: trick[1], default=None)
+
+    def warnings(self) -> Iterator[str]:
+        if len(self.answers) < 2:
+            return
+        share = self.answers[0] / sum(self.answers)
+        if share >= _LOPSIDED and not self.is_mostly_idle:
+            yield (
+                f"the suite is lopsided: {share:.0%} of its answers are the same, so a Pass rests"
+                " on the rest; add cases that expect something else"
+            )
+        # Only labels can be listed without having seen the golden set.
+        has_labels = 2 * len(self.answers) <= sum(self.answers)
+        to_beat = max(0.5, share, self.tricks.get(DECOYS, 0))
+        for trick in (Trick.LISTING, Trick.ECHO) if has_labels else (Trick.ECHO,):
+            if (score := self.tricks.get(trick, 0)) > to_beat:
+                yield (
+                    f"{TRICKS[trick]} scores {score:.2f}; use a stricter grader, such as exact, or"
+                    " toolCalls in strict order"
+                )
+
+    def cautions(self) -> Iterator[str]:
+        if len(self.answers) == 1 and self.answers[0] > 1:
+            yield (
+                f"one answer is expected throughout ({counted(self.answers[0], 'case')}), so a"
+                " model that always gives it cannot be told from one that is right"
+            )
 
     @property
     def score(self) -> float | None:
@@ -56,17 +97,28 @@ class Nonsense:
 def nonsense_on(suite: LoadedSuite) -> Nonsense:
     scorer = Scorer(suite.graders, tools=suite.agent.graded_tools, judges=False)
     decoys = Decoys(suite.cases, scorer, suite.agent.system)
-    best, judged = {}, 0
-    for case in islice(suite.cases, 0, None, ceil(len(suite.cases) / MOST_CASES) or 1):
-        if not decoys.of(case):
+    best, judged, played = {}, 0, []
+    for case in decoys.sample:
+        graders, has_decoys = scorer.graders(case).values(), bool(decoys.of(case))
+        if any(isinstance(each, Judge | State | Reported) for each in graders):
+            judged += has_decoys
             continue
-        if any(
-            isinstance(each, Judge | State | Reported) for each in scorer.graders(case).values()
-        ):
-            judged += 1
-        else:
+        if has_decoys:
             best[case.id] = _best(case, decoys, scorer)
-    return Nonsense(best, judged)
+        if has_decoys or decoys.answer_of(case):
+            played.append(case)
+    tricks = {DECOYS: fmean(best.values())} if best else {}
+    for trick in Trick if played else ():
+        tricks[trick] = fmean(_earned(case, decoys, trick) for case in played)
+    is_idle = bool(decoys.answers) and not decoys.of(decoys.answers[0][0])
+    return Nonsense(best, judged, tricks, list(map(len, decoys.answers)), is_idle)
+
+
+def _earned(case: Case, decoys: Decoys, trick: Trick) -> float:
+    try:
+        return decoys.scorer.grade(case, decoys.tricked(case, trick)).score
+    except GraderError:
+        return 0.0
 
 
 def _best(case: Case, decoys: Decoys, scorer: Scorer) -> float:

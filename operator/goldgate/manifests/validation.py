@@ -32,6 +32,7 @@ from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.golden.layouts import NEVER_MANIFESTS
 from goldgate_scorers.graders.judge import NamedJudge, judges_in
+from goldgate_scorers.graders.wording import UNKNOWN_LANGUAGE, Refusal
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trial import tool_schemas
 
@@ -48,6 +49,8 @@ class Validation:
     resources: list[dict[str, Any]] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    """What may well be meant, and so does not fail --strict."""
 
 
 @dataclass
@@ -63,7 +66,9 @@ class _Read:
             return {}
         found = self.nonsense
         scores = {"nonsense": found.score, "maxSignal": found.max_signal}
-        return {"cases": len(self.cases), **scores, "judgedCases": found.judged}
+        best = found.best_trick
+        trick = {"name": str(best[0]), "score": best[1]} if best else None
+        return {"cases": len(self.cases), **scores, "judgedCases": found.judged, "trick": trick}
 
 
 def validate_manifests(
@@ -239,10 +244,14 @@ def _check_suite(
     judges = judges_in(loaded.graders, loaded.cases)
     place = suite.document.place("spec", "cases")
     result.warnings += [f"{place}: {warning}" for warning in _unknown_tools(loaded)]
+    result.warnings += [f"{place}: {warning}" for warning in _unread_refusals(loaded)]
     if unread:
         return _Read(judges=judges, suite=loaded)
     result.warnings += [f"{place}: {warning}" for warning in _thin_capabilities(loaded)]
-    return _Read(case_infos(loaded), judges, loaded, nonsense_on(loaded))
+    nonsense = nonsense_on(loaded)
+    result.warnings += [f"{place}: {warning}" for warning in nonsense.warnings()]
+    result.cautions += [f"{place}: {caution}" for caution in nonsense.cautions()]
+    return _Read(case_infos(loaded), judges, loaded, nonsense)
 
 
 def _why_unread(
@@ -281,6 +290,19 @@ def _unknown_tools(suite: LoadedSuite) -> Iterator[str]:
                 ids[f"expected.forbiddenTools names {name}", hint].append(case.id)
     for (naming, hint), cases in sorted(ids.items()):
         yield f"{naming}, which is not among the tools, in {listed(cases)}{hint}"
+
+
+def _unread_refusals(suite: LoadedSuite) -> Iterator[str]:
+    scorer = Scorer(suite.graders, tools=suite.agent.graded_tools)
+    ids = [
+        case.id
+        for case in suite.cases
+        if case.expected.unanswerable is not None
+        and any(type(g) is Refusal and g.cannot_read(case) for g in scorer.graders(case).values())
+    ]
+    if ids:
+        cases = f"{counted(len(ids), 'case')} ({listed(ids)})"
+        yield f"the refusal grader cannot judge {cases}: {UNKNOWN_LANGUAGE}"
 
 
 def _thin_capabilities(suite: LoadedSuite) -> Iterator[str]:

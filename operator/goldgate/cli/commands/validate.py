@@ -36,6 +36,8 @@ def validate(
         print_json({"valid": valid} | vars(result))
     elif valid:
         _show(result.resources)
+    for caution in result.cautions:
+        progress(f"caution: {caution}")
     for warning in result.warnings:
         progress(f"warning: {warning}")
     for error in result.errors:
@@ -45,12 +47,19 @@ def validate(
 
 
 def _show(resources: list[dict[str, Any]]) -> None:
+    from goldgate.manifests.nonsense import TRICKS
+
     def nonsense(resource: dict[str, Any]) -> str | None:
         return None if resource.get("nonsense") is None else f"{resource['nonsense']:.2f}"
 
     rows = ([r["kind"], r["name"], r.get("cases"), nonsense(r), r["file"]] for r in resources)
     print_table(("KIND", "NAME", "CASES", "NONSENSE", "FILE"), rows)
     for resource in resources:
+        if (trick := resource.get("trick")) and trick["score"]:
+            print(
+                f"With no model, {resource['name']} scores {trick['score']:.2f}"
+                f" by {TRICKS[trick['name']]}."
+            )
         if judged := resource.get("judgedCases"):
             progress(
                 f"No server was called, so NONSENSE leaves out the cases of {resource['name']} that"
