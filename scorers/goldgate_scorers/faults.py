@@ -49,6 +49,7 @@ _ENVELOPE = frozenset(
     {"error", "detail", "message", "details", "code", "status", "status_code", "statusCode", "type"}
     | {"object", "param", "ok", "success", "request_id", "error_type", "error_code"}
 )
+_REJECTS = re.compile(r"not found|no such|unknown|invalid|does not exist", re.IGNORECASE)
 _MATCHER = Matcher(extra_keys=True, null_is_absent=True)
 
 
@@ -148,8 +149,17 @@ def _is_wrong(trial: Trial, call: Call, error: str) -> bool:
             return True
     elif "there is no tool named" in error or (trial.schemas and trial.knows_tools):
         return True
-    return wanted is not None and not any(
+    if wanted is None:
+        return bool(_REJECTS.search(error)) and _is_made_up(trial, call, arguments)
+    return not any(
         each.name == call.name
         and (arguments is None or not _MATCHER.mismatch(each.arguments or {}, arguments))
         for each in wanted
     )
+
+
+def _is_made_up(trial: Trial, call: Call, arguments: object) -> bool:
+    """Whether it names something that nobody had told the model of, as an invented id does."""
+    before = trial.trajectory.messages[: call.step]
+    told = " ".join(each.content or "" for each in before if each.role != "assistant").casefold()
+    return any(isinstance(v, str) and v.casefold() not in told for v in values.walk(arguments))

@@ -138,5 +138,19 @@ def test_a_tool_is_at_fault_when_it_fails_a_sound_call_for_good(fields, steps, f
     assert tool_fault(case_of(**fields), ending("I could not.", *steps)) is fault
 
 
+@pytest.mark.parametrize(
+    ("user", "error", "fault"),
+    [
+        ("bob_1", "user not found", False),
+        ("ana_7", "user not found", True),
+        ("bob_1", "down", True),
+    ],
+)
+def test_an_invented_id_that_the_tool_does_not_find_is_the_models_doing(user, error, fault):
+    steps = call(f"Error: {error}", arguments=f'{{"user": "{user}"}}')
+    asked = Message(role="user", content="I am ana_7.")
+    assert tool_fault(case_of(), ending("I could not.", asked, *steps)) is fault
+
+
 def test_a_call_that_a_security_rule_refused_is_no_fault_of_the_tools():
     assert not tool_fault(case_of(), Trajectory(messages=call(), stop="refused"))
