@@ -30,7 +30,8 @@ def ranking_of(store: Store, run: Run) -> Ranking:
     scores = [_scores(store, each, infos) if len(runs) > 1 else {} for each in runs]
     models = []
     for each, cases, own, gap in zip(runs, results, scores, against_first(scores), strict=True):
-        standing, objections = gap.standing if gap else None, []
+        standing = gap.standing if gap else None
+        objections: list[str] = []
         decision, best = each.status.decision, runs[0].status.decision
         if standing is Standing.TIE and decision and best:
             objections += hidden_by_the_mean(infos, own, scores[0])
