@@ -55,6 +55,7 @@ def judge(tmp_path):
             del case["expected"]["forbiddenTools"]
         suite = LoadedSuite(cases=cases, graders=GRADERS)
         gate = LocalGate(store, suite, EngineSpec(type="endpoint", url=endpoint.url), {}, True)
+        endpoint.count_afresh()
         seen.clear()
         outcome = await gate.judge(gate.plan(models, GatePolicySpec(**policy), draws=draws))
         assert tally_of(store.evidence, outcome.run).decision == outcome.decision

@@ -14,6 +14,7 @@ from goldgate.report.markdown import markdown
 from tests.report.runs import judged
 from tests.support.endpoint import HttpError, calls
 from tests.support.operator import support_cases, support_model
+from tests.support.pacing import silent_on
 from tests.support.runs import changed
 
 
@@ -44,12 +45,26 @@ def test_a_check_has_no_history(regression):
 
 
 def test_a_veto_marks_the_violating_step_and_calls_its_figures_partial(store):
-    run = judged(store, support_cases(100), support_model(), support_model(refunds=[1]))
-    report = run_report(store, run)
+    reckless = silent_on([0, 2, 3], support_model(refunds=[1]))
+    report = run_report(store, judged(store, support_cases(4), support_model(), reckless))
     side = report.examples[0].candidate
     [step] = [step for step in side.steps if step.number == side.violating_step]
     assert step.calls[0].name == "refund"
-    assert [notice.title for notice in report.notices] == ["Partial figures"]
+    assert [(notice.title, notice.text) for notice in report.notices] == [
+        ("Partial figures", "only 1 of 4 cases had a score when the verdict came")
+    ]
+
+
+def test_figures_are_partial_too_when_only_the_baseline_is_behind(store):
+    models = silent_on([0], support_model()), support_model(refunds=[0])
+    report = run_report(store, judged(store, support_cases(1), *models))
+    assert [(notice.title, notice.text) for notice in report.notices] == [
+        ("Partial figures", "the verdict came before every case had run on each side")
+    ]
+
+
+def test_figures_of_whole_rounds_are_not_called_partial(regression):
+    assert regression.notices == []
 
 
 def test_expired_trajectories_are_said_to_be_and_their_grades_remain(store):

@@ -26,7 +26,7 @@ def running():
 @pytest.fixture
 def server(running):
     running.models = {"judge": lambda _: verdict(True)}
-    running.requests.clear()
+    running.count_afresh()
     running.api_key, running.delay, running.most_in_flight = None, 0, 0
     return running
 

@@ -90,7 +90,7 @@ def without_cases(store: Store, run: Run, decision: Decision) -> Report:
             scoring=run.kind is RunKind.SCORE,
             outcome=outcomes.get(run.id),
         ),
-        notices=list(_notices(store, run)),
+        notices=list(_notices(store, run, decision)),
         history=[release_of(row, outcomes.get(row.run)) for row in judged[::-1][:_MOST_RELEASES]],
         history_left_out=len(judged[_MOST_RELEASES:]),
         trail=[_happening(row) for row in own[-_MOST_AUDIT_ROWS:]],
@@ -121,7 +121,7 @@ def _example(store: Store, run: Run, result: CaseResult) -> Example:
     return side_by_side(result, case.case, baseline, candidate, case.withhold, same_draws=same)
 
 
-def _notices(store: Store, run: Run) -> Iterator[Notice]:
+def _notices(store: Store, run: Run, decision: Decision) -> Iterator[Notice]:
     for title, consent in {"Overridden": run.override, "Approved": run.approval}.items():
         if consent:
             because = f": {consent.reason}" if consent.reason else ""
@@ -143,18 +143,25 @@ def _notices(store: Store, run: Run) -> Iterator[Notice]:
     if 0 < scored < len(cases):
         text = f"only {scored:,} of {len(cases):,} cases had a score when the verdict came"
         yield Notice(title="Partial figures", text=text)
+    elif scored and _is_partial(decision):
+        text = "the verdict came before every case had run on each side"
+        yield Notice(title="Partial figures", text=text)
+
+
+def _is_partial(decision: Decision) -> bool:
+    """A veto or lost trials ended it within the first round."""
+    return decision.verdict is not Verdict.PASS and not decision.rounds
 
 
 def release_of(row: AuditRow, outcome: str | None) -> Release:
     decision = Decision.model_validate(row.details["decision"])
-    is_partial = decision.verdict is not Verdict.PASS and not decision.rounds
     return Release(
         run=row.run or "",
         time=row.time,
         candidate=row.candidate or "",
         verdict=decision.verdict,
         reason=row.reason,
-        score=None if is_partial else decision.candidate.mean,
+        score=None if _is_partial(decision) else decision.candidate.mean,
         change=decision.change,
         outcome=outcome,
     )

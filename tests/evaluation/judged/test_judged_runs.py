@@ -15,6 +15,7 @@ from goldgate.replay.protocol import Assignment
 from goldgate.replay.worker import Worker
 from tests.support.endpoint import HttpError
 from tests.support.judge import judge_grader, likes_politeness, small_talk
+from tests.support.pacing import in_company
 from tests.support.runs import changed
 
 pytestmark = pytest.mark.slow
@@ -86,6 +87,7 @@ async def test_a_broken_judge_is_an_error_that_is_not_cached(gate, endpoint, rep
 
 async def test_the_judge_is_asked_in_parallel_within_its_concurrency(gate, endpoint):
     await gate(digests=True)
+    endpoint.models["other"] = in_company(2, endpoint.models["other"])
     endpoint.delay, endpoint.most_in_flight = 0.05, 0
     await gate(digests=True, config={"model": "other", "concurrency": 4})
     assert 1 < endpoint.most_in_flight <= 4

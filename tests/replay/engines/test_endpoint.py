@@ -15,6 +15,7 @@ from goldgate_scorers.cases import Case
 from goldgate_scorers.retries import retry_after
 from tests.replay.engines.helpers import REFUND, TOOLS, calls_in, problem
 from tests.support.endpoint import FakeEndpoint, HttpError, calls, has_tool_result, question
+from tests.support.pacing import in_company
 
 MODELS = {Side.CANDIDATE: ModelIdentity(model="m")}
 CASE = Case(id="c", input="Has 412 shipped?", tool_results=[{"name": "get_order", "result": "yes"}])
@@ -214,7 +215,7 @@ async def test_a_mistyped_url_is_explained():
 
 
 async def test_no_more_requests_are_in_flight_than_allowed():
-    with FakeEndpoint({"m": question}, delay=0.2) as server:
+    with FakeEndpoint({"m": in_company(4, question)}, delay=0.2) as server:
         async with open_engine(spec_of(server, concurrency=4), MODELS, {}) as engine:
             await asyncio.gather(
                 *(engine.replay(Side.CANDIDATE, CASE, Agent(), 1) for _ in range(9))
