@@ -2,9 +2,12 @@
 
 import json
 from dataclasses import replace
+from typing import get_args
 
+from pydantic import BaseModel
 from sqlalchemy import text
 
+from goldgate.api.first_defaults import FIRST_DEFAULTS
 from goldgate.api.meta import digest_of
 from goldgate.api.policy import GatePolicySpec
 from goldgate.controller.decide.observed import SuiteInfo
@@ -33,6 +36,30 @@ def test_a_policys_digest_leaves_out_these_values_for_good():
         "restrictions": {"allowSystem": True, "allowBaseline": True},
     }
     assert GatePolicySpec.model_validate(left_out).digest == digest_of({})
+
+
+def models_in(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+        inner = [field.annotation for field in annotation.model_fields.values()]
+    else:
+        inner = get_args(annotation)
+    for each in inner:
+        yield from models_in(each)
+
+
+def test_every_default_within_a_policy_is_in_the_table_of_first_defaults():
+    """One that is missing would enter the digest of every stored policy."""
+    having = {
+        (model.__name__, field.alias or name)
+        for model in models_in(GatePolicySpec)
+        for name, field in model.model_fields.items()
+        if not field.is_required() and field.get_default(call_default_factory=True) is not None
+    }
+    assert {("Window", "timeZone"), ("EngineSpec", "retries")} <= having
+    assert (
+        having - {(model, key) for model, keys in FIRST_DEFAULTS.items() for key in keys} == set()
+    )
 
 
 def test_a_run_that_the_upgrade_interrupts_is_begun_again_with_every_check(tmp_path):
