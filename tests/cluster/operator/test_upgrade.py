@@ -1,4 +1,4 @@
-"""What the first release stored, opened by this one. The release runs from Git's history."""
+"""What earlier releases stored, opened by this one. They run from Git's history."""
 
 import json
 import os
@@ -24,17 +24,18 @@ from tests.support.operator import (
     support_suite,
 )
 
-RELEASE = "b00d096"
+FIRST = "b00d096"
+RELEASES = [FIRST, "5a3b80d"]
 CHECKOUT = Path(__file__).parents[3]
 SUITE = support_suite(agent={"sampling": {}})
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    command = ["git", "-C", CHECKOUT, "archive", RELEASE, "operator", "scorers", "crds"]
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(commit := request.param, numbered=False)
+    command = ["git", "-C", CHECKOUT, "archive", commit, "operator", "scorers", "crds"]
     archive = subprocess.run(command, capture_output=True, check=False)
-    assert archive.returncode == 0, f"this needs {RELEASE}: run `git fetch --unshallow`"
+    assert archive.returncode == 0, f"this needs {commit}: run `git fetch --unshallow`"
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
 
@@ -53,14 +54,17 @@ def test_a_cluster_and_its_database_carry_on(release, endpoint, postgres, ray_he
         try:
             team = Team(cluster, "default", old.start(), endpoint)
             _release_with_the_old_operator(team)
+            # Only the release's own model of a policy lacks the field.
+            assert "maxBrokenCases" not in team.get("GatePolicy", "production")["spec"]
             old.stop(signal.SIGTERM)
             # As with a backup: it can be read, and is left as it was.
+            revision = old.store.database.revision
             assert_audit_holds(team)
-            assert not old.store.database.is_current
+            assert old.store.database.revision == revision
             for definition in definitions():
                 cluster.apply(definition)
             team.operator = new
-            _upgrade(team)
+            _upgrade(team, release.name)
             _carry_on(team)
         finally:
             for operator in (old, new):
@@ -77,11 +81,9 @@ def _release_with_the_old_operator(team):
     team.apply(SUITE, resource("GatePolicy", "production", {"maxTrials": 100}))
     team.release("reckless", "Rejected", **POLICY)
     team.release("same", "Promoted", **POLICY)
-    # Only the release's own model of a policy lacks the field.
-    assert "minSignal" not in team.get("GatePolicy", "production")["spec"]
 
 
-def _upgrade(team):
+def _upgrade(team, release):
     before = (
         team.get("AdapterRollout")["status"],
         team.get("Deployment")["metadata"]["generation"],
@@ -94,11 +96,12 @@ def _upgrade(team):
     team.cluster.kubectl(*patch, "-n", team.namespace, "-p", json.dumps(stale))
     team.operator.start()
     wait_for(lambda: team.get("AdapterRollout")["status"]["message"] == before[0]["message"])
-    assert team.get("GatePolicy", "production")["spec"]["minSignal"] == 0.1
+    assert team.get("GatePolicy", "production")["spec"]["maxBrokenCases"] == 0.1
     after = (team.get("AdapterRollout")["status"], team.get("Deployment")["metadata"]["generation"])
-    # All that the status gains is read from what the old release stored.
-    assert after[0].pop("short") == {"candidate": "same", "serving": "same"}
-    assert [each["model"] for each in after[0].pop("earlier")] == ["current"]
+    if release == FIRST:
+        # All that the status gains is read from what the old release stored.
+        assert after[0].pop("short") == {"candidate": "same", "serving": "same"}
+        assert [each["model"] for each in after[0].pop("earlier")] == ["current"]
     assert (after, team.audit(), team.endpoint.requests) == (before, rows, {})
     assert_audit_holds(team)
 
@@ -122,7 +125,7 @@ def test_a_baseline_file_and_the_local_store_carry_on(release, endpoint, tmp_pat
     check = ("check", "--suite", suite, "--endpoint", endpoint.url, "--baseline-file", file, *store)
     first = ("--candidate", "same", "--baseline", "current", "--update-baseline")
     old = goldgate_json(*check, *first, env=os.environ | running(release))
-    assert "signal" not in old
+    assert ("signal" in old) is (release.name != FIRST)
     written = file.read_bytes()
 
     explained = goldgate_json("explain", "--run", old["run"], *store)
