@@ -3,7 +3,8 @@ from xml.etree.ElementTree import parse
 
 import pytest
 
-from goldgate.cli.report_files import check_report_paths
+from goldgate.cli.report_files import report_outputs
+from goldgate.manifests.outputs import check_outputs
 from goldgate_scorers.errors import InputError
 from tests.report.runs import judged
 from tests.support.endpoint import FakeEndpoint
@@ -67,8 +68,8 @@ def test_an_unwritable_report_is_refused_before_any_model_is_called(tmp_path, ch
 )
 def test_checking_paths_names_the_cause_and_changes_nothing(tmp_path, name, cause):
     (tmp_path / "folder.html").mkdir()
-    (tmp_path / "old.md").write_text("kept")
+    (tmp_path / "old.md").write_text("<!-- goldgate-report -->kept")
     with pytest.raises(InputError, match=cause):
-        check_report_paths([tmp_path / "new.xml", tmp_path / "old.md", tmp_path / name])
+        check_outputs(report_outputs([tmp_path / "new.xml", tmp_path / "old.md", tmp_path / name]))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["folder.html", "old.md"]
-    assert (tmp_path / "old.md").read_text() == "kept"
+    assert (tmp_path / "old.md").read_text() == "<!-- goldgate-report -->kept"

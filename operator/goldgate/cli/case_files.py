@@ -1,12 +1,10 @@
 """Cases drafted from traces, and the files that they are written to."""
 
 import json
-import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from goldgate.cli.output import progress
 from goldgate.gate.findings import counted, listed
 from goldgate.manifests.kubectl_yaml import as_yaml
 from goldgate_scorers.cases import Case
@@ -79,16 +77,3 @@ def cases_as(path: Path, cases: Sequence[Case]) -> bytes:
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="replace")
-
-
-def write_new(files: dict[Path, bytes]) -> None:
-    """Never over another file, which may hold hours of review."""
-    if in_the_way := [str(path) for path in files if os.path.lexists(path)]:
-        raise InputError(f"nothing was written, as there is already {', '.join(in_the_way)}")
-    for path, data in files.items():
-        try:
-            with path.open("xb") as file:
-                file.write(data)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be written: {error.strerror}") from None
-        progress(f"wrote {path}")

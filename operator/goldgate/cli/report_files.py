@@ -9,6 +9,7 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.cli.output import progress
 from goldgate.gate.decision import Decision
+from goldgate.manifests.outputs import FileKind, Output, write_whole
 from goldgate.report.data import Report
 from goldgate_scorers.errors import InputError
 
@@ -20,24 +21,19 @@ _FORMATS = {
     ".markdown": "markdown",
     ".xml": "junit",
 }
+_REPORT = FileKind.starting(
+    "a report of goldgate's",
+    r"(?s)\s*<!doctype html>.*? · goldgate</title>",
+    "<!-- goldgate-report -->",
+    r'<\?xml [^>]*>\s*<testsuites name="goldgate"',
+)
 
 
-def check_report_paths(paths: Sequence[Path]) -> None:
-    """Refuse now what could not be written after an hour of trials."""
+def report_outputs(paths: Sequence[Path]) -> list[Output]:
     for path in paths:
         if path.suffix.lower() not in _FORMATS:
             raise InputError(f"{path}: a report's name ends in .html, .md or .xml (JUnit)")
-        check_writable(path)
-
-
-def check_writable(path: Path) -> None:
-    try:
-        is_new = not path.exists()
-        path.open("a").close()
-        if is_new:
-            path.resolve().unlink()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    return [Output(path, _REPORT) for path in paths]
 
 
 @contextmanager
@@ -55,17 +51,21 @@ def _render(report: Report, name: str) -> str:
 
 
 def write_reports(report: Report, paths: Sequence[Path]) -> None:
-    for path in paths:
-        name = _FORMATS[path.suffix.lower()]
+    files = []
+    for output in report_outputs(paths):
+        name = _FORMATS[output.path.suffix.lower()]
         if report.run and report.run.scoring and name != "html":
-            raise InputError(f"{path}: run {report.run.id} has no verdict, so its report is .html")
-        write_file(path, [_render(report, name).encode()])
+            cause = f"run {report.run.id} has no verdict, so its report is .html"
+            raise InputError(f"{output.path}: {cause}")
+        files.append((output, [_render(report, name).encode()]))
+    write_results(files)
 
 
-def write_file(path: Path, parts: Iterable[bytes]) -> None:
+def write_results(files: Sequence[tuple[Output, Iterable[bytes]]]) -> None:
+    """They were checked before the run, so a failure now is an Error and not bad input."""
     try:
-        with path.open("wb") as file:
-            file.writelines(parts)
-    except OSError as error:
-        raise Problem(Reason.REPORT_NOT_WRITTEN, f"{path}: {error.strerror}") from None
-    progress(f"wrote {path}")
+        write_whole(files)
+    except InputError as error:
+        raise Problem(Reason.REPORT_NOT_WRITTEN, str(error)) from None
+    for output, _ in files:
+        progress(f"wrote {output.path}")

@@ -8,15 +8,21 @@ from pathlib import Path
 from goldgate.api.suite import LoadedSuite
 from goldgate.cli.labels.files import as_csv
 from goldgate.cli.output import progress
-from goldgate.cli.report_files import check_writable, write_file
+from goldgate.cli.report_files import write_results
 from goldgate.cli.scores import COLUMNS, OF_THE_TRIAL, CaseDetails, Details
 from goldgate.evaluation.exports import Replayed, best_decoys, replayed_in
 from goldgate.gate.findings import counted
 from goldgate.manifests.nonsense import nonsense_on
+from goldgate.manifests.outputs import FileKind, Output
 from goldgate.release.runs import Run
 from goldgate.store.evidence import trajectory_key
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
+
+_TRAJECTORIES = FileKind.starting(
+    "a file that --trajectories wrote", r'\{"case": ".*", "model": ".*", "trial": \d+, "trajectory"'
+)
+_SCORES = FileKind.starting("a file that --scores wrote", r"case_id,model,trial,score,violation\b")
 
 
 @dataclass(frozen=True)
@@ -29,15 +35,19 @@ class TrialFiles:
             raise InputError(f"{self.scores}: the scores are written as CSV, so end it in .csv")
         if self.trajectories and self.trajectories.suffix.lower() not in (".jsonl", ".json"):
             raise InputError(f"{self.trajectories}: end it in .jsonl")
-        for path in filter(None, (self.trajectories, self.scores)):
-            check_writable(path)
+
+    @property
+    def outputs(self) -> list[Output]:
+        kinds = (self.trajectories, _TRAJECTORIES), (self.scores, _SCORES)
+        return [Output(path, kind) for path, kind in kinds if path]
 
     def write(self, store: Store, runs: Sequence[Run], suite: LoadedSuite) -> None:
         replayed = replayed_in(store, runs) if self.trajectories or self.scores else []
         if self.trajectories:
-            write_file(self.trajectories, _lines(store, replayed))
+            write_results([(Output(self.trajectories, _TRAJECTORIES), _lines(store, replayed))])
         if self.scores:
-            write_file(self.scores, [as_csv(list(_rows(store, replayed, suite)))])
+            table = as_csv(list(_rows(store, replayed, suite)))
+            write_results([(Output(self.scores, _SCORES), [table])])
 
 
 def _rows(

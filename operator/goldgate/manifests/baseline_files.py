@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from goldgate.api.baseline_file import BaselineFile
+from goldgate.manifests.outputs import FileKind, Output, write_whole
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import json_documents, read_file
 from goldgate_scorers.golden.validation import validate
@@ -54,10 +55,16 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def write_baseline_file(path: Path, file: BaselineFile) -> None:
-    draft = path.with_name(f".{path.name}.new")
+def _is_baseline_file(path: Path) -> bool:
     try:
-        draft.write_text(baseline_text(file), encoding="utf-8")
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+        read_baseline_file(path)
+    except InputError:
+        return False
+    return True
+
+
+BASELINE_FILE = FileKind("a baseline file", _is_baseline_file)
+
+
+def write_baseline_file(path: Path, file: BaselineFile) -> None:
+    write_whole([(Output(path, BASELINE_FILE), [baseline_text(file).encode()])])

@@ -4,6 +4,8 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -45,8 +47,23 @@ def on_line(value: Any, name: str, line: int) -> Document:
     return Document(value, name, lambda _: line)
 
 
+_files_read: ContextVar[list[Path] | None] = ContextVar("files_read", default=None)
+
+
+@contextmanager
+def files_read(paths: list[Path]) -> Iterator[None]:
+    """Adds each file that the block reads, so that a command can keep from writing over it."""
+    token = _files_read.set(paths)
+    try:
+        yield
+    finally:
+        _files_read.reset(token)
+
+
 def read_file(path: Path) -> bytes:
     """A file's bytes, unless it is past the size limit."""
+    if (paths := _files_read.get()) is not None:
+        paths.append(path)
     try:
         check_size(path.stat().st_size, str(path))
         return path.read_bytes()

@@ -94,7 +94,7 @@ def test_exported_text_is_never_a_formula(tmp_path):
 
 
 def test_an_export_does_not_overwrite_labels(tmp_path):
-    with pytest.raises(InputError, match="may hold labels"):
+    with pytest.raises(InputError, match="may hold someone's work"):
         write_sheet(saved(tmp_path, "mine"), [])
     assert (tmp_path / "labels.csv").read_text() == "mine"
 

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TextIO
 
 from goldgate.cli.cluster.connection import Connection
+from goldgate.manifests.outputs import FileKind
 from goldgate.queries import audit
 from goldgate.queries.verification import Clearances
 from goldgate.release.audit import AuditRow, ChainHead, chain_faults, edit_fault
@@ -23,6 +24,11 @@ _COLUMNS = (
     *("leaving", "arriving", "fieldManager", "commit"),
 )
 _FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n]")
+EXPORT = FileKind.starting(
+    "an export of the audit table",
+    '"sequence","time","namespace","kind","name","action",',
+    r'\{"rollout": (null|"[^"]*"), "action": "',
+)
 
 
 class Verification(Model):

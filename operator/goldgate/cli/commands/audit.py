@@ -1,5 +1,6 @@
 """`goldgate audit`."""
 
+import io
 import json
 import sys
 from collections import deque
@@ -177,11 +178,10 @@ def export(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Write rows as CSV that is safe in a spreadsheet, or in full as JSON Lines."""
-    from goldgate.cli.cluster.auditing import write_csv, write_json_lines
-    from goldgate_scorers.errors import InputError
+    from goldgate.cli.cluster.auditing import EXPORT, write_csv, write_json_lines
+    from goldgate.manifests.outputs import Output, write_whole
 
     namespace = None if all_namespaces else connection.scope
-    # All read first, so that a failure on the way leaves an earlier export as it was.
     rows = list(_rows(connection, since, until, namespace=namespace, name=rollout))
     named_json = file is not None and "json" in file.suffix.lower()
     is_csv = form is ExportFormat.CSV or (form is None and not named_json)
@@ -191,12 +191,10 @@ def export(
     elif file is None:
         write(rows, sys.stdout)
     else:
-        try:
-            # Without the byte order mark, Excel misreads all but ASCII.
-            with file.open("w", encoding="utf-8-sig" if is_csv else "utf-8", newline="") as out:
-                write(rows, out)
-        except OSError as error:
-            raise InputError(f"{file}: cannot be written: {error.strerror}") from None
+        write(rows, text := io.StringIO())
+        # Without the byte order mark, Excel misreads all but ASCII.
+        data = text.getvalue().encode("utf-8-sig" if is_csv else "utf-8")
+        write_whole([(Output(file, EXPORT), [data])])
         progress(f"{file} has {len(rows):,} rows of {namespace or 'all namespaces'}")
         if output is Format.JSON:
             print_json({"file": str(file), "rows": len(rows)})

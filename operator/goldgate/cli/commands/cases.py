@@ -54,21 +54,26 @@ def cases(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Show the cases in a golden set as goldgate reads them, or draft cases from traces."""
-    from goldgate.cli.case_files import cases_as, drafted, write_new
+    from goldgate.cli.case_files import cases_as, drafted
     from goldgate.gate.findings import counted
+    from goldgate.manifests.outputs import Output, sparing_inputs, write_whole
     from goldgate_scorers.errors import InputError
     from goldgate_scorers.golden import plain_case
 
-    if from_traces:
-        if field or sheet:
-            raise InputError("--field and --sheet do not go with --from-traces")
-        found, written, notes = drafted(list(map(Path, files)), to, save_system, save_tools)
-    elif save_system or save_tools or len(files) > 1:
+    if from_traces and (field or sheet):
+        raise InputError("--field and --sheet do not go with --from-traces")
+    if not from_traces and (save_system or save_tools or len(files) > 1):
         raise InputError("--save-system, --save-tools and several files go with --from-traces")
-    else:
-        found, written = _golden_set(files[0], field_mapping(field or []), sheet), {}
-        notes = [] if output is Format.JSON else [counted(len(found), "case")]
-    write_new(({to: cases_as(to, found)} if to else {}) | written)
+    with sparing_inputs([Output(path) for path in (to, save_system, save_tools) if path]):
+        if from_traces:
+            found, written, notes = drafted(list(map(Path, files)), to, save_system, save_tools)
+        else:
+            found, written = _golden_set(files[0], field_mapping(field or []), sheet), {}
+            notes = [] if output is Format.JSON else [counted(len(found), "case")]
+    written = ({to: cases_as(to, found)} if to else {}) | written
+    write_whole([(Output(path), [data]) for path, data in written.items()])
+    for path in written:
+        progress(f"wrote {path}")
     if output is Format.JSON:
         print_json([plain_case(case) for case in found])
     elif not to:

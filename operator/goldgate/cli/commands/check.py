@@ -85,12 +85,17 @@ def check(
     from goldgate.cli.local_runs import view_command
     from goldgate.cli.local_store import open_local_store
     from goldgate.cli.progress_display import shown_progress
-    from goldgate.cli.report_files import check_report_paths, reporting_problems, write_reports
+    from goldgate.cli.report_files import report_outputs, reporting_problems, write_reports
     from goldgate.cli.trial_files import TrialFiles
     from goldgate.evaluation import check as checking
     from goldgate.evaluation.local import LocalGate
     from goldgate.gate.findings import counted
-    from goldgate.manifests.baseline_files import read_baseline_file, swap_baseline_file
+    from goldgate.manifests.baseline_files import (
+        BASELINE_FILE,
+        read_baseline_file,
+        swap_baseline_file,
+    )
+    from goldgate.manifests.outputs import Output, sparing_inputs
     from goldgate.queries.explanations import ExplainChoice, explanation
     from goldgate.queries.report import report_data
     from goldgate.queries.runs import RunChoice
@@ -109,8 +114,10 @@ def check(
     if update_baseline and not baseline_file:
         raise InputError("--update-baseline needs --baseline-file")
     reports = reports or []
-    check_report_paths(reports)
     files = TrialFiles(trajectories, scores)
+    outputs = [*report_outputs(reports), *files.outputs]
+    if baseline_file and update_baseline:
+        outputs.append(Output(baseline_file, BASELINE_FILE))
     file = None
     if baseline_file and (baseline_file.exists() or not update_baseline):
         file = read_baseline_file(baseline_file)
@@ -128,7 +135,7 @@ def check(
             engine, endpoint, concurrency, engine_args, extra_body, chat_template, dtype
         ),
     )
-    with reporting_problems(reports):
+    with reporting_problems(reports), sparing_inputs(outputs):
         request = read_request(flags)
         places = read_places(tool_server or [], request.suite.agent)
         store = open_local_store(database_url)

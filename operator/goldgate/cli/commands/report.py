@@ -39,7 +39,8 @@ def report(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Write a run's report: the verdict, what changed, and trajectories side by side."""
-    from goldgate.cli.report_files import check_report_paths, write_reports
+    from goldgate.cli.report_files import report_outputs, write_reports
+    from goldgate.manifests.outputs import check_outputs
     from goldgate.queries.report import report_data
     from goldgate.queries.runs import RunChoice
     from goldgate.report.data import Report
@@ -47,7 +48,7 @@ def report(
 
     use_local_if_meant(connection, rollout, run)
     paths = files or ([] if output is Format.JSON else [_USUAL_FILE])
-    check_report_paths(paths)
+    check_outputs(report_outputs(paths))
     choice = RunChoice(run=run, rollout=rollout, namespace=connection.scope)
     answer = connection.ask(report_data, choice)
     found = Report.model_validate(answer)

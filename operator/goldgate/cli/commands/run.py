@@ -65,6 +65,7 @@ def run(
     from goldgate.evaluation.local import LocalGate
     from goldgate.evaluation.scoring import score, selected
     from goldgate.gate.decision import Verdict
+    from goldgate.manifests.outputs import sparing_inputs
     from goldgate.queries.explanations import ExplainChoice, explanation
     from goldgate.queries.ranking import ranking
     from goldgate.queries.runs import RunChoice
@@ -83,11 +84,12 @@ def run(
             engine, endpoint, concurrency, engine_args, extra_body, chat_template, dtype
         ),
     )
-    request, models = read_models(flags, [*(model or []), *(more or [])])
-    chosen = selected(request.suite, case or [], capability or [])
-    chosen = chosen.model_copy(update={"trials": trials or chosen.trials})
-    places = read_places(tool_server or [], chosen.agent)
-    store = open_local_store(database_url)
+    with sparing_inputs(files.outputs):
+        request, models = read_models(flags, [*(model or []), *(more or [])])
+        chosen = selected(request.suite, case or [], capability or [])
+        chosen = chosen.model_copy(update={"trials": trials or chosen.trials})
+        places = read_places(tool_server or [], chosen.agent)
+        store = open_local_store(database_url)
     with shown_progress(len(models)) as onlooker:
         gate = LocalGate(store, chosen, request.engine, os.environ, not no_cache, onlooker, places)
         outcomes = asyncio.run(score(gate, models))

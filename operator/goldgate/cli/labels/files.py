@@ -11,6 +11,7 @@ from typing import Any
 from goldgate.cli.output import progress
 from goldgate.gate.agreement import agreement
 from goldgate.gate.findings import counted, listed
+from goldgate.manifests.outputs import Output, write_whole
 from goldgate.report.terminal import plain
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import read_file
@@ -50,13 +51,7 @@ def write_sheet(path: Path, items: Sequence[dict[str, str]]) -> None:
     writer = {".csv": as_csv, ".xlsx": _workbook}.get(path.suffix.lower())
     if writer is None:
         raise InputError(f"{path}: name a file that ends in .xlsx or .csv")
-    try:
-        with path.open("xb") as file:
-            file.write(writer(rows))
-    except FileExistsError:
-        raise InputError(f"{path} exists, and may hold labels: name another file") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    write_whole([(Output(path), [writer(rows)])])
 
 
 def as_csv(rows: Sequence[Sequence[str]]) -> bytes:

@@ -7,6 +7,7 @@ from pathlib import Path
 from goldgate.api.meta import Json
 from goldgate.manifests.kubectl_yaml import as_yaml
 from goldgate.manifests.kustomizations import KUSTOMIZATIONS
+from goldgate.manifests.outputs import Output, write_whole
 from goldgate.manifests.scaffold.golden import Golden
 from goldgate.manifests.scaffold.proposal import Proposal, resource
 from goldgate.manifests.scaffold.site import Site
@@ -61,11 +62,9 @@ def write_folder(folder: Path, files: dict[str, bytes]) -> None:
                 " --dir"
             )
         folder.mkdir(parents=True, exist_ok=True)
-        for path, data in new.items():
-            with path.open("xb") as file:
-                file.write(data)
     except OSError as error:
         raise InputError(f"{error.filename or folder}: cannot write: {error.strerror}") from None
+    write_whole([(Output(path), [data]) for path, data in new.items()])
 
 
 def next_commands(
