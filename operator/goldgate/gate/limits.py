@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from goldgate.api.models import Side
+from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason
 from goldgate.gate.arrays import CANDIDATE, MARKED_CHANGE, ROUNDING, Flags
 from goldgate.gate.decision import Finding, Verdict
@@ -15,9 +16,14 @@ from goldgate.gate.ledger import ROW
 from goldgate.gate.sums import Moments, Sums
 
 _SPARE_CASES = 3
-_SPARE_TOKENS = 16
+SPARE_TOKENS = 16
 _FALSE_ALARMS = 1e-3
 """For one look at the tokens."""
+
+
+def broken_allowed(policy: GatePolicySpec, cases: int) -> int:
+    share = math.floor(policy.max_broken_cases * cases + ROUNDING)
+    return max(share, _SPARE_CASES) if policy.max_broken_cases else 0
 
 
 class Limits:
@@ -27,8 +33,7 @@ class Limits:
         """A case is shown to have broken by `pairs` that all broke, or by more that mostly did."""
         policy, self._is_on = question.policy, question.checks.demands_proof
         self._question, self._sums, self._side, self._pairs = question, sums, side, pairs
-        share = math.floor(policy.max_broken_cases * len(question.cases) + ROUNDING)
-        self._allowed = max(share, _SPARE_CASES) if policy.max_broken_cases else 0
+        self._allowed = broken_allowed(policy, len(question.cases))
         is_serving = side is Side.SERVING or not question.serving
         self._ratio = policy.max_token_ratio if is_serving else 0
 
@@ -89,7 +94,7 @@ class Limits:
         if not (cases := int(counted_.sum())):
             return None
         before, after = amount.means[rows][:, counted_]
-        excesses = after - self._ratio * before - _SPARE_TOKENS
+        excesses = after - self._ratio * before - SPARE_TOKENS
         if excesses.mean() <= 0:
             return None
         within = amount.variances[rows][:, counted_].T @ [self._ratio**2, 1]

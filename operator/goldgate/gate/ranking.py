@@ -7,17 +7,15 @@ from statistics import fmean
 from typing import NamedTuple
 
 from goldgate.api.policy import GatePolicySpec
-from goldgate.gate.arrays import ROUNDING, Scores, score_table
+from goldgate.gate.arrays import MARKED_CHANGE, ROUNDING, Scores, score_table
 from goldgate.gate.decision import Decision, Interval
 from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.findings import counted, listed
+from goldgate.gate.limits import SPARE_TOKENS, broken_allowed
 from goldgate.gate.margins import estimate
 from goldgate.gate.sequential import nearer_regression
 
 _POLICY = GatePolicySpec()
-_BROKEN_SHARE = 0.1
-_TOKEN_RATIO = 2
-_SPARE_TOKENS = 8
 
 
 class Standing(StrEnum):
@@ -69,8 +67,8 @@ def hidden_by_the_mean(cases: Sequence[CaseInfo], scores: Scores, best: Scores) 
     if fallen := [name for name in groups if fmean(groups[name]) > _POLICY.capability_regression]:
         yield f"falls in {listed(fallen)}"
     # A case that is merely flaky sometimes passes on both sides.
-    broken = sum(max(scores[id]) < min(best[id]) and drops[id] > 0.5 for id in drops)
-    if broken > _BROKEN_SHARE * len(drops):
+    broken = sum(max(scores[id]) < min(best[id]) and drops[id] > MARKED_CHANGE for id in drops)
+    if broken > broken_allowed(_POLICY, len(drops)):
         yield f"breaks {counted(broken, 'case')}"
 
 
@@ -85,7 +83,7 @@ def beside_the_score(cases: Sequence[CaseInfo], model: Decision, best: Decision)
     if fallen := [m.name for m in model.metrics if (m.candidate or 0) < floors.get(m.name, 0)]:
         yield f"falls in {listed(fallen)}"
     used, usual = own.output_tokens, best.candidate.output_tokens
-    if used and usual and used > max(_TOKEN_RATIO * usual, usual + _SPARE_TOKENS):
+    if used and usual and used > _POLICY.max_token_ratio * usual + SPARE_TOKENS:
         yield f"writes {used / usual:.1f} times the tokens"
     if own.lost > _POLICY.max_lost_trial_fraction * own.trials:
         yield "lost too many trials"

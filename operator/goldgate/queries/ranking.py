@@ -26,8 +26,9 @@ def ranking_of(store: Store, run: Run) -> Ranking:
     results = [
         case_results(store, each) if _figures(each).mean is not None else () for each in runs
     ]
-    infos = store.evidence.cases(run.asked.suite)
-    scores = [_scores(store, each, infos) if len(runs) > 1 else {} for each in runs]
+    listed = store.evidence.cases(run.asked.suite)
+    infos = run.counted(listed)
+    scores = [_scores(store, each, listed) if len(runs) > 1 else {} for each in runs]
     models = []
     for each, cases, own, gap in zip(runs, results, scores, against_first(scores), strict=True):
         standing = gap.standing if gap else None

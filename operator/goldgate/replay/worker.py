@@ -197,7 +197,7 @@ class Worker:
         # Loaded weights share batches, so one side's time is the other's too.
         is_timed = self._is_served and assignment.trajectory is None
         written = _written(trajectory)
-        has_fault = score < 1 and tool_fault(self._decoys.scorer.with_tools(case), trajectory)
+        has_fault = score < 0.5 and tool_fault(self._decoys.scorer.with_tools(case), trajectory)
         trial = ScoredTrial(
             assignment.key,
             grade.score,

@@ -12,7 +12,7 @@ class Ranked(Model):
     mean: float | None = None
     """Over cases, of each case's mean."""
     score: float | None = None
-    """Over cases, of each case's median."""
+    """As in a decision."""
     violations: int = 0
     violation: str | None = None
     """The first of them."""
@@ -55,9 +55,9 @@ class Ranking(Model):
 
 def ranking_text(ranking: Ranking) -> str:
     is_contest = len(ranking.models) > 1
-    rows = [["MODEL", "MEAN", "MEDIAN", "CASES PASSED", "BEHIND THE BEST" * is_contest, ""]]
+    rows = [["MODEL", "MEAN", "CASES PASSED", "BEHIND THE BEST" * is_contest, ""]]
     for each in ranking.models:
-        change, scores = each.change, (each.mean, each.score)
+        change = each.change
         behind = (
             change and f"{points(change.estimate)} ({points(change.low)} to {points(change.high)})"
         )
@@ -66,13 +66,13 @@ def ranking_text(ranking: Ranking) -> str:
         rows.append(
             [
                 each.model,
-                *("-" if value is None else f"{value:.3f}" for value in scores),
+                "-" if each.mean is None else f"{each.mean:.3f}",
                 f"{each.cases - each.failing:,} of {each.cases:,}",
                 behind or "",
                 ", ".join(remarks),
             ]
         )
-    key = ["MEAN and MEDIAN are of each case's trials, averaged over the cases."]
+    key = ["MEAN is of each case's trials, averaged over the cases."]
     if is_contest:
         key.append("Differences are in points, on these cases. A tie is shown to be within 3.")
     notes = [f"{each.model}: {each.violation}" for each in ranking.models[1:] if each.violation]
@@ -80,5 +80,5 @@ def ranking_text(ranking: Ranking) -> str:
         notes.append(
             f"No model passes {listed(ranking.never_passed)}: check what is expected there."
         )
-    table = columns([row if is_contest else row[:4] + row[5:] for row in rows])
+    table = columns([row if is_contest else row[:3] + row[4:] for row in rows])
     return paragraphs(table, notes, key)
