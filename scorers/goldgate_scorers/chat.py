@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from typing import Any
 
 from pydantic import ValidationError
@@ -62,8 +63,11 @@ def write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
     return written
 
 
-def prompt_of(case: Case, system: str | None) -> list[Message]:
-    """The system prompt, unless the case brings its own, and then the case's input or messages."""
+def prompt_of(case: Case, system: str | None, *, own: str | None = None) -> list[Message]:
+    """The system prompt, unless the case brings its own, and then the case's input or messages.
+
+    A model's `own` prompt is part of what is judged, so it takes the place of either.
+    """
     try:
         prompt = (
             read_messages(case.messages)
@@ -72,6 +76,9 @@ def prompt_of(case: Case, system: str | None) -> list[Message]:
         )
     except InputError as error:
         raise InputError(f"case {case.id}: {error}") from None
+    if own is not None:
+        rest = list(dropwhile(lambda message: message.role == "system", prompt))
+        return [Message(role="system", content=own), *rest] if own else rest
     if system and not any(message.role == "system" for message in prompt):
         return [Message(role="system", content=system), *prompt]
     return prompt

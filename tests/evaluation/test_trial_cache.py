@@ -200,3 +200,23 @@ async def test_live_trials_are_reused_only_under_one_version_and_one_set_of_rule
         assert await is_replayed("reckless", "1", [banned])
         assert await is_replayed("reckless", "2")
         assert [await is_replayed("reckless", None) for _ in range(2)] == [True, True]
+
+
+async def test_a_case_that_is_graded_on_time_is_never_reused(judge):
+    cases = support_cases()
+    cases[20]["graders"] = [{"type": "latency", "config": {"maxSeconds": 3600}}]
+    await judge("good", cases=cases)
+    assert (await judge("good", cases=cases))[1] == {"good": 3 * 2, "current": 3 * 2}
+
+
+async def test_only_trials_whose_system_message_gives_way_have_another_key(judge, monkeypatch):
+    run = (await judge("good"))[0].run
+    run = run.resolved_to(run.candidate.model_copy(update={"system": "Own."}), run.models.baseline)
+    messages = [{"role": "developer", "content": "The case's."}, {"role": "user", "content": "Hi"}]
+    suite = LoadedSuite(cases=[{"id": "a", "messages": messages}, {"id": "b", "input": "Hi"}])
+    trials = [TrialKey(side, case, 1) for side in (Side.CANDIDATE, Side.BASELINE) for case in "ab"]
+    new = TrialCacheKeys(run, suite)
+    monkeypatch.setattr("goldgate.evaluation.trial_cache.has_system", lambda _: False)
+    old = TrialCacheKeys(run, suite)
+    assert [key for key in trials if old.cache_key(key) != new.cache_key(key)] == trials[:1]
+    assert [case for case in "ab" if old.violation_key(case) != new.violation_key(case)] == ["a"]

@@ -5,7 +5,7 @@
 
 A model is a function, or a coroutine function, of the request's JSON body. It returns text, a
 message (see `calls`), or an HttpError. Each completion has an id of its own, unless the message
-has the key "id".
+has the key "id". Its keys "model", "usage" and "headers" go to the completion and the response.
 
 With `caches=True` it is a gateway that repeats its first completion of a conversation, id and all,
 whatever the seed and the headers. With `caches="unless asked"` it heeds Cache-Control.
@@ -34,6 +34,16 @@ def calls(name, arguments=None, **more):
     text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
     call = {"id": "call_1", "type": "function", "function": {"name": name, "arguments": text}}
     return {"content": None, "tool_calls": [call], "finish_reason": "tool_calls", **more}
+
+
+def from_litellm(content, group, *, fallbacks=0, model=None):
+    """A reply of LiteLLM 1.108's proxy. After a fallback, `model` is the backend's own name."""
+    headers = {
+        "x-litellm-model-group": group,
+        "x-litellm-attempted-retries": "0",
+        "x-litellm-attempted-fallbacks": str(fallbacks),
+    }
+    return {"content": content, "model": model or group, "headers": headers}
 
 
 def question(request):
@@ -139,7 +149,11 @@ class FakeEndpoint:
             reply = await reply if inspect.isawaitable(reply) else reply
             if isinstance(reply, HttpError):
                 return web.Response(status=reply.status, text=reply.body, headers=reply.headers)
-            return web.json_response(self._through_cache(request, body, _completion(reply)))
+            completion = _completion(reply)
+            headers = completion.pop("headers", None)
+            return web.json_response(
+                self._through_cache(request, body, completion), headers=headers
+            )
         finally:
             self.in_flight -= 1
 
@@ -155,4 +169,5 @@ def _completion(reply):
     choice = {"index": 0, "finish_reason": message.pop("finish_reason", "stop"), "message": message}
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
     name = message.pop("id", f"chatcmpl-{uuid.uuid4().hex}")
-    return {"id": name, "object": "chat.completion", "choices": [choice], "usage": usage}
+    given = {key: message.pop(key) for key in ("model", "usage", "headers") if key in message}
+    return {"id": name, "object": "chat.completion", "choices": [choice], "usage": usage} | given

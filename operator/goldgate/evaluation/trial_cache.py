@@ -11,6 +11,7 @@ from goldgate.gate.evidence import TrialKey
 from goldgate.release.run_parts import RunKind
 from goldgate.release.runs import Run
 from goldgate_scorers.cases import Case
+from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.scorer import Scorer
 
 _NOT_IN_THE_REQUEST = {"capability", "expected", "graders", "must_pass", "metadata"}
@@ -24,6 +25,15 @@ def request_digest(case: Case, *, with_metadata: bool = False) -> str:
         # What is read of the end state is part of the trajectory. What it should be is not.
         asked["state"] = [check.signature for check in case.expected.state]
     return digest_of(asked)
+
+
+def is_timed(suite: LoadedSuite, case: Case) -> bool:
+    """Its grade rests on how long the trial took, which says nothing of another run."""
+    return any(grader.type == "latency" for grader in (*suite.graders, *case.graders))
+
+
+def has_system(case: Case) -> bool:
+    return bool(case.messages) and any(m.role == "system" for m in prompt_of(case, None))
 
 
 class TrialCacheKeys:
@@ -66,7 +76,17 @@ class TrialCacheKeys:
             # With live tools a broken rule ends the trial, so other rules make another trial.
             return digest_of([asked, scorer.rules(case)]) if agent.tool_servers else asked
 
-        self._requests = {case.id: request(case) for case in suite.cases}
+        self._prompted = {side for side, m in models.items() if m and m.system is not None}
+        self._requests: dict[str, str] = {}
+        self._replaced: set[str] = set()
+        """The cases whose system message gives way to a side's own."""
+        self._timed_in: dict[str, str] = {}
+        for case in suite.cases:
+            self._requests[case.id] = request(case)
+            if self._prompted and has_system(case):
+                self._replaced.add(case.id)
+            if is_timed(suite, case):
+                self._timed_in[case.id] = run.id
         self._roles: dict[Side, str] = dict.fromkeys(self._scopes, Side.BASELINE)
         if not run.models.is_baseline_alone:
             self._roles[Side.CANDIDATE] = Side.CANDIDATE
@@ -82,7 +102,8 @@ class TrialCacheKeys:
 
     def violation_key(self, case: str) -> str:
         """Keeps a violation of the candidate, so that it counts on any draws."""
-        return digest_of([self._scopes[Side.CANDIDATE], self._requests[case], "violation"])
+        side = Side.CANDIDATE
+        return digest_of([self._scopes[side], self._request(side, case), "violation"])
 
     def cache_key(self, key: TrialKey) -> str:
         return self._key_in(self._scopes[key.side], key)
@@ -92,7 +113,14 @@ class TrialCacheKeys:
         return [self._key_in(scope, key) for scope in self._lent[key.side]]
 
     def _key_in(self, scope: str, key: TrialKey) -> str:
-        return digest_of([scope, self._requests[key.case], self._roles[key.side], self._draw(key)])
+        request, role = self._request(key.side, key.case), self._roles[key.side]
+        run = [self._timed_in[key.case]] if key.case in self._timed_in else []
+        return digest_of([scope, request, role, self._draw(key), *run])
+
+    def _request(self, side: Side, case: str) -> str:
+        # A trial that is stored under the plain digest was sent the case's system message.
+        is_replaced = side in self._prompted and case in self._replaced
+        return digest_of([self._requests[case], "system"]) if is_replaced else self._requests[case]
 
     def seed(self, key: TrialKey) -> int:
         """The same for every side, so that a pair differs by its models and not by its luck."""

@@ -80,8 +80,8 @@ class AgentLoop:
     async def replay(
         self, side: str, case: Case, agent: Agent, seed: int, scene: Scene | None = None
     ) -> Trajectory:
-        agent = agent_for(self.models[side], agent)
-        trial = _Conversation(side, case, agent, seed, scene or scripted(case, agent))
+        prompt = prompt_of(case, agent.system, own=self.models[side].system)
+        trial = _Conversation(side, case, agent, seed, scene or scripted(case, agent), prompt)
         try:
             return trial.trajectory(await trial.converse(self.complete))
         except (TrialLost, Problem) as error:
@@ -99,20 +99,18 @@ def check_size(added: Sequence[Message]) -> None:
         raise TrialLost(f"the conversation grew past {MAX_TRAJECTORY_BYTES >> 20} MiB")
 
 
-def agent_for(model: ModelIdentity, agent: Agent) -> Agent:
-    return agent if model.system is None else agent.model_copy(update={"system": model.system})
-
-
 def step_seed(seed: int, step: int) -> int:
     """One seed for all steps would draw the same random numbers in each."""
     return (seed * 1_000_003 + step) % (2**31 - 1)
 
 
 class _Conversation:
-    def __init__(self, side: str, case: Case, agent: Agent, seed: int, scene: Scene) -> None:
+    def __init__(
+        self, side: str, case: Case, agent: Agent, seed: int, scene: Scene, prompt: list[Message]
+    ) -> None:
         self.side, self.case, self.agent, self.seed = side, case, agent, seed
         self.scene, self.tools = scene, scene.tools.offered
-        self.messages = list(prompt_of(case, agent.system))
+        self.messages = prompt
         self.prompt_length = len(self.messages)
         self.replies: list[Reply] = []
         self.turn = 0

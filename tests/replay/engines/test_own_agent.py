@@ -103,3 +103,21 @@ async def test_an_agent_that_fails_midway_still_answers_for_its_calls():
 async def test_an_answer_outside_the_contract_stops_the_run(turn, words):
     with ScriptedAgent(turn) as agent, problem("InvalidTrajectory", words):
         await replay(agent.url)
+
+
+@pytest.mark.parametrize(
+    ("own", "sent"), [("Own.", ["Own.", "Hi"]), ("", ["Hi"]), (None, ["One.", "Two.", "Hi"])]
+)
+@pytest.mark.parametrize("kind", ["agent", "endpoint"])
+async def test_a_sides_own_system_prompt_replaces_the_cases(kind, own, sent):
+    said = {"system": "One.", "developer": "Two.", "user": "Hi"}
+    case = Case(id="c", messages=[{"role": role, "content": text} for role, text in said.items()])
+    models = {Side.CANDIDATE: ModelIdentity(model="m", system=own)}
+    servers = {
+        "agent": ScriptedAgent({"messages": [ANSWER]}),
+        "endpoint": FakeEndpoint({"m": lambda _: "Done."}),
+    }
+    with servers[kind] as server:
+        async with open_engine(EngineSpec(type=kind, url=server.url), models, {}) as engine:
+            await engine.replay(Side.CANDIDATE, case, Agent(system="The suite's."), 1)
+    assert [message["content"] for message in server.last_request["messages"]] == sent

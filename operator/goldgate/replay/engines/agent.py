@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import AliasChoices, ConfigDict, Field, ValidationError
@@ -13,8 +14,9 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent
-from goldgate.replay.agent import Engine, State, agent_for, check_size, step_seed, total
+from goldgate.replay.agent import Engine, State, check_size, step_seed, total
 from goldgate.replay.engines.dialect import state_of, with_states
+from goldgate.replay.engines.fallbacks import declared_fallback, named_in, others_called, own_reply
 from goldgate.replay.engines.server import (
     ApiKey,
     Response,
@@ -69,19 +71,23 @@ class RemoteAgent:
         self, server: Server, models: Mapping[str, ModelIdentity], extra: Mapping[str, Any]
     ) -> None:
         self._server, self._models, self._extra = server, models, extra
+        self._names = {model.name for model in models.values()}
 
     async def check_models(self) -> None:
         listed = self._server.listed(await self._server.probe(self._server.url))
         for model in self._models.values():
             if listed is not None and model.name not in listed:
                 raise self._server.not_served(model.name, describe_listing(listed))
+        self._names.update(listed or ())
 
     async def replay(
         self, side: str, case: Case, agent: Agent, seed: int, scene: Scene | None = None
     ) -> Trajectory:
-        agent = agent_for(self._models[side], agent)
         scene, model = scene or scripted(case, agent), self._models[side].name
-        prompt, started = prompt_of(case, agent.system), time.perf_counter()
+        prompt, started = (
+            prompt_of(case, agent.system, own=self._models[side].system),
+            time.perf_counter(),
+        )
         about = {"trial": scene.id, "metadata": case.metadata}
         body = {**about, **self._extra, "model": model, **_setting(case, agent, scene)}
         messages: list[Message] = list(prompt)
@@ -109,13 +115,14 @@ class RemoteAgent:
                     "messages": with_states(messages, states),
                     "seed": step_seed(seed, len(turns)),
                 }
-                response = await self._server.post(
-                    self._server.url,
-                    body | so_far,
-                    more={TRIAL_HEADER: scene.id},
-                    # A second try at the turn would make its calls again.
-                    once=bool(agent.tool_servers),
+                # A second try at the turn would make its calls again.
+                once, server, more = (
+                    bool(agent.tool_servers),
+                    self._server,
+                    {TRIAL_HEADER: scene.id},
                 )
+                send = partial(server.post, server.url, body | so_far, more=more, once=once)
+                response = await own_reply(server, model, send, self._stand_in, once=once)
                 turn, chat, added = self._read(model, response)
                 retries += response.retries
                 turns.append(turn)
@@ -130,6 +137,12 @@ class RemoteAgent:
                 messages.append(said)
         except (TrialLost, Problem) as error:
             raise TrialLost.after(trajectory("length"), error) from None
+
+    async def _stand_in(self, asked: str, response: Response) -> str | None:
+        """An agent may run on any models, so only another of its own names gives it away."""
+        named = named_in(response)
+        is_another = named and others_called(named, asked, self._names)
+        return declared_fallback(asked, named, response.headers) or (named if is_another else None)
 
     def _read(
         self, model: str, response: Response

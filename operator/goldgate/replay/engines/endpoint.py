@@ -12,6 +12,7 @@ from goldgate.api.replay import EngineSpec
 from goldgate.replay.agent import AgentLoop, Engine, Reply, Request
 from goldgate.replay.engines.calls import repaired, unparsed_calls
 from goldgate.replay.engines.dialect import Dialect, state_of, with_states
+from goldgate.replay.engines.fallbacks import Witness, own_reply
 from goldgate.replay.engines.names import require_selected
 from goldgate.replay.engines.server import ApiKey, Response, Server, connect, reply_id
 from goldgate.replay.lost import TrialLost
@@ -22,19 +23,35 @@ _NO_ANSWER = ("abort", "error", "content_filter", "insufficient_system_resource"
 
 
 class Endpoint:
-    def __init__(self, server: Server, names: Mapping[str, str], extra: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        server: Server,
+        names: Mapping[str, str],
+        extra: Mapping[str, Any],
+        *,
+        may_fall_back: bool = False,
+    ) -> None:
+        """`may_fall_back` is for the sides of a run, on a server that goldgate did not start."""
         self._server, self._names, self._extra = server, names, extra
         self._completions = server.route("chat/completions")
         self._dialects = dict.fromkeys(names.values(), Dialect())
+        self._witness = Witness(server, self._ask, [*self._dialects]) if may_fall_back else None
 
     async def check_models(self) -> None:
-        async def ask(name: str, question: dict[str, Any]) -> Response:
-            return (await self._post(name, question))[0]
-
-        await require_selected(self._server, ask, self._names)
+        await require_selected(self._server, self._ask, self._names)
 
     async def complete(self, request: Request) -> Reply:
-        response, real_names = await self._post(self._names[request.side], _body(request))
+        model, real_names = self._names[request.side], dict[str, str]()
+
+        async def send() -> Response:
+            nonlocal real_names
+            response, real_names = await self._post(model, _body(request))
+            return response
+
+        if self._witness:
+            response = await own_reply(self._server, model, send, self._witness.stand_in)
+        else:
+            response = await send()
         if response.status != 200:
             raise self._refusal(request, response)
         try:
@@ -45,6 +62,9 @@ class Endpoint:
                 self._server.said(response),
             )
             raise TrialLost(cause, response.retries, quoting=said) from error
+
+    async def _ask(self, model: str, question: dict[str, Any]) -> Response:
+        return (await self._post(model, question))[0]
 
     async def _post(self, model: str, asked: dict[str, Any]) -> tuple[Response, dict[str, str]]:
         """Asks again, in the server's dialect, for as long as a refusal teaches something."""
@@ -82,7 +102,7 @@ async def open_engine(
 ) -> AsyncIterator[Engine]:
     async with connect(spec, ApiKey("OPENAI_API_KEY", credentials.get("OPENAI_API_KEY"))) as server:
         names = {side: model.name for side, model in models.items()}
-        endpoint = Endpoint(server, names, spec.extra_body)
+        endpoint = Endpoint(server, names, spec.extra_body, may_fall_back=True)
         await endpoint.check_models()
         yield AgentLoop(endpoint.complete, models)
 

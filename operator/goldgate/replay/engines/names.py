@@ -18,7 +18,7 @@ Ask = Callable[[str, dict[str, Any]], Awaitable[Response]]
 """Sends a chat request to the model of that name."""
 
 MADE_UP = "goldgate-no-such-model"
-_QUESTION = {
+QUESTION = {
     "messages": [{"role": "user", "content": "Has order 412 shipped? Say what you would do."}],
     "max_tokens": 16,
 }
@@ -42,7 +42,7 @@ async def require_selected(server: Server, ask: Ask, names: Mapping[str, str]) -
         elif len(distinct) > 1 and (candidate := names.get(Side.CANDIDATE)):
             # With no list, any other side may rightly be the base.
             with suppress(TrialLost):
-                if (await ask(MADE_UP, _QUESTION)).status == 200:
+                if (await ask(MADE_UP, QUESTION)).status == 200:
                     await _require_own_answer(server, ask, candidate, MADE_UP, "Correct the name")
     except TrialLost as error:
         raise Problem(
@@ -61,10 +61,10 @@ async def _require_one(
     if is_whole_model or f"{name}:latest" in listed or listed.get(adapter) == base:
         return
     made_up = f"{base}:{MADE_UP}" if adapter and base in listed else MADE_UP
-    unknown = await ask(made_up, _QUESTION)
+    unknown = await ask(made_up, QUESTION)
     if unknown.status == 404 and name in listed:
         return
-    own = await ask(name, _QUESTION)
+    own = await ask(name, QUESTION)
     if own.status == 404 or own.status == unknown.status != 200:
         if own.status in (401, 403) and name in listed:
             raise server.refusal(name, own)
@@ -81,7 +81,7 @@ async def _require_one(
 async def _require_own_answer(
     server: Server, ask: Ask, name: str, made_up: str, remedy: str
 ) -> None:
-    if not await _answers_differ(ask, (name, made_up)):
+    if not await answers_differ(ask, (name, made_up)):
         raise Problem(
             Reason.MODEL_NOT_SERVED,
             f"{server.name} answers to any name, and its answer to {name!r} cannot be told from "
@@ -89,9 +89,9 @@ async def _require_own_answer(
         )
 
 
-async def _answers_differ(ask: Ask, names: tuple[str, str]) -> bool:
+async def answers_differ(ask: Ask, names: tuple[str, str]) -> bool:
     """By more than each differs from itself, as batching moves a server's numbers."""
-    question = {**_QUESTION, "temperature": 0, "seed": 0, "logprobs": True}
+    question = {**QUESTION, "temperature": 0, "seed": 0, "logprobs": True}
     if (await ask(names[0], question)).status != 200:
         del question["logprobs"]
     answers: tuple[list[_Answer], list[_Answer]] = ([], [])

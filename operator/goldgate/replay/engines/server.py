@@ -12,6 +12,7 @@ import time
 import urllib.request
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
+from types import MappingProxyType
 from typing import NamedTuple
 
 import aiohttp
@@ -38,6 +39,7 @@ class Response(NamedTuple):
     body: bytes
     retries: int = 0
     """Earlier attempts that the server failed. Being told to slow down is no failure."""
+    headers: Mapping[str, str] = MappingProxyType({})
 
 
 class ApiKey(NamedTuple):
@@ -53,6 +55,7 @@ class Server:
         self._spec, self._key, self._session = spec, key, session
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._last_heard = 0.0
+        self.retries = spec.retries
 
     def route(self, path: str) -> URL:
         return self.url.with_path(f"{self.url.path.rstrip('/')}/{path}", keep_query=True)
@@ -70,7 +73,7 @@ class Server:
         async with self._slots:
             while True:
                 try:
-                    response, headers = await self._send("POST", url, content, more)
+                    response = await self._send("POST", url, content, more)
                 except _TRANSPORT_ERRORS as error:
                     cause, said, refused = self._describe(error), "", _never_connected(error)
                     wait = None if once and not refused else retries.next_wait()
@@ -79,7 +82,8 @@ class Server:
                         return response._replace(retries=retries.failures)
                     cause, said, refused = f"HTTP {response.status}", self.said(response), False
                     may_repeat = not once or response.status == 429
-                    wait = retries.next_wait(response.status, headers) if may_repeat else None
+                    status, headers = response.status, response.headers
+                    wait = retries.next_wait(status, headers) if may_repeat else None
                 if wait is None:
                     break
                 await asyncio.sleep(wait)
@@ -92,18 +96,18 @@ class Server:
         """One quick GET."""
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                return (await self._send("GET", url))[0]
+                return await self._send("GET", url)
         except _TRANSPORT_ERRORS as error:
             raise self._unreachable(self._describe(error)) from error
 
-    def listed(self, listing: Response) -> dict[str, str | None] | None:
-        """Each model that the server lists, with its base if it is an adapter."""
+    def listed(self, listing: Response, key: str = "parent") -> dict[str, str | None] | None:
+        """Each model that the server lists, with that key: an adapter's parent is its base."""
         # A key may be allowed to ask and not to list.
         if listing.status != 403:
             self._require_access(listing)
         try:
             models = json.loads(listing.body)["data"]
-            return {str(model["id"]): model.get("parent") or None for model in models}
+            return {str(model["id"]): model.get(key) or None for model in models}
         except (ValueError, KeyError, TypeError):
             return None
 
@@ -137,8 +141,10 @@ class Server:
             raise self._unreachable(f"it redirects (HTTP {response.status})")
 
     def said(self, response: Response) -> str:
+        return self.quoted(response.body[:4096].decode(errors="replace"))
+
+    def quoted(self, text: str) -> str:
         """What the server said, short and without the key that some servers echo."""
-        text = response.body[:4096].decode(errors="replace")
         if self._key.value:
             text = text.replace(self._key.value, "***")
         return " ".join(text.split())[:300]
@@ -149,7 +155,7 @@ class Server:
         url: URL,
         content: bytes | None = None,
         more: Mapping[str, str] | None = None,
-    ) -> tuple[Response, Mapping[str, str]]:
+    ) -> Response:
         async with self._session.request(
             method, url, data=content, headers=more, allow_redirects=False
         ) as reply:
@@ -159,7 +165,7 @@ class Server:
                 if len(body) > _LARGEST_BODY:
                     raise TrialLost(f"{self.name} sent more than {_LARGEST_BODY >> 20} MiB")
         self._last_heard = time.monotonic()
-        return Response(reply.status, bytes(body)), reply.headers
+        return Response(reply.status, bytes(body), headers=reply.headers)
 
     def _describe(self, error: Exception) -> str:
         if type(error) is TimeoutError:
