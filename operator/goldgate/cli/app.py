@@ -5,13 +5,56 @@ import gc
 import importlib
 import pkgutil
 import sys
+from copy import copy
 from io import TextIOWrapper
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from goldgate.cli import commands
 from goldgate.cli.output import ExitCode
+
+
+def _refuse_repeats(command: TyperCommand | TyperGroup, context: Any, args: list[str]) -> None:
+    """The parser would keep an option's last value, and drop the others without a word."""
+    single = [
+        copy(param)
+        for param in command.params
+        if isinstance(param, TyperOption) and not (param.multiple or param.is_flag or param.count)
+    ]
+    names = {option.name for option in single}
+    for option in single:
+        option.multiple = True
+    gathering = copy(command)
+    gathering.params = [*single, *(param for param in command.params if param.name not in names)]
+    given, _, _ = gathering.make_parser(context).parse_args(list(args))
+    for option in single:
+        # The values are not shown, as a URL may hold a password.
+        if len(set(given.get(option.name or "", ()))) > 1 and not context.resilient_parsing:
+            context.fail(f"{max(option.opts, key=len)} takes one value, and was given several.")
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+class _Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+def _strict(app: typer.Typer) -> typer.Typer:
+    for command in app.registered_commands:
+        command.cls = _Command
+    for group in app.registered_groups:
+        group.cls = _Group
+        if group.typer_instance:
+            _strict(group.typer_instance)
+    return app
 
 
 def _print_version(is_asked: bool) -> None:
@@ -44,7 +87,7 @@ def _app(first_word: str | None) -> typer.Typer:
     # Typer builds every command that it is given, whichever is asked for.
     for module in [first_word] if first_word in modules else modules:
         app.add_typer(importlib.import_module(f"{commands.__name__}.{module}").app)
-    return app
+    return _strict(app)
 
 
 def main() -> None:
