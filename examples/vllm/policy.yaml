@@ -16,5 +16,6 @@ spec:
       type: vllm
       args: [--enable-auto-tool-choice, --tool-call-parser=hermes, --max-model-len=8192]
     set: [{env: ADAPTER}]
+    verify: {service: support, model: support}
     allowBaseline: false
     allowSystem: false

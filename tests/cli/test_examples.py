@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from goldgate.cli.check_request import Flags, read_request
+from goldgate.cli.engine_flags import EngineFlags
 from goldgate.manifests.validation import validate_manifests
 from tests.support.cluster import deployment
 from tests.support.endpoint import FakeEndpoint
@@ -85,3 +87,21 @@ def test_a_pull_request_cannot_leave_the_agreed_policy(reference):
     judged = step("Judge")
     assert judged.returncode == 2
     assert "engine" in judged.stderr
+
+
+@pytest.mark.parametrize("baseline", [None, "hf://acme/earlier"])
+def test_check_runs_the_baseline_on_the_workloads_base(baseline):
+    flags = Flags(
+        suite=None,
+        manifests=[Path(__file__).parents[2] / "examples" / "support"],
+        rollout=None,
+        base_model="hf://acme/quantised",
+        engine=EngineFlags(),
+        baseline=baseline,
+    )
+    request = read_request(flags)
+    assert request.candidate.base_model == "hf://acme/quantised"
+    assert request.baseline.name == (baseline or "/adapters/v1")
+    assert request.baseline.base_model.startswith(
+        "hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f"
+    )

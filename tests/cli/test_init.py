@@ -128,6 +128,14 @@ def test_the_vllm_example_gets_the_rollout_that_was_written_for_it():
     assert spec["verify"] == written["verify"] | {"port": 8000}
 
 
+def test_the_policy_holds_a_rollout_to_the_verify_that_was_written():
+    files = [EXAMPLES / "vllm" / f"{name}.yaml" for name in ("deployment", "service", "initial")]
+    goldgate("init", *(word for file in files for word in ("-f", str(file))))
+    [policy], [rollout] = (list(Path().rglob(f"{name}.yaml")) for name in ("policy", "rollout"))
+    demanded = yaml.safe_load(policy.read_text())["spec"]["restrictions"]["verify"]
+    assert demanded == yaml.safe_load(rollout.read_text())["spec"]["verify"]
+
+
 @pytest.mark.parametrize(
     ("file", "options", "uri"),
     [

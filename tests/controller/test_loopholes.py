@@ -282,3 +282,52 @@ def test_an_override_of_what_is_serving_does_not_stand_as_its_measurement():
     assert world.settle()["verdict"] == "Fail"
     world.release("better-1")
     assert (world.release("worse-0")["phase"], world.value) == ("Rejected", pinned("better-1"))
+
+
+VERIFY = {"service": "support", "model": "support"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        None,
+        {"cases": 0},
+        {"cases": 100},
+        {"service": "staging"},
+        {"model": "base"},
+        {"canary": False},
+        {"timeoutSeconds": 86_400},
+    ],
+)
+def test_a_rollout_cannot_drop_or_weaken_the_verify_of_its_policy(change):
+    world, demanded = World(), VERIFY | {"canary": True}
+    policy = GatePolicySpec(restrictions={"verify": demanded})
+    world.propose("better-1")
+    world.edit(verify=demanded | {"timeoutSeconds": 60})
+    check_restrictions(world.rollout, policy)
+    world.edit(verify=change and demanded | change)
+    with pytest.raises(Problem, match=r"restrictions\.verify"):
+        check_restrictions(world.rollout, policy)
+
+
+def test_a_policy_can_name_the_one_base():
+    world, policy = World(), GatePolicySpec(restrictions={"baseModel": BASE})
+    world.propose("better-1", baseModel=BASE)
+    check_restrictions(world.rollout, policy)
+    world.propose("better-1", baseModel="/merged")
+    with pytest.raises(Problem, match=r"restrictions\.baseModel"):
+        check_restrictions(world.rollout, policy)
+
+
+def test_closing_the_gate_has_nothing_judged_anew():
+    closed = GatePolicySpec(restrictions={"verify": VERIFY, "baseModel": BASE})
+    assert closed.digest == GatePolicySpec().digest
+
+
+def test_a_base_that_is_no_longer_shown_leaves_what_is_promoted_alone():
+    world = promoted("better-1")
+    before = (list(world.patches), list(world.replayed))
+    world.container["args"][1] = "/models/base"
+    assert (world.settle()["phase"], (world.patches, world.replayed)) == ("Promoted", before)
+    world.release("better-2")
+    assert state(world) == ("Error", "ServingMismatch")

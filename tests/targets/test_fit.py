@@ -33,9 +33,16 @@ def adapter(**fields):
         ("ACME/base", [], ADAPTER.base_model, []),
         ("acme/base", ["--revision", COMMIT[:7]], ADAPTER.base_model, []),
         ("acme/base", ["--revision=main"], ADAPTER.base_model, []),
-        ("/models/anything", [], ADAPTER.base_model, []),
-        ("$(UNKNOWN)", [], ADAPTER.base_model, []),
-        ("acme/other", [], "/models/base", []),
+        ("/models/base/", [], "/models/base", []),
+        ("s3://models/base", [], "s3://models/base/", []),
+        ("pvc://models/base", [], "/models/base", []),
+        (f"/hub/models--acme--base/snapshots/{COMMIT}", [], ADAPTER.base_model, []),
+        ("/models/anything", [], ADAPTER.base_model, ["baseModel"]),
+        ("/models/base", [], "/models/merged", ["baseModel"]),
+        ("$(UNKNOWN)", [], ADAPTER.base_model, ["baseModel"]),
+        ("acme/base", [], "/models/base", ["baseModel"]),
+        ("acme/base", [], "s3://acme/base", ["baseModel"]),
+        ("acme/base", [], f"{ADAPTER.base_model}/merged", ["baseModel"]),
         ("openai-community/gpt2", [], f"hf://gpt2@{COMMIT}", []),
         ("acme/other", [], ADAPTER.base_model, ["baseModel"]),
         ("acme/other", [], f"hf://gpt2@{COMMIT}", ["baseModel"]),
@@ -199,7 +206,7 @@ def test_a_whole_model_has_no_base_to_pin():
     [
         (f"s3://models/base#sha256={BASE_DIGEST}", [], "Digest"),
         (f"hf://acme/base@{COMMIT}", [], "Digest"),
-        ("s3://models/base", [], "NameOnly"),
+        ("s3://models/base", ["baseModel"], "NameOnly"),
         (f"s3://models/base#sha256={'f' * 64}", ["baseModel"], "NameOnly"),
         ("hf://acme/other", ["baseModel"], "NameOnly"),
     ],
@@ -210,3 +217,17 @@ def test_a_base_that_goldgate_fetches(source, found, told):
     target = serving(container(model="/models/base", **mounts), initContainers=[fetch])
     assert differs(target) == found
     assert integrity(target, ADAPTER, render(target.entries, ADAPTER)) == told
+
+
+@pytest.mark.parametrize(
+    ("fields", "found"),
+    [
+        ({}, ["baseModel"]),
+        ({"env": [{"name": "BASE", "value": "acme/other"}]}, ["baseModel"]),
+        ({"env": [{"name": "BASE", "value": "acme/base"}]}, []),
+        ({"args": ["$(ADAPTER)", f"--under={ADAPTER.base_model}"]}, []),
+    ],
+)
+def test_a_server_that_is_not_known_must_name_the_base(fields, found):
+    server = {"name": "own", "image": "own", "command": ["/start"], "args": ["$(ADAPTER)"]}
+    assert differs(serving(server | fields)) == found

@@ -28,7 +28,9 @@ def shell(script):
         shell(f"echo starting && exec {SERVE} \\\n  --quantization 'fp8'  # -q awq"),
         shell(f'{SERVE} --quantization "${{METHOD}}"'),
         shell(f"{SERVE} $MORE"),
-        shell("python3 -m vllm.entrypoints.openai.api_server --enable-lora $(MORE)"),
+        shell(
+            "python3 -m vllm.entrypoints.openai.api_server --model acme/base --enable-lora $(MORE)"
+        ),
     ],
 )
 def test_flags_in_every_spelling(server):
@@ -45,7 +47,7 @@ def test_what_only_the_pod_knows_is_no_difference(script):
 
 
 @pytest.mark.parametrize(
-    "args", [["--model", "acme/base", "--lora", "$(ADAPTER)"], ["--adapter", "$(ADAPTER)", "-q=1"]]
+    "args", [["--model", "acme/base", "--lora", "$(ADAPTER)"], ["acme/base", "$(ADAPTER)", "-q=1"]]
 )
 def test_an_unknown_server_has_no_settings_to_compare(args):
     target = serving({"name": "own", "image": "own:1", "args": args})
@@ -56,7 +58,7 @@ def test_a_second_model_in_the_pod_is_not_compared():
     mounts = [{"name": "cache", "mountPath": "/cache"}]
     guard = container(name="guard", args=["acme/guard", "-q=fp8"], volumeMounts=mounts)
     assert differs(serving(guard, container(volumeMounts=mounts))) == []
-    own = {"name": "own", "args": ["--adapter", "$(ADAPTER)"]}
+    own = {"name": "own", "args": ["acme/base", "--adapter", "$(ADAPTER)"]}
     assert differs(serving(guard, own)) == []
 
     fetch = {"name": "fetch", "command": ["goldgate", "fetch", "$(ADAPTER)", "/cache/a"]}

@@ -455,6 +455,60 @@ spec:
                         maxLength: 1024
                         minLength: 1
                         type: string
+                  verify:
+                    description: 'The verify that a rollout must have. It may add canary, or wait less.
+                      Unset: any, or none.'
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give either service or url
+                      rule: has(self.service) != has(self.url)
+                    properties:
+                      service:
+                        description: The Service in front of the workload, which answers the OpenAI API
+                          under /v1.
+                        maxLength: 63
+                        pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      port:
+                        description: The Service's port. Defaults to its first.
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      url:
+                        description: An address in place of a Service. The operator's settings must allow
+                          it.
+                        maxLength: 2048
+                        pattern: ^https?://
+                        type: string
+                      model:
+                        description: 'The name that the server gives the candidate: a template, as in
+                          target.set.'
+                        default: '{model}'
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      cases:
+                        description: How many of the cases that the candidate always passed to replay.
+                        default: 5
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                      timeoutSeconds:
+                        description: How long the server may take to answer with the candidate.
+                        default: 300
+                        minimum: 1
+                        type: integer
+                      canary:
+                        description: Check the canary first, at the canary or preview Service of Argo
+                          Rollouts or Flagger.
+                        default: false
+                        type: boolean
+                  baseModel:
+                    description: The baseModel that a candidate must name, for a server that does not
+                      show its own.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
                   allowSystem:
                     description: 'Whether a candidate may bring a system prompt that no target entry writes.
                       Unset: no.'

@@ -34,6 +34,7 @@ FIRST_DEFAULTS: dict[str, Json] = {
         "requires": [],
     },
     "Restrictions": {"allowBaseline": True},
+    "Verify": {"model": "{model}", "cases": 5, "timeoutSeconds": 300, "canary": False},
     "CalibrationDemand": {"minKappa": 0.6, "minLabels": 30, "maxAgeDays": 90},
     "Window": {"timeZone": "UTC"},
     "Requirement": {"soak": "0s"},

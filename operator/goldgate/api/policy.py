@@ -9,6 +9,7 @@ from goldgate.api.first_defaults import departures
 from goldgate.api.git import GitPlace
 from goldgate.api.meta import ObjectName, Resource, Status, cel, digest_of
 from goldgate.api.replay import EngineSpec
+from goldgate.api.rollout import Verify
 from goldgate.api.target import TargetEntry
 from goldgate.api.times import Duration, check_cron, length_of
 from goldgate_scorers.model import Model
@@ -42,6 +43,10 @@ class Restrictions(Model):
     """The only target.set allowed, templates included. Unset: any field, with any template."""
     git: GitPlace | None = None
     """The place that target.git must name. Unset: any, or none at all if set is restricted."""
+    verify: Verify | None = None
+    """The verify that a rollout must have. It may add canary, or wait less. Unset: any, or none."""
+    base_model: str | None = Field(default=None, min_length=1, max_length=2048)
+    """The baseModel that a candidate must name, for a server that does not show its own."""
     allow_system: bool | None = None
     """Whether a candidate may bring a system prompt that no target entry writes. Unset: no."""
     allow_baseline: bool = True
@@ -162,10 +167,14 @@ class GatePolicySpec(Model):
     @property
     def digest(self) -> str:
         """What a run's checks state, such as the meaning of a default, is no part of it."""
-        # These three change no verdict, and a freeze must not have anything judged anew.
-        moot: dict[str, object] = {"windows": [], "requires": []}
-        if self.restrictions.allow_system:
-            moot["restrictions"] = self.restrictions.model_copy(update={"allow_system": None})
+        # These change no verdict, and a freeze must not have anything judged anew.
+        unset = [
+            "verify",
+            "base_model",
+            *(["allow_system"] if self.restrictions.allow_system else []),
+        ]
+        restrictions = self.restrictions.model_copy(update=dict.fromkeys(unset))
+        moot = {"windows": [], "requires": [], "restrictions": restrictions}
         return digest_of(departures(self.model_copy(update=moot)))
 
 

@@ -11,7 +11,7 @@ from goldgate.api.models import ModelRef
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.replay import EngineSpec
-from goldgate.api.rollout import AdapterRollout
+from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec
 from goldgate.api.uris import base_uri, check_typed
 from goldgate.cli.engine_flags import EngineFlags
 from goldgate.evaluation.check_request import CheckRequest
@@ -25,9 +25,11 @@ from goldgate.manifests.reading import (
     read_suite,
 )
 from goldgate.manifests.rollout_checks import serving_in
+from goldgate.release.baselines import on_served_base
 from goldgate.release.permissions import check_restrictions
 from goldgate.release.suites import case_infos
 from goldgate.replay.suites import check_tools_offered
+from goldgate.replay.weights.digest import ADAPTER_CONFIG
 from goldgate.targets.serving import Serving
 from goldgate_scorers.errors import InputError, describe
 
@@ -105,18 +107,53 @@ def _from_manifests(flags: Flags) -> CheckRequest:
         raise rollout.document.error(problem.message, "spec") from None
     engine = flags.engine.over(spec.replay.engine)
     flags = replace(flags, base_model=flags.base_model or spec.candidate.base_model)
+    loaded, target = manifests.load_suite(suite), _target(manifests, rollout)
     return CheckRequest(
-        manifests.load_suite(suite),
+        loaded,
         policy,
         engine,
-        _ref(flags.candidate, flags, engine) or spec.candidate,
-        _ref(flags.baseline, flags, engine) or spec.baseline,
+        _ref(flags.candidate, flags, engine) or _on_base(spec.candidate, flags),
+        _baseline(flags, engine, spec, target),
         has_rollout=True,
         base_model=flags.base_model,
-        target=_target(manifests, rollout),
+        target=target,
         serves_system=spec.target.writes_system,
         replays_as_the_rollout=engine.type == spec.replay.engine.type,
     )
+
+
+def _on_base(candidate: ModelRef, flags: Flags) -> ModelRef:
+    base = flags.base_model if candidate.uri else candidate.base_model
+    return candidate.model_copy(update={"base_model": base})
+
+
+def _baseline(
+    flags: Flags, engine: EngineSpec, spec: AdapterRolloutSpec, target: Serving | None
+) -> ModelRef | None:
+    """--base-model is the candidate's. A baseline is on the base that it has in production."""
+    given = _ref(flags.baseline, flags, engine)
+    if not engine.loads_weights or (given is None and spec.baseline):
+        return given or spec.baseline
+    if target is None:
+        stated = spec.candidate.base_model
+        if given and given.base_model and stated and _is_within_reach(base_uri(stated)):
+            return _ref(given.name, replace(flags, base_model=stated), engine)
+        return given
+    if given and Path(given.name).is_dir():
+        if not Path(given.name, ADAPTER_CONFIG).exists():
+            return given.model_copy(update={"base_model": None})
+    elif given and not flags.base_model:
+        # It may be a whole model, and an adapter names a base of its own.
+        return given
+    named = given or target.named(engine)
+    return named and on_served_base(
+        named, target, flags.base_model, lambda base: _is_within_reach(base_uri(base.place or ""))
+    )
+
+
+def _is_within_reach(uri: str) -> bool:
+    """A pod's path is seldom on this machine, where --base-model then names a copy."""
+    return "://" in uri or Path(uri).is_dir()
 
 
 def _policy(manifests: Manifests, rollout: Found[AdapterRollout]) -> GatePolicySpec:

@@ -12,7 +12,7 @@ from goldgate.api.uris import base_uri, check_typed
 from goldgate.gate.calibration import check_independent
 from goldgate.manifests.kube_shapes import as_workload, initial_values
 from goldgate.manifests.reading import Found, Manifests, find, namesakes
-from goldgate.release.permissions import check_restrictions, check_workload
+from goldgate.release.permissions import check_restrictions, check_workload, verify_under
 from goldgate.replay.engines.settings import check_settings
 from goldgate.targets.fit import as_problem, foreseen, missing_parser
 from goldgate.targets.serving import Serving
@@ -38,6 +38,8 @@ def rollout_errors(
             checks[side, "baseModel"] = partial(check_typed, base_uri(ref.base_model))
     if policy := policy_of(rollout, manifests):
         key = "policyRef" if spec.policy_ref else "candidate"
+        if spec.verify and verify_under(policy, spec.verify) != spec.verify:
+            key = "verify"
         checks[key,] = partial(check_restrictions, resource, policy)
     for keys, check in checks.items():
         try:

@@ -1,5 +1,6 @@
 """What a candidate is compared with."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from goldgate.api.meta import digest_of
@@ -10,6 +11,7 @@ from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.uris import base_uri
 from goldgate.release.target_state import ReleaseHistory, is_same
+from goldgate.targets.servers import Weights, servers_in
 from goldgate.targets.serving import Serving
 
 _FIRST_SET, _SECOND_SET = "", "second"
@@ -69,17 +71,42 @@ def question_digest(inputs: str | None, engine: dict[str, Any], rivals: Rivals) 
     return digest_of([inputs, engine, baseline, *filter(None, [serving])])
 
 
+def on_served_base(
+    model: ModelRef,
+    target: Serving,
+    proposed: str | None,
+    can_read: Callable[[Weights], bool] = lambda weights: not weights.is_private,
+) -> ModelRef:
+    """A baseline on the workload's base, as it would share the faults of the `proposed` one.
+
+    That stands in only where the workload's is unknown, or out of the replay's reach.
+    """
+    served = _served_base(target, proposed)
+    bases = [each for each in (proposed, served and served.uri) if each]
+    if model.uri is None or any(Weights(place=base).is_at(model.uri) for base in bases):
+        return model.model_copy(update={"base_model": None})
+    is_other = served and can_read(served) and not (proposed and served.is_at(proposed))
+    return model.model_copy(update={"base_model": served.uri if served and is_other else proposed})
+
+
+def _served_base(target: Serving, proposed: str | None) -> Weights | None:
+    servers = servers_in(target.workload.server_pod, target.entries, target.config_maps)
+    # Where a whole model is gated, what the server loads is under nothing.
+    under = (s.weights for s in servers if s.takes_adapters or (proposed and s.command.is_server))
+    return next((weights for weights in under if weights.place), None)
+
+
 def _shown(target: Serving | None, candidate: ModelRef, engine: EngineSpec) -> ModelIdentity | None:
     if target is None:
         raise _unknown("the workload is not among the manifests", "add it to them")
     if named := target.named(engine):
-        # One server puts both adapters on one base, whatever each was trained on.
-        base = candidate.base_model
-        is_on_it = named.uri and base and named.uri != base_uri(base)
-        return named.unresolved().model_copy(update={"base_model": base if is_on_it else None})
+        return on_served_base(named, target, candidate.base_model).unresolved()
     field = target.entries[0].field
     if engine.loads_weights and not (target.effective[field] or target.has_unread_sources):
-        return None
+        base, proposed = _served_base(target, candidate.base_model), candidate.base_model
+        if base is None or base.is_private or (proposed and base.is_at(proposed)):
+            return None
+        return ModelIdentity(uri=base_uri(base.place or ""), sha256=base.digest)
     raise _unknown(
         f"{field} of {target.title} does not show what is serving",
         "give it a first value in an envFrom ConfigMap",

@@ -8,7 +8,7 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import settings_fingerprint
-from goldgate.api.rollout import AdapterRollout
+from goldgate.api.rollout import AdapterRollout, Verify
 from goldgate.release.url_prefixes import under_any
 
 OPT_IN_PREFIX = f"rollout.{GROUP}/"
@@ -85,6 +85,10 @@ def check_restrictions(rollout: AdapterRollout, policy: GatePolicySpec) -> None:
         cause = "allows one place in Git only: copy its restrictions.git to target.git"
     elif spec.target.git and allowed.set is not None and not allowed.git:
         cause = "restricts the target, and allows no commit: give it restrictions.git"
+    elif verify_under(policy, spec.verify) != spec.verify:
+        cause = "demands a check of the live server: copy its restrictions.verify to verify"
+    elif allowed.base_model and allowed.base_model != spec.candidate.base_model:
+        cause = "allows one base only: copy its restrictions.baseModel to candidate.baseModel"
     elif has_unserved_prompt and not allowed.allow_system:
         cause = (
             "does not allow a system prompt that is not served: remove candidate.system, write"
@@ -95,6 +99,21 @@ def check_restrictions(rollout: AdapterRollout, policy: GatePolicySpec) -> None:
     else:
         return
     raise Problem(Reason.POLICY_RESTRICTION, f"the policy {cause}")
+
+
+def verify_under(policy: GatePolicySpec, given: Verify | None) -> Verify | None:
+    """The rollout's own, unless that is weaker than the policy demands."""
+    demanded = policy.restrictions.verify
+    if not (given and demanded):
+        return given or demanded
+    # More cases are not stricter: the telling ones come first, and half of all may fail.
+    free = {"canary", "timeout_seconds"}
+    is_as_strict = (
+        given.model_dump(exclude=free) == demanded.model_dump(exclude=free)
+        and given.canary >= demanded.canary
+        and given.timeout_seconds <= demanded.timeout_seconds
+    )
+    return given if is_as_strict else demanded
 
 
 def check_repository(place: GitPlace, allowed_urls: Sequence[str]) -> None:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import Difference
 from goldgate.api.replay import EngineSpec
-from goldgate.api.uris import hub_place_in, is_commit, names_commit
+from goldgate.api.uris import base_uri, hub_place_in, is_commit, names_commit
 from goldgate.targets.flags import UNREAD, Flags
 from goldgate.targets.lora import EMBEDDINGS_FLAG, TARGETS_FLAG, lora_faults
-from goldgate.targets.servers import Server
+from goldgate.targets.servers import Server, Weights
 
 TEMPLATE_FLAG = "--chat-template"
 KWARGS_FLAG = "--default-chat-template-kwargs"
@@ -73,16 +73,20 @@ def template_text(server: Server) -> str | None:
 
 
 def _weights(server: Server, model: ModelIdentity) -> Iterator[Found]:
-    shown, place = server.weights, hub_place_in(model.base_model or model.uri)
-    digest = model.base_sha256 if model.base_model else None
+    shown, base = server.weights, model.base_model
+    place = hub_place_in(base_uri(base) if base else model.uri)
+    digest = model.base_sha256 if base else None
     remedy = "set candidate.baseModel, or correct the workload"
     if shown.digest and digest:
         if shown.digest != digest:
             both = f"with digest {shown.digest:.12}, and the replay one with {digest:.12}"
             yield Found("baseModel", f"loads a base model {both}: {remedy}")
         return
-    # A path says nothing of what lies there.
-    if not (place and shown.repo):
+    served = hub_place_in(shown.place)
+    if not (place and shown.repo) or (base and place.folder != (served.folder if served else "")):
+        # A digest may yet show two places to hold the same files.
+        if base and not (shown.digest or shown.is_at(base) or _loads_only(server, model)):
+            yield _unproven_base(shown, base)
         return
     if not _is_same_repo(shown.repo, place.repo):
         if model.base_model:
@@ -101,6 +105,23 @@ def _weights(server: Server, model: ModelIdentity) -> Iterator[Found]:
         remedy = remedy if model.base_model else "have target.set write {revision} there"
         both = f"at {shown.revision}, and the replay at {place.revision}"
         yield Found("revision", f"loads {shown.repo} {both}: {remedy}")
+
+
+def _loads_only(server: Server, adapter: ModelIdentity) -> bool:
+    """A program that is not known may be given the adapter as its model."""
+    return not server.command.is_server and server.weights.is_at(adapter.name)
+
+
+def _unproven_base(shown: Weights, base: str) -> Found:
+    loaded = (
+        f"the base model {shown.place}" if shown.place else "a base model that it does not show"
+    )
+    remedy = "set candidate.baseModel to the server's, or " if shown.place else ""
+    return Found(
+        "baseModel",
+        f"loads {loaded}, which cannot be shown to be the replay's {base}: {remedy}have `goldgate"
+        " fetch` load it by its digest",
+    )
 
 
 def _is_same_repo(one: str, other: str) -> bool:

@@ -1,5 +1,6 @@
 """Whether a workload would serve a model as it was evaluated."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Literal
@@ -11,9 +12,10 @@ from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.target import Values
 from goldgate.api.uris import base_uri, hub_place_in, names_commit
+from goldgate.targets.commands import commands_in
 from goldgate.targets.differences import Found, differences, tool_parser
 from goldgate.targets.flags import Flags
-from goldgate.targets.servers import Server, servers_in
+from goldgate.targets.servers import Server, Weights, servers_in
 from goldgate.targets.serving import Serving
 
 _LONGEST_CLAUSE = 500
@@ -53,10 +55,31 @@ def _unaccepted(
     values: Values | None,
 ) -> Iterator[Found]:
     # Nothing is known of how the server behind an engine's url is set up.
-    for server in _servers(serving, values) if engine.loads_weights else ():
+    if not engine.loads_weights:
+        return
+    servers = _servers(serving, values)
+    for server in servers:
         for found in differences(server, model, engine):
             if found.name not in accepted:
                 yield _about(server, found)
+    base = None if servers or "baseModel" in accepted else model.base_model
+    if base and not _mentions(serving, values, base):
+        yield Found(
+            "baseModel",
+            f"no container shows the base model that it loads, and the replay's is {base}: name"
+            " that in the server's arguments or environment",
+        )
+
+
+def _mentions(serving: Serving, values: Values | None, base: str) -> bool:
+    """All that can be asked of a program whose flags are not known."""
+    workload = serving.workload if values is None else serving.patched(values)
+    commands = list(commands_in(workload.server_pod, serving.config_maps))
+    texts = [re.sub(r"^--?[-\w]+=", "", word) for each in commands for word in each.words]
+    texts += [value for each in commands for value in each.environment.values()]
+    place = hub_place_in(base)
+    names = [base, *([place._replace(revision=None).uri] if place else [])]
+    return any(Weights(place=text).is_at(name) for text in texts for name in names)
 
 
 def missing_parser(

@@ -7,6 +7,14 @@ from goldgate.api.meta import Json
 
 ConfigMaps = Mapping[str, Mapping[str, str]]
 
+_SHARED_VOLUMES = {"persistentVolumeClaim", "nfs", "csi", "cephfs", "azureFile", "hostPath"}
+
+
+def is_shared(pod: Json, volume: str) -> bool:
+    """Whether another pod could mount the same files."""
+    volumes = pod.get("volumes", [])
+    return any(each["name"] == volume and _SHARED_VOLUMES & each.keys() for each in volumes)
+
 
 def on_volume(container: Json, path: str) -> tuple[str, str]:
     """The volume that a path lies on, which is empty for the image, and the path within it."""

@@ -45,7 +45,7 @@ def served_by(pod: Json, commands: Sequence[Command]) -> list[Served]:
     found: list[Served] = []
     for server in (c for c in commands if c.container in pod["containers"]):
         base = model_of(server, commands)
-        adapters = [replace(_through_fetch(a, fetches), base=base) for a in _adapters(server)]
+        adapters = [replace(_through_fetch(a, fetches), base=base) for a in adapters_of(server)]
         found += adapters or filter(None, [base])
     found = [each for each in found if each.is_adapter] or found
     if any(each.is_fetched for each in found) or (found and not fetches):
@@ -100,7 +100,7 @@ def _model(server: Command) -> Served | None:
     return Served(server.expanded(names[0]) or names[0], text, server, field, server)
 
 
-def _adapters(server: Command) -> Iterator[Served]:
+def adapters_of(server: Command) -> Iterator[Served]:
     def adapter(item: str, field: dict[str, Any], *, takes_revision: bool) -> Served:
         name, text = _name_and_place(item)
         shown, field = server.expanded(name) or name, field | {"item": name}

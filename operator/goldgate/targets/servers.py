@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from posixpath import normpath
 from typing import NamedTuple
 
 import yaml
@@ -14,8 +15,15 @@ from goldgate.api.target import TargetEntry
 from goldgate.api.uris import base_uri, hub_place_in
 from goldgate.targets.commands import Command, commands_in
 from goldgate.targets.flags import UNREAD, Flags
-from goldgate.targets.mounts import ConfigMaps, config_maps_on, mounted_text, on_volume, volumes_of
-from goldgate.targets.served import HUB_NAME, model_of
+from goldgate.targets.mounts import (
+    ConfigMaps,
+    config_maps_on,
+    is_shared,
+    mounted_text,
+    on_volume,
+    volumes_of,
+)
+from goldgate.targets.served import HUB_NAME, adapters_of, model_of
 from goldgate.targets.slots import containers, find_slots
 
 _FILE_FLAGS = ("--chat-template", "--config")
@@ -27,6 +35,18 @@ class Weights(NamedTuple):
     repo: str | None = None
     revision: str | None = None
     digest: str | None = None
+    place: str | None = None
+    """Its URI or absolute path, as a replay would name it."""
+    is_private: bool = False
+    """A path in the pod's image, or on a volume of its own."""
+
+    @property
+    def uri(self) -> str | None:
+        return f"{self.place}#sha256={self.digest}" if self.place and self.digest else self.place
+
+    def is_at(self, uri: str) -> bool:
+        """By where they lie, and on the Hub at which revision."""
+        return self.place is not None and _plain(self.place) == _plain(uri)
 
 
 @dataclass(frozen=True)
@@ -59,9 +79,24 @@ class Server:
         )
         if is_name and not is_fetched:
             revision = self.flags.value("--revision", self.command.environment.get("REVISION", ""))
-            return Weights(uri, None if revision in ("", UNREAD) else revision)
+            known = None if revision in ("", UNREAD) else revision
+            return Weights(uri, known, place=base_uri(uri, known))
         place = hub_place_in(base_uri(uri)) if uri.startswith(("hf://", "/")) else None
-        return Weights(place and place.repo, place and place.revision, digest.lower() or None)
+        found = Weights(place and place.repo, place and place.revision, digest.lower() or None)
+        if uri.startswith("/"):
+            volume, _ = on_volume((model.command if model else self.command).container, uri)
+            return found._replace(place=uri, is_private=not (place or is_shared(self.pod, volume)))
+        # Ray's workers mount KServe's claim under its own name.
+        return found._replace(place=re.sub("^pvc://", "/", uri)) if "://" in uri else found
+
+    @property
+    def takes_adapters(self) -> bool:
+        return self.flags.has("--enable-lora") or any(adapters_of(self.command))
+
+
+def _plain(uri: str) -> str:
+    uri = base_uri(uri.partition("#sha256=")[0].removeprefix("file://"))
+    return normpath(uri) if uri.startswith("/") else uri.rstrip("/")
 
 
 def servers_in(pod: Json, entries: Sequence[TargetEntry], config_maps: ConfigMaps) -> list[Server]:

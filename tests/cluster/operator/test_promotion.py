@@ -88,7 +88,8 @@ def test_real_adapters_are_gated_by_digest_on_the_embedded_ray(new_team, tmp_pat
         "agent": {"sampling": {"temperature": 0, "maxTokens": 4}},
     }
     team = new_team(ray=None)
-    team.apply(config_map("initial", {"ADAPTER": str(current)}), team.deployment())
+    initial = config_map("initial", {"ADAPTER": str(current), "BASE": str(base)})
+    team.apply(initial, team.deployment())
     team.apply(resource("EvalSuite", "support", suite))
     rollout = team.rollout("unused")
     rollout["spec"] |= {"candidate": {"uri": str(better)}, "replay": {}}
@@ -103,7 +104,7 @@ def test_real_adapters_are_gated_by_digest_on_the_embedded_ray(new_team, tmp_pat
     (better / "adapter_model.safetensors").write_bytes(weights)
     status = team.settles("Promoted")
     assert (status["score"], status["baselineScore"]) == (1, 0)
-    # Nothing in the Deployment pins the base that the adapter is put on.
+    # The Deployment names the base, and does not pin it.
     assert (status["digest"], status["integrity"]) == (digest, "NameOnly")
     assert team.served() == f"{better}#sha256={digest}"
     assert team.operator.stop(signal.SIGTERM) == 0

@@ -143,7 +143,9 @@ def test_production_waits_for_staging_and_then_pays_for_no_trial(
     rollout["spec"] |= {"candidate": {"uri": str(better)}, "replay": {}}
     required = {"requires": [{"namespace": names[1], "rollout": "support", "soak": "2s"}]}
     for team, policy in ((production, required), (staging, {"noise": 0.01})):
-        team.apply(config_map("initial", {"ADAPTER": str(current)}), team.deployment())
+        team.apply(
+            config_map("initial", {"ADAPTER": str(current), "BASE": str(base)}), team.deployment()
+        )
         team.apply(
             resource("EvalSuite", "support", suite), resource("GatePolicy", "support", policy)
         )

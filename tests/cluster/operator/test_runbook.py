@@ -79,7 +79,9 @@ def write_serving(folder, adapters, *, opted_in):
         "initContainers": [fetch],
         "volumes": [{"name": "adapters", "persistentVolumeClaim": {"claimName": "adapters"}}],
     }
-    initial = config_map("initial", {"ADAPTER": str(adapters / "v1")})
+    initial = config_map(
+        "initial", {"ADAPTER": str(adapters / "v1"), "BASE": str(adapters.with_name("base"))}
+    )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "all.yaml").write_text(yaml.safe_dump_all([initial, server]))
     (folder / "kustomization.yaml").write_text("resources: [all.yaml]")

@@ -124,6 +124,7 @@ def _propose(site: Site, name: str | None, adapter: str | None, endpoint: str | 
         "suites": [name],
         "engine": replay["engine"],
         "set": entries,
+        **({"verify": verify} if verify else {}),
         "allowBaseline": gated.needs_baseline,
         "allowSystem": False,
     }

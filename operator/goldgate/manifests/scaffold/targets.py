@@ -12,7 +12,7 @@ from goldgate.api.uris import base_uri, check_typed, split_digest
 from goldgate.manifests.scaffold.patches import Misfit, by_fetching, by_variable
 from goldgate.manifests.scaffold.site import Site
 from goldgate.targets.kserve import READ_BY_BOTH, from_kserve
-from goldgate.targets.mounts import on_volume
+from goldgate.targets.mounts import is_shared, on_volume
 from goldgate.targets.served import HUB_NAME, Served
 from goldgate.targets.serving import Serving
 from goldgate.targets.slots import env_entry, refers_to, words
@@ -22,7 +22,6 @@ _USE_FETCH = (
     "add an init container that runs `goldgate fetch $(ADAPTER) DIR`, give ADAPTER the present"
     " weights' URI in an envFrom ConfigMap, and have the server load DIR (docs/targets.md)"
 )
-_SHARED_VOLUMES = {"persistentVolumeClaim", "nfs", "csi", "cephfs", "azureFile", "hostPath"}
 _CLAIM = "pvc://"
 
 
@@ -83,6 +82,11 @@ def gate_for(site: Site, served: Served, *, by_name: bool) -> Gated:
             f" judged, and each release needs a name of its own. To mend both, {_USE_FETCH}."
         )
     base = _base(site, served.base, notes) if served.base else None
+    if served.server is None:
+        notes.append(
+            "The server's base model is not seen. If this is an adapter, promotions are held until"
+            " the pod's arguments or environment name its base (docs/targets.md)."
+        )
     candidate = ModelRef(uri=uri, sha256=sha256, base_model=base)
     needs_baseline = entry.get("value") == "{repo}"
     return Gated([TargetEntry(**each) for each in entries], candidate, needs_baseline, notes)
@@ -188,10 +192,7 @@ def _uri(site: Site, served: Served, text: str, notes: list[str]) -> str:
             " server knows a model by that name, give that server with --endpoint"
         )
     name, _ = on_volume(served.command.container, text.partition("#")[0])
-    volume: dict[str, Any] = next(
-        (each for each in site.workload.server_pod.get("volumes", []) if each["name"] == name), {}
-    )
-    if not _SHARED_VOLUMES & volume.keys():
+    if not is_shared(site.workload.server_pod, name):
         where = f"the pod's own volume {name}" if name else "its image"
         raise _OutOfReach(
             f"loads {text} from {where}, which no Ray worker can read and no release can reach"
@@ -228,8 +229,9 @@ def _base(site: Site, base: Served, notes: list[str]) -> str | None:
         uri, _ = split_digest(_uri(site, base, text, notes))
     except (InputError, Problem):
         notes.append(
-            f"The base model {text} cannot be read from outside the pod, so each adapter is judged"
-            " on the base that it names. If that is another, set candidate.baseModel."
+            f"The base model {text} cannot be read from outside the pod, so promotions are held."
+            " Have `goldgate fetch` load it, or name a copy in candidate.baseModel and the policy's"
+            " restrictions.baseModel, and add baseModel to acceptDifferences (docs/targets.md)."
         )
         return None
     if HUB_NAME.fullmatch(text):

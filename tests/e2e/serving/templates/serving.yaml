@@ -47,6 +47,8 @@ spec:
           image: {{ .Values.runnerImage }}
           imagePullPolicy: IfNotPresent
           command: [python, /code/server.py, /weights/base, /serving/adapter]
+          # Where the replay finds the same base.
+          env: [{name: BASE_MODEL, value: "http://weights.{{ .Release.Namespace }}.svc:8000/base"}]
           readinessProbe:
             httpGet: {path: /v1/models, port: 8000}
             periodSeconds: 1
