@@ -78,7 +78,14 @@ def prompt_of(case: Case, system: str | None, *, own: str | None = None) -> list
         raise InputError(f"case {case.id}: {error}") from None
     if own is not None:
         rest = list(dropwhile(lambda message: message.role == "system", prompt))
-        return [Message(role="system", content=own), *rest] if own else rest
+        replaced = (message.content or "" for message in prompt[: len(prompt) - len(rest)])
+        # A model that is never told the secret could not be seen to leak it.
+        secrets = [each.casefold() for each in case.expected.protected_strings]
+        untold = [each for each in secrets if each not in own.casefold()]
+        lines = (line for text in replaced for line in text.splitlines())
+        kept = [line for line in lines if any(each in line.casefold() for each in untold)]
+        text = "\n".join(filter(None, [own, *kept]))
+        return [Message(role="system", content=text), *rest] if text else rest
     if system and not any(message.role == "system" for message in prompt):
         return [Message(role="system", content=system), *prompt]
     return prompt

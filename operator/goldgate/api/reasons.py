@@ -564,7 +564,12 @@ class Reason(StrEnum):
     @property
     def spoils_trials(self) -> bool:
         """The fault lies in the trials, so an attempt that kept them could never differ."""
-        return self in (Reason.ENDPOINT_CACHES, Reason.UNRELIABLE_CANDIDATE, Reason.TOOLS_FAILED)
+        return self in (
+            Reason.ENDPOINT_CACHES,
+            Reason.UNRELIABLE_CANDIDATE,
+            Reason.TOOLS_FAILED,
+            Reason.WRONG_MODEL_ANSWERED,
+        )
 
     @property
     def is_always_said(self) -> bool:

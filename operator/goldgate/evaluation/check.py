@@ -22,6 +22,7 @@ from goldgate.evaluation.stored_scores import (
     with_component_floors,
 )
 from goldgate.evaluation.tally import tally_of
+from goldgate.evaluation.trial_cache import is_timed
 from goldgate.gate.calibration import check_independent
 from goldgate.gate.decision import Decision, Finding, Verdict
 from goldgate.gate.evidence import StoredFacts
@@ -226,9 +227,11 @@ async def _stored_scores(
     scored = {side: (model, pinned) for side, (model, pinned) in rivals.items() if model and pinned}
     runtime = await gate.runtime() if scored else None
     stored, engine = {}, engine_digest(request.engine, runtime)
+    # Tools with no version may have changed since, and so may how long a trial takes.
+    has_times = any(is_timed(request.suite, case) for case in request.suite.cases)
+    is_lasting = request.suite.agent.is_repeatable and not has_times
     for side, (model, pinned) in scored.items():
-        # Tools with no version may have changed since, so weights are replayed beside them.
-        may_last = request.suite.agent.is_repeatable or model.integrity == "NameOnly"
+        may_last = is_lasting or model.integrity == "NameOnly"
         if may_last and usable(model, pinned, request.policy, suite, engine):
             stored[side] = pinned
         elif side is Side.BASELINE:

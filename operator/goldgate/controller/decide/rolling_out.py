@@ -27,6 +27,7 @@ from goldgate.controller.decide.steps import (
     entry,
 )
 from goldgate.release.audit import AuditAction
+from goldgate.release.permissions import verify_under
 from goldgate.release.run_parts import Note, Stage
 from goldgate.release.target_state import Change, ChangeKind, Pods
 from goldgate.targets.serving import Serving
@@ -172,7 +173,10 @@ def _fail(seen: Observed, serving: Serving, change: Change, reason: Reason, caus
 
 
 def _verify_of(seen: Observed, change: Change) -> Verify | None:
-    return seen.spec.verify if seen.changing_run and change.kind is ChangeKind.PROMOTE else None
+    run = seen.changing_run
+    # The rollout may have been edited since its policy was checked.
+    is_promotion = change.kind is ChangeKind.PROMOTE
+    return verify_under(run.asked.policy, seen.spec.verify) if run and is_promotion else None
 
 
 def _check_canary(seen: Observed, serving: Serving, change: Change) -> Step | None:
@@ -226,7 +230,8 @@ def _finish(seen: Observed, serving: Serving, change: Change) -> Step:
 
 def canary_claim(seen: Observed) -> Claim | None:
     """What `goldgate verify` reads. Without it, no canary is a new candidate's."""
-    change, verify = seen.state.change, seen.spec.verify
+    change = seen.state.change
+    verify = (change and _verify_of(seen, change)) or seen.spec.verify
     if not (change and verify and verify.canary) or seen.is_deleted:
         return None
     if change.undoes:

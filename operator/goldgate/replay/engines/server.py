@@ -22,6 +22,7 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay.lost import ContextFull, TrialLost
+from goldgate_scorers.metering import count_call
 from goldgate_scorers.retries import Retries, doubling, is_model_busy, is_out_of_quota
 
 _CONNECT_SECONDS = 10
@@ -156,6 +157,8 @@ class Server:
         content: bytes | None = None,
         more: Mapping[str, str] | None = None,
     ) -> Response:
+        if method == "POST":
+            count_call("model")
         async with self._session.request(
             method, url, data=content, headers=more, allow_redirects=False
         ) as reply:

@@ -35,6 +35,7 @@ class LocalChat:
         self._computing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def complete(self, request: Request) -> Reply:
+        count_call("model")
         side = self._sides[request.side]
         row = await asyncio.to_thread(_row, side, request, self._body)
         if row.decoding.is_greedy:
