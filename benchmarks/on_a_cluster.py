@@ -20,7 +20,8 @@ from benchmarks.instant_endpoint import case, running, stats
 from goldgate.api.crds import definitions
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.controller.jobs.local_ray import LocalRay
-from goldgate.release.target_state import Pin, Release, ReleaseHistory, TargetState
+from goldgate.release.history import Pin, Release, ReleaseHistory
+from goldgate.release.target_state import TargetState
 from local.cluster import Cluster
 from tests.support.cluster import deployment, wait_for
 from tests.support.operator import Operator, Team, config_map, resource

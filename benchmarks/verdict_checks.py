@@ -16,7 +16,7 @@ from itertools import product
 import numpy as np
 
 from benchmarks.verdict import too_often
-from benchmarks.verdict_worlds import POLICY, SHAPES, TRIALS, World
+from benchmarks.verdict_worlds import POLICY, SHAPES, TRIALS, World, as_recorded
 from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats, Scores
 from goldgate.gate.checks import NO_CHECKS
 from goldgate.gate.decision import Verdict
@@ -77,7 +77,7 @@ def on_recorded(world: World, trials: int, runs: int) -> Counter[Verdict | None]
 
     def run(scores: Floats) -> Verdict:
         candidate, baseline = (_by_case(world, scores[:, side]) for side in (CANDIDATE, BASELINE))
-        return compare(candidate, baseline, POLICY).verdict
+        return compare(as_recorded(candidate, baseline), POLICY).verdict
 
     return Counter(run(world.draw(rng, trials)) for _ in range(runs))
 

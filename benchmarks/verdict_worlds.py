@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 
+from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
-from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats
+from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats, Scores
 from goldgate.gate.checks import Checks
-from goldgate.gate.evidence import CaseInfo, Question
+from goldgate.gate.evidence import CaseInfo, Question, ScoredTrial, TrialKey
 from goldgate.gate.gate import Gate
+from goldgate.gate.recorded import Recorded, Trials
 from goldgate.gate.simulation import simulate
 
 POLICY = GatePolicySpec()
@@ -63,6 +65,7 @@ class World:
                 case,
                 must_pass=n in required,
                 guards=frozenset({"forbiddenTools"} if n % 20 == 0 else ()),
+                has_own_rule=n % 20 == 0,
                 components=frozenset({"citations"} if n % 4 == 0 else ()),
                 decoys=3 if n % 20 else 0,
             )
@@ -123,6 +126,18 @@ def _baseline_means(size: int, outcomes: str) -> Floats:
 
 def _evenly(first: float, last: float, count: int) -> Floats:
     return first + (last - first) * (np.arange(count, dtype=np.float64) + 0.5) / max(count, 1)
+
+
+def as_recorded(candidate: Scores, baseline: Scores) -> Recorded:
+    """As `compare` reads a table that has nothing but scores."""
+
+    def trials(scores: Scores) -> Trials:
+        key = TrialKey(Side.CANDIDATE, "", 0)
+        return {id: [ScoredTrial(key, score) for score in each] for id, each in scores.items()}
+
+    return Recorded(
+        [CaseInfo(id, decoys=1) for id in candidate], trials(candidate), trials(baseline)
+    )
 
 
 def median_rule_passes(scores: Floats) -> bool:

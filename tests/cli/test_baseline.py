@@ -8,7 +8,8 @@ from goldgate.cli.cluster.connection import Connection
 from goldgate.cli.cluster.pinning import model_to_pin, pin_data
 from goldgate.cli.cluster.seen_rollout import SeenRollout
 from goldgate.manifests.baseline_files import read_baseline_file
-from goldgate.release.target_state import Pin, Release, ReleaseHistory, TargetState
+from goldgate.release.history import Pin, Release, ReleaseHistory
+from goldgate.release.target_state import TargetState
 from goldgate_scorers.errors import InputError
 from tests.support.history import TARGET
 from tests.support.in_process import error_of, goldgate, goldgate_json

@@ -11,7 +11,7 @@ from goldgate.api.models import ModelIdentity
 from goldgate.controller.decide.screening import is_serving
 from goldgate.manifests.reading import find, read_manifests, read_suite
 from goldgate.manifests.rollout_checks import serving_in
-from goldgate.release.target_state import ReleaseHistory
+from goldgate.release.history import ReleaseHistory
 from tests.support.cli import goldgate as goldgate_process
 from tests.support.cluster import deployment
 from tests.support.in_process import error_of, goldgate, goldgate_json

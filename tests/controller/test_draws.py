@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from goldgate.api.models import ModelIdentity
 from goldgate.release.baselines import choose_draws
-from goldgate.release.target_state import Release, ReleaseHistory
+from goldgate.release.history import Release, ReleaseHistory
 from tests.support.world import World, promoted
 
 

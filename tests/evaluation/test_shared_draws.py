@@ -16,6 +16,7 @@ from goldgate.replay.protocol import Models
 from goldgate.store.store import Store
 from tests.support.endpoint import FakeEndpoint, question
 from tests.support.operator import support_cases, support_model
+from tests.support.runs import changed
 from tests.support.world import digest
 
 pytestmark = pytest.mark.slow
@@ -57,7 +58,9 @@ def judge(tmp_path):
         gate = LocalGate(store, suite, EngineSpec(type="endpoint", url=endpoint.url), {}, True)
         endpoint.count_afresh()
         seen.clear()
-        outcome = await gate.judge(gate.plan(models, GatePolicySpec(**policy), draws=draws))
+        outcome = await gate.judge(
+            changed(gate.plan(models, GatePolicySpec(**policy)), draws=draws)
+        )
         assert tally_of(store.evidence, outcome.run).decision == outcome.decision
         run.store = store
         return outcome, dict(seen)

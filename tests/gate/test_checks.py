@@ -151,7 +151,7 @@ def test_the_interval_of_a_pair_leaves_out_the_luck_that_both_sides_had():
     def width(paired):
         asked = question(suite(200), checks=only(paired=paired))
         change = decided(asked, lambda key: (int(key.case) + key.number) % 2).change
-        return change.high - change.low
+        return 2 * (change.high - change.estimate)
 
     assert width(paired=True) < 0.02 < 0.1 < width(paired=False)
 

@@ -317,12 +317,14 @@ def test_the_figures_describe_both_sides_and_stay_small():
     asked = question(suite(200, capability=str))
     _, rounds, trials = drive(asked, perfect)
     decision = decide(asked, rounds, [trial(t.key, candidate_scores(score)) for t in trials])
-    assert decision.candidate.score == 0.5
+    assert (decision.candidate.score, decision.candidate.median) == (pytest.approx(5 / 12), 0.5)
     assert decision.candidate.pass_k == pytest.approx([5 / 12, 1 / 3, 1 / 4])
     assert decision.candidate.failures == {"WrongTool": 300, "WrongAnswer": 50}
     assert (decision.broke.count, len(decision.broke.cases), decision.flaky.count) == (100, 20, 50)
     assert len(decision.capabilities) == 100
-    assert [(m.name, m.cases, m.candidate) for m in decision.metrics] == [("exact", 200, 0.5)]
+    assert [(m.name, m.cases, m.candidate) for m in decision.metrics] == [
+        ("exact", 200, pytest.approx(5 / 12))
+    ]
 
 
 def test_json_has_the_promised_keys_even_without_evidence():

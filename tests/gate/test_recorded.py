@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.verdict_worlds import as_recorded
 from goldgate.api.policy import GatePolicySpec
 from goldgate.cli.scores import read_scores
 from goldgate.gate.decision import Decision
@@ -56,7 +57,7 @@ def written(tmp_path, **models):
     ],
 )
 def test_recorded_scores_pass_only_when_a_regression_is_ruled_out(candidate, baseline, reason):
-    decision = compare(candidate, baseline, POLICY)
+    decision = compare(as_recorded(candidate, baseline), POLICY)
     assert (decision.findings[0].reason, decision.improved) == (reason, reason == "Improved")
 
 
@@ -89,7 +90,7 @@ def test_a_policy_file_sets_thresholds(tmp_path):
 def test_a_threshold_on_what_was_not_recorded_is_refused():
     policy = GatePolicySpec(thresholds=[{"metric": "process", "min": 0.5}])
     with pytest.raises(InputError, match="no 'process'"):
-        compare(scores(3), scores(3), policy)
+        compare(as_recorded(scores(3), scores(3)), policy)
 
 
 def test_a_case_that_one_side_lacks_is_never_dropped(tmp_path):
@@ -187,6 +188,6 @@ def test_random_halves_of_cruxeval_trials_seldom_fail_each_other(public_data):
     for _ in range(200):
         mixed = {case: rng.sample(trials, 10) for case, trials in recorded.items()}
         halves = ({case: trials[half::2] for case, trials in mixed.items()} for half in (0, 1))
-        verdicts[compare(*halves, POLICY).verdict] += 1
+        verdicts[compare(as_recorded(*halves), POLICY).verdict] += 1
     assert verdicts["Fail"] <= 4
     assert verdicts["Pass"] >= 190

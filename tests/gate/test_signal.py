@@ -1,5 +1,6 @@
 import pytest
 
+from benchmarks.verdict_worlds import as_recorded
 from goldgate.api.policy import GatePolicySpec
 from goldgate.gate.gate import Gate
 from goldgate.gate.recorded import compare
@@ -102,4 +103,4 @@ def test_a_regression_still_fails():
 @pytest.mark.parametrize(("least", "verdict"), [(0.1, "Inconclusive"), (0, "Pass")])
 def test_recorded_scores_take_zero_as_the_decoy(least, verdict):
     zeros = {str(n): [0.0] * 3 for n in range(200)}
-    assert compare(zeros, zeros, GatePolicySpec(min_signal=least)).verdict == verdict
+    assert compare(as_recorded(zeros, zeros), GatePolicySpec(min_signal=least)).verdict == verdict

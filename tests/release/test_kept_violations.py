@@ -1,6 +1,6 @@
 from goldgate.api.baseline_file import Refusal, Violation
 from goldgate.api.models import ModelIdentity
-from goldgate.release.target_state import ReleaseHistory
+from goldgate.release.history import ReleaseHistory
 from goldgate.release.vetoes import Vetoes
 from goldgate_scorers.trajectory import Message, Trajectory
 

@@ -7,8 +7,8 @@ import pytest
 from goldgate.api.baseline_file import BaselineFile
 from goldgate.api.suite import LoadedSuite
 from goldgate.controller.decide.observed import SuiteInfo
+from goldgate.release.history import ReleaseHistory
 from goldgate.release.suites import suite_digest
-from goldgate.release.target_state import ReleaseHistory
 from goldgate.store.store import Store
 from tests.support.endpoint import FakeEndpoint
 from tests.support.files import save
@@ -62,7 +62,7 @@ def test_the_same_history_gives_the_same_outcome(tmp_path, remembered, phase, re
             *("check", "--suite", save(tmp_path / "suite.yaml", SUITE), "--database-url", url),
             *("--baseline-file", tmp_path / "baseline.json"),
             *("--endpoint", endpoint.url, "--candidate", "same-1"),
-            code=0 if run.status.decision else 1,
+            code={"Promoted": 0, "AwaitingApproval": 3}.get(phase, 1),
         )
     assert reason in [each["reason"] for each in checked["findings"]]
     rivals = [checked["models"][side] for side in ("baseline", "serving")]

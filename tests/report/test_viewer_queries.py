@@ -9,8 +9,8 @@ from goldgate.api.suite import LoadedSuite
 from goldgate.queries.case_page import CaseChoice, case_page
 from goldgate.queries.overview import PageOfRollout, Wanted, overview, rollout_page
 from goldgate.queries.run_page import CasesChoice, run_page
+from goldgate.release.history import Release
 from goldgate.release.run_parts import Note, Owner, RunStatus, Stage
-from goldgate.release.target_state import Release
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from tests.report.runs import judged

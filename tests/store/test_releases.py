@@ -9,12 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from goldgate.evaluation.session import Session
 from goldgate.evaluation.tally import tally_of
 from goldgate.manifests.baseline_files import read_baseline_file
 from goldgate.manifests.reading import read_suite
 from goldgate.release.suites import suite_digest
-from goldgate.replay.protocol import WorkRequest
 from goldgate.store.store import Store
 from tests.support.in_process import goldgate, goldgate_json
 
@@ -95,17 +93,9 @@ def test_a_target_keeps_its_history_its_pin_and_its_refusals(kept):
     assert refused["same"] == ("Regression", False)
 
 
-def test_a_run_that_was_left_open_carries_on_or_is_begun_again(kept):
+def test_a_run_that_was_left_open_does_not_go_on_under_the_old_rules(kept):
     [run] = (run for run in kept.runs if run.owner.namespace == "open")
-    if kept.release == FIRST:
-        assert (run.stage, kept.store.open_runs()) == ("Superseded", [])
-        return
-    evidence = kept.store.evidence
-    done = {stored.trial.key for stored in evidence.trials(run, decoys=True)}
-    session = Session(evidence, run, evidence.suite(run.asked.suite))
-    handed = session.exchange(WorkRequest(results=[], holding=[], room=1000)).assignments
-    assert (run.stage, bool(done), bool(handed)) == ("Running", True, True)
-    assert done.isdisjoint(each.key for each in handed)
+    assert (run.stage, kept.store.open_runs()) == ("Superseded", [])
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -31,16 +31,12 @@ from goldgate.controller.observe import observe
 from goldgate.controller.settings import Settings
 from goldgate.gate.decision import Decision, Finding, SideSummary, Verdict
 from goldgate.gate.evidence import ScoredTrial, TrialKey
+from goldgate.release.change import Change, ChangeKind
 from goldgate.release.commits import CommitJob
+from goldgate.release.history import ReleaseHistory
 from goldgate.release.run_parts import Note, Stage
 from goldgate.release.tally import Tally
-from goldgate.release.target_state import (
-    Change,
-    ChangeKind,
-    ReleaseHistory,
-    TargetState,
-    target_key,
-)
+from goldgate.release.target_state import TargetState, target_key
 from goldgate_scorers.trajectory import Trajectory
 from tests.support.runs import a_run
 from tests.support.world_parts import (

@@ -185,6 +185,10 @@ class Reason(StrEnum):
     """The API server refused the patch."""
     GIT_UNAVAILABLE = "GitUnavailable", Course.HELD, Topic.TARGET
     """The repository cannot be reached, or refused the credentials or the push."""
+    GIT_PLACE_TAKEN = "GitPlaceTaken", Course.HELD, Topic.TARGET
+    """Another rollout commits to the same value in Git."""
+    PLATFORM_UNSUPPORTED = "PlatformUnsupported", Course.HELD, Topic.TARGET
+    """The workload's controller, or its version, cannot do what the rollout asks."""
     GIT_VALUE_NOT_FOUND = "GitValueNotFound", Course.HELD, Topic.TARGET
     """`target.git` does not lead to exactly one value that can be edited."""
     GIT_VALUE_DIFFERS = "GitValueDiffers", Course.HELD, Topic.TARGET
@@ -410,6 +414,8 @@ class Reason(StrEnum):
     """The workload passed its progress deadline, so the patch was undone."""
     ROLLOUT_TIMED_OUT = "RolloutTimedOut", Course.FINAL, Topic.SERVING
     """The pods were not ready within `target.timeoutSeconds`, so the patch was undone."""
+    UNVERIFIED = "Unverified", Course.NOTE, Topic.SERVING
+    """The check of the live server could show nothing, and the message says why."""
     VERIFY_FAILED = "VerifyFailed", Course.FINAL, Topic.SERVING
     """The live server did not answer like the candidate, so the patch was undone."""
     ROLLED_BACK = "RolledBack", Course.FINAL, Topic.SERVING

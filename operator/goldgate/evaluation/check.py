@@ -32,6 +32,7 @@ from goldgate.release.baselines import (
     inputs_digest,
     question_digest,
 )
+from goldgate.release.history import ReleaseHistory, is_same
 from goldgate.release.judging import (
     after_measuring,
     after_promotion,
@@ -46,7 +47,6 @@ from goldgate.release.run_parts import Consent, RunKind, Scores
 from goldgate.release.runs import Run
 from goldgate.release.screening import Screening
 from goldgate.release.suites import offers_tools
-from goldgate.release.target_state import ReleaseHistory, is_same
 from goldgate.release.vetoes import Vetoes, still_violates, to_regrade
 from goldgate.replay.protocol import Models
 from goldgate.store.database import Conflict

@@ -7,8 +7,8 @@ from goldgate.api.models import Side
 from goldgate.evaluation.stored_scores import engine_digest, has_repeats
 from goldgate.gate.evidence import ScoredTrial
 from goldgate.gate.sums import mean_tokens
+from goldgate.release.history import ReleaseHistory
 from goldgate.release.runs import Run
-from goldgate.release.target_state import ReleaseHistory
 from goldgate.store.store import Store
 
 

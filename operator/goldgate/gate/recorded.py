@@ -47,6 +47,11 @@ def compare(recorded: Recorded, policy: GatePolicySpec) -> Decision:
     """The gate's own rules, with fixed-size tests in place of its sequential ones."""
     _check_paired(recorded.candidate, recorded.baseline)
     cases = recorded.cases
+    known = {name for trials in recorded.candidate.values() for t in trials for name in t.metrics}
+    if other := next(
+        (t.metric for t in policy.thresholds if t.metric not in {"score", *known}), None
+    ):
+        raise InputError(f"recorded scores hold no {other!r} for the policy's threshold to check")
     check_policy(policy, cases)
     depths = [len(recorded.candidate[case.id]) for case in cases]
     opening = min((depths[position] for position in floored(policy, cases)), default=max(depths))

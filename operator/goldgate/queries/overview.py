@@ -12,10 +12,11 @@ from goldgate.queries import query
 from goldgate.queries.history import UNDER_WAY, timeline
 from goldgate.queries.runs import RunChoice, find_run
 from goldgate.queries.withholding import withheld
+from goldgate.release.history import Release
 from goldgate.release.phases import phase_of
 from goldgate.release.run_parts import RunKind, Stage
 from goldgate.release.runs import Run
-from goldgate.release.target_state import Release, TargetState
+from goldgate.release.target_state import TargetState
 from goldgate.report.viewer.data import Overview, Refused, RolloutLine, RolloutPage, RunLine, Served
 from goldgate.store import browsing
 from goldgate.store.store import Store

@@ -10,7 +10,7 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.uris import base_uri
-from goldgate.release.target_state import ReleaseHistory, is_same
+from goldgate.release.history import ReleaseHistory, is_same
 from goldgate.targets.servers import Weights, servers_in
 from goldgate.targets.serving import Serving
 

@@ -10,8 +10,9 @@ from goldgate.api.reasons import Reason
 from goldgate.api.rollout import AdapterRollout
 from goldgate.api.times import length_of
 from goldgate.gate.decision import Verdict
+from goldgate.release.history import RELEASES_KEPT, is_same
 from goldgate.release.run_parts import Note
-from goldgate.release.target_state import RELEASES_KEPT, Pods, Soak, TargetState, is_same
+from goldgate.release.target_state import Pods, Soak, TargetState
 
 PROMOTES_TO = f"{GROUP}/promotes-to"
 

@@ -10,11 +10,11 @@ from goldgate.api.target import Values
 from goldgate.gate.decision import Verdict
 from goldgate.gate.findings import clipped
 from goldgate.release.baselines import choose_draws
+from goldgate.release.history import Measurement, Pin, Release, ReleaseHistory, is_same
 from goldgate.release.run_parts import RunKind
 from goldgate.release.runs import Run
 from goldgate.release.screening import Screening
 from goldgate.release.tally import Tally
-from goldgate.release.target_state import Measurement, Pin, Release, ReleaseHistory, is_same
 
 
 def plan_run(screening: Screening, run: Run, *, is_serving: bool) -> Run:

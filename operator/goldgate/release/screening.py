@@ -6,8 +6,8 @@ from goldgate.api.baseline_file import Refusal
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import Verdict
+from goldgate.release.history import Release, ReleaseHistory, is_same
 from goldgate.release.run_parts import Note
-from goldgate.release.target_state import Release, ReleaseHistory, is_same
 from goldgate.release.vetoes import Vetoes
 
 

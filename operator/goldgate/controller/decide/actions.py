@@ -17,10 +17,10 @@ from goldgate.controller.decide.observed import Observed, Request
 from goldgate.controller.decide.steps import Record, entry
 from goldgate.gate.decision import Verdict
 from goldgate.release.audit import AuditAction
+from goldgate.release.history import Pin, Release, ReleaseHistory, is_same
 from goldgate.release.phases import awaits_an_environment, may_be_approved
 from goldgate.release.run_parts import Consent, Note, RunKind, Stage
 from goldgate.release.runs import Run
-from goldgate.release.target_state import Pin, Release, ReleaseHistory, is_same
 from goldgate.targets.serving import Serving
 from goldgate.targets.values import render
 from goldgate_scorers.errors import describe as describe_error

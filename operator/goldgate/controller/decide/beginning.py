@@ -9,9 +9,10 @@ from goldgate.api.target import Values
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, entry
 from goldgate.release.audit import OPERATOR, AuditAction
+from goldgate.release.change import Change, ChangeKind
+from goldgate.release.history import ReleaseHistory
 from goldgate.release.run_parts import Note
 from goldgate.release.runs import Run
-from goldgate.release.target_state import Change, ChangeKind, ReleaseHistory
 from goldgate.targets.fit import integrity
 from goldgate.targets.serving import Serving
 from goldgate.targets.values import short_name

@@ -12,17 +12,12 @@ from goldgate.controller.decide.beginning import begin, plan
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, Step, entry
 from goldgate.release.audit import OPERATOR, AuditAction
+from goldgate.release.change import ChangeKind
 from goldgate.release.edits import edit_by_others
 from goldgate.release.environments import soaks_at
+from goldgate.release.history import Pin, Release, ReleaseHistory
 from goldgate.release.run_parts import Note
-from goldgate.release.target_state import (
-    ChangeKind,
-    Pin,
-    Pods,
-    Release,
-    ReleaseHistory,
-    TargetState,
-)
+from goldgate.release.target_state import Pods, TargetState
 from goldgate.targets.serving import Serving
 from goldgate.targets.values import render, unescape
 

@@ -20,15 +20,11 @@ from goldgate.controller.decide.steps import (
     entry,
 )
 from goldgate.release.audit import OPERATOR, AuditAction
+from goldgate.release.change import ChangeKind
+from goldgate.release.history import Pin, Release, ReleaseHistory
 from goldgate.release.judging import after_promotion
 from goldgate.release.run_parts import Note, Stage
 from goldgate.release.runs import Run
-from goldgate.release.target_state import (
-    ChangeKind,
-    Pin,
-    Release,
-    ReleaseHistory,
-)
 from goldgate.targets.fit import mismatch
 from goldgate.targets.serving import Serving
 from goldgate.targets.values import render

@@ -4,7 +4,7 @@ from goldgate.api.meta import digest_of
 from goldgate.api.rollout import EarlierRelease
 from goldgate.controller.decide.changes import ways_back
 from goldgate.controller.decide.observed import Observed
-from goldgate.release.target_state import Release
+from goldgate.release.history import Release
 from goldgate.targets.serving import Serving
 
 

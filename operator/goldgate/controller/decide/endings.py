@@ -10,9 +10,11 @@ from goldgate.controller.decide.changes import blocking
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, entry
 from goldgate.release.audit import OPERATOR, AuditAction
+from goldgate.release.change import Change, ChangeKind
 from goldgate.release.edits import edit_by_others
+from goldgate.release.history import is_same
 from goldgate.release.run_parts import Note, Stage
-from goldgate.release.target_state import Change, ChangeKind, Pods, TargetState, is_same
+from goldgate.release.target_state import Pods, TargetState
 from goldgate.targets.serving import Serving
 
 NEVER_WRITTEN = Note(reason=Reason.SUPERSEDED, message="it was never patched in")

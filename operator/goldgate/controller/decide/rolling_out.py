@@ -27,9 +27,10 @@ from goldgate.controller.decide.steps import (
     entry,
 )
 from goldgate.release.audit import AuditAction
+from goldgate.release.change import Change, ChangeKind
 from goldgate.release.permissions import verify_under
 from goldgate.release.run_parts import Note, Stage
-from goldgate.release.target_state import Change, ChangeKind, Pods
+from goldgate.release.target_state import Pods
 from goldgate.targets.serving import Serving
 
 NO_POD = "it is scaled to zero, so no pod has run it"

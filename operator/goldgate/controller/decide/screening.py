@@ -5,9 +5,9 @@ from goldgate.controller.decide import changes, holds
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, Step, entry
 from goldgate.release.audit import AuditAction
+from goldgate.release.history import Release, is_same
 from goldgate.release.run_parts import Note, RunKind, Stage
 from goldgate.release.runs import Run
-from goldgate.release.target_state import Release, is_same
 from goldgate.targets.serving import Serving
 from goldgate.targets.values import REVERSIBLE, render
 

@@ -16,9 +16,10 @@ from goldgate.controller.decide.outcome import serving_text
 from goldgate.controller.decide.rolling_out import canary_claim
 from goldgate.controller.decide.steps import Wait
 from goldgate.gate.decision import Verdict
+from goldgate.release.history import Release
 from goldgate.release.run_parts import RunKind, Stage
 from goldgate.release.runs import Run
-from goldgate.release.target_state import Pods, Release
+from goldgate.release.target_state import Pods
 from goldgate.targets.fit import integrity
 from goldgate.targets.values import render, short_name, unescape
 

@@ -10,11 +10,12 @@ from goldgate.api.rollout import Phase, Verify
 from goldgate.controller.decide.observed import Observed
 from goldgate.gate.decision import Verdict
 from goldgate.release.audit import OPERATOR, AuditAction, AuditEntry
+from goldgate.release.change import Change
 from goldgate.release.commits import CommitRequest
 from goldgate.release.edits import edit_of
 from goldgate.release.run_parts import Note
 from goldgate.release.runs import Run
-from goldgate.release.target_state import Change, TargetState
+from goldgate.release.target_state import TargetState
 from goldgate.targets.serving import Patch
 
 

@@ -11,9 +11,9 @@ from goldgate.controller.decide.endings import abandon, changed_by_others, gone_
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import StartCommit, Step, Wait, amend, entry
 from goldgate.release.audit import AuditAction
+from goldgate.release.change import Change
 from goldgate.release.commits import CommitRequest, Found, Whereabouts, branch_of
 from goldgate.release.run_parts import Note
-from goldgate.release.target_state import Change
 from goldgate.targets.serving import Serving
 
 _POLL_SECONDS = 30

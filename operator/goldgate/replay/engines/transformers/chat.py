@@ -20,6 +20,7 @@ from goldgate.replay.engines.transformers.rows import Row
 from goldgate.replay.engines.transformers.sampler import Decoding
 from goldgate.replay.engines.transformers.scheduler import Scheduler
 from goldgate.replay.lost import ContextFull, TrialLost
+from goldgate_scorers.metering import count_call
 
 _REMEMBERED_REPLIES = 16_384
 _SETTINGS = set(Decoding._fields) - {"stop_tokens"}
