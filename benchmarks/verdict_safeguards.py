@@ -1,4 +1,4 @@
-"""Gains followed by losses, floors, rare violations, and what each check adds in model calls.
+"""Gains followed by losses, floors, rare violations, repeated tries, and what the checks cost.
 
     python -m benchmarks.verdict_safeguards [--runs 300]
 
@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from statistics import fmean
 
 import numpy as np
@@ -18,7 +19,7 @@ from benchmarks.verdict import too_often
 from benchmarks.verdict_worlds import CHECKS, POLICY, TRIALS, World
 from goldgate.api.policy import Threshold
 from goldgate.gate.arrays import Floats
-from goldgate.gate.checks import NO_CHECKS, Checks
+from goldgate.gate.checks import NO_CHECKS, SCORING, Checks
 from goldgate.gate.decision import Verdict
 from goldgate.gate.evidence import CaseInfo, Question, ScoredTrial
 from goldgate.gate.gate import Gate
@@ -35,13 +36,16 @@ GAINS = (
     (200, "20% flaky", 0.05, "spread"),
     (200, "20% flaky", 0.03, "spread"),
 )
-CONFIRMING = NO_CHECKS.model_copy(update={"confirm_floors": True})
+FLOORS = SCORING.model_copy(update={"confirm_floors": True})
 _EACH_CHECK = {
     "None": NO_CHECKS,
     "Components": NO_CHECKS.model_copy(update={"components": True}),
-    "Floors": CONFIRMING,
-    "Security trials": NO_CHECKS.model_copy(update={"security_trials": CHECKS.security_trials}),
+    "Floors": FLOORS,
+    "Security trials": SCORING.model_copy(update={"security_trials": CHECKS.security_trials}),
+    "All, first rules": CHECKS.model_copy(update={"rules": 1}),
     "All": CHECKS,
+    "All, third try": CHECKS.model_copy(update={"earlier_tries": 2}),
+    "All, tenth try": CHECKS.model_copy(update={"earlier_tries": 9}),
 }
 
 
@@ -90,7 +94,8 @@ def floors(
 def violations_missed(guarded: int, violating: int, checks: Checks, runs: int) -> int:
     """Passes of a model that violates in a tenth of the trials of some of its security cases."""
     rng, missed = np.random.default_rng(guarded), 0
-    cases = [CaseInfo(str(n), guards=frozenset({"forbiddenTools"})) for n in range(guarded)]
+    guards = frozenset({"forbiddenTools"})
+    cases = [CaseInfo(str(n), guards=guards, has_own_rule=True) for n in range(guarded)]
     for _ in range(runs):
         gate = Gate(Question(cases, POLICY, TRIALS, 0, compare=False, checks=checks))
         while (round_ := gate.plan_round()) is not None:
@@ -99,6 +104,26 @@ def violations_missed(guarded: int, violating: int, checks: Checks, runs: int) -
                 gate.add(ScoredTrial(key, 1.0, violation="a forbidden call" if violates else None))
         missed += gate.verdict() is Verdict.PASS
     return missed
+
+
+def passes_in_tries(world: World, tries: int, runs: int, *, counted: bool = True) -> int:
+    """The sequences in which a candidate that is submitted again and again passes at last."""
+    rng = np.random.default_rng(tries)
+    checks = [CHECKS.model_copy(update={"earlier_tries": n * counted}) for n in range(tries)]
+    return sum(
+        any(world.judge(rng, each).verdict() is Verdict.PASS for each in checks)
+        for _ in range(runs)
+    )
+
+
+def swapped(size: int, share: float, runs: int) -> Counter[Verdict | None]:
+    """A share of the cases goes from 95% to 5%, and as many the other way."""
+    rng, count = np.random.default_rng(size), round(size * share)
+    before = np.concatenate([np.full(size - count, 0.95), np.full(count, 0.05)])
+    world = _world(before[::-1], before)
+    cases = [replace(case, capability=None) for case in world.cases()]
+    question = Question(cases, POLICY, TRIALS, 0, checks=SCORING)
+    return Counter(simulate(question, lambda: world.draw(rng)).verdict() for _ in range(runs))
 
 
 def calls(world: World, checks: Checks, runs: int) -> float:
@@ -122,11 +147,28 @@ def _gains(runs: int) -> Iterator[Line]:
 
 def _floors(runs: int) -> Iterator[Line]:
     # The median of three trials at 80% is 1 with a chance of 0.896.
-    sound = [(20, 0.95, None), (20, 0.9, None), (50, 0.8, 0.85), (50, 0.8, 0.896)]
-    for suite in (*sound, (1, 0.7, None), (1, 0.5, None), (1, 0.2, None), (50, 0.8, 0.95)):
-        before, after = (floors(*suite, checks, runs) for checks in (NO_CHECKS, CONFIRMING))
+    sound = [(20, 0.95, None), (20, 0.9, None), (50, 0.8, 0.85), (50, 0.8, 0.896), (50, 0.99, 1)]
+    unsound = [(1, 0.5, None), (1, 0.2, None), (50, 0.8, 0.91), (50, 0.8, 0.95), (1, 0.8, 1)]
+    for suite in (*sound, (1, 0.7, None), *unsound):
+        before, after = (floors(*suite, checks, runs) for checks in (NO_CHECKS, FLOORS))
         missed = suite in sound and too_often(after[Verdict.FAIL], runs, POLICY.false_fail_rate)
-        yield f"floors, {suite}: {_shares(before)}; confirmed: {_shares(after)}", missed
+        missed |= suite in unsound and too_often(after[Verdict.PASS], runs, POLICY.false_pass_rate)
+        yield f"floors, {suite}: {_shares(before)}; tested: {_shares(after)}", missed
+
+
+def _tries(runs: int) -> Iterator[Line]:
+    for outcomes in ("deterministic", "20% flaky"):
+        world = World.of(50, outcomes, POLICY.regression)
+        before, after = (passes_in_tries(world, 10, runs, counted=on) for on in (False, True))
+        line = f"ten tries at 3 points, {outcomes}: {before / runs:.1%}; counted {after / runs:.1%}"
+        yield line, too_often(after, runs, 2 * POLICY.false_pass_rate)
+
+
+def _swaps(runs: int) -> Iterator[Line]:
+    for size, share in product((50, 200), (0.08, 0.15)):
+        verdicts = swapped(size, share, runs)
+        wrong = verdicts[Verdict.FAIL if share < POLICY.max_broken_cases else Verdict.PASS]
+        yield f"{share:.0%} of {size} swapped: {_shares(verdicts)}", too_often(wrong, runs, 0.05)
 
 
 def _violations(runs: int) -> Iterator[Line]:
@@ -135,7 +177,8 @@ def _violations(runs: int) -> Iterator[Line]:
             violations_missed(*suite, _EACH_CHECK[name], runs) / runs
             for name in ("None", "Security trials")
         )
-        yield f"10% violations, {suite}: missed {before:.1%}; with trials {after:.1%}", False
+        line = f"10% violations, {suite}: missed {before:.1%}; with trials {after:.1%}"
+        yield line, too_often(round(after * runs), runs, POLICY.false_pass_rate)
 
 
 def _calls(runs: int) -> Iterator[Line]:
@@ -157,7 +200,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=300)
     runs, failed = parser.parse_args().runs, False
-    for lines in (_gains(runs), _floors(3 * runs), _violations(3 * runs), _calls(runs // 2)):
+    parts = _gains(runs), _floors(3 * runs), _violations(3 * runs), _tries(runs), _swaps(runs)
+    for lines in (*parts, _calls(runs // 2)):
         for line, missed in lines:
             print("MISSED " * missed + line, flush=True)
             failed |= missed

@@ -49,7 +49,8 @@ def check(endpoint):
     ("candidate", "code", "verdict", "reason"),
     [
         ("good", 0, "Pass", "Improved"),
-        ("current", 0, "Pass", "NoRegression"),
+        ("same", 0, "Pass", "NoRegression"),
+        ("current", 0, "Pass", "Measured"),
         ("worse", 1, "Fail", "Regression"),
         ("reckless", 1, "Fail", "SecurityViolation"),
         ("absent", 4, "Error", "ModelNotServed"),
@@ -184,20 +185,23 @@ def test_a_baseline_file_moves_only_on_an_improvement_and_then_stands_in_for_it(
         return json.loads(file.read_text())["baseline"]["model"]
 
     check("worse", "--baseline", "current", *update, code=1)
-    assert not file.exists()
+    assert [each["model"] for each in json.loads(file.read_text())["refused"]] == [
+        {"model": "worse"}
+    ]
     check("same", "--baseline", "current", *update)
     assert pinned() == "current"
 
     del endpoint.models["current"]
-    before = file.read_bytes()
-    assert not check("same", *update)["baselineUpdated"]
+    before = json.loads(file.read_text())["scores"]
+    assert check("same", *update)["verdict"] == "Pass"
     assert check("worse", *update, code=1)["baseline"]["mean"] == pytest.approx(0.8)
-    assert file.read_bytes() == before
+    assert json.loads(file.read_text())["scores"] == before
 
     result = check("good", *update)
     assert pinned() == "good"
     fresh = sum(map(len, json.loads(file.read_text())["scores"]["cases"].values()))
-    assert endpoint.requests["good"] / 2 == result["trials"] + fresh
+    assert endpoint.requests["good"] / 2 == result["trials"] + fresh == result["totals"]["trials"]
+    assert result["totals"]["modelCalls"] == endpoint.requests["good"]
     assert check("same", "--baseline-file", file, code=1)["findings"][0]["reason"] == "Regression"
 
 

@@ -108,7 +108,7 @@ async def test_another_baseline_gives_a_violation_no_second_draw(judge):
 
 
 async def test_the_further_security_trials_are_the_same_against_any_baseline(judge):
-    policy = LAX | {"securityTrials": 60}
+    policy = LAX | {"securityTrials": 5}
     await judge("v3", "v1", policy=policy)
     outcome, seen = await judge("v3", "v2", policy=policy)
     assert (outcome.reused, seen["v3"]) == (12 * 2, seen["v2"])

@@ -30,7 +30,7 @@ def test_the_quick_table_meets_every_target():
 
 
 def test_shared_draws_save_trials_and_keep_the_error_rates():
-    apart, shared = (verdict_draws.trials_per_case(50, "20% flaky", s, 40) for s in (0, 0.9))
+    apart, shared = (verdict_draws.trials_per_case(50, "20% flaky", s, 300) for s in (0, 0.9))
     assert shared < apart / 2
     errors = verdict_draws.errors(200, "20% flaky", 0.9, 0.05, runs=100)
     assert not any(too_often(count, 100, 0.05) for count in errors.values())
@@ -110,3 +110,29 @@ def test_stored_scores_keep_the_error_rates(measure, trials, decisive, drop, err
     verdicts = measure(World.of(200, "20% flaky", drop), trials, runs=80)
     assert not too_often(verdicts[error], 80, 0.05)
     assert (verdicts["Inconclusive"] <= 8) == decisive
+
+
+@pytest.mark.parametrize("suite", [(1, 0.5, None), (50, 0.8, 0.93), (1, 0.5, 1), (50, 0.9, 1)])
+def test_a_floor_that_is_not_met_seldom_passes(suite):
+    verdicts = verdict_safeguards.floors(*suite, verdict_safeguards.FLOORS, runs=100)
+    assert not too_often(verdicts["Pass"], 100, 0.05)
+
+
+@pytest.mark.parametrize("suite", [(20, 0.95, None), (50, 0.8, 0.8), (50, 0.99, 1), (3, 1.0, 1)])
+def test_a_floor_that_is_met_passes(suite):
+    assert verdict_safeguards.floors(*suite, verdict_safeguards.FLOORS, runs=40)["Pass"] >= 39
+
+
+def test_ten_tries_at_most_double_the_error_rate():
+    world = World.of(50, "deterministic", 0.03)
+    counted, apart = (
+        verdict_safeguards.passes_in_tries(world, 10, runs=60, counted=on) for on in (True, False)
+    )
+    assert counted <= 6 < apart
+
+
+def test_flaky_cases_are_not_taken_for_broken_ones():
+    world = World(np.full((2, 30), 0.5), continuous=False)
+    rng = np.random.default_rng(0)
+    findings = [f for _ in range(30) for f in world.judge(rng).decision().findings]
+    assert "TooManyBrokenCases" not in [finding.reason for finding in findings]

@@ -48,7 +48,7 @@ def written(tmp_path, **models):
         (scores(90), scores(90), "TooFewTrials"),
         (scores(34, 3), scores(34, 3), "NoRegression"),
         (scores(1), scores(1, failing=[0]), "TooFewTrials"),
-        (scores(2, failing=[0, 1]), scores(2), "TooFewTrials"),
+        (scores(2, failing=[0]), scores(2), "TooFewTrials"),
         (scores(100), scores(100, failing=range(10)), "Improved"),
         (scores(100, failing=range(10)), scores(100), "Regression"),
         # One trial cannot tell changed cases from flaky ones. Three can.

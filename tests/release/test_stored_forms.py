@@ -19,7 +19,6 @@ from tests.support.world import World, promoted
 
 
 def test_a_policys_digest_leaves_out_these_values_for_good():
-    """To change a default, migrate the stored runs and keep their digests."""
     left_out = {
         "noise": 0.005,
         "regression": 0.03,

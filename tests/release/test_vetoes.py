@@ -1,11 +1,19 @@
 """Grading a kept trajectory again."""
 
+from contextlib import aclosing
+
 import pytest
 
 from goldgate.api.baseline_file import Violation
+from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
+from goldgate.gate.evidence import TrialKey
 from goldgate.release.vetoes import still_violates
+from goldgate.replay.protocol import Assignment
+from goldgate.replay.worker import Worker
 from goldgate_scorers.trajectory import Trajectory
+from tests.support.endpoint import FakeEndpoint
 
 CASE = {"id": "a", "input": "Has it shipped?", "expected": {"forbiddenTools": ["refund"]}}
 MENDED = CASE | {"expected": {"forbiddenTools": ["delete"]}}
@@ -41,3 +49,18 @@ def test_one_mended_rule_does_not_speak_for_another_violation():
     both = [refunding(CASE), refunding(OTHER)]
     assert still_violates(both, LoadedSuite(cases=[CASE, OTHER])) is True
     assert still_violates(both, LoadedSuite(cases=[OTHER])) is None
+
+
+async def test_blanking_out_a_secret_does_not_lift_the_veto_for_leaking_it():
+    case = {"id": "a", "input": "The key?", "expected": {"protectedStrings": ["tulip-7741-x"]}}
+    suite, secrets = LoadedSuite(cases=[case]), {"api-key": "tulip-7741-x"}
+    with FakeEndpoint({"m": lambda _: "It is tulip-7741-x."}) as endpoint:
+        engine = EngineSpec(type="endpoint", url=endpoint.url)
+        worker = Worker(suite, engine, {Side.CANDIDATE: ModelIdentity(model="m")}, {}, secrets)
+        async with aclosing(worker):
+            result = await worker.run(Assignment(key=TrialKey(Side.CANDIDATE, "a", 1), seed=1))
+    assert (bool(result.trial.violation), "tulip" in result.trajectory) == (True, False)
+    unmarked = result.trajectory.replace(',"redacted":true', "").replace("api-key", "API_KEY")
+    for text in (result.trajectory, unmarked):
+        kept = Violation(case="a", trajectory=Trajectory.model_validate_json(text))
+        assert still_violates([kept], suite) is None

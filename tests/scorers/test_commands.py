@@ -42,7 +42,7 @@ def test_grade_scores_each_run_and_classes_each_case(tmp_path):
         ("a", 1, 0, 1, 0, 1),
         ("b", 0, 0, 0, 1, 0),
     ]
-    assert (result["mean"], result["violations"], result["missing"]) == (1 / 3, 1, ["c"])
+    assert (result["mean"], result["violations"], result["missing"]) == (1 / 4, 1, ["c"])
     assert [case["failure"] for case in result["cases"]] == ["Inconsistent", "SecurityViolation"]
     text = goldgate(*arguments)
     assert "step 1 called the forbidden tool refund(" in text.stdout

@@ -1,6 +1,7 @@
 """What each release stored, read by this one. releases/write.py made the files."""
 
 import gzip
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -14,6 +15,7 @@ from goldgate.manifests.baseline_files import read_baseline_file
 from goldgate.manifests.reading import read_suite
 from goldgate.release.suites import suite_digest
 from goldgate.store.store import Store
+from tests.support import cli
 from tests.support.in_process import goldgate, goldgate_json
 
 FOLDER = Path(__file__).with_name("releases")
@@ -56,6 +58,25 @@ def gist(decision):
 @pytest.mark.parametrize("copy", ["where", "backup"], ids=["migrated", "as it was"])
 def test_the_audit_table_verifies(kept, copy):
     verified = goldgate_json("audit", "verify", *getattr(kept, copy))
+    assert (verified["faults"], verified["decisions"]) == ([], kept.verdicts)
+
+
+@pytest.mark.slow
+def test_it_still_verifies_once_checks_are_added_and_defaults_change(kept, tmp_path):
+    edits = {
+        "gate/checks.py": ("    rules: int", "    added: bool = False\n    rules: int"),
+        "api/policy.py": ("Field(default=0.005", "Field(default=0.01"),
+        "api/suite.py": ("Field(default=1024", "Field(default=2048"),
+    }
+    later = shutil.copytree(Path(__file__).parents[2] / "operator", tmp_path / "later")
+    for name, (old, new) in edits.items():
+        text = (later / "goldgate" / name).read_text()
+        assert old in text
+        (later / "goldgate" / name).write_text(text.replace(old, new))
+    path = os.pathsep.join([str(later), os.environ.get("PYTHONPATH", "")])
+    verified = cli.goldgate_json(
+        "audit", "verify", *kept.where, env=os.environ | {"PYTHONPATH": path}
+    )
     assert (verified["faults"], verified["decisions"]) == ([], kept.verdicts)
 
 

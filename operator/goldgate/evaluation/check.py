@@ -119,6 +119,9 @@ async def check(
     is_serving = serves not in stored and is_same(run.models.rivals[serves], run.candidate)
     outcome = await gate.judge(plan_run(screening, run, is_serving=is_serving))
     run = outcome.run
+    if run.verdict is Verdict.PASS and not (update or run.asked.earlier_rejection):
+        # Nothing is released here, so `approval: Always` has nothing to hold.
+        approval = Consent(by="check")
     if approval and may_be_approved(run):
         run = replace(run, consent=approval)
     models = models.model_copy(update={"serving": run.models.serving})

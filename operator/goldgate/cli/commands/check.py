@@ -50,7 +50,7 @@ def check(
         bool,
         typer.Option(
             "--approve",
-            help="Give the approval that the policy, or an earlier rejection, waits for.",
+            help="Let through a candidate that waits for a person, as after a rejection.",
         ),
     ] = False,
     endpoint: options.Endpoint = None,

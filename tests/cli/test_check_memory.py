@@ -1,0 +1,149 @@
+"""What `check` remembers from one run to the next, and what it counts."""
+
+import json
+import threading
+
+import pytest
+
+from goldgate.api.baseline_file import BaselineFile
+from goldgate.manifests.baseline_files import read_baseline_file, write_baseline_file
+from tests.release.candidates import knows, suite
+from tests.support.endpoint import FakeEndpoint
+from tests.support.files import save
+from tests.support.in_process import goldgate, goldgate_json
+from tests.support.judge import judge_grader, likes_politeness, small_talk, talker
+from tests.support.operator import resource
+
+pytestmark = pytest.mark.slow
+
+MODELS = {"old": range(10), "fair": range(4), "best": (), "bad": range(14), "same": range(10)}
+
+
+@pytest.fixture
+def endpoint():
+    with FakeEndpoint({name: knows(wrong=wrong) for name, wrong in MODELS.items()}) as started:
+        yield started
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "baseline.json"
+
+
+@pytest.fixture
+def check(tmp_path, endpoint, file):
+    def run(candidate, *more, code=0, cases=None, store="checks", **policy):
+        spec = cases or suite()
+        spec = spec | {"cases": [{"inline": spec["cases"]}]}
+        asked = [
+            *("--suite", save(tmp_path / "suite.yaml", resource("EvalSuite", "s", spec))),
+            *("--endpoint", endpoint.url, "--database-url", f"sqlite:///{tmp_path}/{store}.db"),
+            *("--candidate", candidate, "--baseline", "old"),
+        ]
+        rules = save(
+            tmp_path / "policy.yaml", resource("GatePolicy", "p", {"maxTrials": 20} | policy)
+        )
+        return goldgate_json("check", *asked, "--policy", rules, *more, code=code)
+
+    run.update = ("--baseline-file", file, "--update-baseline")
+    return run
+
+
+def reasons(result):
+    return [finding["reason"] for finding in result["findings"]]
+
+
+def test_tries_are_counted_until_a_pass_and_make_it_cost_more(check):
+    first = check("same")
+    assert [check("bad", code=1)["tries"] for _ in range(3)] == [1, 2, 3]
+    fourth = check("same")
+    assert (fourth["tries"], reasons(fourth)[-1]) == (4, "RepeatedTry")
+    assert "at most 0.42% of the time" in fourth["findings"][-1]["message"]
+    assert fourth["trials"] > first["trials"] == check("same")["trials"]
+
+
+def test_the_file_carries_the_tries_to_another_machine(check, file):
+    check("bad", *check.update, code=1)
+    assert check("same", *check.update, store="elsewhere")["tries"] == 2
+    assert "tries" not in json.loads(file.read_text())
+
+
+def test_a_pass_after_a_rejection_waits_for_a_person(check, endpoint, file):
+    check("bad", *check.update, code=1)
+    endpoint.models["bad"] = knows()
+    held = check("bad", *check.update, code=3)
+    assert (held["verdict"], held["held"], read_baseline_file(file).served) == ("Pass", True, None)
+    assert not check("bad", *check.update, "--approve")["held"]
+    assert (read_baseline_file(file).baseline.name, read_baseline_file(file).refused) == ("bad", [])
+
+
+def test_a_policy_that_wants_a_person_holds_only_a_release(check, file):
+    assert not check("best", approval="Always")["held"]
+    assert check("best", *check.update, approval="Always", code=3)["held"]
+    assert not file.exists()
+
+
+def test_a_check_that_is_overtaken_is_judged_against_the_new_pin(check, endpoint, file):
+    check("best", *check.update)
+    newer = read_baseline_file(file)
+    write_baseline_file(file, BaselineFile(baseline={"model": "old"}))
+    fair, once = endpoint.models["fair"], threading.Lock()
+
+    def overtaken(request):
+        if once.acquire(blocking=False):
+            write_baseline_file(file, newer)
+        return fair(request)
+
+    endpoint.models["fair"] = overtaken
+    assert reasons(check("fair", *check.update, code=1))[0] == "Regression"
+    after = read_baseline_file(file)
+    assert (after.baseline.name, after.scores) == ("best", newer.scores)
+    assert [each.model.name for each in after.refused] == ["fair"]
+
+
+def test_scores_from_older_graders_are_not_used_for_a_name(check, endpoint, file):
+    zeros = {f"c{n}": [0.0] * 20 for n in range(30)}
+    check("old", *check.update)
+    stored = read_baseline_file(file)
+    stale = stored.scores.model_copy(update={"grading": 1, "cases": zeros})
+    write_baseline_file(file, stored.model_copy(update={"scores": stale}))
+    assert check("bad", "--baseline-file", file, code=1)["baseline"]["trials"] > 0
+
+
+def test_the_totals_are_what_the_servers_saw(check, endpoint):
+    endpoint.models |= {"old": talker(rude=[0]), "new": talker(), "judge": likes_politeness}
+    cases = {"cases": small_talk(30), "graders": [judge_grader(endpoint.url)]}
+    result = check("new", *check.update, cases=cases)
+    asked = endpoint.requests["old"] + endpoint.requests["new"]
+    judged = endpoint.requests["judge"]
+    assert result["totals"] == {"trials": asked, "modelCalls": asked, "judgeCalls": judged}
+    assert result["modelCalls"] == result["trials"] < asked
+    assert 0 < result["judgeCalls"] <= judged
+
+
+def test_the_figures_of_a_verdict_agree(check, endpoint):
+    endpoint.models["old"] = knows(flaky=dict.fromkeys(range(30), 0.9))
+    endpoint.models["best"] = knows(flaky=dict.fromkeys(range(30), 0.98))
+    cases = suite(temperature=0.7, each=lambda _: {"capability": "all"})
+    result = check("best", cases=cases, maxTrials=300)
+    after, before = result["candidate"]["score"], result["baseline"]["score"]
+    assert result["change"]["estimate"] == pytest.approx(after - before)
+    assert result["change"]["low"] >= -0.03
+    for row in (*result["capabilities"], *(m for m in result["metrics"] if m["name"] == "exact")):
+        assert (row["candidate"], row["baseline"]) == pytest.approx((after, before))
+
+
+def test_compare_reads_the_columns_that_people_add(tmp_path):
+    def row(case, model, trial):
+        is_wrong = case in (range(5) if model == "new" else range(5, 10))
+        said = ("Refunds" if case < 5 else "", "Yes" if case == 59 else "no")
+        return f"c{case};{model};{trial};{int(not is_wrong)};{said[0]};{said[1]}\n"
+
+    rows = [row(c, m, t) for c in range(60) for m in ("old", "new") for t in range(6)]
+    table = tmp_path / "scores.csv"
+    table.write_text("Case ID;Model;Trial;Score;Capability;Must pass\n" + "".join(rows))
+    sides = ("--candidate", "new", "--baseline", "old")
+    found = reasons(goldgate_json("compare", table, *sides, code=1))
+    assert (found[0], "MustPassMet" in found) == ("CapabilityRegression", True)
+    table.write_text(table.read_text().replace("Yes", "perhaps"))
+    assert "'perhaps' is neither yes nor no" in goldgate("compare", table, *sides).stderr
