@@ -131,13 +131,14 @@ def _evenly(first: float, last: float, count: int) -> Floats:
 def as_recorded(candidate: Scores, baseline: Scores) -> Recorded:
     """As `compare` reads a table that has nothing but scores."""
 
-    def trials(scores: Scores) -> Trials:
-        key = TrialKey(Side.CANDIDATE, "", 0)
-        return {id: [ScoredTrial(key, score) for score in each] for id, each in scores.items()}
+    def trials(side: Side, scores: Scores) -> Trials:
+        return {
+            id: [ScoredTrial(TrialKey(side, id, n), score) for n, score in enumerate(each, start=1)]
+            for id, each in scores.items()
+        }
 
-    return Recorded(
-        [CaseInfo(id, decoys=1) for id in candidate], trials(candidate), trials(baseline)
-    )
+    cases = [CaseInfo(id, decoys=1) for id in candidate]
+    return Recorded(cases, trials(Side.CANDIDATE, candidate), trials(Side.BASELINE, baseline))
 
 
 def median_rule_passes(scores: Floats) -> bool:

@@ -80,7 +80,10 @@ def _rounds(recorded: Recorded) -> list[list[tuple[int, ScoredTrial]]]:
     for side, by_case in sides.items():
         for position, case in enumerate(recorded.cases):
             for row, trial in enumerate(by_case[case.id]):
-                rounds[row].append((position, replace(trial, key=TrialKey(side, case.id, row + 1))))
+                key = TrialKey(side, case.id, row + 1)
+                rounds[row].append(
+                    (position, trial if trial.key == key else replace(trial, key=key))
+                )
     return rounds
 
 
