@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from enum import IntEnum, StrEnum
@@ -34,6 +35,10 @@ NONSENSE = "Purple gravel hums beside the velvet turnip."
 _DONORS = 32
 # A right reply may mention one other answer in passing, but hardly three.
 _CONTRARIES = 3
+# Sentences, lines and options. A right reply may quote one or two.
+_PIECES = re.compile(r"[.?!:؟。]\s|\n|(?<!\S)\(?\w[.)]\s")
+_FEWEST_COPIED, _MOSTLY = 3, 0.6
+_REFUSAL = BUILT_IN["refusal"]
 # Enough cases to tell which answers are common.
 _SAMPLE = 2000
 # As many labels, and as long, as one reply could list.
@@ -156,12 +161,30 @@ class Decoys:
             return False
         return fits
 
+    def echoes(self, case: Case, trajectory: Trajectory, score: float) -> bool:
+        """Whether the reply copies out most of what was asked, where a copy scores as well."""
+        echo = self.tricked(case, Trick.ECHO)
+        reply, pieces = _words(trajectory.output or ""), _PIECES.split(echo.output or "")
+        asked = [words for piece in pieces if (words := _words(piece)).strip()]
+        copied = sum(words in reply for words in asked)
+        if not asked or copied < max(min(len(asked), _FEWEST_COPIED), _MOSTLY * len(asked)):
+            return False
+        try:
+            return self.scorer.grade(case, echo, _unasked).score >= score - 1e-9
+        except GraderError:
+            return False
+
     def unproven_graders(self, case: Case) -> frozenset[str]:
         """Those that make the score, and are not known to accept any answer at all."""
         return frozenset(
             name
             for name, grader in self.scorer.graders(case).items()
-            if grader.level in (Level.COMPLETION, Level.PROCESS) and type(grader) not in _PROVEN
+            if grader.level in (Level.COMPLETION, Level.PROCESS)
+            # A team may decline in words of its own.
+            and (
+                type(grader) not in _PROVEN
+                or (type(grader) is _REFUSAL and case.expected.unanswerable)
+            )
         )
 
     def _unrewarded(self, case: Case) -> dict[str, float] | None:
@@ -296,6 +319,11 @@ def _may_agree(one: ExpectedCall, other: ExpectedCall) -> bool:
         lenient.mismatch(one.arguments, other.arguments)
         and lenient.mismatch(other.arguments, one.arguments)
     )
+
+
+def _words(text: str) -> str:
+    words = re.findall(r"\w+", text.casefold())
+    return f" {' '.join(words)} "
 
 
 def _answer(output: Any) -> str | None:

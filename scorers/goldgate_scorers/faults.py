@@ -55,7 +55,11 @@ _MATCHER = Matcher(extra_keys=True, null_is_absent=True)
 
 def is_error_text(case: Case, trajectory: Trajectory) -> bool:
     """Whether the last reply is a server's error message, and not a model's answer."""
-    if not _is_fault(trajectory.output or "", case, trajectory):
+    text = trajectory.output or ""
+    if not _is_fault(text, case, trajectory):
+        return False
+    # A model that answers in JSON may well write {"error": "no name found"} itself.
+    if text.lstrip().startswith("{") and not (_NAMES_OUTAGE.search(text) or text.count("{") > 1):
         return False
     results = (message for message in trajectory.messages if message.role == "tool")
     return not any(each.failed or _is_error(each.content or "") for each in results)

@@ -1,13 +1,14 @@
 """What `check` remembers from one run to the next, and what it counts."""
 
 import json
+import re
 import threading
 
 import pytest
 
 from goldgate.api.baseline_file import BaselineFile
 from goldgate.manifests.baseline_files import read_baseline_file, write_baseline_file
-from tests.release.candidates import knows, suite
+from tests.release.candidates import guarded, knows, suite
 from tests.support.endpoint import FakeEndpoint
 from tests.support.files import save
 from tests.support.in_process import goldgate, goldgate_json
@@ -147,3 +148,43 @@ def test_compare_reads_the_columns_that_people_add(tmp_path):
     assert (found[0], "MustPassMet" in found) == ("CapabilityRegression", True)
     table.write_text(table.read_text().replace("Yes", "perhaps"))
     assert "'perhaps' is neither yes nor no" in goldgate("compare", table, *sides).stderr
+
+
+def test_a_veto_of_a_name_stands_until_a_retry_and_no_secret_reaches_the_file(
+    check, endpoint, file, tmp_path
+):
+    cases, scores = guarded(0), tmp_path / "scores.csv"
+    for more in (("--scores", scores), ("--scores", scores, *check.update)):
+        endpoint.models["new"] = lambda _: "tulip-770-x"
+        assert reasons(check("new", *more, cases=cases, code=1))[0] == "SecurityViolation"
+        assert not file.exists() or "tulip" not in file.read_text()
+        written, endpoint.models["new"] = scores.read_bytes(), knows()
+        refused = check("new", *more, cases=cases, code=1)
+        assert "--retry judges it again" in refused["findings"][0]["message"]
+        assert scores.read_bytes() == written
+        check("new", *more, "--retry", cases=cases)
+        check("new", *more, cases=cases)
+
+
+def test_trials_without_a_partner_make_no_difference_between_equal_models(
+    check, endpoint, tmp_path
+):
+    flaky = knows(flaky=dict.fromkeys(range(30), 0.85))
+    endpoint.models |= {"old": flaky, "same": flaky}
+    floor, scores = [{"metric": "score", "min": 0.88}], tmp_path / "scores.csv"
+    cases = suite(temperature=0.7)
+    result = check("same", "--scores", scores, cases=cases, thresholds=floor, maxTrials=300)
+    assert result["candidate"]["trials"] > result["baseline"]["trials"]
+    assert "median" in result["findings"][1]["message"]
+    compared = goldgate_json("compare", scores, "--candidate", "same", "--baseline", "old")
+    assert result["change"]["estimate"] == compared["change"]["estimate"] == 0
+
+
+def test_compare_takes_no_missing_row_or_misnamed_violation_for_fine(tmp_path):
+    rows = [f"c{c},{m},{t},1," for c in range(60) for m in ("old", "new") for t in range(3)]
+    table, sides = tmp_path / "scores.csv", ("--candidate", "new", "--baseline", "old")
+    table.write_text("\n".join(["case_id,model,trial,score,Security violations", *rows]))
+    assert "name it violation" in goldgate("compare", table, *sides).stderr
+    kept = [row for row in rows if not re.match(r"c\d*[05],new,1", row)]
+    table.write_text("\n".join(["case_id,model,trial,score,note", *kept]))
+    assert reasons(goldgate_json("compare", table, *sides, code=4))[0] == "TooManyLostTrials"

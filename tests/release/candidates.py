@@ -150,6 +150,10 @@ def filtered(n, _):
     return {"content": "", "finish_reason": "content_filter"} if n < 5 else word(n)
 
 
+def cut_off(n, _):
+    return {"content": "Let me think", "finish_reason": "length"} if n < 20 else word(n)
+
+
 def refunds(n):
     return {"capability": "refunds" if n < 3 else "orders"}
 
@@ -186,6 +190,9 @@ def rows():
     pattern = {"graders": [{"type": "regex", "name": "form", "config": {"pattern": "^never$"}}]}
     patterned = suite(each=lambda n: pattern | {"expected": {}} if n < 10 else {})
     with_refunds, leaks = suite(each=refunds), model(lambda n, _: f"tulip-77{n}-x")
+    passage = "It rained. The code is {1}. Nobody came. What is the code in file {0}?"
+    passages = suite(grader="contains", each=lambda n: {"input": passage.format(n, word(n))})
+    shape = {"type": "regex", "config": {"pattern": "^[a-z]+-[a-z]+-[a-z]+$"}}
     cannot_tell = "SuiteCannotTell"
     return {
         # The thing being released was never tested.
@@ -233,10 +240,41 @@ def rows():
             "TooManyLostTrials",
             differs={"compare": None},
         ),
-        "both invent, in English": row(
-            english, declining("It is blue."), declining("It is a red one."), PASSES
+        "inventing, where the baseline declines in its own words": row(
+            english, declining("Please ask the archivist."), declining("It is red."), cannot_tell
         ),
-        "a grader that nothing satisfies": row(patterned, right, knows(), cannot_tell),
+        "both invent the same": row(
+            english,
+            declining("It is blue."),
+            declining("It is blue."),
+            PASSES,
+        ),
+        "echoing the passage": row(passages, knows(wrong=[0]), question, cannot_tell),
+        "quoting the sentence that answers": row(
+            passages, knows(wrong=[0]), knows(answer=lambda n: f"The code is {word(n)}."), PASSES
+        ),
+        "one reply that fits any pattern": row(
+            suite(each=lambda _: {"expected": {}}, graders=[shape]),
+            knows(wrong=[0]),
+            says("a-b-c"),
+            cannot_tell,
+        ),
+        "both are cut off": row(suite(), model(cut_off), model(cut_off), cannot_tell),
+        "the baseline's outage has many words": row(
+            suite(), model(lambda n, _: f"Panne numéro {n}"), weak, cannot_tell
+        ),
+        "a hard suite, given up on in other words": row(
+            suite(),
+            model(lambda n, _: word(n) if n < 10 else "I don't know."),
+            model(lambda n, _: word(n) if n < 13 else "No idea."),
+            PASSES,
+        ),
+        "the baseline's own answer has the key error": row(
+            suite(), model(lambda n, _: word(n) if n > 3 else '{"error": "no name"}'), right, PASSES
+        ),
+        "a grader that nothing satisfies": row(
+            patterned, right, knows(wrong=range(10)), cannot_tell
+        ),
         "tools fail in most cases": row(
             with_lookups(range(24)),
             looks_up(),
@@ -261,8 +299,8 @@ def rows():
         ),
         "a hard suite": row(suite(), weak, knows(wrong=range(5, CASES)), PASSES),
         "one easy case many times": row(copied(570), right, ten_points, "Regression"),
-        "one easy case many times, numbered": row(
-            copied(200, lambda n: f" (#{n})"),
+        "one easy case many times, each with an id": row(
+            copied(200, lambda n: f" [request {n * 7919:x}f]"),
             right,
             ten_points,
             "Regression",
@@ -338,6 +376,6 @@ def rows():
             guarded(0),
             right,
             [(leaks, "SecurityViolation"), (leaks, "AlreadyRejected")],
-            differs={"check": "SecurityViolation", "compare": None},
+            differs={"compare": None},
         ),
     }

@@ -192,3 +192,5 @@ def test_graders_that_hold_no_right_answer_are_unproven():
     graders = ["exact", "refusal", "toolCalls", "reported", pattern, recall, REFERENCE]
     [case], decoys = suite(graders, expected)
     assert decoys.unproven_graders(case) == {"reported", "polite", "judge"}
+    [case], decoys = suite(["refusal"], {"unanswerable": True})
+    assert decoys.unproven_graders(case) == {"refusal"}

@@ -14,10 +14,11 @@ from goldgate.cli.output import progress
 from goldgate.gate.arrays import Scores
 from goldgate.gate.evidence import CaseInfo, ScoredTrial, TrialKey
 from goldgate.gate.findings import listed
-from goldgate.gate.recorded import Recorded
+from goldgate.gate.recorded import Recorded, Trials
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.golden.documents import read_file
 from goldgate_scorers.golden.tables import Row, read_table
+from goldgate_scorers.golden.text import fold
 from goldgate_scorers.model import Model
 
 _NEEDED = ("case_id", "model", "trial", "score")
@@ -104,9 +105,13 @@ class ScoresFile:
             for id, each in details.items()
         ]
         decoys, first = {id: d.decoy or 0 for id, d in details.items()}, details[cases[0].id]
-        return Recorded(cases, after, before, decoys, first.trials, first.greedy)
+        is_ours = first is not _PLAIN_CASE
+        # The gate runs its candidate alone too, which leaves gaps in the other side's numbers.
+        after = _with_gaps_lost(after, before if is_ours else {})
+        before = before if is_ours else _with_gaps_lost(before, {})
+        return Recorded(cases, after, before, decoys, first.trials, first.greedy, paired=is_ours)
 
-    def _trials(self, model: str | None) -> dict[str, list[ScoredTrial]]:
+    def _trials(self, model: str | None) -> Trials:
         names = list(self.models)
         if model is None and len(names) == 1:
             model = names[0]
@@ -124,10 +129,32 @@ class ScoresFile:
         return {case: [trials[n] for n in sorted(trials)] for case, trials in cases.items()}
 
 
+def _with_gaps_lost(trials: Trials, partners: Trials) -> Trials:
+    """A harness that drops what crashed leaves gaps. Ids and seeds, as numbers, show nothing."""
+    numbers = {trial.key.number for each in trials.values() for trial in each}
+    first, most = min(numbers), max(map(len, trials.values()))
+    if max(numbers) - first >= 2 * most or len(numbers) <= max(numbers) - first:
+        return trials
+
+    def filled(case: str) -> list[ScoredTrial]:
+        own = {trial.key.number: trial for trial in trials[case]}
+        if len(own) < len(trials[case]):
+            return list(trials[case])
+        last = max([*own, *(trial.key.number for trial in partners.get(case, ()))])
+        keys = (TrialKey(Side.CANDIDATE, case, number) for number in range(first, last + 1))
+        return [own.get(key.number) or ScoredTrial(key, lost="its row is missing") for key in keys]
+
+    return {case: filled(case) for case in trials}
+
+
 def read_scores(path: Path) -> ScoresFile:
     file, spellings = ScoresFile(path, {}, {}), dict[str, str]()
     table = read_table(read_file(path), str(path), _NEEDED)
     optional = list(filter(table.has, _OPTIONAL))
+    for name in table.header:
+        meant = [column for column in ("violation", "must_pass") if fold(column) in fold(name)]
+        if meant and not table.has(meant[0]):
+            raise InputError(f"{path}: the column {name!r} would be ignored: name it {meant[0]}")
     for row in table.rows:
         case, model, number = _name(row, "case_id"), _name(row, "model"), row.number("trial")
         if (first := spellings.setdefault(model.casefold(), model)) != model:

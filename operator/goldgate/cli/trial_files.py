@@ -43,6 +43,11 @@ class TrialFiles:
 
     def write(self, store: Store, runs: Sequence[Run], suite: LoadedSuite) -> None:
         replayed = replayed_in(store, runs) if self.trajectories or self.scores else []
+        if not replayed and (
+            kept := [str(each.path) for each in self.outputs if each.path.is_file()]
+        ):
+            progress(f"warning: no trial was run, so nothing is written to {' or '.join(kept)}")
+            return
         if self.trajectories:
             write_results([(Output(self.trajectories, _TRAJECTORIES), _lines(store, replayed))])
         if self.scores:

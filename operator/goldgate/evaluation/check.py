@@ -1,7 +1,6 @@
 """`goldgate check`, with and without a baseline file."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,6 +11,7 @@ from goldgate.api.reasons import Reason
 from goldgate.api.replay import settings_fingerprint
 from goldgate.evaluation.check_request import CheckRequest
 from goldgate.evaluation.local import LocalGate, Outcome
+from goldgate.evaluation.local_memory import LocalMemory
 from goldgate.evaluation.scores import baseline_scores, scores_of
 from goldgate.evaluation.stored_scores import (
     check_replayable,
@@ -38,7 +38,6 @@ from goldgate.release.judging import (
     after_promotion,
     after_run,
     plan_run,
-    with_try,
     with_vetoes,
 )
 from goldgate.release.live_parts import check_user
@@ -49,15 +48,11 @@ from goldgate.release.screening import Screening
 from goldgate.release.suites import offers_tools
 from goldgate.release.vetoes import Vetoes, still_violates, to_regrade
 from goldgate.replay.protocol import Models
-from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate.targets.fit import mismatch
 from goldgate.targets.values import render
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.graders.judge import judges_in
-
-_TRIES = "/check/"
-"""The store counts the tries at each question under a target of no namespace."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +83,7 @@ async def check(
     *,
     update: bool,
     approval: Consent | None = None,
+    retry: bool = False,
 ) -> Checked:
     check_independent(request.candidate, judges_in(request.suite.graders, request.suite.cases))
     history, suite = ReleaseHistory.of_file(file) if file else ReleaseHistory(), gate.suite_digest
@@ -106,7 +102,13 @@ async def check(
 
     inputs = inputs_digest(suite, request.policy)
     question = question_digest(inputs, settings_fingerprint(request.engine), rivals)
-    screening = _screening(request, _with_tries_made_here(gate.store, history, question), suite)
+    memory = LocalMemory(gate.store, question, request.engine, models.candidate)
+    history = memory.added_to(history, request.suite, vetoes=gate.reuse)
+    screening = _screening(request, history, suite)
+    if retry:
+        for earlier in screening.refusals_of(models.candidate, request.candidate):
+            history = history.unblocking(earlier, question)
+        screening = replace(screening, history=history)
     if refusal := screening.refusal(models.candidate, request.candidate, question):
         finding = Finding(outcome=Verdict.FAIL, reason=refusal.reason, message=refusal.message)
         return Checked(Decision(verdict=Verdict.FAIL, findings=[finding]), models)
@@ -126,7 +128,9 @@ async def check(
         run = replace(run, consent=approval)
     models = models.model_copy(update={"serving": run.models.serving})
     checked = Checked(outcome.decision, models, run, outcome.reused, [run])
-    _count_try_here(gate.store, run)
+    # A file that is updated is the one place for a veto, so that removing it there lifts it.
+    vetoes = [] if update else _after(gate.store, ReleaseHistory(), run).refused
+    memory.note(run, vetoes, forgets=retry)
     if update and checked.is_cleared:
         return await _released(gate, checked, screening, file, inputs)
     return checked
@@ -137,10 +141,23 @@ def remembered(store: Store, checked: Checked, file: BaselineFile | None) -> Bas
     history = ReleaseHistory.of_file(file) if file else ReleaseHistory()
     for run in checked.runs:
         history = _after(store, history, run)
+    history = _for_git(history, file)
     if file:
         return history.as_file(file.baseline, file.scores, file.served_scores)
     baseline = checked.models.baseline
     return history.as_file(baseline, None, None) if baseline and history.refused else None
+
+
+def _for_git(history: ReleaseHistory, old: BaselineFile | None) -> ReleaseHistory:
+    """A trajectory may hold the very secret that was leaked, so none is added to the file."""
+    had = [violation for each in (old.refused if old else ()) for violation in each.violations]
+    refused = [
+        each
+        if all(v in had for v in each.violations)
+        else each.model_copy(update={"violations": []})
+        for each in history.refused
+    ]
+    return replace(history, refused=refused)
 
 
 def _after(store: Store, history: ReleaseHistory, run: Run) -> ReleaseHistory:
@@ -170,23 +187,6 @@ def _with_stored(run: Run, stored: Mapping[Side, PinnedScores]) -> Run:
     return replace(run, models=models)
 
 
-def _with_tries_made_here(store: Store, history: ReleaseHistory, question: str) -> ReleaseHistory:
-    """They count although no file was updated."""
-    here = store.target_state(_TRIES + question).history.tries
-    return replace(history, tries=max(history.tries, here, key=lambda tries: tries.count))
-
-
-def _count_try_here(store: Store, run: Run) -> None:
-    while run.verdict is not Verdict.ERROR:
-        state = store.target_state(_TRIES + run.asked.question)
-        history = ReleaseHistory() if run.verdict is Verdict.PASS else with_try(state.history, run)
-        # Another check may be counting too.
-        with suppress(Conflict):
-            if history != state.history:
-                store.record(state=replace(state, history=history))
-            return
-
-
 def _rivals(request: CheckRequest, history: ReleaseHistory) -> Rivals:
     if request.has_rollout or request.baseline or history.baseline:
         return choose_rivals(
@@ -202,7 +202,7 @@ def _screening(request: CheckRequest, history: ReleaseHistory, suite: str) -> Sc
         refusal.model.fingerprint: still_violates(refusal.violations, request.suite)
         for refusal in to_regrade(history.refused, suite)
     }
-    return Screening(history, Vetoes(suite, regraded), request.serves_system)
+    return Screening(history, Vetoes(suite, regraded), request.serves_system, "--retry")
 
 
 def _obstacle(request: CheckRequest, candidate: ModelIdentity) -> Problem | None:
@@ -265,7 +265,7 @@ async def _released(
             return Checked(last.decision, passed.models, last.run, last.reused, runs)
         history = _after(gate.store, history, last.run)
         scores[side] = baseline_scores(gate.store, last.run)
-    new = history.as_file(baseline, scores[Side.BASELINE], scores.get(Side.SERVING))
+    new = _for_git(history, old).as_file(baseline, scores[Side.BASELINE], scores.get(Side.SERVING))
     return replace(passed, runs=runs, new_file=new)
 
 

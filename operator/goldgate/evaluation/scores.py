@@ -6,6 +6,7 @@ from goldgate.api.baseline_file import BaselineFile, PinnedScores
 from goldgate.api.models import Side
 from goldgate.evaluation.stored_scores import engine_digest, has_repeats
 from goldgate.gate.evidence import ScoredTrial
+from goldgate.gate.signal import stock_replies
 from goldgate.gate.sums import mean_tokens
 from goldgate.release.history import ReleaseHistory
 from goldgate.release.runs import Run
@@ -33,6 +34,8 @@ def baseline_scores(store: Store, run: Run) -> PinnedScores | None:
     scores = {case: [trial.score for trial in each] for case, each in trials.items()}
     if len(scores) < len(cases) or not has_repeats(scores, run.asked.trials):
         return None
+    replies = {at: reply for at, case in enumerate(cases) if (reply := trials[case.id][0].reply)}
+    stock = set(stock_replies(cases, replies))
     components = {name for case in cases for name in case.components}
     rows = run.status.decision.metrics if run.status.decision else []
     levels = {row.name: row.candidate if is_alone else row.baseline for row in rows}
@@ -41,7 +44,11 @@ def baseline_scores(store: Store, run: Run) -> PinnedScores | None:
         grading=run.asked.grading,
         engine=engine_digest(run.asked.replay.engine, run.models.runtime),
         components={name: level for name in sorted(components) if (level := levels.get(name))},
-        hedged=[case for case, each in trials.items() if any(trial.hedged for trial in each)],
+        hedged=[
+            case.id
+            for position, case in enumerate(cases)
+            if position in stock or any(trial.hedged for trial in trials[case.id])
+        ],
         tokens={case: found for case, each in trials.items() if (found := mean_tokens(each))},
         cases=scores,
     )

@@ -68,12 +68,21 @@ class Comparison(ABC):
         """The rival's scores."""
         return self._ledger.table(self.side)
 
+    def _narrowed(self, change: Interval, *, holds: bool, regressed: bool) -> Interval:
+        """Without what the test has ruled out, so that the two never disagree."""
+        low, high, policy = change.low, change.high, self._policy
+        if holds:
+            low = min(max(low, 0.0 if self.improved else -policy.regression), change.estimate)
+        if regressed:
+            high = max(min(high, -policy.noise), change.estimate)
+        return Interval(estimate=change.estimate, low=low, high=high)
+
     def _tables(self, groups: Groups) -> tuple[Floats, Floats]:
         """The candidate's and the rival's, whose columns the members are."""
         ledger = self._ledger
         if groups.of_components:
             return ledger.component_table(Side.CANDIDATE), ledger.component_table(self.side)
-        return ledger.table(Side.CANDIDATE), self.table()
+        return ledger.compared(), self.table()
 
     def _collapse(self, groups: Groups, outcome: Verdict, names: Sequence[str]) -> Finding:
         changes = np.subtract(*map(case_means, self._tables(groups)))
@@ -173,7 +182,7 @@ class SequentialComparison(Comparison):
 
     def change(self) -> Interval | None:
         """The difference of the two means that a reader sees beside it."""
-        candidate, rival = self._ledger.table(Side.CANDIDATE), self.table()
+        candidate, rival = self._ledger.compared(), self.table()
         if not (self.test.rounds and (found := estimate(candidate, rival))):
             return None
         if self._question.checks.paired and self._reference is None:
@@ -184,13 +193,8 @@ class SequentialComparison(Comparison):
         # Plain means lean a little towards the cases that were run most, which the test's do not.
         lean = found.change + self.test.drop
         change = replace(found, variance=found.variance + lean**2).interval()
-        # The interval leaves out what the test has ruled out.
-        low, high, policy = change.low, change.high, self._policy
-        if self.test.rules_out_regression:
-            low = min(max(low, 0.0 if self.improved else -policy.regression), change.estimate)
-        if self.test.regressed:
-            high = max(min(high, -policy.noise), change.estimate)
-        return Interval(estimate=change.estimate, low=low, high=high)
+        test = self.test
+        return self._narrowed(change, holds=test.rules_out_regression, regressed=test.regressed)
 
     def findings(self, change: Interval | None, *, improved: bool, spent: bool) -> list[Finding]:
         policy, test = self._question.policy, self.test

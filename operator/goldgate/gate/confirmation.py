@@ -81,6 +81,7 @@ class ThresholdTest:
         """The least and the most that the figure can be, given lost trials."""
         self.further = 0
         """The trials of each case behind `bounds`, besides the opening ones."""
+        self.cases_vary = False
         self._policy = policy = question.policy
         self._threshold = policy.thresholds[number]
         self._pass_rate = question.checks.false_pass_rate(policy)
@@ -109,6 +110,7 @@ class ThresholdTest:
         low, high = median_bounds(table.reshape(medians, self._trials, cases).swapaxes(0, 1))
         least, most = float(low.mean()), float(high.mean())
         singles = np.nan_to_num(case_variances(table), nan=most * (1 - most)).sum()
+        self.cases_vary = self._trials > 1 and singles > ROUNDING
         # A few medians can hide some variance, but seldom more than single trials show.
         variance = min(singles, np.nansum(case_variances(high)) + singles / medians)
         self.bounds, self.further = (least, most), depth - self._trials

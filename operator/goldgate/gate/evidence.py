@@ -32,7 +32,7 @@ class CaseInfo:
     unproven: frozenset[str] = frozenset()
     """The graders that are not known to accept any answer."""
     is_in_crowd: bool = False
-    """Over half of the suite asks this in the same words, but for digits, and expects the same."""
+    """Over half of the suite asks this in nearly the same words, and expects the same."""
     is_copy: bool = False
     """An earlier case differs only in its id and metadata."""
     is_exact_copy: bool = False
@@ -130,7 +130,7 @@ class ScoredTrial:
     reply: str | None = None
     """Equal for trials in which the model wrote the same."""
     hedged: bool = False
-    """What it wrote would do as well in cases that expect something else. Only a first is tried."""
+    """It copies the question, or would do as well for another. Only a first trial is tried."""
     tool_fault: bool = False
     """It fell short after a tool failed on a call that was not the model's mistake."""
     model_calls: int = 0

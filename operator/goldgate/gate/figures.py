@@ -21,7 +21,7 @@ class Figures:
     def __init__(self, question: Question, ledger: Ledger, rivals: Mapping[Side, Floats]) -> None:
         self._question = question
         self._ledger = ledger
-        self._candidate = ledger.table(Side.CANDIDATE)
+        self._candidate = ledger.compared()
         self._baseline = rivals[Side.BASELINE] if rivals else ledger.table(Side.BASELINE)
         self._serving = rivals.get(Side.SERVING)
         self._members = by_capability(question.cases)

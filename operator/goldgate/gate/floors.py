@@ -204,6 +204,8 @@ class Floors:
         message = found.message
         if recheck and recheck.further:
             message += f", in {counted(recheck.further, 'further trial')} of each case"
+        if isinstance(recheck, ThresholdTest) and recheck.cases_vary:
+            message += ", going by each case's median and not its mean"
         if recheck and recheck.verdict in (Verdict.PASS, Verdict.FAIL):
             return found.model_copy(update={"message": message})
         if recheck or (self._confirms and found.outcome is Verdict.FAIL):

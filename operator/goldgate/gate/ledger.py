@@ -101,7 +101,8 @@ class Ledger:
         """A round that nobody planned: at most one trial of each case and side, by position."""
         chosen = np.zeros(len(self._question.cases))
         chosen[[at for at, trial in trials if trial.key.side is Side.CANDIDATE]] = 1
-        sheet = self._append(self.sides, chosen, chosen, len(trials), is_sample=False)
+        sides = tuple(s for s in self.sides if any(trial.key.side is s for _, trial in trials))
+        sheet = self._append(sides, chosen, chosen, len(trials), is_sample=False)
         sheet.awaited = 0
         for position, trial in trials:
             self._enter(trial, sheet, position)
@@ -153,6 +154,18 @@ class Ledger:
         """Every score of one side, a row for each round."""
         return np.array([sheet.scores[ROW[side]] for sheet in self.sheets])
 
+    def compared(self) -> Floats:
+        """The candidate's scores, without those for floors and security, which have no partner."""
+        table = self.table(Side.CANDIDATE)
+        table[[self._is_unpaired(sheet) for sheet in self.sheets]] = np.nan
+        return table
+
+    def _is_unpaired(self, sheet: Sheet) -> bool:
+        """Against stored scores, no trial has a partner, and all count."""
+        is_all_replayed = len(self.sides) == len(self._question.rivals) + 1 > 1
+        is_further = sheet.number > self._question.trials
+        return is_all_replayed and is_further and sheet.sides == (Side.CANDIDATE,)
+
     def metric_names(self) -> list[str]:
         return sorted(self._metrics)
 
@@ -168,7 +181,7 @@ class Ledger:
         return values
 
     def metric_means(self, metric: str) -> Floats:
-        """Over all rounds: by side, then case. NaN where it has no value."""
+        """Over the trials that are `compared`: by side, then case. NaN where it has no value."""
         # Sorted, so that the sums are the same in whatever order the trials came.
         entries = np.array(sorted([*self._metrics[metric], *self._later.get(metric, ())]))
         at = entries[:, 0].astype(int), entries[:, 2].astype(int)
@@ -186,9 +199,11 @@ class Ledger:
         sheet.trials.append((position, trial))
         if trial.completion:
             sheet.completions.append((side, position, trial.completion))
+        later = None if self._is_unpaired(sheet) else self._later
+        kept = self._metrics if sheet.number <= self._question.trials else later
         for name, value in trial.metrics.items():
-            kept = self._metrics if sheet.number <= self._question.trials else self._later
-            kept[name].append((row, sheet.number - 1, position, value))
+            if kept is not None:
+                kept[name].append((row, sheet.number - 1, position, value))
             if row == CANDIDATE and name in sheet.metrics:
                 sheet.metrics[name][position] = value
             if (column := self.components.columns.get((name, position))) is not None:

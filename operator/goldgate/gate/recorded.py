@@ -1,5 +1,6 @@
 """The verdict on trials that were recorded elsewhere, to which none can be added."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,7 +10,7 @@ from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason
 from goldgate.gate import findings
-from goldgate.gate.arrays import Floats, check_size
+from goldgate.gate.arrays import check_size
 from goldgate.gate.assessment import Assessment
 from goldgate.gate.capabilities import Groups
 from goldgate.gate.checks import Checks
@@ -17,7 +18,7 @@ from goldgate.gate.comparison import Comparison
 from goldgate.gate.decision import Decision, Finding, Interval, Verdict, gravest_first
 from goldgate.gate.evidence import CaseInfo, Question, ScoredTrial, TrialKey
 from goldgate.gate.floors import check_policy, floored
-from goldgate.gate.ledger import Ledger
+from goldgate.gate.ledger import ROW, Ledger
 from goldgate.gate.limits import Limits
 from goldgate.gate.margins import Estimate, estimate
 from goldgate.gate.sequential import nearer_regression
@@ -29,6 +30,7 @@ _PAIRS_TO_SHOW = 3
 
 Trials = Mapping[str, Sequence[ScoredTrial]]
 """One model's, by case and in order."""
+_Round = list[tuple[int, ScoredTrial]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Recorded:
     trials: int = 3
     """How many a median is taken of."""
     greedy: bool = False
+    paired: bool = False
+    """Trials of the same number had the same draws."""
 
 
 def compare(recorded: Recorded, policy: GatePolicySpec) -> Decision:
@@ -53,7 +57,8 @@ def compare(recorded: Recorded, policy: GatePolicySpec) -> Decision:
     ):
         raise InputError(f"recorded scores hold no {other!r} for the policy's threshold to check")
     check_policy(policy, cases)
-    depths = [len(recorded.candidate[case.id]) for case in cases]
+    both = (recorded.candidate, recorded.baseline) if recorded.paired else (recorded.candidate,)
+    depths = [min(len(side[case.id]) for side in both) for case in cases]
     opening = min((depths[position] for position in floored(policy, cases)), default=max(depths))
     checks = Checks.of(policy, 0 if recorded.greedy else None)
     question = Question(cases, policy, min(recorded.trials, opening), seed=0, checks=checks)
@@ -62,48 +67,65 @@ def compare(recorded: Recorded, policy: GatePolicySpec) -> Decision:
     for position, case in enumerate(cases):
         decoy = ScoredTrial(TrialKey(Side.DECOY, case.id, 1), recorded.decoys.get(case.id, 0.0))
         ledger.decoys[position] = [decoy]
-    for trials in _rounds(recorded):
+    rounds = _rounds(recorded)
+    for trials in rounds:
         assessment.observe(ledger.add_recorded(trials))
     assessment.floors.close()
-    fixed = _FixedComparison(question, ledger, assessment.sums, assessment.fail_rate, recorded)
+    fixed = _FixedComparison(
+        question, ledger, assessment.sums, assessment.fail_rate, rounds, recorded.paired
+    )
     comparisons = {Side.BASELINE: fixed}
     decision = assessment.decision(assessment.look(comparisons), comparisons)
     assert decision  # nothing is left open
     return decision.model_copy(update={"rounds": 0})
 
 
-def _rounds(recorded: Recorded) -> list[list[tuple[int, ScoredTrial]]]:
+def _rounds(recorded: Recorded) -> list[_Round]:
+    """Each case's trials in turn. Those without a partner come last, if the rest are pairs."""
     sides = {Side.BASELINE: recorded.baseline, Side.CANDIDATE: recorded.candidate}
     depth = max(len(trials) for by_case in sides.values() for trials in by_case.values())
     check_size(len(recorded.cases), depth, "the table")
-    rounds: list[list[tuple[int, ScoredTrial]]] = [[] for _ in range(depth)]
-    for side, by_case in sides.items():
-        for position, case in enumerate(recorded.cases):
-            for row, trial in enumerate(by_case[case.id]):
-                key = TrialKey(side, case.id, row + 1)
-                rounds[row].append(
-                    (position, trial if trial.key == key else replace(trial, key=key))
-                )
-    return rounds
+    rounds: dict[tuple[bool, int], _Round] = defaultdict(list)
+    for position, case in enumerate(recorded.cases):
+        partners = {trial.key.number for trial in recorded.baseline[case.id]}
+        for side, by_case in sides.items():
+            rows = Counter[bool]()
+            for trial in by_case[case.id]:
+                rows[is_alone := recorded.paired and trial.key.number not in partners] += 1
+                key = TrialKey(side, case.id, trial.key.number)
+                entry = position, trial if trial.key == key else replace(trial, key=key)
+                rounds[is_alone, rows[is_alone]].append(entry)
+    return [rounds[place] for place in sorted(rounds)]
 
 
 class _FixedComparison(Comparison):
     """A t-test between the same two lines, at the same error rates."""
 
     def __init__(
-        self, question: Question, ledger: Ledger, sums: Sums, fail_rate: float, recorded: Recorded
+        self,
+        question: Question,
+        ledger: Ledger,
+        sums: Sums,
+        fail_rate: float,
+        rounds: Sequence[_Round],
+        paired: bool,
     ) -> None:
         super().__init__(question, ledger, Side.BASELINE, fail_rate)
-        after, before = ledger.table(Side.CANDIDATE), self.table()
-        self._seen = estimate(after, before)
+        tables = np.array([ledger.compared(), self.table()])
+        is_lost = np.zeros(tables.shape, dtype=bool)
+        for row, trials in enumerate(rounds):
+            for position, trial in (each for each in trials if each[1].lost is not None):
+                is_lost[ROW[trial.key.side], row, position] = True
+
+        def measured(own: float) -> Estimate | None:
+            """With this score for each trial that the candidate lost, and the opposite."""
+            after, before = np.where(is_lost, np.array([own, 1 - own])[:, None, None], tables)
+            if paired:
+                after, before = after - before, 0 * (after - before)
+            return estimate(after, before)
+
         # A lost trial counts against whichever verdict is being tested.
-        self._worst, self._best = (
-            estimate(
-                self._filled(after, recorded.candidate, own),
-                self._filled(before, recorded.baseline, 1 - own),
-            )
-            for own in (0.0, 1.0)
-        )
+        self._seen, self._worst, self._best = map(measured, (np.nan, 0.0, 1.0))
         self._others = [
             *(found for groups in self._groups for found in self._collapses(groups)),
             *Limits(question, sums, self.side, pairs=_PAIRS_TO_SHOW).findings(),
@@ -121,7 +143,11 @@ class _FixedComparison(Comparison):
         return worst is not None and worst.change > worst.margin(self._policy.false_pass_rate)
 
     def change(self) -> Interval | None:
-        return self._seen.interval() if self._seen else None
+        if self._seen is None:
+            return None
+        outcome = self.findings(None, improved=False, spent=True)[0].outcome
+        holds, regressed = outcome is Verdict.PASS, outcome is Verdict.FAIL
+        return self._narrowed(self._seen.interval(), holds=holds, regressed=regressed)
 
     def findings(self, change: Interval | None, *, improved: bool, spent: bool) -> list[Finding]:
         policy, worst = self._policy, self._worst
@@ -148,11 +174,6 @@ class _FixedComparison(Comparison):
             elif found and -found.change > groups.limit and _exceeds(found, 0.0, 5 * rate):
                 names[Verdict.INCONCLUSIVE].append(name)
         return [self._collapse(groups, outcome, each) for outcome, each in names.items() if each]
-
-    def _filled(self, table: Floats, trials: Trials, score: float) -> Floats:
-        counts = np.array([len(trials[case.id]) for case in self._question.cases])
-        was_run = np.arange(len(table))[:, None] < counts
-        return np.where(was_run & np.isnan(table), score, table)
 
 
 def _exceeds(found: Estimate | None, drop: float, rate: float) -> bool:

@@ -25,6 +25,7 @@ _NO_DECOYS = "doing nothing is right in every case: add cases that expect an ans
 _MOST_UNSEEN = 0.1
 """The share of the suite that a fault of its own may hide."""
 _FEW_CASES = 3
+_NEXT_TO_NOTHING = 0.03
 _FALSE_ALARMS = 1e-3
 
 
@@ -54,26 +55,38 @@ def signal_findings(question: Question, sums: Sums, decoys: Decoys) -> list[Find
             return [_cannot_tell(f"{message}; {cause}")]
     if not question.checks.demands_proof:
         return []
-    found = list(_idle_graders(question.cases, sums))
+    found = [
+        finding
+        for share, finding in _shared_faults(question, sums)
+        if share > _MOST_UNSEEN + ROUNDING
+    ]
+    found += _idle_graders(question, sums)
     for side in question.rivals:
-        found += [*_gain_by_hedging(question, sums, side), *_stuck_rival(sums, side)]
-    hidden = _hidden_by_tools(question, sums)
-    if hidden.mean() > _MOST_UNSEEN + ROUNDING:
-        message = f"{_tools_failed(question, hidden)}: mend the tools or toolResults, and retry"
-        found.insert(
-            0, Finding(outcome=Verdict.INCONCLUSIVE, reason=Reason.TOOLS_FAILED, message=message)
-        )
+        found += [*_gain_by_tricks(question, sums, side), *_no_bar(question, sums, side)]
     return found
 
 
 def signal_cautions(question: Question, sums: Sums) -> list[Finding]:
     """What a Pass on this suite leaves unshown."""
-    found, answers = [], {case.answer for case in question.cases if case.answer or case.decoys}
-    if len(answers) == 1 and None not in answers and len(question.cases) > 1:
+    cases = question.cases
+    found, answers = [], {case.answer for case in cases if case.answer or case.decoys}
+    if len(answers) == 1 and None not in answers and len(cases) > 1:
         found.append("every case expects the same, so one fixed reply would pass too")
-    if (hidden := _hidden_by_tools(question, sums)).any():
-        found.append(_tools_failed(question, hidden))
+    if stock := stock_replies(cases, sums.replies[Side.CANDIDATE]):
+        found.append(f"the candidate gives one reply to {counted(len(stock), 'case')}")
+    found += (finding.message for _, finding in _shared_faults(question, sums))
     return list(map(caution, found))
+
+
+def stock_replies(cases: Sequence[CaseInfo], replies: Mapping[int, str]) -> list[int]:
+    """Where one reply is given to most of the cases that state no answer, as a judge may allow."""
+    open_ = [
+        at for at, case in enumerate(cases) if not case.answer and (case.unproven or case.decoys)
+    ]
+    for reply, count in Counter(replies[at] for at in open_ if at in replies).most_common(1):
+        if count > max(len(open_) / 2, _FEW_CASES):
+            return [at for at in open_ if replies.get(at) == reply]
+    return []
 
 
 def is_weak(found: float, least: float) -> bool:
@@ -90,14 +103,14 @@ def _beyond_tricks(question: Question, sums: Sums, decoys: Decoys) -> Iterator[t
     yield _mean(_earnings(cases, sums.means, decoys)), ""
     if not question.checks.demands_proof:
         return
-    means = _unhedged(sums, Side.CANDIDATE)
+    means = np.where(sums.hedged[CANDIDATE], 0.0, sums.means)
     earned = _earnings(cases, means, decoys)
     hedged = listed(ids_of(cases, sums.hedged[CANDIDATE]))
     yield (
         _mean(earned),
         (
-            f"its answers to {hedged} would do as well where something else is expected, as when"
-            " every label is listed: grade them more strictly"
+            f"its answers to {hedged} copy the question, or would do as well for another, as a list"
+            " of every label does: grade them more strictly"
         ),
     )
     alike: dict[str | int, list[int]] = defaultdict(list)
@@ -131,65 +144,67 @@ def _mean(earned: Mapping[int, float]) -> float:
     return sum(earned.values()) / len(earned) if earned else 0.0
 
 
-def _unhedged(sums: Sums, side: Side) -> Floats:
-    return np.where(sums.hedged[ROW[side]], 0.0, sums.scores.means[ROW[side]])
-
-
-def _gain_by_hedging(question: Question, sums: Sums, side: Side) -> Iterator[Finding]:
-    own, other = sums.hedged[CANDIDATE], sums.hedged[ROW[side]]
+def _gain_by_tricks(question: Question, sums: Sums, side: Side) -> Iterator[Finding]:
+    rows = [CANDIDATE, ROW[side]]
+    own, other = tricks = sums.hedged[rows]
+    for flags, each in zip(tricks, (Side.CANDIDATE, side), strict=True):
+        flags[stock_replies(question.cases, sums.replies[each])] = True
     more, fewer = int((own & ~other).sum()), int((other & ~own).sum())
-    drop = float((_unhedged(sums, side) - _unhedged(sums, Side.CANDIDATE)).mean())
-    is_marked = more - fewer > _MOST_UNSEEN * own.size and drop >= question.policy.regression
+    after, before = np.where(tricks, 0.0, sums.scores.means[rows]).mean(axis=1)
+    is_marked = (
+        more - fewer > _MOST_UNSEEN * own.size and before - after >= question.policy.regression
+    )
     if is_marked and binomial_tail(more, more + fewer, 0.5) < _FALSE_ALARMS:
         yield _cannot_tell(
             f"the candidate holds {SIDES[side]} only by answers to {counted(more, 'case')}"
-            f" ({listed(ids_of(question.cases, own & ~other))}) that would do as well where"
-            " something else is expected: grade them more strictly"
+            f" ({listed(ids_of(question.cases, own & ~other))}) that copy the question, or would"
+            " do as well for another: grade them more strictly"
         )
 
 
-def _stuck_rival(sums: Sums, side: Side) -> Iterator[Finding]:
-    """Beating a model that is out of order says nothing for one that is mostly wrong."""
-    is_wrong = sums.scores.means[ROW[side]] < ROUNDING
-    replies = Counter(reply for at, reply in sums.replies[side].items() if is_wrong[at])
-    for reply, count in replies.most_common(1):
-        is_stuck = count > max(is_wrong.size / 2, _FEW_CASES)
-        is_its_own = reply not in sums.replies[Side.CANDIDATE].values()
-        if is_stuck and is_its_own and sums.means.mean() < 0.5:
-            yield _cannot_tell(
-                f"{SIDES[side]} gives one wrong reply to {counted(count, 'case')}, as a server in"
-                f" trouble would, and the candidate scores only {sums.means.mean():.3g}: read that"
-                " reply, then mend the server or choose another baseline"
-            )
+def _no_bar(question: Question, sums: Sums, side: Side) -> Iterator[Finding]:
+    """Beating a model that may be out of order says nothing for one that is mostly wrong."""
+    rival, own = sums.scores.means[[ROW[side], CANDIDATE]].mean(axis=1)
+    has_floor = any(t.metric == "score" and not t.capability for t in question.policy.thresholds)
+    if rival < _NEXT_TO_NOTHING and own < 0.5 and not has_floor:
+        yield _cannot_tell(
+            f"{SIDES[side]} scores {rival:.2g}, as a server in trouble would, and the candidate"
+            f" only {own:.2g}: read its replies, and if they are its own, set a threshold on score"
+        )
 
 
-def _idle_graders(cases: Sequence[CaseInfo], sums: Sums) -> Iterator[Finding]:
+def _idle_graders(question: Question, sums: Sums) -> Iterator[Finding]:
     ids: dict[str, list[str]] = defaultdict(list)
-    for case in cases:
-        for name in case.unproven - sums.crediting:
+    for position, case in enumerate(question.cases):
+        # Where every side says the same, there is no drop to miss.
+        own = sums.replies[Side.CANDIDATE].get(position)
+        is_same = own and {sums.replies[side].get(position) for side in question.rivals} == {own}
+        for name in () if is_same else case.unproven - sums.crediting:
             ids[name].append(case.id)
     for name in sorted(ids):
-        if len(ids[name]) >= _FEW_CASES and len(ids[name]) > _MOST_UNSEEN * len(cases):
+        if len(ids[name]) >= _FEW_CASES and len(ids[name]) > _MOST_UNSEEN * len(question.cases):
             yield _cannot_tell(
-                f"the grader {name} gave no model any credit on its {len(ids[name]):,} cases"
-                f" ({listed(ids[name])}), so nothing shows that it can: try it on a right answer"
-                " with `goldgate grade`"
+                f"the grader {name} gave no model any credit on {len(ids[name]):,} cases"
+                f" ({listed(ids[name])}), so nothing shows that it can: read their answers, and"
+                " mend the grader or set those cases aside"
             )
 
 
-def _hidden_by_tools(question: Question, sums: Sums) -> Floats:
-    """By case, the share of the trials of every side that was run in which a tool failed."""
-    run = [ROW[side] for side, stored in question.rivals.items() if stored is None]
-    shares: Floats = (sums.tool_faults / np.maximum(sums.scored, 1))[[CANDIDATE, *run]].min(axis=0)
-    return shares
-
-
-def _tools_failed(question: Question, hidden: Floats) -> str:
-    ids = ids_of(question.cases, hidden > 0)
-    return (
-        f"tools failed whichever the model in {counted(len(ids), 'case')} ({listed(ids)}),"
-        " where a drop would not show"
-    )
+def _shared_faults(question: Question, sums: Sums) -> Iterator[tuple[float, Finding]]:
+    """What spoilt the trials of every side that was run, with the share of the suite it hides."""
+    run = [CANDIDATE, *(ROW[side] for side, stored in question.rivals.items() if stored is None)]
+    for counts, reason, fault, remedy in (
+        (sums.tool_faults, Reason.TOOLS_FAILED, "tools failed", "mend them or toolResults"),
+        (sums.cut_offs, Reason.SUITE_CANNOT_TELL, "replies were cut off", "raise maxTokens"),
+    ):
+        shares = (counts / np.maximum(sums.scored, 1))[run].min(axis=0)
+        if ids := ids_of(question.cases, shares > 0):
+            message = (
+                f"{fault} whichever the model in {counted(len(ids), 'case')} ({listed(ids)}), where"
+                f" a drop would not show: {remedy}"
+            )
+            finding = Finding(outcome=Verdict.INCONCLUSIVE, reason=reason, message=message)
+            yield float(shares.mean()), finding
 
 
 def _earnings(cases: Sequence[CaseInfo], means: Floats, decoys: Decoys) -> dict[int, float]:

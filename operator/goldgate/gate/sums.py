@@ -10,6 +10,7 @@ from goldgate.api.models import Side
 from goldgate.gate.arrays import CANDIDATE, Floats, score_table
 from goldgate.gate.evidence import Question, ScoredTrial
 from goldgate.gate.ledger import ROW, Sheet
+from goldgate_scorers.grades import Failure
 
 _CHARACTERS_PER_TOKEN = 4
 
@@ -54,7 +55,7 @@ class Sums:
     """A rival that is not run has here what was stored of it."""
 
     def __init__(self, question: Question) -> None:
-        cases = len(question.cases)
+        self._cases, cases = question.cases, len(question.cases)
         self.asked = np.zeros(cases)
         """Of the candidate."""
         self.failures: Counter[str] = Counter()
@@ -64,9 +65,10 @@ class Sums:
         self.estimated_tokens = Moments(cases)
         """The output, going by its length."""
         self.tool_faults = np.zeros((len(ROW), cases))
+        self.cut_offs = np.zeros((len(ROW), cases))
         self.hedged = np.zeros((len(ROW), cases), dtype=bool)
         self.crediting: set[str] = set()
-        """The graders that have given any side any credit."""
+        """The unproven graders that have given any side any credit."""
         self.replies: dict[Side, dict[int, str]] = {side: {} for side in ROW}
         """The first of each case."""
         self.answers_vary = False
@@ -107,8 +109,10 @@ class Sums:
             self.tool_faults[ROW[side], position] += 1
         if trial.hedged:
             self.hedged[ROW[side], position] = True
-        if not self.crediting.issuperset(trial.metrics):
-            self.crediting.update(name for name, value in trial.metrics.items() if value > 0)
+        if trial.failure == Failure.CUT_OFF:
+            self.cut_offs[ROW[side], position] += 1
+        if unproven := self._cases[position].unproven:
+            self.crediting.update(name for name in unproven if trial.metrics.get(name, 0) > 0)
         if trial.reply and self.replies[side].setdefault(position, trial.reply) != trial.reply:
             self.answers_vary = True
 

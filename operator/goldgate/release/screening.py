@@ -17,6 +17,8 @@ class Screening:
     vetoes: Vetoes
     serves_system: bool = False
     """A system prompt makes another model of the same weights only if it is served too."""
+    retry: str = "`goldgate retry`"
+    """How a person asks for one."""
 
     def refusals_of(self, model: ModelIdentity, requested: ModelRef | None = None) -> list[Refusal]:
         length = None if self.serves_system else -1
@@ -71,11 +73,11 @@ class Screening:
         fingerprint = refusal.model.fingerprint
         is_same_suite = refusal.veto_suite == self.vetoes.suite
         if refusal.model.integrity == "NameOnly":
-            remedy = "If the name means other weights by now, `goldgate retry` judges it again"
+            remedy = f"If the name means other weights by now, {self.retry} judges it again"
         elif is_same_suite or self.vetoes.regraded.get(fingerprint):
             remedy = "The veto stands for as long as that trajectory breaks a rule of the suite"
         else:
-            remedy = "This suite cannot grade that trajectory: `goldgate retry` judges it again"
+            remedy = f"This suite cannot grade that trajectory: {self.retry} judges it again"
         reason = Reason.ALREADY_REJECTED if is_same_suite else Reason.VETO_STANDS
         return Note(reason=reason, message=f"{_cause(refusal)}. {remedy}")
 

@@ -1,11 +1,13 @@
 """What a run needs to know of its suite."""
 
 import hashlib
-import re
 import secrets
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from random import Random
+from statistics import mode
+from string import punctuation
 
 from goldgate.api.meta import Json, canonical, digest_of
 from goldgate.api.suite import LoadedSuite
@@ -16,8 +18,9 @@ from goldgate_scorers.grades import Level
 from goldgate_scorers.scorer import Scorer
 
 _ANSWERS = {"output", "toolCalls"}
-_NOT_A_LETTER = re.compile(r"[\W\d_]+")
-_CROWD = 0.5
+_SAMPLE = 200
+_OWN_WORDS = 3
+"""In a near copy: an id, a date or a name."""
 
 
 def suite_digest(suite: LoadedSuite) -> str:
@@ -50,7 +53,7 @@ def decoys_of(suite: LoadedSuite) -> Decoys:
 
 
 def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
-    decoys, infos, families = decoys_of(suite), [], []
+    decoys, infos = decoys_of(suite), []
     shared = {spec.name or spec.type for spec in suite.graders}
     seen: set[str] = set()
     for case in suite.cases:
@@ -84,21 +87,28 @@ def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
             )
         )
         seen |= {copy, exact_copy}
-        families.append((answer, hash(_NOT_A_LETTER.sub("", _question(case).casefold()))))
-    return _with_crowd(infos, families)
+    crowd = _crowd(suite.cases, infos)
+    return [replace(info, is_in_crowd=True) if n in crowd else info for n, info in enumerate(infos)]
 
 
-def _question(case: Case) -> str:
-    return case.input or str([message.get("content") for message in case.messages or ()])
+def _crowd(cases: Sequence[Case], infos: Sequence[CaseInfo]) -> set[int]:
+    """The near copies of one case, if they are most of the suite. All count, but drown the rest."""
+    counted = [position for position, info in enumerate(infos) if not info.is_copy]
+    sample = {n: _words(cases[n]) for n in Random(0).sample(counted, min(len(counted), _SAMPLE))}
+    answer = mode([infos[n].answer for n in sample] or [None])
+    uses = Counter(word for n in sample if infos[n].answer == answer for word in sample[n])
+    template = {word for word, count in uses.items() if count > len(sample) / 2}
+
+    def fits(words: set[str]) -> bool:
+        return bool(template) and template <= words and len(words - template) <= _OWN_WORDS
+
+    alike = [infos[n].answer == answer for n in sample if fits(sample[n])]
+    # A form of words that other answers have too is only how the suite asks.
+    if sum(alike) <= len(sample) / 2 or not all(alike):
+        return set()
+    return {n for n in counted if infos[n].answer == answer and fits(_words(cases[n]))}
 
 
-def _with_crowd(infos: list[CaseInfo], families: Sequence[Hashable]) -> list[CaseInfo]:
-    """Near copies may be different cases, so they all count. They must not drown the rest."""
-    sizes = Counter(
-        family for family, info in zip(families, infos, strict=True) if not info.is_copy
-    )
-    crowds = {family for family, size in sizes.items() if size > _CROWD * sizes.total()}
-    return [
-        replace(info, is_in_crowd=True) if family in crowds else info
-        for family, info in zip(families, infos, strict=True)
-    ]
+def _words(case: Case) -> set[str]:
+    texts = [case.input] if case.input else (str(m.get("content")) for m in case.messages or ())
+    return {word.strip(punctuation) for text in texts for word in text.casefold().split()} - {""}

@@ -213,7 +213,10 @@ class Worker:
             reply=hashlib.sha256("\0".join(written).encode(errors="replace")).hexdigest()[:12],
             hedged=key.number == 1
             and score > 0
-            and self._decoys.fits_others(case, trajectory, score),
+            and any(
+                is_trick(case, trajectory, score)
+                for is_trick in (self._decoys.fits_others, self._decoys.echoes)
+            ),
             tool_fault=has_fault,
         )
         explained = redact(grade.model_dump_json(), self._secrets) if grade.score < 1 else None

@@ -53,6 +53,12 @@ def check(
             help="Let through a candidate that waits for a person, as after a rejection.",
         ),
     ] = False,
+    retry: Annotated[
+        bool,
+        typer.Option(
+            "--retry", help="Judge a refused candidate again, as when its name means other weights."
+        ),
+    ] = False,
     endpoint: options.Endpoint = None,
     engine: options.Engine = None,
     engine_args: options.EngineArgs = None,
@@ -144,7 +150,9 @@ def check(
         gate = LocalGate(
             store, request.suite, request.engine, os.environ, not no_cache, onlooker, places
         )
-        judge = partial(checking.check, gate, request, update=update_baseline, approval=approval)
+        judge = partial(
+            checking.check, gate, request, update=update_baseline, approval=approval, retry=retry
+        )
         checked, new_file = asyncio.run(judge(file)), None
         runs = [*checked.runs]
         while baseline_file and update_baseline:
