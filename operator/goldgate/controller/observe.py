@@ -106,7 +106,7 @@ async def observe(
         gate=gate,
         drift=drift,
         verification=around.verification(change.check if change else None),
-        commit=around.commit(is_wanted=bool(change and change.git and not change.patched_at)),
+        commit=around.commit(is_wanted=bool(change and change.git)),
         request=request,
     )
 
