@@ -2,8 +2,10 @@
 
 import json
 from dataclasses import replace
+from datetime import datetime
 from typing import get_args
 
+import pytest
 from pydantic import BaseModel
 from sqlalchemy import text
 
@@ -12,10 +14,11 @@ from goldgate.api.meta import digest_of
 from goldgate.api.policy import GatePolicySpec
 from goldgate.controller.decide.observed import SuiteInfo
 from goldgate.gate.checks import NO_CHECKS
+from goldgate.release.change import ChangeStage
 from goldgate.release.run_parts import RunKind
 from goldgate.store.forms import dump_run, dump_target_state, load_run, load_target_state
 from goldgate.store.store import Store
-from tests.support.world import World, promoted
+from tests.support.world import World, pinned, promoted
 
 
 def test_a_policys_digest_leaves_out_these_values_for_good():
@@ -94,6 +97,51 @@ def test_every_kind_of_run_and_a_targets_state_come_back_as_they_were_stored():
     text = dump_target_state(state)
     assert load_target_state(text, state.revision) == state
     assert {"standing", "watch", "deploymentUid"} <= json.loads(text).keys()
+
+
+_EARLY, _LATE = "2030-01-07T11:59:00Z", "2030-01-07T11:59:00.500000Z"
+_OF_THE_FIRST_RELEASE = ("kind", "run", "deploymentUid", "entries", "before", "values", "outcome")
+_OF_THE_SECOND = ("id", "leaving", "undoes", "cause", "git", "replaces", "rollout")
+
+
+@pytest.mark.parametrize(
+    ("git", "stage", "marks", "since"),
+    [
+        (False, "Writing", {"patchedAt": None, "rolledOutAt": None}, None),
+        (False, "RollingOut", {"patchedAt": _EARLY, "rolledOutAt": None}, _EARLY),
+        (False, "Verifying", {"patchedAt": _EARLY, "rolledOutAt": _LATE}, _EARLY),
+        (True, "Writing", {"isProposed": False, "syncedAt": None, "resumedAt": None}, None),
+        (True, "AwaitingMerge", {"isProposed": True}, None),
+        (True, "AwaitingSync", {"isProposed": True, "patchedAt": _EARLY}, _EARLY),
+        (True, "RollingOut", {"patchedAt": _EARLY, "syncedAt": _EARLY, "resumedAt": _LATE}, _LATE),
+        (True, "Verifying", {"patchedAt": _EARLY, "syncedAt": _LATE, "rolledOutAt": _LATE}, _LATE),
+    ],
+)
+def test_a_change_that_was_stored_without_a_stage_is_seen_through(git, stage, marks, since):
+    world = World(git=git)
+    world.repository.is_protected = "isProposed" in marks
+    world.propose("same-1")
+    while not ((change := world.target_state.change) and change.stage == stage):
+        if change and change.is_proposed:
+            world.repository.merge()
+            world.wait(seconds=30)
+        if change and change.stage.is_written:
+            world.sync()
+            world.roll_out()
+        world.step()
+        world.work()
+    stored = json.loads(dump_target_state(world.target_state))
+    keys = ("note", *_OF_THE_FIRST_RELEASE, *(_OF_THE_SECOND if git else ()))
+    stored["change"] = {key: stored["change"][key] for key in keys} | marks
+    old = load_target_state(json.dumps(stored), world.target_state.revision)
+    assert old.change.stage is ChangeStage(stage)
+    assert old.change.since == (since and datetime.fromisoformat(since))
+    world.store.record(state=old)
+    world.settle()
+    world.repository.merge()
+    world.wait(minutes=1)
+    assert (world.settle()["phase"], world.value) == ("Promoted", pinned("same-1"))
+    assert len(world.patches) + len(world.repository.commits) == 1
 
 
 def test_an_old_override_that_was_also_a_measurement_is_still_a_security_round():

@@ -1,8 +1,11 @@
 """A change of a workload that is under way."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
+from typing import Any
+
+from pydantic import model_validator
 
 from goldgate.api.git import GitTarget
 from goldgate.api.meta import Json
@@ -26,12 +29,36 @@ class ChangeKind(StrEnum):
         return self in (ChangeKind.PROMOTE, ChangeKind.REVERT)
 
 
+class ChangeStage(StrEnum):
+    """In order. A delivery leaves out those that it has no use for."""
+
+    WRITING = "Writing"
+    AWAITING_MERGE = "AwaitingMerge"
+    """It is on a branch of its own."""
+    AWAITING_SYNC = "AwaitingSync"
+    """It is written, and something else has to bring it to the workload."""
+    ROLLING_OUT = "RollingOut"
+    VERIFYING = "Verifying"
+
+    @property
+    def is_written(self) -> bool:
+        return self not in (ChangeStage.WRITING, ChangeStage.AWAITING_MERGE)
+
+    @property
+    def has_arrived(self) -> bool:
+        """The workload has been given the values."""
+        return self in (ChangeStage.ROLLING_OUT, ChangeStage.VERIFYING)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Change:
     """A patch or commit that has its audit row, and is not yet seen through."""
 
     id: str = ""
     kind: ChangeKind
+    stage: ChangeStage = ChangeStage.WRITING
+    since: datetime | None = None
+    """When it entered the stage, or was last paused or resumed. Deadlines count from then."""
     run: str | None = None
     deployment_uid: str
     entries: list[TargetEntry]
@@ -50,29 +77,54 @@ class Change:
     git: GitTarget | None = None
     replaces: list[str] = field(default_factory=list)
     """The values that may be overwritten in Git."""
-    is_proposed: bool = False
-    """It is on a branch of its own, and waits to be merged."""
     stale_failure: str | None = None
     """Marks a failure that the workload reported before it had the values."""
-    patched_at: datetime | None = None
-    """Or when it was found on the branch."""
-    synced_at: datetime | None = None
-    """When it came from Git to the workload."""
     is_paused: bool = False
-    resumed_at: datetime | None = None
     stuck_pods: list[str] = field(default_factory=list)
     """Those that an audit row says are to be deleted."""
     has_replaced_pods: bool = False
     canary_ready_at: datetime | None = None
     is_canary_verified: bool = False
-    rolled_out_at: datetime | None = None
     rollout: Json | None = None
     """As it was when it began this, which is seen through even if it is deleted."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_stage(cls, stored: Any) -> Any:
+        """Earlier releases stored no stage, but the time at which each was reached."""
+        if not isinstance(stored, dict) or "stage" in stored:
+            return stored
+        kept = dict(stored)
+        is_proposed, rolled_out = kept.pop("isProposed", False), kept.pop("rolledOutAt", None)
+        moments = [kept.pop(key, None) for key in ("patchedAt", "syncedAt", "resumedAt")]
+        patched, synced, _ = moments
+        if not patched:
+            stage = ChangeStage.AWAITING_MERGE if is_proposed else ChangeStage.WRITING
+        elif kept.get("git") and not synced:
+            stage = ChangeStage.AWAITING_SYNC
+        else:
+            stage = ChangeStage.VERIFYING if rolled_out else ChangeStage.ROLLING_OUT
+        since = max(filter(None, moments), key=datetime.fromisoformat, default=None)
+        return kept | {"stage": stage, "since": since}
+
+    def at(self, stage: ChangeStage, now: datetime) -> "Change":
+        return replace(self, stage=stage, since=now)
+
+    def seconds_waited(self, now: datetime) -> float:
+        return (now - (self.since or now)).total_seconds()
+
+    @property
+    def subject(self) -> str:
+        return self.cause.partition("\n")[0]
+
+    @property
+    def is_proposed(self) -> bool:
+        return self.stage is ChangeStage.AWAITING_MERGE
 
     @property
     def check(self) -> str | None:
         """Names the check of the live server that is due, if one is."""
-        if self.rolled_out_at:
+        if self.stage is ChangeStage.VERIFYING:
             return self.run
         return (
             f"{self.run}/canary" if self.canary_ready_at and not self.is_canary_verified else None

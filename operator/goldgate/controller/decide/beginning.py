@@ -43,6 +43,7 @@ def plan(
     return Change(
         id=f"{seen.rollout.metadata.namespace}-{serving.name}"[:100] + f"-{occasion[:12]}",
         kind=kind,
+        since=seen.now,
         run=run.id if run else None,
         deployment_uid=serving.uid,
         entries=list(serving.entries),

@@ -65,7 +65,7 @@ def undo(
 
 def abandon(seen: Observed, note: Note) -> Record:
     run, state, serving = seen.changing_run, replace(seen.state, change=None), seen.refs.serving
-    details: Json = {"written": bool(seen.state.change and seen.state.change.patched_at)}
+    details: Json = {"written": bool(seen.state.change and seen.state.change.stage.has_arrived)}
     if note.reason is Reason.CHANGED_BY_OTHERS and isinstance(serving, Serving):
         details |= {
             "after": seen.public(serving.effective),

@@ -1,11 +1,12 @@
 """Seeing a change through: the patch or commit, the wait for pods, and the checks."""
 
 from dataclasses import replace
+from typing import Protocol
 
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import CANARY_VERIFIED, Phase, Verify
-from goldgate.controller.decide import holds, through_git
-from goldgate.controller.decide.beginning import begin, reference_to
+from goldgate.controller.decide import holds, through_git, through_patch
+from goldgate.controller.decide.beginning import reference_to
 from goldgate.controller.decide.conditions import Claim
 from goldgate.controller.decide.endings import (
     NEVER_WRITTEN,
@@ -18,7 +19,6 @@ from goldgate.controller.decide.endings import (
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import (
     DeletePods,
-    PatchWorkload,
     Record,
     StartVerifying,
     Step,
@@ -27,7 +27,7 @@ from goldgate.controller.decide.steps import (
     entry,
 )
 from goldgate.release.audit import AuditAction
-from goldgate.release.change import Change, ChangeKind
+from goldgate.release.change import Change, ChangeKind, ChangeStage
 from goldgate.release.permissions import verify_under
 from goldgate.release.run_parts import Note, Stage
 from goldgate.release.target_state import Pods
@@ -41,27 +41,43 @@ _CONTROLLER_SECONDS = 30
 _ENDPOINTS_SECONDS = 5
 
 
+class Delivery(Protocol):
+    """A way for values to reach a workload. What follows their arrival is the same for all."""
+
+    def deliver(self, seen: Observed, serving: Serving, change: Change, stop: Note | None) -> Step:
+        """The next step towards RollingOut. `stop` says why it is no longer to be written."""
+
+    def start_over(self, seen: Observed, serving: Serving, change: Change) -> Record:
+        """The workload was made anew."""
+
+
+def _delivery(change: Change) -> Delivery:
+    if change.git:
+        return through_git
+    return through_patch
+
+
 def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
     if serving.uid != change.deployment_uid:
         return _start_over(seen, serving, change)
     is_in_place, failure = serving.holds(change.values), seen.headway.failure
     if failure and not is_in_place and failure.mark != change.stale_failure:
         return amend(seen, replace(change, stale_failure=failure.mark))
-    if change.patched_at is None:
+    if not change.stage.is_written:
         return _write(seen, serving, change)
     if change.kind.goes_forward and _is_withdrawn(seen, change):
         message = "the candidate was withdrawn during its rollout"
-        if is_in_place or (change.git and not change.synced_at):
+        if is_in_place or not change.stage.has_arrived:
             return undo(seen, serving, change, Note(reason=Reason.REVERTED, message=message))
-    if change.git and not change.synced_at:
-        return through_git.await_sync(seen, serving, change)
+    if not change.stage.has_arrived:
+        return _delivery(change).deliver(seen, serving, change, None)
     if is_in_place and (step := _clear_the_way(seen, serving, change)):
         return step
     if not change.kind.goes_forward:
         return gone_back(seen, serving, change)
     if serving.explicit != change.values:
         return abandon(seen, changed_by_others(seen, serving, change))
-    if change.rolled_out_at is None:
+    if change.stage is ChangeStage.ROLLING_OUT:
         return _await_pods(seen, serving, change)
     return _finish(seen, serving, change)
 
@@ -71,35 +87,19 @@ def _start_over(seen: Observed, serving: Serving, change: Change) -> Record:
         change,
         deployment_uid=serving.uid,
         stale_failure=None,
-        rolled_out_at=None,
-        resumed_at=seen.now,
         canary_ready_at=None,
         is_canary_verified=False,
     )
-    if change.git:
-        # A new workload gets what Git has.
-        return amend(seen, replace(again, synced_at=None))
-    message = f"setting {seen.describe(change.values)} again"
-    note = Note(reason=Reason.DEPLOYMENT_RECREATED, message=message)
-    again = replace(again, before=serving.explicit, note=note, patched_at=None)
-    return begin(seen, serving, again, seen.changing_run)
+    return _delivery(change).start_over(seen, serving, again)
 
 
 def _write(seen: Observed, serving: Serving, change: Change) -> Step:
-    patched = amend(seen, replace(change, patched_at=seen.now))
-    if not change.git and serving.holds(change.values):
-        return patched
     stop, claim = _why_not(seen, change), canary_claim(seen)
     said = claim and seen.rollout.status.condition(claim.type)
     if claim and claim.status == "Unknown" and not (stop or (said and said.status == "Unknown")):
         # The canary's analysis reads the status, and must not find it silent.
         return Wait(Phase.PROMOTING, Reason.PATCHING, change.note.message, requeue_after=0)
-    if change.git:
-        return through_git.commit(seen, serving, change, change.git, stop)
-    if stop:
-        return abandon(seen, stop)
-    cause = change.cause.partition("\n")[0] + (f", in {change.run}" if change.run else "")
-    return PatchWorkload(serving.patch(change.values, cause), then=patched)
+    return _delivery(change).deliver(seen, serving, change, stop)
 
 
 def _why_not(seen: Observed, change: Change) -> Note | None:
@@ -125,15 +125,10 @@ def _is_withdrawn(seen: Observed, change: Change) -> bool:
     )
 
 
-def _seconds_waited(seen: Observed, change: Change) -> float:
-    moments = (change.patched_at, change.synced_at, change.resumed_at)
-    return seen.seconds_since(max(filter(None, moments)))
-
-
 def _clear_the_way(seen: Observed, serving: Serving, change: Change) -> Step | None:
     stuck = seen.headway.stuck_pods
     if stuck is None and not change.kind.goes_forward:
-        left = _CONTROLLER_SECONDS - _seconds_waited(seen, change)
+        left = _CONTROLLER_SECONDS - change.seconds_waited(seen.now)
         message = f"{serving.name}: {seen.headway.waiting}"
         return Wait(Phase.PROMOTING, Reason.ROLLING_OUT, message, left) if left > 0 else None
     if not stuck or change.has_replaced_pods:
@@ -151,17 +146,17 @@ def _clear_the_way(seen: Observed, serving: Serving, change: Change) -> Step | N
 def _await_pods(seen: Observed, serving: Serving, change: Change) -> Step:
     headway, failure = seen.headway, seen.headway.failure
     if headway.waiting is None:
-        return amend(seen, replace(change, rolled_out_at=seen.now))
+        return amend(seen, change.at(ChangeStage.VERIFYING, seen.now))
     if failure and failure.mark != change.stale_failure:
         return _fail(seen, serving, change, failure.reason, failure.text)
     if headway.is_paused != change.is_paused:
-        return amend(seen, replace(change, is_paused=headway.is_paused, resumed_at=seen.now))
+        return amend(seen, replace(change, is_paused=headway.is_paused, since=seen.now))
     if step := _check_canary(seen, serving, change):
         return step
     message = f"{serving.name}: {headway.waiting}"
     if headway.is_paused:
         return Wait(Phase.PROMOTING, Reason.ROLLOUT_PAUSED, message, _POLL_SECONDS)
-    left = seen.spec.target.timeout_seconds - _seconds_waited(seen, change)
+    left = seen.spec.target.timeout_seconds - change.seconds_waited(seen.now)
     if left > 0:
         return Wait(Phase.PROMOTING, Reason.ROLLING_OUT, message, min(left, _POLL_SECONDS))
     cause = "took longer than target.timeoutSeconds"
@@ -237,7 +232,7 @@ def canary_claim(seen: Observed) -> Claim | None:
         return None
     if change.undoes:
         return Claim(CANARY_VERIFIED, "False", change.note.reason, change.note.message)
-    if change.kind is not ChangeKind.PROMOTE or (change.is_proposed and not change.patched_at):
+    if change.kind is not ChangeKind.PROMOTE or change.is_proposed:
         return None
     if change.is_canary_verified:
         message = "the canary answers like the candidate"

@@ -1,7 +1,5 @@
 """A change on its way through Git: the commit, any merge, and the sync."""
 
-from dataclasses import replace
-
 from goldgate.api.git import GitTarget
 from goldgate.api.meta import Json
 from goldgate.api.problem import Problem
@@ -9,9 +7,9 @@ from goldgate.api.reasons import Reason
 from goldgate.api.rollout import Phase
 from goldgate.controller.decide.endings import abandon, changed_by_others, gone_back, undo
 from goldgate.controller.decide.observed import Observed
-from goldgate.controller.decide.steps import StartCommit, Step, Wait, amend, entry
+from goldgate.controller.decide.steps import Record, StartCommit, Step, Wait, amend, entry
 from goldgate.release.audit import AuditAction
-from goldgate.release.change import Change
+from goldgate.release.change import Change, ChangeStage
 from goldgate.release.commits import CommitRequest, Found, Whereabouts, branch_of
 from goldgate.release.run_parts import Note
 from goldgate.targets.serving import Serving
@@ -20,7 +18,20 @@ _POLL_SECONDS = 30
 _SOON_SECONDS = 5
 
 
-def commit(
+def deliver(seen: Observed, serving: Serving, change: Change, stop: Note | None) -> Step:
+    assert change.git
+    if change.stage is ChangeStage.AWAITING_SYNC:
+        return _await_sync(seen, serving, change)
+    return _commit(seen, serving, change, change.git, stop)
+
+
+def start_over(seen: Observed, serving: Serving, change: Change) -> Record:
+    """A new workload gets what Git has."""
+    is_in_git = change.stage.is_written
+    return amend(seen, change.at(ChangeStage.AWAITING_SYNC, seen.now) if is_in_git else change)
+
+
+def _commit(
     seen: Observed, serving: Serving, change: Change, place: GitTarget, stop: Note | None
 ) -> Step:
     """`stop` says why it is no longer wanted. Even so, it may have been pushed before a crash."""
@@ -71,10 +82,10 @@ def _request(
 def _record(seen: Observed, change: Change, place: GitTarget, found: Found) -> Step | None:
     if found.where is Whereabouts.LANDED:
         reason, branch = Reason.COMMITTED, place.branch
-        change = replace(change, patched_at=seen.now)
+        change = change.at(ChangeStage.AWAITING_SYNC, seen.now)
     elif found.where is Whereabouts.PROPOSED and not change.is_proposed:
         reason, branch = Reason.AWAITING_MERGE, branch_of(change.id)
-        change = replace(change, is_proposed=True)
+        change = change.at(ChangeStage.AWAITING_MERGE, seen.now)
     else:
         return None
     message = f"{branch} of {place.url} has {seen.describe(change.values)} at {found.commit:.12}"
@@ -91,7 +102,7 @@ def _end(seen: Observed, serving: Serving, change: Change, note: Note) -> Step:
 
 
 def _waiting(change: Change, place: GitTarget, found: Found | Problem | None, left: float) -> Wait:
-    subject = change.cause.partition("\n")[0]
+    subject = change.subject
     if isinstance(found, Problem):
         return Wait(Phase.PENDING, found.reason, f"{subject}: {found.message}", left)
     if change.is_proposed:
@@ -100,12 +111,12 @@ def _waiting(change: Change, place: GitTarget, found: Found | Problem | None, le
     return Wait(Phase.PROMOTING, Reason.COMMITTING, f"{subject}: committing to {place.url}", left)
 
 
-def await_sync(seen: Observed, serving: Serving, change: Change) -> Step:
+def _await_sync(seen: Observed, serving: Serving, change: Change) -> Step:
     if serving.holds(change.values):
-        return amend(seen, replace(change, synced_at=seen.now))
+        return amend(seen, change.at(ChangeStage.ROLLING_OUT, seen.now))
     # What it undoes may still be on its way.
     is_foreign = not set(serving.explicit.values()) <= {*change.before.values(), *change.replaces}
-    left = seen.spec.target.timeout_seconds - seen.seconds_since(change.patched_at or seen.now)
+    left = seen.spec.target.timeout_seconds - change.seconds_waited(seen.now)
     if not is_foreign and left > 0:
         message = f"{seen.describe(change.values)} is in Git, and {serving.title} is not synced yet"
         return Wait(Phase.PROMOTING, Reason.AWAITING_SYNC, message, requeue_after=left)
