@@ -313,7 +313,7 @@ spec:
                         type: string
                       secretRef:
                         description: With password (and username) or bearerToken, and any ca.crt. For
-                          SSH, with identity and known_hosts.
+                          SSH, with identity and known_hosts. To sign commits, with signingKey and authorEmail.
                         required:
                         - name
                         type: object

@@ -31,6 +31,10 @@ def argo_cd() -> Path:
     return _installed("argocd-bin", ["argocd-cli=3.4", "redis-server"], ["argocd", "redis-server"])
 
 
+def gitea() -> Path:
+    return _installed("gitea-bin", ["gitea=1.25"], ["gitea"]) / "gitea"
+
+
 def _installed(name: str, packages: list[str], programs: list[str]) -> Path:
     """Downloads only the first time, and once, however many ask at once."""
     folder = WORK / name / "bin"

@@ -1,13 +1,14 @@
 """Requests carried out on real repositories, over HTTP."""
 
-import asyncio
 import base64
 import getpass
+import json
 import os
 import ssl
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 import psutil
 import pytest
@@ -15,12 +16,12 @@ from pydantic import ValidationError
 
 from goldgate.api.git import GitTarget
 from goldgate.api.problem import Problem
-from goldgate.controller.git.repository import carry_out
+from goldgate.controller.git.forges import Forge, apis_of
 from goldgate.controller.jobs.child_process import ChildProcess, free_ports
 from goldgate.release.commits import CommitRequest, Whereabouts
 from local.pki import Authority
 from tests.support.cluster import wait_for
-from tests.support.git_server import PASSWORD, GitServer
+from tests.support.git_server import PASSWORD, GitServer, carried_out
 
 FILE = "apps/دعم bot/values.yaml"
 VALUES = "# What serves.\r\nadapter:   v1  # goldgate's\r\nreplicas: 2"
@@ -42,9 +43,7 @@ def wish(server, **changes):
 
 
 def where(request, may_write=True, **secret):
-    return asyncio.run(
-        carry_out(request, {"password": PASSWORD, **secret}, lambda: may_write)
-    ).where
+    return carried_out(request, {"password": PASSWORD, **secret}, lambda: may_write).where
 
 
 def is_push(handler):
@@ -103,6 +102,126 @@ def test_a_protected_branch_gets_a_proposal_until_it_is_merged(server):
     assert where(wish(server, may_push=False)) == LANDED
 
 
+def test_one_refusal_is_not_taken_for_protection(server):
+    server.protect()
+    pushes = []
+
+    def refuse_once(handler):
+        if is_push(handler):
+            if pushes:
+                (server.path / "hooks/update").unlink(missing_ok=True)
+            pushes.append(handler.path)
+
+    server.before = refuse_once
+    assert (where(wish(server)), len(pushes), server.proposals()) == (LANDED, 2, [])
+
+
+class StandIn:
+    """The calls of GitHub Enterprise or GitLab that goldgate makes."""
+
+    def __init__(self, is_gitlab):
+        self.is_gitlab, self.pulls, self.status = is_gitlab, [], 201
+        self.root = "/api/v4/projects/deploy" if is_gitlab else "/api/v3/repos/deploy"
+        self.list = self.root + ("/merge_requests" if is_gitlab else "/pulls")
+
+    def __call__(self, handler):
+        path, _, query = handler.path.partition("?")
+        if not path.startswith(self.root):
+            return None
+        if handler.headers["Authorization"] != f"Bearer {PASSWORD}":
+            return handler.answer(401)
+        status, body = self._answer(handler, path, dict(parse_qsl(query)))
+        return handler.answer(status, json.dumps(body).encode(), Location="/elsewhere")
+
+    def _answer(self, handler, path, query):
+        if self.is_gitlab:
+            asked = {"source_branch": "goldgate/c1", "target_branch": "main", "state": "all"}
+            made = {"iid": 7, "state": "opened", "web_url": "https://git.test/7"}
+            made |= {"project_id": 1, "source_project_id": 1}
+            closing = "PUT", {"state_event": "close"}
+        else:
+            asked = {"head": "deploy:goldgate/c1", "base": "main", "state": "all"}
+            made = {"number": 7, "state": "open", "html_url": "https://git.test/7"}
+            closing = "PATCH", {"state": "closed"}
+        sent = handler.command, json.loads(handler.body or "{}")
+        if (handler.command, path) == ("GET", self.root):
+            return 200, {"id": 1}
+        if (handler.command, path, query) == ("GET", self.list, asked):
+            return 200, self.pulls
+        if (handler.command, path) == ("POST", self.list):
+            self.pulls += [made | {"sent": sent[1]}] * (self.status == 201)
+            return self.status, made
+        if (path, sent) == (f"{self.list}/7", closing):
+            self.pulls[0]["state"] = "closed"
+            return 200, self.pulls[0]
+        return 400, {}
+
+
+@pytest.mark.parametrize(
+    ("is_gitlab", "keys"),
+    [(False, ("head", "base", "body")), (True, ("source_branch", "target_branch", "description"))],
+)
+def test_a_pull_request_is_opened_once_it_can_be_and_closed_when_withdrawn(server, is_gitlab, keys):
+    server.protect()
+    server.before = forge = StandIn(is_gitlab)
+    request, secret = wish(server, report="It passed."), {"password": PASSWORD}
+    forge.status = 307
+    found = carried_out(request, secret)
+    assert (found.where, found.pull_request) == (PROPOSED, None)
+    assert "no pull request could be opened, as its API answered 307" in found.remarks[0]
+    forge.status = 201
+    assert [carried_out(request, secret).pull_request for _ in "ab"] == ["https://git.test/7"] * 2
+    [pull] = forge.pulls
+    values = ("goldgate/c1", "main", "It passed.")
+    assert pull["sent"] == {"title": "Go", **dict(zip(keys, values, strict=True))}
+    assert where(wish(server, may_push=False, withdraws="c1")) == ABSENT
+    assert (pull["state"], server.proposals()) == ("closed", [])
+
+
+@pytest.mark.parametrize(
+    ("url", "addresses"),
+    [
+        ("https://github.com/acme/deploy.git", ["https://api.github.com/repos/acme/deploy"]),
+        (
+            "https://github.com.git.test:8443/a/b/c.git",
+            [
+                "https://github.com.git.test:8443/a/api/v1/repos/b/c",
+                "https://github.com.git.test:8443/api/v4/projects/a%2Fb%2Fc",
+                "https://github.com.git.test:8443/api/v3/repos/b/c",
+            ],
+        ),
+    ],
+)
+def test_the_api_is_looked_for_only_on_the_repositorys_host(url, addresses):
+    assert [address for _, address in apis_of(url)] == addresses
+
+
+@pytest.mark.parametrize(
+    ("secret", "words"),
+    [({"password": "unlocks the key"}, "add bearerToken"), ({"bearerToken": "t"}, "allowedUrls")],
+)
+async def test_over_ssh_the_api_needs_a_token_and_an_allowed_url(server, secret, words):
+    place = GitTarget(url="ssh://git@127.0.0.1/acme/deploy.git", file=FILE, path="adapter")
+    with pytest.raises(Problem, match=words):
+        await Forge(place, secret, [place.url]).find("goldgate/c1")
+
+
+@pytest.mark.parametrize(
+    ("other", "is_shared"),
+    [
+        ({"url": "https://GIT.test:443/Acme/deploy/"}, True),
+        ({"url": "ssh://git@git.test:2222/acme/deploy.git"}, True),
+        ({"url": "https://git.test:8443/acme/deploy.git"}, False),
+        ({"url": "https://git.test/acme/other.git"}, False),
+        ({"branch": "staging"}, False),
+        ({"file": "other.yaml"}, False),
+    ],
+)
+def test_a_file_is_known_however_its_url_is_spelled(other, is_shared):
+    place = {"url": "https://git.test/acme/deploy.git", "file": "v.yaml", "path": "a"}
+    assert GitTarget(**place).shares_file_with(GitTarget(**place | other)) is is_shared
+
+
 def test_a_withdrawn_proposal_can_no_longer_be_merged(server):
     server.protect()
     where(wish(server))
@@ -157,11 +276,10 @@ def test_a_private_authority_is_trusted_only_if_the_secret_has_it(tmp_path):
 
 
 @pytest.mark.skipif(not Path(SSHD).exists(), reason="needs openssh-server")
-def test_over_ssh_the_host_must_be_known(server, tmp_path):
-    for name in ("host", "user"):
-        subprocess.run(
-            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True
-        )
+def test_over_ssh_the_host_must_be_known_and_the_key_may_be_locked(server, tmp_path):
+    for name, passphrase in (("host", ""), ("user", PASSWORD)):
+        options = ["-q", "-a1", "-t", "ed25519", "-N", passphrase, "-f", tmp_path / name]
+        subprocess.run(["ssh-keygen", *options], check=True)
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)
     [port] = free_ports(1)
@@ -178,14 +296,16 @@ def test_over_ssh_the_host_must_be_known(server, tmp_path):
         url = f"ssh://{getpass.getuser()}@127.0.0.1:{port}{server.path}"
         request = wish(server, place=GitTarget(url=url, file=FILE, path="adapter"))
 
-        def knowing(name):
+        def knowing(name, **more):
             hosts = f"[127.0.0.1]:{port} {(tmp_path / name).read_text()}"
             return where(
-                request, identity=(tmp_path / "user").read_text().strip(), known_hosts=hosts
+                request, identity=(tmp_path / "user").read_text().strip(), known_hosts=hosts, **more
             )
 
         with pytest.raises(Problem, match="Host key verification failed"):
             knowing("user.pub")
+        with pytest.raises(Problem, match=r"identity cannot be read: .* passphrase in password"):
+            knowing("host.pub", password="wrong")
         assert (knowing("host.pub"), len(server.messages())) == (LANDED, 1)
     finally:
         sshd.kill()

@@ -49,12 +49,13 @@ def test_pods_that_fail_are_rolled_back_by_another_commit():
     assert subjects(world)[-1] == "Roll Deployment support back to /adapters/same-1"
 
 
-def test_a_commit_that_is_never_synced_is_taken_back():
+def test_a_commit_that_is_never_synced_is_taken_back_and_blocks_nothing():
     world = promoted("same-1", git=True)
     world.propose("same-2")
     without_syncing(world)
     world.wait(hours=1)
-    assert without_syncing(world) == ("RolledBack", "RolloutTimedOut")
+    assert without_syncing(world) == ("Error", "RolloutTimedOut")
+    assert world.target_state.history.refused == []
     assert world.repository.value == pinned("same-1")
     assert served(world)[1:] == [("/adapters/same-1", "Promoted")]
 
@@ -139,6 +140,70 @@ def test_correcting_a_repository_that_never_answered_lets_the_release_go_on():
     world.wait(minutes=1)
     assert world.settle()["phase"] == "Promoted"
     assert world.repository.commits[0].place.url == "https://git.test/right.git"
+
+
+@pytest.fixture
+def owed():
+    """A rollback that cannot be committed."""
+    world = promoted("same-1", "same-2", git=True)
+    world.repository.is_down = True
+    world.ask("rollback")
+    assert without_syncing(world) == ("Pending", "GitUnavailable")
+    return world
+
+
+@pytest.mark.parametrize(
+    "other", [{"url": "https://git.test/new.git"}, {"branch": "b"}, {"file": "f"}, {"path": "p"}]
+)
+def test_a_rollback_follows_any_correction_of_the_place_once_the_policy_allows_it(owed, other):
+    owed.edit(target=owed.spec["target"] | {"git": GIT | other})
+    policy, owed.policy = owed.policy, Problem(Reason.POLICY_RESTRICTION, "not there")
+    assert without_syncing(owed) == ("Pending", "PolicyRestriction")
+    owed.policy = policy
+    assert without_syncing(owed) == ("Pending", "GitUnavailable")
+    owed.repository.is_down = False
+    owed.wait(minutes=1)
+    owed.settle()
+    assert owed.repository.commits[-1].place == owed.rollout.spec.target.git
+    assert (owed.status["phase"], owed.value) == ("RolledBack", pinned("same-1"))
+
+
+def test_a_rollback_becomes_a_patch_if_the_rollout_leaves_git(owed):
+    owed.git = False
+    owed.edit(target={k: v for k, v in owed.spec["target"].items() if k != "git"})
+    owed.settle()
+    assert owed.patches == [pinned("same-1")]
+
+
+def test_a_deleted_rollouts_rollback_outlasts_an_outage_until_its_deadline(owed):
+    owed.metadata["deletionTimestamp"] = "now"
+    owed.wait(minutes=59)
+    assert without_syncing(owed) == ("Pending", "GitUnavailable")
+    owed.wait(minutes=1)
+    owed.step()
+    assert (owed.target_state.change, owed.audit[-1].action) == (None, "Refuse")
+
+
+def test_a_rollback_that_is_declined_is_not_called_rolled_back(owed):
+    owed.repository.is_down, owed.repository.is_protected = False, True
+    owed.wait(minutes=1)
+    assert without_syncing(owed) == ("Promoting", "AwaitingMerge")
+    owed.repository.branches.clear()
+    owed.wait(minutes=1)
+    assert without_syncing(owed) == ("Error", "NotMerged")
+    assert "Git still has what it was to replace" in owed.status["message"]
+
+
+def test_a_proposal_is_not_pushed_past_its_review_during_a_freeze():
+    world = World(git=True, windows=[{"kind": "deny", "schedule": "0 13 * * *", "duration": "1h"}])
+    world.repository.is_protected = True
+    world.release("same-1")
+    tried = []
+    for _ in range(2):
+        world.wait(hours=1)
+        assert without_syncing(world) == ("Promoting", "AwaitingMerge")
+        tried.append(world.repository.job.request.may_land)
+    assert tried == [False, True]
 
 
 def test_a_rollback_commits_nowhere_that_the_policy_has_refused():

@@ -1,10 +1,13 @@
 """A real repository behind git's own HTTP backend, on loopback, with a password."""
 
+import asyncio
 import base64
 import os
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from goldgate.controller.git.repository import carry_out
 
 PASSWORD = "s3cret-deploy-token"
 _PLAIN = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
@@ -12,6 +15,15 @@ _PLAIN = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 _PROTECTION = """#!/bin/sh
 [ -z "$REMOTE_USER" ] || [ "$1" != refs/heads/main ] || { echo protected branch >&2; exit 1; }
 """
+
+
+def carried_out(request, secret, may_write=lambda: True):
+    """At a place that no other rollout names."""
+
+    async def unclaimed(text):
+        pass
+
+    return asyncio.run(carry_out(request, secret, [request.place.url], may_write, unclaimed))
 
 
 class GitServer:
@@ -100,8 +112,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         owner = self.server.owner
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if owner.before(self):
+            return
+        if self.path.startswith("/api/"):
+            self.answer(404)
             return
         given = base64.b64decode(self.headers.get("Authorization", "Basic ").split(" ")[1])
         if given.partition(b":")[2] != PASSWORD.encode():
@@ -127,7 +142,7 @@ class _Handler(BaseHTTPRequestHandler):
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         self.answer(int(headers.pop("Status", "200").split()[0]), content, **headers)
 
-    do_POST = do_GET
+    do_POST = do_PUT = do_PATCH = do_GET
 
     def log_message(self, *_):
         pass

@@ -1,7 +1,9 @@
 """The place in a Git repository that a rollout commits to."""
 
+import posixpath
 import re
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, field_validator
 
@@ -75,10 +77,22 @@ class GitPlace(Model):
     def is_at(self, other: "GitPlace") -> bool:
         return all(getattr(self, name) == getattr(other, name) for name in GitPlace.model_fields)
 
+    def shares_file_with(self, other: "GitPlace") -> bool:
+        """However the two spell the repository's URL."""
+        (scheme, port, file), (its_scheme, its_port, its_file) = self._file(), other._file()
+        return file == its_file and (port == its_port or scheme != its_scheme)
+
+    def _file(self) -> tuple[str, str, tuple[str, ...]]:
+        url = urlsplit(self.url.lower())
+        host, _, port = url.netloc.rpartition("@")[2].partition(":")
+        repository = posixpath.normpath(unquote(url.path)).removesuffix(".git")
+        usual = {"http": "80", "https": "443", "ssh": "22"}[url.scheme]
+        return url.scheme, port or usual, (host, repository, self.branch, self.file)
+
 
 class GitTarget(GitPlace):
     """Commit the value here instead of patching the workload, and wait for it to be synced."""
 
     secret_ref: Reference | None = None
     """With password (and username) or bearerToken, and any ca.crt. For SSH, with identity and
-    known_hosts."""
+    known_hosts. To sign commits, with signingKey and authorEmail."""

@@ -77,6 +77,10 @@ class Change:
     git: GitTarget | None = None
     replaces: list[str] = field(default_factory=list)
     """The values that may be overwritten in Git."""
+    is_own_place: bool = False
+    """The target has committed to `git`, with this change or an earlier one."""
+    withdraws: str | None = None
+    """An id that it had at another place, where it was proposed."""
     stale_failure: str | None = None
     """Marks a failure that the workload reported before it had the values."""
     is_paused: bool = False
@@ -105,7 +109,8 @@ class Change:
         else:
             stage = ChangeStage.VERIFYING if rolled_out else ChangeStage.ROLLING_OUT
         since = max(filter(None, moments), key=datetime.fromisoformat, default=None)
-        return kept | {"stage": stage, "since": since}
+        is_own_place = bool(kept.get("undoes") or patched or is_proposed)
+        return kept | {"stage": stage, "since": since, "isOwnPlace": is_own_place}
 
     def at(self, stage: ChangeStage, now: datetime) -> "Change":
         return replace(self, stage=stage, since=now)

@@ -17,7 +17,15 @@ class CommitRequest:
     replaces: tuple[str, ...]
     item: str | None = None
     message: str
+    report: str = ""
+    """The text of its pull request, if it needs one."""
+    workload: str = ""
+    is_own_place: bool = False
+    """The target has committed there before, so it need not ask who else names the place."""
     may_push: bool = True
+    """A first commit, to whichever branch takes it."""
+    may_land: bool = False
+    """While its proposal stands, the branch is tried again, as a refusal may pass."""
     withdraws: str | None = None
     """A change whose own branch is to be deleted first, so that nobody can merge it."""
 
@@ -46,6 +54,12 @@ class Whereabouts(Enum):
 class Found:
     where: Whereabouts
     commit: str = ""
+    is_own: bool = True
+    """Or else the value was there already."""
+    pull_request: str | None = None
+    """Its URL."""
+    remarks: tuple[str, ...] = ()
+    """What could not be done on the side, and is left to people."""
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from goldgate.api.git import GitPlace
+from goldgate.api.git import GitPlace, GitTarget
 from goldgate.api.meta import GROUP, Json
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import settings_fingerprint
 from goldgate.api.rollout import AdapterRollout, Verify
+from goldgate.release.commits import CommitRequest
 from goldgate.release.url_prefixes import under_any
 
 OPT_IN_PREFIX = f"rollout.{GROUP}/"
@@ -114,6 +115,21 @@ def verify_under(policy: GatePolicySpec, given: Verify | None) -> Verify | None:
         and given.timeout_seconds <= demanded.timeout_seconds
     )
     return given if is_as_strict else demanded
+
+
+def rivals_in_git(
+    namespace: str, request: CommitRequest, rollouts: Sequence[AdapterRollout]
+) -> list[tuple[AdapterRollout, GitTarget]]:
+    """Those that commit to the same file. One string can hold several fields or adapters."""
+    return [
+        (each, target.git)
+        for each in rollouts
+        if (target := each.spec.target).git
+        and target.git.shares_file_with(request.place)
+        and each.metadata.deletion_timestamp is None
+        and (each.metadata.namespace, target.workload) != (namespace, request.workload)
+        and (None in (request.item, target.set[0].item) or request.item == target.set[0].item)
+    ]
 
 
 def check_repository(place: GitPlace, allowed_urls: Sequence[str]) -> None:

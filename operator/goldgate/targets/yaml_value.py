@@ -39,6 +39,14 @@ def with_value(
     )
 
 
+def is_one_value(text: str, path: str, other: str) -> bool:
+    """A list's item can be named by its position, or by what it holds."""
+    try:
+        return _find(text, path).start_mark.index == _find(text, other).start_mark.index
+    except Problem:
+        return False
+
+
 def _span(scalar: str, value: str, item: str | None) -> tuple[int, int] | None:
     if scalar == value:
         return 0, len(scalar)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from goldgate.api.git import GitPlace
 from goldgate.api.meta import Json, digest_of
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
@@ -36,12 +37,11 @@ def plan(
 ) -> Change:
     """Raises a Problem now, rather than after the audit row, if the values cannot be written."""
     serving.patched(values)
-    occasion = digest_of([seen.state.target, seen.state.revision, seen.now.isoformat()])
     served = seen.state.history.served
     # After an edit by hand, Git still has what was promoted.
     in_git = served.values if served and kind is ChangeKind.ROLL_BACK else {}
     return Change(
-        id=f"{seen.rollout.metadata.namespace}-{serving.name}"[:100] + f"-{occasion[:12]}",
+        id=new_id(seen, serving),
         kind=kind,
         since=seen.now,
         run=run.id if run else None,
@@ -53,8 +53,18 @@ def plan(
         note=note,
         leaving=served.model if served else None,
         git=seen.spec.target.git,
+        is_own_place=has_committed_to(seen, seen.spec.target.git),
         replaces=[value for value in (*serving.explicit.values(), *in_git.values()) if value],
     )
+
+
+def new_id(seen: Observed, serving: Serving) -> str:
+    occasion = digest_of([seen.state.target, seen.state.revision, seen.now.isoformat()])
+    return f"{seen.rollout.metadata.namespace}-{serving.name}"[:100] + f"-{occasion[:12]}"
+
+
+def has_committed_to(seen: Observed, place: GitPlace | None) -> bool:
+    return bool(place and seen.state.git and place.is_at(seen.state.git))
 
 
 def begin(

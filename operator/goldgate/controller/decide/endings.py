@@ -38,16 +38,29 @@ def gone_back(seen: Observed, serving: Serving, change: Change, note: Note | Non
     is_in_place = serving.holds(change.values)
     is_returning = is_in_place and change.kind is ChangeKind.ROLL_BACK
     state = settled(seen, change, Pods.RETURNING if is_returning else seen.state.pods)
-    row = entry(seen, AuditAction.REFUSE, note, seen.changing_run) if note else None
-    return Record(row, state=replace(state, patch_was_undone=not is_in_place))
+    state = replace(state, patch_was_undone=not is_in_place)
+    if note is None:
+        return Record(state=state)
+    # It was given up, so the status must not say RolledBack, nor the place count as its own.
+    run = seen.changing_run
+    runs = (run.moved_to(Stage.REFUSED, seen.now, note=note),) if run else ()
+    row = entry(seen, AuditAction.REFUSE, note, run)
+    return Record(row, runs, replace(state, git=seen.state.git))
 
 
 def undo(
-    seen: Observed, serving: Serving, change: Change, note: Note, actor: str = OPERATOR
+    seen: Observed,
+    serving: Serving,
+    change: Change,
+    note: Note,
+    actor: str = OPERATOR,
+    *,
+    blocks: bool = True,
 ) -> Record:
-    """Put back exactly what was there, and block what did not work."""
+    """Put back exactly what was there. A fault of the platform `blocks` no candidate."""
     run, history, failed = seen.changing_run, seen.state.history, change.outcome.served
-    if failed and not is_same(failed.model, history.served.model if history.served else None):
+    served = history.served.model if history.served else None
+    if blocks and failed and not is_same(failed.model, served):
         veto_suite = run.asked.suite if run and note.reason is Reason.SECURITY_VIOLATION else None
         kept = [seen.verification.violation] if seen.verification else []
         violations = [each for each in kept if each and veto_suite]
@@ -57,9 +70,12 @@ def undo(
         leaving=failed.model if failed else None,
         undoes=change.id,
         git=change.git,
+        is_own_place=change.is_own_place or change.stage.has_arrived,
         replaces=[value for value in change.values.values() if value],
     )
-    ended = run and run.moved_to(Stage.ROLLED_BACK, seen.now, note=note)
+    ended = run and run.moved_to(
+        Stage.ROLLED_BACK if blocks else Stage.REFUSED, seen.now, note=note
+    )
     return begin(seen, serving, back, ended, actor)
 
 

@@ -1,17 +1,23 @@
 """A change on its way through Git: the commit, any merge, and the sync."""
 
+from dataclasses import replace
+
 from goldgate.api.git import GitTarget
 from goldgate.api.meta import Json
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import Phase
+from goldgate.controller.decide import holds
+from goldgate.controller.decide.beginning import begin, has_committed_to, new_id
 from goldgate.controller.decide.endings import abandon, changed_by_others, gone_back, undo
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, StartCommit, Step, Wait, amend, entry
 from goldgate.release.audit import AuditAction
-from goldgate.release.change import Change, ChangeStage
+from goldgate.release.change import Change, ChangeKind, ChangeStage
 from goldgate.release.commits import CommitRequest, Found, Whereabouts, branch_of
 from goldgate.release.run_parts import Note
+from goldgate.report.data import Report, RunFacts
+from goldgate.report.markdown import code, markdown
 from goldgate.targets.serving import Serving
 
 _POLL_SECONDS = 30
@@ -21,7 +27,7 @@ _SOON_SECONDS = 5
 def deliver(seen: Observed, serving: Serving, change: Change, stop: Note | None) -> Step:
     assert change.git
     if change.stage is ChangeStage.AWAITING_SYNC:
-        return _await_sync(seen, serving, change)
+        return _follow(seen, serving, change) or _await_sync(seen, serving, change, change.git)
     return _commit(seen, serving, change, change.git, stop)
 
 
@@ -40,32 +46,42 @@ def _commit(
         stop = changed_by_others(seen, serving, change)
     request, job = _request(seen, change, place, is_stopped=stop is not None), seen.commit
     found = job.result if job and job.request.change == change.id else None
+    if stop and isinstance(found, Found) and not (found.is_own or change.is_own_place):
+        # It wrote nothing, so there is nothing to see through.
+        return _end(seen, serving, change, stop)
     if isinstance(found, Found) and (step := _record(seen, change, place, found)):
         return step
     found = found if job and job.request == request else None
     if job and job.is_running:
         return _waiting(change, place, found, _POLL_SECONDS)
-    if found == Found(Whereabouts.ABSENT):
-        message = (
-            f"the change is not on {place.branch}: {branch_of(change.id)} was deleted without a"
-            " merge, or its commit was reverted"
-        )
-        return _end(seen, serving, change, stop or Note(reason=Reason.NOT_MERGED, message=message))
-    if isinstance(found, Problem) and (seen.is_deleted or request.place != seen.spec.target.git):
-        message = f"no rollout names this place in {place.url} now, and {found.message}"
-        return _end(seen, serving, change, Note(reason=Reason.SUPERSEDED, message=message))
+    if isinstance(found, Found) and found.where is Whereabouts.ABSENT:
+        cause = f"{branch_of(change.id)} was closed or deleted without a merge, or was reverted"
+        note = _remarked(stop or _not_there(change, place, cause), found)
+        return _follow(seen, serving, change) or _end(seen, serving, change, note)
+    if isinstance(found, Problem) and (step := _leave(seen, serving, change, place, found)):
+        return step
+    if isinstance(found, Problem) and _has_moved(seen, change) and not seen.is_deleted:
+        # Only the policy keeps it from the new place.
+        found = seen.refs.policy if isinstance(seen.refs.policy, Problem) else found
     # A workload that has the value shows that the merge has happened.
     is_likely = change.is_proposed and serving.holds(change.values) and not change.undoes
-    pause = _SOON_SECONDS if is_likely else min(_POLL_SECONDS, seen.settings.source_poll_seconds)
+    pause = _SOON_SECONDS if is_likely else _pause(seen)
     if not (job and found) or job.age >= pause:
         return StartCommit(request)
     return _waiting(change, place, found, pause - job.age)
 
 
+def _pause(seen: Observed) -> float:
+    return min(_POLL_SECONDS, seen.settings.source_poll_seconds)
+
+
 def _request(
     seen: Observed, change: Change, place: GitTarget, *, is_stopped: bool
 ) -> CommitRequest:
-    [value], present = change.values.values(), seen.spec.target.git
+    [value], present, run = change.values.values(), seen.spec.target.git, seen.changing_run
+    # People may merge during a freeze, but goldgate does not push.
+    is_held = change.kind is ChangeKind.PROMOTE and (not run or holds.before_patch(seen, run))
+    withdraws = change.id if is_stopped else change.withdraws or change.undoes
     return CommitRequest(
         change=change.id,
         # With the Secret that it names now.
@@ -74,25 +90,110 @@ def _request(
         replaces=tuple(change.replaces),
         item=change.entries[0].item,
         message=change.cause,
-        may_push=not (is_stopped or change.is_proposed),
-        withdraws=change.id if is_stopped else change.undoes,
+        report=_report(seen, change),
+        workload=seen.spec.target.workload,
+        is_own_place=change.is_own_place,
+        may_push=change.stage is ChangeStage.WRITING and not is_stopped,
+        may_land=change.is_proposed and not (is_stopped or is_held),
+        withdraws=None if change.stage.is_written else withdraws,
     )
+
+
+def _report(seen: Observed, change: Change) -> str:
+    """Whoever reads the repository reads this, so it has no trial, and only the status's words."""
+    run, meta = seen.changing_run, seen.rollout.metadata
+    rollout = f"{meta.namespace}/{meta.name}"
+    why = f"{change.note.reason}: {code(change.note.message, 1000)}"
+    text = f"{why}\n\nThe rollout {code(rollout)} waits for this. Closing it says no.\n"
+    if not (change.kind is ChangeKind.PROMOTE and run and (decision := run.status.decision)):
+        return text
+    first, *others = decision.findings
+    said = [first, *(each for each in others if each.reason.is_always_said)]
+    facts = RunFacts(
+        id=run.id,
+        time=run.status.since.isoformat(),
+        rollout=rollout,
+        engine=run.asked.replay.engine.type,
+        suite_digest=run.asked.suite,
+        override=run.override is not None,
+    )
+    report = Report(
+        decision=decision.model_copy(update={"findings": said}),
+        candidate=run.candidate,
+        baseline=run.models.baseline,
+        serving=run.models.serving,
+        policy=run.asked.policy,
+        run=facts,
+    )
+    return f"{markdown(report)}\n{text}"
 
 
 def _record(seen: Observed, change: Change, place: GitTarget, found: Found) -> Step | None:
     if found.where is Whereabouts.LANDED:
-        reason, branch = Reason.COMMITTED, place.branch
-        change = change.at(ChangeStage.AWAITING_SYNC, seen.now)
+        reason, branch, stage = Reason.COMMITTED, place.branch, ChangeStage.AWAITING_SYNC
     elif found.where is Whereabouts.PROPOSED and not change.is_proposed:
         reason, branch = Reason.AWAITING_MERGE, branch_of(change.id)
-        change = change.at(ChangeStage.AWAITING_MERGE, seen.now)
+        stage = ChangeStage.AWAITING_MERGE
     else:
         return None
     message = f"{branch} of {place.url} has {seen.describe(change.values)} at {found.commit:.12}"
     where: Json = {"git": place.url, "branch": branch, "file": place.file, "path": place.path}
-    note = Note(reason=reason, message=message)
+    if found.pull_request:
+        where["pullRequest"] = found.pull_request
+    note = _remarked(Note(reason=reason, message=message), found)
     row = entry(seen, AuditAction.COMMIT, note, seen.changing_run, commit=found.commit, **where)
-    return amend(seen, change, row)
+    change = replace(change, is_own_place=change.is_own_place or found.is_own)
+    return amend(seen, change.at(stage, seen.now), row)
+
+
+def _remarked(note: Note, found: Found) -> Note:
+    return Note(reason=note.reason, message="; ".join([note.message, *found.remarks]))
+
+
+def _has_moved(seen: Observed, change: Change) -> bool:
+    present = seen.spec.target.git
+    return not (present and change.git and present.is_at(change.git))
+
+
+def _follow(seen: Observed, serving: Serving, change: Change) -> Record | None:
+    """A way back is owed wherever the rollout writes now, once the old place has answered."""
+    is_checked = not isinstance(seen.refs.policy, Problem)
+    if change.kind.goes_forward or not (is_checked and _has_moved(seen, change)):
+        return None
+    moved = replace(
+        change.at(ChangeStage.WRITING, seen.now),
+        id=new_id(seen, serving),
+        git=seen.spec.target.git,
+        is_own_place=has_committed_to(seen, seen.spec.target.git),
+        withdraws=change.id if change.is_proposed else change.withdraws,
+    )
+    return begin(seen, serving, moved, seen.changing_run)
+
+
+def _leave(
+    seen: Observed, serving: Serving, change: Change, place: GitTarget, problem: Problem
+) -> Step | None:
+    """A place that fails, if no rollout names it now. A way back outlasts an outage."""
+    if change.kind.goes_forward:
+        is_over = seen.is_deleted or _has_moved(seen, change)
+    else:
+        is_late = change.seconds_waited(seen.now) >= seen.spec.target.timeout_seconds
+        is_over = seen.is_deleted and is_late
+    if not is_over:
+        return _follow(seen, serving, change)
+    message = f"no rollout names this place in {place.url} now, and {problem.message}"
+    return _end(seen, serving, change, Note(reason=Reason.SUPERSEDED, message=message))
+
+
+def _not_there(change: Change, place: GitTarget, cause: str) -> Note:
+    if change.kind.goes_forward:
+        message = f"the change is not on {place.branch}: {cause}. `goldgate retry` makes it again"
+    else:
+        message = (
+            f"the way back is not on {place.branch}: {cause}. Git still has what it was to"
+            " replace: commit another value there"
+        )
+    return Note(reason=Reason.NOT_MERGED, message=message)
 
 
 def _end(seen: Observed, serving: Serving, change: Change, note: Note) -> Step:
@@ -102,30 +203,44 @@ def _end(seen: Observed, serving: Serving, change: Change, note: Note) -> Step:
 
 
 def _waiting(change: Change, place: GitTarget, found: Found | Problem | None, left: float) -> Wait:
-    subject = change.subject
     if isinstance(found, Problem):
-        return Wait(Phase.PENDING, found.reason, f"{subject}: {found.message}", left)
-    if change.is_proposed:
-        message = f"{subject}: merge {branch_of(change.id)} into {place.branch} of {place.url}"
-        return Wait(Phase.PROMOTING, Reason.AWAITING_MERGE, message, left)
-    return Wait(Phase.PROMOTING, Reason.COMMITTING, f"{subject}: committing to {place.url}", left)
+        return Wait(Phase.PENDING, found.reason, f"{change.subject}: {found.message}", left)
+    if not change.is_proposed:
+        message = f"{change.subject}: committing to {place.url}"
+        return Wait(Phase.PROMOTING, Reason.COMMITTING, message, left)
+    what = f"{branch_of(change.id)} into {place.branch} of {place.url}"
+    said = [f"merge {(found and found.pull_request) or what}", *(found.remarks if found else ())]
+    message = f"{change.subject}: {'; '.join(said)}"
+    return Wait(Phase.PROMOTING, Reason.AWAITING_MERGE, message, left)
 
 
-def _await_sync(seen: Observed, serving: Serving, change: Change) -> Step:
+def _await_sync(seen: Observed, serving: Serving, change: Change, place: GitTarget) -> Step:
     if serving.holds(change.values):
         return amend(seen, change.at(ChangeStage.ROLLING_OUT, seen.now))
     # What it undoes may still be on its way.
     is_foreign = not set(serving.explicit.values()) <= {*change.before.values(), *change.replaces}
+    request, job = _request(seen, change, place, is_stopped=False), seen.commit
+    found = job.result if job and job.request == request else None
+    if isinstance(found, Found) and found.where is Whereabouts.ABSENT and not is_foreign:
+        cause = "someone took it back before it was synced"
+        return _end(seen, serving, change, _not_there(change, place, cause))
     left = seen.spec.target.timeout_seconds - change.seconds_waited(seen.now)
     if not is_foreign and left > 0:
+        until_asked = _pause(seen) - (job.age if job and not job.is_running else 0)
+        if job is None or until_asked <= 0:
+            return StartCommit(request)
         message = f"{seen.describe(change.values)} is in Git, and {serving.title} is not synced yet"
-        return Wait(Phase.PROMOTING, Reason.AWAITING_SYNC, message, requeue_after=left)
+        return Wait(Phase.PROMOTING, Reason.AWAITING_SYNC, message, min(left, until_asked))
     if not change.kind.goes_forward:
         return gone_back(seen, serving, change)
     if is_foreign:
         return abandon(seen, changed_by_others(seen, serving, change))
     message = (
-        f"the commit did not reach {serving.title} within target.timeoutSeconds: check that it is"
-        " synced from target.git"
+        f"the value in Git did not reach {serving.title} within target.timeoutSeconds: check that"
+        " it is synced from target.git, then `goldgate retry`"
     )
-    return undo(seen, serving, change, Note(reason=Reason.ROLLOUT_TIMED_OUT, message=message))
+    note = Note(reason=Reason.ROLLOUT_TIMED_OUT, message=message)
+    if not change.is_own_place:
+        # It only found the value there, which may be another environment's.
+        return abandon(seen, note)
+    return undo(seen, serving, change, note, blocks=False)

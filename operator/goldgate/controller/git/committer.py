@@ -5,9 +5,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
+from goldgate.controller.git.claims import Claims
 from goldgate.controller.git.repository import carry_out
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Settings
@@ -27,6 +29,7 @@ class Committer:
         self._kube = kube
         self._settings = settings
         self._queue = queue
+        self._claims = Claims(kube, settings)
         self._jobs: dict[Key, tuple[CommitJob, float]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._turns = defaultdict[str, asyncio.Semaphore](
@@ -52,12 +55,13 @@ class Committer:
 
     async def _run(self, key: Key, request: CommitRequest, may_write: Callable[[], bool]) -> None:
         result: Found | Problem = Problem(Reason.GIT_UNAVAILABLE, "see the operator's log")
-        place = request.place
+        place, allowed = request.place, self._settings.allowed_urls
         try:
-            check_repository(place, self._settings.allowed_urls)
+            check_repository(place, allowed)
             secret = await read_secrets(self._kube, key.namespace, filter(None, [place.secret_ref]))
+            claims = partial(self._claims.check, key.namespace, request, secret)
             async with self._turns[key.namespace], asyncio.timeout(_SECONDS):
-                result = await carry_out(request, secret, may_write)
+                result = await carry_out(request, secret, allowed, may_write, claims)
         except Problem as problem:
             result = problem
         except TimeoutError:

@@ -3,12 +3,14 @@
 import asyncio
 import base64
 import os
+import re
 import resource
 import shlex
 import signal
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from goldgate.api.problem import Problem
@@ -25,9 +27,12 @@ _SETTINGS = {
     "fetch.unpackLimit": "1",
     "gc.auto": "0",
     "maintenance.auto": "false",
-    "user.name": "goldgate",
-    "user.email": "goldgate@goldgate.invalid",
 }
+_PUBLIC_KEYS = ("username", "authorName", "authorEmail")
+_MOVED = (
+    ". The repository has moved, and goldgate follows no redirect: put its present URL, with .git"
+    " at the end, in target.git.url"
+)
 
 
 class Ran(NamedTuple):
@@ -36,13 +41,34 @@ class Ran(NamedTuple):
     complaint: str
     """Without credentials."""
 
+    def failure(self, verb: str) -> Problem:
+        advice = _MOVED if re.search(r"returned error: 30[12378]\b", self.complaint) else ""
+        return Problem(Reason.GIT_UNAVAILABLE, f"git {verb} failed: {self.complaint}{advice}")
+
+
+@asynccontextmanager
+async def repository_at(url: str, secret: Mapping[str, str]) -> AsyncIterator["Git"]:
+    """An empty one, with that remote."""
+    with TemporaryDirectory(prefix="goldgate-git-") as folder:
+        git = Git(Path(folder), url, secret)
+        await git.unlock("identity", "password")
+        await git.output("init", "--bare", "--quiet", "--template=")
+        await git.output("remote", "add", "--", "origin", url)
+        yield git
+
 
 class Git:
     def __init__(self, folder: Path, url: str, secret: Mapping[str, str]) -> None:
         self._folder = folder
-        self._private = [line for value in secret.values() for line in value.splitlines() if line]
-        self._private = [each for each in self._private if each != secret.get("username")]
-        settings = dict(_SETTINGS)
+        self._secret = secret
+        private = (value for key, value in secret.items() if key not in _PUBLIC_KEYS)
+        self._private = [line for value in private for line in value.splitlines() if line]
+        settings = _SETTINGS | {
+            "user.name": secret.get("authorName") or "goldgate",
+            "user.email": secret.get("authorEmail") or "goldgate@goldgate.invalid",
+        }
+        if key := secret.get("signingKey"):
+            settings |= {"gpg.format": "ssh", "user.signingKey": self._keep("signingKey", key)}
         self._environment = {
             **{k: v for k, v in os.environ.items() if k in _PASSED_ON or k.lower() in _PROXIES},
             "HOME": str(folder),
@@ -55,9 +81,9 @@ class Git:
         }
         if url.startswith("ssh:"):
             self._environment["GIT_SSH_COMMAND"] = self._ssh(secret)
-        elif authorization := _authorization(secret):
-            settings["http.extraHeader"] = f"Authorization: {authorization}"
-            self._private.append(authorization.partition(" ")[2])
+        elif credentials := authorization(secret):
+            settings["http.extraHeader"] = f"Authorization: {credentials}"
+            self._private.append(credentials.partition(" ")[2])
         if authority := secret.get("ca.crt"):
             self._environment["GIT_SSL_CAINFO"] = self._keep("ca.crt", authority)
         self._environment["GIT_CONFIG_COUNT"] = str(len(settings))
@@ -88,23 +114,44 @@ class Git:
         path.write_text(text + "\n")
         return str(path)
 
+    async def unlock(self, key: str, passphrase: str) -> None:
+        """Takes the passphrase off this folder's copy of a key, if the Secret has that key."""
+        if not (file := self._folder / key).exists():
+            return
+        given = f"{self._secret.get(passphrase, '')}\n".encode()
+        ran = await self._start("ssh-keygen", ("-p", "-N", "", "-f", str(file)), given)
+        if not ran.is_ok:
+            message = (
+                f"the Secret's {key} cannot be read: give it a private SSH key, and put any"
+                f" passphrase in {passphrase}"
+            )
+            raise Problem(Reason.GIT_UNAVAILABLE, message)
+
+    async def commit(self, parent: str, tree: str, message: str) -> str:
+        await self.unlock("signingKey", "signingPassword")
+        signed = ["-S"] if self._secret.get("signingKey") else []
+        return await self.text("commit-tree", *signed, "-p", parent, tree, given=message.encode())
+
     async def output(self, *arguments: str, given: bytes = b"") -> bytes:
         ran = await self.run(*arguments, given=given)
         if not ran.is_ok:
-            raise Problem(Reason.GIT_UNAVAILABLE, f"git {arguments[0]} failed: {ran.complaint}")
+            raise ran.failure(arguments[0])
         return ran.output
 
     async def text(self, *arguments: str, given: bytes = b"") -> str:
         return (await self.output(*arguments, given=given)).decode(errors="replace").strip()
 
     async def run(self, *arguments: str, given: bytes = b"") -> Ran:
+        return await self._start("git", arguments, given)
+
+    async def _start(self, program: str, arguments: Sequence[str], given: bytes) -> Ran:
         # Through files, so that a server which never stops talking fills no memory.
         source, out, errors = (self._folder / name for name in ("in", "out", "errors"))
         source.write_bytes(given)
         with source.open("rb") as stdin, out.open("wb") as stdout, errors.open("wb") as stderr:
             try:
                 process = await asyncio.create_subprocess_exec(
-                    *("git", *arguments),
+                    *(program, *arguments),
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
@@ -114,7 +161,7 @@ class Git:
                 )
             except FileNotFoundError:
                 raise Problem(
-                    Reason.GIT_UNAVAILABLE, "the operator has no git: install it"
+                    Reason.GIT_UNAVAILABLE, f"the operator has no {program}: install it"
                 ) from None
         try:
             with suppress(ProcessLookupError):
@@ -136,7 +183,7 @@ class Git:
         return " ".join(text.replace(str(self._folder), "").split())[-400:]
 
 
-def _authorization(secret: Mapping[str, str]) -> str | None:
+def authorization(secret: Mapping[str, str]) -> str | None:
     if token := secret.get("bearerToken"):
         if not token.isprintable():
             raise Problem(Reason.GIT_UNAVAILABLE, "the Secret's bearerToken must be one line")

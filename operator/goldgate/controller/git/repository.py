@@ -1,87 +1,174 @@
-"""Carries out a request on a repository, with no work tree. Nothing is ever force-pushed."""
+"""Carries out a request on a repository, with no work tree. Its branch only moves forward."""
 
 import asyncio
 import random
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
+from goldgate.api.git import GitPlace
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
-from goldgate.controller.git.program import Git
+from goldgate.controller.git.forges import Forge, PullRequest
+from goldgate.controller.git.program import Git, repository_at
 from goldgate.release.commits import CommitRequest, Found, Whereabouts, branch_of
 from goldgate.targets.yaml_value import with_value
 
 _TRIES = 8
 _COMMITS_SEARCHED = 200
 _MOST_YAML_BYTES = 2**20
-_TIP = "refs/goldgate/tip"
+
+CheckClaims = Callable[[str], Awaitable[None]]
+"""Given the file's text, raises a Problem if the place is another rollout's too."""
 
 
 async def carry_out(
-    request: CommitRequest, secret: Mapping[str, str], may_write: Callable[[], bool]
+    request: CommitRequest,
+    secret: Mapping[str, str],
+    allowed_urls: Sequence[str],
+    may_write: Callable[[], bool],
+    check_claims: CheckClaims,
 ) -> Found:
-    with TemporaryDirectory(prefix="goldgate-git-") as folder:
-        git = Git(Path(folder), request.place.url, secret)
-        return await _Repository(git, request, may_write).carry_out()
+    forge = Forge(request.place, secret, allowed_urls)
+    async with repository_at(request.place.url, secret) as git:
+        return await _Repository(git, forge, request, may_write, check_claims).carry_out()
+
+
+async def may_push(place: GitPlace, secret: Mapping[str, str], allowed_urls: Sequence[str]) -> bool:
+    """To any branch. Nothing is sent."""
+    async with repository_at(place.url, secret) as git:
+        ran = await git.run("push", "--dry-run", "origin", f":refs/heads/{branch_of('none')}")
+    # Gitea lets a reader begin a push.
+    return ran.is_ok and not await Forge(place, secret, allowed_urls).forbids_pushing()
 
 
 class _Repository:
-    def __init__(self, git: Git, request: CommitRequest, may_write: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        git: Git,
+        forge: Forge,
+        request: CommitRequest,
+        may_write: Callable[[], bool],
+        check_claims: CheckClaims,
+    ) -> None:
         self._git = git
+        self._forge = forge
         self._request = request
         self._place = request.place
         self._may_write = may_write
+        self._check_claims = check_claims
+        self._remarks: list[str] = []
 
     async def carry_out(self) -> Found:
-        request = self._request
-        await self._git.output("init", "--bare", "--quiet", "--template=")
-        await self._git.output("remote", "add", "--", "origin", self._place.url)
-        withdrawn = request.withdraws and branch_of(request.withdraws)
-        if withdrawn and await self._head_of(withdrawn):
-            await self._push_or_fail(f":refs/heads/{withdrawn}")
-        # Asked first: a branch that is merged and deleted meanwhile then shows in the file.
-        proposed = await self._head_of(request.own_branch)
-        tip = await self._fetch()
+        request, pull = self._request, None
+        if request.withdraws:
+            await self._withdraw(branch_of(request.withdraws))
+        # Asked first: what is merged meanwhile then shows in the file.
+        is_withdrawn = request.withdraws == request.change
+        proposed = None if is_withdrawn else await self._head_of(request.own_branch)
+        if proposed:
+            with suppress(Problem):
+                pull = await self._forge.find(request.own_branch)
+        found = await self._write(proposed, is_declined=bool(pull and not pull.is_open))
+        if found.where is Whereabouts.PROPOSED:
+            pull = pull or await self._open_pull_request()
+            url = pull and self._git.public(pull.url.encode(errors="replace"))
+            found = replace(found, pull_request=url)
+        elif proposed:
+            await self._withdraw(request.own_branch)
+        return replace(found, remarks=tuple(self._remarks))
+
+    async def _write(self, proposed: str | None, *, is_declined: bool) -> Found:
+        request, branch, refusals = self._request, self._place.branch, 0
+        tip = await self._fetch(branch)
         for attempt in range(_TRIES):
             mode, text = await self._read(tip)
-            own = await self._git.text("rev-list", "-1", "-F", f"--grep={request.trailer}", tip)
-            may_commit = request.may_push and not (own or proposed)
-            edited = await self._edited(text, is_needed=may_commit)
+            own = await self._own_commit(tip)
+            is_first = request.may_push and not (own or proposed)
+            if is_first and not request.is_own_place:
+                await self._check_claims(text)
+            edited = await self._edited(text, is_needed=is_first)
             if edited == text:
-                return Found(Whereabouts.LANDED, own or tip)
-            if proposed and not own:
-                return Found(Whereabouts.PROPOSED, proposed)
-            if edited is None or not may_commit:
+                return Found(Whereabouts.LANDED, own or tip, is_own=bool(own or proposed))
+            if own or is_declined or not (is_first or proposed):
                 return Found(Whereabouts.ABSENT)
+            if proposed and (edited is None or not request.may_land):
+                return await self._keep_proposing(proposed, tip, mode, edited)
+            assert edited is not None
             commit = await self._commit(tip, mode, edited)
-            refusal = await self._push(f"{commit}:refs/heads/{self._place.branch}")
+            refusal = await self._push(branch, commit, tip)
             if refusal is None:
                 return Found(Whereabouts.LANDED, commit)
+            if proposed:
+                return await self._keep_proposing(proposed, tip, mode, edited)
             await asyncio.sleep(random.uniform(0, 0.2 * attempt))
-            before, tip = tip, await self._fetch()
+            before, tip = tip, await self._fetch(branch)
             # Only a branch that nobody else has moved is known to refuse for its own sake.
-            if (
-                tip == before
-                and "[remote rejected]" in refusal
-                and "cannot lock ref" not in refusal
-            ):
-                await self._push_or_fail(f"{commit}:refs/heads/{request.own_branch}")
+            is_refused = "[remote rejected]" in refusal and "cannot lock ref" not in refusal
+            refusals += tip == before and is_refused
+            if refusals > 1:
+                if refusal := await self._push(request.own_branch, commit, None):
+                    raise Problem(Reason.GIT_UNAVAILABLE, f"the push was refused: {refusal}")
                 return Found(Whereabouts.PROPOSED, commit)
-        message = f"others pushed to {self._place.branch} first, {_TRIES} times in a row"
+        message = f"others pushed to {branch} first, {_TRIES} times in a row"
         raise Problem(Reason.GIT_UNAVAILABLE, message)
+
+    async def _keep_proposing(
+        self, proposed: str, tip: str, mode: str, edited: str | None
+    ) -> Found:
+        """Its merge must not bring back commits that someone has taken off the branch since."""
+        branch = self._request.own_branch
+        own = await self._own_commit(await self._fetch(branch))
+        parent = own and await self._git.text("rev-parse", f"{own}^")
+        # With none, the branch is further ahead than was fetched.
+        shared = own and (await self._git.run("merge-base", parent, tip)).output.decode().strip()
+        if shared in ("", parent):
+            return Found(Whereabouts.PROPOSED, proposed)
+        commit = edited and await self._commit(tip, mode, edited)
+        if commit and not await self._push(branch, commit, proposed):
+            return Found(Whereabouts.PROPOSED, commit)
+        self._remarks.append(f"{self._place.branch} was rewritten under it")
+        return Found(Whereabouts.ABSENT)
+
+    async def _open_pull_request(self) -> PullRequest | None:
+        request = self._request
+        self._require_lead()
+        try:
+            title = request.message.partition("\n")[0]
+            # Not on the word of a lookup that may have failed.
+            pull = await self._forge.find(request.own_branch)
+            return pull or await self._forge.open(request.own_branch, title, request.report)
+        except Problem as problem:
+            self._remarks.append(f"no pull request could be opened, as {problem.message}")
+            return None
+
+    async def _withdraw(self, branch: str) -> None:
+        """A server may forbid it, which must not hold up a rollback."""
+        if not (head := await self._head_of(branch)):
+            return
+        self._require_lead()
+        # Where this fails, deleting the branch closes it too.
+        with suppress(Problem):
+            if (pull := await self._forge.find(branch)) and pull.is_open:
+                await self._forge.close(pull)
+        if await self._push(branch, "", head):
+            self._remarks.append(f"the server refused to delete {branch}: delete it, unmerged")
+
+    async def _own_commit(self, tip: str) -> str:
+        trailer = self._request.trailer
+        return await self._git.text("rev-list", "-1", "-F", f"--grep={trailer}", tip)
 
     async def _head_of(self, branch: str) -> str | None:
         reference = f"refs/heads/{branch}"
         lines = (await self._git.text("ls-remote", "origin", reference)).splitlines()
         return next((line.split()[0] for line in lines if line.split()[1:] == [reference]), None)
 
-    async def _fetch(self, *more: str) -> str:
+    async def _fetch(self, branch: str, *more: str) -> str:
         """Recent commits, without their files, of which one is fetched when it is read."""
         options = ("--quiet", "--no-tags", "--filter=blob:none", f"--depth={_COMMITS_SEARCHED}")
-        refspec = f"+refs/heads/{self._place.branch}:{_TIP}"
-        await self._git.output("fetch", *options, *more, "origin", refspec)
-        return await self._git.text("rev-parse", _TIP)
+        kept = "refs/goldgate/" + ("tip" if branch == self._place.branch else "own")
+        await self._git.output("fetch", *options, *more, "origin", f"+refs/heads/{branch}:{kept}")
+        return await self._git.text("rev-parse", kept)
 
     async def _read(self, commit: str) -> tuple[str, str]:
         """The file's mode and text."""
@@ -94,7 +181,7 @@ class _Repository:
         mode, _, blob = about.split()
         if not (await self._git.run("cat-file", "-s", blob)).is_ok:
             # A server on Git's old protocol may leave files out, and then not hand over one.
-            await self._fetch("--refetch", "--no-filter")
+            await self._fetch(self._place.branch, "--refetch", "--no-filter")
         if int(await self._git.text("cat-file", "-s", blob)) > _MOST_YAML_BYTES:
             raise self._in_the_file("it is larger than 1 MiB")
         try:
@@ -123,18 +210,20 @@ class _Repository:
         line = f"{mode} {blob}\t{self._place.file}\0".encode()
         await git.output("update-index", "-z", "--index-info", given=line)
         tree = await git.text("write-tree", "--missing-ok")
-        return await git.text("commit-tree", "-p", parent, tree, given=message.encode())
+        return await git.commit(parent, tree, message)
 
-    async def _push(self, refspec: str) -> str | None:
-        """What the server said if it refused this reference. Any other failure is raised."""
-        if not self._may_write():
-            raise Problem(Reason.LEADERSHIP_LOST, "this replica no longer leads")
-        ran = await self._git.run("push", "--porcelain", "origin", refspec)
+    async def _push(self, branch: str, commit: str, expected: str | None) -> str | None:
+        """What the server said if it refused this branch. Any other failure is raised."""
+        self._require_lead()
+        # A plain push also goes through on a branch that was set back, and so undoes that.
+        lease = f"--force-with-lease=refs/heads/{branch}:{expected or ''}"
+        refspec = f"{commit}:refs/heads/{branch}"
+        ran = await self._git.run("push", "--porcelain", lease, "origin", refspec)
         refused = [line for line in ran.output.splitlines() if line.startswith(b"!")]
         if not (ran.is_ok or refused):
-            raise Problem(Reason.GIT_UNAVAILABLE, f"git push failed: {ran.complaint}")
+            raise ran.failure("push")
         return None if ran.is_ok else f"{self._git.public(refused[0])} {ran.complaint}"
 
-    async def _push_or_fail(self, refspec: str) -> None:
-        if refusal := await self._push(refspec):
-            raise Problem(Reason.GIT_UNAVAILABLE, f"the push was refused: {refusal}")
+    def _require_lead(self) -> None:
+        if not self._may_write():
+            raise Problem(Reason.LEADERSHIP_LOST, "this replica no longer leads")
