@@ -1,10 +1,13 @@
 """Promotion by a commit. The repository is a stand-in here, and real in test_repository.py."""
 
+from dataclasses import replace
+
 import pytest
 
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
+from goldgate.gate.decision import Finding, Verdict
 from goldgate.queries.history import timeline
 from goldgate.release.permissions import check_restrictions
 from tests.support.world import GIT, World, digest, pinned, promoted, state
@@ -74,6 +77,16 @@ def test_a_merge_has_no_deadline(proposed):
     proposed.repository.merge()
     proposed.wait(minutes=1)
     assert (proposed.settle()["phase"], len(proposed.repository.commits)) == ("Promoted", 2)
+
+
+def test_a_pull_request_says_no_more_than_the_status_would(proposed):
+    run, decision = proposed.run, proposed.run.status.decision
+    aside = Finding(outcome=Verdict.PASS, reason=Reason.NO_REGRESSION, message="only for readers")
+    fuller = decision.model_copy(update={"findings": [*decision.findings, aside]})
+    proposed.save(replace(run, status=replace(run.status, decision=fuller)))
+    proposed.settle()
+    report = proposed.repository.job.request.report
+    assert ("(NoRegression): same" in report, aside.message in report) == (True, False)
 
 
 def test_a_deleted_branch_is_a_no_until_someone_retries(proposed):
