@@ -41,6 +41,20 @@ def serving(container, *others, annotations=OPTED_IN):
     return "-f", "serving.yaml"
 
 
+def test_a_place_in_git_is_pinned_so_that_a_copy_cannot_commit_elsewhere():
+    place = {"url": "https://git.test/deploy.git", "file": "values.yaml", "path": "live.model"}
+    options = [*(f"--git-{key}={value}" for key, value in place.items()), "--git-secret=key"]
+    assert "--git-path" in error_of("init", *serving(vllm("acme/whole")), *options[:2], code=2)
+    assert "envFrom" in error_of("init", *serving(vllm("--model=$(MODEL)")), *options, code=2)
+
+    said = goldgate_json("init", *serving(vllm("--model", "acme/whole")), *options)
+    assert said["spec"]["target"]["git"] == place | {"branch": "main", "secretRef": {"name": "key"}}
+    assert "kubectl label secret/key goldgate.dev/readable=true" in said["next"]
+    assert not any("undoes a promotion" in each for each in said["warnings"])
+    policy = yaml.safe_load(Path("app-gate/policy.yaml").read_text())
+    assert policy["spec"]["restrictions"]["git"] == place | {"branch": "main"}
+
+
 def would_only_be_measured(*paths):
     """The operator's own rule, for the candidate as a job would pin it."""
     manifests = read_manifests([Path(path) for path in paths])

@@ -49,6 +49,21 @@ def init(
         str | None,
         typer.Option(metavar="URL", help="Replay on this server, which knows models by name."),
     ] = None,
+    git_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Promote by a commit to this repository.")
+    ] = None,
+    git_branch: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The branch that is synced. Default: main.")
+    ] = None,
+    git_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The YAML file, from the repository's root.")
+    ] = None,
+    git_path: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The value in it, such as serving.adapter.")
+    ] = None,
+    git_secret: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The Secret with the credentials for Git.")
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help="The name of the new resources. Default: the workload's.")
     ] = None,
@@ -64,16 +79,17 @@ def init(
     from goldgate.manifests.scaffold import golden
     from goldgate.manifests.scaffold.agent_files import read_agent
     from goldgate.manifests.scaffold.folder import files_for, next_commands, write_folder
-    from goldgate.manifests.scaffold.proposal import propose
+    from goldgate.manifests.scaffold.proposal import git_target, propose
     from goldgate.manifests.scaffold.site import from_files, kind_and_name
     from goldgate.report.terminal import facts, paragraphs, steps_block
     from goldgate_scorers.errors import InputError
 
     if (field or sheet) and not cases:
         raise InputError("--field and --sheet go with --cases")
+    git = git_target(git_url, git_branch, git_file, git_path, git_secret)
     agent = read_agent(system, tools)
     golden_set = golden.Given(cases, field_mapping(field or []), sheet) if cases else None
-    if not (workload or filename or adapter or endpoint or cluster.namespace):
+    if not (workload or filename or adapter or endpoint or git or cluster.namespace):
         write_lone_suite(name or "golden", folder or Path(), golden_set, agent, output)
         return
     kind, named = kind_and_name(workload or "")
@@ -83,7 +99,7 @@ def init(
         site = from_cluster(cluster, kind or DEPLOYMENT, named)
     else:
         raise InputError("name a workload in the cluster, or give its manifest with -f")
-    proposal = propose(site, name=name, adapter=adapter, endpoint=endpoint)
+    proposal = propose(site, name=name, adapter=adapter, endpoint=endpoint, git=git)
     suite = (
         golden.existing(golden_set, proposal.config_map, agent)
         if golden_set

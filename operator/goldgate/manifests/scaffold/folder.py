@@ -81,7 +81,9 @@ def next_commands(
         workload, kind = site.workload, site.workload.kind
         resource = kind.name.lower() if workload.is_built_in else f"{kind.plural}.{kind.group}"
         commands.append([*kubectl, "annotate", f"{resource}/{workload.name}", f"{key}={policy}"])
-    for secret in proposal.rollout["spec"]["replay"].get("secretRefs", []):
+    spec = proposal.rollout["spec"]
+    for_git = spec["target"].get("git", {}).get("secretRef")
+    for secret in filter(None, [*spec["replay"].get("secretRefs", []), for_git]):
         commands.append(
             [*kubectl, "label", f"secret/{secret['name']}", "goldgate.dev/readable=true"]
         )

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
-from goldgate.api.meta import API_VERSION, Json
+from goldgate.api.git import GitPlace, GitTarget
+from goldgate.api.meta import API_VERSION, Json, Reference
 from goldgate.api.policy import Difference, GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.replay import EngineSpec
@@ -50,11 +51,33 @@ def resource(kind: str, name: str, spec: Json) -> Json:
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
-def propose(site: Site, *, name: str | None, adapter: str | None, endpoint: str | None) -> Proposal:
+def git_target(
+    url: str | None, branch: str | None, file: str | None, path: str | None, secret: str | None
+) -> GitTarget | None:
+    given = {"url": url, "branch": branch, "file": file, "path": path}
+    if not (any(given.values()) or secret):
+        return None
+    if not (url and file and path):
+        raise InputError("a place in Git needs all of --git-url, --git-file and --git-path")
+    place: Json = {key: value for key, value in given.items() if value}
+    try:
+        return GitTarget(**place, secret_ref=Reference(name=secret) if secret else None)
+    except ValidationError as error:
+        raise InputError(f"that is no place in Git: {describe(error)}") from None
+
+
+def propose(
+    site: Site,
+    *,
+    name: str | None,
+    adapter: str | None,
+    endpoint: str | None,
+    git: GitTarget | None = None,
+) -> Proposal:
     if name is not None and not (OBJECT_NAME.fullmatch(name) and len(name) <= _LONGEST_NAME):
         raise InputError(f"--name takes up to {_LONGEST_NAME} lower-case letters, digits and -")
     try:
-        proposal = _propose(site, name, adapter, endpoint)
+        proposal = _propose(site, name, adapter, endpoint, git)
         rollout = AdapterRollout.model_validate(proposal.rollout)
     except ValidationError as error:
         raise InputError(f"no rollout fits {site.workload.title}: {describe(error)}") from None
@@ -92,7 +115,9 @@ def _check_names_are_free(proposal: Proposal, site: Site) -> None:
         raise InputError(f"applying the files would replace {taken}: choose another --name")
 
 
-def _propose(site: Site, name: str | None, adapter: str | None, endpoint: str | None) -> Proposal:
+def _propose(
+    site: Site, name: str | None, adapter: str | None, endpoint: str | None, git: GitTarget | None
+) -> Proposal:
     site.workload.check()
     pod = site.workload.server_pod
     options = served_by(pod, list(commands_in(pod, site.config_maps)))
@@ -108,6 +133,13 @@ def _propose(site: Site, name: str | None, adapter: str | None, endpoint: str | 
 
     gated = gate_for(site, served, by_name=endpoint is not None)
     notes, entries = gated.notes, [_written(entry) for entry in gated.entries]
+    target: Json = {site.key: site.workload.name, "set": entries}
+    if git:
+        Serving(site.workload, gated.entries, site.config_maps).check(through_git=True)
+        target["git"] = git.to_json()
+        notes.append(f"The operator's allowedUrls must cover {git.url}.")
+    else:
+        notes[:0] = gated.if_patched
     replay = {"engine": {"type": "endpoint", "url": endpoint}} if endpoint else None
     replay = replay or replay_for(site, served, notes)
     verify = verify_for(site, served, gated.entries[0].value or "{model}", notes)
@@ -116,7 +148,7 @@ def _propose(site: Site, name: str | None, adapter: str | None, endpoint: str | 
         "policyRef": {"name": policy},
         "candidate": _written(gated.candidate),
         "baseline": _written(gated.candidate) if gated.needs_baseline else None,
-        "target": {site.key: site.workload.name, "set": entries},
+        "target": target,
         "replay": replay,
         "verify": verify,
     }
@@ -124,6 +156,8 @@ def _propose(site: Site, name: str | None, adapter: str | None, endpoint: str | 
         "suites": [name],
         "engine": replay["engine"],
         "set": entries,
+        # Or a rollout that is copied would commit to this environment's value.
+        **({"git": git.model_dump(include=set(GitPlace.model_fields))} if git else {}),
         **({"verify": verify} if verify else {}),
         "allowBaseline": gated.needs_baseline,
         "allowSystem": False,

@@ -36,12 +36,20 @@ class Gated:
     needs_baseline: bool
     """Whether the operator could not read the same model, on the same base, from the field."""
     notes: list[str] = field(default_factory=list)
+    if_patched: list[str] = field(default_factory=list)
+    """Notes that do not hold for a promotion through Git."""
 
 
 def gate_for(site: Site, served: Served, *, by_name: bool) -> Gated:
     """Raises InputError or Problem, whose message follows the workload's name."""
-    if gated := _in_kserve_field(site, served, by_name=by_name):
-        return gated
+    gated = _in_kserve_field(site, served, by_name=by_name) or _in_pod(
+        site, served, by_name=by_name
+    )
+    gated.if_patched = _ownership(site, served, gated.entries[0])
+    return gated
+
+
+def _in_pod(site: Site, served: Served, *, by_name: bool) -> Gated:
     entry = _entry(site, served)
     try:
         [text] = _read(site, [entry])
@@ -55,7 +63,7 @@ def gate_for(site: Site, served: Served, *, by_name: bool) -> Gated:
             f"gives {entry['env']} no value that can be read: put what is serving in a ConfigMap"
             " of its envFrom, and with -f give that manifest too"
         )
-    notes = _ownership(site, served, TargetEntry(**entry))
+    notes: list[str] = []
     if by_name:
         return _by_name(entry, text, notes, is_location=served.is_fetched or served.is_adapter)
 
@@ -116,7 +124,7 @@ def _in_kserve_field(site: Site, served: Served, *, by_name: bool) -> Gated | No
         return None
     if text is None:
         return None
-    notes = _ownership(site, served, TargetEntry(**entry))
+    notes: list[str] = []
     if by_name:
         return _by_name(entry, text, notes, is_location=True)
     uri, base = _kserve_source(text, notes), None
@@ -174,8 +182,8 @@ def _ownership(site: Site, served: Served, entry: TargetEntry) -> list[str]:
         return [] if site.workload.is_built_in else [client_side]
     return [
         f"If Git declares {entry.env or entry.flag or entry.field} in {site.workload.title}, its"
-        " next sync undoes a promotion. Set target.git and the policy's restrictions.git, so that"
-        " a promotion is a commit (docs/gitops.md)."
+        " next sync undoes a promotion. Give --git-url, --git-file and --git-path, which set"
+        " target.git and pin it in the policy, so that a promotion is a commit (docs/gitops.md)."
     ]
 
 
