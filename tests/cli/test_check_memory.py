@@ -137,7 +137,10 @@ def test_the_figures_of_a_verdict_agree(check, endpoint):
 def test_compare_reads_the_columns_that_people_add(tmp_path):
     def row(case, model, trial):
         is_wrong = case in (range(5) if model == "new" else range(5, 10))
-        said = ("Refunds" if case < 5 else "", "Yes" if case == 59 else "no")
+        said = (
+            ("Refunds", "REFUNDS")[trial % 2] if case < 5 else "",
+            "Yes" if case == 59 else "no",
+        )
         return f"c{case};{model};{trial};{int(not is_wrong)};{said[0]};{said[1]}\n"
 
     rows = [row(c, m, t) for c in range(60) for m in ("old", "new") for t in range(6)]

@@ -6,6 +6,7 @@ Only case_id, model, trial and score are needed. The other columns carry what th
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
@@ -148,7 +149,7 @@ def _with_gaps_lost(trials: Trials, partners: Trials) -> Trials:
 
 
 def read_scores(path: Path) -> ScoresFile:
-    file, spellings = ScoresFile(path, {}, {}), dict[str, str]()
+    file, spellings, capabilities = ScoresFile(path, {}, {}), dict[str, str](), dict[str, str]()
     table = read_table(read_file(path), str(path), _NEEDED)
     optional = list(filter(table.has, _OPTIONAL))
     for name in table.header:
@@ -163,6 +164,10 @@ def read_scores(path: Path) -> ScoresFile:
         if number in trials:
             raise row.error(f"trial {number:g} of case {case!r} for {model!r} is there twice")
         said = {c: text for c in optional if (text := row.stored(c)).casefold() not in _NONE}
+        if capability := said.get("capability"):
+            said["capability"] = capabilities.setdefault(
+                normalize("NFKC", capability).casefold(), capability
+            )
         details = _details(row, said.get("gate_details"))
         trials[number] = _trial(row, TrialKey(Side.CANDIDATE, case, int(number)), said, details)
         file.cases[case] = _case(row, said, details, file.cases.get(case))
