@@ -57,7 +57,7 @@ async def replica(history, secrets, monkeypatch):
     servers = []
 
     async def start(own_url="http://goldgate.goldgate.svc:8080"):
-        api, app = Tokens(secrets, own_url), web.Application()
+        api, app = Tokens(secrets, history.store, own_url), web.Application()
         await api.refresh()
         app.add_routes(QueryApi(history.store, api).routes())
         servers.append(server := TestServer(app, host="127.0.0.1"))

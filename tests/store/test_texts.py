@@ -154,11 +154,11 @@ def test_what_an_earlier_schema_stored_whole_is_read_and_counted(kind, request, 
     url = f"sqlite:///{tmp_path}/old.db"
     store = Store(url if kind == "sqlite" else request.getfixturevalue("postgres").new_database())
     store.database.migrate("0002")
-    store.record(None, a_run("r", namespace="a"))
     suite, whole = suite_of(2), said(noise(1))
     with store.database.writing() as connection:
         for statement in (
             "INSERT INTO suites VALUES ('d', :suite, '[]', NULL)",
+            "INSERT INTO runs VALUES (1, 'r', 'r', 'a', '', '', '', false, false, '', '', 1, '')",
             "INSERT INTO trajectories VALUES ('k', 1, :whole)",
             "INSERT INTO trials VALUES ('e', 'candidate', 0, 1, 1, false, false, '', NULL, 'k')",
         ):

@@ -83,6 +83,7 @@ class World:
         """What another suite makes of the trajectories that are kept with vetoes."""
         self.live = None
         """What the live endpoint answers like, if it has drifted."""
+        self.namespace_uid = "first"
         self.lose_the_database()
         self.jobs, self.audit, self.patches, self.siblings = {}, [], [], []
         self.tallies, self.replayed = {}, []
@@ -100,6 +101,18 @@ class World:
     def lose_the_database(self):
         self.store, self.runs = QuickStore(), {}
         """`runs` mirrors the rollout's own."""
+        self.store.admit(self.namespace, self.namespace_uid, "")
+
+    def create_namespace(self):
+        """It is deleted with all in it, and the same manifests are applied to a new one."""
+        self.namespace_uid, self.runs, self.verification = f"n{next(self.uids)}", {}, None
+        self.store.admit(self.namespace, self.namespace_uid, "")
+        self.repository = FakeRepository(self.initial)
+        self.create_deployment()
+        self.create_rollout()
+
+    def carry(self):
+        return self.store.carry(self.namespace, self.namespace_uid, "", by="root", reason="ours")
 
     def name(self, model):
         return f"/adapters/{model}" if self.weights else model

@@ -44,6 +44,14 @@ class QuickStore(Store):
         if state:
             self._states.clear()
 
+    def admit(self, *namespace):
+        self._of_runs, self._states = {}, {}
+        return super().admit(*namespace)
+
+    def carry(self, *namespace, **why):
+        self._of_runs, self._states = {}, {}
+        return super().carry(*namespace, **why)
+
     def _kept(self, answers, read, *arguments):
         key = (read.__name__, *arguments)
         if key not in answers:

@@ -60,8 +60,9 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch]
+  # A namespace's UID tells it from an earlier one of its name.
   - apiGroups: [""]
-    resources: [secrets, services]
+    resources: [namespaces, secrets, services]
     verbs: [get]
   # Each namespace's own query tokens, which are made by server-side apply.
   - apiGroups: [""]

@@ -523,6 +523,10 @@ class Reason(StrEnum):
     """The database's volume is full. The operator deletes the oldest trajectories to make room."""
     DATABASE_UNAVAILABLE = "DatabaseUnavailable", Course.WAIT, Topic.OPERATOR
     """The database cannot be reached just now."""
+    NAMESPACE_REPLACED = "NamespaceReplaced", Course.NOTE, Topic.OPERATOR
+    """The namespace has the name of an earlier one, and none of its history."""
+    HISTORY_CARRIED = "HistoryCarried", Course.NOTE, Topic.OPERATOR
+    """An administrator gave the namespace the history of an earlier one of its name."""
     DATABASE_TOO_NEW = "DatabaseTooNew", Course.FINAL, Topic.OPERATOR
     """A later version of goldgate has migrated the database."""
     RESOURCE_UNAVAILABLE = "ResourceUnavailable", Course.FINAL, Topic.OPERATOR

@@ -28,7 +28,8 @@ from goldgate.controller.suites.reconcile import reconcile_suite
 from goldgate.controller.trail.anchor import Anchor
 from goldgate.controller.trail.events import Announcer
 from goldgate.controller.verify import Verifier
-from goldgate.kube.client import POLICY, ROLLOUT, SUITE, UNREACHABLE, ApiError, Kube
+from goldgate.kube.client import NAMESPACE, POLICY, ROLLOUT, SUITE, UNREACHABLE, ApiError, Kube
+from goldgate.release.audit import AuditRow
 from goldgate.release.run_parts import Stage
 from goldgate.replay.tasks import until_one_ends
 from goldgate.store.database import Conflict
@@ -53,7 +54,7 @@ async def run_operator(
         context = _assemble(settings, kube, store, own_url)
         stack.push_async_callback(context.jobs.close)
         await context.jobs.open()
-        tokens = Tokens(kube, own_url)
+        tokens = Tokens(kube, store, own_url)
         await tokens.refresh()
         server = await serve(context, listen, tokens)
         stack.push_async_callback(server.cleanup)
@@ -71,7 +72,12 @@ async def run_operator(
 
 def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Context:
     queue, metrics, announcer = WorkQueue(), Metrics(store), Announcer(kube, store)
-    announcer.listeners.append(metrics.count_row)
+
+    def follow_tenant(row: AuditRow) -> None:
+        if row.kind == NAMESPACE.name:
+            queue.changed(Key(NAMESPACE, row.namespace, row.name))
+
+    announcer.listeners += [metrics.count_row, follow_tenant]
     return Context(
         settings=settings,
         kube=kube,
@@ -118,6 +124,7 @@ async def _lead(context: Context, lease: Lease | None, tokens: Tokens) -> None:
 
     async def reconcile(key: Key) -> float | None:
         tenants.add(key.namespace)
+        context.queue.depends_on(key, Key(NAMESPACE, key.namespace, key.namespace))
         try:
             return await _RECONCILERS[key.kind](context, key)
         except (Conflict, ApiError) as error:

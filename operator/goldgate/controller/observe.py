@@ -139,7 +139,8 @@ async def _with_environments(store: Store, around: Surroundings, seen: Observed)
         state = await around.off_loop(partial(store.target_state, key))
         # Any rollout can name a target. Its status does so only once it has been let in.
         state = state if asked.status.target == key else TargetState(target=key)
-        found.append(Environment(wanted, state, asked.spec.replay.profile))
+        tenant = await around.off_loop(partial(store.tenants.key, wanted.namespace))
+        found.append(Environment(wanted, state, asked.spec.replay.profile, tenant))
     return replace(seen, stored=replace(seen.stored, environments=found)) if found else seen
 
 
@@ -166,6 +167,7 @@ def _with_stored(
         reference = scores.reference(drift_state.reference)
     changing = (s.metadata.name for s in siblings if store.target_state(target_key(s)).change)
     stored = Stored(
+        tenant=store.tenants.key(meta.namespace),
         former_state=former,
         regraded=_regraded(scores, seen),
         attempts=store.attempts(seen.series) if seen.series else 0,

@@ -14,6 +14,7 @@ from goldgate.controller.context import Context
 from goldgate.controller.loop.watches import ANY
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.readiness import publish_readiness
+from goldgate.controller.tenancy import identify
 from goldgate.gate.gate import check_policy
 from goldgate.kube.client import POLICY, SUITE
 from goldgate.release.audit import AuditAction, AuditEntry, without_private_text
@@ -34,6 +35,7 @@ def parse_policy(body: Json) -> GatePolicySpec:
 
 async def reconcile_policy(context: Context, key: Key) -> float | None:
     body = await context.kube.get(POLICY, key.namespace, key.name)
+    await identify(context.kube, context.store, key.namespace)
     if await asyncio.to_thread(_audit, context.store, key, body):
         await context.announcer.drain()
     if body is None:
@@ -54,13 +56,14 @@ def _audit(store: Store, key: Key, body: Json | None) -> bool:
     last = last_row(store, key.namespace, POLICY.name, key.name)
     before = last.details["after"] if last else None
     after = without_private_text(body.get("spec", {})) if body else None
-    if before == after:
+    meta = body["metadata"] if body else {}
+    is_another = bool(body and last and last.uid != meta["uid"])
+    if before == after and not is_another:
         return False
-    if before is None or after is None:
+    if before is None or after is None or is_another:
         message = "it was deleted" if after is None else "it is new to goldgate"
     else:
         message = f"changed: {', '.join(_differences(before, after))}"
-    meta = body["metadata"] if body else {}
     entry = AuditEntry(
         action=AuditAction.CHANGE_POLICY,
         reason=Reason.POLICY_CHANGED,

@@ -27,6 +27,7 @@ from goldgate.controller.jobs import JobState
 from goldgate.controller.loop.neighbours import Neighbours
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.policies import parse_policy
+from goldgate.controller.tenancy import identify
 from goldgate.controller.verify import address, check_callable
 from goldgate.evaluation.scores import scores_of
 from goldgate.evaluation.tally import tally_of, with_calibration
@@ -42,6 +43,7 @@ from goldgate.release.tally import Tally
 from goldgate.release.vetoes import still_violates
 from goldgate.replay.protocol import endpoints_in
 from goldgate.replay.suites import check_tools_offered, meets_a_server
+from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate.targets.kinds import WORKLOADS
 from goldgate.targets.serving import Serving, config_map_names
@@ -75,7 +77,11 @@ class Cluster:
 
     async def workload(self) -> Workload:
         target = self._rollout.spec.target
-        if body := await self.neighbours().get(target.kind, target.name):
+        body = await self.neighbours().get(target.kind, target.name)
+        # Afterwards, so that no workload meets the history of the namespace before its own.
+        if await identify(self._context.kube, self._context.store, self._key.namespace):
+            raise Conflict(f"the namespace {self._key.namespace} was made anew")
+        if body:
             return WORKLOADS[target.kind](body)
         reason = Reason.DEPLOYMENT_NOT_FOUND if target.deployment else Reason.WORKLOAD_NOT_FOUND
         raise _missing(target.kind.name, target.name, f"target.{target.key}", reason=reason)
@@ -111,6 +117,8 @@ class Cluster:
         if watched is not None and requirement.namespace not in watched:
             return None
         body = await self._context.kube.get(ROLLOUT, requirement.namespace, requirement.rollout)
+        if body:
+            await identify(self._context.kube, self._context.store, requirement.namespace)
         with suppress(ValidationError):
             return AdapterRollout.model_validate(body) if body else None
         return None

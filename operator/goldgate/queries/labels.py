@@ -69,10 +69,8 @@ def next_item(store: Store, params: Next) -> dict[str, Any]:
 def queues(store: Store, params: Scope) -> list[str]:
     """The namespaces in which items are waiting."""
     only = params.namespace if store.tenant is None else store.tenant
-    labels = store.evidence.labels
-    return [
-        name for name in labels.graders() if only in (None, name) and labels.count_waiting(name)
-    ]
+    waiting = store.evidence.labels.count_waiting
+    return [n for n in _graders(store) if only in (None, n) and waiting(store.tenants.key(n))]
 
 
 @query(writes=True)
@@ -111,8 +109,16 @@ def agreements(store: Store, params: Compared) -> list[dict[str, Any]]:
     ]
 
 
+def _graders(store: Store) -> dict[str, list[str]]:
+    """By the name of each namespace that has items."""
+    by_key = store.evidence.labels.graders()
+    names = {key: key.partition("~")[0] for key in by_key}
+    return {name: by_key[key] for key, name in names.items() if store.tenants.key(name) == key}
+
+
 def _namespace(store: Store, scope: Scope, grader: str | None = None) -> str:
-    graders = store.evidence.labels.graders()
+    """The key that its items are filed under."""
+    graders = _graders(store)
     if store.tenant is not None:
         if scope.namespace not in (None, store.tenant):
             raise InputError(f"this token opens only the namespace {store.tenant}")
@@ -123,4 +129,4 @@ def _namespace(store: Store, scope: Scope, grader: str | None = None) -> str:
     namespace = next(iter(graders), "") if scope.namespace is None else scope.namespace
     if grader and grader not in (known := graders.get(namespace, [])):
         raise InputError(f"no item is of a grader {grader}; there are {', '.join(known) or 'none'}")
-    return namespace
+    return store.tenants.key(namespace)

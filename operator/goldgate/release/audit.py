@@ -32,6 +32,7 @@ class AuditAction(StrEnum):
     DRIFT = "Drift"
     CHANGE_CASES = "ChangeCases"
     CHANGE_POLICY = "ChangePolicy"
+    CARRY = "Carry"
 
 
 class AuditEntry(Model):
@@ -56,6 +57,8 @@ class AuditRow(AuditEntry):
     time: str
     previous_hash: str
     hash: str
+    tenant: str | None = None
+    """Tells the namespace from an earlier one of its name."""
 
     @property
     def expected_hash(self) -> str:
@@ -73,11 +76,16 @@ class ChainHead(Model):
     hash: str = GENESIS
 
 
-def chain(entry: AuditEntry, head: ChainHead, time: str) -> AuditRow:
+def chain(entry: AuditEntry, head: ChainHead, time: str, tenant: str | None = None) -> AuditRow:
     fields = {name: _storable(value) for name, value in entry}
     fields["details"] = without_private_text(entry.details)
     row = AuditRow(
-        **fields, sequence=head.sequence + 1, time=time, previous_hash=head.hash, hash=""
+        **fields,
+        sequence=head.sequence + 1,
+        time=time,
+        previous_hash=head.hash,
+        hash="",
+        tenant=tenant,
     )
     return row.model_copy(update={"hash": row.expected_hash})
 

@@ -28,6 +28,8 @@ class Environment:
     state: TargetState | None = None
     """None if the rollout is not there or does not agree, which must look alike."""
     profile: str | None = None
+    tenant: str = ""
+    """The key under which its trials are filed."""
 
     def lack(self, model: ModelIdentity, namespace: str, now: datetime) -> Note | None:
         wanted, state = self.requirement, self.state

@@ -107,6 +107,13 @@ class Owner:
     uid: str = ""
     generation: int = 0
     target: str = ""
+    tenant: str = ""
+    """Tells the namespace from an earlier one of its name. Empty for the first."""
+
+    @property
+    def scope(self) -> str:
+        """What its trials, rulings and labels are filed under."""
+        return self.tenant or self.namespace
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from goldgate.api.reasons import Reason
 from goldgate.release.audit import AuditAction, AuditRow
 from goldgate.store.schema import audit
 from goldgate.store.store import Store
+from goldgate.store.tenants import is_present
 from goldgate_scorers.model import Model
 
 PAGE = 200
@@ -38,7 +39,7 @@ def page_of_rows(store: Store, wanted: RowFilter) -> list[AuditRow]:
         .filter_by(
             **wanted.model_dump(exclude={"after", "since", "until", "candidate"}, exclude_none=True)
         )
-        .where(audit.c.sequence > wanted.after, store.visible(audit.c.namespace))
+        .where(audit.c.sequence > wanted.after, store.visible(audit))
     )
     if wanted.since:
         query = query.where(audit.c.time >= wanted.since)
@@ -53,6 +54,7 @@ def page_of_rows(store: Store, wanted: RowFilter) -> list[AuditRow]:
 
 def last_row(store: Store, namespace: str, kind: str, name: str) -> AuditRow | None:
     query = select(audit).filter_by(namespace=namespace, kind=kind, name=name)
+    query = query.where(is_present(audit))
     with store.database.reading() as connection:
         row = (
             connection.execute(query.order_by(audit.c.sequence.desc()).limit(1)).mappings().first()

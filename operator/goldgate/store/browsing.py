@@ -15,6 +15,7 @@ from goldgate.store.evidence import StoredTrial, counting_for
 from goldgate.store.forms import load_run
 from goldgate.store.schema import runs, trials
 from goldgate.store.store import Store
+from goldgate.store.tenants import is_present
 
 _TRIALS = TypeAdapter(list[ScoredTrial])
 _HAS_FULL_SCORE = trials.c.grade.is_(None) & ~trials.c.lost
@@ -48,7 +49,7 @@ def kept_once_closed(read: Callable[[Store, Run], T]) -> Callable[[Store, Run], 
 def rollouts(store: Store, namespace: str | None) -> list[tuple[str, str]]:
     """The namespace and name of each that has had a run."""
     query = select(runs.c.namespace, runs.c.rollout).where(runs.c.rollout != "").distinct()
-    query = query.where(store.visible(runs.c.namespace))
+    query = query.where(store.visible(runs), is_present(runs))
     if namespace is not None:
         query = query.where(runs.c.namespace == namespace)
     with store.database.reading() as connection:
@@ -57,7 +58,7 @@ def rollouts(store: Store, namespace: str | None) -> list[tuple[str, str]]:
 
 def runs_of(store: Store, namespace: str, rollout: str, *, skip: int = 0, limit: int) -> list[Run]:
     """The latest first. Those of `check` and `run` have neither a namespace nor a rollout."""
-    query = _runs(store).filter_by(namespace=namespace, rollout=rollout)
+    query = _runs(store).filter_by(namespace=namespace, rollout=rollout).where(is_present(runs))
     return _loaded(store, query.order_by(runs.c.sequence.desc()).offset(skip).limit(limit))
 
 
@@ -67,7 +68,7 @@ def series_of(store: Store, run: Run) -> list[Run]:
 
 def _runs(store: Store) -> Select[str, int, int]:
     query = select(runs.c.run, runs.c.sequence, runs.c.revision)
-    return query.where(store.visible(runs.c.namespace))
+    return query.where(store.visible(runs))
 
 
 def _loaded(store: Store, query: Select[str, int, int]) -> list[Run]:

@@ -130,8 +130,8 @@ class EvidenceStore(SnapshotStore):
         with self._database.writing(is_bulk=True) as connection:
             _require_open(connection, run)
             connection.execute(insert(trials), rows)
-            self._texts.add(connection, packer.texts, run.owner.namespace, permanent=False)
-            self._add_trajectories(connection, packed, run.owner.namespace)
+            self._texts.add(connection, packer.texts, run.owner.scope, permanent=False)
+            self._add_trajectories(connection, packed, run.owner.scope)
 
     def _add_trajectories(
         self, connection: Connection, packed: Mapping[str, str], namespace: str

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 from datetime import datetime
+from operator import not_
 
-from pydantic import TypeAdapter, field_validator
+from pydantic import Field, TypeAdapter, field_validator
 
 from goldgate.api.first_defaults import FIRST_DEFAULTS
 from goldgate.api.models import ModelIdentity, ModelRef, Side
@@ -52,6 +53,7 @@ class _StoredRun(Model):
     uid: str = ""
     generation: int = 0
     target: str = ""
+    tenant: str = Field(default="", exclude_if=not_)
     suite: str
     trials: int
     policy: GatePolicySpec
@@ -128,6 +130,7 @@ def dump_run(run: Run) -> str:
         uid=owner.uid,
         generation=owner.generation,
         target=owner.target,
+        tenant=owner.tenant,
         suite=asked.suite,
         trials=asked.trials,
         policy=asked.policy,
@@ -181,6 +184,7 @@ def load_run(text: str, sequence: int, revision: int) -> Run:
             uid=row.uid,
             generation=row.generation,
             target=row.target,
+            tenant=row.tenant,
         ),
         asked=Asked(
             suite=row.suite,

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     DDL,
     JSON,
+    BigInteger,
     Boolean,
     Column,
     Float,
@@ -16,10 +17,30 @@ from sqlalchemy import (
     event,
 )
 
-REVISION = "0004"
+REVISION = "0005"
 """The newest migration. A database that has it is opened without loading Alembic."""
 
 metadata = MetaData()
+
+tenants = Table(
+    "tenants",
+    metadata,
+    # What the other tables call a namespace is this key, unless they have a tenant too.
+    Column("key", Text, primary_key=True),
+    Column("namespace", Text, nullable=False, index=True),
+    Column("uid", Text, nullable=False),
+    Column("is_present", Boolean, nullable=False),
+    Column("began_at", Float, nullable=False),
+    Column("ended_at", Float),
+)
+
+# About how many bytes of runs, scores, audit rows, target states and labels a tenant has.
+holdings = Table(
+    "holdings",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+)
 
 suites = Table(
     "suites",
@@ -58,6 +79,8 @@ runs = Table(
     Column("run_token", String(64)),
     Column("revision", Integer, nullable=False),
     Column("run", Text, nullable=False),
+    # The tenant's key, where that is not the namespace's name.
+    Column("tenant", Text),
     Index("ix_runs_rollout", "namespace", "rollout", "sequence"),
 )
 
@@ -131,6 +154,7 @@ judgements = Table(
     Column("key", String(64), primary_key=True),
     Column("stored_at", Float, nullable=False, index=True),
     Column("ruling", Text, nullable=False),
+    Column("tenant", Text),
 )
 
 # Copies, so that they outlast the trajectories.
@@ -189,6 +213,7 @@ audit = Table(
     Column("details", JSON, nullable=False),
     Column("previous_hash", String(64), nullable=False),
     Column("hash", String(64), nullable=False),
+    Column("tenant", Text),
     Index("ix_audit_name", "namespace", "name"),
 )
 

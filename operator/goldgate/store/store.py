@@ -4,11 +4,23 @@ from collections.abc import Iterator
 from copy import copy
 from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, Connection, Select, delete, func, insert, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    delete,
+    func,
+    insert,
+    select,
+    true,
+    update,
+)
 
-from goldgate.release.audit import AuditEntry, AuditRow, ChainHead, chain
+from goldgate.api.reasons import Reason
+from goldgate.release.audit import OPERATOR, AuditAction, AuditEntry, AuditRow, ChainHead, chain
 from goldgate.release.queue import Entrant, Queue
-from goldgate.release.run_parts import Purpose
+from goldgate.release.run_parts import Purpose, Stage
 from goldgate.release.runs import Run
 from goldgate.release.target_state import TargetState
 from goldgate.store.cursors import CursorStore
@@ -17,6 +29,16 @@ from goldgate.store.evidence import EvidenceStore
 from goldgate.store.forms import dump_run, dump_target_state, load_run, load_target_state
 from goldgate.store.retention import Retention
 from goldgate.store.schema import audit, memories, outbox, runs, suite_versions
+from goldgate.store.tenants import (
+    TenantStore,
+    admit,
+    hand_over,
+    is_present,
+    key_of,
+    place_of,
+    predecessor,
+)
+from goldgate_scorers.errors import InputError
 
 _ROWS_PER_QUERY = 500
 
@@ -27,6 +49,7 @@ class Store:
         self.evidence = EvidenceStore(self.database)
         self.retention = Retention(self.database)
         self.cursors = CursorStore(self.database)
+        self.tenants = TenantStore(self.database)
         self.tenant: str | None = None
         self.suites_read: set[str] = set()
         """Those of the runs that a view has given out."""
@@ -43,9 +66,41 @@ class Store:
         view.tenant, view.suites_read = namespace, set()
         return view
 
-    def visible(self, namespace: ColumnElement[str]) -> ColumnElement[bool]:
-        """What every statement that reads for a person asks of its table's namespace."""
-        return true() if self.tenant is None else namespace == self.tenant
+    def visible(self, table: Table) -> ColumnElement[bool]:
+        """What every statement that reads for a person asks of runs or audit rows."""
+        if self.tenant is None:
+            return true()
+        return (table.c.namespace == self.tenant) & is_present(table)
+
+    def admit(self, namespace: str, uid: str, created: str) -> bool:
+        """True if the name was another namespace's, of which this one inherits nothing."""
+        with self.database.writing() as connection:
+            if is_new := admit(connection, namespace, uid, created):
+                message = (
+                    "an earlier namespace of this name left a history, which this one does not"
+                    " have. If it should, an administrator runs `goldgate database carry`"
+                )
+                why = AuditAction.NOTICE, Reason.NAMESPACE_REPLACED
+                _change_tenant(connection, namespace, uid, why, message)
+        return is_new
+
+    def carry(self, namespace: str, uid: str, created: str, *, by: str, reason: str) -> bool:
+        """Give a namespace the history of the last one of its name. False if it has it already."""
+        with self.database.writing() as connection:
+            admit(connection, namespace, uid, created)
+            former = predecessor(connection, namespace, uid)
+            if former is None:
+                raise InputError(
+                    f"this database has no history of an earlier namespace {namespace}: check the"
+                    " name, and restore the database first"
+                )
+            if former.is_present:
+                return False
+            hand_over(connection, namespace, former.key, uid)
+            message = f"the history of an earlier namespace was carried over by {by}: {reason}"
+            why = AuditAction.CARRY, Reason.HISTORY_CARRIED
+            _change_tenant(connection, namespace, uid, why, message, by, before=former.uid)
+        return True
 
     def record(
         self, entry: AuditEntry | None = None, *changed: Run, state: TargetState | None = None
@@ -63,9 +118,9 @@ class Store:
         return self._one_run(runs.c.id == id)
 
     def latest_run(self, namespace: str, rollout: str) -> Run | None:
-        latest = select(func.max(runs.c.sequence)).where(
-            runs.c.namespace == namespace, runs.c.rollout == rollout, runs.c.purpose == Purpose.GATE
-        )
+        latest = select(runs.c.sequence).where(is_present(runs)).correlate(None)
+        latest = latest.filter_by(namespace=namespace, rollout=rollout, purpose=Purpose.GATE)
+        latest = latest.order_by(runs.c.sequence.desc()).limit(1)
         return self._one_run(runs.c.sequence == latest.scalar_subquery())
 
     def _one_run(self, condition: ColumnElement[bool]) -> Run | None:
@@ -75,12 +130,12 @@ class Store:
 
     def namespaces_of(self, rollout: str) -> list[str]:
         query = select(runs.c.namespace).filter_by(rollout=rollout).distinct()
-        query = query.where(self.visible(runs.c.namespace))
+        query = query.where(self.visible(runs))
         with self.database.reading() as connection:
             return sorted(connection.scalars(query))
 
     def namespaces(self) -> set[str]:
-        query = select(runs.c.namespace).where(self.visible(runs.c.namespace)).distinct()
+        query = select(runs.c.namespace).where(self.visible(runs)).distinct()
         with self.database.reading() as connection:
             return set(connection.scalars(query)) - {""}
 
@@ -111,7 +166,7 @@ class Store:
 
     def _runs(self, condition: ColumnElement[bool]) -> list[Run]:
         query = select(runs.c.run, runs.c.sequence, runs.c.revision).where(condition)
-        query = query.where(self.visible(runs.c.namespace))
+        query = query.where(self.visible(runs))
         with self.database.reading() as connection:
             rows = connection.execute(query.order_by(runs.c.sequence)).all()
         return [load_run(*row) for row in rows]
@@ -137,30 +192,36 @@ class Store:
             return connection.execute(update(runs).where(condition).values(**values)).rowcount > 0
 
     def target_state(self, target: str) -> TargetState:
-        query = select(memories.c.memory, memories.c.revision).where(memories.c.target == target)
+        query = select(memories.c.memory, memories.c.revision)
         with self.database.reading() as connection:
-            row = connection.execute(query).first()
+            row = connection.execute(query.filter_by(target=place_of(connection, target))).first()
         if row is None or self.tenant not in (None, target.partition("/")[0]):
             return TargetState(target=target)
         return load_target_state(*row)
 
     def changing(self) -> list[TargetState]:
         """The targets whose patch is not yet seen through."""
-        query = select(memories.c.memory, memories.c.revision)
+        query = select(memories.c.target, memories.c.memory, memories.c.revision)
         query = query.where(memories.c.memory.contains('"change":{'))
         with self.database.reading() as connection:
-            states = [load_target_state(*row) for row in connection.execute(query)]
-        return [state for state in states if state.change]
+            states = {place: load_target_state(*row) for place, *row in connection.execute(query)}
+            return [
+                state
+                for place, state in states.items()
+                if state.change and place == place_of(connection, state.target)
+            ]
 
     def suite_version(self, namespace: str, name: str) -> str | None:
         """The digest that an EvalSuite had when it was last audited."""
-        query = select(suite_versions.c.digest).filter_by(namespace=namespace, name=name)
+        query = select(suite_versions.c.digest).filter_by(
+            namespace=self.tenants.key(namespace), name=name
+        )
         with self.database.reading() as connection:
             digest: str | None = connection.scalar(query)
         return digest
 
     def set_suite_version(self, entry: AuditEntry, digest: str) -> None:
-        key = {"namespace": entry.namespace, "name": entry.name}
+        key = {"namespace": self.tenants.key(entry.namespace), "name": entry.name}
         with self.database.writing() as connection:
             connection.execute(delete(suite_versions).filter_by(**key))
             connection.execute(insert(suite_versions), {**key, "digest": digest})
@@ -169,6 +230,9 @@ class Store:
     def audit_rows(self, *, after: int = 0, **equal_to: str | int) -> Iterator[AuditRow]:
         """Oldest first, a page at a time. `equal_to` filters by column."""
         query = select(audit).filter_by(**equal_to).limit(_ROWS_PER_QUERY)
+        if equal_to.keys() & {"name", "target"}:
+            # The story of one object, which a namesake in an earlier namespace is no part of.
+            query = query.where(is_present(audit))
         while page := self._audit_rows(query.where(audit.c.sequence > after)):
             yield from page
             after = page[-1].sequence
@@ -182,7 +246,7 @@ class Store:
             connection.execute(delete(outbox).filter_by(sequence=sequence))
 
     def _audit_rows(self, query: Select[*tuple[object, ...]]) -> list[AuditRow]:
-        query = query.where(self.visible(audit.c.namespace))
+        query = query.where(self.visible(audit))
         with self.database.reading() as connection:
             rows = connection.execute(query.order_by(audit.c.sequence)).mappings()
             return [AuditRow(**row) for row in rows]
@@ -205,6 +269,7 @@ def _save_run(connection: Connection, run: Run) -> None:
             "purpose": run.kind.purpose,
             "namespace": run.owner.namespace,
             "rollout": run.owner.rollout,
+            "tenant": run.owner.tenant or None,
         }
         connection.execute(
             insert(runs), {**values, **names, "profile": run.asked.replay.profile, "has_job": False}
@@ -216,16 +281,44 @@ def _save_run(connection: Connection, run: Run) -> None:
 
 
 def _save_target_state(connection: Connection, state: TargetState) -> None:
+    place = place_of(connection, state.target)
     values = {
         "revision": state.revision + 1,
         "memory": dump_target_state(state),
     }
     if state.revision == 0:
-        connection.execute(insert(memories), {**values, "target": state.target})
+        connection.execute(insert(memories), {**values, "target": place})
     elif not connection.execute(
-        update(memories).filter_by(target=state.target, revision=state.revision).values(values)
+        update(memories).filter_by(target=place, revision=state.revision).values(values)
     ).rowcount:
         raise Conflict(f"the state of {state.target} has changed")
+
+
+def _change_tenant(
+    connection: Connection,
+    namespace: str,
+    uid: str,
+    why: tuple[AuditAction, Reason],
+    message: str,
+    actor: str = OPERATOR,
+    **details: str,
+) -> None:
+    """Its audit row, and the end of the runs whose rollouts went with the other namespace."""
+    left = select(runs.c.run, runs.c.sequence, runs.c.revision)
+    for row in connection.execute(left.filter_by(namespace=namespace, open=True)).all():
+        _save_run(connection, load_run(*row).moved_to(Stage.SUPERSEDED, datetime.now(UTC)))
+    entry = AuditEntry(
+        action=why[0],
+        reason=why[1],
+        message=message,
+        namespace=namespace,
+        kind="Namespace",
+        name=namespace,
+        uid=uid,
+        actor=actor,
+        details=details,
+    )
+    _append(connection, entry)
 
 
 def _head(connection: Connection) -> ChainHead:
@@ -236,6 +329,7 @@ def _head(connection: Connection) -> ChainHead:
 def _append(connection: Connection, entry: AuditEntry) -> None:
     # Two writers would pick the same sequence, and the primary key refuses the second.
     time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    row = chain(entry, _head(connection), time)
+    key = key_of(connection, entry.namespace)
+    row = chain(entry, _head(connection), time, None if key == entry.namespace else key)
     connection.execute(insert(audit), row.model_dump(mode="json", by_alias=False))
     connection.execute(insert(outbox), {"sequence": row.sequence})

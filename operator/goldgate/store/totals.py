@@ -13,6 +13,7 @@ from goldgate.release.runs import Run
 from goldgate.store.forms import load_run
 from goldgate.store.schema import audit, runs, trials
 from goldgate.store.store import Store
+from goldgate.store.tenants import is_present
 
 _RUNS_PER_QUERY = 100
 
@@ -40,6 +41,7 @@ def count_rows(store: Store, namespace: str, name: str, action: AuditAction) -> 
     query = (
         select(audit.c.verdict, audit.c.reason, func.count(), func.min(audit.c.time))
         .filter_by(namespace=namespace, name=name, action=action)
+        .where(is_present(audit))
         .group_by(audit.c.verdict, audit.c.reason)
         .order_by(func.min(audit.c.sequence))
     )
@@ -55,6 +57,7 @@ def runs_since(
     query = (
         select(runs.c.sequence, runs.c.revision, runs.c.run)
         .filter_by(namespace=namespace, rollout=name)
+        .where(is_present(runs))
         .where((runs.c.sequence > after) | runs.c.sequence.in_(also))
         .order_by(runs.c.sequence)
         .limit(_RUNS_PER_QUERY)

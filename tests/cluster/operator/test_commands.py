@@ -128,7 +128,7 @@ def test_a_release_is_approved_rolled_back_overridden_and_audited(
 def test_a_new_cluster_is_restored_from_a_file_by_an_operator_that_may_not_write_secrets(
     guarded, cluster, namespace, new_operator, endpoint, tmp_path
 ):
-    kinds = "adapterrollouts evalsuites gatepolicies deployments configmaps events"
+    kinds = "adapterrollouts evalsuites gatepolicies deployments configmaps events namespaces"
     statuses = "adapterrollouts/status evalsuites/status"
     operator = new_operator()
     operator.environment["KUBECONFIG"] = str(

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from tests.cluster.operator.test_commands import guarded  # noqa: F401
+from tests.cluster.operator.test_memory import make_anew
 from tests.support.cluster import deployment
 from tests.support.operator import config_map
 
@@ -37,10 +38,11 @@ class Reader:
         # There is no pod: the operator is a process, and its volume a folder.
         script = re.sub(f"{IN_THE_OPERATORS_POD}|{RESTART}", "", script)
         script = script.replace("/data/", f"{self.team.operator.log.parent}/")
+        pod = {"GOLDGATE_DATABASE_URL": self.team.operator.database_url}
         result = subprocess.run(
             ["bash", "-ec", script],
             cwd=self.folder,
-            env=self.environment,
+            env=self.environment | (pod if "database carry" in script else {}),
             capture_output=True,
             text=True,
             timeout=240,
@@ -101,8 +103,7 @@ def baseline(team):
 def lose_the_cluster(team, new_operator, ray):
     team.operator.stop()
     team.operator.stop_jobs()
-    kinds = "adapterrollouts,evalsuites,gatepolicies,deployments,configmaps,secrets"
-    team.cluster.kubectl("delete", kinds, "--all", "-n", team.namespace)
+    make_anew(team)
     team.operator = new_operator(ray).start()
 
 
@@ -152,6 +153,7 @@ def test_the_runbook_adopts_releases_hotfixes_reverts_and_recovers(
     restore = reader.follow("backup.backup(live)")
     team.operator.stop()
     team.operator.start()
+    reader.follow("database carry")
     reader.follow("audit verify")
     assert (served(team), baseline(team)) == ("v2", "v2")
     assert [row.hash for row in team.audit()][: len(history)] == history

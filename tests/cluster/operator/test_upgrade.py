@@ -10,6 +10,8 @@ import pytest
 import yaml
 
 from goldgate.api.crds import definitions
+from goldgate.store.copying import copy_migrated
+from goldgate.store.store import Store
 from local.cluster import running_cluster
 from tests.support.cli import goldgate_json
 from tests.support.cluster import wait_for
@@ -88,7 +90,9 @@ def _upgrade(team, release):
         team.get("AdapterRollout")["status"],
         team.get("Deployment")["metadata"]["generation"],
     )
-    rows = team.audit()
+    copy = Store(f"sqlite:///{team.operator.log.with_name('migrated.db')}")
+    copy_migrated(team.operator.store.database, copy.database)
+    rows = list(copy.audit_rows(kind="AdapterRollout"))
     team.endpoint.count_afresh()
     # A status that the new operator has to write again shows that it has been through.
     stale = {"status": {"message": "from before the upgrade"}}

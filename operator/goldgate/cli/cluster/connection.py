@@ -138,9 +138,7 @@ class Connection(Cluster):
 
     def ask(self, query: "Query[P]", params: "P") -> Any:
         if self.database_url:
-            store = self._store if query.writes else self.readable_store
-            if query.writes and not store.database.is_current:
-                raise Problem(Reason.DATABASE_VERSION, "use the goldgate that the operator runs")
+            store = self.writable_store if query.writes else self.readable_store
             # Through JSON, so that a command cannot tell the two ways apart.
             return json.loads(json.dumps(query.answer(store, params)))
         from goldgate.cli.cluster.query_client import ask_operator
@@ -183,6 +181,16 @@ class Connection(Cluster):
         if store.database.is_empty:
             raise InputError("that database has no goldgate tables: check --database-url")
         return store
+
+    @property
+    def writable_store(self) -> "Store":
+        from goldgate_scorers.errors import InputError
+
+        if not self.database_url:
+            raise InputError("this needs the database: give --database-url")
+        if not self._store.database.is_current:
+            raise Problem(Reason.DATABASE_VERSION, "use the goldgate that the operator runs")
+        return self._store
 
     @cached_property
     def readable_store(self) -> "Store":

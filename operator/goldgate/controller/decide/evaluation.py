@@ -208,6 +208,7 @@ def _ready_for_trials(seen: Observed, serving: Serving, run: Run) -> Run:
             run.series if run.candidate.integrity == "NameOnly" else None,
             run.asked.redraws,
             models.draws,
+            *filter(None, [run.owner.tenant]),
         ]
     )
     return replace(

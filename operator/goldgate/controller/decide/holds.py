@@ -37,4 +37,4 @@ def before_patch(seen: Observed, run: Run) -> Wait | None:
 def lenders(seen: Observed) -> list[str]:
     """Trials that ran on another profile are only as sound as whoever runs that Ray."""
     same = (each for each in seen.stored.environments if each.profile == seen.spec.replay.profile)
-    return sorted({each.requirement.namespace for each in same} - {seen.rollout.metadata.namespace})
+    return sorted({each.tenant for each in same} - {seen.owner.scope})

@@ -68,6 +68,8 @@ class References:
 class Stored:
     """What the store says, besides the target's state and the latest runs."""
 
+    tenant: str = ""
+    """The key under which the namespace's history is filed."""
     former_state: TargetState | None = None
     """Of the field that the rollout gated before target.set was edited."""
     regraded: Mapping[Fingerprint, bool | None] = field(default_factory=dict)
@@ -140,6 +142,7 @@ class Observed:
             uid=meta.uid,
             generation=meta.generation,
             target=self.state.target,
+            tenant="" if self.stored.tenant == meta.namespace else self.stored.tenant,
         )
 
     @property

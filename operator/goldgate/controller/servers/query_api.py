@@ -40,7 +40,11 @@ class QueryApi:
         return [web.post("/queries/{name}", self._serve)]
 
     async def _serve(self, request: web.Request) -> web.Response:
-        grant = self._tokens.grant(request.headers.get(TOKEN_HEADER, ""))
+        try:
+            grant = await self._tokens.grant(request.headers.get(TOKEN_HEADER, ""))
+        except Problem as problem:
+            # Nobody is known yet, so the database's own words stay here.
+            return _refusal(PROBLEM, f"{problem.reason}: the token cannot be checked just now")
         if grant is None:
             return _refusal(401, "the operator does not know that token")
         query = self._queries.get(request.match_info["name"])

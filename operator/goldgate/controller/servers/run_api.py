@@ -136,7 +136,7 @@ class RunApi:
             startup_seconds=profile.startup_seconds,
             credentials=credentials,
             bounds=Bounds(
-                tenant=run.owner.namespace,
+                tenant=run.owner.scope,
                 allowed_urls=profile.allowed_urls,
                 vllm_flags=profile.vllm_flags,
                 pod_identity=profile.pod_identity,

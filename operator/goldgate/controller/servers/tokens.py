@@ -4,15 +4,21 @@ Those beside the operator open every namespace. A namespace's own are derived fr
 every replica can check one without asking the cluster, and nobody can make one up.
 """
 
+import asyncio
 import hmac
 import logging
+import re
 import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from goldgate.api.problem import Problem
+from goldgate.api.reasons import Reason
+from goldgate.controller.tenancy import identify
 from goldgate.kube.client import SECRET, UNREACHABLE, ApiError, Kube
 from goldgate.kube.secrets import token_secret
 from goldgate.queries.access import METRICS, OF_A_NAMESPACE, READER, REVIEWER, Access
+from goldgate.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +26,7 @@ _SHORTEST_TOKEN = 32
 # A namespace's token works for two of these, so it soon fails whoever has lost their rights.
 _PERIOD_SECONDS = 1800
 _REWRITE_SECONDS = 300
+_OF_A_NAMESPACE = re.compile(r"([-a-z0-9]{1,63})\.")
 
 
 class Grant(NamedTuple):
@@ -28,13 +35,15 @@ class Grant(NamedTuple):
     may_write: bool
 
 
-def namespace_token(own: str, namespace: str, period: int) -> str:
-    signed = hmac.new(own.encode(), f"{namespace}.{period}".encode(errors="replace"), "sha256")
+def namespace_token(own: str, namespace: str, uid: str, period: int) -> str:
+    """With the UID, it opens no other namespace of that name."""
+    about = f"{namespace}.{uid}.{period}"
+    signed = hmac.new(own.encode(), about.encode(errors="replace"), "sha256")
     return f"{namespace}.{signed.hexdigest()}"
 
 
-def grant_for(presented: str, own: Mapping[str, str], now: float) -> Grant | None:
-    """`own` are the operator's tokens, by the name of their Secret."""
+def grant_for(presented: str, own: Mapping[str, str], uid: str | None, now: float) -> Grant | None:
+    """`own` are the operator's tokens, by the name of their Secret. `uid` is the namespace's."""
     namespace, period = presented.partition(".")[0], int(now // _PERIOD_SECONDS)
     for name in (REVIEWER, READER):
         if len(token := own.get(name, "")) < _SHORTEST_TOKEN:
@@ -43,7 +52,8 @@ def grant_for(presented: str, own: Mapping[str, str], now: float) -> Grant | Non
             return Grant(None, name == REVIEWER)
         # Also the next, as the leader's clock may be ahead of this replica's.
         periods = (period - 1, period, period + 1)
-        if any(_is_same(presented, namespace_token(token, namespace, each)) for each in periods):
+        valid = [namespace_token(token, namespace, uid, each) for each in periods] if uid else []
+        if any(_is_same(presented, each) for each in valid):
             return Grant(namespace, name == REVIEWER)
     return None
 
@@ -53,15 +63,18 @@ def _is_same(presented: str, token: str) -> bool:
 
 
 class Tokens:
-    def __init__(self, kube: Kube, own_url: str) -> None:
+    def __init__(self, kube: Kube, store: Store, own_url: str) -> None:
         self._kube = kube
+        self._store = store
         self._own_url = own_url
         self._own: dict[str, Access] = {}
-        self._handed_out: dict[tuple[str, str], tuple[str, float]] = {}
+        self._handed_out: dict[str, tuple[object, float]] = {}
         self._warned: set[str] = set()
 
-    def grant(self, presented: str) -> Grant | None:
-        return grant_for(presented, {n: a.token for n, a in self._own.items()}, time.time())
+    async def grant(self, presented: str) -> Grant | None:
+        named = _OF_A_NAMESPACE.match(presented)
+        uid = await asyncio.to_thread(self._store.tenants.uid, named[1]) if named else None
+        return grant_for(presented, {n: a.token for n, a in self._own.items()}, uid, time.time())
 
     def opens_metrics(self, presented: str) -> bool:
         token = self._own[METRICS].token if METRICS in self._own else ""
@@ -86,15 +99,31 @@ class Tokens:
 
     async def hand_out(self, namespaces: Iterable[str]) -> None:
         """The leader keeps each namespace's Secrets current, and brings back deleted ones."""
+        known = await asyncio.to_thread(self._store.tenants.all)
+        uids = {each.namespace: each.uid for each in known if each.is_present}
         for namespace in list(namespaces):
-            for own in OF_A_NAMESPACE.keys() & self._own.keys():
-                name, now = OF_A_NAMESPACE[own], time.time()
-                period = int(now // _PERIOD_SECONDS)
-                token = namespace_token(self._own[own].token, namespace, period)
-                written, at = self._handed_out.get((namespace, name), ("", 0))
-                if written != token or now - at > _REWRITE_SECONDS:
-                    await self._write(namespace, name, token)
-                    self._handed_out[namespace, name] = token, now
+            now = time.time()
+            period = int(now // _PERIOD_SECONDS)
+            own = {OF_A_NAMESPACE[n]: a.token for n, a in self._own.items() if n in OF_A_NAMESPACE}
+            inputs = own, uids.get(namespace), period
+            written, at = self._handed_out.get(namespace, (None, 0))
+            if written != inputs or now - at > _REWRITE_SECONDS:
+                if uid := await self._uid_now(namespace):
+                    for name, token in own.items():
+                        await self._write(
+                            namespace, name, namespace_token(token, namespace, uid, period)
+                        )
+                self._handed_out[namespace] = inputs, now
+
+    async def _uid_now(self, namespace: str) -> str | None:
+        """A new namespace must not be handed the token of the one before it."""
+        try:
+            await identify(self._kube, self._store, namespace)
+        except Problem as problem:
+            if problem.reason is not Reason.RESOURCE_UNAVAILABLE:
+                raise
+            return None
+        return await asyncio.to_thread(self._store.tenants.uid, namespace)
 
     async def _write(self, namespace: str, name: str, token: str) -> None:
         metadata = {"name": name, "labels": {"app.kubernetes.io/managed-by": "goldgate"}}

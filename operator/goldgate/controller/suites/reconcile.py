@@ -18,6 +18,7 @@ from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.readiness import publish_readiness
 from goldgate.controller.suites.reader import Loaded, Needs, parts_in, read_suite
 from goldgate.controller.suites.sources import Sources, Version
+from goldgate.controller.tenancy import identify
 from goldgate.kube.client import SUITE
 from goldgate.release.audit import AuditAction, AuditEntry
 from goldgate.release.edits import edit_of
@@ -48,6 +49,7 @@ async def reconcile_suite(context: Context, key: Key) -> float | None:
     if body is None:
         _readings.pop(key, None)
         return None
+    await identify(context.kube, context.store, key.namespace)
     settings = context.settings
     is_remote = any("uri" in source for source in body["spec"]["cases"])
     try:
@@ -113,13 +115,14 @@ def _save(context: Context, namespace: str, digest: str, folder: Path) -> None:
     store, limit = context.store, context.settings.suite_gigabytes
     if store.evidence.has_suite(digest):
         return
-    if store.retention.usage().suites[namespace] > limit * 1e9:
+    tenant = store.tenants.key(namespace)
+    if store.retention.usage().suites[tenant] > limit * 1e9:
         raise Problem(
             Reason.SUITE_QUOTA_EXCEEDED,
             f"the versions of this namespace's suites, which are kept for good, take over {limit:g}"
             " GB: have the operator's suiteGigabytes raised",
         )
-    store.evidence.save_parts(parts_in(folder), namespace)
+    store.evidence.save_parts(parts_in(folder), tenant)
 
 
 def _audit(store: Store, body: Json, digest: str) -> None:

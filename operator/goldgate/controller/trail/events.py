@@ -10,7 +10,7 @@ from goldgate.api.meta import API_VERSION, GROUP, Json, digest_of
 from goldgate.api.reasons import Reason
 from goldgate.controller.decide.conditions import shorten
 from goldgate.gate.decision import Verdict
-from goldgate.kube.client import EVENT, ROLLOUT, ApiError, Kube
+from goldgate.kube.client import EVENT, POLICY, ROLLOUT, SUITE, ApiError, Kube
 from goldgate.release.audit import AuditAction, AuditRow
 from goldgate.store.store import Store
 
@@ -37,6 +37,8 @@ def event_for(row: AuditRow) -> Json:
         reason, note = Reason.ROLLED_BACK, f"{row.reason}: {row.message}"
     is_warning = row.action in _WARNINGS or row.verdict not in (None, "Pass")
     regarding = {"kind": row.kind, "namespace": row.namespace, "name": row.name, "uid": row.uid}
+    if row.kind not in (ROLLOUT.name, SUITE.name, POLICY.name):
+        regarding["apiVersion"] = "v1"
     return _event(regarding, row.hash, row.time, reason, note) | {
         "action": row.action.value,
         "type": "Warning" if is_warning or row.reason.is_alarming else "Normal",
