@@ -30,7 +30,7 @@ def regradable(
     store: Store, runs: Sequence[Run], suite: LoadedSuite
 ) -> tuple[list[Regradable], list[str]]:
     """Those of the cases that still ask the same, and warnings. The runs share one suite."""
-    digest, namespace = runs[0].asked.suite, runs[0].owner.namespace
+    digest, namespace = runs[0].asked.suite, runs[0].owner.scope
     now = {case.id: request_digest(case) for case in suite.cases}
     then = {case.id: request_digest(case) for case in store.evidence.each_case(digest)}
     unchanged = {id for id in now if then.get(id) == now[id]}

@@ -44,7 +44,7 @@ def set_aside(
     chosen: list[Sample] = []
     for (name, _), trials in sorted(by_grader.items()):
         chosen += sampler.draw(name, trials, demand if name in sampler.judges else None)
-    store.labels.set_aside(run.owner.namespace, chosen, demand)
+    store.labels.set_aside(run.owner.scope, chosen, demand)
 
 
 class _Sampler:
@@ -123,7 +123,7 @@ class _Sampler:
         if len(text) > _LONGEST_TEXT:
             return None
         # It starts with a letter, or a spreadsheet could take it for a number.
-        id = f"item-{digest_of([self._run.owner.namespace, question, text])[:20]}"
+        id = f"item-{digest_of([self._run.owner.scope, question, text])[:20]}"
         item = Item(id=id, question=self._withhold(question), text=self._withhold(text))
         case_id = case.id.replace("\0", "")
         if isinstance(grader, Judge):

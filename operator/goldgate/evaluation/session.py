@@ -52,7 +52,7 @@ class Session:
         self._positions = store.positions(run.asked.suite)
         # A stored suite's cases are read one by one, and a large one's must not pile up.
         self._case = lru_cache(maxsize=8)(lambda id: suite.cases[self._positions[id]])
-        namespace = run.owner.namespace
+        namespace = run.owner.scope
         self._rulings = RulingCache(store, namespace, suite, self._case) if caches else None
         self._handed_bytes: dict[TrialKey, int] = {}
         self._decoys = decoys_of(suite)

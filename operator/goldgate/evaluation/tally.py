@@ -35,7 +35,7 @@ _CALIBRATION = (
 def with_calibration(store: EvidenceStore, run: Run) -> Run:
     """The run with a snapshot of how its judges stand now."""
     judges = store.judges(run.asked.suite) if run.kind.is_whole_gate else []
-    facts = calibrations(store.labels, run.owner.namespace, judges, run.asked.policy.calibration)
+    facts = calibrations(store.labels, run.owner.scope, judges, run.asked.policy.calibration)
     return replace(run, status=replace(run.status, calibration=facts))
 
 

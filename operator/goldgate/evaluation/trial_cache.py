@@ -62,7 +62,7 @@ class TrialCacheKeys:
             Side.BASELINE: run.models.baseline,
             Side.SERVING: run.models.serving,
         }
-        self._scopes = {side: scope(model, run.owner.namespace) for side, model in models.items()}
+        self._scopes = {side: scope(model, run.owner.scope) for side, model in models.items()}
         # With another namespace's key, a server at the same URL may answer otherwise.
         lenders = [] if agent.tool_servers or agent.user else run.asked.lenders
         self._lent = {
