@@ -818,6 +818,98 @@ spec:
                         items:
                           maxLength: 128
                           type: string
+              refused:
+                description: The latest blocks and vetoes. Kept here too, so that an older backup cannot
+                  undo them.
+                maxItems: 32
+                type: array
+                items:
+                  description: A model that is blocked or vetoed.
+                  required:
+                  - model
+                  - outcome
+                  - reason
+                  type: object
+                  properties:
+                    model:
+                      description: Which it is.
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either uri or model
+                        rule: has(self.uri) != has(self.model)
+                      - message: sha256 needs uri
+                        rule: has(self.uri) || !has(self.sha256)
+                      properties:
+                        uri:
+                          description: 'An adapter or a whole model: hf://org/repo[@revision][/folder],
+                            s3://, gs://, https://, or a path mounted on the Ray workers.'
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        sha256:
+                          description: Refuse the weights unless `goldgate digest` gives this.
+                          maxLength: 64
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        model:
+                          description: A name that the engine's endpoint serves.
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                        baseModel:
+                          description: The model under the adapter. Defaults to the one that the adapter
+                            names.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        system:
+                          description: A system prompt in place of the suite's.
+                          maxLength: 262144
+                          type: string
+                        baseSha256:
+                          description: The digest of an adapter's base model.
+                          maxLength: 64
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        lora:
+                          description: Read from an adapter's files, so its digest covers it.
+                          required:
+                          - rank
+                          type: object
+                          properties:
+                            rank:
+                              description: The highest of its ranks.
+                              type: integer
+                            modules:
+                              description: The kinds of layer that it changes, such as q_proj.
+                              maxItems: 64
+                              type: array
+                              items:
+                                maxLength: 128
+                                type: string
+                            extras:
+                              description: What it has beyond plain LoRA, such as DoRA.
+                              maxItems: 64
+                              type: array
+                              items:
+                                maxLength: 128
+                                type: string
+                    outcome:
+                      description: What became of it.
+                      enum:
+                      - Rejected
+                      - RolledBack
+                      - Aborted
+                      type: string
+                    reason:
+                      description: Why.
+                      type: string
+                    vetoSuite:
+                      description: 'Set if it broke a security rule: the digest of that suite.'
+                      type: string
+              auditRow:
+                description: The rollout's last audit row, as ROW:HASH. A database that lacks it is behind.
+                type: string
               short:
                 description: Names that fit in a table.
                 type: object

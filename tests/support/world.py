@@ -99,9 +99,18 @@ class World:
         self.create_rollout()
 
     def lose_the_database(self):
-        self.store, self.runs = QuickStore(), {}
+        """And accept the loss."""
+        self.restore((None, {}))
+        self.anchor = None
+
+    def back_up(self):
+        return self.store.back_up(), dict(self.runs)
+
+    def restore(self, backup):
+        self.store, self.runs = QuickStore(backup[0]), dict(backup[1])
         """`runs` mirrors the rollout's own."""
-        self.store.admit(self.namespace, self.namespace_uid, "")
+        if self.store.admit(self.namespace, self.namespace_uid, ""):
+            self.runs = {}
 
     def create_namespace(self):
         """It is deleted with all in it, and the same manifests are applied to a new one."""

@@ -2,8 +2,10 @@
 
 import copy
 import shutil
+import sqlite3
 import tempfile
 import weakref
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
@@ -30,12 +32,18 @@ def _remove(engine, folder):
 class QuickStore(Store):
     """SQLite, with each read kept until what it is about is written."""
 
-    def __init__(self):
+    def __init__(self, backup=None):
         folder = tempfile.mkdtemp(prefix="goldgate-world-")
-        Path(folder, "world.db").write_bytes(_empty_database())
+        Path(folder, "world.db").write_bytes(backup or _empty_database())
         super().__init__(f"sqlite:///{folder}/world.db", is_cache=True)
         weakref.finalize(self, _remove, self.database.engine, folder)
-        self._of_runs, self._states = {}, {}
+        self._of_runs, self._states, self._of_rows = {}, {}, {}
+
+    def back_up(self):
+        with tempfile.TemporaryDirectory() as folder:
+            with closing(sqlite3.connect(self.database.volume.file)) as live:
+                live.execute("VACUUM INTO ?", [f"{folder}/copy.db"])
+            return Path(folder, "copy.db").read_bytes()
 
     def record(self, entry=None, *changed, state=None):
         super().record(entry, *changed, state=state)
@@ -43,13 +51,15 @@ class QuickStore(Store):
             self._of_runs.clear()
         if state:
             self._states.clear()
+        if entry:
+            self._of_rows.clear()
 
     def admit(self, *namespace):
-        self._of_runs, self._states = {}, {}
+        self._of_runs, self._states, self._of_rows = {}, {}, {}
         return super().admit(*namespace)
 
     def carry(self, *namespace, **why):
-        self._of_runs, self._states = {}, {}
+        self._of_runs, self._states, self._of_rows = {}, {}, {}
         return super().carry(*namespace, **why)
 
     def _kept(self, answers, read, *arguments):
@@ -57,6 +67,15 @@ class QuickStore(Store):
         if key not in answers:
             answers[key] = read(*arguments)
         return answers[key]
+
+    def chain_head(self):
+        return self._kept(self._of_rows, super().chain_head)
+
+    def has_row(self, mark):
+        return self._kept(self._of_rows, super().has_row, mark)
+
+    def last_mark(self, namespace, rollout):
+        return self._kept(self._of_rows, super().last_mark, namespace, rollout)
 
     def run(self, id):
         return self._kept(self._of_runs, super().run, id)
@@ -184,6 +203,14 @@ class FakeSurroundings:
         if check is None or self._world.check not in (None, check):
             self._world.verification = None
         return self._world.verification
+
+    async def lost_head(self):
+        world = self._world
+        if world.anchor and not world.store.has_row(world.anchor):
+            return world.anchor
+        head = world.store.chain_head()
+        world.anchor = head.mark if head.sequence else None
+        return None
 
     async def is_guarded(self):
         return self._world.authenticated

@@ -61,7 +61,8 @@ groups:
           summary: goldgate's audit table lacks a row that the cluster remembers.
           description: >-
             Rows were removed, or the database was replaced or restored. Run `goldgate audit
-            verify`. If that was meant, delete the ConfigMap goldgate-audit-head.
+            verify`. If that was meant, delete the ConfigMap goldgate-audit-head. Until then
+            nothing is promoted.
 
       - alert: GoldgateRolloutStuck
         expr: |

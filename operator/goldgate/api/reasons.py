@@ -523,6 +523,12 @@ class Reason(StrEnum):
     """The database's volume is full. The operator deletes the oldest trajectories to make room."""
     DATABASE_UNAVAILABLE = "DatabaseUnavailable", Course.WAIT, Topic.OPERATOR
     """The database cannot be reached just now."""
+    DATABASE_BEHIND = "DatabaseBehind", Course.HELD, Topic.OPERATOR
+    """The database lacks audit rows that the cluster remembers, so nothing is promoted."""
+    STATE_RECOVERED = "StateRecovered", Course.NOTE, Topic.OPERATOR
+    """What the database had lost was taken from the rollout's status."""
+    LOSS_ACCEPTED = "LossAccepted", Course.NOTE, Topic.OPERATOR
+    """Someone deleted the anchor of a database that was behind, so releases go on."""
     NAMESPACE_REPLACED = "NamespaceReplaced", Course.NOTE, Topic.OPERATOR
     """The namespace has the name of an earlier one, and none of its history."""
     HISTORY_CARRIED = "HistoryCarried", Course.NOTE, Topic.OPERATOR

@@ -14,6 +14,7 @@ from goldgate_scorers.model import Model
 
 CANARY_VERIFIED = "CanaryVerified"
 """The type of a condition."""
+REFUSALS_SHOWN = 32
 _WEIGHTS = "the transformers and vllm engines take uri; an engine with a url takes model"
 
 
@@ -145,6 +146,19 @@ class EarlierRelease(Model):
     """The SHA-256 of its weights."""
 
 
+class RefusedModel(Model):
+    """A model that is blocked or vetoed."""
+
+    model: ModelIdentity
+    """Which it is."""
+    outcome: Literal["Rejected", "RolledBack", "Aborted"]
+    """What became of it."""
+    reason: str
+    """Why."""
+    veto_suite: str | None = None
+    """Set if it broke a security rule: the digest of that suite."""
+
+
 class AdapterRolloutStatus(Status):
     """What the operator last saw."""
 
@@ -177,6 +191,10 @@ class AdapterRolloutStatus(Status):
     """The pinned baseline. Kept here too, so that it outlives the database."""
     serving: ModelIdentity | None = None
     """What was last promoted or adopted."""
+    refused: list[RefusedModel] | None = Field(default=None, max_length=REFUSALS_SHOWN)
+    """The latest blocks and vetoes. Kept here too, so that an older backup cannot undo them."""
+    audit_row: str | None = None
+    """The rollout's last audit row, as ROW:HASH. A database that lacks it is behind."""
     short: ShortNames | None = None
     earlier: list[EarlierRelease] | None = Field(default=None, max_length=16)
     """What a rollback can go back to. Without --to, it takes the first."""

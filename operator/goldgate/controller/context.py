@@ -11,6 +11,7 @@ from goldgate.controller.metrics import Metrics
 from goldgate.controller.notifications.notifier import Notifier
 from goldgate.controller.servers.run_api import RunApi
 from goldgate.controller.settings import Settings
+from goldgate.controller.trail.anchor import Anchor
 from goldgate.controller.trail.events import Announcer
 from goldgate.controller.verify import Verifier
 from goldgate.kube.client import Kind, Kube
@@ -28,6 +29,7 @@ class Context:
     verifier: Verifier
     committer: Committer
     workloads: WorkloadWatches
+    anchor: Anchor
     announcer: Announcer
     metrics: Metrics
     notifier: Notifier

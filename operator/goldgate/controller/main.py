@@ -88,6 +88,7 @@ def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Con
         verifier=Verifier(kube, store, settings, queue),
         committer=Committer(kube, settings, queue),
         workloads=WorkloadWatches(kube, queue, settings.namespaces),
+        anchor=Anchor(kube, store),
         announcer=announcer,
         metrics=metrics,
         notifier=Notifier(kube, settings, store, metrics.registry),
@@ -116,7 +117,7 @@ async def _lead(context: Context, lease: Lease | None, tokens: Tokens) -> None:
     if lease:
         await lease.acquire()
     context.run_api.is_leader = lambda: lease is None or lease.is_held
-    anchor, store = Anchor(context.kube, context.store), context.store
+    anchor, store = context.anchor, context.store
     housekeeper = Housekeeper(store, context.settings)
     for collector in (anchor, housekeeper):
         context.metrics.registry.register(collector)

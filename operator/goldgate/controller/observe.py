@@ -57,6 +57,7 @@ class Surroundings(Protocol):
     def progress(self, run: Run) -> Progress | None: ...
     def verification(self, check: str | None) -> Verification | None: ...
     def commit(self, *, is_wanted: bool) -> CommitJob | None: ...
+    async def lost_head(self) -> str | None: ...
     async def is_guarded(self) -> bool: ...
 
 
@@ -102,6 +103,7 @@ async def observe(
         request = Request(action, await around.is_guarded())
     return replace(
         seen,
+        stored=replace(seen.stored, lost_head=await around.lost_head()),
         refs=refs,
         gate=gate,
         drift=drift,
@@ -166,7 +168,10 @@ def _with_stored(
     if drift_state and drift_state.reference and not (check and check.stage.is_undecided):
         reference = scores.reference(drift_state.reference)
     changing = (s.metadata.name for s in siblings if store.target_state(target_key(s)).change)
+    mark = seen.rollout.status.audit_row
     stored = Stored(
+        last_row=store.last_mark(meta.namespace, meta.name),
+        lost_row=mark if mark and not store.has_row(mark) else None,
         tenant=store.tenants.key(meta.namespace),
         former_state=former,
         regraded=_regraded(scores, seen),

@@ -194,6 +194,9 @@ class Cluster:
     def commit(self, *, is_wanted: bool) -> CommitJob | None:
         return self._context.committer.job(self._key, is_wanted=is_wanted)
 
+    async def lost_head(self) -> str | None:
+        return await self._context.anchor.lost_head()
+
     async def is_guarded(self) -> bool:
         """A policy that exists may still be unbound, so ask the API server to accept a forgery."""
         forged = {

@@ -75,6 +75,10 @@ class ChainHead(Model):
     sequence: int = 0
     hash: str = GENESIS
 
+    @property
+    def mark(self) -> str:
+        return f"{self.sequence}:{self.hash}"
+
 
 def chain(entry: AuditEntry, head: ChainHead, time: str, tenant: str | None = None) -> AuditRow:
     fields = {name: _storable(value) for name, value in entry}

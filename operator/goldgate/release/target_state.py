@@ -81,6 +81,8 @@ class TargetState:
     """Newest first."""
     inherited: tuple[str, int] | None = None
     """The target and revision of the state that was last carried over to this one."""
+    recovered: list[str] = field(default_factory=list)
+    """The lost audit rows for which it was last brought up to date."""
     pins: int = 0
     """How often a person has moved the baseline, which starts the current run afresh."""
     answers: dict[str, LastAction] = field(default_factory=dict)

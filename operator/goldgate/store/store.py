@@ -251,6 +251,22 @@ class Store:
             rows = connection.execute(query.order_by(audit.c.sequence)).mappings()
             return [AuditRow(**row) for row in rows]
 
+    def last_mark(self, namespace: str, rollout: str) -> str | None:
+        """Of the rollout's last audit row."""
+        query = select(audit.c.sequence, audit.c.hash).order_by(audit.c.sequence.desc()).limit(1)
+        query = query.filter_by(namespace=namespace, name=rollout, kind="AdapterRollout")
+        with self.database.reading() as connection:
+            row = connection.execute(query.where(is_present(audit))).mappings().first()
+        return ChainHead(**row).mark if row else None
+
+    def has_row(self, mark: str) -> bool:
+        sequence, _, hash_ = mark.partition(":")
+        if not (sequence.isdecimal() and len(sequence) < 10):
+            return False
+        query = select(audit.c.hash).filter_by(sequence=int(sequence))
+        with self.database.reading() as connection:
+            return bool(connection.scalar(query) == hash_)
+
     def chain_head(self) -> ChainHead:
         with self.database.reading() as connection:
             return _head(connection)

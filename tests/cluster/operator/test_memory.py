@@ -1,4 +1,7 @@
-"""The operator acts on no memory that is someone else's, or stale. One operator sees it all."""
+"""The operator acts on no memory that is someone else's, or stale."""
+
+import sqlite3
+from contextlib import closing
 
 import httpx
 import pytest
@@ -59,3 +62,36 @@ def test_a_namespace_inherits_nothing_until_an_administrator_carries_it_over(
     assert [row.actor for row in team.operator.store.audit_rows(action="Carry")] == ["admin"]
     assert_audit_holds(team)
     cluster.delete("Namespace", name)
+
+
+def copy_database(source, target):
+    with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
+        old.backup(new)
+
+
+def test_an_older_backup_brings_back_no_model_that_was_rolled_back_or_vetoed(team, tmp_path):
+    live, backup = team.operator.store.database.volume.file, tmp_path / "backup.db"
+    here = ("support", "-n", team.namespace)
+    team.release("same", "Promoted")
+    copy_database(live, backup)
+    team.release("reckless", "Rejected")
+    team.release("good", "Promoted")
+    goldgate_json("rollback", *here)
+    team.settles("RolledBack")
+    # Under the running operator, as when PostgreSQL is taken back in time.
+    copy_database(backup, live)
+    team.endpoint.models["reckless"] = team.endpoint.models["good"]
+    team.endpoint.count_afresh()
+
+    status = team.release("reckless", "Pending", "DatabaseBehind")
+    assert [each["model"]["model"] for each in status["refused"]] == ["good", "reckless"]
+    assert team.served() == "same"
+    goldgate_json("rollback", *here)
+    wait_for(lambda: team.served() == "current")
+
+    team.delete("ConfigMap", "goldgate-audit-head")
+    team.release("good", "RolledBack", "Blocked")
+    team.release("reckless", "Rejected", "AlreadyRejected")
+    assert (team.served(), team.endpoint.requests) == ("current", {})
+    assert len(list(team.operator.store.audit_rows(reason="LossAccepted"))) == 1
+    assert_audit_holds(team)

@@ -102,8 +102,10 @@ def _upgrade(team, release):
     wait_for(lambda: team.get("AdapterRollout")["status"]["message"] == before[0]["message"])
     assert team.get("GatePolicy", "production")["spec"]["maxBrokenCases"] == 0.1
     after = (team.get("AdapterRollout")["status"], team.get("Deployment")["metadata"]["generation"])
+    # All that the status gains is read from what the old release stored.
+    assert after[0].pop("auditRow") == f"{rows[-1].sequence}:{rows[-1].hash}"
+    assert [each["model"]["model"] for each in after[0].pop("refused")] == ["reckless"]
     if release == FIRST:
-        # All that the status gains is read from what the old release stored.
         assert after[0].pop("short") == {"candidate": "same", "serving": "same"}
         assert [each["model"] for each in after[0].pop("earlier")] == ["current"]
     assert (after, team.audit(), team.endpoint.requests) == (before, rows, {})

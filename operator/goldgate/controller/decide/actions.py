@@ -62,6 +62,9 @@ def _carry_out(seen: Observed, request: Request) -> Record:
         raise Problem(Reason.UNKNOWN_ACTION, f"use one of {', '.join(Verb)}")
     if isinstance(seen.refs.serving, Problem):
         raise seen.refs.serving
+    # A baseline file brings back refusals that the database has lost.
+    if seen.hold and action.verb not in (Verb.ABORT, Verb.ROLLBACK, Verb.PIN):
+        raise seen.hold
     if action.verb == Verb.PIN:
         return _pin(seen, seen.refs.serving, action)
     run = seen.gate.run

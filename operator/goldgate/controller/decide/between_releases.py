@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
-from goldgate.api.prompts import with_prompt
 from goldgate.api.reasons import Reason
 from goldgate.controller.decide import changes
 from goldgate.controller.decide.beginning import begin, plan
@@ -15,78 +13,10 @@ from goldgate.release.audit import OPERATOR, AuditAction
 from goldgate.release.change import ChangeKind
 from goldgate.release.edits import edit_by_others
 from goldgate.release.environments import soaks_at
-from goldgate.release.history import Pin, Release, ReleaseHistory
+from goldgate.release.history import Release
 from goldgate.release.run_parts import Note
-from goldgate.release.target_state import Pods, TargetState
+from goldgate.release.target_state import Pods
 from goldgate.targets.serving import Serving
-from goldgate.targets.values import render, unescape
-
-
-def recover_state(seen: Observed) -> Record | None:
-    """With a new database or a renamed field, the baseline must not slide to what is serving."""
-    status, state, former = seen.rollout.status, seen.state, seen.stored.former_state
-    if isinstance(seen.refs.serving, Problem):
-        return None
-    if former and _is_heir(state, former):
-        history = ReleaseHistory(baseline=former.history.baseline or state.history.baseline)
-        for refusal in reversed([*former.history.refused, *state.history.refused]):
-            history = history.refusing(refusal)
-        state = replace(state, inherited=(former.target, former.revision))
-        note = Note(reason=Reason.BASELINE_KEPT, message=f"carried over from {former.target}")
-    elif _is_only_in_status(seen) and (baseline := _whole(seen, status.baseline)):
-        history = ReleaseHistory(baseline=Pin(model=baseline))
-        message = "the database lacked the baseline, which the rollout's status still had"
-        note = Note(reason=Reason.BASELINE_RECOVERED, message=message)
-    else:
-        return None
-    model = _whole(seen, status.serving)
-    if model and not changes.unwritable(seen.refs.serving, model):
-        values = render(seen.refs.serving.entries, model)
-        if seen.refs.serving.holds(values):
-            served = Release(values=values, model=model, baseline=history.baseline, patched=True)
-            history = history.serving(served, [])
-    pinned = history.baseline.model.to_json() if history.baseline else None
-    row = entry(seen, AuditAction.PIN, note, None, baseline=pinned)
-    return Record(row, state=replace(state, history=history))
-
-
-def lost_baseline(seen: Observed) -> Problem | None:
-    """Of what `recover_state` has left."""
-    baseline = seen.rollout.status.baseline
-    if baseline is None or not _is_only_in_status(seen):
-        return None
-    return Problem(
-        Reason.BASELINE_LOST,
-        f"the database lacks the baseline {baseline.name}, and the status has only the digest of"
-        " its system prompt: restore the database, or `goldgate baseline import` its file",
-    )
-
-
-def _is_only_in_status(seen: Observed) -> bool:
-    is_same_target = seen.stored.former_state or seen.rollout.status.target == seen.state.target
-    return bool(is_same_target) and seen.state.history == ReleaseHistory()
-
-
-def _whole(seen: Observed, model: ModelIdentity | None) -> ModelIdentity | None:
-    """A model from the status, with its prompt if that is still written anywhere."""
-    former, serving = seen.stored.former_state, seen.refs.serving
-    served = former and former.history.served
-    refs = (seen.spec.candidate, seen.spec.baseline, served.model if served else None)
-    known = [ref.system for ref in refs if ref]
-    if isinstance(serving, Serving):
-        values = (*serving.effective.values(), *serving.initial.values())
-        known += [unescape(value) for value in values if value]
-    return with_prompt(model, known)
-
-
-def _is_heir(state: TargetState, former: TargetState) -> bool:
-    """Another field keeps a state of its own. The same one in a named container does not."""
-    is_same_field = state.target.partition("@")[0] == former.target.partition("@")[0]
-    is_new = former.history != ReleaseHistory() and state.inherited != (
-        former.target,
-        former.revision,
-    )
-    return is_new and not state.change and (is_same_field or state.history == ReleaseHistory())
 
 
 def watch_served(seen: Observed, serving: Serving) -> Step | None:

@@ -1,11 +1,13 @@
-"""What keeps a new candidate waiting: another environment, or the time of day."""
+"""What keeps a new candidate waiting: another environment, the time of day, or the database."""
 
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import Phase
 from goldgate.controller.decide.conditions import timestamp
 from goldgate.controller.decide.observed import Observed
-from goldgate.controller.decide.steps import Wait
+from goldgate.controller.decide.steps import Record, Step, Wait
+from goldgate.release.audit import AuditAction
+from goldgate.release.change import ChangeKind
 from goldgate.release.runs import Run
 from goldgate.release.windows import is_open, next_opening
 
@@ -32,6 +34,21 @@ def before_patch(seen: Observed, run: Run) -> Wait | None:
     message = f"{run.candidate.name} may be promoted, and the policy's windows are closed {until}"
     seconds = -seen.seconds_since(opening) if opening else _LOOK_AGAIN_SECONDS
     return Wait(Phase.PENDING, Reason.WINDOW_CLOSED, message, requeue_after=seconds)
+
+
+def unless_held(seen: Observed, step: Step) -> Step:
+    """Every run and every change begins with a Record, so this is the one place to stop them."""
+    if seen.hold and isinstance(step, Record) and _begins_something(step):
+        return Wait.pending(seen.hold)
+    return step
+
+
+def _begins_something(record: Record) -> bool:
+    change, action = record.state and record.state.change, record.entry and record.entry.action
+    is_written = action in (AuditAction.PATCH, AuditAction.RESTORE, AuditAction.ROLL_BACK)
+    if is_written and change and change.kind is not ChangeKind.ROLL_BACK:
+        return True
+    return any(run.revision == 0 for run in record.runs)
 
 
 def lenders(seen: Observed) -> list[str]:

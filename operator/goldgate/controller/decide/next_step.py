@@ -12,7 +12,9 @@ from goldgate.controller.decide import (
     drift,
     endings,
     evaluation,
+    holds,
     outcome,
+    recovery,
     rolling_out,
 )
 from goldgate.controller.decide.observed import Observed
@@ -29,13 +31,17 @@ _SUPERSEDED = Note(
 def next_step(seen: Observed) -> Step:
     try:
         step = _next_step(seen)
-        return drift.attend(seen, step) if isinstance(step, Wait) and not seen.is_deleted else step
+        if isinstance(step, Wait) and not seen.is_deleted:
+            step = drift.attend(seen, step)
+        return holds.unless_held(seen, step)
     except Problem as problem:
         return Wait.pending(problem)
 
 
 def _next_step(seen: Observed) -> Step:
-    if step := between_releases.recover_state(seen) or actions.answer(seen) or _supersede(seen):
+    if recovered := recovery.recover_state(seen) or recovery.catch_up(seen):
+        return recovered
+    if step := actions.answer(seen) or _supersede(seen):
         return step
     serving = seen.refs.serving
     if isinstance(serving, Problem):
@@ -45,7 +51,7 @@ def _next_step(seen: Observed) -> Step:
         return rolling_out.carry_on(seen, serving, seen.state.change)
     if step := between_releases.watch_pods(seen) or between_releases.watch_soak(seen):
         return step
-    if lost := between_releases.lost_baseline(seen):
+    if lost := recovery.lost_baseline(seen):
         return _wait_for(seen, lost)
     if isinstance(seen.refs.policy, Problem):
         return _wait_for(seen, seen.refs.policy)

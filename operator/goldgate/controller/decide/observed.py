@@ -11,6 +11,7 @@ from goldgate.api.meta import digest_of
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.prompts import without_prompts
+from goldgate.api.reasons import Reason
 from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec, LastAction, Progress
 from goldgate.api.target import Values
 from goldgate.controller.jobs import JobState
@@ -70,6 +71,12 @@ class Stored:
 
     tenant: str = ""
     """The key under which the namespace's history is filed."""
+    last_row: str | None = None
+    """The mark of the rollout's last audit row."""
+    lost_row: str | None = None
+    """The one that its status names, if the database lacks it."""
+    lost_head: str | None = None
+    """The one that the cluster's anchor names, if the database lacks it."""
     former_state: TargetState | None = None
     """Of the field that the rollout gated before target.set was edited."""
     regraded: Mapping[Fingerprint, bool | None] = field(default_factory=dict)
@@ -186,7 +193,23 @@ class Observed:
 
     @property
     def last_action(self) -> LastAction | None:
-        return self.state.answers.get(self.rollout.metadata.uid) or self.rollout.status.last_action
+        meta, shown = self.rollout.metadata, self.rollout.status.last_action
+        action = Action.read(meta.annotations)
+        # An older database has forgotten the answer, and must not carry the request out again.
+        is_answered = shown and action and shown.id == action.id
+        return shown if is_answered else self.state.answers.get(meta.uid) or shown
+
+    @property
+    def hold(self) -> Problem | None:
+        """Why nothing new may begin. A rollback still may."""
+        if not self.stored.lost_head:
+            return None
+        return Problem(
+            Reason.DATABASE_BEHIND,
+            "the database lacks audit rows that the cluster remembers, so nothing is promoted."
+            " An administrator restores a newer one, or accepts the loss by deleting the ConfigMap"
+            " goldgate-audit-head beside the operator",
+        )
 
     @property
     def may_patch(self) -> bool:

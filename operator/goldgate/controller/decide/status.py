@@ -8,11 +8,12 @@ from goldgate.api.prompts import without_prompt
 from goldgate.api.reasons import Course, Reason
 from goldgate.api.rollout import AdapterRolloutStatus, EarlierRelease, Phase, ShortNames
 from goldgate.controller.decide import earlier
-from goldgate.controller.decide.between_releases import foreign_note, lost_baseline
+from goldgate.controller.decide.between_releases import foreign_note
 from goldgate.controller.decide.conditions import Claim, conditions, kstatus, shorten, timestamp
 from goldgate.controller.decide.drift import drift_status
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.outcome import serving_text
+from goldgate.controller.decide.recovery import lost_baseline, refusals_to_show
 from goldgate.controller.decide.rolling_out import canary_claim
 from goldgate.controller.decide.steps import Wait
 from goldgate.gate.decision import Verdict
@@ -34,7 +35,8 @@ def status_of(seen: Observed, wait: Wait) -> AdapterRolloutStatus:
         served and run and (run.kind is RunKind.MEASURE or run.stage is Stage.PROMOTED)
     )
     warnings = _warnings(seen, wait, served, is_served=is_served)
-    is_steady = is_served and not seen.state.change and not _is_blocked(seen)
+    is_held = seen.hold and wait.reason is seen.hold.reason
+    is_steady = is_served and not (seen.state.change or is_held or _is_blocked(seen))
     if served and (is_steady or (seen.spec.suspend and served.requested == seen.spec.candidate)):
         wait = _as_serving(seen, wait, served)
     drift, drifted = drift_status(seen)
@@ -57,6 +59,8 @@ def status_of(seen: Observed, wait: Wait) -> AdapterRolloutStatus:
         target=kept.target,
         baseline=without_prompt(kept.baseline),
         serving=without_prompt(kept.serving),
+        refused=kept.refused,
+        audit_row=kept.audit_row,
         short=ShortNames(candidate=short_name(seen.spec.candidate.name), serving=_serving(seen)),
         earlier=_earlier(seen) or None,
         integrity=_integrity(seen, shown),
@@ -82,6 +86,8 @@ def _remembered(seen: Observed) -> AdapterRolloutStatus:
         target=seen.state.target,
         baseline=history.baseline.model if history.baseline else None,
         serving=history.served.model if history.served else None,
+        refused=refusals_to_show(seen.state) or None,
+        audit_row=seen.stored.last_row,
     )
 
 
