@@ -109,6 +109,7 @@ def test_it_is_the_bytes_that_must_have_soaked_and_not_the_name():
 def test_staging_may_move_on_once_it_has_soaked(hours, expected):
     stages = Stages()
     stages.staging.wait(hours=hours)
+    stages.staging.settle()
     stages.staging.release("same-2")
     stages.production.release("same-1")
     assert stages.wait(hours=48)[0] == expected
@@ -117,6 +118,7 @@ def test_staging_may_move_on_once_it_has_soaked(hours, expected):
 def test_a_later_candidate_that_fails_in_staging_costs_no_soak():
     stages = Stages()
     stages.staging.wait(hours=24)
+    stages.staging.settle()
     stages.staging.release("same-2")
     stages.staging.ask("rollback")
     stages.staging.settle()
@@ -124,12 +126,58 @@ def test_a_later_candidate_that_fails_in_staging_costs_no_soak():
     assert stages.production.release("same-1")["phase"] == "Promoted"
 
 
-def test_nothing_soaks_in_a_workload_that_is_gone():
+def lose_the_workload(staging):
+    staging.missing, staging.why_missing = "serving", "DeploymentNotFound"
+    staging.reconcile()
+    staging.missing = None
+
+
+def lose_the_pods(staging):
+    staging.deployment["status"]["availableReplicas"] = 0
+    staging.reconcile()
+
+
+def scale_to_zero(staging):
+    staging.deployment["spec"]["replicas"] = 0
+    staging.settle()
+    staging.deployment["spec"]["replicas"] = 1
+
+
+def lose_the_rollout(staging):
+    annotations = staging.metadata["annotations"]
+    staging.create_rollout()
+    staging.metadata["annotations"] = annotations
+
+
+def stop_the_operator(staging):
+    staging.watched_since += 1
+
+
+@pytest.mark.parametrize(
+    "gap", [lose_the_workload, lose_the_pods, scale_to_zero, lose_the_rollout, stop_the_operator]
+)
+def test_only_time_in_which_it_was_seen_serving_counts(gap):
     stages = Stages()
-    stages.staging.missing, stages.staging.why_missing = "serving", "DeploymentNotFound"
-    stages.staging.settle()
     stages.production.release("same-1")
-    assert stages.wait(hours=25) == HELD
+    assert stages.wait(hours=20) == HELD
+    gap(stages.staging)
+    assert [stages.wait(hours=hours) for hours in (100, 3)] == [HELD, HELD]
+    assert stages.wait(hours=1)[0] == "Promoted"
+
+
+def test_a_staging_that_nobody_looks_at_gains_nothing():
+    stages = Stages()
+    stages.production.wait(hours=25)
+    assert stages.production.release("same-1")["reason"] == "AwaitingEnvironment"
+
+
+def test_another_rollout_that_names_the_target_cannot_stop_its_soak():
+    stages, other = Stages(), World(namespace="staging")
+    other.store, other.missing = stages.staging.store, "serving"
+    other.metadata |= {"name": "other", "uid": "other"}
+    other.release("same-2")
+    stages.production.release("same-1")
+    assert stages.wait(hours=24)[0] == "Promoted"
 
 
 def roll_back(staging):
@@ -155,7 +203,14 @@ def meddle(staging):
     staging.set_value("/adapters/other")
 
 
-@pytest.mark.parametrize("mishap", [roll_back, roll_back_and_unblock, drift, meddle])
+def meddle_without_a_policy(staging):
+    staging.missing = "policy"
+    meddle(staging)
+
+
+@pytest.mark.parametrize(
+    "mishap", [roll_back, roll_back_and_unblock, drift, meddle, meddle_without_a_policy]
+)
 def test_what_went_wrong_in_staging_stops_even_a_pass(mishap):
     stages = Stages(approval="Always")
     stages.production.propose("same-1")
@@ -194,6 +249,8 @@ def test_a_namespace_that_does_not_agree_looks_like_none():
 def test_trials_from_another_profile_are_not_borrowed():
     stages = Stages()
     stages.staging.edit(replay={"profile": "their-own"})
+    stages.staging.wait(minutes=1)
+    stages.staging.settle()
     stages.production.release("same-1")
     assert (stages.wait(hours=25)[0], stages.production.run.asked.lenders) == ("Promoted", [])
 

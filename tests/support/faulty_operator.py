@@ -9,6 +9,7 @@ import inspect
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 # Loaded before forking, so that a restart takes a moment rather than seconds.
@@ -26,6 +27,10 @@ from goldgate.store.store import Store
 
 
 def recorded(entry=None, *runs, state=None):
+    seen_at = state and state.soaks and state.soaks[0].seen_at
+    if seen_at and not (entry or runs or state.change) and time.time() - seen_at.timestamp() < 2:
+        # Each new process notes the soak anew.
+        return f"soak {state.soaks[0].model}"
     parts = [entry and entry.action, *(f"{r.id}@{r.revision}" for r in runs)]
     return f"record {parts} {state and state.revision}"
 

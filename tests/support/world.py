@@ -83,7 +83,7 @@ class World:
         """What another suite makes of the trajectories that are kept with vetoes."""
         self.live = None
         """What the live endpoint answers like, if it has drifted."""
-        self.namespace_uid = "first"
+        self.namespace_uid, self.watched_since = "first", 0
         self.lose_the_database()
         self.jobs, self.audit, self.patches, self.siblings = {}, [], [], []
         self.tallies, self.replayed = {}, []

@@ -153,6 +153,12 @@ class FakeSurroundings:
     def now(self):
         return self._world.now
 
+    def watched_since(self):
+        return self._world.watched_since
+
+    def have_looked_at(self, requirement):
+        pass
+
     async def off_loop(self, work):
         return work()
 

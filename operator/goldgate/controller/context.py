@@ -6,6 +6,7 @@ from goldgate.api.meta import Json
 from goldgate.controller.git.committer import Committer
 from goldgate.controller.jobs.launcher import JobLauncher
 from goldgate.controller.loop.neighbours import WorkloadWatches
+from goldgate.controller.loop.vigil import Vigil
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.metrics import Metrics
 from goldgate.controller.notifications.notifier import Notifier
@@ -29,6 +30,7 @@ class Context:
     verifier: Verifier
     committer: Committer
     workloads: WorkloadWatches
+    vigil: Vigil
     anchor: Anchor
     announcer: Announcer
     metrics: Metrics

@@ -14,6 +14,7 @@ from goldgate.controller.housekeeping import Housekeeper
 from goldgate.controller.jobs.launcher import JobLauncher
 from goldgate.controller.loop.lease import LeadershipLost, Lease
 from goldgate.controller.loop.neighbours import WorkloadWatches
+from goldgate.controller.loop.vigil import BEAT_SECONDS, Vigil
 from goldgate.controller.loop.watches import watch
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.metrics import Metrics
@@ -88,6 +89,7 @@ def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Con
         verifier=Verifier(kube, store, settings, queue),
         committer=Committer(kube, settings, queue),
         workloads=WorkloadWatches(kube, queue, settings.namespaces),
+        vigil=Vigil(),
         anchor=Anchor(kube, store),
         announcer=announcer,
         metrics=metrics,
@@ -116,6 +118,7 @@ async def _require_resources(kube: Kube, settings: Settings) -> None:
 async def _lead(context: Context, lease: Lease | None, tokens: Tokens) -> None:
     if lease:
         await lease.acquire()
+    context.vigil.beat()
     context.run_api.is_leader = lambda: lease is None or lease.is_held
     anchor, store = context.anchor, context.store
     housekeeper = Housekeeper(store, context.settings)
@@ -157,7 +160,13 @@ async def _lead(context: Context, lease: Lease | None, tokens: Tokens) -> None:
     async def hand_out_tokens() -> None:
         await tokens.hand_out(tenants)
 
+    async def keep_vigil() -> None:
+        await context.kube.request("GET", "/version")
+        await asyncio.to_thread(store.chain_head)
+        context.vigil.beat()
+
     chores = [
+        _every(BEAT_SECONDS, keep_vigil),
         _every(1, context.jobs.stop_ended),
         _every(1, anchor.advance),
         _every(5, context.announcer.drain),

@@ -42,6 +42,7 @@ class Surroundings(Protocol):
     """The cluster and Ray, as one rollout sees them. What cannot be used raises a Problem."""
 
     def now(self) -> datetime: ...
+    def watched_since(self) -> float: ...
     async def off_loop(self, work: Callable[[], T]) -> T: ...
     def neighbours(self) -> Neighbours: ...
     async def workload(self) -> Workload: ...
@@ -50,6 +51,7 @@ class Surroundings(Protocol):
         self, entries: list[TargetEntry], workload: Workload, siblings: list[AdapterRollout]
     ) -> Serving: ...
     async def required(self, requirement: Requirement) -> AdapterRollout | None: ...
+    def have_looked_at(self, requirement: Requirement) -> None: ...
     async def policy(self) -> GatePolicySpec: ...
     async def suite(self, policy: GatePolicySpec | Problem) -> SuiteInfo: ...
     async def check_prerequisites(self, suite: SuiteInfo | Problem) -> None: ...
@@ -110,13 +112,14 @@ async def observe(
         verification=around.verification(change.check if change else None),
         commit=around.commit(is_wanted=bool(change and change.git)),
         request=request,
+        watched_since=around.watched_since(),
     )
 
 
 async def _with_headway(around: Surroundings, seen: Observed) -> Observed:
-    spec, serving = seen.spec, seen.refs.serving
+    spec, serving, state = seen.spec, seen.refs.serving, seen.state
     matters = (
-        seen.state.change or seen.state.pods or spec.drift or (spec.verify and spec.verify.canary)
+        state.change or state.history.served or state.pods or (spec.verify and spec.verify.canary)
     )
     if isinstance(serving, Problem) or not matters:
         return seen
@@ -137,6 +140,7 @@ async def _with_environments(store: Store, around: Surroundings, seen: Observed)
         if asked is None or not agrees(asked, meta.namespace):
             found.append(Environment(wanted))
             continue
+        around.have_looked_at(wanted)
         key = target_key(asked)
         state = await around.off_loop(partial(store.target_state, key))
         # Any rollout can name a target. Its status does so only once it has been let in.

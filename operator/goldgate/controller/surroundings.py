@@ -69,6 +69,9 @@ class Cluster:
     def now(self) -> datetime:
         return datetime.now(UTC)
 
+    def watched_since(self) -> float:
+        return self._context.vigil.stretch()
+
     async def off_loop(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
 
@@ -122,6 +125,10 @@ class Cluster:
         with suppress(ValidationError):
             return AdapterRollout.model_validate(body) if body else None
         return None
+
+    def have_looked_at(self, requirement: Requirement) -> None:
+        """Its soak grows only with its own looks, which are rare once it has settled."""
+        self._context.queue.hasten(Key(ROLLOUT, requirement.namespace, requirement.rollout), 5)
 
     async def policy(self) -> GatePolicySpec:
         ref = self._rollout.spec.policy_ref

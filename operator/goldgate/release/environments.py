@@ -31,7 +31,7 @@ class Environment:
     tenant: str = ""
     """The key under which its trials are filed."""
 
-    def lack(self, model: ModelIdentity, namespace: str, now: datetime) -> Note | None:
+    def lack(self, model: ModelIdentity, namespace: str) -> Note | None:
         wanted, state = self.requirement, self.state
         there = f"{wanted.namespace}/{wanted.rollout}"
         if state is None:
@@ -41,13 +41,15 @@ class Environment:
             )
             return Note(reason=Reason.NOT_ASKABLE, message=message)
         length = length_of(wanted.soak)
-        soaks = [each for each in soaks_at(state, now) if each.model == _key(model)]
+        soaks = [each for each in _standing(state) if each.model == _key(model)]
         # A rollback through Git can take a while.
         if state.change and any(is_same(r.model, model) for r in state.change.outcome.refused):
             soaks = []
-        if any((each.until or now) - each.since >= length for each in soaks):
+        if any(each.length >= length for each in soaks):
             return None
-        if soaks and soaks[0].until is None:
+        if soaks and soaks[0].until is None and soaks[0].witness is None:
+            cause = f"has not soaked in {there} yet, and is not seen serving there just now"
+        elif soaks and soaks[0].until is None:
             end = soaks[0].since + length + timedelta(seconds=1)
             cause = f"is soaking in {there} until {end:%Y-%m-%dT%H:%M:%SZ}"
         else:
@@ -56,19 +58,41 @@ class Environment:
         return Note(reason=Reason.AWAITING_ENVIRONMENT, message=f"{model.name} {cause}")
 
 
-def soaks_at(state: TargetState, now: datetime) -> list[Soak]:
-    """The state's soaks, brought up to date. A model that does badly loses all of its own."""
-    served, is_sound = state.history.served, _is_sound(state)
-    serving = _key(served.model) if served and served.model else None
-    lost = {_key(each.model) for each in state.history.refused} | {None if is_sound else serving}
-    soaks = [
-        each if each.until or each.model == serving else replace(each, until=now)
+def soaks_at(state: TargetState, now: datetime, witness: str | None) -> list[Soak]:
+    """After a look, which has a `witness` if it found pods running what is said to serve.
+
+    The time since the last look counts only if that had the same witness.
+    """
+    soaks, serving = _standing(state), _serving(state)
+    if soaks and soaks[0].until is None:
+        last, *earlier = soaks
+        if witness is None:
+            return [replace(last, witness=None), *earlier]
+        since = last.since if witness == last.witness else now - last.length
+        return [replace(last, since=since, seen_at=now, witness=witness), *earlier]
+    if witness is None or serving is None or serving in _lost(state):
+        return soaks
+    return [Soak(model=serving, since=now, seen_at=now, witness=witness), *soaks[:RELEASES_KEPT]]
+
+
+def _standing(state: TargetState) -> list[Soak]:
+    serving, lost = _serving(state), _lost(state)
+    return [
+        each if each.model == serving else replace(each, until=each.since + each.length)
         for each in state.soaks
         if each.model not in lost
     ]
-    if serving is None or serving in lost or (soaks and soaks[0].until is None):
-        return soaks
-    return [Soak(model=serving, since=now), *soaks[:RELEASES_KEPT]]
+
+
+def _serving(state: TargetState) -> str | None:
+    served = state.history.served
+    return _key(served.model) if served and served.model else None
+
+
+def _lost(state: TargetState) -> set[str | None]:
+    """A model that does badly loses all of its soaks."""
+    refused = {_key(each.model) for each in state.history.refused}
+    return {*refused, None if _is_sound(state) else _serving(state)}
 
 
 def _is_sound(state: TargetState) -> bool:

@@ -1,7 +1,7 @@
 """What the gate remembers about one field of one workload. It outlives the rollout."""
 
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated
 
@@ -30,12 +30,20 @@ class Pods(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Soak:
-    """A time in which a model served with no rollback or drift."""
+    """The time for which a model was seen serving, with no rollback or drift."""
 
     model: str
     """The digest of its fingerprint."""
     since: datetime
+    """Moved on by each stretch in which it was not seen."""
     until: datetime | None = None
+    seen_at: datetime | None = None
+    witness: str | None = None
+    """Who has had it in view since then, if anyone."""
+
+    @property
+    def length(self) -> timedelta:
+        return (self.until or self.seen_at or self.since) - self.since
 
 
 @dataclass(frozen=True, kw_only=True)

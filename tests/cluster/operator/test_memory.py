@@ -11,7 +11,7 @@ from goldgate.queries.access import TOKEN_HEADER
 from tests.cluster.operator.test_commands import guarded  # noqa: F401
 from tests.support.cluster import wait_for
 from tests.support.in_process import error_of, goldgate_json
-from tests.support.operator import Team, assert_audit_holds
+from tests.support.operator import Team, assert_audit_holds, resource
 
 pytestmark = pytest.mark.usefixtures("guarded")
 
@@ -95,3 +95,40 @@ def test_an_older_backup_brings_back_no_model_that_was_rolled_back_or_vetoed(tea
     assert (team.served(), team.endpoint.requests) == ("current", {})
     assert len(list(team.operator.store.audit_rows(reason="LossAccepted"))) == 1
     assert_audit_holds(team)
+
+
+def test_a_soak_is_time_seen_serving(cluster, namespace, new_operator, endpoint, ray_head):
+    names = [namespace, f"{namespace}-staging"]
+    operator = new_operator(ray_head, namespaces=names)
+    production, staging = (Team(cluster, name, operator, endpoint) for name in names)
+    make_anew(staging)
+    operator.start()
+    required = {"requires": [{"namespace": names[1], "rollout": "support", "soak": "1h"}]}
+    for team, policy in ((staging, {}), (production, required)):
+        team.set_up()
+        rollout = team.rollout("good", policyRef={"name": "support"})
+        rollout["metadata"]["annotations"] = {"goldgate.dev/promotes-to": namespace}
+        team.apply(resource("GatePolicy", "support", policy), rollout)
+    staging.settles("Promoted")
+
+    def soaks():
+        return operator.store.target_state(f"{names[1]}/support/env:ADAPTER").soaks
+
+    def kubectl(*arguments):
+        cluster.kubectl(*arguments, "-n", names[1])
+
+    wait_for(soaks)
+    kubectl("scale", "deployment/support", "--replicas=0")
+    wait_for(lambda: soaks()[0].witness is None)
+    [stopped] = soaks()
+    kubectl("scale", "deployment/support", "--replicas=1")
+    wait_for(lambda: soaks()[0].witness)
+    assert soaks()[0].since > stopped.since
+
+    staging.delete("GatePolicy")
+    staging.settles("Pending", "PolicyNotFound")
+    kubectl("set", "env", "deployment/support", "ADAPTER=worse")
+    wait_for(lambda: soaks() == [])
+    production.settles("Pending", "AwaitingEnvironment")
+    assert production.served() is None
+    cluster.delete("Namespace", names[1])

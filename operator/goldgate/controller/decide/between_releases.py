@@ -15,8 +15,10 @@ from goldgate.release.edits import edit_by_others
 from goldgate.release.environments import soaks_at
 from goldgate.release.history import Release
 from goldgate.release.run_parts import Note
-from goldgate.release.target_state import Pods
+from goldgate.release.target_state import Pods, Soak
 from goldgate.targets.serving import Serving
+
+_NOTED_EVERY_SECONDS = 5
 
 
 def watch_served(seen: Observed, serving: Serving) -> Step | None:
@@ -62,18 +64,33 @@ def watch_pods(seen: Observed) -> Record | None:
     return Record(state=replace(seen.state, pods=None if headway.has_pods else Pods.ABSENT))
 
 
-def watch_soak(seen: Observed) -> Record | None:
-    soaks = soaks_at(seen.state, seen.now)
-    return None if soaks == seen.state.soaks else Record(state=replace(seen.state, soaks=soaks))
-
-
-def end_soak(seen: Observed, problem: Problem) -> Record | None:
-    """Nothing soaks in a workload that is gone."""
-    is_gone = problem.reason in (Reason.DEPLOYMENT_NOT_FOUND, Reason.WORKLOAD_NOT_FOUND)
-    if not is_gone or all(each.until for each in seen.state.soaks):
+def watch_soak(seen: Observed, *, is_idle: bool = False) -> Record | None:
+    """A soak begins, stops or is lost at once. That it goes on is noted when all is quiet."""
+    state, serving, uid = seen.state, seen.refs.serving, seen.rollout.metadata.uid
+    served, last = state.history.served, next(iter(state.soaks), None)
+    witness = None
+    if isinstance(serving, Problem):
+        if not (last and last.witness and last.witness.startswith(f"{uid}/")):
+            # Any rollout can name this target.
+            return None
+    elif served and serving.effective != served.values:
+        # Nothing else finds this out while the policy is missing.
+        is_swapped = not state.change and serving.uid == state.deployment_uid
+        state = replace(state, foreign=serving.effective) if is_swapped else state
+    elif seen.headway.has_pods and not seen.headway.waiting:
+        witness = f"{uid}/{seen.rollout.metadata.generation}/{serving.uid}/{seen.watched_since}"
+    soaks = soaks_at(state, seen.now, witness)
+    if soaks == state.soaks:
         return None
-    soaks = [replace(each, until=each.until or seen.now) for each in seen.state.soaks]
+    goes_on = witness and last and last.witness and _outline(soaks) == _outline(state.soaks)
+    is_due = last and seen.seconds_since(last.seen_at or last.since) >= _NOTED_EVERY_SECONDS
+    if goes_on and not (is_idle and is_due):
+        return None
     return Record(state=replace(seen.state, soaks=soaks))
+
+
+def _outline(soaks: list[Soak]) -> list[object]:
+    return [(each.model, each.until) for each in soaks]
 
 
 def watch_fit(seen: Observed, serving: Serving, policy: GatePolicySpec) -> Record | None:

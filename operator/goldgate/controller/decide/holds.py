@@ -20,7 +20,7 @@ def before_trials(seen: Observed, run: Run) -> Wait | None:
     if run.override or not seen.may_patch:
         return None
     for environment in seen.stored.environments:
-        if lack := environment.lack(run.candidate, seen.rollout.metadata.namespace, seen.now):
+        if lack := environment.lack(run.candidate, seen.rollout.metadata.namespace):
             return Wait(Phase.PENDING, lack.reason, lack.message, _ASK_AGAIN_SECONDS)
     return None
 

@@ -33,7 +33,10 @@ def next_step(seen: Observed) -> Step:
         step = _next_step(seen)
         if isinstance(step, Wait) and not seen.is_deleted:
             step = drift.attend(seen, step)
-        return holds.unless_held(seen, step)
+        step = holds.unless_held(seen, step)
+        if isinstance(step, Wait):
+            return between_releases.watch_soak(seen, is_idle=True) or step
+        return step
     except Problem as problem:
         return Wait.pending(problem)
 
@@ -41,15 +44,14 @@ def next_step(seen: Observed) -> Step:
 def _next_step(seen: Observed) -> Step:
     if recovered := recovery.recover_state(seen) or recovery.catch_up(seen):
         return recovered
-    if step := actions.answer(seen) or _supersede(seen):
+    if step := actions.answer(seen) or _supersede(seen) or between_releases.watch_soak(seen):
         return step
     serving = seen.refs.serving
     if isinstance(serving, Problem):
-        step = endings.give_up(seen, serving) or between_releases.end_soak(seen, serving)
-        return step or _wait_for(seen, serving)
+        return endings.give_up(seen, serving) or _wait_for(seen, serving)
     if seen.state.change:
         return rolling_out.carry_on(seen, serving, seen.state.change)
-    if step := between_releases.watch_pods(seen) or between_releases.watch_soak(seen):
+    if step := between_releases.watch_pods(seen):
         return step
     if lost := recovery.lost_baseline(seen):
         return _wait_for(seen, lost)

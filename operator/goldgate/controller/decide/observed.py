@@ -132,6 +132,8 @@ class Observed:
     headway: Headway = _NOT_ASKED
     """Found out only while something depends on it."""
     commit: CommitJob | None = None
+    watched_since: float = 0
+    """Since when the operator has missed no change in the cluster."""
 
     def view_of(self, run: Run) -> RunView:
         return self.drift if run.kind.is_drift else self.gate

@@ -66,6 +66,13 @@ class WorkQueue:
             self._waiting[key] = self._waiting.get(key, True) and routine
             self._has_news.set()
 
+    def hasten(self, key: Key, seconds: float) -> None:
+        """Bring the next look forward to within this time."""
+        loop, timer = asyncio.get_running_loop(), self._timers.get(key)
+        if timer and timer.when() > loop.time() + seconds:
+            timer.cancel()
+            self._timers[key] = loop.call_later(seconds, self.add, key)
+
     def concerns(self, key: Key, run: str | None) -> None:
         """Name the run that the present look is about, for the log if it fails."""
         self._running[key] = run
