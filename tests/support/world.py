@@ -221,10 +221,12 @@ class World:
             self._parsed = copy.deepcopy(body), AdapterRollout.model_validate(body)
         return self._parsed[1]
 
-    def fill_the_queue(self, runs):
+    def fill_the_queue(self, runs, namespace=None):
         """With jobs of other rollouts."""
         for number in range(runs):
-            self.store.record(None, a_run(f"other-{number}"))
+            self.store.record(
+                None, a_run(f"other-{number}", namespace=namespace or f"other-{number}")
+            )
             self.store.issue_start_token(f"other-{number}", "token")
 
     def add_busy_sibling(self, name):

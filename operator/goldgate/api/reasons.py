@@ -523,6 +523,8 @@ class Reason(StrEnum):
     """The database's volume is full. The operator deletes the oldest trajectories to make room."""
     DATABASE_UNAVAILABLE = "DatabaseUnavailable", Course.WAIT, Topic.OPERATOR
     """The database cannot be reached just now."""
+    RECORD_QUOTA_EXCEEDED = "RecordQuotaExceeded", Course.HELD, Topic.OPERATOR
+    """The namespace's runs, scores and audit rows take more than their share of the database."""
     DATABASE_BEHIND = "DatabaseBehind", Course.HELD, Topic.OPERATOR
     """The database lacks audit rows that the cluster remembers, so nothing is promoted."""
     STATE_RECOVERED = "StateRecovered", Course.NOTE, Topic.OPERATOR

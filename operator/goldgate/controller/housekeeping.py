@@ -17,6 +17,7 @@ from goldgate.queries.kept import released_or_vetoed, trajectories_shown
 from goldgate.store.database import Sizes
 from goldgate.store.retention import Usage
 from goldgate.store.store import Store
+from goldgate.store.tenants import Tenant
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,8 @@ _SECONDS_BETWEEN = 30
 _SECONDS_WHILE_FULL = 5
 _SECONDS_BETWEEN_EXPIRIES = 3600
 _MOST_HEADROOM = 2**30
+# For an administrator to carry a history over whole.
+_GRACE_SECONDS = 7 * 86_400
 
 
 def excess_bytes(
@@ -45,6 +48,7 @@ class Housekeeper(Collector):
         self._settings = settings
         self._shown = lru_cache(maxsize=4096)(lambda run: trajectories_shown(store, run))
         self._tidied_at = self._expiry_due = -math.inf
+        self._freed: set[Tenant] = set()
         self._measured: tuple[Usage, Sizes] | None = None
 
     async def keep_house(self) -> None:
@@ -58,9 +62,9 @@ class Housekeeper(Collector):
     def tidy(self) -> None:
         database, retention = self._store.database, self._store.retention
         self._try_for_room()
-        usage, sizes = self._measured = retention.usage(), database.sizes()
-        held, budget = usage.trajectories.total(), self._settings.trajectory_gigabytes * 1e9
-        over, short = excess_bytes(held, budget, sizes, is_full=database.is_full)
+        held, over, short = self._measure()
+        if self._free_ended(grace=0 if over or short else _GRACE_SECONDS):
+            held, over, short = self._measure()
         if held and (over or short):
             freed = retention.shed(max(over, short), self._spared())
             self._try_for_room()
@@ -76,6 +80,21 @@ class Housekeeper(Collector):
             self._expiry_due = time.monotonic() + _SECONDS_BETWEEN_EXPIRIES
         if database.volume:
             database.volume.keep_reserve()
+
+    def _measure(self) -> tuple[int, int, int]:
+        """What trajectories take, and what has to go."""
+        database = self._store.database
+        usage, sizes = self._measured = self._store.retention.usage(), database.sizes()
+        held, budget = usage.trajectories.total(), self._settings.trajectory_gigabytes * 1e9
+        return held, *excess_bytes(held, budget, sizes, is_full=database.is_full)
+
+    def _free_ended(self, grace: float) -> bool:
+        ended = {t for t in self._store.tenants.all() if t.ended_at} - self._freed
+        due = {each for each in ended if (each.ended_at or 0) + grace <= time.time()}
+        for tenant in due:
+            self._store.retention.free(tenant.key)
+            self._freed.add(tenant)
+        return bool(due)
 
     def _try_for_room(self) -> None:
         if self._store.database.is_full:

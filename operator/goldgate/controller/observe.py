@@ -24,6 +24,7 @@ from goldgate.controller.decide.observed import (
 )
 from goldgate.controller.jobs import JobState
 from goldgate.controller.settings import Settings
+from goldgate.controller.tenancy import lack_of_room
 from goldgate.release.commits import CommitJob
 from goldgate.release.environments import Environment, agrees
 from goldgate.release.run_parts import Scores, Stage
@@ -174,6 +175,7 @@ def _with_stored(
     changing = (s.metadata.name for s in siblings if store.target_state(target_key(s)).change)
     mark = seen.rollout.status.audit_row
     stored = Stored(
+        no_room=lack_of_room(store, seen.settings, meta.namespace),
         last_row=store.last_mark(meta.namespace, meta.name),
         lost_row=mark if mark and not store.has_row(mark) else None,
         tenant=store.tenants.key(meta.namespace),

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from goldgate.api.meta import Json
+from goldgate.api.meta import Json, canonical, digest_of
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
@@ -14,7 +14,7 @@ from goldgate.controller.context import Context
 from goldgate.controller.loop.watches import ANY
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.readiness import publish_readiness
-from goldgate.controller.tenancy import identify
+from goldgate.controller.tenancy import identify, lack_of_room
 from goldgate.gate.gate import check_policy
 from goldgate.kube.client import POLICY, SUITE
 from goldgate.release.audit import AuditAction, AuditEntry, without_private_text
@@ -22,6 +22,9 @@ from goldgate.release.edits import edit_of
 from goldgate.store.audit_search import last_row
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError, describe
+
+_LONGEST_FIELD = 4096
+_RETRY_SECONDS = 10
 
 
 def parse_policy(body: Json) -> GatePolicySpec:
@@ -36,7 +39,15 @@ def parse_policy(body: Json) -> GatePolicySpec:
 async def reconcile_policy(context: Context, key: Key) -> float | None:
     body = await context.kube.get(POLICY, key.namespace, key.name)
     await identify(context.kube, context.store, key.namespace)
-    if await asyncio.to_thread(_audit, context.store, key, body):
+    store, settings = context.store, context.settings
+    lack = await asyncio.to_thread(lack_of_room, store, settings, key.namespace)
+    if entry := await asyncio.to_thread(_entry, store, key, body):
+        if lack:
+            # Nothing is promoted by it meanwhile. Its row follows once there is room.
+            if body:
+                await publish_readiness(context, POLICY, body, lack)
+            return _RETRY_SECONDS
+        await asyncio.to_thread(store.record, entry)
         await context.announcer.drain()
     if body is None:
         return None
@@ -51,20 +62,20 @@ async def reconcile_policy(context: Context, key: Key) -> float | None:
     return context.settings.resync_seconds
 
 
-def _audit(store: Store, key: Key, body: Json | None) -> bool:
-    """Whether it has changed since its last row."""
+def _entry(store: Store, key: Key, body: Json | None) -> AuditEntry | None:
+    """If it has changed since its last row."""
     last = last_row(store, key.namespace, POLICY.name, key.name)
-    before = last.details["after"] if last else None
-    after = without_private_text(body.get("spec", {})) if body else None
+    before = _bounded(last.details["after"]) if last else None
+    after = _bounded(without_private_text(body.get("spec", {}))) if body else None
     meta = body["metadata"] if body else {}
     is_another = bool(body and last and last.uid != meta["uid"])
     if before == after and not is_another:
-        return False
+        return None
     if before is None or after is None or is_another:
         message = "it was deleted" if after is None else "it is new to goldgate"
     else:
         message = f"changed: {', '.join(_differences(before, after))}"
-    entry = AuditEntry(
+    return AuditEntry(
         action=AuditAction.CHANGE_POLICY,
         reason=Reason.POLICY_CHANGED,
         message=message,
@@ -74,8 +85,14 @@ def _audit(store: Store, key: Key, body: Json | None) -> bool:
         uid=meta.get("uid") or (last.uid if last else ""),
         details={"before": before, "after": after, **edit_of(meta)},
     )
-    store.record(entry)
-    return True
+
+
+def _bounded(spec: Json | None) -> Json | None:
+    """A long field shows only that it has changed. A run keeps the whole policy that it met."""
+    return spec and {
+        key: f"sha256:{digest_of(value)}" if len(canonical(value)) > _LONGEST_FIELD else value
+        for key, value in spec.items()
+    }
 
 
 def _differences(before: Json, after: Json) -> Iterator[str]:

@@ -75,6 +75,8 @@ class Settings(Model):
     """What they may take in all. Beyond that, the namespace with most loses its oldest."""
     suite_gigabytes: float = Field(default=1, gt=0)
     """What all versions of one namespace's suites may take, compressed."""
+    record_gigabytes: float = Field(default=5, gt=0)
+    """What one namespace's runs, scores, audit rows and labels may take."""
     resync_seconds: float = Field(default=1800, gt=0)
     source_poll_seconds: float = Field(default=300, gt=0)
     """How often a suite's URIs are read again."""

@@ -44,7 +44,7 @@ class RulingCache:
             for key, ruling in result.judgements.items()
         }
         if new:
-            self._store.add_judgements(new)
+            self._store.add_judgements(new, self._namespace)
 
     def _subject(self, case: str) -> str:
         # A job could report anything, so what it reports serves its own namespace only.

@@ -18,11 +18,14 @@ class Entrant(NamedTuple):
 class Queue:
     entrants: Sequence[Entrant] = ()
     """In the order in which they came."""
-    is_shared: bool = False
-    """Whether more than one namespace has used the profile."""
 
-    def place(self, run: str, slots: int, *, is_urgent: bool = False) -> int:
-        """0: it may start now. Otherwise its place in the queue, from 1."""
+    def place(
+        self, run: str, slots: int, *, is_urgent: bool = False, is_shared: bool = True
+    ) -> int:
+        """0: it may start now. Otherwise its place in the queue, from 1.
+
+        It `is_shared` if another namespace may use the profile, whether or not one has yet.
+        """
         running = Counter(e.namespace for e in self.entrants if e.has_job and e.id != run)
         if is_urgent:
             # It skips the queue, but a team cannot start any number by calling them urgent.
@@ -35,8 +38,9 @@ class Queue:
             turns[entrant.id] = ahead[entrant.namespace]
             ahead[entrant.namespace] += 1
         # The last slot is kept for someone else, as a run may hold its own for hours.
-        share = max(slots - 1, 1) if self.is_shared else slots
-        free, place = slots - running.total(), 0
+        share = max(slots - 1, 1) if is_shared else slots
+        # Nor can a team take that slot with urgent runs.
+        free, place = slots - sum(min(count, share) for count in running.values()), 0
         for id in sorted(turns, key=turns.__getitem__):
             starts = free > 0 and turns[id] < share
             free -= starts

@@ -35,6 +35,7 @@ from goldgate_scorers.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_FOR_ROLLBACKS = RESERVE_BYTES // 2
 _DISK_FULL = ("SQLITE_FULL", "53100")
 # They keep a frozen operator from holding locks that its successor needs. They are set for each
 # transaction, as PgBouncer refuses them as options, and only where the user has set none.
@@ -147,12 +148,24 @@ class Database:
     @contextmanager
     def writing(self, *, is_bulk: bool = False) -> Iterator[Connection]:
         """What little room a full volume has left is for audit rows, not for bulk."""
-        if is_bulk and self.is_full:
+        if is_bulk and not self.has_room():
             raise full_problem()
         with self._writing, self.reading() as connection, connection.begin():
             # Python's driver would begin only at the first write, after our reads.
             connection.exec_driver_sql(_TIMEOUTS if self.is_shared else "BEGIN IMMEDIATE")
             yield connection
+
+    def has_room(self) -> bool:
+        """For more than ways back. The volume counts as full while those still fit."""
+        if not self.is_full and self._is_short():
+            log.error("the database's volume is full, but for the room that rollbacks need")
+            self.is_full = True
+        return not self.is_full
+
+    def _is_short(self) -> bool:
+        if self.volume is None or self.volume.has_reserve or self.volume.free >= _FOR_ROLLBACKS:
+            return False
+        return (self.sizes().available or 0) < _FOR_ROLLBACKS
 
     def _explained(self, error: DBAPIError) -> Problem:
         cause = str(error.orig).strip().splitlines()[0]
@@ -181,6 +194,8 @@ class Database:
 
     def try_for_room(self) -> None:
         """Find out whether a full database takes writes again."""
+        if self._is_short():
+            raise full_problem()
         row = {"digest": "probe", "namespace": "", "permanent": False, "size": 0}
         with self.writing() as connection:
             connection.execute(self.insert_new(texts), row | {"data": os.urandom(2**20)})

@@ -8,12 +8,13 @@ from itertools import islice
 from typing import TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Connection, insert, select
+from sqlalchemy import ColumnElement, Connection, func, insert, select
 
 from goldgate.api.models import Side
 from goldgate.gate.evidence import Round, ScoredTrial
 from goldgate.release.runs import Run
 from goldgate.store.database import Conflict, Database
+from goldgate.store.holdings import ROW_BYTES, charge
 from goldgate.store.labels import LabelStore
 from goldgate.store.schema import (
     judgements,
@@ -93,6 +94,7 @@ class EvidenceStore(SnapshotStore):
             text = connection.scalar(earlier.limit(1)) or _ROUND.dump_json(planned).decode()
             row = {"evidence": run.status.evidence, "number": planned.number, "run": run.sequence}
             connection.execute(insert(rounds), {**row, "draws": draws, "round": text})
+            charge(connection, run.owner.scope, len(text) + ROW_BYTES)
         return _ROUND.validate_json(text)
 
     def trials(self, run: Run, *, decoys: bool = False) -> Iterator[StoredTrial]:
@@ -130,6 +132,8 @@ class EvidenceStore(SnapshotStore):
         with self._database.writing(is_bulk=True) as connection:
             _require_open(connection, run)
             connection.execute(insert(trials), rows)
+            size = sum(len(f"{row['trial']}{row['grade'] or ''}") + ROW_BYTES for row in rows)
+            charge(connection, run.owner.scope, size)
             self._texts.add(connection, packer.texts, run.owner.scope, permanent=False)
             self._add_trajectories(connection, packed, run.owner.scope)
 
@@ -187,12 +191,14 @@ class EvidenceStore(SnapshotStore):
             rows = connection.execute(query.order_by(judgements.c.stored_at.desc()).limit(limit))
             return {key: Ruling.model_validate_json(text) for key, text in rows}
 
-    def add_judgements(self, new: Mapping[tuple[str, str], Ruling]) -> None:
+    def add_judgements(self, new: Mapping[tuple[str, str], Ruling], tenant: str) -> None:
         """By subject and key."""
         now = time.time()
         rows = [
             {"subject": subject, "key": key, "stored_at": now, "ruling": ruling.model_dump_json()}
+            | {"tenant": tenant}
             for (subject, key), ruling in new.items()
         ]
-        with self._database.writing() as connection:
-            connection.execute(self._database.insert_new(judgements), rows)
+        added = self._database.insert_new(judgements).returning(func.length(judgements.c.ruling))
+        with self._database.writing(is_bulk=True) as connection:
+            charge(connection, tenant, sum(n + ROW_BYTES for n in connection.scalars(added, rows)))

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, case, delete, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, case, delete, exists, func, insert, select, update
 
 from goldgate.api.policy import CalibrationDemand
 from goldgate.gate.agreement import FAIL, PASS
 from goldgate.gate.findings import listed
 from goldgate.store.database import Database
+from goldgate.store.holdings import ROW_BYTES, charge, refund
 from goldgate.store.schema import labels, samples
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
@@ -18,6 +19,7 @@ from goldgate_scorers.model import Model
 DAY = 86_400
 SAMPLE_DAYS = 90
 _MOST_WAITING = 2000
+_MOST_LABELLERS = 20
 
 
 class Item(Model):
@@ -77,14 +79,16 @@ class LabelStore:
             for sample in chosen:
                 item = sample.item
                 key = {"item": item.id, "identity": sample.identity}
-                row = sample._asdict() | key | shared | {"shown": item.model_dump_json()}
-                connection.execute(delete(samples).filter_by(**key))
+                shown = item.model_dump_json()
+                row = sample._asdict() | key | shared | {"shown": shown}
+                _delete(connection, *(samples.c[name] == value for name, value in key.items()))
                 connection.execute(self._database.insert_new(samples), row)
+                charge(connection, namespace, len(shown) + ROW_BYTES)
             unlabelled = samples.c.namespace == namespace, ~_is_labelled()
             newest = select(samples.c.stored_at).where(*unlabelled)
             newest = newest.order_by(samples.c.stored_at.desc()).offset(_MOST_WAITING).limit(1)
             if (cutoff := connection.scalar(newest)) is not None:
-                connection.execute(delete(samples).where(*unlabelled, samples.c.stored_at < cutoff))
+                _delete(connection, *unlabelled, samples.c.stored_at < cutoff)
 
     def graders(self) -> dict[str, list[str]]:
         """By namespace, those that have items."""
@@ -126,14 +130,22 @@ class LabelStore:
     def add(self, namespace: str, by: str, given: Mapping[str, bool]) -> None:
         """All or none. A person's new label for an item replaces their old one."""
         known = select(samples.c.item).filter_by(namespace=namespace)
-        with self._database.writing() as connection:
+        with self._database.writing(is_bulk=True) as connection:
             if unknown := sorted(given.keys() - set(connection.scalars(known))):
                 raise InputError(
                     f"no item {listed(unknown)} is set aside here, so no label was stored: use"
                     " the database or namespace that it came from"
                 )
             for item, passed in given.items():
-                connection.execute(delete(labels).filter_by(item=item, labeller=by))
+                own = delete(labels).filter_by(item=item, labeller=by)
+                if not connection.execute(own).rowcount:
+                    others = connection.scalar(select(func.count()).where(labels.c.item == item))
+                    if (others or 0) >= _MOST_LABELLERS:
+                        raise InputError(
+                            f"{item} has the labels of {_MOST_LABELLERS} people, which is the most,"
+                            " so no label was stored: leave it out"
+                        )
+                    charge(connection, namespace, len(by) + ROW_BYTES)
                 row = {"item": item, "labeller": by, "passed": passed, "labelled_at": time.time()}
                 connection.execute(insert(labels), row)
 
@@ -186,11 +198,25 @@ class LabelStore:
             return dict(connection.execute(query.group_by(samples.c.identity)).all())
 
     def expire(self, *, days: float) -> None:
-        """The texts go. Labels stay, with the grades that they are compared with."""
-        old = samples.c.stored_at < time.time() - max(days, SAMPLE_DAYS) * DAY
+        self._drop_texts(samples.c.stored_at < time.time() - max(days, SAMPLE_DAYS) * DAY)
+
+    def free(self, namespace: str) -> None:
+        self._drop_texts(samples.c.namespace == namespace)
+
+    def _drop_texts(self, which: ColumnElement[bool]) -> None:
+        """Labels stay, with the grades that they are compared with."""
+        rest = which, samples.c.shown.is_not(None)
+        sizes = select(samples.c.namespace, func.sum(func.length(samples.c.shown))).where(*rest)
         with self._database.writing() as connection:
-            connection.execute(delete(samples).where(old, ~_is_labelled()))
-            connection.execute(update(samples).where(old).values(shown=None))
+            _delete(connection, which, ~_is_labelled())
+            for namespace, size in connection.execute(sizes.group_by(samples.c.namespace)).all():
+                charge(connection, namespace, -size)
+            connection.execute(update(samples).where(*rest).values(shown=None))
+
+
+def _delete(connection: Connection, *which: ColumnElement[bool]) -> None:
+    size = func.length(samples.c.shown)
+    refund(connection, delete(samples).where(*which), samples.c.namespace, size)
 
 
 def fresh_since(demand: CalibrationDemand | None, now: float) -> float:

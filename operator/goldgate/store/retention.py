@@ -1,17 +1,31 @@
 """What the store holds for each namespace, and the deletion of trajectories in small steps."""
 
+import json
+import threading
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, exists, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, select, tuple_, update
 
+from goldgate.release.audit import AuditAction
 from goldgate.store.database import Database
+from goldgate.store.holdings import refund
 from goldgate.store.labels import DAY, LabelStore
-from goldgate.store.schema import judgements, text_uses, texts, trajectories
+from goldgate.store.schema import (
+    audit,
+    judgements,
+    runs,
+    suite_versions,
+    suites,
+    text_uses,
+    texts,
+    trajectories,
+)
 from goldgate.store.schema import trajectory_sizes as sizes
+from goldgate.store.texts import TextStore
 
 # One large deletion would need a log of its own size, which a full volume has no room for.
 _ROWS_AT_ONCE = 100
@@ -27,6 +41,8 @@ class Usage(NamedTuple):
 class Retention:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.suites_turn = threading.Lock()
+        """Held to store or audit a suite, whose texts must not be freed meanwhile."""
 
     def usage(self) -> Usage:
         own = select(sizes.c.namespace, func.sum(sizes.c.size)).group_by(sizes.c.namespace)
@@ -46,14 +62,59 @@ class Retention:
             keys = [key for key in connection.scalars(old) if key not in spared]
         for start in range(0, len(keys), _ROWS_AT_ONCE):
             self._delete(keys[start : start + _ROWS_AT_ONCE])
-        key = judgements.c.subject, judgements.c.key
-        stale = select(*key).where(judgements.c.stored_at < cutoff).limit(10 * _ROWS_AT_ONCE)
+        self._delete_rulings(judgements.c.stored_at < cutoff)
+        LabelStore(self._database).expire(days=days)
+
+    def free(self, tenant: str) -> None:
+        """All of a tenant that is gone, but for its labels and what the audit rows rest on."""
+        keys = (key for key, _ in self._oldest(tenant, ()))
+        while some := list(islice(keys, _ROWS_AT_ONCE)):
+            self._delete(some)
+        self._delete_rulings(judgements.c.tenant == tenant)
+        LabelStore(self._database).free(tenant)
+        with self.suites_turn:
+            self._free_suites(tenant)
+
+    def _free_suites(self, tenant: str) -> None:
+        """The versions that no run was given, and that no other tenant has had."""
+        owner = func.coalesce(audit.c.tenant, audit.c.namespace)
+        loaded = select(owner, audit.c.details).filter_by(action=AuditAction.CHANGE_CASES)
+        with self._database.reading() as connection:
+            stored = set(connection.scalars(select(suites.c.digest)))
+            had = [(key, details.get("after")) for key, details in connection.execute(loaded)]
+            unused = {digest for key, digest in had if key == tenant} & stored
+            unused -= {digest for key, digest in had if key != tenant}
+            for text in connection.scalars(select(runs.c.run)) if unused else ():
+                unused.discard(json.loads(text)["suite"])
+            if not unused:
+                return
+            rows = connection.execute(select(suites)).all()
+        within = TextStore(self._database).within
+        gone = within(part for row in rows if row.digest in unused for part in row if part)
+        gone -= within(part for row in rows if row.digest not in unused for part in row if part)
+        with self._database.writing() as connection:
+            for digest in unused:
+                connection.execute(delete(suite_versions).filter_by(digest=digest))
+                connection.execute(delete(suites).filter_by(digest=digest))
+        digests = iter(gone)
+        while some := list(islice(digests, _ROWS_AT_ONCE)):
+            with self._database.writing() as connection:
+                # A trajectory may still use it.
+                connection.execute(
+                    update(texts).where(texts.c.digest.in_(some)).values(permanent=False)
+                )
+                _delete_unused(connection, some)
+
+    def _delete_rulings(self, which: ColumnElement[bool]) -> None:
+        key, size = (judgements.c.subject, judgements.c.key), func.length(judgements.c.ruling)
+        some = tuple_(*key).in_(select(*key).where(which).limit(10 * _ROWS_AT_ONCE))
         is_left = True
         while is_left:
             with self._database.writing() as connection:
-                deleted = connection.execute(delete(judgements).where(tuple_(*key).in_(stale)))
-                is_left = deleted.rowcount > 0
-        LabelStore(self._database).expire(days=days)
+                is_left = (
+                    refund(connection, delete(judgements).where(some), judgements.c.tenant, size)
+                    > 0
+                )
 
     def shed(self, excess: int, spared: Collection[str] = ()) -> int:
         """The oldest of whichever namespace has most, until enough is freed. Gives what was."""

@@ -34,7 +34,7 @@ tenants = Table(
     Column("ended_at", Float),
 )
 
-# About how many bytes of runs, scores, audit rows, target states and labels a tenant has.
+# About how many bytes of runs, scores, audit rows, states, rulings and labels a tenant has.
 holdings = Table(
     "holdings",
     metadata,

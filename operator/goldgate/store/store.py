@@ -17,6 +17,7 @@ from sqlalchemy import (
     update,
 )
 
+from goldgate.api.meta import canonical
 from goldgate.api.reasons import Reason
 from goldgate.release.audit import OPERATOR, AuditAction, AuditEntry, AuditRow, ChainHead, chain
 from goldgate.release.queue import Entrant, Queue
@@ -27,6 +28,7 @@ from goldgate.store.cursors import CursorStore
 from goldgate.store.database import Conflict, Database
 from goldgate.store.evidence import EvidenceStore
 from goldgate.store.forms import dump_run, dump_target_state, load_run, load_target_state
+from goldgate.store.holdings import ROW_BYTES, charge
 from goldgate.store.retention import Retention
 from goldgate.store.schema import audit, memories, outbox, runs, suite_versions
 from goldgate.store.tenants import (
@@ -152,14 +154,11 @@ class Store:
 
     def queue(self, run: Run) -> Queue:
         """That of the run's profile."""
-        here, own = runs.c.profile == run.asked.replay.profile, run.owner.namespace
+        here = runs.c.profile == run.asked.replay.profile
         entrants = select(runs.c.id, runs.c.namespace, runs.c.has_job).where(runs.c.open, here)
-        # Unlike !=, this can use the index. Runs of `goldgate check` have no namespace.
-        before = (runs.c.namespace > "") & (runs.c.namespace < own)
-        other = select(runs.c.id).where(before | (runs.c.namespace > own), here).limit(1)
         with self.database.reading() as connection:
             rows = connection.execute(entrants.order_by(runs.c.sequence))
-            return Queue([Entrant(*row) for row in rows], connection.scalar(other) is not None)
+            return Queue([Entrant(*row) for row in rows])
 
     def ended_runs_with_jobs(self) -> list[Run]:
         return self._runs(runs.c.has_job & ~runs.c.open)
@@ -273,11 +272,10 @@ class Store:
 
 
 def _save_run(connection: Connection, run: Run) -> None:
-    values = {
-        "open": run.stage.is_open,
-        "revision": run.revision + 1,
-        "run": dump_run(run),
-    }
+    text = dump_run(run)
+    values = {"open": run.stage.is_open, "revision": run.revision + 1, "run": text}
+    before = connection.scalar(select(func.length(runs.c.run)).filter_by(id=run.id))
+    charge(connection, run.owner.scope, len(text) - (before or -ROW_BYTES))
     if run.revision == 0:
         names = {
             "id": run.id,
@@ -298,10 +296,10 @@ def _save_run(connection: Connection, run: Run) -> None:
 
 def _save_target_state(connection: Connection, state: TargetState) -> None:
     place = place_of(connection, state.target)
-    values = {
-        "revision": state.revision + 1,
-        "memory": dump_target_state(state),
-    }
+    text = dump_target_state(state)
+    values = {"revision": state.revision + 1, "memory": text}
+    before = connection.scalar(select(func.length(memories.c.memory)).filter_by(target=place))
+    charge(connection, place.partition("/")[0], len(text) - (before or -ROW_BYTES))
     if state.revision == 0:
         connection.execute(insert(memories), {**values, "target": place})
     elif not connection.execute(
@@ -348,4 +346,5 @@ def _append(connection: Connection, entry: AuditEntry) -> None:
     key = key_of(connection, entry.namespace)
     row = chain(entry, _head(connection), time, None if key == entry.namespace else key)
     connection.execute(insert(audit), row.model_dump(mode="json", by_alias=False))
+    charge(connection, key, len(canonical(row.to_json())) + ROW_BYTES)
     connection.execute(insert(outbox), {"sequence": row.sequence})

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, Table, func, insert, literal, select, update
 
 from goldgate.store.database import Database
+from goldgate.store.holdings import held
 from goldgate.store.schema import audit, memories, tenants
 
 
@@ -99,6 +100,10 @@ class TenantStore:
     def key(self, namespace: str) -> str:
         with self._database.reading() as connection:
             return key_of(connection, namespace)
+
+    def held(self, namespace: str) -> int:
+        with self._database.reading() as connection:
+            return held(connection, key_of(connection, namespace))
 
     def uid(self, namespace: str) -> str | None:
         """Of the namespace that the name stands for, unless that is known to be gone."""

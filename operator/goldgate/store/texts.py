@@ -90,6 +90,19 @@ class TextStore:
             return document
         return _opened(self._fetched([reference[1]])[reference[1]])
 
+    def within(self, documents: Iterable[str]) -> set[str]:
+        """The digests of all that they refer to, at any depth."""
+        found: set[str] = set()
+        new = set().union(*map(references_in, documents))
+        while new:
+            found |= new
+            deeper: set[str] = set()
+            for digest in new:
+                for data in self._fetched([digest]).values():
+                    deeper |= set() if (text := _opened(data))[0] == '"' else references_in(text)
+            new = deeper - found
+        return found
+
     def unpack(self, document: str) -> str:
         return self.unpacker([document])(document)
 

@@ -23,8 +23,12 @@ class Volume:
     def free(self) -> int:
         return shutil.disk_usage(self.file.parent).free
 
+    @property
+    def has_reserve(self) -> bool:
+        return self._reserve.exists()
+
     def keep_reserve(self) -> None:
-        if self._reserve.exists() or self.free < 2 * RESERVE_BYTES:
+        if self.has_reserve or self.free < 2 * RESERVE_BYTES:
             return
         with self._reserve.open("wb") as file:
             # Zeros would take no room on a file system that compresses.

@@ -1,4 +1,4 @@
-"""The operator acts on no memory that is someone else's, or stale."""
+"""The operator acts on no memory that is someone else's, stale or unfounded."""
 
 import sqlite3
 from contextlib import closing
@@ -11,7 +11,7 @@ from goldgate.queries.access import TOKEN_HEADER
 from tests.cluster.operator.test_commands import guarded  # noqa: F401
 from tests.support.cluster import wait_for
 from tests.support.in_process import error_of, goldgate_json
-from tests.support.operator import Team, assert_audit_holds, resource
+from tests.support.operator import Team, assert_audit_holds, condition, resource
 
 pytestmark = pytest.mark.usefixtures("guarded")
 
@@ -97,9 +97,11 @@ def test_an_older_backup_brings_back_no_model_that_was_rolled_back_or_vetoed(tea
     assert_audit_holds(team)
 
 
-def test_a_soak_is_time_seen_serving(cluster, namespace, new_operator, endpoint, ray_head):
+def test_a_soak_is_time_seen_serving_and_a_team_that_floods_the_store_stops_only_itself(
+    cluster, namespace, new_operator, endpoint, ray_head
+):
     names = [namespace, f"{namespace}-staging"]
-    operator = new_operator(ray_head, namespaces=names)
+    operator = new_operator(ray_head, namespaces=names, recordGigabytes=0.0004)
     production, staging = (Team(cluster, name, operator, endpoint) for name in names)
     make_anew(staging)
     operator.start()
@@ -131,4 +133,26 @@ def test_a_soak_is_time_seen_serving(cluster, namespace, new_operator, endpoint,
     wait_for(lambda: soaks() == [])
     production.settles("Pending", "AwaitingEnvironment")
     assert production.served() is None
+
+    def flood(number):
+        template = {"set": [{"env": "ADAPTER", "value": f"{number} {'x' * 3000}"}]}
+        urls = {"engineUrls": [f"http://{'x' * 1000}/{n}" for n in range(number % 2 * 10)]}
+        staging.apply(resource("GatePolicy", "flood", {"restrictions": template | urls}))
+        wait_for(
+            lambda: (
+                (p := staging.get("GatePolicy", "flood"))["status"]["observedGeneration"]
+                == p["metadata"]["generation"]
+            )
+        )
+        return condition(staging.get("GatePolicy", "flood"), "Ready")["reason"]
+
+    last = next(number for number in range(200) if flood(number) == "RecordQuotaExceeded")
+    rows = list(operator.store.audit_rows(name="flood"))
+    assert {flood(last + more) for more in (1, 2)} == {"RecordQuotaExceeded"}
+    assert list(operator.store.audit_rows(name="flood")) == rows
+    assert rows[1].details["after"]["restrictions"].startswith("sha256:")
+    goldgate_json("rollback", "support", "-n", names[1])
+    wait_for(lambda: staging.served() == "current")
+    production.apply(resource("GatePolicy", "support", {}))
+    production.settles("Promoted")
     cluster.delete("Namespace", names[1])

@@ -45,9 +45,10 @@ def answer(seen: Observed) -> Record | None:
         time=timestamp(seen.now),
         candidate=seen.spec.candidate.name,
     )
-    return replace(
-        record, state=(record.state or seen.state).answering(seen.rollout.metadata.uid, last)
-    )
+    state = (record.state or seen.state).answering(seen.rollout.metadata.uid, last)
+    # Anyone can be refused without end. The status still says so.
+    is_kept = last.accepted or not seen.stored.no_room
+    return replace(record, entry=record.entry if is_kept else None, state=state)
 
 
 def _carry_out(seen: Observed, request: Request) -> Record:
@@ -63,7 +64,8 @@ def _carry_out(seen: Observed, request: Request) -> Record:
     if isinstance(seen.refs.serving, Problem):
         raise seen.refs.serving
     # A baseline file brings back refusals that the database has lost.
-    if seen.hold and action.verb not in (Verb.ABORT, Verb.ROLLBACK, Verb.PIN):
+    mends = action.verb == Verb.PIN and not seen.stored.no_room
+    if seen.hold and not mends and action.verb not in (Verb.ABORT, Verb.ROLLBACK):
         raise seen.hold
     if action.verb == Verb.PIN:
         return _pin(seen, seen.refs.serving, action)

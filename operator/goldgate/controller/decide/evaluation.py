@@ -143,12 +143,13 @@ def _start(seen: Observed, run: Run) -> Step:
     is_urgent = run.override or any(
         r.requested == run.models.requested for r in seen.state.history.previous
     )
-    if place := view.queue.place(run.id, limit, is_urgent=bool(is_urgent)):
+    is_shared = all(len(n or ()) != 1 for n in (seen.profile.namespaces, seen.settings.namespaces))
+    if place := view.queue.place(run.id, limit, is_urgent=bool(is_urgent), is_shared=is_shared):
         return Wait(
             Phase.PENDING,
             Reason.QUEUED,
             f"place {place} in the queue: the profile {run.asked.replay.profile} runs {limit}"
-            " evaluations at a time" + ", and namespaces take turns" * view.queue.is_shared,
+            " evaluations at a time" + ", and namespaces take turns" * is_shared,
             requeue_after=5 * POLL_SECONDS,
         )
     return Wait.pending(view.job) if view.job else StartJob(run)

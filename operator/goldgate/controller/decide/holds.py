@@ -38,9 +38,21 @@ def before_patch(seen: Observed, run: Run) -> Wait | None:
 
 def unless_held(seen: Observed, step: Step) -> Step:
     """Every run and every change begins with a Record, so this is the one place to stop them."""
-    if seen.hold and isinstance(step, Record) and _begins_something(step):
-        return Wait.pending(seen.hold)
-    return step
+    if not (seen.hold and isinstance(step, Record)):
+        return step
+    is_held = _begins_something(step) or (seen.stored.no_room and _can_pile_up(seen, step))
+    return Wait.pending(seen.hold) if is_held else step
+
+
+def _can_pile_up(seen: Observed, record: Record) -> bool:
+    """Edits can bring any number of these. The others end a run or a change, or undo a release."""
+    row = record.entry
+    if record.state and record.state.revision == 0:
+        return True
+    if row is None or row.reason is Reason.STATE_RECOVERED:
+        return False
+    is_report = row.action in (AuditAction.NOTICE, AuditAction.PIN) and not seen.state.change
+    return is_report or row.reason is Reason.DEPLOYMENT_RECREATED
 
 
 def _begins_something(record: Record) -> bool:

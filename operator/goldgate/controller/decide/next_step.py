@@ -83,8 +83,12 @@ def _next_step(seen: Observed) -> Step:
 
 def _supersede(seen: Observed) -> Step | None:
     run = seen.gate.run
-    if run and not seen.current_run and run.stage.is_undecided:
-        row = entry(seen, AuditAction.SUPERSEDE, _SUPERSEDED, run)
+    lack, note = seen.stored.no_room, None if seen.current_run else _SUPERSEDED
+    if run and run.stage.is_open and lack and lack.reason is Reason.RECORD_QUOTA_EXCEEDED:
+        # Its policy decides how many more trials it would store.
+        note = note or Note.of(lack)
+    if run and note and run.stage.is_undecided:
+        row = entry(seen, AuditAction.SUPERSEDE, note, run)
         # An edit that lands between a violation and its verdict must not erase it.
         sides = {Side.CANDIDATE: run.candidate, **run.models.rivals}
         history = with_vetoes(seen.state.history, run, seen.gate.tally, sides)

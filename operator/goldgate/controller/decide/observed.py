@@ -71,6 +71,8 @@ class Stored:
 
     tenant: str = ""
     """The key under which the namespace's history is filed."""
+    no_room: Problem | None = None
+    """The namespace has had its share of the database, or that is full."""
     last_row: str | None = None
     """The mark of the rollout's last audit row."""
     lost_row: str | None = None
@@ -204,8 +206,8 @@ class Observed:
     @property
     def hold(self) -> Problem | None:
         """Why nothing new may begin. A rollback still may."""
-        if not self.stored.lost_head:
-            return None
+        if self.stored.no_room or not self.stored.lost_head:
+            return self.stored.no_room
         return Problem(
             Reason.DATABASE_BEHIND,
             "the database lacks audit rows that the cluster remembers, so nothing is promoted."

@@ -18,10 +18,11 @@ from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.readiness import publish_readiness
 from goldgate.controller.suites.reader import Loaded, Needs, parts_in, read_suite
 from goldgate.controller.suites.sources import Sources, Version
-from goldgate.controller.tenancy import identify
+from goldgate.controller.tenancy import allowance, identify, lack_of_room
 from goldgate.kube.client import SUITE
 from goldgate.release.audit import AuditAction, AuditEntry
 from goldgate.release.edits import edit_of
+from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate_scorers.errors import describe
 from goldgate_scorers.golden import changes_between
@@ -56,7 +57,7 @@ async def reconcile_suite(context: Context, key: Key) -> float | None:
         applied, notes = await asyncio.to_thread(as_applied, body)
         with TemporaryDirectory(prefix="goldgate-suite-") as folder:
             loaded = await _load(context, key, applied, Path(folder))
-        await asyncio.to_thread(_audit, context.store, body, loaded.digest)
+        await asyncio.to_thread(_audit, context, body, loaded.digest)
     except Problem as problem:
         if problem.reason is Reason.DATABASE_UNAVAILABLE:
             raise
@@ -112,23 +113,29 @@ async def _read(spec: EvalSuiteSpec, sources: Sources, folder: Path) -> Loaded |
 
 
 def _save(context: Context, namespace: str, digest: str, folder: Path) -> None:
-    store, limit = context.store, context.settings.suite_gigabytes
+    store, limit = context.store, allowance(context.store, context.settings.suite_gigabytes)
     if store.evidence.has_suite(digest):
         return
+    if lack := lack_of_room(store, context.settings, namespace):
+        raise lack
     tenant = store.tenants.key(namespace)
-    if store.retention.usage().suites[tenant] > limit * 1e9:
+    if store.retention.usage().suites[tenant] > limit:
         raise Problem(
             Reason.SUITE_QUOTA_EXCEEDED,
-            f"the versions of this namespace's suites, which are kept for good, take over {limit:g}"
-            " GB: have the operator's suiteGigabytes raised",
+            f"the versions of this namespace's suites, which are kept for good, take over"
+            f" {limit / 1e9:.3g} GB: have the operator's suiteGigabytes raised, or its volume"
+            " enlarged",
         )
-    store.evidence.save_parts(parts_in(folder), tenant)
+    with store.retention.suites_turn:
+        store.evidence.save_parts(parts_in(folder), tenant)
 
 
-def _audit(store: Store, body: Json, digest: str) -> None:
-    meta = body["metadata"]
+def _audit(context: Context, body: Json, digest: str) -> None:
+    store, meta = context.store, body["metadata"]
     before = store.suite_version(meta["namespace"], meta["name"])
     if before != digest:
+        if lack := lack_of_room(store, context.settings, meta["namespace"]):
+            raise lack
         old = store.evidence.each_case(before) if before else ()
         changes = changes_between(old, store.evidence.each_case(digest))
         counts = ", ".join(f"{len(ids)} {how}" for how, ids in changes._asdict().items())
@@ -142,4 +149,7 @@ def _audit(store: Store, body: Json, digest: str) -> None:
             details={"before": before, "after": digest, **edit_of(meta)}
             | {how: ids[:_IDS_AUDITED] for how, ids in changes._asdict().items()},
         )
-        store.set_suite_version(entry, digest)
+        with store.retention.suites_turn:
+            if not store.evidence.has_suite(digest):
+                raise Conflict("the suite was freed with another namespace")
+            store.set_suite_version(entry, digest)

@@ -13,6 +13,7 @@ _KEPT = (
     "SELECT namespace, sum(length(run) + 512) FROM runs",
     "SELECT namespace, sum(length(trial) + coalesce(length(grade), 0) + 256)"
     " FROM trials JOIN runs ON trials.run = runs.sequence",
+    "SELECT namespace, sum(coalesce(length(shown), 0) + 256) FROM samples",
 )
 
 
