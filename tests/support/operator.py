@@ -151,7 +151,8 @@ class Operator:
 
     def with_fault(self, fault, file):
         self.program = [sys.executable, "-m", "tests.support.faulty_operator", fault, str(file)]
-        self.environment["PYTHONPATH"] = str(Path(__file__).parents[2])
+        path = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+        self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
         return self
 
     def _answers(self):
