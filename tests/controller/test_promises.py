@@ -1,6 +1,8 @@
 """The design's promises, under any order of edits, failures, crashes and requests."""
 
+import os
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 from hypothesis import Phase, settings
@@ -11,20 +13,25 @@ from goldgate.api.actions import Verb
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
-from goldgate.controller.decide.observed import SuiteInfo, Verification
-from goldgate.controller.decide.steps import PatchWorkload, StartCommit
+from goldgate.controller.decide.observed import Verification
+from goldgate.controller.decide.steps import PatchWorkload, StartCommit, Wait
 from goldgate.controller.jobs import JobPhase, JobState
 from goldgate.queries.history import timeline
-from tests.support.world import FINDINGS, World
+from goldgate.release.audit import chain_faults
+from tests.support.world import FINDINGS
+from tests.support.world_trials import LENIENT, WRONG, JudgedWorld, suite_info
 
 pytestmark = pytest.mark.slow
 
 MODELS = st.sampled_from([f"{quality}-{n}" for quality in FINDINGS for n in (0, 1)])
-POLICIES = st.fixed_dictionaries(
+# Most others keep every candidate out, and it is the patches that are on trial.
+POLICIES = st.just({}) | st.fixed_dictionaries(
     {},
     optional={
         "mode": st.just("DryRun"),
         "approval": st.sampled_from(["OnInconclusive", "Always"]),
+        # Too few for any Pass, so that runs end Inconclusive.
+        "maxTrials": st.just(3),
         "override": st.sampled_from(["Never", "LiftVeto"]),
         "windows": st.just([{"kind": "deny", "schedule": "0 */2 * * *", "duration": "1h"}]),
     },
@@ -40,8 +47,46 @@ FINAL = (
 )
 
 
-class WatchedWorld(World):
-    """Checks each effect as it happens."""
+class WatchedWorld(JudgedWorld):
+    """Checks each effect as it happens. `audit` has this namespace's rows, lost ones too."""
+
+    def __init__(self, **options):
+        self.blocked, self.shown, self.foreign_values = set(), set(), set()
+        """The weights that a person has rolled back, and those that the status has told of."""
+        self.ever_run, self.others_rows, self.others_values, self.restored_at = {}, [], set(), 0
+        self.audit = []
+        super().__init__(**options)
+
+    @property
+    def is_behind(self):
+        return bool(self.anchor) and not self.store.has_row(self.anchor)
+
+    def create_namespace(self):
+        self.others_rows += self.audit
+        self.others_values |= self.foreign_values
+        self.audit, self.restored_at, self.blocked, self.foreign_values = [], 0, set(), set()
+        super().create_namespace()
+
+    def carry(self):
+        if super().carry():
+            self.audit = self.others_rows + self.audit
+            self.foreign_values |= self.others_values
+            self.restored_at, self.blocked, self.shown = len(self.audit), set(), set()
+            self.runs = {}
+
+    def create_rollout(self):
+        mark = getattr(self, "status", {}).get("auditRow")
+        if mark and not self.store.has_row(mark):
+            # Now nothing remembers them.
+            self.blocked = set()
+        self.shown = set()
+        super().create_rollout()
+
+    def restore(self, backup):
+        super().restore(backup)
+        self.now += timedelta(seconds=1)
+        self.restored_at = len(self.audit)
+        self.blocked &= self.shown
 
     def step(self):
         before, rows, value = self.target_state, len(self.audit), self.value
@@ -55,14 +100,36 @@ class WatchedWorld(World):
             assert self.value == value
         if len(self.audit) > rows and self.audit[-1].action == "Patch" and not before.change:
             self._check_permission(self.audit[-1])
-        self._check_baseline(before)
+        self._check_baseline(before, self.audit[rows:])
+        self._follow_blocks(step, self.audit[rows:])
         return step
+
+    def _record(self, record):
+        super()._record(record)
+        self.ever_run |= self.runs
+
+    def _follow_blocks(self, step, rows):
+        change = self.target_state.change
+        for row in rows:
+            if row.action == "RollBack" and row.actor == "ada" and not change.undoes:
+                self.blocked |= {change.leaving.fingerprint} if change.leaving else set()
+            elif row.action in ("Retry", "Override"):
+                self.blocked, self.shown = set(), set()
+        if isinstance(step, Wait) and self.missing != "serving":
+            self.shown = set(self.blocked)
 
     def _check_patch(self, value):
         row = next(r for r in reversed(self.audit) if r.action in ("Patch", "RollBack", "Restore"))
         assert row.details["after"] == {"env:ADAPTER": value}, "no audit row came first"
+        change = self.target_state.change
+        if change.kind != "RollBack":
+            assert not self.is_behind, "it went in while the database was behind"
+            model = change.outcome.served.model
+            assert not model or model.fingerprint not in self.blocked, "it was rolled back"
         if row.action == "Patch" and self.policy.windows and self.missing != "policy":
-            assert self.now.hour % 2 or self.runs[row.run].override, "it went in during a freeze"
+            assert self.now.hour % 2 or self.ever_run[row.run].override, (
+                "it went in during a freeze"
+            )
         if row.action != "Patch":
             known = {self.initial, None, *self.foreign_values}
             for earlier in self.rows("Patch"):
@@ -74,12 +141,14 @@ class WatchedWorld(World):
             and row.action == "RollBack"
             and self.target_state.change.kind == "Revert"
         ):
-            model = self.target_state.change.outcome.served.model
-            vetoes = [r for r in self.rows("Decide") if r.reason == "SecurityViolation"]
-            assert model.value not in [self.runs[r.run].candidate.value for r in vetoes]
+            model, suite = change.outcome.served.model, self.ever_run[change.run].asked.suite
+            rows = self.store.audit_rows(name="support", reason="SecurityViolation")
+            vetoed = [self.ever_run[r.run].candidate.value for r in rows if r.action == "Decide"]
+            assert suite == LENIENT or model.value not in vetoed
 
     def _check_permission(self, row):
         run = self.runs[row.run]
+        assert run.owner.uid == self.metadata["uid"]
         mine = {r.action: r for r in self.audit if r.run == run.id}
         assert row.details["after"] == {"env:ADAPTER": run.candidate.value}
         assert self.policy.mode == "Enforce"
@@ -97,15 +166,17 @@ class WatchedWorld(World):
         elif verdict != "Pass" or self.policy.approval == "Always" or run.asked.earlier_rejection:
             assert verdict != "Fail"
             assert mine["Approve"].actor == "ada"
-        if self.quality(run.candidate) == "reckless":
+        if self.quality(run.candidate) == "reckless" and run.asked.suite != LENIENT:
             assert run.override
             assert self.policy.override == "LiftVeto"
 
-    def _check_baseline(self, before):
+    def _check_baseline(self, before, rows):
         old, new = before.history.baseline, self.target_state.history.baseline
         if old and new.model.fingerprint != old.model.fingerprint and old.model.sha256:
             went_back = before.change and before.change.kind in ("Revert", "RollBack")
-            assert went_back or self.quality(new.model) == "better", "the baseline crept"
+            is_recovered = any(row.reason == "StateRecovered" for row in rows)
+            misses = [len(WRONG[self.quality(each.model)]) for each in (new, old)]
+            assert went_back or is_recovered or misses[0] < misses[1], "the baseline crept"
 
 
 class Rollout(RuleBasedStateMachine):
@@ -116,10 +187,19 @@ class Rollout(RuleBasedStateMachine):
         verify=st.booleans(),
         drift=st.booleans(),
         git=st.booleans(),
+        restored=st.sampled_from([None, None, "wait", "accept"]),
+        past=st.lists(st.sampled_from(["same-1", "better-0", "better-1"]), max_size=2),
     )
-    def begin(self, weights, policy, model, verify, drift, git):
+    def begin(self, weights, policy, model, verify, drift, git, past, restored):
         self.world = WatchedWorld(weights=weights, git=git, **policy)
-        self.world.foreign_values = set()
+        self.backups = [self.world.back_up()]
+        for earlier in past:
+            self.world.release(earlier)
+            self.back_up()
+        if restored:
+            # Left to chance, few examples would get this far.
+            self.release_and_regret("unclear-0", restores=False)
+            self.restore_a_backup(1, 6, restored)
         self.world.propose(model)
         if verify:
             self.world.edit(verify={"service": "support", "model": "support"})
@@ -156,7 +236,7 @@ class Rollout(RuleBasedStateMachine):
 
     @rule(version=st.integers(1, 3))
     def edit_suite(self, version):
-        self.world.suite = SuiteInfo(f"suite-{version}", 3, 50)
+        self.world.suite = suite_info(f"suite-{version}")
 
     @rule(suspend=st.booleans())
     def suspend(self, suspend):
@@ -227,9 +307,64 @@ class Rollout(RuleBasedStateMachine):
                 repository.job = None
         self.advance(steps)
 
-    @rule()
-    def recreate_the_deployment(self):
+    def _without(self, what, reason, steps):
+        self.world.missing, self.world.why_missing = what, reason
+        self.advance(steps)
+        self.world.missing, self.world.why_missing = None, "NotFound"
+
+    @rule(steps=st.integers(0, 3))
+    def recreate_the_deployment(self, steps):
+        self._without("serving", "DeploymentNotFound", steps)
         self.world.create_deployment()
+
+    @rule(policy=POLICIES, steps=st.integers(0, 3))
+    def recreate_the_policy(self, policy, steps):
+        self._without("policy", "PolicyNotFound", steps)
+        self.edit_policy(policy)
+
+    @rule(is_carried=st.booleans())
+    def recreate_the_namespace(self, is_carried):
+        repository, has_history = self.world.repository, self.world.target_state.revision
+        self.world.create_namespace()
+        if is_carried and has_history:
+            self.world.repository = repository
+            self.world.sync()
+            self.world.carry()
+
+    @rule()
+    def back_up(self):
+        self.backups.append(self.world.back_up())
+
+    @rule(
+        age=st.integers(1, 3),
+        steps=st.integers(0, 6),
+        then=st.sampled_from(["wait", "roll back", "accept"]),
+    )
+    def restore_a_backup(self, age, steps, then):
+        self.world.restore(self.backups[-age:][0])
+        # As the runbook says, the proposals that the database has forgotten are closed.
+        self.world.repository.branches.clear()
+        self.world.repository.job = None
+        self.advance(steps)
+        if then == "roll back":
+            self.ask(Verb.ROLLBACK, True)
+            self.world.settle()
+        elif then == "accept":
+            self.accept_the_loss()
+            self.world.settle()
+
+    @rule()
+    def accept_the_loss(self):
+        self.world.anchor = None
+
+    @rule(model=MODELS, restores=st.booleans())
+    def release_and_regret(self, model, restores):
+        self.back_up()
+        self.world.release(model)
+        self.ask(Verb.ROLLBACK, True)
+        self.world.settle()
+        if restores:
+            self.restore_a_backup(1, 0, "accept")
 
     @rule()
     def recreate_the_rollout(self):
@@ -252,7 +387,8 @@ class Rollout(RuleBasedStateMachine):
 
     @invariant()
     def each_run_is_decided_once(self):
-        assert max(Counter(row.run for row in self.world.rows("Decide")).values(), default=1) == 1
+        rows = self.world.audit[self.world.restored_at :]
+        assert max(Counter(r.run for r in rows if r.action == "Decide").values(), default=1) == 1
 
     @invariant()
     def no_change_is_committed_twice(self):
@@ -275,12 +411,15 @@ class Rollout(RuleBasedStateMachine):
         if not hasattr(self, "world"):
             return
         world = self.world
-        world.missing = world.live = None
+        world.missing = world.live = world.anchor = None
         if world.spec.get("suspend"):
             world.edit(suspend=False)
         world.repository.is_down = world.repository.is_protected = False
         world.repository.merge()
         for _ in range(4):
+            if world.status.get("reason") == "GitValueDiffers":
+                # Whoever committed by hand takes it back.
+                world.repository.value = world.value
             world.wait(hours=1)
             world.settle()
         assert world.status["phase"] in FINAL or world.status["reason"] == "BaselineUnknown"
@@ -289,7 +428,8 @@ class Rollout(RuleBasedStateMachine):
             assert (world.value or world.initial) == world.target_state.history.served.values[
                 "env:ADAPTER"
             ]
-        assert all(each["model"] for each in timeline(world.store.audit_rows())[:1])
+        assert all(each["model"] for each in timeline(world.store.audit_rows(name="support"))[:1])
+        assert list(chain_faults(world.store.audit_rows(), None)) == []
         # At rest it writes nothing.
         before = (len(world.audit), len(world.patches), world.target_state, world.status)
         world.reconcile()
@@ -297,4 +437,9 @@ class Rollout(RuleBasedStateMachine):
 
 
 TestRollout = Rollout.TestCase
-TestRollout.settings = settings(max_examples=150, stateful_step_count=40, phases=[Phase.generate])
+TestRollout.settings = settings(
+    # 350 make over 10,000 steps.
+    max_examples=int(os.environ.get("GOLDGATE_TEST_EXAMPLES", "80")),
+    stateful_step_count=40,
+    phases=[Phase.generate],
+)

@@ -68,6 +68,8 @@ def pinned(name):
 
 
 class World:
+    scores = FakeScores
+
     def __init__(self, *, weights=True, initial="same-0", git=False, namespace="team", **policy):
         self.namespace = namespace
         self.now = datetime(2030, 1, 7, 12, tzinfo=UTC)
@@ -100,20 +102,22 @@ class World:
 
     def lose_the_database(self):
         """And accept the loss."""
-        self.restore((None, {}))
+        self.restore((None, {}, {}))
         self.anchor = None
 
     def back_up(self):
-        return self.store.back_up(), dict(self.runs)
+        return self.store.back_up(), dict(self.runs), dict(self.tallies)
 
     def restore(self, backup):
-        self.store, self.runs = QuickStore(backup[0]), dict(backup[1])
+        self.store, self.tallies = QuickStore(backup[0]), dict(backup[2])
+        self.runs = dict(backup[1])
         """`runs` mirrors the rollout's own."""
         if self.store.admit(self.namespace, self.namespace_uid, ""):
             self.runs = {}
 
     def create_namespace(self):
         """It is deleted with all in it, and the same manifests are applied to a new one."""
+        self.wait(seconds=1)
         self.namespace_uid, self.runs, self.verification = f"n{next(self.uids)}", {}, None
         self.store.admit(self.namespace, self.namespace_uid, "")
         self.repository = FakeRepository(self.initial)
@@ -248,7 +252,7 @@ class World:
         self.store.record(state=TargetState(target=target_key(self.siblings[0]), change=change))
 
     def observe(self):
-        around, scores = FakeSurroundings(self), FakeScores(self)
+        around, scores = FakeSurroundings(self), self.scores(self)
         return without_waiting(observe(self.store, self.settings, self.rollout, around, scores))
 
     def step(self):
