@@ -74,7 +74,7 @@ class Clearances:
         self.faults: list[str] = []
         self._decided: dict[str | None, tuple[str | None, object]] = {}
         self._consents: set[tuple[AuditAction, str | None]] = set()
-        self._last_values: dict[str | None, object] = {}
+        self._last_values: dict[tuple[str | None, str | None], object] = {}
 
     def take(self, row: AuditRow) -> AuditRow:
         if row.action is AuditAction.DECIDE:
@@ -88,12 +88,13 @@ class Clearances:
         elif row.action is AuditAction.PATCH:
             if lacking := self._lacking(row):
                 self.faults.append(f"row {row.sequence} patches {row.target} with no {lacking}")
-            self._last_values[row.target] = row.details.get("after")
+            self._last_values[row.tenant, row.target] = row.details.get("after")
         return row
 
     def _lacking(self, patch: AuditRow) -> str | None:
         if patch.reason is Reason.DEPLOYMENT_RECREATED:
-            is_repeat = self._last_values.get(patch.target, ()) == patch.details.get("after")
+            last = self._last_values.get((patch.tenant, patch.target), ())
+            is_repeat = last == patch.details.get("after")
             return None if is_repeat else "earlier patch that it repeats"
         verdict, model = self._decided.get(patch.run, (None, None))
         if model != _model(patch):
