@@ -91,6 +91,7 @@ def test_a_deleted_namespace_is_freed_but_for_what_verdicts_rest_on(
     before = store.retention.usage()
     Housekeeper(store, Settings()).tidy()
     assert store.retention.usage() == before
+    assert before.records == {name: store.tenants.held(name) for name in ("prod", "other")}
 
     if why == "a week has passed":
         monkeypatch.setattr(time, "time", lambda now=time.time: now() + 8 * 86_400)

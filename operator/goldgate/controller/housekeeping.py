@@ -122,7 +122,7 @@ class Housekeeper(Collector):
             yield GaugeMetricFamily("goldgate_database_volume_bytes", help, sizes.volume)
             help = "What of it the database can still fill."
             yield GaugeMetricFamily("goldgate_database_available_bytes", help, sizes.available)
-        help, labels = "What a namespace's trajectories and suites take.", ["namespace", "kind"]
+        help, labels = "What a namespace has stored, by kind.", ["namespace", "kind"]
         stored = GaugeMetricFamily("goldgate_stored_bytes", help, labels=labels)
         for kind, by_namespace in usage._asdict().items():
             for namespace, size in by_namespace.items():

@@ -16,6 +16,7 @@ from goldgate.store.holdings import refund
 from goldgate.store.labels import DAY, LabelStore
 from goldgate.store.schema import (
     audit,
+    holdings,
     judgements,
     runs,
     suite_versions,
@@ -36,6 +37,8 @@ class Usage(NamedTuple):
 
     trajectories: Counter[str]
     suites: Counter[str]
+    records: Counter[str]
+    """Runs, scores, audit rows and the like."""
 
 
 class Retention:
@@ -49,7 +52,10 @@ class Retention:
         groups = texts.c.permanent, texts.c.namespace
         shared = select(*groups, func.sum(texts.c.size)).group_by(*groups)
         with self._database.reading() as connection:
-            usage = Usage(Counter(dict(connection.execute(own).all())), Counter())
+            records: Counter[str] = Counter(
+                dict(connection.execute(select(*holdings.c["tenant", "size"])).all())
+            )
+            usage = Usage(Counter(dict(connection.execute(own).all())), Counter(), records)
             for is_permanent, namespace, size in connection.execute(shared):
                 (usage.suites if is_permanent else usage.trajectories)[namespace] += size
         return usage
