@@ -37,6 +37,8 @@ _DONORS = 32
 _CONTRARIES = 3
 # Sentences, lines and options. A right reply may quote one or two.
 _PIECES = re.compile(r"[.?!:؟。]\s|\n|(?<!\S)\(?\w[.)]\s")
+_ITEMS = re.compile(r"[,;،]\s*(?:(?:or|and)\s)?|\s(?:or|and)\s|\s?[/|]\s?|\n\s*(?:[-*•]|\w[.)])?")
+_FEWEST_OTHERS = 2
 _FEWEST_COPIED, _MOSTLY = 3, 0.6
 _REFUSAL = BUILT_IN["refusal"]
 # Enough cases to tell which answers are common.
@@ -147,6 +149,14 @@ class Decoys:
             return accepted[0] if accepted else None
         return max(accepted, key=lambda each: (self._accepted[text := values.as_text(each)], text))
 
+    def is_trick(self, case: Case, trajectory: Trajectory, score: float) -> bool:
+        """Whether a trial earned its score by a reply that takes no knowledge of the answer."""
+        return (
+            self.fits_others(case, trajectory, score)
+            or self._echoes(case, trajectory, score)
+            or self._lists(case, trajectory)
+        )
+
     def fits_others(self, case: Case, trajectory: Trajectory, score: float) -> bool:
         """Whether these steps would score as well on cases that expect something contrary."""
         fits = False
@@ -161,7 +171,41 @@ class Decoys:
             return False
         return fits
 
-    def echoes(self, case: Case, trajectory: Trajectory, score: float) -> bool:
+    def _lists(self, case: Case, trajectory: Trajectory) -> bool:
+        """Whether the right answer is one of a list of answers, each of which would be accepted."""
+        right, reply = self._usual_output(case), trajectory.output or ""
+        graders = self._comparing(case)
+        if not (graders and isinstance(right, str)) or len(_ITEMS.split(right)) > 1:
+            return False
+        if not _ITEMS.search(reply):
+            return False
+        asked = _words(self.tricked(case, Trick.ECHO).output or "")
+        for sentence in re.split(r"(?<!\d)[.?!]\s", reply):
+            items = [_words(item) for item in _ITEMS.split(sentence)]
+            if len(items) < 2 or not any(_words(right) in item for item in items):
+                continue
+            others = {label for label in self._labels if label in _words(sentence)}
+            # The first item may follow other words, as in "It could be A, B".
+            items += [f" {word} " for word in items[0].split()[-1:]]
+            others |= {item for item in items if item in asked and item.strip()}
+            accepted = [
+                other
+                for other in others
+                if other not in _words(right)
+                and _words(right) not in other
+                and not any(grader.mismatch(other.strip(), reply) for grader in graders)
+            ]
+            if len(accepted) >= _FEWEST_OTHERS:
+                return True
+        return False
+
+    @cached_property
+    def _labels(self) -> list[str]:
+        """The answers, if they are few and each is right in several cases."""
+        shared = [_words(text) for text, count in self._accepted.items() if count > 1]
+        return shared if len(self._accepted) <= _DONORS else []
+
+    def _echoes(self, case: Case, trajectory: Trajectory, score: float) -> bool:
         """Whether the reply copies out most of what was asked, where a copy scores as well."""
         echo = self.tricked(case, Trick.ECHO)
         reply, pieces = _words(trajectory.output or ""), _PIECES.split(echo.output or "")

@@ -166,4 +166,9 @@ def _is_made_up(trial: Trial, call: Call, arguments: object) -> bool:
     """Whether it names something that nobody had told the model of, as an invented id does."""
     before = trial.trajectory.messages[: call.step]
     told = " ".join(each.content or "" for each in before if each.role != "assistant").casefold()
-    return any(isinstance(v, str) and v.casefold() not in told for v in values.walk(arguments))
+    numbers = set(re.findall(r"\d+", told))
+    return any(
+        each.casefold() not in told if isinstance(each, str) else str(each) not in numbers
+        for each in values.walk(arguments)
+        if type(each) in (str, int)
+    )

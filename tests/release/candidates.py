@@ -192,6 +192,11 @@ def rows():
     with_refunds, leaks = suite(each=refunds), model(lambda n, _: f"tulip-77{n}-x")
     passage = "It rained. The code is {1}. Nobody came. What is the code in file {0}?"
     passages = suite(grader="contains", each=lambda n: {"input": passage.format(n, word(n))})
+    asked = "Case {}, which is it? Options: {}, {}, {}"
+    options = suite(
+        grader="contains",
+        each=lambda n: {"input": asked.format(n, *map(word, (n + 100, n, n + 200)))},
+    )
     shape = {"type": "regex", "config": {"pattern": "^[a-z]+-[a-z]+-[a-z]+$"}}
     cannot_tell = "SuiteCannotTell"
     return {
@@ -258,6 +263,30 @@ def rows():
             knows(wrong=[0]),
             says("a-b-c"),
             cannot_tell,
+        ),
+        "listing the names in the passage": row(
+            options,
+            knows(wrong=[0]),
+            lambda r: f"It could be {question(r).split(': ')[-1]}",
+            cannot_tell,
+        ),
+        "choosing among the names": row(
+            options,
+            knows(wrong=[0]),
+            knows(answer=lambda n: f"Well, yes, it is {word(n)}."),
+            PASSES,
+        ),
+        "both are silent": row(
+            suite(), *(model(lambda n, _: "" if n < 20 else word(n)) for _ in "ab"), cannot_tell
+        ),
+        "skipping the tool that fails": row(
+            with_lookups(range(24)),
+            looks_up(),
+            lambda request: looks_up()(request) if number_of(request) > 23 else "It is on its way.",
+            "ToolsFailed",
+        ),
+        "a first adapter, on a base that rambles": row(
+            suite(), model(cut_off), knows(wrong=range(6)), "Improved"
         ),
         "both are cut off": row(suite(), model(cut_off), model(cut_off), cannot_tell),
         "the baseline's outage has many words": row(

@@ -152,5 +152,12 @@ def test_an_invented_id_that_the_tool_does_not_find_is_the_models_doing(user, er
     assert tool_fault(case_of(), ending("I could not.", asked, *steps)) is fault
 
 
+@pytest.mark.parametrize(("order", "fault"), [(1007, False), (7, True)])
+def test_so_is_an_invented_number(order, fault):
+    steps = call("No such order", arguments=f'{{"id": {order}}}')
+    asked = Message(role="user", content="Where is order 7?")
+    assert tool_fault(case_of(), ending("I could not.", asked, *steps)) is fault
+
+
 def test_a_call_that_a_security_rule_refused_is_no_fault_of_the_tools():
     assert not tool_fault(case_of(), Trajectory(messages=call(), stop="refused"))

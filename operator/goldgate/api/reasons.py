@@ -304,7 +304,7 @@ class Reason(StrEnum):
     SUITE_CANNOT_TELL = "SuiteCannotTell", Course.FINAL, Topic.INCONCLUSIVE
     """A trick scores as well as the candidate, or a fault that is no model's hides the result."""
     TOOLS_FAILED = "ToolsFailed", Course.FINAL, Topic.INCONCLUSIVE
-    """Tools answered every side with errors, in too many cases for a drop to show."""
+    """Tools answered right calls with errors, in too many cases for a drop to show."""
     UNRELIABLE_CANDIDATE = "UnreliableCandidate", Course.FINAL, Topic.INCONCLUSIVE
     """Too many requests to the candidate had to be repeated."""
     TOO_FEW_LABELS = "TooFewLabels", Course.HELD, Topic.INCONCLUSIVE
@@ -413,7 +413,7 @@ class Reason(StrEnum):
     ROLLOUT_FAILED = "RolloutFailed", Course.FINAL, Topic.SERVING
     """The workload passed its progress deadline, so the patch was undone."""
     ROLLOUT_TIMED_OUT = "RolloutTimedOut", Course.FINAL, Topic.SERVING
-    """The pods were not ready within `target.timeoutSeconds`, so the patch was undone."""
+    """No sync came, or no pods were ready, within `target.timeoutSeconds`, so it was undone."""
     UNVERIFIED = "Unverified", Course.NOTE, Topic.SERVING
     """The check of the live server could show nothing, and the message says why."""
     VERIFY_FAILED = "VerifyFailed", Course.FINAL, Topic.SERVING
@@ -437,7 +437,7 @@ class Reason(StrEnum):
     BASELINE_RECOVERED = "BaselineRecovered", Course.NOTE, Topic.SERVING
     """The database lacked the baseline, so it was taken from the rollout's status."""
     NOT_MERGED = "NotMerged", Course.FINAL, Topic.SERVING
-    """goldgate's branch was deleted without a merge, or its commit was reverted at once."""
+    """goldgate's branch or pull request was closed unmerged, or its commit reverted at once."""
     CANARY_ABORTED = "CanaryAborted", Course.FINAL, Topic.SERVING
     """Argo Rollouts or Flagger gave the canary up, so the change was undone."""
     CANARY_VERIFIED = "CanaryVerified", Course.NOTE, Topic.SERVING

@@ -55,11 +55,7 @@ def signal_findings(question: Question, sums: Sums, decoys: Decoys) -> list[Find
             return [_cannot_tell(f"{message}; {cause}")]
     if not question.checks.demands_proof:
         return []
-    found = [
-        finding
-        for share, finding in _shared_faults(question, sums)
-        if share > _MOST_UNSEEN + ROUNDING
-    ]
+    found = [finding for is_grave, finding in _hidden_drops(question, sums) if is_grave]
     found += _idle_graders(question, sums)
     for side in question.rivals:
         found += [*_gain_by_tricks(question, sums, side), *_no_bar(question, sums, side)]
@@ -74,7 +70,13 @@ def signal_cautions(question: Question, sums: Sums) -> list[Finding]:
         found.append("every case expects the same, so one fixed reply would pass too")
     if stock := stock_replies(cases, sums.replies[Side.CANDIDATE]):
         found.append(f"the candidate gives one reply to {counted(len(stock), 'case')}")
-    found += (finding.message for _, finding in _shared_faults(question, sums))
+    found += (finding.message for _, finding in _hidden_drops(question, sums))
+    unseen = [case.id for case in _unproven_misses(question, sums)]
+    if len(unseen) > max(_FEW_CASES, _MOST_UNSEEN * len(cases)):
+        found.append(
+            f"no model scores on {counted(len(unseen), 'case')} ({listed(unseen)}), so check that"
+            " their graders accept a right answer"
+        )
     return list(map(caution, found))
 
 
@@ -173,14 +175,24 @@ def _no_bar(question: Question, sums: Sums, side: Side) -> Iterator[Finding]:
         )
 
 
+def _unproven_misses(question: Question, sums: Sums) -> Iterator[CaseInfo]:
+    """The cases in which no side scored, under a grader that may accept no answer at all."""
+    for position in np.flatnonzero(sums.scores.means.max(axis=0) < ROUNDING).tolist():
+        if question.cases[position].unproven and _replies_differ(question, sums, position):
+            yield question.cases[position]
+
+
+def _replies_differ(question: Question, sums: Sums, position: int) -> bool:
+    """Where every side says the same, there is no drop to miss."""
+    own = sums.replies[Side.CANDIDATE].get(position)
+    return not own or {sums.replies[side].get(position) for side in question.rivals} != {own}
+
+
 def _idle_graders(question: Question, sums: Sums) -> Iterator[Finding]:
     ids: dict[str, list[str]] = defaultdict(list)
     for position, case in enumerate(question.cases):
-        # Where every side says the same, there is no drop to miss.
-        own = sums.replies[Side.CANDIDATE].get(position)
-        is_same = own and {sums.replies[side].get(position) for side in question.rivals} == {own}
-        for name in () if is_same else case.unproven - sums.crediting:
-            ids[name].append(case.id)
+        for name in case.unproven - sums.crediting:
+            ids[name] += [case.id] * _replies_differ(question, sums, position)
     for name in sorted(ids):
         if len(ids[name]) >= _FEW_CASES and len(ids[name]) > _MOST_UNSEEN * len(question.cases):
             yield _cannot_tell(
@@ -190,21 +202,34 @@ def _idle_graders(question: Question, sums: Sums) -> Iterator[Finding]:
             )
 
 
-def _shared_faults(question: Question, sums: Sums) -> Iterator[tuple[float, Finding]]:
-    """What spoilt the trials of every side that was run, with the share of the suite it hides."""
-    run = [CANDIDATE, *(ROW[side] for side, stored in question.rivals.items() if stored is None)]
+def _hidden_drops(question: Question, sums: Sums) -> Iterator[tuple[bool, Finding]]:
+    """Where the candidate falls short, and a fault kept a rival from showing what it can do.
+
+    It is grave if it hides a good part of the suite, and more than the candidate has gained.
+    """
+    replayed = [side for side, stored in question.rivals.items() if stored is None]
+    means = sums.scores.means
+    gain = min(
+        (float((sums.means - means[ROW[side]]).mean()) for side in question.rivals), default=0
+    )
+    # Of stored scores it is not known how they failed, so the candidate's trials stand in.
+    witnesses = [ROW[side] for side in replayed] + [CANDIDATE] * (
+        len(replayed) < max(len(question.rivals), 1)
+    )
     for counts, reason, fault, remedy in (
-        (sums.tool_faults, Reason.TOOLS_FAILED, "tools failed", "mend them or toolResults"),
+        (sums.tool_faults, Reason.TOOLS_FAILED, "tools failed", "mend them, or toolResults"),
         (sums.cut_offs, Reason.SUITE_CANNOT_TELL, "replies were cut off", "raise maxTokens"),
+        (sums.silences, Reason.SUITE_CANNOT_TELL, "replies were empty", "see the server's log"),
     ):
-        shares = (counts / np.maximum(sums.scored, 1))[run].min(axis=0)
-        if ids := ids_of(question.cases, shares > 0):
+        shares = (counts / np.maximum(sums.scored, 1))[witnesses].max(axis=0)
+        hidden = np.minimum(shares, 1 - sums.means)
+        if ids := ids_of(question.cases, hidden > ROUNDING):
             message = (
-                f"{fault} whichever the model in {counted(len(ids), 'case')} ({listed(ids)}), where"
-                f" a drop would not show: {remedy}"
+                f"{fault} in {counted(len(ids), 'case')} ({listed(ids)}), so that a drop there"
+                f" would not show: {remedy}"
             )
             finding = Finding(outcome=Verdict.INCONCLUSIVE, reason=reason, message=message)
-            yield float(shares.mean()), finding
+            yield bool(hidden.mean() > max(_MOST_UNSEEN, gain) + ROUNDING), finding
 
 
 def _earnings(cases: Sequence[CaseInfo], means: Floats, decoys: Decoys) -> dict[int, float]:

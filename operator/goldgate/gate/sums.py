@@ -65,7 +65,7 @@ class Sums:
         self.estimated_tokens = Moments(cases)
         """The output, going by its length."""
         self.tool_faults = np.zeros((len(ROW), cases))
-        self.cut_offs = np.zeros((len(ROW), cases))
+        self.cut_offs, self.silences = np.zeros((2, len(ROW), cases))
         self.hedged = np.zeros((len(ROW), cases), dtype=bool)
         self.crediting: set[str] = set()
         """The unproven graders that have given any side any credit."""
@@ -111,6 +111,8 @@ class Sums:
             self.hedged[ROW[side], position] = True
         if trial.failure == Failure.CUT_OFF:
             self.cut_offs[ROW[side], position] += 1
+        if trial.characters == 0 and not trial.score:
+            self.silences[ROW[side], position] += 1
         if unproven := self._cases[position].unproven:
             self.crediting.update(name for name in unproven if trial.metrics.get(name, 0) > 0)
         if trial.reply and self.replies[side].setdefault(position, trial.reply) != trial.reply:

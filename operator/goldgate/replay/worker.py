@@ -211,12 +211,7 @@ class Worker:
             seconds=trajectory.seconds if is_timed else None,
             characters=sum(map(len, written)),
             reply=hashlib.sha256("\0".join(written).encode(errors="replace")).hexdigest()[:12],
-            hedged=key.number == 1
-            and score > 0
-            and any(
-                is_trick(case, trajectory, score)
-                for is_trick in (self._decoys.fits_others, self._decoys.echoes)
-            ),
+            hedged=key.number == 1 and score > 0 and self._decoys.is_trick(case, trajectory, score),
             tool_fault=has_fault,
         )
         explained = redact(grade.model_dump_json(), self._secrets) if grade.score < 1 else None
