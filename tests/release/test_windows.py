@@ -11,6 +11,10 @@ OFFICE = Window(kind="allow", schedule="0 9 * * 1-5", duration="7h30m", time_zon
 ALWAYS = Window(kind="deny", schedule="* * * * *", duration="1h")
 
 
+def allow(schedule, duration):
+    return Window(kind="allow", schedule=schedule, duration=duration)
+
+
 @pytest.mark.parametrize(
     ("windows", "now", "opening"),
     [
@@ -26,6 +30,9 @@ ALWAYS = Window(kind="deny", schedule="* * * * *", duration="1h")
         # The clocks go forward that Sunday.
         ([OFFICE], "03-30T12:00", "04-01T07:00"),
         ([OFFICE, ALWAYS], "01-10T12:00", None),
+        ([allow("0 9 * * 5-5", "1h")], "01-10T09:00", "01-11T09:00"),
+        ([allow("0 09-9/2 * 1-jan FRI-5,1-2", "1.5h")], "01-11T10:29", "01-11T10:29"),
+        ([allow("0 09-9/2 * 1-jan FRI-5,1-2", "1.5h")], "01-11T10:30", "01-14T09:00"),
     ],
 )
 def test_when_a_promotion_may_begin(windows, now, opening):

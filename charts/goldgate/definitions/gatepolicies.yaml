@@ -545,7 +545,7 @@ spec:
                     duration:
                       description: How long it lasts, such as 64h or 1h30m.
                       maxLength: 16
-                      pattern: ^([0-9]{1,4}[dhms])+$
+                      pattern: ^([0-9]{1,4}(\.[0-9]{1,4})?[dhms])+$
                       type: string
                     timeZone:
                       description: The schedule's zone, such as Asia/Dubai.
@@ -579,7 +579,7 @@ spec:
                         as 24h.
                       default: 0s
                       maxLength: 16
-                      pattern: ^([0-9]{1,4}[dhms])+$
+                      pattern: ^([0-9]{1,4}(\.[0-9]{1,4})?[dhms])+$
                       type: string
           status:
             description: What the operator last saw.

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from croniter import CroniterBadDateError, croniter
 
 from goldgate.api.policy import Window
-from goldgate.api.times import length_of
+from goldgate.api.times import for_croniter, length_of
 
 # Windows can be written so that they never open.
 _MOST_STEPS = 64
@@ -46,7 +46,7 @@ def _end(window: Window, now: datetime) -> datetime | None:
 
 
 def _start(window: Window, now: datetime, *, is_next: bool) -> datetime | None:
-    times = croniter(window.schedule, now.astimezone(ZoneInfo(window.time_zone)))
+    times = croniter(for_croniter(window.schedule), now.astimezone(ZoneInfo(window.time_zone)))
     try:
         start: datetime = times.get_next(datetime) if is_next else times.get_prev(datetime)
     except CroniterBadDateError:
