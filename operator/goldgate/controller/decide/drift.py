@@ -12,6 +12,7 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec, settings_fingerprint
+from goldgate.api.times import for_croniter
 from goldgate.controller.decide import changes, evaluation, outcome
 from goldgate.controller.decide.conditions import Claim, timestamp
 from goldgate.controller.decide.observed import Observed, SuiteInfo
@@ -86,7 +87,7 @@ def _step(seen: Observed) -> Step | float | None:
 def _next_time(drift: Drift, drift_state: DriftState) -> datetime:
     """Counted from the last check, so that times which were missed do not pile up."""
     last = max(drift_state.began_at, drift_state.checked_at or drift_state.began_at)
-    return croniter(drift.schedule, last).get_next(datetime)
+    return croniter(for_croniter(drift.schedule), last).get_next(datetime)
 
 
 def _engine(seen: Observed, drift: Drift) -> EngineSpec:
