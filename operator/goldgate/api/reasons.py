@@ -562,7 +562,12 @@ class Reason(StrEnum):
     @property
     def is_obstacle(self) -> bool:
         """The Deployment could not serve the candidate, which goes on once it can."""
-        return self in (Reason.SERVING_MISMATCH, Reason.UNWRITABLE_VALUE, Reason.VALUE_UNAVAILABLE)
+        return self in (
+            Reason.SERVING_MISMATCH,
+            Reason.UNWRITABLE_VALUE,
+            Reason.VALUE_UNAVAILABLE,
+            Reason.PLATFORM_UNSUPPORTED,
+        )
 
     @property
     def means_field_is_gone(self) -> bool:
@@ -614,4 +619,4 @@ class Reason(StrEnum):
     @property
     def is_alarming(self) -> bool:
         """What serves is not what was evaluated, so even a notice of it is a warning."""
-        return self in (Reason.CHANGED_BY_OTHERS, Reason.SERVING_MISMATCH)
+        return self in (Reason.CHANGED_BY_OTHERS, Reason.SERVING_MISMATCH, Reason.UNVERIFIED)
