@@ -4,7 +4,9 @@ import pytest
 
 from goldgate.api.models import ModelIdentity
 from goldgate.api.problem import Problem
+from goldgate.api.replay import EngineSpec
 from goldgate.api.target import TargetEntry
+from goldgate.targets.fit import mismatch
 from goldgate.targets.kinds.inference_service import InferenceService
 from goldgate.targets.kinds.leader_worker_set import LeaderWorkerSet
 from goldgate.targets.kinds.llm_inference_service import LlmInferenceService
@@ -250,3 +252,64 @@ def test_only_kserves_templates_may_differ_in_a_child(written, is_carried):
         return {"containers": [{"name": "main", "env": [{"name": "A", "value": value}]}]}
 
     assert carries(pod("something else"), pod(written)) == is_carried
+
+
+@pytest.mark.parametrize(
+    ("version", "made", "expected"),
+    [
+        (None, "acme/server:v2-gpu", "done"),
+        (None, "acme/server-cpu:v2", "done"),
+        (None, "acme/server:v1-gpu", "waits"),
+        ("v9", "acme/server:v9", "done"),
+        ("v9", "acme/server:v2", "waits"),
+    ],
+)
+def test_kserve_may_run_another_build_of_the_image(version, made, expected):
+    workload = predictor({}, model={"image": "acme/server:v2", "runtimeVersion": version})
+    pods = {"spec": {"containers": [{"name": "kserve-container", "image": made}]}}
+    assert word(workload, child("Deployment", "i-predictor", pods)) == expected
+
+
+FOLLOWED = {"observedGeneration": 2, "workloads": {"primary": {"name": "primary"}}}
+MODEL, LORA = TargetEntry(model_uri=True), TargetEntry(adapter_uri="a")
+
+
+def unfetched(*args):
+    workload = llm(*args, base="s3://v2", status=FOLLOWED)
+    workload.spec["storageInitializer"] = {"enabled": False}
+    return workload
+
+
+@pytest.mark.parametrize(
+    ("workload", "entry", "value", "words"),
+    [
+        (llm(status=FOLLOWED), MODEL, "oci://acme/model:2", None),
+        (llm(), LORA, "pvc://models/v3", None),
+        (llm(), LORA, "oci://acme/model:2", "only from hf://, s3://, pvc://:"),
+        (llm(), MODEL, "gs://v3", "only from hf://"),
+        (llm(status={"observedGeneration": 2}), MODEL, "s3://v3", "KServe 0.19"),
+        (unfetched(), MODEL, "s3://v3", "storage initializer off"),
+        (unfetched("{{ .Spec.Model.URI }}"), MODEL, "s3://v3", None),
+        (unfetched("{{ .Spec.Model.URI }}"), LORA, "s3://v3", "storage initializer off"),
+        (predictor({}), MODEL, "gs://v3", None),
+        (
+            predictor({}, model={"image": "a:1", "runtimeVersion": "1"}),
+            TargetEntry(image="kserve-container"),
+            "a:2",
+            "runtimeVersion",
+        ),
+    ],
+)
+def test_what_kserve_would_not_load_is_refused(workload, entry, value, words):
+    engine = EngineSpec(type="endpoint", url="http://models.test/v1")
+    found = mismatch(Serving(workload, [entry], {}), ADAPTER, engine, [], {entry.field: value})
+    assert (found and (found.reason, words in found.message)) == (
+        words and ("PlatformUnsupported", True)
+    )
+
+
+@pytest.mark.parametrize(("held", "expected"), [("s3://v2", "done"), ("s3://v20", "waits")])
+def test_a_uri_that_only_a_template_uses_must_reach_the_child(held, expected):
+    pods = template(f"--model={held}")
+    workload = unfetched("--model={{ .Spec.Model.URI }}")
+    assert word(workload, child("Deployment", "primary", pods)) == expected

@@ -31,6 +31,10 @@ def mismatch(
     offers_tools: bool = False,
 ) -> Problem | None:
     """Looks at the pod with `values` written, or as it is. Raises if they cannot be written."""
+    for entry in serving.entries:
+        value = (values or {}).get(entry.field)
+        if value and (cause := serving.workload.inability(entry, value)):
+            return Problem(Reason.PLATFORM_UNSUPPORTED, f"{serving.title} {cause}")
     problem = as_problem(list(_unaccepted(serving, model, engine, accepted, values)))
     return problem or (missing_parser(serving, engine, accepted) if offers_tools else None)
 

@@ -58,7 +58,7 @@ def _downloadable(model: ModelIdentity) -> str:
     if not model.name.startswith(READ_BY_BOTH):
         raise Problem(
             Reason.VALUE_UNAVAILABLE,
-            f"KServe cannot load {model.name}: use hf://, s3:// or gs://, or say in"
+            f"KServe cannot load {model.name}: use hf:// or s3://, or say in"
             " target.set[].value where it finds the model, such as pvc://models/{path}",
         )
     return model.name

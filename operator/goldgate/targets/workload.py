@@ -54,6 +54,10 @@ class Headway:
     """That Service, while they are ready and on trial."""
     stuck_pods: Sequence[str] | None = ()
     """They must be deleted for it to go on. None while that cannot be told."""
+    new_pods: Json | None = None
+    """Their labels, where the workload's own template does not give them."""
+    revision: str | None = None
+    """Names the template that the status is about, where a generation does not prove which."""
 
     @property
     def has_old_pods(self) -> bool:
@@ -77,6 +81,10 @@ class Workload(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raises a Problem, which follows its name, if no change to it could be followed."""
+
+    def inability(self, entry: TargetEntry, value: str) -> str | None:
+        """Why its controller would not bring this value to the pods, after its name."""
+        return None
 
     def pause(self) -> str | None:
         """Why no patch would reach its pods just now, after its name."""
@@ -137,6 +145,11 @@ def at(value: Any, path: str) -> Any:
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def is_ready(pod: Json) -> bool:
+    conditions = ((each["type"], each["status"]) for each in at(pod, "status.conditions") or [])
+    return ("Ready", "True") in conditions and "deletionTimestamp" not in pod["metadata"]
 
 
 def unsupported(cause: str) -> Problem:

@@ -5,6 +5,7 @@ predictor's own Deployment or Knative revision can say how far a change has come
 """
 
 import copy
+import re
 from dataclasses import replace
 
 from goldgate.api.kinds import DEPLOYMENT, INFERENCE_SERVICE, Kind
@@ -73,6 +74,12 @@ class InferenceService(Workload):
         if "ModelMesh" in (annotations.get(_MODE), self.status.get("deploymentMode")):
             raise unsupported("runs on ModelMesh, which does not say when a change has loaded")
 
+    def inability(self, entry: TargetEntry, value: str) -> str | None:
+        is_retagged = self._model.get("runtimeVersion") and "@sha256:" not in value
+        if entry.image == _CONTAINER and is_retagged:
+            return "has a runtimeVersion, which KServe puts in place of an image's tag: remove it"
+        return None
+
     def pause(self) -> str | None:
         return stop_of(self.body)
 
@@ -98,9 +105,21 @@ class InferenceService(Workload):
 
     def _is_made_from_it(self, template: Json) -> bool:
         source = (at(template, "metadata.annotations") or {}).get(_SOURCE)
-        return self._model.get("storageUri") in (None, source) and carries(
-            template["spec"], self.pod
+        return self._model.get("storageUri") in (None, source) and any(
+            carries(template["spec"], pod) for pod in self._as_kserve_may_run_it()
         )
+
+    def _as_kserve_may_run_it(self) -> list[Json]:
+        """It picks another build of the image, by runtimeVersion or by whether there is a GPU."""
+        pod, image = self.pod, self._model.get("image")
+        if not image or "@sha256:" in image:
+            return [pod]
+        name = re.sub(r":[\w.-]*$", "", image)
+        builds = [image, f"{image}-gpu", f"{name}-cpu{image.removeprefix(name)}"]
+        if version := self._model.get("runtimeVersion"):
+            builds = [f"{name}:{version}"]
+        others = pod["containers"][1:]
+        return [pod | {"containers": [self._model | {"image": each}, *others]} for each in builds]
 
     def _under_knative(self, revision: str, body: Json) -> Headway:
         """A revision that has been ready may scale to zero, and a request wakes it."""

@@ -1,5 +1,7 @@
 """KServe's LLMInferenceService, which runs vLLM in Deployments or LeaderWorkerSets."""
 
+import json
+import re
 from dataclasses import dataclass
 
 from goldgate.api.kinds import LLM_INFERENCE_SERVICE
@@ -16,6 +18,9 @@ _SERVER = "main"
 _MORE_FLAGS = "VLLM_ADDITIONAL_ARGS"
 _CACHED = "internal.serving.kserve.io/localmodel-sourceuri"
 _PARTS = {"primary": "spec", "prefill": "spec.prefill"}
+_ADAPTER_SCHEMES = ("hf://", "s3://", "pvc://")
+_MODEL_SCHEMES = (*_ADAPTER_SCHEMES, "oci://", "oci+native://")
+_URI_IN_A_TEMPLATE = ".Spec.Model.URI"
 
 
 @dataclass
@@ -56,6 +61,39 @@ class LlmInferenceService(Workload):
     def _model(self) -> Json:
         return self.spec.get("model") or {}
 
+    @property
+    def _is_fetched(self) -> bool:
+        """If not, KServe attaches nothing for any URI, not even a claim."""
+        return at(self.spec, "storageInitializer.enabled") is not False
+
+    @property
+    def _passes_uri_on(self) -> bool:
+        return _URI_IN_A_TEMPLATE in json.dumps(self.pod)
+
+    def inability(self, entry: TargetEntry, value: str) -> str | None:
+        # A manifest has no status, and a stopped service has no workloads.
+        if self.status and not (self.status.get("workloads") or self.pause()):
+            return (
+                "has no status.workloads, by which a change is followed: use KServe 0.19 or newer,"
+                " and see that it has made the service's pods"
+            )
+        if not entry.is_kserve_uri:
+            return None
+        if not self._is_fetched:
+            if entry.model_uri and self._passes_uri_on:
+                return None
+            return (
+                f"has its storage initializer off, so KServe loads nothing from {entry.field}: turn"
+                " it on, or gate the variable or flag that the server reads"
+            )
+        schemes = _MODEL_SCHEMES if entry.model_uri else _ADAPTER_SCHEMES
+        if not value.startswith(schemes):
+            return (
+                f"reads {entry.field} only from {', '.join(schemes)}: publish the candidate there,"
+                " or say in target.set[].value where KServe finds it"
+            )
+        return None
+
     def slots(self, entry: TargetEntry) -> list[Slot]:
         if entry.model_uri and self._model:
             return [Key(self._model, "uri")]
@@ -75,7 +113,8 @@ class LlmInferenceService(Workload):
     def _command(self, container: Json) -> list[str]:
         """That of KServe's presets."""
         model, more = self._model, env_entry(container, _MORE_FLAGS) or {}
-        command = ["vllm", "serve", *model_words(model.get("uri") or "/mnt/models")]
+        uri = model.get("uri") if self._is_fetched or self._passes_uri_on else None
+        command = ["vllm", "serve", *model_words(uri or "/mnt/models")]
         command += partial_if(self.spec.get("baseRefs") or "valueFrom" in more)
         command.append(f"--served-model-name={model.get('name') or self.name}")
         if size := at(self.spec, "parallelism.tensor"):
@@ -108,14 +147,20 @@ class LlmInferenceService(Workload):
     def _is_handed_to(self, child: Workload, part: Json) -> bool:
         if not all(carries(child.pod, part.get(key) or {}) for key in ("template", "worker")):
             return False
+        if not self._is_fetched:
+            is_passed_on = _URI_IN_A_TEMPLATE in json.dumps(
+                [part.get("template"), part.get("worker")]
+            )
+            # Not as the start of a longer one.
+            uri = re.escape(self._model.get("uri", "")) + r"(?![\w.:/-])"
+            return not is_passed_on or bool(re.search(uri, json.dumps(child.pod)))
         sources = [each.get("uri") for each in _adapters(self._model)]
         if _CACHED not in self.body["metadata"].get("annotations", {}):
             sources.append(self._model.get("uri"))
-        is_fetched = at(self.spec, "storageInitializer.enabled") is not False
-        return all(_loads(child.pod, uri, is_fetched=is_fetched) for uri in sources if uri)
+        return all(_loads(child.pod, uri) for uri in sources if uri)
 
 
-def _loads(pod: Json, uri: str, *, is_fetched: bool) -> bool:
+def _loads(pod: Json, uri: str) -> bool:
     scheme, _, place = uri.partition("://")
     if scheme == "pvc":
         mounts = (m for each in containers(pod) for m in each.get("volumeMounts", []))
@@ -125,4 +170,4 @@ def _loads(pod: Json, uri: str, *, is_fetched: bool) -> bool:
     if scheme.startswith("oci"):
         images = [at(each, "image.reference") for each in pod["volumes"]]
         return place in images + [each.get("image") for each in containers(pod)]
-    return not is_fetched or any(uri in words(each) for each in containers(pod))
+    return any(uri in words(each) for each in containers(pod))

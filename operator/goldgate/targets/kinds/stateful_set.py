@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from goldgate.api.kinds import POD, STATEFUL_SET
 from goldgate.api.meta import Json
-from goldgate.targets.workload import UNSEEN, Headway, Neighbours, Workload, at
+from goldgate.targets.workload import UNSEEN, Headway, Neighbours, Workload, at, is_ready
 
 
 class StatefulSet(Workload):
@@ -44,7 +44,7 @@ class StatefulSet(Workload):
 
     def _blocks(self, pod: Json) -> bool:
         """Its own, out of date and not ready: the controller would wait for it for ever."""
-        meta, conditions = pod["metadata"], at(pod, "status.conditions") or []
+        meta = pod["metadata"]
         owners = [each["uid"] for each in meta.get("ownerReferences", []) if each.get("controller")]
         if owners != [self.body["metadata"]["uid"]] or "deletionTimestamp" in meta:
             return False
@@ -52,7 +52,7 @@ class StatefulSet(Workload):
         return (
             position >= self._partition
             and at(meta, "labels.controller-revision-hash") != self.status.get("updateRevision")
-            and not any((c["type"], c["status"]) == ("Ready", "True") for c in conditions)
+            and not is_ready(pod)
         )
 
 
