@@ -83,12 +83,16 @@ class Change:
     """An id that it had at another place, where it was proposed."""
     stale_failure: str | None = None
     """Marks a failure that the workload reported before it had the values."""
+    stale_revision: str | None = None
+    """That of the workload's template before it had the values."""
     is_paused: bool = False
     stuck_pods: list[str] = field(default_factory=list)
     """Those that an audit row says are to be deleted."""
     has_replaced_pods: bool = False
     canary_ready_at: datetime | None = None
     is_canary_verified: bool = False
+    unverified: dict[str, str] = field(default_factory=dict)
+    """Why the check of the "canary" or the "server" showed nothing, once an audit row says so."""
     rollout: Json | None = None
     """As it was when it began this, which is seen through even if it is deleted."""
 

@@ -57,6 +57,8 @@ class Release:
     """While it serves, a candidate must hold its level too. Choosing a baseline waives that."""
     draws: str | None = None
     """The set of seeds on which it won its place, if that is known."""
+    unverified: str | None = None
+    """Why the check of the live server showed nothing."""
 
     def is_candidate_of(self, run: Run) -> bool:
         return is_same(self.model, run.candidate)

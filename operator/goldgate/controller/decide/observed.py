@@ -51,7 +51,11 @@ class Verification:
     failure: Problem | None = None
     violation: Violation | None = None
     held_up: str | None = None
-    """Why the suite's own servers keep it from going on."""
+    """Why the platform or the suite's own servers keep it from going on."""
+    unverified: str | None = None
+    """Why it has finished with nothing shown."""
+    blocks: bool = True
+    """Whether the failure speaks against the candidate."""
 
 
 @dataclass(frozen=True)

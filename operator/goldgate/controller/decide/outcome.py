@@ -119,6 +119,8 @@ def _stay_promoted(seen: Observed, serving: Serving, run: Run) -> Step:
 
 
 def serving_text(seen: Observed, name: str) -> str:
+    if (served := seen.state.history.served) and served.unverified:
+        return f"{name} is set in {seen.spec.target.title}; {served.unverified}"
     is_absent = seen.state.pods is Pods.ABSENT
     return (
         f"{name} is set in {seen.spec.target.title}; {NO_POD}"

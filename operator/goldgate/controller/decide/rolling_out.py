@@ -32,6 +32,7 @@ from goldgate.release.permissions import verify_under
 from goldgate.release.run_parts import Note, Stage
 from goldgate.release.target_state import Pods
 from goldgate.targets.serving import Serving
+from goldgate.targets.workload import UNSEEN
 
 NO_POD = "it is scaled to zero, so no pod has run it"
 # Pods and Services are not watched.
@@ -63,6 +64,8 @@ def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
     is_in_place, failure = serving.holds(change.values), seen.headway.failure
     if failure and not is_in_place and failure.mark != change.stale_failure:
         return amend(seen, replace(change, stale_failure=failure.mark))
+    if not is_in_place and seen.headway.revision not in (None, change.stale_revision):
+        return amend(seen, replace(change, stale_revision=seen.headway.revision))
     if not change.stage.is_written:
         return _write(seen, serving, change)
     if change.kind.goes_forward and _is_withdrawn(seen, change):
@@ -87,6 +90,8 @@ def _start_over(seen: Observed, serving: Serving, change: Change) -> Record:
         change,
         deployment_uid=serving.uid,
         stale_failure=None,
+        stale_revision=None,
+        unverified={},
         canary_ready_at=None,
         is_canary_verified=False,
     )
@@ -145,6 +150,8 @@ def _clear_the_way(seen: Observed, serving: Serving, change: Change) -> Step | N
 
 def _await_pods(seen: Observed, serving: Serving, change: Change) -> Step:
     headway, failure = seen.headway, seen.headway.failure
+    if headway.revision and headway.revision == change.stale_revision:
+        headway = replace(headway, waiting=headway.waiting or UNSEEN)
     if headway.waiting is None:
         return amend(seen, change.at(ChangeStage.VERIFYING, seen.now))
     if failure and failure.mark != change.stale_failure:
@@ -193,17 +200,26 @@ def _check_canary(seen: Observed, serving: Serving, change: Change) -> Step | No
 def _check(
     seen: Observed, serving: Serving, change: Change, verify: Verify, what: str
 ) -> Step | None:
-    """None once it has passed."""
+    """None once it has passed, or is on record as having shown nothing."""
+    if what in change.unverified:
+        return None
     if seen.verification is None:
         assert seen.changing_run and change.check  # noqa: PT018
-        return StartVerifying(change.check, seen.changing_run, verify)
+        labels = seen.headway.new_pods or serving.workload.pod_labels
+        return StartVerifying(change.check, seen.changing_run, verify, labels)
     if not seen.verification.finished:
         message = f"checking what the {what} answers"
         if cause := seen.verification.held_up:
-            message = f"the {what} cannot be checked until the suite's servers are back: {cause}"
+            message = f"the {what} cannot be checked just now: {cause}"
         return Wait(Phase.VERIFYING, Reason.VERIFYING, message, _POLL_SECONDS)
-    failure = seen.verification.failure
-    return undo(seen, serving, change, Note.of(failure)) if failure else None
+    if failure := seen.verification.failure:
+        return undo(seen, serving, change, Note.of(failure), blocks=seen.verification.blocks)
+    if cause := seen.verification.unverified:
+        note = Note(reason=Reason.UNVERIFIED, message=f"the {what} is unverified: {cause}")
+        row = entry(seen, AuditAction.NOTICE, note, seen.changing_run)
+        noted = replace(change, unverified=change.unverified | {what: note.message})
+        return amend(seen, noted, row)
+    return None
 
 
 def _finish(seen: Observed, serving: Serving, change: Change) -> Step:
@@ -211,7 +227,12 @@ def _finish(seen: Observed, serving: Serving, change: Change) -> Step:
     if verify and has_pods and (step := _check(seen, serving, change, verify, "server")):
         return step
     values, baseline = seen.describe(change.values), change.outcome.baseline
-    message = f"{serving.name} " + (f"serves {values}" if has_pods else f"has {values}; {NO_POD}")
+    doubt, served = change.unverified.get("server"), change.outcome.served
+    if doubt and served:
+        outcome = replace(change.outcome, served=replace(served, unverified=doubt))
+        change = replace(change, outcome=outcome)
+    doubt = doubt if has_pods else NO_POD
+    message = f"{serving.name} " + (f"has {values}; {doubt}" if doubt else f"serves {values}")
     row = entry(
         seen,
         AuditAction.PROMOTE,
@@ -234,6 +255,9 @@ def canary_claim(seen: Observed) -> Claim | None:
         return Claim(CANARY_VERIFIED, "False", change.note.reason, change.note.message)
     if change.kind is not ChangeKind.PROMOTE or change.is_proposed:
         return None
+    if doubt := change.unverified.get("canary"):
+        # Anything but True would have the analysis abort it, and the candidate blocked.
+        return Claim(CANARY_VERIFIED, "True", Reason.UNVERIFIED, doubt)
     if change.is_canary_verified:
         message = "the canary answers like the candidate"
         return Claim(CANARY_VERIFIED, "True", Reason.CANARY_VERIFIED, message)

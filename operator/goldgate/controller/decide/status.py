@@ -182,6 +182,8 @@ def _warnings(
         and (finding := served.measurement.finding).reason is Reason.SUITE_CANNOT_TELL
     ):
         claims.append(Claim("SuiteCannotTell", "True", finding.reason, finding.message))
+    if served.unverified:
+        claims.append(Claim("Unverified", "True", Reason.UNVERIFIED, served.unverified))
     if note := seen.state.mismatch:
         claims.append(Claim("ServingMismatch", "True", note.reason, note.message))
     if seen.state.foreign:

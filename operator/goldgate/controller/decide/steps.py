@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from goldgate.api.meta import Json
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import Phase, Verify
@@ -56,6 +57,7 @@ class StartVerifying:
     check: str
     run: Run
     verify: Verify
+    pod_labels: Json
 
 
 @dataclass(frozen=True)
