@@ -63,10 +63,13 @@ class Argo:
         world.neighbours = [self.rollout, self.service]
         self.promote()
 
-    def phase(self, phase, **more):
+    def phase(self, phase, *, is_ready=True, **more):
         self.world.roll_out()
-        current = str(self.world.value)
+        current = str(self.world.value)[-8:]
         self.service["spec"] = {"selector": {"rollouts-pod-template-hash": current}}
+        metadata = {"name": "new", "labels": self.service["spec"]["selector"]}
+        status = {"conditions": [{"type": "Ready", "status": str(is_ready)}]}
+        self.world.neighbours[2:] = [{"kind": "Pod", "metadata": metadata, "status": status}]
         self.rollout["status"] = {
             "observedGeneration": "1",
             "workloadObservedGeneration": str(self.world.deployment["metadata"]["generation"]),
@@ -171,6 +174,37 @@ def test_a_canary_that_answers_wrongly_is_undone(tool):
     world = on_trial(tool)
     world.verification = Verification(True, Problem(Reason.VERIFY_FAILED, "wrong answers"))
     assert (world.reconcile()["reason"], world.value) == ("VerifyFailed", None)
+
+
+def test_a_canary_that_shows_nothing_goes_on_and_says_so(tool):
+    world = on_trial(tool)
+    world.verification = Verification(True, unverified="no case tells")
+    world.settle()
+    said = world.condition("CanaryVerified")
+    assert (said["status"], said["reason"]) == ("True", "Unverified")
+    assert [row.reason for row in world.rows("Notice")] == ["Unverified"]
+    tool.promote()
+    assert (world.settle()["phase"], world.condition("Unverified")) == ("Promoted", None)
+
+
+def test_a_preview_is_not_verified_before_a_new_pod_is_ready():
+    argo = Argo(world := at_zero())
+    argo.rollout["spec"]["strategy"] = {"blueGreen": {"previewService": "support-canary"}}
+    world.edit(verify=VERIFY | {"canary": True})
+    world.release("same-1")
+    for is_ready, phase in [(False, "Promoting"), (True, "Verifying")]:
+        argo.phase("Progressing", is_ready=is_ready)
+        assert world.reconcile()["phase"] == phase
+
+
+def test_argo_has_not_rolled_out_when_it_has_only_scaled():
+    argo = Argo(world := at_zero())
+    old = argo.rollout["status"]["currentPodHash"]
+    world.release("same-1")
+    argo.phase("Healthy", currentPodHash=old, stableRS=old)
+    assert world.settle()["reason"] == "RollingOut"
+    argo.promote()
+    assert world.settle()["phase"] == "Promoted"
 
 
 def test_a_canary_check_that_could_never_run_holds_the_promotion():

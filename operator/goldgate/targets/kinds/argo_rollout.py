@@ -1,8 +1,16 @@
 """An Argo Rollout. The canary is Argo's, and goldgate follows it."""
 
-from goldgate.api.kinds import ARGO_ROLLOUT, SERVICE
+from goldgate.api.kinds import ARGO_ROLLOUT, POD, SERVICE
 from goldgate.api.reasons import Reason
-from goldgate.targets.workload import Failure, Headway, Neighbours, Workload, at, unsupported
+from goldgate.targets.workload import (
+    Failure,
+    Headway,
+    Neighbours,
+    Workload,
+    at,
+    is_ready,
+    unsupported,
+)
 
 _HASH_LABEL = "rollouts-pod-template-hash"
 
@@ -50,9 +58,10 @@ class ArgoRollout(Workload):
             reason = Reason.CANARY_ABORTED if status.get("abort") else Reason.ROLLOUT_FAILED
             mark = f"{current} {status.get('abortedAt')}"
             failure = Failure(mark, "was given up by Argo Rollouts", reason)
-        # Argo points the Service at the new pods once they are available.
         found = await around.get(SERVICE, service) if service and not is_stable else None
         is_on_trial = found is not None and at(found, f"spec.selector.{_HASH_LABEL}") == current
+        # A preview Service is switched before any new pod is ready, and so is updatedReplicas.
+        pods = await around.list(POD, f"{_HASH_LABEL}={current}") if is_on_trial else []
         is_done = phase == "Healthy" and is_stable
         return Headway(
             None if is_done else f"Argo's Rollout {self.name} is {phase}: {cause}",
@@ -61,5 +70,8 @@ class ArgoRollout(Workload):
             has_pods=self.spec.get("replicas", 1) > 0,
             is_only_scaling=is_stable,
             has_canary=bool(service),
-            canary_service=service if is_on_trial and status.get("updatedReplicas") else None,
+            canary_service=service if any(map(is_ready, pods)) else None,
+            new_pods={_HASH_LABEL: current},
+            # When it only scales, Argo stores the new generation beside the old hashes.
+            revision=current,
         )

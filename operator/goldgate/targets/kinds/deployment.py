@@ -89,6 +89,7 @@ class Deployment(Workload):
             has_pods=serving.has_pods,
             has_canary=True,
             canary_service=service if is_on_trial else None,
+            new_pods=None if is_on_trial else primary.pod_labels,
         )
 
 
@@ -101,4 +102,5 @@ def slowest(parts: list[Headway]) -> Headway:
         is_only_scaling=not any(each.has_old_pods for each in parts),
         has_canary=any(each.has_canary for each in parts),
         canary_service=next(filter(None, (each.canary_service for each in parts)), None),
+        new_pods=next(filter(None, (each.new_pods for each in parts)), None),
     )
