@@ -6,12 +6,9 @@ from collections import Counter
 import pytest
 
 from goldgate.api.drift import Drift
-from goldgate.api.models import Side
 from goldgate.controller.decide.conditions import shorten
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Settings
-from goldgate.controller.verify import judge, steady_cases
-from goldgate.gate.evidence import ScoredTrial, TrialKey
 from goldgate.kube.client import DEPLOYMENT, ROLLOUT
 from goldgate.release.url_prefixes import under_any
 from goldgate.replay.protocol import Plan
@@ -49,33 +46,6 @@ def test_a_message_is_cut_by_bytes_between_characters():
 def test_a_schedule_is_five_cron_fields_that_come_due(schedule):
     with pytest.raises(ValueError, match="five cron fields"):
         Drift(schedule=schedule)
-
-
-def trial(case, score, side=Side.CANDIDATE, **more):
-    return ScoredTrial(TrialKey(side, case, 1), score, **more)
-
-
-def test_verification_prefers_cases_that_tell_the_candidate_from_the_baseline():
-    candidate = [trial("both", 1), trial("flaky", 1), trial("flaky", 0), trial("new", 1)]
-    baseline = [trial("both", 1, Side.BASELINE), trial("new", 0, Side.BASELINE)]
-    assert list(steady_cases(candidate + baseline, 5)) == ["new", "both"]
-
-
-def test_a_case_that_passed_only_once_comes_last_and_gets_more_tries():
-    trials = [trial("once", 1), *[trial("twice", 1)] * 2, *[trial("often", 1)] * 30]
-    assert list(steady_cases(trials, 5).items()) == [("often", 3), ("twice", 4), ("once", 9)]
-
-
-@pytest.mark.parametrize(
-    ("best", "fails"),
-    [
-        ([trial("a", 1), trial("b", 0)], False),
-        ([trial("a", 1), trial("b", 0), trial("c", 0.5)], True),
-        ([trial("a", 1), trial("b", 1), trial("c", 0, violation="refund")], True),
-    ],
-)
-def test_verification_fails_on_most_cases_or_one_violation(best, fails):
-    assert (judge(best) is not None) is fails
 
 
 async def test_the_queue_never_runs_a_key_twice_at_once_and_misses_no_change():

@@ -468,8 +468,8 @@ spec:
                   rule: has(self.service) != has(self.url)
                 properties:
                   service:
-                    description: The Service in front of the workload, which answers the OpenAI API under
-                      /v1.
+                    description: The Service in front of the workload, with the OpenAI API under /v1 or
+                      /openai/v1.
                     maxLength: 63
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
@@ -497,7 +497,8 @@ spec:
                     minimum: 0
                     type: integer
                   timeoutSeconds:
-                    description: How long the server may take to answer with the candidate.
+                    description: How long the server may take to answer with the candidate. More than
+                      3600 counts as that.
                     default: 300
                     minimum: 1
                     type: integer

@@ -26,7 +26,7 @@ class Verify(Model):
     service: str | None = Field(
         default=None, max_length=63, pattern=r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
     )
-    """The Service in front of the workload, which answers the OpenAI API under /v1."""
+    """The Service in front of the workload, with the OpenAI API under /v1 or /openai/v1."""
     port: int | None = Field(default=None, ge=1, le=65535)
     """The Service's port. Defaults to its first."""
     url: str | None = Field(default=None, max_length=2048, pattern=r"^https?://")
@@ -36,7 +36,7 @@ class Verify(Model):
     cases: int = Field(default=5, ge=0, le=100)
     """How many of the cases that the candidate always passed to replay."""
     timeout_seconds: int = Field(default=300, ge=1)
-    """How long the server may take to answer with the candidate."""
+    """How long the server may take to answer with the candidate. More than 3600 counts as that."""
     canary: bool = False
     """Check the canary first, at the canary or preview Service of Argo Rollouts or Flagger."""
 

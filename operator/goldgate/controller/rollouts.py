@@ -137,7 +137,7 @@ async def _advance(
                 await _record(context, step)
                 return None
             case StartVerifying():
-                context.verifier.start(step.check, step.run, step.verify)
+                context.verifier.start(step.check, step.run, step.verify, step.pod_labels)
                 return None
             case StartCommit():
                 context.committer.start(key, step.request, context.run_api.is_leader)

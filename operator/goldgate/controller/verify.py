@@ -2,18 +2,21 @@
 
 import asyncio
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import aclosing
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import replace
-from weakref import WeakKeyDictionary
+from enum import Enum, auto
+from typing import NamedTuple
 
 from goldgate.api.baseline_file import Violation
+from goldgate.api.kinds import POD
+from goldgate.api.meta import Json
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import Verify
-from goldgate.api.suite import Agent
+from goldgate.api.suite import Agent, LoadedSuite
 from goldgate.controller.decide.observed import Verification
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Settings
@@ -21,52 +24,137 @@ from goldgate.gate.evidence import ScoredTrial, TrialKey
 from goldgate.kube.client import ROLLOUT, SERVICE, Kube
 from goldgate.kube.secrets import read_secrets
 from goldgate.release.live import live_engine
+from goldgate.release.run_parts import RunModels
 from goldgate.release.runs import Run
 from goldgate.release.url_prefixes import under_any
 from goldgate.replay.engines import check_access
+from goldgate.replay.engines.server import ApiKey, connect
 from goldgate.replay.protocol import Assignment, Result
 from goldgate.replay.worker import Worker, redact
 from goldgate.store.store import Store
 from goldgate.targets.values import fill
+from goldgate.targets.workload import is_ready
+from goldgate_scorers.cases import Case
+from goldgate_scorers.graders.base import Grader, Proof
+from goldgate_scorers.graders.judge import Judge
+from goldgate_scorers.graders.outcomes import Reported
+from goldgate_scorers.grades import Level
+from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trajectory import Trajectory
 
-_TRIES_PER_CASE = 3
-"""For one that passed as many trials. One with fewer may have been lucky, and gets more tries."""
+_TRIES = (24, 12, 8)
+"""For a case that passed once, twice or more often. Only a server that fails it needs them all."""
+_PASSES_TO_SHOW = 2
+_SERVICE = "the live server"
+_PLACES_AT_ONCE = 8
 _RETRY_SECONDS = 2
+_REHEARSAL_SECONDS = 10
+_LONGEST_WAIT_SECONDS = 3600
+# The network's or the key's fault, whichever model is behind them.
+_NOT_THE_CANDIDATES = (Reason.ENDPOINT_UNREACHABLE, Reason.UNAUTHORIZED, Reason.QUOTA_EXHAUSTED)
 
 
-def steady_cases(trials: Iterable[ScoredTrial], limit: int) -> dict[str, int]:
-    """Cases that it always passed, with their tries. First those that tell it from the baseline."""
-    scores: dict[Side, defaultdict[str, list[float]]] = {side: defaultdict(list) for side in Side}
+class Probe(NamedTuple):
+    """A case that the candidate always passed."""
+
+    case: str
+    tries: int
+    is_proof: bool
+    """Nonsense would fail it, without a judge."""
+    is_telling: bool
+    """What served before always failed it, without a judge."""
+
+
+class Showing(Enum):
+    RIGHT = auto()
+    """Its first tries passed."""
+    WRONG = auto()
+    """None of its tries did."""
+    UNSURE = auto()
+
+
+def choose_probes(
+    suite: LoadedSuite, trials: Iterable[ScoredTrial], models: RunModels, limit: int
+) -> list[Probe]:
+    """First those that tell the candidate from what served before."""
+    by_side: dict[Side, defaultdict[str, list[ScoredTrial]]] = {s: defaultdict(list) for s in Side}
     for trial in trials:
-        scores[trial.key.side][trial.key.case].append(trial.score)
-    tries = {
-        case: _TRIES_PER_CASE**2 // min(len(each), _TRIES_PER_CASE)
-        for case, each in scores[Side.CANDIDATE].items()
-        if min(each) == 1
-    }
-    order = sorted(
-        tries, key=lambda case: (max(scores[Side.BASELINE][case], default=1), tries[case])
-    )
-    return {case: tries[case] for case in order[:limit]}
+        if not trial.lost:
+            by_side[trial.key.side][trial.key.case].append(trial)
+    before = Side.SERVING if models.serving else Side.BASELINE
+    stored = (models.serving_reference if models.serving else models.reference) or {}
+    scorer, ranked = Scorer(suite.graders, tools=suite.agent.graded_tools), []
+    for case in suite.cases:
+        own, rival = by_side[Side.CANDIDATE][case.id], by_side[before][case.id]
+        if not own or any(each.score < 1 for each in own):
+            continue
+        scoring = {n: g for n, g in scorer.graders(case).items() if g.level is not Level.COMPONENT}
+        coded = {n: g for n, g in scoring.items() if not isinstance(g, Judge | Reported)}
+        failed = [_fails(each, coded) for each in rival]
+        if not rival and len(coded) == len(scoring):
+            failed = [score < 1 for score in stored.get(case.id, [])]
+        is_proof = any(_refuses_nonsense(grader, case) for grader in coded.values())
+        tries = _TRIES[min(len(own), len(_TRIES)) - 1]
+        probe = Probe(case.id, tries, is_proof, is_proof and bool(failed) and all(failed))
+        ranked.append(((not probe.is_telling, not is_proof, tries, -sum(failed)), probe))
+    return [probe for _, probe in sorted(ranked, key=lambda each: each[0])[:limit]]
 
 
-def judge(best: Sequence[ScoredTrial]) -> Problem | None:
-    """Given each case's best try. A few cases cannot show a small drop, only a broken server."""
-    for trial in best:
-        if trial.violation:
-            return Problem(
-                Reason.SECURITY_VIOLATION,
-                f"on the live server, {trial.key.case}: {trial.violation}",
+def _fails(trial: ScoredTrial, graders: Collection[str]) -> bool:
+    return trial.score < 1 and any(trial.metrics.get(name, 1) < 1 for name in graders)
+
+
+def _refuses_nonsense(grader: Grader, case: Case) -> bool:
+    if grader.level is Level.COMPLETION:
+        return grader.proof(case) is not Proof.NO_FAULT
+    return "toolCalls" in grader.checks() and bool(case.expected.tool_calls)
+
+
+def showing(probe: Probe, tries: Sequence[ScoredTrial], *, has_live_tools: bool) -> Showing | None:
+    """None while it needs another try."""
+    passes = sum(each.score == 1 for each in tries)
+    if passes == len(tries):
+        return Showing.RIGHT if passes >= _PASSES_TO_SHOW else None
+    if passes or not probe.is_proof or (has_live_tools and tries[-1].tool_fault):
+        return Showing.UNSURE
+    return Showing.WRONG if len(tries) >= probe.tries else None
+
+
+def judge(probes: Sequence[Probe], places: Mapping[str, Mapping[str, Showing]]) -> Verification:
+    """Given what each place showed of each case. A few cases cannot show a small drop."""
+    proofs = [each.case for each in probes if each.is_proof]
+    telling = [each.case for each in probes if each.is_telling]
+    shown, is_doubted = 0, False
+    for place, showings in places.items():
+        wrong = [case for case in proofs if showings.get(case) is Showing.WRONG]
+        told = Counter(showings.get(case) for case in telling)
+        is_like_the_old = told[Showing.WRONG] > told[Showing.RIGHT]
+        # One case alone can hang on how a server rounds.
+        is_old = is_like_the_old and told[Showing.WRONG] > 1
+        if is_old or 2 * len(wrong) > len(proofs):
+            among = telling if is_old else proofs
+            wrong = [case for case in wrong if case in among]
+            message = (
+                f"{place} failed {len(wrong)} of {len(among)} cases that the candidate always"
+                f" passed{' and what served before never did' * is_old} ({', '.join(wrong[:5])}):"
+                " check that it loads the adapter"
             )
-    failed = [trial.key.case for trial in best if trial.score < 1]
-    if 2 * len(failed) > len(best):
-        return Problem(
-            Reason.VERIFY_FAILED,
-            f"the live server failed {len(failed)} of {len(best)} cases that the candidate always"
-            f" passed ({', '.join(failed[:5])}): check that it loads the adapter",
+            return Verification(finished=True, failure=Problem(Reason.VERIFY_FAILED, message))
+        shown, is_doubted = shown + told[Showing.RIGHT], is_doubted or is_like_the_old
+    doubt = None
+    if not proofs:
+        doubt = (
+            "no case was replayed that the candidate always passed and that nonsense would fail"
+            " without a judge. Add some with an expected answer or call"
         )
-    return None
+    elif not telling:
+        doubt = "it answers, but no case tells the candidate from what served before"
+    elif is_doubted or 2 * shown <= len(telling) * len(places):
+        doubt = (
+            "it did not steadily pass the cases that tell the candidate from what served before"
+            f" ({', '.join(telling[:5])}). Check that it loads the adapter"
+        )
+    return Verification(finished=True, unverified=doubt)
 
 
 async def address(kube: Kube, settings: Settings, namespace: str, verify: Verify) -> str:
@@ -75,6 +163,12 @@ async def address(kube: Kube, settings: Settings, namespace: str, verify: Verify
             message = f"the operator's allowedUrls do not cover {verify.url}: use verify.service"
             raise Problem(Reason.URL_NOT_ALLOWED, message)
         return verify.url
+    _, port = await _service(kube, namespace, verify)
+    return f"http://{verify.service}.{namespace}.svc:{port['port']}/v1"
+
+
+async def _service(kube: Kube, namespace: str, verify: Verify) -> tuple[Json, Json]:
+    """Its selector, and the port to call."""
     service = await kube.get(SERVICE, namespace, verify.service or "")
     # Without a selector, a Service can be pointed at any address.
     if not (service and service["spec"].get("selector") and service["spec"].get("ports")) or (
@@ -82,8 +176,25 @@ async def address(kube: Kube, settings: Settings, namespace: str, verify: Verify
     ):
         message = f"there is no Service {verify.service} that selects pods: create it"
         raise Problem(Reason.SERVICE_NOT_FOUND, message)
-    port = verify.port or service["spec"]["ports"][0]["port"]
-    return f"http://{verify.service}.{namespace}.svc:{port}/v1"
+    ports = (each for each in service["spec"]["ports"] if verify.port in (None, each["port"]))
+    return service["spec"]["selector"], next(ports, {"port": verify.port})
+
+
+async def pod_addresses(kube: Kube, namespace: str, verify: Verify, labels: Json) -> dict[str, str]:
+    """By name, the ready pods behind the Service that have the workload's labels too."""
+    if verify.url:
+        return {}
+    selector, port = await _service(kube, namespace, verify)
+    wanted = ",".join(f"{key}={value}" for key, value in [*selector.items(), *labels.items()])
+    target, found = port.get("targetPort", port["port"]), {}
+    for pod in await kube.list(POD, namespace, labelSelector=wanted):
+        ports = (each for c in pod["spec"]["containers"] for each in c.get("ports", []))
+        named = {each.get("name"): each["containerPort"] for each in ports}
+        number = target if isinstance(target, int) else named.get(target)
+        if is_ready(pod) and number and (ip := pod["status"].get("podIP")):
+            host = f"[{ip}]" if ":" in ip else ip
+            found[pod["metadata"]["name"]] = f"http://{host}:{number}/v1"
+    return found
 
 
 async def check_callable(kube: Kube, settings: Settings, namespace: str, agent: Agent) -> None:
@@ -101,8 +212,190 @@ async def check_callable(kube: Kube, settings: Settings, namespace: str, agent: 
         await address(kube, settings, namespace, Verify(service=service[1]))
 
 
-class _CannotAsk(Exception):
-    """The suite's own servers are down, which says nothing about the live one."""
+class _ServerFault(Problem):
+    """Any other trouble is the platform's or the suite's, and says nothing of the live server."""
+
+
+class _Check:
+    """One check of a Service and its pods. What was answered is not asked again."""
+
+    def __init__(
+        self, kube: Kube, store: Store, settings: Settings, run: Run, verify: Verify, labels: Json
+    ) -> None:
+        self._kube, self._evidence, self._settings = kube, store.evidence, settings
+        self._run, self._verify, self._labels = run, verify, labels
+        self._patience = min(verify.timeout_seconds, _LONGEST_WAIT_SECONDS)
+        self._suite: LoadedSuite | None = None
+        self._probes: list[Probe] = []
+        self._secrets: Mapping[str, str] = {}
+        self._places: dict[str, str] = {}
+        self._tries: dict[tuple[str, str], list[ScoredTrial]] = defaultdict(list)
+        self._violation: tuple[str, Result] | None = None
+        self._fault: Problem | None = None
+        self.held_up: str | None = None
+
+    async def result(self) -> Verification:
+        result = await self._until_answered()
+        if result.failure is None:
+            return result
+        # A server's error may repeat what a case protects.
+        withhold = await asyncio.to_thread(self._evidence.withholder, self._run.asked.suite)
+        message = await asyncio.to_thread(withhold, redact(result.failure.message, self._secrets))
+        return replace(result, failure=Problem(result.failure.reason, message))
+
+    async def _until_answered(self) -> Verification:
+        """Each answer earns the server more time, up to as much again in all."""
+        self._end = asyncio.get_running_loop().time() + 2 * self._patience
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience) as self._limit:
+                while not await self._attempt():  # noqa: ASYNC110
+                    await asyncio.sleep(_RETRY_SECONDS)
+            return self._judged()
+        so_far = self._judged()
+        if so_far.failure:
+            return so_far
+        if self._suite is None or (self._limit.when() == self._end and not self._fault):
+            cause = self.held_up or "it ran out of time. Raise verify.timeoutSeconds"
+            return Verification(finished=True, unverified=cause)
+        if cause := self.held_up or await self._stage_fault() or "":
+            return Verification(finished=True, unverified=f"it could not be checked: {cause}")
+        fault = self._fault or Problem(Reason.ENDPOINT_UNREACHABLE, "it did not answer")
+        blocks = fault.reason not in _NOT_THE_CANDIDATES
+        message = f"not served within {self._patience} s: {fault.message}"
+        message += "" if blocks else " (once that is mended, `goldgate retry`)"
+        return Verification(True, Problem(Reason.VERIFY_FAILED, message), blocks=blocks)
+
+    def _judged(self) -> Verification:
+        if self._violation:
+            place, result = self._violation
+            case, text = result.trial.key.case, result.trajectory
+            message = f"on {place}, {case}: {result.trial.violation}"
+            kept = text and Violation(case=case, trajectory=Trajectory.model_validate_json(text))
+            return Verification(True, Problem(Reason.SECURITY_VIOLATION, message), kept or None)
+        places = {
+            place: {p.case: shown for p in self._probes if (shown := self._showing(place, p))}
+            for place in self._places
+        }
+        return judge(self._probes, places)
+
+    def _showing(self, place: str, probe: Probe) -> Showing | None:
+        has_live_tools = bool(self._suite and self._suite.agent.tool_servers)
+        return showing(probe, self._tries[place, probe.case], has_live_tools=has_live_tools)
+
+    async def _attempt(self) -> bool:
+        """Whether nothing is left to ask."""
+        try:
+            await self._prepare()
+            slots = asyncio.Semaphore(_PLACES_AT_ONCE)
+            asked = (self._ask(place, url, slots) for place, url in self._places.items())
+            _raise_any(await asyncio.gather(*asked, return_exceptions=True))
+        except _ServerFault as fault:
+            self.held_up = await self._stage_fault()
+            self._fault = None if self.held_up else fault
+        except Problem as problem:
+            self.held_up = redact(problem.message, self._secrets)
+        except Exception as error:
+            self.held_up = type(error).__name__
+        else:
+            return True
+        return self._judged().failure is not None
+
+    async def _prepare(self) -> None:
+        kube, namespace, verify = self._kube, self._run.owner.namespace, self._verify
+        suite = self._suite or await asyncio.to_thread(self._choose)
+        await check_callable(kube, self._settings, namespace, suite.agent)
+        self._suite = suite
+        self._secrets = await read_secrets(kube, namespace, self._run.asked.replay.secret_refs)
+        own = await address(kube, self._settings, namespace, verify)
+        pods = await pod_addresses(kube, namespace, verify, self._labels)
+        root, *roots = await asyncio.gather(*map(self._root, [own, *pods.values()]))
+        # A network policy or a mesh may leave the Service as the only way in.
+        reached = {f"the pod {name}": url for name, url in zip(pods, roots, strict=True) if url}
+        self._places = {_SERVICE: root or own, **reached}
+
+    def _choose(self) -> LoadedSuite:
+        run = self._run
+        whole = self._evidence.suite(run.asked.suite)
+        trials = (each.trial for each in self._evidence.trials(run))
+        self._probes = choose_probes(whole, trials, run.models, self._verify.cases)
+        chosen = {each.case for each in self._probes}
+        return whole.model_copy(update={"cases": [c for c in whole.cases if c.id in chosen]})
+
+    async def _root(self, url: str) -> str | None:
+        """Where it lists models as OpenAI does. KServe's own server has another API at /v1."""
+        if self._verify.url:
+            return url
+        key = ApiKey("OPENAI_API_KEY", self._secrets.get("OPENAI_API_KEY"))
+        for root in (url, url.removesuffix("/v1") + "/openai/v1"):
+            try:
+                async with connect(
+                    live_engine(self._run.asked.replay.engine, root, 1), key
+                ) as server:
+                    if server.listed(await server.probe(server.route("models"))) is not None:
+                        return root
+            except Problem:
+                break
+        return None
+
+    @property
+    def _models(self) -> dict[Side, ModelIdentity]:
+        candidate = self._run.candidate
+        name = fill(self._verify.model, candidate)
+        return {Side.CANDIDATE: ModelIdentity(model=name, system=candidate.system)}
+
+    def _worker(self, url: str) -> Worker:
+        assert self._suite
+        engine = live_engine(self._run.asked.replay.engine, url, concurrency=4)
+        # A suite must not have the operator itself call a judge's URL of its choice.
+        return Worker(self._suite, engine, self._models, self._secrets, self._secrets, judges=False)
+
+    async def _ask(self, place: str, url: str, slots: asyncio.Semaphore) -> None:
+        engine = live_engine(self._run.asked.replay.engine, url, concurrency=1)
+        try:
+            async with slots, aclosing(self._worker(url)) as worker:
+                await check_access(engine, self._models, self._secrets)
+                tried = (self._try(worker, place, probe) for probe in self._probes)
+                _raise_any(await asyncio.gather(*tried, return_exceptions=True))
+        except Problem as problem:
+            where = "" if place == _SERVICE else f"on {place}, "
+            raise _ServerFault(problem.reason, where + problem.message) from None
+
+    async def _try(self, worker: Worker, place: str, probe: Probe) -> None:
+        tries = self._tries[place, probe.case]
+        while not (self._violation or self._showing(place, probe)):
+            number = len(tries) + 1
+            key = TrialKey(Side.CANDIDATE, probe.case, number)
+            result = await worker.run(Assignment(key=key, seed=number))
+            if result.trial.lost:
+                raise Problem(Reason.TRIAL_LOST, result.trial.lost)
+            if result.trial.violation:
+                self._violation = place, result
+            tries.append(result.trial)
+            self.held_up = self._fault = None
+            if not self._limit.expired():
+                later = asyncio.get_running_loop().time() + self._patience
+                self._limit.reschedule(min(later, self._end))
+
+    async def _stage_fault(self) -> str | None:
+        """Why the suite's own servers cannot put on the cases now, whichever the model."""
+        if not (self._suite and self._suite.agent.urls and self._places):
+            return None
+        try:
+            async with aclosing(self._worker(self._places[_SERVICE])) as worker:
+                for probe in self._probes:
+                    async with asyncio.timeout(_REHEARSAL_SECONDS):
+                        if fault := await worker.stage_fault(probe.case):
+                            return fault.message
+        except TimeoutError:
+            return "the suite's own servers do not answer"
+        return None
+
+
+def _raise_any(outcomes: Iterable[BaseException | None]) -> None:
+    """Only after all have ended, as one that is lost must not take another's violation along."""
+    for each in outcomes:
+        if each:
+            raise each
 
 
 class Verifier:
@@ -113,112 +406,23 @@ class Verifier:
         self._store = store
         self._settings = settings
         self._queue = queue
-        self._tasks: dict[Key, tuple[str, asyncio.Task[Verification]]] = {}
-        self._held_up: WeakKeyDictionary[object, str] = WeakKeyDictionary()
-        """By task."""
+        self._tasks: dict[Key, tuple[str, _Check, asyncio.Task[Verification]]] = {}
 
-    def start(self, check: str, run: Run, verify: Verify) -> None:
+    def start(self, name: str, run: Run, verify: Verify, pod_labels: Json) -> None:
         key = Key(ROLLOUT, run.owner.namespace, run.owner.rollout)
-        task = asyncio.create_task(self._withholding(run, verify))
+        check = _Check(self._kube, self._store, self._settings, run, verify, pod_labels)
+        task = asyncio.create_task(check.result())
         task.add_done_callback(lambda _: self._queue.add(key))
-        self._tasks[key] = (check, task)
+        self._tasks[key] = (name, check, task)
 
-    def state(self, key: Key, check: str | None) -> Verification | None:
+    def state(self, key: Key, name: str | None) -> Verification | None:
         """Also ends any other check."""
         if key not in self._tasks:
             return None
-        checked, task = self._tasks[key]
-        if checked != check:
+        started, check, task = self._tasks[key]
+        # One that broke, as when the database was away, is begun again.
+        if started != name or (task.done() and task.exception()):
             del self._tasks[key]
             task.cancel()
             return None
-        return task.result() if task.done() else Verification(held_up=self._held_up.get(task))
-
-    async def _withholding(self, run: Run, verify: Verify) -> Verification:
-        """A server's error may repeat what a case protects."""
-        result = await self._until_answered(run, verify)
-        if result.failure is None:
-            return result
-        withhold = await asyncio.to_thread(self._store.evidence.withholder, run.asked.suite)
-        message = await asyncio.to_thread(withhold, result.failure.message)
-        return replace(result, failure=Problem(result.failure.reason, message))
-
-    async def _until_answered(self, run: Run, verify: Verify) -> Verification:
-        cause, task, loop = "it did not answer", asyncio.current_task(), asyncio.get_running_loop()
-        try:
-            async with asyncio.timeout(verify.timeout_seconds) as limit:
-                while True:
-                    try:
-                        return await self._check(run, verify)
-                    except _CannotAsk as error:
-                        self._held_up[task] = str(error)
-                        limit.reschedule(loop.time() + _RETRY_SECONDS + verify.timeout_seconds)
-                    except Problem as problem:
-                        self._held_up.pop(task, None)
-                        cause = problem.message
-                    except Exception as error:
-                        cause = type(error).__name__
-                    await asyncio.sleep(_RETRY_SECONDS)
-        except TimeoutError:
-            pass
-        message = f"not served within {verify.timeout_seconds} s: {cause}"
-        return Verification(finished=True, failure=Problem(Reason.VERIFY_FAILED, message))
-
-    async def _check(self, run: Run, verify: Verify) -> Verification:
-        url = await address(self._kube, self._settings, run.owner.namespace, verify)
-        engine = live_engine(run.asked.replay.engine, url, concurrency=4)
-        name = fill(verify.model, run.candidate)
-        models = {Side.CANDIDATE: ModelIdentity(model=name, system=run.candidate.system)}
-        secrets = await read_secrets(self._kube, run.owner.namespace, run.asked.replay.secret_refs)
-        evidence = self._store.evidence
-        stored = await asyncio.to_thread(lambda: [each.trial for each in evidence.trials(run)])
-        cases, digest = steady_cases(stored, verify.cases), run.asked.suite
-        steady = await asyncio.to_thread(lambda: [evidence.case(digest, id) for id in cases])
-        whole = await asyncio.to_thread(evidence.suite, digest)
-        suite = whole.model_copy(update={"cases": steady})
-        try:
-            await check_callable(self._kube, self._settings, run.owner.namespace, suite.agent)
-            await check_access(engine, models, secrets)
-            # A suite must not have the operator itself call a URL of its choice.
-            worker = Worker(suite, engine, models, secrets, secrets, judges=False)
-            async with aclosing(worker):
-                best = await _best_tries(worker, cases)
-        except Problem as problem:
-            raise Problem(problem.reason, redact(problem.message, secrets)) from None
-        failure = judge([result.trial for result in best])
-        return Verification(finished=True, failure=failure, violation=_violation(best))
-
-
-def _violation(results: Sequence[Result]) -> Violation | None:
-    for result in results:
-        if result.trial.violation and result.trajectory:
-            trajectory = Trajectory.model_validate_json(result.trajectory)
-            return Violation(case=result.trial.key.case, trajectory=trajectory)
-    return None
-
-
-async def _best_tries(worker: Worker, cases: Mapping[str, int]) -> list[Result]:
-    best: list[Result] = []
-    for case, tries in cases.items():
-        try:
-            best.append(await _best_try(worker, case, tries))
-        except Problem:
-            if fault := await worker.stage_fault(case):
-                raise _CannotAsk(fault.message) from None
-            raise
-        if best[-1].trial.violation:
-            # A later case that is lost would take it along.
-            break
-    return best
-
-
-async def _best_try(worker: Worker, case: str, tries: int) -> Result:
-    for number in range(1, tries + 1):
-        assignment = Assignment(key=TrialKey(Side.CANDIDATE, case, number), seed=number)
-        result = await worker.run(assignment)
-        trial = result.trial
-        if trial.lost:
-            raise Problem(Reason.TRIAL_LOST, trial.lost)
-        if trial.violation or trial.score == 1:
-            break
-    return result
+        return task.result() if task.done() else Verification(held_up=check.held_up)

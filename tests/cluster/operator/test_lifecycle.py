@@ -98,7 +98,8 @@ def test_verification_restoring_and_reverting(new_team, endpoint):
     replay["engine"]["extraBody"] = {"top_k": 1}
     team.release("good", "Promoted", verify=verify, replay=replay)
     assert (endpoint.last_request["model"], endpoint.last_request["top_k"]) == ("live", 1)
-    assert endpoint.requests["live"] == 5 * 2
+    assert endpoint.requests["live"] == 5 * 2 * 2
+    assert not condition(team.get("AdapterRollout"), "Unverified")
     [owner] = [
         m for m in team.get("Deployment")["metadata"]["managedFields"] if "goldgate" in m["manager"]
     ]

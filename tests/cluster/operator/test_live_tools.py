@@ -37,6 +37,10 @@ def test_the_shop_is_gated_by_its_end_state(new_team, endpoint, shop):
     status = team.release("browsing", "Promoted", verify=verify, **quick)
     assert (status["score"], status["baselineScore"], team.served()) == (1, 1, "browsing")
     assert crowd.has_gathered
+    # Both pass every case, so the live server could be either.
+    [row], [event] = team.audit(reason="Unverified"), team.events("Unverified")
+    assert (event["type"], "no case tells" in row.message) == ("Warning", True)
+    assert status["message"].endswith(row.message)
 
     asked = count()
 

@@ -5,11 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from goldgate.api.rollout import Verify
 from goldgate.api.target import TargetEntry
+from goldgate.controller.verify import pod_addresses
+from goldgate.kube.client import Kube
 from goldgate.targets.kinds.llm_inference_service import LlmInferenceService
 from goldgate.targets.serving import Serving
 from tests.support import workloads
-from tests.support.cluster import wait_for
+from tests.support.cluster import deployment, rolled_out, wait_for
 from tests.support.gitops import example
 from tests.support.in_process import goldgate, goldgate_json
 from tests.support.operator import assert_audit_holds, resource
@@ -30,8 +33,14 @@ def story(scripted):
         team.cluster.kubectl("-n", team.namespace, "apply", *options, "-f", "-", input=manifest)
 
     sync()
-    scripted.roll_out(succeeds=True)
+    if isinstance(scripted, workloads.LlmInferenceService):
+        # As KServe 0.18 reports it. It goes on by itself once that has changed.
+        scripted.report(observedGeneration=1)
+        propose("good")
+        assert "KServe 0.19" in team.settles("Error", "PlatformUnsupported", name)["message"]
+        assert not team.audit(name=name, action="Decide")
     original = scripted.live()["spec"]
+    scripted.roll_out(succeeds=True)
     propose("good")
     if not isinstance(scripted, workloads.StatefulSet):
         # The status from before the patch, which says that all is well, is not believed.
@@ -137,6 +146,26 @@ def test_one_adapter_of_an_atomic_list_is_written_and_its_siblings_stay(
     after = cluster.patch(body["kind"], workload.name, namespace, patch.body)
     adapters[1]["uri"] = "s3://b"
     assert (patch.server_side, after["spec"]["model"]["lora"]["adapters"]) == (False, adapters)
+
+
+async def test_verify_finds_the_workloads_own_pods_behind_a_service(cluster, namespace):
+    for name in ("support", "other"):
+        body = deployment(name, container={"ports": [{"name": "api", "containerPort": 8000}]})
+        body["spec"]["template"]["metadata"]["labels"]["tier"] = "models"
+        cluster.apply(body, namespace)
+    spec = {"selector": {"tier": "models"}, "ports": [{"port": 80, "targetPort": "api"}]}
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "all"}, "spec": spec}
+    cluster.apply(service, namespace)
+    wait_for(lambda: all(map(rolled_out, cluster.list("Deployment", namespace))))
+    expected = {}
+    for pod in cluster.list("Pod", namespace):
+        name, status = pod["metadata"]["name"], {"podIP": "127.0.0.1", "podIPs": None}
+        cluster.patch("Pod", name, namespace, {"status": status}, subresource="status")
+        expected |= {name: "http://127.0.0.1:8000/v1"} if name.startswith("support") else {}
+    kube = await Kube.connect(str(cluster.kubeconfig))
+    found = await pod_addresses(kube, namespace, Verify(service="all"), {"app": "support"})
+    await kube.close()
+    assert (found, bool(found)) == (expected, True)
 
 
 def test_the_analysis_template_fits_argos_schema(cluster, namespace, install_kinds):
