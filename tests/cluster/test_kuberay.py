@@ -13,9 +13,10 @@ from goldgate.controller.jobs import JobPhase, JobRequest
 from goldgate.controller.jobs.cluster_template import ClusterTemplate
 from goldgate.controller.jobs.kuberay import KubeRayJobs, job_state, ray_job
 from goldgate.controller.settings import Settings
-from goldgate.kube.client import Kube
+from goldgate.kube.client import ApiError, Kube
 from local import CHECKOUT
 from local.cluster import running_cluster
+from tests.support.world import World
 
 TEMPLATE = ClusterTemplate(
     yaml.safe_load("""
@@ -67,12 +68,33 @@ def job(cluster, namespace):
     return JobRequest("run-1", {"TOKEN": "a: b\n"}, namespace, owner, workers=2, gpus_per_worker=1)
 
 
-async def test_without_kuberay_the_remedy_is_to_install_it(job, tmp_path):
+async def test_without_a_recent_kuberay_the_remedy_is_to_install_it(job, tmp_path):
     # Other tests install the CRD in the shared cluster.
     with running_cluster(tmp_path / "bare", []) as bare:
         kube = await Kube.connect(str(bare.kubeconfig))
         with pytest.raises(Problem, match=r"RayUnavailable.*install KubeRay"):
             await KubeRayJobs(kube, TEMPLATE).submit(job)
+        known = ray_job(job, TEMPLATE)["spec"].keys() - {"preRunningDeadlineSeconds"}
+        fields = {key: {"x-kubernetes-preserve-unknown-fields": True} for key in known}
+        schema = {
+            "type": "object",
+            "properties": {"spec": {"type": "object", "properties": fields}},
+        }
+        served = {"name": "v1", "served": True, "storage": True}
+        older = {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": "rayjobs.ray.io"},
+            "spec": {
+                "group": "ray.io",
+                "scope": "Namespaced",
+                "names": {"kind": "RayJob", "plural": "rayjobs"},
+                "versions": [served | {"schema": {"openAPIV3Schema": schema}}],
+            },
+        }
+        bare.install([older])
+        with pytest.raises(Problem, match=r"unknown field.*install KubeRay 1\.6 or newer, with"):
+            await KubeRayJobs(kube, TEMPLATE).submit(replace(job, namespace="default"))
         await kube.close()
 
 
@@ -194,3 +216,43 @@ def test_the_profile_in_the_docs_has_a_token_and_keeps_its_head_off_trials_and_g
     assert head["rayStartParams"] == {"num-cpus": "0", "num-gpus": "0"}
     seen = [group["template"]["spec"]["containers"][0].get("env") for group in (head, workers)]
     assert seen == [[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}], None]
+
+
+async def test_time_in_kueues_queue_does_not_count(cluster, kube, kuberay_crd, job):
+    jobs = KubeRayJobs(kube, replace(TEMPLATE, queue="gpus"))
+    await jobs.submit(job)
+    world = World()
+    world.propose("same-1")
+    world.reconcile()
+    [run] = world.jobs
+
+    async def after(hours, deployment, *, suspend, is_new=False):
+        world.wait(hours=hours)
+        status = {"jobDeploymentStatus": deployment}
+        status |= {"startTime": world.now.isoformat()} if is_new else {}
+        cluster.patch("RayJob", job.id, job.namespace, {"spec": {"suspend": suspend}})
+        cluster.patch("RayJob", job.id, job.namespace, {"status": status}, subresource="status")
+        world.jobs[run] = job_state(cluster.get("RayJob", job.id, job.namespace), world.now)
+        return world.reconcile()
+
+    await after(0, "Initializing", suspend=True, is_new=True)
+    assert "Kueue's queue gpus" in (await after(7, "Suspended", suspend=True))["message"]
+    assert (await after(0, "", suspend=False))["reason"] == "Starting"
+    assert (await after(0, "Initializing", suspend=False, is_new=True))["reason"] == "Starting"
+    assert (await after(1, "Initializing", suspend=False))["reason"] == "StartTimeout"
+
+
+async def test_a_job_that_kueue_will_not_autoscale_gets_all_its_workers(
+    cluster, kube, kuberay_crd, job
+):
+    class WithKueue:
+        async def request(self, method, path, body, **more):
+            if body["spec"]["rayClusterSpec"]["enableInTreeAutoscaling"]:
+                field = "spec.rayClusterSpec.enableInTreeAutoscaling"
+                raise ApiError(403, f'webhook "vrayjob.kb.io": {field}: not for a kueue job')
+            return await kube.request(method, path, body, **more)
+
+    template = ClusterTemplate({**TEMPLATE.spec, "enableInTreeAutoscaling": True})
+    await KubeRayJobs(WithKueue(), template).submit(job)
+    spec = cluster.get("RayJob", job.id, job.namespace)["spec"]["rayClusterSpec"]
+    assert spec["workerGroupSpecs"][0]["replicas"] == 2

@@ -14,6 +14,8 @@ class KubeRay(Model):
     """A RayClusterSpec. Its first worker group is sized from the rollout."""
     service_account: str | None = None
     gpu_resource: str = "nvidia.com/gpu"
+    queue: str | None = Field(default=None, max_length=63, pattern=r"^[a-z0-9][-a-z0-9.]*$")
+    """Kueue's LocalQueue, which each rollout's namespace must have."""
 
 
 class Profile(Model):
@@ -54,6 +56,7 @@ class Profile(Model):
             self.kube_ray.gpu_resource,
             self.startup_seconds,
             self.run_seconds,
+            self.kube_ray.queue,
         )
 
 

@@ -158,6 +158,14 @@ def _start(seen: Observed, run: Run) -> Step:
 def check_job(seen: Observed, run: Run) -> Record | None:
     """Conclude a run whose job will deliver no more."""
     job, age, profile = seen.view_of(run).job, seen.seconds_since(run.status.since), seen.profile
+    if isinstance(job, JobState) and job.is_queued:
+        # Giving up would only lose its place.
+        return None
+    if isinstance(job, JobState) and job.admitted_at:
+        age = min(age, seen.seconds_since(job.admitted_at))
+    elif isinstance(job, Problem) and seen.profile.kube_ray:
+        # It may have spent that time in a queue, and KubeRay keeps its deadlines.
+        return None
     if job is None:
         failure = (
             Reason.JOB_LOST,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, Protocol
 
@@ -37,6 +38,9 @@ class JobState:
     phase: JobPhase
     message: str = ""
     """One short line on why the job waits or how it ended."""
+    is_queued: bool = False
+    """A queue in the cluster, such as Kueue's, has not admitted it."""
+    admitted_at: datetime | None = None
 
 
 class JobBackend(Protocol):

@@ -13,6 +13,7 @@ class ClusterTemplate:
     gpu_resource: str = "nvidia.com/gpu"
     startup_seconds: float = 1800
     run_seconds: float = 6 * 3600
+    queue: str | None = None
 
     def __post_init__(self) -> None:
         try:

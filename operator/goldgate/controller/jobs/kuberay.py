@@ -5,6 +5,7 @@ import copy
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from http import HTTPStatus
 from importlib.metadata import version
@@ -19,6 +20,9 @@ from goldgate.kube.client import ApiError, Kind, Kube
 
 RAY_JOB = Kind("ray.io/v1", "RayJob", "rayjobs")
 
+_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_AUTOSCALING = "enableInTreeAutoscaling"
+_NEWEST_FIELD = "preRunningDeadlineSeconds"
 _WAITING = {
     "Initializing": "KubeRay is starting the Ray cluster",
     "Waiting": "KubeRay is waiting for the job to be submitted",
@@ -26,6 +30,7 @@ _WAITING = {
     "Suspending": "the RayJob is being suspended",
     "Suspended": "the RayJob is suspended, perhaps in a queue for GPUs",
 }
+_ENDED = ("Complete", "Failed", "ValidationFailed")
 _REMEDIES = {
     "PreRunningDeadlineExceeded": "the Ray cluster did not start in time; check that its pods "
     "can be scheduled and their image pulled",
@@ -39,15 +44,25 @@ class KubeRayJobs:
         self._template = template
 
     async def submit(self, request: JobRequest) -> None:
-        body = ray_job(request, self._template)
-        # Strict, or a misspelt field of the template would be dropped without a word.
-        query = {"fieldManager": "goldgate", "fieldValidation": "Strict"}
         with _explained(request.namespace):
             try:
-                await self._kube.request("POST", RAY_JOB.path(request.namespace), body, query=query)
+                await self._create(request, self._template)
             except ApiError as error:
-                if error.status != HTTPStatus.CONFLICT:
+                if not ("kueue" in error.message and _AUTOSCALING in error.message):
                     raise
+                # Kueue reserves all of a job's GPUs at once. A namespace may have a default queue.
+                fixed = replace(self._template, spec={**self._template.spec, _AUTOSCALING: False})
+                await self._create(request, fixed)
+
+    async def _create(self, request: JobRequest, template: ClusterTemplate) -> None:
+        body = ray_job(request, template)
+        # Strict, or a misspelt field of the template would be dropped without a word.
+        query = {"fieldManager": "goldgate", "fieldValidation": "Strict"}
+        try:
+            await self._kube.request("POST", RAY_JOB.path(request.namespace), body, query=query)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
 
     async def state(self, namespace: str, id: str) -> JobState | None:
         with _explained(namespace):
@@ -64,12 +79,13 @@ class KubeRayJobs:
 
 
 def ray_job(request: JobRequest, template: ClusterTemplate) -> Json:
+    queue = {_QUEUE_LABEL: template.queue} if template.queue else {}
     return {
         "apiVersion": RAY_JOB.api_version,
         "kind": RAY_JOB.name,
         "metadata": {
             "name": request.id,
-            "labels": {"app.kubernetes.io/managed-by": "goldgate"},
+            "labels": {"app.kubernetes.io/managed-by": "goldgate", **queue},
             "ownerReferences": [dict(request.owner)],
         },
         "spec": {
@@ -87,6 +103,25 @@ def ray_job(request: JobRequest, template: ClusterTemplate) -> Json:
 
 
 def job_state(job: Json, now: datetime) -> JobState:
+    state, status = _reported(job, now), job.get("status", {})
+    # KubeRay sets this anew when a suspended job goes on, and counts its deadlines from it.
+    started = datetime.fromisoformat(status["startTime"]) if status.get("startTime") else None
+    deployment = status.get("jobDeploymentStatus", "")
+    is_held = job["spec"].get("suspend") or deployment.startswith("Suspend")
+    is_resuming = started is not None and not deployment
+    if (
+        (is_held or is_resuming)
+        and deployment not in _ENDED
+        and state.phase is not JobPhase.STOPPED
+    ):
+        queue = job["metadata"].get("labels", {}).get(_QUEUE_LABEL)
+        waiting = f"the RayJob waits in Kueue's queue {queue}" if queue else None
+        message = waiting or _WAITING.get(deployment, _WAITING["Suspended"])
+        return JobState(JobPhase.PENDING, message, is_queued=True)
+    return replace(state, admitted_at=started)
+
+
+def _reported(job: Json, now: datetime) -> JobState:
     status = job.get("status", {})
     deployment, ray = status.get("jobDeploymentStatus", ""), status.get("jobStatus", "")
     message = summarize(status.get("message", ""))
@@ -162,9 +197,11 @@ def _explained(namespace: str) -> Iterator[None]:
             ),
             404: (
                 Reason.RAY_UNAVAILABLE,
-                "install KubeRay, or pick a profile that does not need it",
+                "install KubeRay 1.6 or newer, or pick a profile that does not need it",
             ),
             422: (Reason.RAY_UNAVAILABLE, "mend the profile's cluster template"),
         }.get(error.status, (Reason.RAY_UNAVAILABLE, "check the API server and KubeRay's webhook"))
+        if error.status == HTTPStatus.BAD_REQUEST and _NEWEST_FIELD in error.message:
+            remedy = "install KubeRay 1.6 or newer, with its CRDs"
         refusal = f"RayJobs in {namespace}: {summarize(error.message)}"
         raise Problem(reason, f"{refusal}; {remedy}") from error
