@@ -4,6 +4,7 @@ import threading
 
 import pytest
 import torch
+from accelerate import cpu_offload
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -15,6 +16,7 @@ from goldgate.replay.engines import TrialLost, open_engine
 from goldgate.replay.engines.calls import without_tokens
 from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.transformers.loading import load_sides
+from goldgate.replay.engines.transformers.memory import usable_bytes
 from goldgate.replay.weights import files_of
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of
@@ -187,3 +189,26 @@ async def test_a_real_model_from_the_hub_is_pinned_and_answers():
     france, japan = await outputs({Side.CANDIDATE: model}, trials, EngineSpec())
     assert "Paris" in france
     assert "Tokyo" in japan
+
+
+def test_an_adapter_on_a_base_that_did_not_fit_is_blamed_on_memory(adapter, monkeypatch):
+    load = AutoModelForCausalLM.from_pretrained
+
+    def offloaded(*arguments, **options):
+        model, report = load(*arguments, **options)
+        cpu_offload(model.model.layers[-1], execution_device="cpu")
+        return model, report
+
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", offloaded)
+    model = identity(adapter)
+    with problem("OutOfMemory"):
+        load_sides({"a": model}, {"a": files_of(model, {})}, "float32")
+
+
+@pytest.mark.parametrize(("share", "usable"), [(1, 6300), (0.5, 2700), (0.1, 0)])
+def test_a_batch_keeps_to_the_workers_share_of_a_gpu(monkeypatch, within, share, usable):
+    within(gpu_share=share)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (6000, 10_000))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 3000)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 2000)
+    assert usable_bytes([torch.device("cuda")]) == usable

@@ -14,7 +14,7 @@ import pytest
 from goldgate.api.models import Side, base_of
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent
-from goldgate.replay.engines import check_access, open_engine
+from goldgate.replay.engines import check_access, open_engine, vllm
 from goldgate_scorers.cases import Case
 from tests.replay.engines.helpers import TOOLS, edited, identity, problem
 
@@ -195,3 +195,23 @@ async def test_flags_that_would_change_what_runs_are_refused_beforehand(flag):
             {},
             {},
         )
+
+
+@pytest.mark.parametrize(("given", "each"), [(0.9, "0.45"), (0.96, "0.48"), (0.4, "0.4")])
+def test_productions_memory_figure_leaves_room_for_a_second_server(given, each):
+    spec = EngineSpec(type="vllm", args=[f"--gpu-memory-utilization={given}"])
+    assert vllm._limits(vllm._Plan("m", Path()), spec, servers=2)[1:] == [each]
+
+
+async def test_workers_that_share_a_gpu_start_their_servers_in_turn(base, within, monkeypatch):
+    within(gpu_share=0.5)
+    events, wait_until_ready = [], vllm._wait_until_ready
+
+    async def watched(*arguments):
+        events.append("starts")
+        await wait_until_ready(*arguments)
+        events.append("ready")
+
+    monkeypatch.setattr(vllm, "_wait_until_ready", watched)
+    await asyncio.gather(answers(identity(base)), answers(identity(base)))
+    assert events == ["starts", "ready"] * 2

@@ -1,6 +1,8 @@
 """The engine that starts vLLM's own server, so that production's parser is what is judged."""
 
 import asyncio
+import fcntl
+import hashlib
 import json
 import os
 import secrets
@@ -30,6 +32,7 @@ from goldgate.replay.weights.digest import ADAPTER_CONFIG
 from goldgate.targets.lora import RANKS
 
 _MEMORY_FLAG = "--gpu-memory-utilization"
+_MEMORY = 0.9
 
 
 @dataclass
@@ -53,12 +56,33 @@ async def open_engine(
         template = stack.enter_context(_template_flags(spec.chat_template))
         completers: dict[str, Complete] = {}
         # One after the other, as each measures the GPU's free memory while it starts.
-        for plan in plans:
-            command = [program, "serve", *_flags(plan, spec), *template, *spec.args]
-            command += _limits(plan, spec, servers=len(plans))
-            complete = await stack.enter_async_context(_serve(command, plan, spec, models))
-            completers |= dict.fromkeys(plan.names, complete)
+        async with _turn_on_the_gpu():
+            for plan in plans:
+                command = [program, "serve", *_flags(plan, spec), *template, *spec.args]
+                command += _limits(plan, spec, servers=len(plans))
+                complete = await stack.enter_async_context(_serve(command, plan, spec, models))
+                completers |= dict.fromkeys(plan.names, complete)
         yield AgentLoop(lambda request: completers[request.side](request), models)
+
+
+@asynccontextmanager
+async def _turn_on_the_gpu() -> AsyncIterator[None]:
+    """Among the workers that share one. The lock goes with its process, however that ends."""
+    if bounds.current().gpu_share >= 1:
+        yield
+        return
+    gpu = hashlib.sha256(os.environ.get("CUDA_VISIBLE_DEVICES", "").encode()).hexdigest()[:16]
+    path = Path(tempfile.gettempdir(), f"goldgate-gpu-{os.getuid()}-{gpu}.lock")
+    lock = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
+    try:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            await asyncio.sleep(0.2)
+        yield
+    finally:
+        os.close(lock)
 
 
 @asynccontextmanager
@@ -116,8 +140,10 @@ def _limits(plan: _Plan, spec: EngineSpec, *, servers: int) -> list[str]:
     """These follow the rollout's flags, which are production's, where a server has a whole GPU."""
     flags, share = [], bounds.current().gpu_share
     if share < 1 or servers > 1:
-        wanted = _number(spec, _MEMORY_FLAG) or 0.9 / servers
-        flags += [_MEMORY_FLAG, f"{min(wanted, 1) * share:.4g}"]
+        wanted = min(_number(spec, _MEMORY_FLAG) or _MEMORY, 1)
+        # Each server takes the figure for itself. One that leaves room for the others stands.
+        own = min(wanted, max(wanted, _MEMORY) / servers)
+        flags += [_MEMORY_FLAG, f"{own * share:.4g}"]
     if plan.adapters and (in_memory := _number(spec, "--max-cpu-loras")):
         # vLLM refuses to keep fewer than it runs at once.
         at_once = _number(spec, "--max-loras") or 0

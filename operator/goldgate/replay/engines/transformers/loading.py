@@ -63,6 +63,12 @@ def load_sides(
                 bare = _probe(networks[key].activate(None), tokenizer)
             adapter = str(side) if own.adapter else None
             loaded[weights] = LoadedSide(networks[key], adapter, tokenizer)
+            if adapter and networks[key].is_offloaded:
+                raise Problem(
+                    Reason.OUT_OF_MEMORY,
+                    f"{model.base_model} does not fit in the GPU's free memory, and an adapter"
+                    " cannot be put on layers outside it. Free the GPU, or raise gpusPerWorker.",
+                )
             if adapter:
                 with _explained(Reason.ADAPTER_LOAD_FAILED, model.name):
                     networks[key].add_adapter(adapter, own, may_mix=not _alters_base(own))

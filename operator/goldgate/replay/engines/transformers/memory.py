@@ -8,6 +8,8 @@ from typing import Any
 import psutil
 import torch
 
+from goldgate.replay import bounds
+
 # The rest is for the allocator's waste, and for what the estimates miss.
 _USABLE = 0.9
 _ALLOCATION_FAILED = ("out of memory", "can't allocate memory", "ALLOC_FAILED", "bad_alloc")
@@ -51,8 +53,10 @@ def logit_bytes(model: Any) -> int:
 
 def _free_bytes(device: Any) -> int:
     if device.type == "cuda":
-        kept_by_torch = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return int(torch.cuda.mem_get_info(device)[0] + kept_by_torch)
+        (free, total), used = torch.cuda.mem_get_info(device), torch.cuda.memory_allocated(device)
+        kept_by_torch = torch.cuda.memory_reserved(device) - used
+        # What is free may be another worker's.
+        return max(0, int(min(free + kept_by_torch, total * bounds.current().gpu_share - used)))
     return max(0, min([psutil.virtual_memory().available, *cgroup_room(Path("/"))]))
 
 

@@ -60,9 +60,13 @@ class Network:
             and getattr(config, "is_causal", True)
             and not getattr(config, "use_bidirectional_attention", False)
             and self.rope_switch is None
-            # Layers that did not fit on the GPU are brought in only while they run.
-            and not any(each.is_meta for each in self.model.parameters())
+            and not self.is_offloaded
         )
+
+    @property
+    def is_offloaded(self) -> bool:
+        """Layers that did not fit on the GPU are brought in only while they run."""
+        return any(each.is_meta for each in self.model.parameters())
 
     def _resize(self, rows: int) -> None:
         """As the training script did before PEFT saved the embeddings."""
