@@ -29,8 +29,13 @@ USER 65532:65532
 # The vllm and transformers engines on CUDA. vLLM's image has chosen the versions.
 FROM ${GPU_BASE} AS runner-gpu
 USER 0
+# Given torch as a dependency, pip would replace the NCCL that this image has put in place of torch's.
+# The import fails the build if the engine does not load on this image's Python and libraries.
 RUN --mount=type=bind,from=wheel,source=/build,target=/build \
-    sh /build/install-in-image s3,gs,parquet,postgres,transformers
+    sh /build/install-in-image s3,gs,parquet,postgres \
+    && python3 -m pip install --quiet --no-cache-dir --root-user-action ignore \
+        --no-deps --constraint /build/constraints.txt peft accelerate \
+    && python3 -c "import goldgate.replay.engines.transformers.chat"
 USER 65532:65532
 WORKDIR /home/goldgate
 ENTRYPOINT ["goldgate"]
