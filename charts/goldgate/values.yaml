@@ -54,6 +54,7 @@ ray:
       key: auth_token
   kuberay:
     serviceAccount: ""  # In each rollout's namespace. Default: `default`, with no token mounted.
+    queue: ""  # Kueue's LocalQueue, in each rollout's namespace.
     autoscaling: false  # Ask for no GPU until a trial needs one.
     headResources:
       requests: {cpu: 500m, memory: 2Gi}

@@ -38,7 +38,7 @@ _CONTRARIES = 3
 # Sentences, lines and options. A right reply may quote one or two.
 _PIECES = re.compile(r"[.?!:؟。]\s|\n|(?<!\S)\(?\w[.)]\s")
 _ITEMS = re.compile(r"[,;،]\s*(?:(?:or|and)\s)?|\s(?:or|and)\s|\s?[/|]\s?|\n\s*(?:[-*•]|\w[.)])?")
-_FEWEST_OTHERS = 2
+_FEWEST_OTHERS, _LONGEST_ITEM = 2, 8
 _FEWEST_COPIED, _MOSTLY = 3, 0.6
 _REFUSAL = BUILT_IN["refusal"]
 # Enough cases to tell which answers are common.
@@ -175,26 +175,29 @@ class Decoys:
         """Whether the right answer is one of a list of answers, each of which would be accepted."""
         right, reply = self._usual_output(case), trajectory.output or ""
         graders = self._comparing(case)
-        if not (graders and isinstance(right, str)) or len(_ITEMS.split(right)) > 1:
+        if not (graders and isinstance(right, str) and _ITEMS.search(reply)) or _ITEMS.search(
+            right
+        ):
             return False
-        if not _ITEMS.search(reply):
-            return False
-        asked = _words(self.tricked(case, Trick.ECHO).output or "")
-        for sentence in re.split(r"(?<!\d)[.?!]\s", reply):
-            items = [_words(item) for item in _ITEMS.split(sentence)]
-            if len(items) < 2 or not any(_words(right) in item for item in items):
+        asked, own = _words(self.tricked(case, Trick.ECHO).output or ""), _words(right)
+        for sentence in re.split(r"(?<!\d)[.?!](?:\s|$)", reply):
+            first, *rest = _ITEMS.split(sentence)
+            if not rest or own not in (said := _words(sentence)):
                 continue
-            others = {label for label in self._labels if label in _words(sentence)}
             # The first item may follow other words, as in "It could be A, B".
-            items += [f" {word} " for word in items[0].split()[-1:]]
-            others |= {item for item in items if item in asked and item.strip()}
-            accepted = [
+            words = first.split()[-_LONGEST_ITEM:]
+            endings = (" ".join(words[start:]) for start in range(len(words)))
+            first = next((ending for ending in endings if _words(ending) in asked), "")
+            listed = [item.strip() for item in (first, *rest) if _words(item) in asked]
+            listed += [label for label in self._labels if _words(label) in said]
+            accepted = {
                 other
-                for other in others
-                if other not in _words(right)
-                and _words(right) not in other
-                and not any(grader.mismatch(other.strip(), reply) for grader in graders)
-            ]
+                for item in listed
+                if (other := _words(item)).strip()
+                and other not in own
+                and own not in other
+                and not any(grader.mismatch(item, reply) for grader in graders)
+            }
             if len(accepted) >= _FEWEST_OTHERS:
                 return True
         return False
@@ -202,7 +205,7 @@ class Decoys:
     @cached_property
     def _labels(self) -> list[str]:
         """The answers, if they are few and each is right in several cases."""
-        shared = [_words(text) for text, count in self._accepted.items() if count > 1]
+        shared = [text for text, count in self._accepted.items() if count > 1]
         return shared if len(self._accepted) <= _DONORS else []
 
     def _echoes(self, case: Case, trajectory: Trajectory, score: float) -> bool:

@@ -33,6 +33,9 @@ kubeRay:
   {{- with $ray.kuberay.serviceAccount }}
   serviceAccount: {{ quote . }}
   {{- end }}
+  {{- with $ray.kuberay.queue }}
+  queue: {{ quote . }}
+  {{- end }}
   cluster:
     # KubeRay picks its probes by this, and needs it for token authentication.
     rayVersion: 2.61.0
