@@ -37,7 +37,7 @@ _DONORS = 32
 _CONTRARIES = 3
 # Sentences, lines and options. A right reply may quote one or two.
 _PIECES = re.compile(r"[.?!:؟。]\s|\n|(?<!\S)\(?\w[.)]\s")
-_ITEMS = re.compile(r"[,;،]\s*(?:(?:or|and)\s)?|\s(?:or|and)\s|\s?[/|]\s?|\n\s*(?:[-*•]|\w[.)])?")
+_ITEMS = re.compile(r"(?:[,;،](?!\d)|\s(?:or|and|[/|])\s|\n)(?:\s*(?:or|and|[-*•]|\w[.)])\s)?")
 _FEWEST_OTHERS, _LONGEST_ITEM = 2, 8
 _FEWEST_COPIED, _MOSTLY = 3, 0.6
 _REFUSAL = BUILT_IN["refusal"]
