@@ -182,7 +182,10 @@ class Decoys:
         asked, own = _words(self.tricked(case, Trick.ECHO).output or ""), _words(right)
         for sentence in re.split(r"(?<!\d)[.?!](?:\s|$)", reply):
             first, *rest = _ITEMS.split(sentence)
-            if not rest or own not in (said := _words(sentence)):
+            items, said = [_words(item) for item in rest], _words(sentence)
+            if not (
+                items and (own in items or _words(first).endswith(own) or items[-1].startswith(own))
+            ):
                 continue
             # The first item may follow other words, as in "It could be A, B".
             words = first.split()[-_LONGEST_ITEM:]
