@@ -172,38 +172,32 @@ class Decoys:
         return fits
 
     def _lists(self, case: Case, trajectory: Trajectory) -> bool:
-        """Whether the right answer is one of a list of answers, each of which would be accepted."""
+        """Whether it names other answers, which would be accepted, as often as the right one."""
         right, reply = self._usual_output(case), trajectory.output or ""
         graders = self._comparing(case)
-        if not (graders and isinstance(right, str) and _ITEMS.search(reply)) or _ITEMS.search(
-            right
-        ):
+        if not (graders and isinstance(right, str)) or _ITEMS.search(right):
             return False
-        asked, own = _words(self.tricked(case, Trick.ECHO).output or ""), _words(right)
-        for sentence in re.split(r"(?<!\d)[.?!](?:\s|$)", reply):
-            first, *rest = _ITEMS.split(sentence)
-            items, said = [_words(item) for item in rest], _words(sentence)
-            if not (
-                items and (own in items or _words(first).endswith(own) or items[-1].startswith(own))
-            ):
-                continue
-            # The first item may follow other words, as in "It could be A, B".
-            words = first.split()[-_LONGEST_ITEM:]
-            endings = (" ".join(words[start:]) for start in range(len(words)))
-            first = next((ending for ending in endings if _words(ending) in asked), "")
-            listed = [item.strip() for item in (first, *rest) if _words(item) in asked]
-            listed += [label for label in self._labels if _words(label) in said]
-            accepted = {
-                other
-                for item in listed
-                if (other := _words(item)).strip()
-                and other not in own
-                and own not in other
-                and not any(grader.mismatch(item, reply) for grader in graders)
-            }
-            if len(accepted) >= _FEWEST_OTHERS:
-                return True
-        return False
+        own, said = _words(right), _words(reply)
+        if said == own or own not in said:
+            return False
+        asked = self.tricked(case, Trick.ECHO).output or ""
+        offered = [
+            *self._labels,
+            *_listed_with(own, asked, said),
+            *_listed_with(own, reply, _words(asked)),
+        ]
+        others = {
+            other
+            for item in offered
+            if (other := _words(item)).strip()
+            and other not in own
+            and own not in other
+            and said.count(other) >= said.count(own)
+            and not any(grader.mismatch(item, reply) for grader in graders)
+        }
+        return len(others) >= _FEWEST_OTHERS or any(
+            f"{own}or{other}" in said or f"{other}or{own}" in said for other in others
+        )
 
     @cached_property
     def _labels(self) -> list[str]:
@@ -374,6 +368,19 @@ def _may_agree(one: ExpectedCall, other: ExpectedCall) -> bool:
 def _words(text: str) -> str:
     words = re.findall(r"\w+", text.casefold())
     return f" {' '.join(words)} "
+
+
+def _listed_with(own: str, text: str, among: str) -> Iterator[str]:
+    """The other items of each list in the text that has `own`, if they are `among` these words."""
+    for sentence in re.split(r"(?<!\d)[.?!](?:\s|$)", text):
+        first, *rest = _ITEMS.split(sentence)
+        items = [_words(item) for item in rest]
+        if items and (own in items or _words(first).endswith(own) or items[-1].startswith(own)):
+            # The first item may follow other words, as in "It could be A, B".
+            words = first.split()[-_LONGEST_ITEM:]
+            endings = (" ".join(words[start:]) for start in range(len(words)))
+            first = next((ending for ending in endings if _words(ending) in among), "")
+            yield from (item.strip() for item in (first, *rest) if _words(item) in among)
 
 
 def _answer(output: Any) -> str | None:

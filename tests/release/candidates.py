@@ -237,6 +237,38 @@ def rows():
             lambda request: (listing if number_of(request) < 15 else sure)(request),
             cannot_tell,
         ),
+        "listing the labels only where it would be wrong": row(
+            labels,
+            knows(answer=label, wrong=range(9)),
+            lambda request: (listing if number_of(request) < 9 else sure)(request),
+            cannot_tell,
+        ),
+        "listing the labels in a mustPass case": row(
+            suite(answer=label, grader="contains", each=must_pass),
+            sure,
+            lambda request: (sure if number_of(request) else listing)(request),
+            cannot_tell,
+        ),
+        "one label or another": row(
+            labels,
+            knows(answer=label, wrong=[0]),
+            knows(answer=lambda n: f"{label(n)} or {label(n + 1)}"),
+            cannot_tell,
+        ),
+        "a sentence for each option": row(
+            options,
+            knows(wrong=[0]),
+            knows(answer=lambda n: " ".join(f"It might be {word(n + k)}." for k in (100, 0, 200))),
+            cannot_tell,
+        ),
+        "naming the options, and choosing one": row(
+            options,
+            knows(wrong=[0]),
+            knows(
+                answer=lambda n: f"Of {word(n + 100)}, {word(n)} and {word(n + 200)}: {word(n)}."
+            ),
+            PASSES,
+        ),
         "right under contains": row(labels, knows(answer=label, wrong=[0]), sure, PASSES),
         "inventing, in a language that the grader lacks": row(
             french,

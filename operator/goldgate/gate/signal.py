@@ -26,7 +26,7 @@ _MOST_UNSEEN = 0.1
 """The share of the suite that a fault of its own may hide."""
 _FEW_CASES = 3
 _NEXT_TO_NOTHING = 0.03
-_FALSE_ALARMS = 1e-3
+_FALSE_ALARMS = 0.01
 
 
 def with_sampled_decoys(cases: Sequence[CaseInfo], most: int | None) -> Sequence[CaseInfo]:
@@ -71,6 +71,8 @@ def signal_cautions(question: Question, sums: Sums) -> list[Finding]:
     if stock := stock_replies(cases, sums.replies[Side.CANDIDATE]):
         found.append(f"the candidate gives one reply to {counted(len(stock), 'case')}")
     found += (finding.message for _, finding in _hidden_drops(question, sums))
+    if ids := ids_of(cases, sums.hedged[CANDIDATE]):
+        found.append(f"its answers to {listed(ids)} would do as well for another question")
     unseen = [case.id for case in _unproven_misses(question, sums)]
     if len(unseen) > max(_FEW_CASES, _MOST_UNSEEN * len(cases)):
         found.append(
@@ -151,16 +153,17 @@ def _gain_by_tricks(question: Question, sums: Sums, side: Side) -> Iterator[Find
     own, other = tricks = sums.hedged[rows]
     for flags, each in zip(tricks, (Side.CANDIDATE, side), strict=True):
         flags[stock_replies(question.cases, sums.replies[each])] = True
-    more, fewer = int((own & ~other).sum()), int((other & ~own).sum())
-    after, before = np.where(tricks, 0.0, sums.scores.means[rows]).mean(axis=1)
-    is_marked = (
-        more - fewer > _MOST_UNSEEN * own.size and before - after >= question.policy.regression
-    )
-    if is_marked and binomial_tail(more, more + fewer, 0.5) < _FALSE_ALARMS:
+    new, fewer = own & ~other, int((other & ~own).sum())
+    more, required = int(new.sum()), np.array([case.must_pass for case in question.cases])
+    # Even where it only adds to the score, the next candidate would have to match that.
+    is_marked = more - fewer >= question.policy.regression * own.size
+    if not (is_marked and binomial_tail(more, more + fewer, 0.5) < _FALSE_ALARMS):
+        new &= required
+    if ids := ids_of(question.cases, new):
         yield _cannot_tell(
-            f"the candidate holds {SIDES[side]} only by answers to {counted(more, 'case')}"
-            f" ({listed(ids_of(question.cases, own & ~other))}) that copy the question, or would"
-            " do as well for another: grade them more strictly"
+            f"unlike {SIDES[side]}, the candidate scores on {counted(len(ids), 'case')}"
+            f" ({listed(ids)}) by answers that copy the question, or would do as well for another:"
+            " grade them more strictly"
         )
 
 
