@@ -75,13 +75,17 @@ def test_a_rejected_candidate_never_reaches_a_pod():
     assert answer() == "Soon"
     pod = the_only_pod()
     cases = [
-        {"id": f"order-{n}", "input": f"Where is order {n}?", "expected": {"output": accepted}}
-        for n, accepted in enumerate(["Shipped", "Shipped|Soon"] * 12)
+        {
+            "id": f"order-{n}",
+            "input": f"Where is order {n}?",
+            "expected": {"output": "Shipped", "alternativeOutputs": ["Soon"] * (n % 2)},
+        }
+        for n in range(24)
     ]
     suite = {
         "cases": [{"inline": cases}],
         "agent": {"sampling": {"temperature": 0, "maxTokens": 4}},
-        "graders": [{"type": "regex"}],
+        "graders": [{"type": "exact"}],
     }
     apply(resource("EvalSuite", "support", suite))
 

@@ -99,6 +99,14 @@ def test_a_case_that_one_side_lacks_is_never_dropped(tmp_path):
     assert "the candidate has no score for 1 case (c199)" in result.stderr
 
 
+@pytest.mark.parametrize("rest", ["", "a,old,1,1,\n", "b,old,1,1,\nc,new,1,1,\n"])
+def test_a_veto_stands_in_the_scores_of_a_run_that_it_cut_short(tmp_path, rest):
+    path = tmp_path / "scores.csv"
+    path.write_text(f"case_id,model,trial,score,violation\na,new,1,0,leaked\n{rest}")
+    found = goldgate_json("compare", path, *SIDES, code=1)["findings"]
+    assert found[0]["reason"] == "SecurityViolation"
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
     [

@@ -87,7 +87,13 @@ class ScoresFile:
         return {case: scores for case, scores in scored.items() if scores}
 
     def recorded(self, candidate: str, baseline: str) -> Recorded:
-        after, before = self._trials(candidate), self._trials(baseline)
+        after = self._trials(candidate)
+        if any(trial.violation for trials in after.values() for trial in trials):
+            # A veto ends a run at once, and stands however little was recorded by then.
+            reached = self._trials(baseline) if baseline in self.models else {}
+            before: Trials = {id: reached.get(id) or [_not_run(after[id][0].key)] for id in after}
+        else:
+            before = self._trials(baseline)
         details = {id: self.cases[id].details or _PLAIN_CASE for id in sorted(after)}
         cases = [
             CaseInfo(
@@ -130,6 +136,10 @@ class ScoresFile:
         return {case: [trials[n] for n in sorted(trials)] for case, trials in cases.items()}
 
 
+def _not_run(key: TrialKey) -> ScoredTrial:
+    return ScoredTrial(key, lost="its row is missing")
+
+
 def _with_gaps_lost(trials: Trials, partners: Trials) -> Trials:
     """A harness that drops what crashed leaves gaps. Ids and seeds, as numbers, show nothing."""
     numbers = {trial.key.number for each in trials.values() for trial in each}
@@ -143,7 +153,7 @@ def _with_gaps_lost(trials: Trials, partners: Trials) -> Trials:
             return list(trials[case])
         last = max([*own, *(trial.key.number for trial in partners.get(case, ()))])
         keys = (TrialKey(Side.CANDIDATE, case, number) for number in range(first, last + 1))
-        return [own.get(key.number) or ScoredTrial(key, lost="its row is missing") for key in keys]
+        return [own.get(key.number) or _not_run(key) for key in keys]
 
     return {case: filled(case) for case in trials}
 
