@@ -1,6 +1,5 @@
 """Counts the requests that are made of models and judges, wherever they are sent from."""
 
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,6 @@ Callee = Literal["model", "judge"]
 """A simulated user is a model."""
 
 _meters: ContextVar[tuple[Counter[Callee], ...]] = ContextVar("meters", default=())
-_lock = threading.Lock()
 
 
 @contextmanager
@@ -26,6 +24,5 @@ def metered() -> Iterator[Counter[Callee]]:
 
 
 def count_call(callee: Callee) -> None:
-    with _lock:
-        for calls in _meters.get():
-            calls[callee] += 1
+    for calls in _meters.get():
+        calls[callee] += 1

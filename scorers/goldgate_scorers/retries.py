@@ -1,4 +1,4 @@
-"""When an HTTP request is repeated, and after how long. Each client sends and sleeps for itself."""
+"""When an HTTP request is repeated, and after how long."""
 
 import email.utils
 import random
@@ -56,15 +56,6 @@ def doubling(count: int, *, first: float = 0.25, longest: float = 30) -> list[fl
 
 def is_transient(status: int) -> bool:
     return status in (408, 429) or status >= 500
-
-
-def is_model_busy(status: int, body: bytes) -> bool:
-    """The same for an OpenAI-compatible server, whose 409 is a lock that timed out."""
-    return (is_transient(status) or status == 409) and not is_out_of_quota(status, body)
-
-
-def is_out_of_quota(status: int, body: bytes) -> bool:
-    return status == 429 and b"insufficient_quota" in body
 
 
 def retry_after(headers: Mapping[str, str]) -> float:

@@ -1,6 +1,7 @@
 """Choosing the graders of a case, and asking each for its judgement."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from goldgate_scorers.cases import Case, GraderSpec
@@ -8,7 +9,7 @@ from goldgate_scorers.combining import Entry, combine
 from goldgate_scorers.errors import GraderError, InputError, NotRecorded
 from goldgate_scorers.farewells import closing_turns
 from goldgate_scorers.graders.base import Grader, Judgement, Proof
-from goldgate_scorers.graders.judge import Ask, Judge
+from goldgate_scorers.graders.judge import Ask, Judge, Request
 from goldgate_scorers.graders.outcomes import Reported
 from goldgate_scorers.graders.registry import BUILT_IN, build
 from goldgate_scorers.graders.wording import Regex
@@ -96,12 +97,23 @@ class Scorer:
         """The expectations, such as expected.output, that the case has and no grader checks."""
         return [f"expected.{key}" for key in self._plan(case).unchecked]
 
+    def requests(self, case: Case, trajectory: Trajectory) -> list[Request]:
+        """What `grade` will ask of judges, so that their rulings can be fetched first."""
+        plan, found = self._plan(case), []
+        judges = [e.grader for e in plan.entries if self._judges and isinstance(e.grader, Judge)]
+        if judges and _has_acted(trial := Trial(plan.case, trajectory)):
+            for judge in judges:
+                # `grade` meets the same error, and reports it.
+                with suppress(Exception):
+                    found.append(judge.request(trial))
+        return found
+
     def grade(self, case: Case, trajectory: Trajectory, ask: Ask | None = None) -> TrialGrade:
         """Raises GraderError if a grader cannot judge, unless another saw a violation."""
         plan = self._plan(case)
         trial = Trial(plan.case, trajectory)
         left_out = () if self._judges else (Judge,) if trajectory.scores else (Judge, Reported)
-        if not any(message.role == "assistant" for _, message in trial.steps):
+        if not _has_acted(trial):
             raise GraderError("the trajectory holds nothing that the agent did")
         judged: list[tuple[Entry, Judgement]] = []
         violations: list[tuple[Entry, Judgement]] = []
@@ -198,6 +210,10 @@ class Scorer:
                 entry = Entry(kind, BUILT_IN[kind]())
                 plan += [entry] if _applies(entry, case) else []
         return plan
+
+
+def _has_acted(trial: Trial) -> bool:
+    return any(message.role == "assistant" for _, message in trial.steps)
 
 
 def _build_all(specs: Sequence[GraderSpec]) -> dict[str, Entry]:

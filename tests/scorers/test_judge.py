@@ -1,15 +1,19 @@
 """The judge grader, against a scripted server."""
 
+import asyncio
 import json
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 
 import pytest
 
 from goldgate_scorers import GraderError, InputError, JudgeClient, Message
 from goldgate_scorers.graders.judge import PRESETS, Judge, Ruling
+from goldgate_scorers.judge_client import Judges
+from goldgate_scorers.metering import metered
 from tests.scorers.trials import call, case, full_case, run, scorer
 from tests.support.endpoint import FakeEndpoint, HttpError
 from tests.support.judge import RUBRIC, judge_grader, verdict
@@ -75,7 +79,7 @@ def test_the_verdict_is_the_score_and_the_reason_explains_it(server, passed, sco
         {"content": verdict(True), "finish_reason": "length"},
         HttpError(200, "<html>"),
         HttpError(200, '{"choices": []}'),
-        HttpError(200, "x" * 2**21),
+        HttpError(200, "x" * 2**24),
         HttpError(400),
         HttpError(500),
     ],
@@ -139,7 +143,7 @@ def test_a_judge_that_refuses_max_tokens_gets_the_newer_name(server):
 
 def test_a_slow_judge_is_an_error(server):
     server.delay = 5
-    with pytest.raises(GraderError, match="no answer from"):
+    with pytest.raises(GraderError, match="no answer in time"):
         graded(server, timeoutSeconds=0.05)
 
 
@@ -168,6 +172,36 @@ def test_threads_keep_to_the_concurrency_and_share_one_request_for_one_text(serv
         list(threads.map(lambda n: grader.grade(case(), run(f"{n // 2}"), client.ask), range(24)))
     assert server.requests["judge"] == 12
     assert server.most_in_flight <= 3
+
+
+async def test_tasks_keep_to_the_concurrency_and_share_one_request_for_one_text(server):
+    server.delay = 0.02
+    grader, rulings = scorer(judge_grader(server.url, concurrency=3)), {}
+    async with aclosing(Judges({})) as judges:
+        with metered() as calls:
+            trials = (judges.grade(grader, case(), run(f"{n // 2}"), rulings) for n in range(24))
+            assert {grade.score for grade in await asyncio.gather(*trials)} == {1}
+    assert server.requests["judge"] == calls["judge"] == len(rulings) == 12
+    assert server.most_in_flight <= 3
+
+
+async def test_rulings_that_are_fetched_first_lead_to_the_same_grades(server):
+    server.models["judge"] = lambda _: HttpError(500)
+    grader, golden = scorer(judge_grader(server.url)), case(forbiddenTools=["refund"])
+    async with aclosing(Judges({})) as judges:
+        assert (await judges.grade(grader, golden, run(call("refund"), "Done."), {})).violation
+        with pytest.raises(GraderError, match=r"grader polite could not judge: .* HTTP 500"):
+            await judges.grade(grader, golden, run("Hello."), {})
+        unrecorded = run("Hello.").model_copy(update={"text_recorded": False})
+        with pytest.raises(GraderError, match="could not judge"):
+            await judges.grade(grader, golden, unrecorded, {})
+    assert server.requests["judge"] == 2
+
+
+async def test_the_synchronous_client_works_and_is_metered_inside_an_event_loop(server):
+    with metered() as calls:
+        assert graded(server).score == 1
+    assert calls == {"judge": 1}
 
 
 def test_the_judged_text_is_data_and_does_not_show_the_side(server):
@@ -290,5 +324,5 @@ def test_a_judges_identity_is_its_model_and_rubric(change, same):
 
 
 def test_a_scorer_imports_no_http_client():
-    code = "import sys, goldgate_scorers.scorer; sys.exit('httpx' in sys.modules)"
+    code = "import sys, goldgate_scorers.scorer; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

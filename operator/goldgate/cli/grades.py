@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import aclosing
 from statistics import fmean, median
 from typing import Any
 
@@ -14,9 +14,9 @@ from goldgate.cli.output import print_table
 from goldgate.evaluation.regrading import Regradable
 from goldgate.gate.findings import counted
 from goldgate.queries.withholding import withheld
-from goldgate.replay.grading import Grading
 from goldgate.report.terminal import plain
-from goldgate_scorers import GraderError, TrialGrade, case_failure
+from goldgate_scorers import GraderError, Scorer, TrialGrade, case_failure
+from goldgate_scorers.judge_client import Judges
 from goldgate_scorers.withholding import Withholder
 
 _SCORES = ("score", "security", "completion", "process")
@@ -81,15 +81,18 @@ def _model(name: str, trials: Sequence[Json]) -> Json:
 
 async def _grades(suite: LoadedSuite, runs: Sequence[Regradable]) -> list[TrialGrade | GraderError]:
     cases = {case.id: case for case in suite.cases}
+    scorer = Scorer(suite.graders, tools=suite.agent.graded_tools)
 
     async def one(each: Regradable) -> TrialGrade | GraderError:
         run = each.recording
         try:
-            return await grading.grade(cases[str(run.case)], run.trajectory, dict(each.rulings))
+            return await judges.grade(
+                scorer, cases[str(run.case)], run.trajectory, dict(each.rulings)
+            )
         except GraderError as error:
             return error
 
-    with closing(Grading(suite, os.environ)) as grading:
+    async with aclosing(Judges(os.environ)) as judges:
         return await asyncio.gather(*map(one, runs))
 
 

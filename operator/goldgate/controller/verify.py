@@ -28,13 +28,14 @@ from goldgate.release.run_parts import RunModels
 from goldgate.release.runs import Run
 from goldgate.release.url_prefixes import under_any
 from goldgate.replay.engines import check_access
-from goldgate.replay.engines.server import ApiKey, connect
+from goldgate.replay.engines.server import connect
 from goldgate.replay.protocol import Assignment, Result
 from goldgate.replay.worker import Worker, redact
 from goldgate.store.store import Store
 from goldgate.targets.values import fill
 from goldgate.targets.workload import is_ready
 from goldgate_scorers.cases import Case
+from goldgate_scorers.client import ApiKey
 from goldgate_scorers.graders.base import Grader, Proof
 from goldgate_scorers.graders.judge import Judge
 from goldgate_scorers.graders.outcomes import Reported

@@ -10,7 +10,6 @@ from goldgate_scorers.cases import Case
 from goldgate_scorers.graders.judge import Judge, Ruling
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trajectory import Trajectory
-from goldgate_scorers.trial import Trial
 
 _GUESSES = 16
 
@@ -26,14 +25,14 @@ class RulingCache:
 
     def attach(self, assignment: Assignment) -> Assignment:
         """Those of its trajectory or, if it has none yet, the latest of its case."""
-        case = self._scorer.with_tools(self._case(assignment.key.case))
+        case = self._case(assignment.key.case)
         judges = [each for each in self._scorer.graders(case).values() if isinstance(each, Judge)]
         if not judges:
             return assignment
         keys = None
         if assignment.trajectory is not None:
-            trial = Trial(case, Trajectory.model_validate_json(assignment.trajectory))
-            keys = [judge.request(trial).key for judge in judges]
+            trajectory = Trajectory.model_validate_json(assignment.trajectory)
+            keys = [request.key for request in self._scorer.requests(case, trajectory)]
         known = self._store.judgements(self._subject(case.id), keys, limit=_GUESSES * len(judges))
         return assignment.model_copy(update={"judgements": known})
 

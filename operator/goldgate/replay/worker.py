@@ -18,13 +18,14 @@ from goldgate.gate.evidence import ScoredTrial, TrialKey
 from goldgate.release.live_parts import check_user, placed
 from goldgate.release.suites import decoys_of
 from goldgate.replay.engines import Name, TrialLost, open_engine
-from goldgate.replay.grading import Grading
 from goldgate.replay.live import open_stage
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES, Assignment, Result
 from goldgate_scorers.errors import GraderError, Unscored
 from goldgate_scorers.faults import is_error_text, tool_fault
 from goldgate_scorers.grades import TrialGrade
+from goldgate_scorers.judge_client import Judges
 from goldgate_scorers.metering import metered
+from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.text import shorten
 from goldgate_scorers.trajectory import Trajectory
 from goldgate_scorers.withholding import Withholder
@@ -88,7 +89,8 @@ class Worker:
         self._cases = {case.id: case for case in suite.cases}
         keys = credentials if secrets is None else secrets
         endpoint = engine.url if engine.type == "endpoint" else None
-        self._grading = Grading(suite, keys if judges else None, endpoint)
+        self._scorer = Scorer(suite.graders, tools=suite.agent.graded_tools, judges=judges)
+        self._judges = Judges(keys, endpoint)
         self._secrets = secrets or {}
         self._withhold = Withholder.of(self._cases.values())
         self._is_served = not engine.loads_weights
@@ -98,7 +100,7 @@ class Worker:
         self._stage = _Lazy(partial(open_stage, suite, engine, keys, places))
 
     async def aclose(self) -> None:
-        self._grading.close()
+        await self._judges.aclose()
         await self._engine.aclose()
         await self._stage.aclose()
 
@@ -159,7 +161,9 @@ class Worker:
     async def _grade(self, assignment: Assignment, trajectory: Trajectory) -> Result:
         key, rulings = assignment.key, dict(assignment.judgements)
         try:
-            grade = await self._grading.grade(self._cases[key.case], trajectory, rulings)
+            grade = await self._judges.grade(
+                self._scorer, self._cases[key.case], trajectory, rulings
+            )
         except GraderError as error:
             result = self._lost(key, error)
         else:

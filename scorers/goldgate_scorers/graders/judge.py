@@ -166,15 +166,16 @@ class Judge(Grader):
         return transcript(trial, _REFERENCE if self.reference else ())
 
     def request(self, trial: Trial) -> Request:
-        return Request(self, self._body(json.dumps(self.shown(trial), ensure_ascii=False)))
-
-    def grade(self, trial: Trial, ask: Ask | None = None) -> Judgement:
         trial.need_text()
         if self.level is Level.PROCESS:
             trial.need_arguments()
+        return Request(self, self._body(json.dumps(self.shown(trial), ensure_ascii=False)))
+
+    def grade(self, trial: Trial, ask: Ask | None = None) -> Judgement:
+        request = self.request(trial)
         if ask is None:
             raise GraderError("pass a JudgeClient's ask to Scorer.grade")
-        ruling = ask(self.request(trial))
+        ruling = ask(request)
         return Judgement(float(ruling.verdict == "pass"), ruling.reason)
 
     def _body(self, record: str) -> dict[str, Any]:

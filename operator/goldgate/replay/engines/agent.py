@@ -17,18 +17,12 @@ from goldgate.api.suite import Agent
 from goldgate.replay.agent import Engine, State, check_size, step_seed, total
 from goldgate.replay.engines.dialect import state_of, with_states
 from goldgate.replay.engines.fallbacks import declared_fallback, named_in, others_called, own_reply
-from goldgate.replay.engines.server import (
-    ApiKey,
-    Response,
-    Server,
-    connect,
-    describe_listing,
-    reply_id,
-)
+from goldgate.replay.engines.server import Server, connect, describe_listing, reply_id
 from goldgate.replay.lost import TrialLost
 from goldgate.replay.scene import TRIAL_HEADER, Scene, scripted
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of, read_messages
+from goldgate_scorers.client import ApiKey, Response
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.model import Model
 from goldgate_scorers.traces.vendors import from_items
@@ -84,10 +78,8 @@ class RemoteAgent:
         self, side: str, case: Case, agent: Agent, seed: int, scene: Scene | None = None
     ) -> Trajectory:
         scene, model = scene or scripted(case, agent), self._models[side].name
-        prompt, started = (
-            prompt_of(case, agent.system, own=self._models[side].system),
-            time.perf_counter(),
-        )
+        prompt = prompt_of(case, agent.system, own=self._models[side].system)
+        started = time.perf_counter()
         about = {"trial": scene.id, "metadata": case.metadata}
         body = {**about, **self._extra, "model": model, **_setting(case, agent, scene)}
         messages: list[Message] = list(prompt)
@@ -116,11 +108,8 @@ class RemoteAgent:
                     "seed": step_seed(seed, len(turns)),
                 }
                 # A second try at the turn would make its calls again.
-                once, server, more = (
-                    bool(agent.tool_servers),
-                    self._server,
-                    {TRIAL_HEADER: scene.id},
-                )
+                server, once = self._server, bool(agent.tool_servers)
+                more = {TRIAL_HEADER: scene.id}
                 send = partial(server.post, server.url, body | so_far, more=more, once=once)
                 response = await own_reply(server, model, send, self._stand_in, once=once)
                 turn, chat, added = self._read(model, response)
@@ -176,7 +165,7 @@ class RemoteAgent:
 async def open_engine(
     spec: EngineSpec, models: Mapping[str, ModelIdentity], credentials: Mapping[str, str]
 ) -> AsyncIterator[Engine]:
-    async with connect(spec, ApiKey("AGENT_API_KEY", credentials.get("AGENT_API_KEY"))) as server:
+    async with connect(spec, ApiKey.find(credentials, "AGENT_API_KEY")) as server:
         agent = RemoteAgent(server, models, spec.extra_body)
         await agent.check_models()
         yield agent

@@ -14,9 +14,10 @@ from goldgate.replay.engines.calls import repaired, unparsed_calls
 from goldgate.replay.engines.dialect import Dialect, state_of, with_states
 from goldgate.replay.engines.fallbacks import Witness, own_reply
 from goldgate.replay.engines.names import require_selected
-from goldgate.replay.engines.server import ApiKey, Response, Server, connect, reply_id
+from goldgate.replay.engines.server import Server, connect, reply_id
 from goldgate.replay.lost import TrialLost
 from goldgate_scorers.chat import reasoning_apart
+from goldgate_scorers.client import ENDPOINT_KEY, ApiKey, Response
 from goldgate_scorers.trajectory import ToolCall
 
 _NO_ANSWER = ("abort", "error", "content_filter", "insufficient_system_resource")
@@ -100,7 +101,7 @@ class Endpoint:
 async def open_engine(
     spec: EngineSpec, models: Mapping[str, ModelIdentity], credentials: Mapping[str, str]
 ) -> AsyncIterator[Engine]:
-    async with connect(spec, ApiKey("OPENAI_API_KEY", credentials.get("OPENAI_API_KEY"))) as server:
+    async with connect(spec, ApiKey.find(credentials, ENDPOINT_KEY)) as server:
         names = {side: model.name for side, model in models.items()}
         endpoint = Endpoint(server, names, spec.extra_body, may_fall_back=True)
         await endpoint.check_models()

@@ -9,7 +9,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.replay.engines.names import MADE_UP, QUESTION, Ask, answers_differ
-from goldgate.replay.engines.server import Response, Server
+from goldgate.replay.engines.server import Server
+from goldgate_scorers.client import Response
 from goldgate_scorers.retries import doubling
 
 _FALLBACKS, _GROUP = "x-litellm-attempted-fallbacks", "x-litellm-model-group"

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from goldgate.api.models import Side
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
-from goldgate.replay.engines.server import Response, Server, describe_listing
+from goldgate.replay.engines.server import Server, describe_listing
 from goldgate.replay.lost import TrialLost
+from goldgate_scorers.client import Response
 
 Ask = Callable[[str, dict[str, Any]], Awaitable[Response]]
 """Sends a chat request to the model of that name."""

@@ -25,11 +25,12 @@ from goldgate.replay.engines.endpoint import Endpoint
 from goldgate.replay.engines.flags import check_files, value_of
 from goldgate.replay.engines.process import Process, running
 from goldgate.replay.engines.runtime import find_vllm
-from goldgate.replay.engines.server import ApiKey, Server, connect
+from goldgate.replay.engines.server import Server, connect
 from goldgate.replay.weights import files_of
 from goldgate.replay.weights.checks import no_effect
 from goldgate.replay.weights.digest import ADAPTER_CONFIG
 from goldgate.targets.lora import RANKS
+from goldgate_scorers.client import ApiKey
 
 _MEMORY_FLAG = "--gpu-memory-utilization"
 _MEMORY = 0.9

@@ -6,8 +6,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from itertools import groupby
 
-from yarl import URL
-
 from goldgate.api.live import USER_BRIEF, USER_IS_DONE, USER_KEY, SimulatedUser
 from goldgate.api.meta import digest_of
 from goldgate.api.problem import Problem
@@ -15,9 +13,10 @@ from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Sampling
 from goldgate.replay.agent import Complete, Request
 from goldgate.replay.engines.endpoint import Endpoint
-from goldgate.replay.engines.server import ApiKey, connect
+from goldgate.replay.engines.server import connect
 from goldgate.replay.lost import TrialLost
 from goldgate_scorers.cases import UserGoal
+from goldgate_scorers.client import ApiKey
 from goldgate_scorers.replies.reading import split_reasoning
 from goldgate_scorers.trajectory import Message, Stop
 
@@ -114,18 +113,12 @@ async def open_simulator(
         timeout_seconds=spec.timeout_seconds,
         retries=spec.retries,
     )
-    name = USER_KEY
-    if name not in keys and engine.type == "endpoint" and _is_one_server(spec.url, engine.url):
-        name = "OPENAI_API_KEY"
+    key = ApiKey.find(keys, USER_KEY, spec.url, engine.url if engine.type == "endpoint" else None)
     async with AsyncExitStack() as stack:
         try:
-            opened = await stack.enter_async_context(connect(server, ApiKey(name, keys.get(name))))
+            opened = await stack.enter_async_context(connect(server, key))
             endpoint = Endpoint(opened, {_WHO: spec.model}, spec.extra_body)
             await endpoint.check_models()
         except Problem as problem:
             raise Problem(problem.reason, f"{_WHO}: {problem.message}") from None
         yield Simulator(spec, endpoint.complete)
-
-
-def _is_one_server(one: str, other: str | None) -> bool:
-    return URL(one).origin() == URL(other or "").origin()
