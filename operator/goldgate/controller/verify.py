@@ -27,7 +27,7 @@ from goldgate.release.live import live_engine
 from goldgate.release.run_parts import RunModels
 from goldgate.release.runs import Run
 from goldgate.release.url_prefixes import under_any
-from goldgate.replay.engines import check_access
+from goldgate.replay.engines.opening import check_access
 from goldgate.replay.engines.server import connect
 from goldgate.replay.protocol import Assignment, Result
 from goldgate.replay.worker import Worker, redact

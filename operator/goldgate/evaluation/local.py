@@ -23,8 +23,7 @@ from goldgate.gate.decision import Decision
 from goldgate.release.run_parts import Asked, RunKind, RunModels, RunStatus, Stage
 from goldgate.release.runs import Run
 from goldgate.replay.dispatch import dispatch
-from goldgate.replay.engines import Name, check_access, runtime_of
-from goldgate.replay.engines.runtime import check_installed
+from goldgate.replay.engines.opening import Name, check_access, check_installed, runtime_of
 from goldgate.replay.preflight import resolve_models, sides
 from goldgate.replay.protocol import Assignment, Models, Result, WorkRequest, WorkResponse
 from goldgate.replay.worker import Worker

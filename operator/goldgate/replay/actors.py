@@ -14,7 +14,7 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.gate.evidence import TrialKey
 from goldgate.replay import bounds
-from goldgate.replay.engines import runtime_of
+from goldgate.replay.engines.opening import runtime_of
 from goldgate.replay.protocol import Assignment, Plan, Result, Runtime
 from goldgate.replay.worker import Worker
 

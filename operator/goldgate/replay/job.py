@@ -16,7 +16,7 @@ from goldgate.api.reasons import Reason
 from goldgate.replay import bounds
 from goldgate.replay.actors import ActorPool, job_worker
 from goldgate.replay.dispatch import dispatch
-from goldgate.replay.engines import check_access
+from goldgate.replay.engines.opening import check_access
 from goldgate.replay.preflight import resolve_models, sides
 from goldgate.replay.protocol import (
     TOKEN_VARIABLE,

@@ -17,8 +17,9 @@ from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import ScoredTrial, TrialKey
 from goldgate.release.live_parts import check_user, placed
 from goldgate.release.suites import decoys_of
-from goldgate.replay.engines import Name, TrialLost, open_engine
+from goldgate.replay.engines.opening import Name, open_engine
 from goldgate.replay.live import open_stage
+from goldgate.replay.lost import TrialLost
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES, Assignment, Result
 from goldgate_scorers.errors import GraderError, Unscored
 from goldgate_scorers.faults import is_error_text, tool_fault

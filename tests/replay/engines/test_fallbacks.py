@@ -8,7 +8,7 @@ from aiohttp import web
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent
-from goldgate.replay.engines import open_engine
+from goldgate.replay.engines.opening import open_engine
 from goldgate_scorers.cases import Case
 from tests.replay.engines.helpers import problem
 from tests.replay.engines.test_own_agent import ANSWER, ScriptedAgent

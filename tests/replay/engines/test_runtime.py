@@ -3,7 +3,7 @@ import os
 import pytest
 
 from goldgate.api.replay import EngineSpec, settings_fingerprint
-from goldgate.replay.engines import runtime_of
+from goldgate.replay.engines.opening import runtime_of
 from tests.replay.engines.helpers import problem
 
 

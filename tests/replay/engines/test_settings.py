@@ -3,7 +3,8 @@
 import pytest
 
 from goldgate.api.replay import EngineSpec, settings_fingerprint
-from goldgate.replay.engines import check_access, check_settings, open_engine
+from goldgate.replay.engines.opening import check_access, open_engine
+from goldgate.replay.engines.settings import check_settings
 from tests.replay.engines.helpers import problem
 
 TEMPLATE = "{{ messages[-1].content }}"

@@ -6,8 +6,8 @@ import pytest
 
 from goldgate.api.models import Side, base_of
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.engines import TrialLost
 from goldgate.replay.engines.transformers.loading import load_sides
+from goldgate.replay.lost import TrialLost
 from goldgate.replay.weights import files_of
 from tests.replay.engines.helpers import edited, identity, problem
 from tests.replay.engines.test_transformers import CASES, agent, generated, outputs

@@ -14,7 +14,8 @@ import pytest
 from goldgate.api.models import Side, base_of
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent
-from goldgate.replay.engines import check_access, open_engine, vllm
+from goldgate.replay.engines import vllm
+from goldgate.replay.engines.opening import check_access, open_engine
 from goldgate_scorers.cases import Case
 from tests.replay.engines.helpers import TOOLS, edited, identity, problem
 

@@ -1,5 +1,6 @@
 """A setting works or is refused. These rules are not the schema's: stored specs must parse."""
 
+import platform
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -30,6 +31,8 @@ _NOT_VARIABLES = (
     "tools",
     "truncation",
 )
+CPU = f"cpu {platform.machine()}"
+"""The device in the runtime of an engine that has no GPU."""
 
 
 class LocalBody(BaseModel):

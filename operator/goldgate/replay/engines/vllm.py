@@ -5,9 +5,13 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import secrets
+import shutil
 import socket
+import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -15,6 +19,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
@@ -24,8 +29,8 @@ from goldgate.replay.agent import AgentLoop, Complete, Engine, Reply, Request, T
 from goldgate.replay.engines.endpoint import Endpoint
 from goldgate.replay.engines.flags import check_files, value_of
 from goldgate.replay.engines.process import Process, running
-from goldgate.replay.engines.runtime import find_vllm
 from goldgate.replay.engines.server import Server, connect
+from goldgate.replay.engines.settings import CPU
 from goldgate.replay.weights import files_of
 from goldgate.replay.weights.checks import no_effect
 from goldgate.replay.weights.digest import ADAPTER_CONFIG
@@ -34,6 +39,9 @@ from goldgate_scorers.client import ApiKey
 
 _MEMORY_FLAG = "--gpu-memory-utilization"
 _MEMORY = 0.9
+_VERSION = re.compile(r"^(?:vllm )?(\d+\.\d+\S*|dev)$", re.MULTILINE)
+# These say where a server listens, logs or keeps files, and often differ from pod to pod.
+_PLUMBING = re.compile(r"_(HOST|PORT|IP|KEY|LOG|LOGGING|ROOT|PATH|DIR|USAGE|TIMEOUT|BIND)(_|$)")
 
 
 @dataclass
@@ -50,7 +58,7 @@ class _Plan:
 async def open_engine(
     spec: EngineSpec, models: Mapping[str, ModelIdentity], credentials: Mapping[str, str]
 ) -> AsyncIterator[Engine]:
-    program = find_vllm()
+    program = _program()
     check_files(spec.args)
     plans = await asyncio.to_thread(_plan, models, credentials)
     async with AsyncExitStack() as stack:
@@ -228,4 +236,93 @@ def _failure(what: str, process: Process) -> Problem:
     return Problem(
         Reason.ADAPTER_LOAD_FAILED if is_adapter else Reason.ENGINE_FAILED,
         f"vLLM {what}. Check replay.engine.args and the GPU's memory. It said: {words}",
+    )
+
+
+def check_installed() -> None:
+    _program()
+
+
+def _program() -> str:
+    program = shutil.which("vllm") or shutil.which("vllm", path=sysconfig.get_path("scripts"))
+    if program is None:
+        raise Problem(
+            Reason.ENGINE_NOT_INSTALLED,
+            "There is no vllm program where the cases are replayed. Install goldgate[vllm] there, "
+            "or use the transformers engine.",
+        )
+    return program
+
+
+def runtime(spec: EngineSpec) -> dict[str, str]:
+    version = _vllm_version(spec.startup_seconds)
+    gpus = {} if version.endswith("cpu") else _gpus()
+    dtype = value_of(spec.args, "--dtype") or spec.dtype
+    if dtype == "auto":
+        # vLLM keeps a 16-bit checkpoint's precision where it can. The weights' digest covers that.
+        is_old = any(capability < 8 for capability in gpus.values())
+        dtype = "float16" if is_old else "bfloat16, or float16 if the model is"
+    found = {"vllm": version, "dtype": dtype, "device": ", ".join(sorted(gpus)) or CPU}
+    named_files = {
+        "chatTemplate": value_of(spec.args, "--chat-template"),
+        "generationConfig": _generation_config(spec),
+    }
+    for key, name in named_files.items():
+        # What is no file is the template itself, or one that comes with this version.
+        with suppress(OSError, ValueError):
+            found[key] = hashlib.sha256(Path(name or "").read_bytes()).hexdigest()
+    variables = {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if name.startswith("VLLM_") and not _PLUMBING.search(name)
+    }
+    if variables:
+        found["variables"] = digest_of(variables)
+    return found
+
+
+def _generation_config(spec: EngineSpec) -> str | None:
+    folder = value_of(spec.args, "--generation-config")
+    return None if folder in (None, "auto", "vllm") else f"{folder}/generation_config.json"
+
+
+def _vllm_version(seconds: float) -> str:
+    """The program is asked, as it may belong to another Python than this one."""
+    program = _program()
+    try:
+        done = _run([program, "--version"], seconds)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        said = str(error)
+    else:
+        if done.returncode == 0 and (versions := _VERSION.findall(done.stdout)):
+            return str(versions[-1])
+        said = (done.stderr.strip() or done.stdout.strip() or "nothing").splitlines()[-1]
+    raise Problem(
+        Reason.ENGINE_FAILED,
+        f"{program} --version gave no version. Repair vLLM's installation. It said: {said[-300:]}",
+    )
+
+
+def _gpus() -> dict[str, float]:
+    """The compute capability of each kind of NVIDIA GPU that this process may use."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    query = ["nvidia-smi", "--query-gpu=index,uuid,compute_cap,name", "--format=csv,noheader"]
+    with suppress(OSError, ValueError, subprocess.TimeoutExpired):
+        rows = [line.split(", ", 3) for line in _run(query, 60).stdout.splitlines()]
+        named = (visible or "").split(",")
+        # A slice of a GPU has a name of its own, which is not in this list.
+        ours = [row for row in rows if set(row[:2]) & set(named)] or rows
+        return {name: float(capability) for _, _, capability, name in ours if visible != ""}
+    return {}
+
+
+def _run(command: list[str], seconds: float) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=seconds,
+        check=False,
     )

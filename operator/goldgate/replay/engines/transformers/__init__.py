@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from goldgate.api.models import ModelIdentity
+from goldgate.api.problem import Problem
+from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay.agent import AgentLoop, Engine
-from goldgate.replay.engines.runtime import missing_library
 from goldgate.replay.engines.settings import local_body
 from goldgate.replay.weights import files_of
 
@@ -25,6 +27,12 @@ async def open_engine(
         yield AgentLoop(chat.complete, models)
     finally:
         await asyncio.to_thread(chat.close)
+
+
+def check_installed() -> None:
+    for library in ("torch", "transformers", "peft"):
+        if find_spec(library) is None:
+            raise _missing(library)
 
 
 def runtime(spec: EngineSpec) -> dict[str, str]:
@@ -49,4 +57,12 @@ def _installed() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise missing_library(error.name) from error
+        raise _missing(error.name) from error
+
+
+def _missing(name: str | None) -> Problem:
+    return Problem(
+        Reason.ENGINE_NOT_INSTALLED,
+        f"The transformers engine needs {name}: install goldgate[transformers], or for a model "
+        "on a server give its endpoint.",
+    )

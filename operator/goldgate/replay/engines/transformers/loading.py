@@ -17,7 +17,7 @@ from transformers.utils import logging
 from goldgate.api.models import ModelIdentity
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
-from goldgate.replay.engines.runtime import cpu_kind
+from goldgate.replay.engines.settings import CPU
 from goldgate.replay.engines.transformers.network import Network
 from goldgate.replay.weights import ModelFiles
 from goldgate.replay.weights.checks import no_effect
@@ -85,7 +85,7 @@ def describe_runtime(dtype: str) -> dict[str, str]:
     return {
         **{package.__name__: str(package.__version__) for package in (transformers, peft, torch)},
         "dtype": str(choose_dtype(dtype)).removeprefix("torch."),
-        "device": ", ".join(sorted(gpus)) or cpu_kind(),
+        "device": ", ".join(sorted(gpus)) or CPU,
     }
 
 
