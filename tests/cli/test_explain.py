@@ -1,8 +1,7 @@
 import pytest
 
 from goldgate.api.meta import Metadata
-from goldgate.api.rollout import AdapterRolloutStatus
-from goldgate.cli.cluster.seen_rollout import SeenRollout
+from goldgate.api.rollout import AdapterRolloutStatus, SeenRollout
 from goldgate.release.run_parts import Note, Stage
 from goldgate.report.standing import status_text
 from tests.support.in_process import error_of, goldgate, goldgate_json
@@ -112,4 +111,4 @@ def seen(phase, *conditions, generation=1, **status):
 )
 def test_status_says_where_it_stands_and_what_to_do(rollout, settled, words):
     assert rollout.is_settled is settled
-    assert words in status_text(rollout.metadata, rollout.status)
+    assert words in status_text(rollout)

@@ -5,8 +5,8 @@ import pytest
 from goldgate.api.actions import Action
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
+from goldgate.api.rollout import SeenRollout
 from goldgate.cli.cluster.acting import act
-from goldgate.cli.cluster.seen_rollout import SeenRollout
 from goldgate.cli.cluster.watching import until_settled
 from goldgate.cli.output import Format
 from tests.support.in_process import error_of

@@ -14,7 +14,7 @@ from goldgate.api.baseline_file import Violation
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason
-from goldgate.api.rollout import AdapterRollout
+from goldgate.api.rollout import AdapterRollout, SeenRollout
 from goldgate.controller.decide.next_step import next_step
 from goldgate.controller.decide.observed import SuiteInfo, Verification
 from goldgate.controller.decide.status import status_of
@@ -277,7 +277,11 @@ class World:
                 if not self.crashes_after_patching:
                     self._record(step.then)
             case Wait():
-                self.status = status_of(seen, step).to_json()
+                status = status_of(seen, step)
+                self.status = status.to_json()
+                self.store.set_status(
+                    self.namespace, self.metadata["name"], SeenRollout.of(self.metadata, status)
+                )
         return step
 
     def save(self, run):

@@ -3,11 +3,12 @@
 from enum import StrEnum
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from goldgate.api.drift import Drift, DriftStatus
-from goldgate.api.meta import Json, Reference, Resource, Status, cel
+from goldgate.api.meta import Json, Metadata, Reference, Resource, Status, cel
 from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.reasons import Reason
 from goldgate.api.replay import Replay
 from goldgate.api.target import Target, check_template
 from goldgate_scorers.model import Model
@@ -184,6 +185,8 @@ class AdapterRolloutStatus(Status):
     """The candidate's score."""
     baseline_score: float | None = None
     """The baseline's score, in the same run."""
+    tries: int | None = None
+    """The candidates tried since the last promotion, with this one. Each makes a Pass harder."""
     progress: Progress | None = None
     target: str | None = None
     """The namespace, workload and field under which baseline and history are kept."""
@@ -213,3 +216,42 @@ class AdapterRollout(Resource):
         """Its identity and spec, without requests or status."""
         kept = {"metadata": {"name", "namespace", "uid", "generation"}, "spec": True}
         return self.model_dump(mode="json", include=kept, exclude_defaults=True)  # type: ignore[arg-type]
+
+
+class SeenRollout(Model):
+    """A rollout as people are shown it. Its spec is unchecked, as a wrong one has a status too."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    metadata: Metadata
+    spec: Json = {}
+    status: AdapterRolloutStatus = AdapterRolloutStatus()
+
+    @classmethod
+    def of(cls, metadata: Json, status: AdapterRolloutStatus) -> "SeenRollout":
+        """Without what its author can make large, or what changes with every write."""
+        kept = {key: metadata[key] for key in ("name", "namespace", "generation")}
+        return cls(metadata=Metadata(**kept), status=status)
+
+    @property
+    def is_current(self) -> bool:
+        """The status describes the spec as it is now."""
+        return self.status.observed_generation == self.metadata.generation
+
+    @property
+    def is_settled(self) -> bool:
+        """Nothing more will happen until a person acts."""
+        status = self.status
+        is_held = status.phase in (Phase.AWAITING_APPROVAL, Phase.INCONCLUSIVE)
+        waits = is_held or status.reason == Reason.SUSPENDED
+        return self.is_current and (waits or status.condition("Reconciling") is None)
+
+    @property
+    def headline(self) -> str:
+        """Where it stands, in the words that every command and page uses."""
+        status = self.status
+        said = f"{status.phase} ({status.reason}): {status.message}"
+        if self.is_current:
+            return said
+        unseen = "the operator has not yet seen the latest change."
+        return f"{unseen} Before it: {said}" if status.phase else unseen

@@ -2,18 +2,64 @@
 
 import atexit
 import gc
-import importlib
-import pkgutil
+import inspect
 import sys
+import traceback
+from collections.abc import Callable
+from contextlib import nullcontext
 from copy import copy
+from dataclasses import fields, is_dataclass
+from importlib import import_module
 from io import TextIOWrapper
 from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from goldgate.cli import commands
+from goldgate.api.problem import Problem
 from goldgate.cli.output import ExitCode
+
+# Each is the function or Typer of its name, in the module of its name or else of _MODULES.
+_COMMANDS = {
+    "rollback": "Go back to an earlier release, and block the present one.",
+    "approve": "Promote a candidate that is awaiting approval.",
+    "abort": "Stop an evaluation, or undo a promotion that is under way.",
+    "retry": "Continue a run that stopped short, or unblock a rolled-back candidate.",
+    "override": "In an emergency, promote after checking only the security rules. Needs --reason.",
+    "audit": "Read and verify the audit table.",
+    "baseline": "Show or change the model that candidates are compared with.",
+    "calibrate": "Measure how well a judge or a code grader agrees with people.",
+    "cases": "Show the cases in a golden set as goldgate reads them, or draft cases from traces.",
+    "check": "Replay and judge a candidate here, with no cluster. The exit code is the verdict.",
+    "compare": "Judge a candidate against a baseline from recorded scores. The exit code is the"
+    " verdict.",
+    "database": "Move the operator's database, or a namespace's history.",
+    "digest": "Print the digest of an adapter or model, as `sha256` and `#sha256=` take it.",
+    "explain": "Show why a run came out as it did: the verdict, the figures and the worst cases.",
+    "fetch": "Download an adapter or model, and fail on any bytes but those of its digest.",
+    "grade": "Grade recorded runs, or a stored run again. Exits with 4 if one cannot be judged.",
+    "history": "Show what served when, who let it in and on which run, oldest first.",
+    "init": "Write a suite and, for a workload, a policy and rollout. The cluster is only read.",
+    "operator": "Run the operator against the cluster of the current kubeconfig. -o json logs as"
+    " JSON.",
+    "ray-head": "Run a Ray of one node for the operator's --ray-address. Its token is"
+    " RAY_AUTH_TOKEN.",
+    "power": "Estimate from earlier scores what a suite can detect, and what a verdict will cost.",
+    "report": "Write a run's report: the verdict, what changed, and trajectories side by side.",
+    "review": "Label the trajectories that runs set aside, without seeing their grade or model.",
+    "run": "Replay cases on one model or several, show what fails, and rank them. There is no"
+    " verdict.",
+    "status": "Show where a rollout stands, and what to do next.",
+    "trajectories": "List the runs in a trace file, with their tool calls and answers.",
+    "validate": "Check manifests and their golden sets without a cluster.",
+    "verify": "Wait for the operator to verify a canary, as a step of its analysis.\n\nExit code"
+    " 0 if it answers like the candidate or is no new candidate's, and 1 if it does not.",
+    "view": "Look through rollouts, runs and trials in a browser. With no cluster named, local"
+    " runs.",
+}
+_MODULES = dict.fromkeys(("rollback", "approve", "abort", "retry", "override"), "actions")
+_MODULES["ray-head"] = "operator"
+_ANSWERED = "\n\nExit code 0 if it is accepted, and 1 if it is refused."
 
 
 def _refuse_repeats(command: TyperCommand | TyperGroup, context: Any, args: list[str]) -> None:
@@ -47,14 +93,60 @@ class _Group(TyperGroup):
         return super().parse_args(ctx, args)
 
 
-def _strict(app: typer.Typer) -> typer.Typer:
-    for command in app.registered_commands:
-        command.cls = _Command
-    for group in app.registered_groups:
-        group.cls = _Group
-        if group.typer_instance:
-            _strict(group.typer_instance)
-    return app
+class _Program(_Group):
+    """It lists its commands by their help alone, and imports only the one that is asked for."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands = {name: TyperCommand(name, help=text) for name, text in _COMMANDS.items()}
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in _COMMANDS:
+            self.commands[args[0]] = _load(args[0])
+        return super().resolve_command(ctx, args)
+
+
+def _load(name: str) -> Any:
+    module, text = _MODULES.get(name, name), _COMMANDS[name]
+    found = getattr(import_module(f"goldgate.cli.commands.{module}"), name.replace("-", "_"))
+    holder = typer.Typer(rich_markup_mode=None)
+    if isinstance(found, typer.Typer):
+        group = typer.Typer()
+        for each in found.registered_commands:
+            group.command(each.name, cls=_Command)(_with_option_groups(each.callback))
+        holder.add_typer(group, name=name, cls=_Group, help=text, no_args_is_help=True)
+    else:
+        text += _ANSWERED if module == "actions" else ""
+        holder.command(name, cls=_Command, help=text)(_with_option_groups(found))
+    return typer.main.get_group(holder).commands[name]
+
+
+def _with_option_groups(command: Any) -> Callable[..., None]:
+    """A parameter that is a dataclass stands for an option for each of its fields.
+
+    A first one is the way to the cluster: its options come last, and it is closed afterwards.
+    """
+    own = list(inspect.signature(command).parameters.values())
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
+    way = own[0].name if own[0].name in groups else None
+    options = []
+    for each in sorted(own, key=lambda each: each.name == way):
+        parts = (
+            inspect.signature(each.annotation).parameters.values()
+            if each.name in groups
+            else [each]
+        )
+        options += [part.replace(kind=part.KEYWORD_ONLY) for part in parts]
+
+    def run(**arguments: Any) -> None:
+        for name, group in groups.items():
+            arguments[name] = group(**{f.name: arguments.pop(f.name) for f in fields(group)})
+        with arguments[way].opened if way else nullcontext():
+            command(**arguments)
+
+    run.__dict__["__signature__"], run.__doc__ = inspect.Signature(options), command.__doc__
+    run.__annotations__ = {each.name: each.annotation for each in options}
+    return run
 
 
 def _print_version(is_asked: bool) -> None:
@@ -73,26 +165,19 @@ def _options(
     """Those that come before a command."""
 
 
-def _app(first_word: str | None) -> typer.Typer:
+def main() -> None:
     app = typer.Typer(
         name="goldgate",
         help="Promote a LoRA adapter or model only after it clears the baseline on a golden set."
         "\n\nExit codes: 0 Pass or success, 1 Fail, 2 invalid input, 3 Inconclusive, 4 Error.",
+        cls=_Program,
         callback=_options,
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    modules = [each.name for each in pkgutil.iter_modules(commands.__path__)]
-    # Typer builds every command that it is given, whichever is asked for.
-    for module in [first_word] if first_word in modules else modules:
-        app.add_typer(importlib.import_module(f"{commands.__name__}.{module}").app)
-    return _strict(app)
-
-
-def main() -> None:
     try:
-        _app(next(iter(sys.argv[1:]), None))()
+        app()
     except Exception as error:
         sys.exit(_explain(error))
 
@@ -108,9 +193,7 @@ def program() -> None:
 
 
 def _explain(error: Exception) -> ExitCode:
-    import traceback
-
-    from goldgate.api.problem import Problem
+    # Here, as it loads pydantic, which `--help` can do without.
     from goldgate_scorers.errors import InputError
 
     if isinstance(error, InputError | Problem):

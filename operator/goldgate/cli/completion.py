@@ -1,37 +1,29 @@
 """Names from the cluster for the shell's Tab key. Typer completes commands and options."""
 
-from typing import TYPE_CHECKING
+import asyncio
+import logging
+from typing import Annotated, Any
 
 import typer
 
+from goldgate.api.problem import Problem
 from goldgate.cli.cluster.connection import Cluster
-
-if TYPE_CHECKING:
-    from goldgate.kube.client import Kind
+from goldgate.kube.client import DEPLOYMENT, ROLLOUT, Kind
+from goldgate_scorers.errors import InputError
 
 # The user's prompt is frozen for as long as this.
 _PATIENCE_SECONDS = 3
 
 
 def rollout_names(context: typer.Context) -> list[str]:
-    from goldgate.kube.client import ROLLOUT
-
     return _names(context, ROLLOUT)
 
 
 def deployment_names(context: typer.Context) -> list[str]:
-    from goldgate.kube.client import DEPLOYMENT
-
     return _names(context, DEPLOYMENT)
 
 
-def _names(context: typer.Context, kind: "Kind") -> list[str]:
-    import asyncio
-    import logging
-
-    from goldgate.api.problem import Problem
-    from goldgate_scorers.errors import InputError
-
+def _names(context: typer.Context, kind: Kind) -> list[str]:
     # A message would land in the middle of what is being typed.
     logging.disable()
     given = context.params
@@ -43,3 +35,10 @@ def _names(context: typer.Context, kind: "Kind") -> list[str]:
     except (InputError, Problem):
         return []
     return [item["metadata"]["name"] for item in items]
+
+
+def rollout_argument(help: str) -> Any:
+    return typer.Argument(help=help, autocompletion=rollout_names)
+
+
+RolloutName = Annotated[str, rollout_argument("The AdapterRollout.")]

@@ -1,9 +1,11 @@
 """The engine that a command's flags ask for."""
 
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any
 
+import typer
 from pydantic import ValidationError
 
 from goldgate.api.replay import EngineSpec
@@ -15,19 +17,42 @@ from goldgate_scorers.golden.text import decode
 _LOAD_WEIGHTS = ("transformers", "vllm")
 
 
-class EngineFlags(NamedTuple):
-    type: str | None = None
-    endpoint: str | None = None
-    concurrency: int | None = None
-    args: list[str] | None = None
-    extra_body: str | None = None
-    chat_template: Path | None = None
-    dtype: str | None = None
+@dataclass(frozen=True)
+class EngineFlags:
+    """Each field is an option."""
+
+    endpoint: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="The OpenAI-compatible server, or your own agent, that runs the models.",
+        ),
+    ] = None
+    engine: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="transformers, vllm, endpoint or agent.")
+    ] = None
+    engine_args: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FLAGS", help="Flags for `vllm serve`, in quotes. May be repeated."),
+    ] = None
+    extra_body: Annotated[
+        str | None, typer.Option(metavar="JSON", help="More keys for each request, as an object.")
+    ] = None
+    chat_template: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A Jinja template in place of the model's own."),
+    ] = None
+    dtype: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="auto, bfloat16, float16 or float32.")
+    ] = None
+    concurrency: Annotated[
+        int | None, typer.Option(help="How many trials to run at once. Default: 32.")
+    ] = None
 
     def over(self, given: EngineSpec | None) -> EngineSpec:
         """A flag takes the place of what a rollout says."""
         fields = given.model_dump(exclude_defaults=True) if given else {}
-        kind = self.type
+        kind = self.engine
         if self.endpoint and not kind and not (given and given.url):
             kind = "endpoint"
         if given and kind not in (None, given.type):
@@ -53,7 +78,11 @@ class EngineFlags(NamedTuple):
 
     def _args(self) -> list[str] | None:
         try:
-            return [word for text in self.args for word in shlex.split(text)] if self.args else None
+            return (
+                [word for text in self.engine_args for word in shlex.split(text)]
+                if self.engine_args
+                else None
+            )
         except ValueError as error:
             raise InputError(f"--engine-args: {error}") from None
 

@@ -1,17 +1,21 @@
 """Finding the runs of `check` and `run` again."""
 
-import re
-import shlex
+from typing import Annotated
 
-from goldgate.cli.cluster.connection import Connection
+import typer
+
+from goldgate.cli.cluster.query_client import Connection
+from goldgate.cli.local_store import open_local_store
 
 _LOCAL_IDS = ("check-", "score-")
-_CREDENTIALS = re.compile(r"://[^/]*:.*@|password=")
+
+
+LocalOption = Annotated[
+    bool, typer.Option("--local", help="Use the database that `check` keeps in the user's cache.")
+]
 
 
 def use_local(connection: Connection) -> None:
-    from goldgate.cli.local_store import open_local_store
-
     connection.database_url = open_local_store(None).database.engine.url.render_as_string()
 
 
@@ -20,10 +24,3 @@ def use_local_if_meant(connection: Connection, rollout: str | None, run: str | N
     names_cluster = rollout or connection.namespace or connection.context or connection.kubeconfig
     if not connection.database_url and (run.startswith(_LOCAL_IDS) if run else not names_cluster):
         use_local(connection)
-
-
-def view_command(run: str, database_url: str | None) -> str:
-    if database_url and _CREDENTIALS.search(database_url):
-        database_url = "URL"
-    where = ["--database-url", database_url] if database_url else []
-    return shlex.join(["goldgate", "view", "--run", run, *where])

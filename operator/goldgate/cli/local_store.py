@@ -1,10 +1,13 @@
 """The database in which `goldgate check` keeps its trials."""
 
 import os
+import re
+import shlex
 from pathlib import Path
 
 from goldgate.store.store import Store
 
+_CREDENTIALS = re.compile(r"://[^/]*:.*@|password=")
 _TRAJECTORY_DAYS = 30
 _TRAJECTORY_BYTES = 4 * 2**30
 
@@ -17,3 +20,10 @@ def open_local_store(url: str | None) -> Store:
     store.retention.expire(days=_TRAJECTORY_DAYS)
     store.retention.shed(store.retention.usage().trajectories.total() - _TRAJECTORY_BYTES)
     return store
+
+
+def view_command(run: str, database_url: str | None) -> str:
+    if database_url and _CREDENTIALS.search(database_url):
+        database_url = "URL"
+    where = ["--database-url", database_url] if database_url else []
+    return shlex.join(["goldgate", "view", "--run", run, *where])

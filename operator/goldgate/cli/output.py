@@ -23,13 +23,26 @@ class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
 
+    def show(self, data: object, text: str) -> None:
+        if self is Format.JSON:
+            print_json(data)
+        else:
+            print(text)
+
 
 OutputOption = Annotated[Format, typer.Option("--output", "-o", help="The format of stdout.")]
 
 
 def print_json(data: object) -> None:
-    json.dump(data, sys.stdout, indent=2, ensure_ascii=False, allow_nan=False)
-    sys.stdout.write("\n")
+    """Of plain values, and of models at any depth."""
+    text = json.dumps(
+        data,
+        indent=2,
+        ensure_ascii=False,
+        allow_nan=False,
+        default=lambda m: m.model_dump(mode="json"),
+    )
+    print(text)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

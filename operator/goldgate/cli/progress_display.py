@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from goldgate.api.rollout import Progress
 from goldgate.cli.output import progress
+from goldgate.cli.progress_bar import Bar
 from goldgate.cli.progress_words import Standing
 from goldgate.evaluation.onlooker import Onlooker
 from goldgate.gate.evidence import ScoredTrial
@@ -40,7 +41,6 @@ def shown_progress(runs: int = 1) -> Iterator[Onlooker]:
     if not sys.stderr.isatty():
         yield _Lines(runs)
         return
-    from goldgate.cli.progress_bar import Bar
 
     bar = Bar(runs)
     try:

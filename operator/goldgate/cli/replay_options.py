@@ -14,31 +14,6 @@ Rollout = Annotated[
     str | None, typer.Option(metavar="NAME", help="The rollout, if the manifests have several.")
 ]
 BaseModel = Annotated[str | None, typer.Option(help="The model under the adapters.")]
-Endpoint = Annotated[
-    str | None,
-    typer.Option(
-        metavar="URL", help="The OpenAI-compatible server, or your own agent, that runs the models."
-    ),
-]
-Engine = Annotated[
-    str | None, typer.Option(metavar="TYPE", help="transformers, vllm, endpoint or agent.")
-]
-EngineArgs = Annotated[
-    list[str] | None,
-    typer.Option(metavar="FLAGS", help="Flags for `vllm serve`, in quotes. May be repeated."),
-]
-ExtraBody = Annotated[
-    str | None, typer.Option(metavar="JSON", help="More keys for each request, as an object.")
-]
-ChatTemplate = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A Jinja template in place of the model's own.")
-]
-Dtype = Annotated[
-    str | None, typer.Option(metavar="TYPE", help="auto, bfloat16, float16 or float32.")
-]
-Concurrency = Annotated[
-    int | None, typer.Option(help="How many trials to run at once. Default: 32.")
-]
 ToolServers = Annotated[
     list[str] | None,
     typer.Option(

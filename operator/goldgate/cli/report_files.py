@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 
 from goldgate.api.problem import Problem
@@ -11,16 +10,12 @@ from goldgate.cli.output import progress
 from goldgate.gate.decision import Decision
 from goldgate.manifests.outputs import FileKind, Output, write_whole
 from goldgate.report.data import Report
+from goldgate.report.html import html
+from goldgate.report.junit import junit
+from goldgate.report.markdown import markdown
 from goldgate_scorers.errors import InputError
 
-# Each names a module of goldgate.report and its function, loaded only if it is asked for.
-_FORMATS = {
-    ".html": "html",
-    ".htm": "html",
-    ".md": "markdown",
-    ".markdown": "markdown",
-    ".xml": "junit",
-}
+_FORMATS = {".html": html, ".htm": html, ".md": markdown, ".markdown": markdown, ".xml": junit}
 _REPORT = FileKind.starting(
     "a report of goldgate's",
     r"(?s)\s*<!doctype html>.*? · goldgate</title>",
@@ -46,18 +41,14 @@ def reporting_problems(paths: Sequence[Path]) -> Iterator[None]:
         raise
 
 
-def _render(report: Report, name: str) -> str:
-    return str(getattr(import_module(f"goldgate.report.{name}"), name)(report))
-
-
 def write_reports(report: Report, paths: Sequence[Path]) -> None:
     files = []
     for output in report_outputs(paths):
-        name = _FORMATS[output.path.suffix.lower()]
-        if report.run and report.run.scoring and name != "html":
+        render = _FORMATS[output.path.suffix.lower()]
+        if report.run and report.run.scoring and render is not html:
             cause = f"run {report.run.id} has no verdict, so its report is .html"
             raise InputError(f"{output.path}: {cause}")
-        files.append((output, [_render(report, name).encode()]))
+        files.append((output, [render(report).encode()]))
     write_results(files)
 
 

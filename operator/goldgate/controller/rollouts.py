@@ -16,6 +16,7 @@ from goldgate.api.rollout import (
     AdapterRollout,
     AdapterRolloutStatus,
     Phase,
+    SeenRollout,
     ShortNames,
 )
 from goldgate.controller.context import Context
@@ -36,9 +37,11 @@ from goldgate.controller.loop.lease import LeadershipLost
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.observe import observe
 from goldgate.controller.surroundings import Cluster, StoredScores
+from goldgate.controller.tenancy import identify
 from goldgate.kube.client import ROLLOUT, ApiError
 from goldgate.release.audit import AuditAction, AuditEntry
 from goldgate.release.run_parts import Stage
+from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate_scorers.errors import describe
 
@@ -52,6 +55,7 @@ async def reconcile_rollout(context: Context, key: Key) -> float | None:
         body = await context.kube.get(ROLLOUT, key.namespace, key.name)
         if body is None or "deletionTimestamp" in body["metadata"]:
             context.metrics.forget(key)
+            await _store_status(context, key, None)
             await _end_runs(context, key, Reason.DELETED, "the rollout was deleted")
             return await _see_through(context, key)
         context.queue.concerns(key, body["status"].get("run"))
@@ -252,8 +256,29 @@ async def _publish_without_observing(context: Context, key: Key, body: Json, wai
 
 async def _write(context: Context, key: Key, body: Json, status: AdapterRolloutStatus) -> Json:
     old = AdapterRolloutStatus.model_validate(body["status"])
-    if status == old:
-        return body
+    if status != old:
+        body = await _write_to_cluster(context, key, body, old, status)
+    if status.reason != Reason.DATABASE_UNAVAILABLE:
+        await _store_status(context, key, SeenRollout.of(body["metadata"], status))
+    return body
+
+
+async def _store_status(context: Context, key: Key, seen: SeenRollout | None) -> None:
+    """For `explain`, reports and the viewer. If it fails, the next look tries again."""
+    store = context.store
+    try:
+        if seen == await asyncio.to_thread(store.status, key.namespace, key.name):
+            return
+        # An invalid rollout is never observed, and may be the first of a namespace made anew.
+        await identify(context.kube, store, key.namespace)
+        await asyncio.to_thread(store.set_status, key.namespace, key.name, seen)
+    except (Problem, Conflict) as error:
+        log.debug("%s: its status was not stored: %s", key, error)
+
+
+async def _write_to_cluster(
+    context: Context, key: Key, body: Json, old: AdapterRolloutStatus, status: AdapterRolloutStatus
+) -> Json:
     reason = Reason(status.reason or "")
     is_stuck = status.phase is Phase.PENDING and not reason.is_ordinary_wait
     # Every other cause has an audit row, and so an Event already.

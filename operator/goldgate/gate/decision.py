@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
+from pydantic import Field
+
+from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
 from goldgate_scorers.model import Model
 
@@ -19,6 +22,8 @@ class Finding(Model):
     outcome: Verdict
     reason: Reason
     message: str
+    side: Side | None = Field(default=None, exclude_if=lambda side: side is None)
+    """Set if the candidate was compared with another side than the baseline."""
 
 
 class SideSummary(Model):

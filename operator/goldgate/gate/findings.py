@@ -14,7 +14,6 @@ SIDES = {
     Side.BASELINE: "the baseline",
     Side.SERVING: "what is serving",
 }
-_AGAINST_SERVING = "against what is serving, "
 _COLLAPSES = {
     "capability": (Reason.CAPABILITY_REGRESSION, Reason.CAPABILITY_IN_DOUBT),
     "component": (Reason.COMPONENT_REGRESSION, Reason.COMPONENT_IN_DOUBT),
@@ -108,11 +107,8 @@ def repeated_try(earlier: int, rate: float) -> Finding:
 
 
 def against_serving(finding: Finding) -> Finding:
-    return finding.model_copy(update={"message": _AGAINST_SERVING + finding.message})
-
-
-def is_against_serving(finding: Finding) -> bool:
-    return finding.message.startswith(_AGAINST_SERVING)
+    message = f"against {SIDES[Side.SERVING]}, {finding.message}"
+    return finding.model_copy(update={"message": message, "side": Side.SERVING})
 
 
 def _changed(change: Interval | None) -> str:

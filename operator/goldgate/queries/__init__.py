@@ -5,51 +5,66 @@ Add a query in any module of this package:
     @query()
     def count_rows(store: Store, params: RowFilter) -> int: ...
 
-It answers with plain JSON values or a Model, in under 20 s, and raises InputError or Problem. The
-store that it is given shows only what the asker may see. A Model about a run goes out without the
-protected strings of that run's suite.
+It answers in under 20 s with any type that pydantic can write as JSON, and raises InputError or
+Problem. The store that it is given shows only what the asker may see.
 """
 
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, get_type_hints
+from functools import cached_property
+from typing import Any, Generic, TypeVar, cast, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
 
 from goldgate.queries.withholding import withheld
 from goldgate.store.store import Store
+from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.model import Model
 
 P = TypeVar("P", bound=Model)
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class Query(Generic[P]):
+class Query(Generic[P, R]):
     name: str
-    params: type[P]
-    answer: Callable[[Store, P], Any]
-    writes: bool
+    read: Callable[[Store, P], R]
+    writes: bool = False
+    verbatim: bool = False
+    """The answer is for a program. Any other goes out without its runs' protected strings."""
+
+    @cached_property
+    def params(self) -> type[P]:
+        return cast(type[P], get_type_hints(self.read)["params"])
+
+    @cached_property
+    def wire(self) -> TypeAdapter[R]:
+        """Writes and reads the answer as JSON."""
+        return TypeAdapter(get_type_hints(self.read)["return"])
+
+    def parse(self, fields: Mapping[str, object]) -> P:
+        """Its parameters, from those of the fields that it has."""
+        known = {key: value for key, value in fields.items() if key in self.params.model_fields}
+        try:
+            return self.params.model_validate(known)
+        except ValidationError as error:
+            raise InputError(describe(error)) from None
+
+    def answer(self, store: Store, params: P) -> R:
+        view = store.within(store.tenant)
+        found = self.read(view, params)
+        for digest in () if self.verbatim else view.suites_read:
+            found = withheld(found, store.evidence.withholder(digest))
+        return found
 
 
-def query(*, writes: bool = False) -> Callable[[Callable[[Store, P], Any]], Query[P]]:
-    def define(answer: Callable[[Store, P], Any]) -> Query[P]:
-        name = f"{answer.__module__.rpartition('.')[2]}.{answer.__name__}"
-
-        def as_json(store: Store, params: P) -> Any:
-            view = store.within(store.tenant)
-            found = answer(view, params)
-            if not isinstance(found, Model):
-                return found
-            for digest in view.suites_read:
-                found = withheld(found, store.evidence.withholder(digest))
-            return found.model_dump(mode="json")
-
-        return Query(name, get_type_hints(answer)["params"], as_json, writes)
-
-    return define
+def query(**traits: bool) -> Callable[[Callable[[Store, P], R]], Query[P, R]]:
+    return lambda read: Query(f"{read.__module__.split('.')[-1]}.{read.__name__}", read, **traits)
 
 
-def all_queries() -> dict[str, Query[Any]]:
+def all_queries() -> dict[str, Query[Any, Any]]:
     modules = (
         importlib.import_module(f"{__name__}.{each.name}")
         for each in pkgutil.iter_modules(__path__)

@@ -1,24 +1,37 @@
 """Audit rows and their verdicts, a page at a time."""
 
 import time
-from typing import Any
 
 from goldgate.queries import query
 from goldgate.queries.verification import Recomputer
+from goldgate.release.audit import AuditRow
 from goldgate.store.audit_search import RowFilter, page_of_rows
 from goldgate.store.store import Store
+from goldgate_scorers.model import Model
 
 _SECONDS_PER_ANSWER = 5
 
 
-@query()
-def rows(store: Store, params: RowFilter) -> list[dict[str, Any]]:
-    return [row.to_json() for row in page_of_rows(store, params)]
+class Recomputed(Model):
+    last: int | None
+    """The row to go on after, or None at the end of the table."""
+    decisions: int
+    faults: list[str]
+
+
+@query(verbatim=True)
+def rows(store: Store, params: RowFilter) -> list[AuditRow]:
+    return page_of_rows(store, params)
 
 
 @query()
-def recompute(store: Store, params: RowFilter) -> dict[str, Any]:
-    """`last` is the row to go on after, or None at the end of the table."""
+def earlier_tenants(store: Store, params: RowFilter) -> list[str]:
+    """The keys of namespaces whose name another has now. No namespace's token shows their rows."""
+    return [] if store.tenant else [t.key for t in store.tenants.all() if not t.is_present]
+
+
+@query(verbatim=True)
+def recompute(store: Store, params: RowFilter) -> Recomputed:
     recomputer, deadline = Recomputer(store), time.monotonic() + _SECONDS_PER_ANSWER
     last, decisions, faults = None, 0, []
     for row in page_of_rows(store, params):
@@ -28,4 +41,4 @@ def recompute(store: Store, params: RowFilter) -> dict[str, Any]:
             faults += recomputer.faults(row)
         if time.monotonic() > deadline:
             break
-    return {"last": last, "decisions": decisions, "faults": faults}
+    return Recomputed(last=last, decisions=decisions, faults=faults)

@@ -1,7 +1,9 @@
 """The history of one target, as a baseline file."""
 
-from typing import Any
+from typing import NamedTuple
 
+from goldgate.api.baseline_file import BaselineFile
+from goldgate.api.models import ModelIdentity
 from goldgate.evaluation.scores import export
 from goldgate.queries import query
 from goldgate.queries.runs import RunChoice, find_run
@@ -15,10 +17,15 @@ class TargetChoice(RunChoice):
     """Default: the run's."""
 
 
-@query()
-def baseline_file(store: Store, params: TargetChoice) -> dict[str, Any] | None:
-    file = export(store, store.target_state(params.target or _last_target(store, params)).history)
-    return file.to_json() if file else None
+class Known(NamedTuple):
+    model: ModelIdentity
+    requested: str | None = None
+    """The name that it had as a candidate."""
+
+
+@query(verbatim=True)
+def baseline_file(store: Store, params: TargetChoice) -> BaselineFile | None:
+    return export(store, store.target_state(params.target or _last_target(store, params)).history)
 
 
 def _last_target(store: Store, choice: RunChoice) -> str:
@@ -33,17 +40,17 @@ def _last_target(store: Store, choice: RunChoice) -> str:
         return targets.pop()
 
 
-@query()
-def known_models(store: Store, params: TargetChoice) -> list[dict[str, Any]]:
-    """Each `model` that the gate remembers, with the name that it was `requested` by."""
+@query(verbatim=True)
+def known_models(store: Store, params: TargetChoice) -> list[Known]:
+    """Each model that the gate remembers."""
     history = store.target_state(params.target or "").history
     releases = [each for each in (history.served, *history.previous) if each]
     pins = [pin for pin in (history.baseline, *(r.baseline for r in releases)) if pin]
     known = [(pin.model, None) for pin in pins] + [
-        (each.model, each.requested and each.requested.name)
+        (each.model, each.requested.name if each.requested else None)
         for among in (releases, history.refused)
         for each in among
     ]
     if run := store.latest_run(params.namespace or "", params.rollout or ""):
         known.append((run.candidate, run.models.requested.name))
-    return [{"model": model.to_json(), "requested": name} for model, name in known if model]
+    return [Known(model, name) for model, name in known if model]

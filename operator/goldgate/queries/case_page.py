@@ -4,11 +4,8 @@ from typing import NamedTuple
 
 from goldgate.api.models import Side
 from goldgate.queries import query
-from goldgate.queries.case_results import case_results
-from goldgate.queries.overview import line_of
-from goldgate.queries.report import reported
 from goldgate.queries.run_page import Narrowed, matching
-from goldgate.queries.runs import find_run, with_siblings
+from goldgate.queries.runs import RunView, find_run, line_of, with_siblings
 from goldgate.queries.stored_case import StoredCase, have_same_draws, telling_pair
 from goldgate.release.run_parts import RunKind
 from goldgate.release.runs import Run
@@ -36,9 +33,8 @@ class _Source(NamedTuple):
 
 @query()
 def case_page(store: Store, params: CaseChoice) -> data.CasePage:
-    asked = find_run(store, params)
-    run = reported(store, asked)
-    case, results = StoredCase(store, run, params.case), case_results(store, run)
+    view = RunView(store, find_run(store, params))
+    run, results, case = view.judged, view.cases, StoredCase(store, view.judged, params.case)
     unscored = CaseResult(id=params.case, status=CaseStatus.UNSCORED)
     result = next((each for each in results if each.id == params.case), unscored)
     sources, mended = _sources(store, run, case), result.status is CaseStatus.MENDED
@@ -57,7 +53,7 @@ def case_page(store: Store, params: CaseChoice) -> data.CasePage:
     place = kept.index(params.case) + 1 if params.case in kept else None
     sides = case.recorded(before) if left else Recorded(), case.recorded(after)
     return data.CasePage(
-        line=line_of(asked),
+        line=line_of(view.run),
         example=side_by_side(
             result,
             case.case,

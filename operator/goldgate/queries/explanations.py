@@ -3,35 +3,19 @@
 from pydantic import Field
 
 from goldgate.api.models import Side
-from goldgate.api.rollout import Phase
 from goldgate.gate.decision import Progress
 from goldgate.gate.findings import clipped
 from goldgate.gate.gate import restored
 from goldgate.queries import query
-from goldgate.queries.case_results import case_results
-from goldgate.queries.runs import RunChoice, find_run, judged_in
+from goldgate.queries.runs import RunChoice, RunView, find_run
 from goldgate.queries.stored_case import StoredCase, first_loss, question_of, telling
 from goldgate.release.phases import phase_of
-from goldgate.release.run_parts import RunKind, Stage
+from goldgate.release.run_parts import RunKind
 from goldgate.release.runs import Run
-from goldgate.report.advice import next_steps
 from goldgate.report.data import CaseResult, CaseStatus
 from goldgate.report.explanation import Explanation, WorstCase
 from goldgate.report.words import change, unescaped
 from goldgate.store.store import Store
-
-_SAID = {
-    Phase.PENDING: "is waiting for its turn",
-    Phase.EVALUATING: "is being evaluated",
-    Phase.AWAITING_APPROVAL: "is awaiting approval",
-    Phase.PROMOTING: "is being promoted",
-    Phase.PROMOTED: "was promoted",
-    Phase.PASSED: "passed a dry run",
-    Phase.REJECTED: "was rejected",
-    Phase.INCONCLUSIVE: "is held, as the evidence does not settle it",
-    Phase.ERROR: "is held by an error",
-    Phase.ROLLED_BACK: "was rolled back",
-}
 
 
 class ExplainChoice(RunChoice):
@@ -44,13 +28,8 @@ class ExplainChoice(RunChoice):
 
 @query()
 def explanation(store: Store, params: ExplainChoice) -> Explanation:
-    run = find_run(store, params)
-    judged = judged_in(store, run)
-    phase = phase_of(run)
-    latest = store.latest_run(run.owner.namespace, run.owner.rollout)
-    it = f"{run.owner.rollout} -n {run.owner.namespace}"
-    reason = None if phase is Phase.AWAITING_APPROVAL else run.finding.reason
-    steps = next_steps(phase, reason, it, run.id)
+    view = RunView(store, find_run(store, params))
+    run, judged, rollout = view.run, view.judged, view.rollout
     return Explanation(
         run=run.id,
         rollout=run.owner.rollout,
@@ -58,39 +37,19 @@ def explanation(store: Store, params: ExplainChoice) -> Explanation:
         candidate=run.candidate.value,
         baseline=judged.models.baseline.value if judged.models.baseline else None,
         serving=judged.models.serving.value if judged.models.serving else None,
-        phase=phase,
-        summary=summary_of(run, phase),
+        phase=rollout.status.phase if rollout else phase_of(run),
+        status=rollout.headline if rollout else None,
+        summary=view.summary,
         verdict=None if run.kind is RunKind.SCORE else judged.verdict,
         judged_in=None if judged is run else judged.id,
         decision=judged.status.decision,
         progress=progress_of(store, run)
         if run.status.evidence and not run.status.decision
         else None,
-        worst_cases=_worst_cases(store, judged, params),
+        worst_cases=_worst_cases(view, params),
         first_loss=first_loss(store, judged),
-        next=steps if latest and latest.id == run.id else [],
+        next=view.next_steps,
     )
-
-
-def summary_of(run: Run, phase: Phase | None) -> str:
-    if run.kind.is_drift:
-        said = "was checked for drift" if run.status.decision else "is being checked for drift"
-    elif run.kind is RunKind.MEASURE and phase in (Phase.PROMOTED, Phase.EVALUATING):
-        said = "was serving already, and is only measured"
-    elif run.kind is RunKind.SCORE:
-        said = "was scored, with no verdict" if run.status.decision else "is being scored"
-    elif phase:
-        said = _SAID[phase]
-    else:
-        said = "was superseded" if run.stage is Stage.SUPERSEDED else "was checked"
-    if run.override:
-        said += f", under an override by {run.override.by} that runs only the security round"
-    elif run.kind is RunKind.REVERT:
-        said += ", as an earlier release that runs only the security round"
-    elif run.approval:
-        said += f", with the approval of {run.approval.by}"
-    because = f": {run.status.note.message.rstrip('.')}" if run.status.note else ""
-    return f"{run.candidate.name} {said}{because}."
 
 
 def progress_of(store: Store, run: Run) -> Progress:
@@ -100,14 +59,13 @@ def progress_of(store: Store, run: Run) -> Progress:
     return restored(question, store.evidence.rounds(run), trials).progress()
 
 
-def _worst_cases(store: Store, run: Run, wanted: ExplainChoice) -> list[WorstCase]:
+def _worst_cases(view: RunView, wanted: ExplainChoice) -> list[WorstCase]:
     """Violations, then failed mustPass cases, then the largest drops, then the lowest scores."""
     if not wanted.cases:
         return []
+    store, run = view.store, view.judged
     short = [
-        case
-        for case in case_results(store, run)
-        if case.trials and (wanted.passing or case.passes < case.trials)
+        case for case in view.cases if case.trials and (wanted.passing or case.passes < case.trials)
     ]
     must_pass = {case.id for case in store.evidence.cases(run.asked.suite) if case.must_pass}
 
@@ -129,16 +87,11 @@ def _worst_case(store: Store, run: Run, result: CaseResult, characters: int) -> 
         return text and clipped(stored.withhold(unescaped(text)), characters)
 
     return WorstCase(
-        id=result.id,
-        capability=result.capability,
-        candidate=result.candidate or 0.0,
-        baseline=result.baseline,
-        trials=result.trials,
-        passes=result.passes,
+        **result.model_dump(exclude={"failure"}),
+        failure=grade.failure if grade else None,
         input=shown(question_of(stored.case)) or "",
         calls=shown(", ".join(calls)) or None,
         output=shown(trajectory.output if trajectory else None),
         violation=(grade.violation_detail or grade.violation) if grade else None,
-        failure=grade.failure if grade else None,
         grades=worst.shortfalls,
     )

@@ -2,13 +2,13 @@
 
 import time
 from collections import defaultdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
-from goldgate.gate.agreement import agreement
+from goldgate.gate.agreement import Agreement, agreement
 from goldgate.queries import query
-from goldgate.store.labels import DAY, Labelled
+from goldgate.store.labels import DAY, Item, Labelled
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
@@ -47,22 +47,41 @@ class Compared(Scope):
     max_age_days: int | None = Field(default=None, ge=1, le=36_500)
 
 
+class NextItem(Model):
+    item: Item | None
+    waiting: int
+
+
+class Disagreement(Model):
+    item: str
+    case: str
+    human: str
+    judge: str
+
+
+class GraderAgreement(Agreement):
+    grader: str
+    model: str | None
+    identity: str
+    labelled_by: list[str]
+    disagreements: list[Disagreement]
+
+
 @query()
-def items(store: Store, params: Wanted) -> list[dict[str, Any]]:
+def items(store: Store, params: Wanted) -> list[Item]:
     labels, namespace = store.evidence.labels, _namespace(store, params, params.grader)
     if params.items:
-        return [each.to_json() for each in labels.items(namespace, params.items)]
-    waiting = labels.waiting(namespace, grader=params.grader, limit=params.limit)
-    return [each.to_json() for each in waiting]
+        return labels.items(namespace, params.items)
+    return labels.waiting(namespace, grader=params.grader, limit=params.limit)
 
 
 @query()
-def next_item(store: Store, params: Next) -> dict[str, Any]:
+def next_item(store: Store, params: Next) -> NextItem:
     """The first after those that were skipped, and how many are waiting."""
     labels, namespace = store.evidence.labels, _namespace(store, params, params.grader)
     waiting = labels.waiting(namespace, grader=params.grader, limit=_MOST_COUNTED)
     found = labels.items(namespace, [params.item]) if params.item else waiting[params.skip :]
-    return {"item": found[0].to_json() if found else None, "waiting": len(waiting)}
+    return NextItem(item=next(iter(found), None), waiting=len(waiting))
 
 
 @query()
@@ -80,7 +99,7 @@ def add(store: Store, params: Given) -> int:
 
 
 @query()
-def agreements(store: Store, params: Compared) -> list[dict[str, Any]]:
+def agreements(store: Store, params: Compared) -> list[GraderAgreement]:
     """One for each version of each grader, the one with the latest label first."""
     since = time.time() - params.max_age_days * DAY if params.max_age_days else 0
     namespace = _namespace(store, params, params.grader)
@@ -90,21 +109,18 @@ def agreements(store: Store, params: Compared) -> list[dict[str, Any]]:
         if params.grader in (None, each.grader):
             groups[each.grader, each.identity].append(each)
     return [
-        {
-            "grader": grader,
-            "model": group[0].model,
-            "identity": identity,
-            **agreement((each.pair for each in group), shares.get(identity)).model_dump(
-                mode="json"
-            ),
-            "labelledBy": sorted({by for each in group for by in each.by}),
-            "disagreements": [
-                {"item": each.item, "case": each.case, "human": human, "judge": judge}
+        GraderAgreement(
+            **dict(agreement((each.pair for each in group), shares.get(identity))),
+            grader=grader,
+            model=group[0].model,
+            identity=identity,
+            labelled_by=sorted({by for each in group for by in each.by}),
+            disagreements=[
+                Disagreement(item=each.item, case=each.case, human=each.pair[0], judge=each.pair[1])
                 for each in group
-                for human, judge in [each.pair]
-                if human != judge
+                if each.human != each.passed
             ],
-        }
+        )
         for (grader, identity), group in groups.items()
     ]
 

@@ -1,7 +1,6 @@
 """Gathering a run's report from the store."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from goldgate.api.models import Side
 from goldgate.api.problem import Problem
@@ -9,7 +8,7 @@ from goldgate.api.reasons import Reason
 from goldgate.gate.decision import Decision, Verdict
 from goldgate.queries import query
 from goldgate.queries.case_results import case_results
-from goldgate.queries.runs import RunChoice, find_run, judged_in
+from goldgate.queries.runs import RunChoice, RunView, find_run
 from goldgate.queries.stored_case import StoredCase, first_loss, have_same_draws, telling_pair
 from goldgate.release.audit import AuditAction, AuditRow
 from goldgate.release.run_parts import RunKind, Stage
@@ -34,33 +33,24 @@ _OUTCOMES = {
 
 @query()
 def report_data(store: Store, params: RunChoice) -> Report:
-    return run_report(store, reported(store, find_run(store, params)))
+    return run_report(store, find_run(store, params))
 
 
-def reported(store: Store, run: Run) -> Run:
-    """The run whose evidence speaks for this one."""
-    judged = judged_in(store, run)
-    # What has become of the candidate since, such as a rollback, is the later run's to say.
-    if run.status.note:
-        judged = replace(
-            judged, status=replace(judged.status, stage=run.stage, note=run.status.note)
-        )
-    return judged
-
-
-def run_report(store: Store, run: Run) -> Report:
+def run_report(store: Store, asked: Run) -> Report:
+    view = RunView(store, asked)
+    run = view.judged
     if run.status.decision is None:
         cause = f" ({run.status.note.reason}: {run.status.note.message})" if run.status.note else ""
         raise Problem(
             Reason.NO_VERDICT, f"run {run.id} has no verdict to report: {run.stage}{cause}"
         )
-    cases = case_results(store, run)
-    examples = [_example(store, run, result) for result in worth_showing(cases)]
-    summary = without_cases(store, run, run.status.decision)
-    return summary.model_copy(update={"cases": list(cases), "examples": examples})
+    examples = [_example(store, run, result) for result in worth_showing(view.cases)]
+    summary = without_cases(view, run.status.decision)
+    return summary.model_copy(update={"cases": list(view.cases), "examples": examples})
 
 
-def without_cases(store: Store, run: Run, decision: Decision) -> Report:
+def without_cases(view: RunView, decision: Decision) -> Report:
+    store, run = view.store, view.judged
     rows = list(store.audit_rows(target=run.owner.target)) if run.owner.target else []
     own = [row for row in rows if row.run == run.id]
     decided = next((row for row in own if row.verdict), None)
@@ -90,7 +80,7 @@ def without_cases(store: Store, run: Run, decision: Decision) -> Report:
             scoring=run.kind is RunKind.SCORE,
             outcome=outcomes.get(run.id),
         ),
-        notices=list(_notices(store, run, decision)),
+        notices=list(_notices(view, decision)),
         history=[release_of(row, outcomes.get(row.run)) for row in judged[::-1][:_MOST_RELEASES]],
         history_left_out=len(judged[_MOST_RELEASES:]),
         trail=[_happening(row) for row in own[-_MOST_AUDIT_ROWS:]],
@@ -121,7 +111,10 @@ def _example(store: Store, run: Run, result: CaseResult) -> Example:
     return side_by_side(result, case.case, baseline, candidate, case.withhold, same_draws=same)
 
 
-def _notices(store: Store, run: Run, decision: Decision) -> Iterator[Notice]:
+def _notices(view: RunView, decision: Decision) -> Iterator[Notice]:
+    store, run, cases = view.store, view.judged, view.cases
+    if view.rollout:
+        yield Notice(title="Status", text=view.rollout.headline)
     for title, consent in {"Overridden": run.override, "Approved": run.approval}.items():
         if consent:
             because = f": {consent.reason}" if consent.reason else ""
@@ -138,7 +131,6 @@ def _notices(store: Store, run: Run, decision: Decision) -> Iterator[Notice]:
         yield Notice(title="Dry run", text="this verdict changes nothing")
     if loss := first_loss(store, run):
         yield Notice(title="First lost trial", text=loss)
-    cases = case_results(store, run)
     scored = sum(case.trials > 0 for case in cases)
     if 0 < scored < len(cases):
         text = f"only {scored:,} of {len(cases):,} cases had a score when the verdict came"

@@ -9,14 +9,10 @@ from pydantic import Field
 
 from goldgate.gate.findings import clipped
 from goldgate.queries import query
-from goldgate.queries.case_results import case_results
-from goldgate.queries.explanations import summary_of
-from goldgate.queries.overview import line_of
 from goldgate.queries.ranking import ranking_of
-from goldgate.queries.report import reported, without_cases
-from goldgate.queries.runs import RunChoice, find_run, with_siblings
+from goldgate.queries.report import without_cases
+from goldgate.queries.runs import RunChoice, RunView, find_run, line_of, with_siblings
 from goldgate.queries.stored_case import question_of
-from goldgate.release.phases import phase_of
 from goldgate.release.run_parts import RunKind
 from goldgate.release.runs import Run
 from goldgate.report.data import CaseResult
@@ -43,18 +39,17 @@ class CasesChoice(Narrowed):
 
 @query()
 def run_page(store: Store, params: CasesChoice) -> data.RunPage:
-    asked = find_run(store, params)
-    run = reported(store, asked)
-    results, decision = case_results(store, run), run.status.decision
+    view = RunView(store, find_run(store, params))
+    run, results, decision = view.judged, view.cases, view.judged.status.decision
     found = matching(store, run, results, params)
     kept = list(filter(FILTERS[params.show].keeps, found))
     pages = max(ceil(len(kept) / CASES_A_PAGE), 1)
     page = min(params.page, pages)
     is_ranked = run.kind is RunKind.SCORE and len(with_siblings(store, run)) > 1
     return data.RunPage(
-        line=line_of(asked),
-        summary=summary_of(asked, phase_of(asked)),
-        report=without_cases(store, run, decision) if decision else None,
+        line=line_of(view.run),
+        summary=view.summary,
+        report=without_cases(view, decision) if decision else None,
         ranking=ranking_of(store, run) if is_ranked else None,
         statuses=Counter(str(case.status) for case in results),
         trials=sum(case.trials for case in results),
@@ -63,7 +58,7 @@ def run_page(store: Store, params: CasesChoice) -> data.RunPage:
         capabilities=sorted({case.capability for case in results if case.capability}),
         counts={show: sum(map(each.keeps, found)) for show, each in FILTERS.items()},
         cases=[
-            data.CaseLine(result=each, question=clipped(_question(store, run, each.id), 160))
+            data.CaseLine(**dict(each), question=clipped(_question(store, run, each.id), 160))
             for each in kept[(page - 1) * CASES_A_PAGE : page * CASES_A_PAGE]
         ],
         page=page,

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from pydantic import ConfigDict, Field, ValidationError
 
 from goldgate.api.baseline_file import VIOLATIONS_KEPT, BaselineFile, PinnedScores, Refusal, Tries
+from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.reasons import Reason
 from goldgate.api.target import Values
 from goldgate.gate.decision import Verdict
+from goldgate.release.audit import AuditAction, AuditRow
 from goldgate.release.run_parts import Note
 from goldgate.release.runs import Run
+from goldgate.targets.values import unescape
+from goldgate_scorers.model import Model
 
 RELEASES_KEPT = 5
 REFUSALS_KEPT = 100
@@ -160,3 +169,176 @@ def _with_veto_of(earlier: Refusal, refusal: Refusal) -> Refusal:
         "violations": violations[:VIOLATIONS_KEPT],
     }
     return refusal.model_copy(update=update)
+
+
+class Outcome(StrEnum):
+    """What became of a period of serving, or how it began."""
+
+    FOUND = "Found"
+    ROLLING_OUT = "RollingOut"
+    PROMOTED = "Promoted"
+    ROLLED_BACK = "RolledBack"
+    RESTORED = "Restored"
+    INTERRUPTED = "Interrupted"
+    CHANGED_BY_OTHERS = "ChangedByOthers"
+    SERVING_RESTORED = "ServingRestored"
+    GAP = "Gap"
+    """The database has lost what happened in this time."""
+    RECOVERED = "Recovered"
+    """It was serving when the gap ended."""
+
+
+class Period(Model):
+    """A time in which a workload was set to one model. A time that is None is not known."""
+
+    model: str | None = None
+    since: str | None = Field(default=None, alias="from")
+    until: str | None = None
+    by: str | None = None
+    verdict: str | None = None
+    run: str | None = None
+    outcome: Outcome
+    reason: str | None = None
+    digest: str | None = None
+    commit: str | None = None
+
+
+class _Event(Model):
+    """An audit row and its details, as far as they bear on what serves."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    action: AuditAction
+    reason: Reason
+    actor: str
+    run: str | None
+    candidate: str | None
+    verdict: str | None
+    weights: str | None = None
+    measuring: bool = False
+    before: Values = {}
+    after: Values = {}
+    leaving: str | None = None
+    arriving: str | None = None
+    written: bool = True
+    git: str | None = None
+    commit: str | None = None
+    field_manager: str | None = None
+
+
+_CHANGES = (AuditAction.PATCH, AuditAction.ROLL_BACK, AuditAction.RESTORE)
+_ENDINGS = (AuditAction.COMMIT, AuditAction.PROMOTE, AuditAction.REFUSE, AuditAction.NOTICE)
+_BY_OTHERS = (Reason.CHANGED_BY_OTHERS, Reason.SERVING_RESTORED)
+
+
+@dataclass(kw_only=True)
+class Timeline:
+    """What one rollout had serving when. The store adds each audit row to it as it is written."""
+
+    ACTIONS = (AuditAction.DECIDE, *_CHANGES, *_ENDINGS)
+
+    periods: list[Period] = field(default_factory=list)
+    """Oldest first."""
+    by_values: dict[str, Period] = field(default_factory=dict)
+    """The last period that had some values, by their digest."""
+    decided: _Event | None = None
+    uncommitted: _Event | None = None
+
+    def add(self, row: AuditRow) -> None:
+        try:
+            event = _Event.model_validate(row.details | dict(row))
+        except ValidationError:
+            self.add_gap(row.time)
+            return
+        is_under_way = self._is_under_way
+        if event.action is AuditAction.DECIDE:
+            self.decided = event
+            if event.measuring and not self.periods:
+                judged = {"digest": event.weights, "run": event.run, "verdict": event.verdict}
+                self._begin(Outcome.FOUND, event.candidate, None, **judged)
+        elif event.action in _CHANGES:
+            if event.git:
+                self.uncommitted = event
+            elif not (is_under_way and event.reason is Reason.DEPLOYMENT_RECREATED):
+                self._change(event, row.time, None)
+        elif event.reason is Reason.COMMITTED and self.uncommitted:
+            self._change(self.uncommitted, row.time, event.commit)
+            self.uncommitted = None
+        elif event.reason is Reason.STATE_RECOVERED:
+            self.add_gap(row.time)
+            model = event.arriving or self._name(event.after)
+            self._begin(Outcome.RECOVERED, model, row.time, digest=event.weights)
+        elif event.action is AuditAction.NOTICE and event.reason in _BY_OTHERS:
+            self._edit(event, row.time)
+        elif is_under_way and event.run == self.periods[-1].run:
+            self._conclude(event, row.time)
+
+    def add_gap(self, until: str) -> None:
+        """When the last period ended is not known."""
+        if self._is_under_way:
+            self._amend(outcome=Outcome.INTERRUPTED)
+        self.periods.append(Period(outcome=Outcome.GAP, until=until))
+        self.uncommitted = None
+
+    @property
+    def _is_under_way(self) -> bool:
+        return bool(self.periods) and self.periods[-1].outcome is Outcome.ROLLING_OUT
+
+    def _conclude(self, event: _Event, time: str) -> None:
+        if event.action is AuditAction.PROMOTE:
+            self._amend(outcome=Outcome.PROMOTED)
+        elif event.reason is Reason.CHANGED_BY_OTHERS:
+            self._amend(outcome=Outcome.INTERRUPTED)
+            self._edit(event, time)
+        elif not event.written:
+            self._withdraw()
+        elif event.action is AuditAction.REFUSE:
+            self._amend(outcome=Outcome.INTERRUPTED)
+
+    def _edit(self, event: _Event, time: str) -> None:
+        by = event.field_manager or "someone else"
+        self._begin(Outcome(event.reason), self._name(event.after), time, by=by)
+
+    def _change(self, event: _Event, time: str, commit: str | None) -> None:
+        if not self.periods:
+            self._begin(Outcome.FOUND, event.leaving or self._name(event.before), None)
+        if event.action is AuditAction.ROLL_BACK and event.before == event.after:
+            # It undoes what never reached the workload.
+            if self._is_under_way:
+                self._withdraw()
+            return
+        earlier = self.by_values.get(digest_of(event.after)) or Period(outcome=Outcome.FOUND)
+        self.by_values.setdefault(digest_of(event.before), self.periods[-1])
+        about = {"by": event.actor, "reason": event.reason.value, "commit": commit}
+        if event.action is AuditAction.PATCH:
+            judged = (each for each in (self.decided, earlier) if each and each.run == event.run)
+            verdict = next((each.verdict for each in judged), None)
+            # An override's Pass was of the security round alone.
+            verdict = event.reason.value if event.reason is Reason.OVERRIDDEN else verdict
+            about |= {"digest": event.weights, "verdict": verdict, "run": event.run}
+            self._begin(Outcome.ROLLING_OUT, event.candidate, time, **about)
+        else:
+            if event.action is AuditAction.ROLL_BACK and self.periods[-1].outcome != Outcome.GAP:
+                self._amend(outcome=Outcome.ROLLED_BACK)
+            # It comes back on the strength of the verdict that first let it in.
+            about |= earlier.model_dump(include={"digest", "verdict", "run"})
+            self._begin(Outcome.RESTORED, event.arriving or self._name(event.after), time, **about)
+        self.by_values[digest_of(event.after)] = self.periods[-1]
+
+    def _begin(self, outcome: Outcome, model: str | None, time: str | None, **about: Any) -> None:
+        if self.periods:
+            self._amend(until=time)
+        self.periods.append(Period(outcome=outcome, model=model, **{"from": time}, **about))
+
+    def _withdraw(self) -> None:
+        self.periods.pop()
+        self._amend(until=None)
+
+    def _amend(self, **changes: object) -> None:
+        self.periods[-1] = self.periods[-1].model_copy(update=changes)
+
+    def _name(self, values: Values) -> str | None:
+        if known := self.by_values.get(digest_of(values)):
+            return known.model
+        value = next(iter(values.values()), None)
+        return value and unescape(value)

@@ -3,26 +3,20 @@
 from goldgate.api.rollout import Phase
 from goldgate.gate.decision import Decision, Progress, Verdict
 from goldgate.gate.findings import counted, points
+from goldgate.report.data import CaseResult
 from goldgate.report.terminal import facts, paragraphs, steps_block
 from goldgate.report.text import decision_text, figures_text
 from goldgate_scorers.grades import Grade
 from goldgate_scorers.model import Model
 
 
-class WorstCase(Model):
-    id: str
-    capability: str | None = None
-    candidate: float
-    """The mean of its trials."""
-    baseline: float | None = None
-    trials: int = 0
-    passes: int = 0
+class WorstCase(CaseResult):
+    """A case with the candidate's worst trial of it, whose class of failure this has."""
+
     input: str
     calls: str | None = None
-    """This and what follows are of the candidate's worst trial."""
     output: str | None = None
     violation: str | None = None
-    failure: str | None = None
     grades: list[Grade] = []
     """Those that fell short."""
 
@@ -36,7 +30,9 @@ class Explanation(Model):
     serving: str | None = None
     """What was serving, if the candidate was compared with that too."""
     phase: Phase | None = None
-    """None for a run that steers no rollout: a check, a drift check or a superseded run."""
+    """The rollout's, or else where the run left its candidate. None if it steers no rollout."""
+    status: str | None = None
+    """As `goldgate status` says it, for a rollout's latest run."""
     summary: str
     verdict: Verdict | None = None
     judged_in: str | None = None
@@ -52,6 +48,7 @@ class Explanation(Model):
 
 def explanation_text(explained: Explanation) -> str:
     about = {
+        "Status": explained.status,
         "Candidate": explained.candidate,
         "Baseline": explained.baseline,
         "Serving": explained.serving,

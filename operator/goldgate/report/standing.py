@@ -3,9 +3,8 @@
 from statistics import fmean
 
 from goldgate.api.baseline_file import BaselineFile
-from goldgate.api.meta import Metadata
 from goldgate.api.models import ModelIdentity
-from goldgate.api.rollout import AdapterRolloutStatus, Phase
+from goldgate.api.rollout import AdapterRolloutStatus, Phase, SeenRollout
 from goldgate.gate.findings import counted
 from goldgate.report.advice import next_steps
 from goldgate.report.terminal import facts, paragraphs, steps_block
@@ -14,14 +13,15 @@ _USUAL_CONDITIONS = ("Ready", "Reconciling", "Stalled")
 _INTEGRITY = {"Digest": "served by digest", "NameOnly": "served by name only"}
 
 
-def status_steps(meta: Metadata, status: AdapterRolloutStatus) -> list[str]:
-    it = f"{meta.name} -n {meta.namespace}"
-    if status.observed_generation != meta.generation:
+def status_steps(rollout: SeenRollout, *, has_evidence: bool = False) -> list[str]:
+    status, it = rollout.status, f"{rollout.metadata.name} -n {rollout.metadata.namespace}"
+    if not rollout.is_current:
         return ["If this lasts, check that the operator runs and watches this namespace."]
     if status.phase is Phase.ERROR and status.condition("Reconciling"):
         return ["Mend the cause. It tries again by itself."]
     steps = next_steps(status.phase, status.reason, it, status.run)
-    if status.verdict in ("Fail", "Inconclusive") or status.phase is Phase.AWAITING_APPROVAL:
+    is_doubted = status.verdict in ("Fail", "Inconclusive")
+    if not has_evidence and (is_doubted or status.phase is Phase.AWAITING_APPROVAL):
         steps.insert(0, f"See the evidence with `goldgate explain {it}`.")
     drifted = status.condition("Drifted")
     if drifted and drifted.status == "True" and status.drift:
@@ -29,17 +29,21 @@ def status_steps(meta: Metadata, status: AdapterRolloutStatus) -> list[str]:
     return steps
 
 
-def status_text(meta: Metadata, status: AdapterRolloutStatus) -> str:
-    headline = [f"{meta.name}: {status.phase} ({status.reason}): {status.message}"]
-    if status.observed_generation != meta.generation:
-        unseen = f"{meta.name}: the operator has not yet seen the latest change."
-        headline = [f"{unseen} Before it:", *headline] if status.phase else [unseen]
-    warnings = [
+def status_text(rollout: SeenRollout) -> str:
+    return paragraphs(
+        [f"{rollout.metadata.name}: {rollout.headline}"],
+        _facts(rollout.status),
+        status_warnings(rollout.status),
+        steps_block(status_steps(rollout)),
+    )
+
+
+def status_warnings(status: AdapterRolloutStatus) -> list[str]:
+    return [
         f"Warning ({c.type}): {c.message}"
         for c in status.conditions
         if c.type not in _USUAL_CONDITIONS and c.status != "False"
     ]
-    return paragraphs(headline, _facts(status), warnings, steps_block(status_steps(meta, status)))
 
 
 def _facts(status: AdapterRolloutStatus) -> list[str]:
@@ -55,6 +59,7 @@ def _facts(status: AdapterRolloutStatus) -> list[str]:
             "Evidence": so_far
             and f"{counted(so_far.trials, 'trial')} ({so_far.reused:,} reused),"
             f" {counted(so_far.rounds, 'round')} begun",
+            "Tries": status.tries and f"{status.tries:,} since the last promotion",
             "Serving": _serving(status),
             "Baseline": status.baseline and status.baseline.value,
             "Drift": drift

@@ -4,9 +4,10 @@ import json
 import re
 from collections import Counter
 
+from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import Breakdown, Decision, Finding, SideSummary, Verdict
-from goldgate.gate.findings import counted, is_against_serving, points
+from goldgate.gate.findings import counted, points
 from goldgate.report.data import CaseResult, CaseStatus, Parting, Report
 
 # What XML cannot hold, what moves a cursor, and what reorders the text around it.
@@ -98,7 +99,7 @@ def headline(report: Report) -> str:
     if report.run and report.run.drift_check:
         return _DRIFT_HEADLINES.get(decision.verdict, _OTHER_HEADLINES[decision.verdict])
     settling = decision.findings[0]
-    if settling.reason is Reason.REGRESSION and is_against_serving(settling):
+    if settling.reason is Reason.REGRESSION and settling.side is Side.SERVING:
         return "The candidate is worse than what is serving"
     return _HEADLINES.get(settling.reason, _OTHER_HEADLINES[decision.verdict])
 

@@ -23,6 +23,7 @@ class RowFilter(Model):
     until: str | None = None
     sequence: int | None = Field(default=None, ge=0, lt=2**31)
     namespace: str | None = None
+    """The one that has this name now, and no earlier one."""
     name: str | None = None
     run: str | None = None
     action: str | None = None
@@ -41,6 +42,8 @@ def page_of_rows(store: Store, wanted: RowFilter) -> list[AuditRow]:
         )
         .where(audit.c.sequence > wanted.after, store.visible(audit))
     )
+    if wanted.namespace:
+        query = query.where(is_present(audit))
     if wanted.since:
         query = query.where(audit.c.time >= wanted.since)
     if wanted.until:

@@ -1,6 +1,5 @@
 """What the store holds for each namespace, and the deletion of trajectories in small steps."""
 
-import json
 import threading
 import time
 from collections import Counter
@@ -12,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, select, 
 
 from goldgate.release.audit import AuditAction
 from goldgate.store.database import Database
+from goldgate.store.forms import load_run
 from goldgate.store.holdings import refund
 from goldgate.store.labels import DAY, LabelStore
 from goldgate.store.schema import (
@@ -19,6 +19,7 @@ from goldgate.store.schema import (
     holdings,
     judgements,
     runs,
+    statuses,
     suite_versions,
     suites,
     text_uses,
@@ -78,6 +79,9 @@ class Retention:
             self._delete(some)
         self._delete_rulings(judgements.c.tenant == tenant)
         LabelStore(self._database).free(tenant)
+        with self._database.writing() as connection:
+            gone = delete(statuses).filter_by(tenant=tenant)
+            refund(connection, gone, statuses.c.tenant, func.length(statuses.c.document))
         with self.suites_turn:
             self._free_suites(tenant)
 
@@ -91,7 +95,7 @@ class Retention:
             unused = {digest for key, digest in had if key == tenant} & stored
             unused -= {digest for key, digest in had if key != tenant}
             for text in connection.scalars(select(runs.c.run)) if unused else ():
-                unused.discard(json.loads(text)["suite"])
+                unused.discard(load_run(text, 0, 0).asked.suite)
             if not unused:
                 return
             rows = connection.execute(select(suites)).all()

@@ -17,7 +17,7 @@ from sqlalchemy import (
     event,
 )
 
-REVISION = "0005"
+REVISION = "0006"
 """The newest migration. A database that has it is opened without loading Alembic."""
 
 metadata = MetaData()
@@ -223,6 +223,19 @@ for _change in ("update", "delete"):
         " BEGIN SELECT RAISE(ABORT, 'the audit table is append-only'); END"
     )
     event.listen(audit, "after_create", _trigger.execute_if(dialect="sqlite"))
+
+# A document for each rollout: its status as the operator last wrote it, and what served when.
+statuses, timelines = (
+    Table(
+        name,
+        metadata,
+        Column("tenant", Text, primary_key=True),
+        Column("rollout", Text, primary_key=True),
+        Column("namespace", Text, nullable=False),
+        Column("document", Text, nullable=False),
+    )
+    for name in ("statuses", "timelines")
+)
 
 # Audit rows whose Event has not been created yet.
 outbox = Table(

@@ -1,6 +1,6 @@
 """Runs, target states and audit rows, which change together or not at all."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from datetime import UTC, datetime
 
@@ -19,7 +19,9 @@ from sqlalchemy import (
 
 from goldgate.api.meta import canonical
 from goldgate.api.reasons import Reason
+from goldgate.api.rollout import SeenRollout
 from goldgate.release.audit import OPERATOR, AuditAction, AuditEntry, AuditRow, ChainHead, chain
+from goldgate.release.history import Period, Timeline
 from goldgate.release.queue import Entrant, Queue
 from goldgate.release.run_parts import Purpose, Stage
 from goldgate.release.runs import Run
@@ -27,10 +29,17 @@ from goldgate.release.target_state import TargetState
 from goldgate.store.cursors import CursorStore
 from goldgate.store.database import Conflict, Database
 from goldgate.store.evidence import EvidenceStore
-from goldgate.store.forms import dump_run, dump_target_state, load_run, load_target_state
+from goldgate.store.forms import (
+    dump_run,
+    dump_target_state,
+    dump_timeline,
+    load_run,
+    load_target_state,
+    load_timeline,
+)
 from goldgate.store.holdings import ROW_BYTES, charge
 from goldgate.store.retention import Retention
-from goldgate.store.schema import audit, memories, outbox, runs, suite_versions
+from goldgate.store.schema import audit, memories, outbox, runs, statuses, suite_versions, timelines
 from goldgate.store.tenants import (
     TenantStore,
     admit,
@@ -210,6 +219,35 @@ class Store:
                 if state.change and place == place_of(connection, state.target)
             ]
 
+    def periods(self, namespace: str, rollout: str) -> list[Period]:
+        """What the rollout had serving when, oldest first."""
+        found = self._documents(timelines, namespace=namespace, rollout=rollout)
+        return load_timeline(next(iter(found), None)).periods
+
+    def statuses(self, namespace: str | None = None) -> list[SeenRollout]:
+        found = self._documents(statuses, **({} if namespace is None else {"namespace": namespace}))
+        return [SeenRollout.model_validate_json(text) for text in found]
+
+    def status(self, namespace: str, rollout: str) -> SeenRollout | None:
+        """As the operator last wrote it. None if it is deleted, or could not be stored."""
+        found = self._documents(statuses, namespace=namespace, rollout=rollout)
+        return SeenRollout.model_validate_json(found[0]) if found else None
+
+    def set_status(self, namespace: str, rollout: str, seen: SeenRollout | None) -> None:
+        """A full volume keeps its room for rollbacks, so there the old status is only removed."""
+        text = seen.model_dump_json(exclude_none=True) if seen else None
+        text = text if self.database.has_room() else None
+        if text != next(
+            iter(self._documents(statuses, namespace=namespace, rollout=rollout)), None
+        ):
+            with self.database.writing() as connection:
+                _edit_document(connection, statuses, namespace, rollout, lambda _: text)
+
+    def _documents(self, table: Table, **equal_to: str) -> list[str]:
+        query = select(table.c.document).filter_by(**equal_to)
+        with self.database.reading() as connection:
+            return list(connection.scalars(query.where(self.visible(table), is_present(table))))
+
     def suite_version(self, namespace: str, name: str) -> str | None:
         """The digest that an EvalSuite had when it was last audited."""
         query = select(suite_versions.c.digest).filter_by(
@@ -308,6 +346,25 @@ def _save_target_state(connection: Connection, state: TargetState) -> None:
         raise Conflict(f"the state of {state.target} has changed")
 
 
+def _edit_document(
+    connection: Connection,
+    table: Table,
+    namespace: str,
+    rollout: str,
+    edit: Callable[[str | None], str | None],
+) -> None:
+    """Replace a rollout's row of `statuses` or `timelines`, where None stands for no row."""
+    key = {"tenant": key_of(connection, namespace), "rollout": rollout}
+    old = connection.scalar(select(table.c.document).filter_by(**key))
+    if (new := edit(old)) == old:
+        return
+    connection.execute(delete(table).filter_by(**key))
+    if new:
+        connection.execute(insert(table), {**key, "namespace": namespace, "document": new})
+    before, after = (len(text) + ROW_BYTES if text else 0 for text in (old, new))
+    charge(connection, key["tenant"], after - before)
+
+
 def _change_tenant(
     connection: Connection,
     namespace: str,
@@ -348,3 +405,11 @@ def _append(connection: Connection, entry: AuditEntry) -> None:
     connection.execute(insert(audit), row.model_dump(mode="json", by_alias=False))
     charge(connection, key, len(canonical(row.to_json())) + ROW_BYTES)
     connection.execute(insert(outbox), {"sequence": row.sequence})
+
+    def with_row(text: str | None) -> str:
+        timeline = load_timeline(text)
+        timeline.add(row)
+        return dump_timeline(timeline)
+
+    if row.kind == "AdapterRollout" and row.action in Timeline.ACTIONS:
+        _edit_document(connection, timelines, row.namespace, row.name, with_row)

@@ -11,10 +11,9 @@ from goldgate.api.actions import ACTION_ANNOTATION, Action, Verb
 from goldgate.api.meta import Json
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
-from goldgate.api.rollout import LastAction
+from goldgate.api.rollout import LastAction, SeenRollout
 from goldgate.cli.cluster.connection import Cluster
-from goldgate.cli.cluster.seen_rollout import SeenRollout
-from goldgate.cli.output import ExitCode, Format, print_json, progress
+from goldgate.cli.output import ExitCode, Format, progress
 from goldgate.kube.client import ROLLOUT, ApiError, Kube
 from goldgate.report.terminal import plain
 from goldgate_scorers.errors import InputError
@@ -39,11 +38,8 @@ def act(
     )
     cluster.call(_patch(cluster.kube, rollout, {"annotations": action.annotations()}))
     answer = _await_answer(cluster, name, action, deadline)
-    if output is Format.JSON:
-        about = {"rollout": name, "run": action.run or None, "by": action.by, **more}
-        print_json(about | answer.to_json())
-    else:
-        print(plain(f"{name}: {answer.message}"))
+    about = {"rollout": name, "run": action.run or None, "by": action.by, **more}
+    output.show(about | answer.to_json(), plain(f"{name}: {answer.message}"))
     raise typer.Exit(ExitCode.PASS if answer.accepted else ExitCode.FAIL)
 
 

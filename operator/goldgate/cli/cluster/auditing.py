@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TextIO
 
-from goldgate.cli.cluster.connection import Connection
+from goldgate.cli.cluster.query_client import Connection
 from goldgate.manifests.outputs import FileKind
 from goldgate.queries import audit
+from goldgate.queries.access import read_anchor
 from goldgate.queries.verification import Clearances
 from goldgate.release.audit import AuditRow, ChainHead, chain_faults, edit_fault
 from goldgate.store.audit_search import PAGE, RowFilter
@@ -21,7 +22,7 @@ _COLUMNS = (
     *("sequence", "time", "namespace", "kind", "name", "action", "verdict", "reason", "message"),
     *("actor", "candidate", "weights", "integrity", "score", "baselineScore", "findings"),
     *("target", "before", "after", "run", "suite", "policy", "evidence", "previousHash", "hash"),
-    *("leaving", "arriving", "fieldManager", "commit"),
+    *("leaving", "arriving", "fieldManager", "commit", "tenant"),
 )
 _FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n]")
 EXPORT = FileKind.starting(
@@ -46,7 +47,7 @@ class Verification(Model):
 
 def read_rows(connection: Connection, wanted: RowFilter) -> Iterator[AuditRow]:
     while True:
-        page = [AuditRow.model_validate(row) for row in connection.ask(audit.rows, wanted)]
+        page = connection.ask(audit.rows, wanted)
         yield from page
         if len(page) < PAGE:
             return
@@ -79,8 +80,6 @@ def parse_anchor(text: str) -> ChainHead:
 
 
 def cluster_anchor(connection: Connection) -> ChainHead | None:
-    from goldgate.queries.access import read_anchor
-
     namespace, _ = connection.operator()
     return connection.call(read_anchor(connection.kube, namespace))
 
@@ -99,11 +98,12 @@ def verify(connection: Connection, anchor: ChainHead | None) -> Verification:
     tenant = connection.tenant
     found = list(filter(None, map(edit_fault, rows())) if tenant else chain_faults(rows(), anchor))
     faults = [*found, *clearances.faults]
-    after, decisions = 0, 0
+    after: int | None = 0
+    decisions = 0
     while after is not None and after < head.sequence:
         answer = connection.ask(audit.recompute, RowFilter(after=after))
-        after, decisions = answer["last"], decisions + answer["decisions"]
-        faults += answer["faults"]
+        after, decisions = answer.last, decisions + answer.decisions
+        faults += answer.faults
     return Verification(
         ok=not faults,
         rows=count,

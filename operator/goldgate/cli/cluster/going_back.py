@@ -10,7 +10,7 @@ from goldgate.api.actions import Action
 from goldgate.api.rollout import EarlierRelease
 from goldgate.cli.cluster.acting import act
 from goldgate.cli.cluster.connection import Cluster
-from goldgate.cli.output import ExitCode, Format, print_json, progress
+from goldgate.cli.output import ExitCode, Format, progress
 from goldgate.report.terminal import plain
 from goldgate.targets.values import short_name
 from goldgate_scorers.errors import InputError
@@ -40,12 +40,9 @@ def go_back(
         wish = replace(wish, data=chosen.id if chosen else "")
         act(cluster, name, wish, timeout, output, to=chosen and chosen.model)
     message = f"would go back {route}" if route else "has no earlier release to go back to"
-    if output is Format.JSON:
-        about = {"rollout": name, "run": status.run, "by": None, "id": None, "action": wish.verb}
-        answer = {"accepted": False, "message": message, "dryRun": True}
-        print_json(about | answer | {"to": chosen and chosen.model})
-    else:
-        print(plain(f"{name} {message}"))
+    about = {"rollout": name, "run": status.run, "by": None, "id": None, "action": wish.verb}
+    answer = {"accepted": False, "message": message, "dryRun": True, "to": chosen and chosen.model}
+    output.show(about | answer, plain(f"{name} {message}"))
     raise typer.Exit(ExitCode.PASS if chosen else ExitCode.FAIL)
 
 

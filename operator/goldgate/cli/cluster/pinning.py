@@ -1,7 +1,6 @@
 """What `goldgate baseline` reads from the gate's memory, and asks it to pin."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -11,35 +10,29 @@ from goldgate.api.problem import Problem
 from goldgate.api.prompts import with_prompt
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import Replay
+from goldgate.api.rollout import SeenRollout
 from goldgate.api.uris import scheme_of, split_digest
-from goldgate.cli.cluster.connection import Connection
-from goldgate.cli.cluster.seen_rollout import SeenRollout
+from goldgate.cli.cluster.query_client import Connection
 from goldgate.cli.output import progress
 from goldgate.gate.findings import counted
 from goldgate.queries import baselines
-from goldgate.queries.baselines import TargetChoice
+from goldgate.queries.baselines import Known, TargetChoice
 from goldgate_scorers.errors import InputError, describe
 
 # Half of what Kubernetes allows all of an object's annotations: kubectl keeps a copy there too.
 _MOST_BYTES = 128 * 1024
 
 
-class Known(NamedTuple):
-    model: ModelIdentity
-    requested: str | None = None
-
-
 def pinned_file(connection: Connection, name: str) -> BaselineFile:
     target = None if connection.database_url else connection.rollout(name).status.target
-    choice = TargetChoice(rollout=name, namespace=connection.scope, target=target)
-    file = connection.ask(baselines.baseline_file, choice)
+    file = connection.ask_for(baselines.baseline_file, rollout=name, target=target)
     if file is None:
         raise Problem(
             Reason.NO_BASELINE,
             f"{name} has no baseline yet: its first promotion pins one, as does"
             " `goldgate baseline set`",
         )
-    return BaselineFile.model_validate(file)
+    return file
 
 
 def model_to_pin(connection: Connection, rollout: SeenRollout, text: str) -> ModelIdentity:
@@ -65,12 +58,11 @@ def _known(connection: Connection, rollout: SeenRollout) -> list[Known]:
     meta, status = rollout.metadata, rollout.status
     choice = TargetChoice(rollout=meta.name, namespace=meta.namespace, target=status.target)
     try:
-        found = connection.ask(baselines.known_models, choice)
+        return connection.ask(baselines.known_models, choice)
     except Problem as problem:
         progress(f"Only the models in the rollout's status can be recognised. {problem}")
         whole = (with_prompt(model, []) for model in (status.baseline, status.serving))
         return [Known(model) for model in whole if model]
-    return [Known(ModelIdentity.model_validate(k["model"]), k["requested"]) for k in found]
 
 
 def recognise(asked: ModelIdentity, known: Sequence[Known]) -> ModelIdentity:

@@ -1,15 +1,23 @@
-"""The way from a command to the operator's query API."""
+"""The way from a command to the store: through the operator's query API, or directly."""
 
+import getpass
 import re
+import time
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import httpx
+import typer
 
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
+from goldgate.cli.cluster.connection import Cluster
 from goldgate.kube.client import SERVICE, TIMEOUT_SECONDS, ApiError, Kube
+from goldgate.queries import P, Query, R
 from goldgate.queries.access import (
     BAD_INPUT,
     OF_A_NAMESPACE,
@@ -20,11 +28,108 @@ from goldgate.queries.access import (
     Access,
     read_access,
 )
+from goldgate.store.copying import copy_migrated
+from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 
+_USUAL_NAMESPACE = "goldgate"
+# A namespace's token is replaced from time to time, and `view` runs for hours.
+_TOKEN_SECONDS = 300
 _SERVICE_HOST = re.compile(
     r"(?P<name>[a-z][-a-z0-9]*)(\.(?P<namespace>[-a-z0-9]+)\.svc(\.[-a-z0-9.]*)?)?"
 )
+
+
+@dataclass
+class Connection(Cluster):
+    """The store: opened here with --database-url, or else asked through the operator."""
+
+    operator_namespace: Annotated[
+        str | None,
+        typer.Option(
+            envvar="GOLDGATE_OPERATOR_NAMESPACE",
+            metavar="NAME",
+            help="Where the operator runs. Default: goldgate, then the kubeconfig's.",
+        ),
+    ] = None
+    database_url: Annotated[
+        str | None,
+        typer.Option(
+            envvar="GOLDGATE_DATABASE_URL", metavar="URL", help="Read this, not the cluster."
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._found: dict[bool, tuple[str, Access]] = {}
+        self._found_until = 0.0
+
+    @property
+    def scope(self) -> str | None:
+        """The namespace to look in. None, with a database and no -n, is all of them."""
+        return self.namespace if self.database_url else self.rollout_namespace
+
+    def ask(self, query: Query[P, R], params: P) -> R:
+        if self.database_url:
+            return query.answer(
+                self.writable_store if query.writes else self.readable_store, params
+            )
+        namespace, access = self.operator(writes=query.writes)
+        body = params.model_dump(mode="json")
+        answer = self.call(ask_operator(self.kube, namespace, access, query.name, body))
+        return query.wire.validate_python(answer)
+
+    def ask_for(self, query: Query[P, R], /, **fields: object) -> R:
+        """In the namespace that the options name, unless the fields name one."""
+        return self.ask(query, query.parse({"namespace": self.scope, **fields}))
+
+    @property
+    def tenant(self) -> str | None:
+        """The one namespace that the user may read, unless they may read all."""
+        return None if self.database_url else self.operator()[1].tenant
+
+    def labeller(self, on_behalf_of: str | None) -> str:
+        """With a database, the user is the login name, which nothing vouches for."""
+        user = getpass.getuser() if self.database_url else self.cluster_user()
+        return f"{on_behalf_of} (via {user})" if on_behalf_of else user
+
+    def operator(self, *, writes: bool = False) -> tuple[str, Access]:
+        """Its namespace, and how to reach it."""
+        if time.monotonic() > self._found_until:
+            self._found, self._found_until = {}, time.monotonic() + _TOKEN_SECONDS
+        if writes not in self._found:
+            likely = dict.fromkeys([_USUAL_NAMESPACE, self.kube.namespace, self.rollout_namespace])
+            namespaces = [self.operator_namespace] if self.operator_namespace else list(likely)
+            search = find_access(self.kube, namespaces, self.rollout_namespace, writes=writes)
+            self._found[writes] = self.call(search)
+        return self._found[writes]
+
+    @cached_property
+    def _store(self) -> Store:
+        # Not Store.open, which would create tables or migrate them under a running operator.
+        store = Store(self.database_url or "", create=False)
+        self.opened.callback(store.database.engine.dispose)
+        if store.database.is_empty:
+            raise InputError("that database has no goldgate tables: check --database-url")
+        return store
+
+    @property
+    def writable_store(self) -> Store:
+        if not self.database_url:
+            raise InputError("this needs the database: give --database-url")
+        if not self._store.database.is_current:
+            raise Problem(Reason.DATABASE_VERSION, "use the goldgate that the operator runs")
+        return self._store
+
+    @cached_property
+    def readable_store(self) -> Store:
+        if self._store.database.is_current:
+            return self._store
+        folder = self.opened.enter_context(TemporaryDirectory(prefix="goldgate-"))
+        copy = Store(f"sqlite:///{folder}/migrated.db", is_cache=True)
+        self.opened.callback(copy.database.engine.dispose)
+        copy_migrated(self._store.database, copy.database)
+        return copy
 
 
 async def find_access(

@@ -6,9 +6,8 @@ from typing import Any
 
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
-from goldgate.api.rollout import CANARY_VERIFIED, Phase
+from goldgate.api.rollout import CANARY_VERIFIED, Phase, SeenRollout
 from goldgate.cli.cluster.connection import Cluster
-from goldgate.cli.cluster.seen_rollout import SeenRollout
 from goldgate.cli.output import ExitCode, Format, print_json, print_table, progress
 from goldgate.kube.client import ROLLOUT
 from goldgate.report.standing import status_steps, status_text
@@ -75,10 +74,7 @@ def _line(rollout: SeenRollout) -> str:
 
 
 def print_one(rollout: SeenRollout, output: Format) -> None:
-    if output is Format.JSON:
-        print_json(_summary(rollout))
-    else:
-        print(status_text(rollout.metadata, rollout.status))
+    output.show(_summary(rollout), status_text(rollout))
 
 
 def print_all(cluster: Cluster, namespace: str | None, output: Format) -> None:
@@ -113,5 +109,5 @@ def _summary(rollout: SeenRollout) -> dict[str, Any]:
         "current": rollout.is_current,
         "settled": rollout.is_settled,
         **rollout.status.model_dump(mode="json"),
-        "next": status_steps(rollout.metadata, rollout.status),
+        "next": status_steps(rollout),
     }

@@ -1,4 +1,1 @@
-"""One module per command or group, each with a Typer `app`.
-
-Commands import what they need when they run, which keeps `--help` quick.
-"""
+"""One module for each command or group. `cli/app.py` lists them, and imports only one."""

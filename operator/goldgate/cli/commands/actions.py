@@ -1,16 +1,18 @@
 """`goldgate approve`, `abort`, `retry`, `rollback` and `override`."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.connection import Cluster, connected
-from goldgate.cli.completion import rollout_names
+from goldgate.api.actions import Action, Verb
+from goldgate.cli.cluster.acting import act
+from goldgate.cli.cluster.connection import Cluster
+from goldgate.cli.cluster.going_back import go_back
+from goldgate.cli.completion import RolloutName
 from goldgate.cli.output import Format, OutputOption
+from goldgate_scorers.errors import InputError
 
-app = typer.Typer()
-
-Rollout = Annotated[str, typer.Argument(help="The AdapterRollout.", autocompletion=rollout_names)]
 Run = Annotated[
     str | None, typer.Option(metavar="ID", help="Refuse unless this is the current run.")
 ]
@@ -19,28 +21,17 @@ Timeout = Annotated[
     float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the answer.")
 ]
 
-_VERBS = {
-    "approve": "Promote a candidate that is awaiting approval.",
-    "abort": "Stop an evaluation, or undo a promotion that is under way.",
-    "retry": "Continue a run that stopped short, or unblock a rolled-back candidate.",
-    "override": "In an emergency, promote after checking only the security rules. Needs --reason.",
-}
-
 
 def _refuse_empty(**options: str | None) -> None:
     """A script's unset variable must not stand for whatever happens to be current."""
-    from goldgate_scorers.errors import InputError
-
     for name, value in options.items():
         if value is not None and not value.strip():
             raise InputError(f"--{name} is empty")
 
 
-@app.command("rollback")
-@connected
 def rollback(
     cluster: Cluster,
-    rollout: Rollout,
+    rollout: RolloutName,
     to: Annotated[
         str | None,
         typer.Option(
@@ -54,38 +45,28 @@ def rollback(
     timeout: Timeout = 30,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Go back to an earlier release, and block the present one.
-
-    Exit code 0 if it is accepted, and 1 if it is refused.
-    """
-    from goldgate.api.actions import Action, Verb
-    from goldgate.cli.cluster.going_back import go_back
-
     _refuse_empty(run=run, to=to)
     wish = Action(Verb.ROLLBACK, run=run or "", reason=reason)
     go_back(cluster, rollout, wish, to, timeout, output, dry_run=dry_run)
 
 
-def _add(verb: str, summary: str) -> None:
-    @app.command(verb, help=f"{summary}\n\nExit code 0 if it is accepted, and 1 if it is refused.")
-    @connected
+def _asking(verb: Verb) -> Callable[..., None]:
     def command(
         cluster: Cluster,
-        rollout: Rollout,
+        rollout: RolloutName,
         reason: Why = "",
         run: Run = None,
         timeout: Timeout = 30,
         output: OutputOption = Format.TEXT,
     ) -> None:
-        from goldgate.api.actions import Action, Verb
-        from goldgate.cli.cluster.acting import act
-        from goldgate_scorers.errors import InputError
-
-        if verb == Verb.OVERRIDE and not reason.strip():
+        if verb is Verb.OVERRIDE and not reason.strip():
             raise InputError("an override needs --reason")
         _refuse_empty(run=run)
         act(cluster, rollout, Action(verb, run=run or "", reason=reason), timeout, output)
 
+    return command
 
-for _verb, _summary in _VERBS.items():
-    _add(_verb, _summary)
+
+approve, abort, retry, override = map(
+    _asking, (Verb.APPROVE, Verb.ABORT, Verb.RETRY, Verb.OVERRIDE)
+)

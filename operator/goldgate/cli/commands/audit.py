@@ -4,25 +4,37 @@ import io
 import json
 import sys
 from collections import deque
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.connection import Connection, connected
-from goldgate.cli.completion import rollout_names
+from goldgate.cli.cluster import auditing
+from goldgate.cli.cluster.auditing import (
+    EXPORT,
+    flattened,
+    parse_time,
+    read_rows,
+    write_csv,
+    write_json_lines,
+)
+from goldgate.cli.cluster.query_client import Connection
+from goldgate.cli.completion import rollout_argument
 from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
-from goldgate.report.terminal import plain
+from goldgate.gate.decision import Decision, Verdict
+from goldgate.gate.findings import counted
+from goldgate.manifests.outputs import Output, write_whole
+from goldgate.queries.audit import earlier_tenants
+from goldgate.release.audit import AuditAction, AuditRow
+from goldgate.report.terminal import paragraphs, plain
+from goldgate.report.text import decision_text
+from goldgate.store.audit_search import RowFilter
+from goldgate.targets.values import short_name
+from goldgate_scorers.errors import InputError
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from goldgate.release.audit import AuditRow
-
-app = typer.Typer()
-audit = typer.Typer(help="Read and verify the audit table.", no_args_is_help=True)
-app.add_typer(audit, name="audit")
+audit = typer.Typer()
 
 AllNamespaces = Annotated[
     bool,
@@ -50,15 +62,10 @@ class ExportFormat(StrEnum):
 
 
 @audit.command("list")
-@connected
 def list_rows(
     connection: Connection,
     rollout: Annotated[
-        str | None,
-        typer.Argument(
-            help="Show only the rows of this rollout, suite or policy.",
-            autocompletion=rollout_names,
-        ),
+        str | None, rollout_argument("Show only the rows of this rollout, suite or policy.")
     ] = None,
     run: Annotated[
         str | None, typer.Option(metavar="ID", help="Show only the rows of this run.")
@@ -82,64 +89,37 @@ def list_rows(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """List decisions and changes, oldest first."""
-    from goldgate.gate.decision import Verdict
-    from goldgate.release.audit import AuditAction
-    from goldgate.targets.values import short_name
-
     namespace = None if all_namespaces else connection.scope
     chosen = {"action": _one_of(AuditAction, action), "verdict": _one_of(Verdict, verdict)}
-    rows = deque(
-        _rows(
-            connection,
-            since,
-            until,
-            namespace=namespace,
-            name=rollout,
-            run=run,
-            candidate=candidate,
-            **chosen,
-        ),
-        last,
-    )
+    wanted = {"namespace": namespace, "name": rollout, "run": run, "candidate": candidate}
+    rows = deque(_rows(connection, since, until, **wanted, **chosen), last)
+    earlier = connection.ask(earlier_tenants, RowFilter())
+
+    def is_earlier(row: AuditRow) -> bool:
+        return (row.tenant or row.namespace) in earlier
+
+    def cells(row: AuditRow) -> list[object]:
+        name = row.name if namespace else f"{row.namespace}/{row.name}"
+        name += " (earlier namespace)" if is_earlier(row) else ""
+        what = row.action, row.verdict, row.reason, row.candidate and short_name(row.candidate)
+        return [row.sequence, f"{row.time[:19]}Z", name, *what, row.actor, row.run]
+
     if output is Format.JSON:
-        print_json([row.listed() for row in rows])
+        print_json([row.listed() | {"earlierNamespace": is_earlier(row)} for row in rows])
     elif not rows:
         progress(f"No rows match in namespace {namespace}." if namespace else "No rows match.")
     else:
-        print_table(
-            ["ROW", "TIME", "NAME", "ACTION", "VERDICT", "REASON", "CANDIDATE", "BY", "RUN"],
-            (
-                [
-                    *(r.sequence, f"{r.time[:19]}Z"),
-                    r.name if namespace else f"{r.namespace}/{r.name}",
-                    *(
-                        r.action,
-                        r.verdict,
-                        r.reason,
-                        r.candidate and short_name(r.candidate),
-                        r.actor,
-                        r.run,
-                    ),
-                ]
-                for r in rows
-            ),
-        )
+        header = ["ROW", "TIME", "NAME", "ACTION", "VERDICT", "REASON", "CANDIDATE", "BY", "RUN"]
+        print_table(header, map(cells, rows))
 
 
 @audit.command("show")
-@connected
 def show(
     connection: Connection,
     row: Annotated[int, typer.Argument(min=1, max=2**31 - 1, help="The row's number.")],
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Show one row in full."""
-    from goldgate.cli.cluster.auditing import flattened, read_rows
-    from goldgate.gate.decision import Decision
-    from goldgate.report.text import decision_text
-    from goldgate.store.audit_search import RowFilter
-    from goldgate_scorers.errors import InputError
-
     found = next(read_rows(connection, RowFilter(sequence=row)), None)
     if found is None:
         raise InputError(f"there is no row {row}: `goldgate audit list` has their numbers")
@@ -157,7 +137,6 @@ def show(
 
 
 @audit.command("export")
-@connected
 def export(
     connection: Connection,
     file: Annotated[Path | None, typer.Argument(help="The file to write. Default: stdout.")] = None,
@@ -178,9 +157,6 @@ def export(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Write rows as CSV that is safe in a spreadsheet, or in full as JSON Lines."""
-    from goldgate.cli.cluster.auditing import EXPORT, write_csv, write_json_lines
-    from goldgate.manifests.outputs import Output, write_whole
-
     namespace = None if all_namespaces else connection.scope
     rows = list(_rows(connection, since, until, namespace=namespace, name=rollout))
     named_json = file is not None and "json" in file.suffix.lower()
@@ -201,7 +177,6 @@ def export(
 
 
 @audit.command("verify")
-@connected
 def verify(
     connection: Connection,
     anchor: Annotated[
@@ -215,24 +190,14 @@ def verify(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Check the whole table's chain, and recompute every verdict. Exit code 1 on a fault."""
-    from goldgate.cli.cluster import auditing
-    from goldgate.gate.findings import counted
-
     known = None if anchor is None else auditing.parse_anchor(anchor)
     if known is None and not (connection.database_url or connection.tenant):
         known = auditing.cluster_anchor(connection)
     result = auditing.verify(connection, known)
-    if output is Format.JSON:
-        print_json(result.to_json())
-    else:
-        for fault in result.faults:
-            print(plain(fault))
-        found = counted(len(result.faults), "fault") if result.faults else "No faults"
-        print(
-            f"{found} in {counted(result.rows, 'row')} and {counted(result.decisions, 'verdict')}."
-        )
-        if not result.namespace:
-            print(plain(f"The head is {result.head}"))
+    found = counted(len(result.faults), "fault") if result.faults else "No faults"
+    count = f"{found} in {counted(result.rows, 'row')} and {counted(result.decisions, 'verdict')}."
+    head = [] if result.namespace else [f"The head is {result.head}"]
+    output.show(result.to_json(), paragraphs([*result.faults, count, *head]))
     if result.namespace:
         progress(
             f"Only the rows of namespace {result.namespace} were checked, each by itself. Removed"
@@ -248,10 +213,7 @@ def verify(
 
 def _rows(
     connection: Connection, since: str | None, until: str | None, **equal: str | None
-) -> "Iterator[AuditRow]":
-    from goldgate.cli.cluster.auditing import parse_time, read_rows
-    from goldgate.store.audit_search import RowFilter
-
+) -> Iterator[AuditRow]:
     span = {
         "since": since and parse_time(since, "since"),
         "until": until and parse_time(until, "until"),
@@ -261,8 +223,6 @@ def _rows(
 
 
 def _one_of(choices: type[StrEnum], word: str | None) -> str | None:
-    from goldgate_scorers.errors import InputError
-
     found = next((each.value for each in choices if each.lower() == (word or "").lower()), None)
     if word and not found:
         raise InputError(f"{word} is none of {', '.join(choices)}")

@@ -5,46 +5,36 @@ from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.connection import Cluster, Connection, connected
+from goldgate.api.actions import Action, Verb
+from goldgate.api.baseline_file import BaselineFile
+from goldgate.cli.cluster.acting import act
+from goldgate.cli.cluster.connection import Cluster
+from goldgate.cli.cluster.pinning import model_to_pin, pin_data, pinned_file
+from goldgate.cli.cluster.query_client import Connection
 from goldgate.cli.commands.actions import Timeout, Why
-from goldgate.cli.completion import rollout_names
+from goldgate.cli.completion import RolloutName
 from goldgate.cli.output import Format, OutputOption, print_json, progress
+from goldgate.manifests.baseline_files import baseline_text, read_baseline_file, write_baseline_file
+from goldgate.report.standing import baseline_summary
 
-app = typer.Typer()
-baseline = typer.Typer(
-    help="Show or change the model that candidates are compared with.", no_args_is_help=True
-)
-app.add_typer(baseline, name="baseline")
-
-Rollout = Annotated[str, typer.Argument(help="The AdapterRollout.", autocompletion=rollout_names)]
+baseline = typer.Typer()
 
 
 @baseline.command("show")
-@connected
-def show(connection: Connection, rollout: Rollout, output: OutputOption = Format.TEXT) -> None:
+def show(connection: Connection, rollout: RolloutName, output: OutputOption = Format.TEXT) -> None:
     """Show the pinned baseline, what is serving and what was refused."""
-    from goldgate.cli.cluster.pinning import pinned_file
-    from goldgate.report.standing import baseline_summary
-
     file = pinned_file(connection, rollout)
-    if output is Format.JSON:
-        print_json(file.to_json())
-    else:
-        print(baseline_summary(file))
+    output.show(file.to_json(), baseline_summary(file))
 
 
 @baseline.command("export")
-@connected
 def export(
     connection: Connection,
-    rollout: Rollout,
+    rollout: RolloutName,
     file: Annotated[Path | None, typer.Argument(help="Default: stdout.")] = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Write the file for Git that `check --baseline-file` and `baseline import` read."""
-    from goldgate.cli.cluster.pinning import pinned_file
-    from goldgate.manifests.baseline_files import baseline_text, write_baseline_file
-
     pinned = pinned_file(connection, rollout)
     if pinned.scores is None:
         progress("The baseline has no scores yet, so `goldgate check` will replay it.")
@@ -58,21 +48,15 @@ def export(
 
 
 @baseline.command("set")
-@connected
 def set_baseline(
     connection: Connection,
-    rollout: Rollout,
+    rollout: RolloutName,
     model: Annotated[str, typer.Argument(help="URI, URI#sha256=DIGEST, or a served name.")],
     reason: Why = "",
     timeout: Timeout = 30,
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Pin another baseline. A candidate that is not yet promoted is judged afresh."""
-    from goldgate.api.actions import Action, Verb
-    from goldgate.api.baseline_file import BaselineFile
-    from goldgate.cli.cluster.acting import act
-    from goldgate.cli.cluster.pinning import model_to_pin, pin_data
-
     chosen = model_to_pin(connection, connection.rollout(rollout), model)
     if chosen.sha256:
         progress(f"Pinning {chosen.value}")
@@ -86,20 +70,14 @@ def set_baseline(
 
 
 @baseline.command("import")
-@connected
 def import_baseline(
     cluster: Cluster,
-    rollout: Rollout,
+    rollout: RolloutName,
     file: Annotated[Path, typer.Argument(help="A file that `goldgate baseline export` wrote.")],
     reason: Why = "",
     timeout: Timeout = 30,
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Restore the baseline, what was refused and, in a new cluster, what was serving."""
-    from goldgate.api.actions import Action, Verb
-    from goldgate.cli.cluster.acting import act
-    from goldgate.cli.cluster.pinning import pin_data
-    from goldgate.manifests.baseline_files import read_baseline_file
-
     data = pin_data(read_baseline_file(file))
     act(cluster, rollout, Action(Verb.PIN, reason=reason, data=data), timeout, output)

@@ -5,20 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from goldgate.cli.cluster.connection import Connection, connected
-from goldgate.cli.labels.source import LocalOption, ask
-from goldgate.cli.local_runs import use_local
+from goldgate.cli.cluster.query_client import Connection
+from goldgate.cli.labels.files import compare_columns
+from goldgate.cli.local_runs import LocalOption, use_local
 from goldgate.cli.output import Format, OutputOption, print_json, print_table
+from goldgate.queries import labels
 from goldgate.report.terminal import plain
-
-app = typer.Typer()
+from goldgate_scorers.errors import InputError
 
 _MOST_SHOWN = 20
 _NO_VERDICT = "(empty)"
 
 
-@app.command("calibrate")
-@connected
 def calibrate(
     connection: Connection,
     file: Annotated[
@@ -47,32 +45,24 @@ def calibrate(
     local: LocalOption = False,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Measure how well a judge or a code grader agrees with people."""
-    from goldgate_scorers.errors import InputError
-
     if file and human and judge and not (grader or max_age_days or local):
-        from goldgate.cli.labels.files import compare_columns
-
         result = compare_columns(file, human, judge, where or [])
         return print_json(result) if output is Format.JSON else _show(result)
     if file or human or judge or where:
         raise InputError(
             "give a file with --human, --judge and any --where; or none of these, for stored labels"
         )
-    from goldgate.queries import labels
 
     if local:
         use_local(connection)
-    results = ask(connection, labels.agreements, grader=grader, max_age_days=max_age_days)
+    results = connection.ask_for(labels.agreements, grader=grader, max_age_days=max_age_days)
     if output is Format.JSON:
         return print_json(results)
-    for position, result in enumerate(results):
-        kind = f"judge {result['model']}" if result["model"] else "code"
-        title = f"{result['grader']} ({kind}, version {result['identity'][:8]})"
-        print(
-            "\n" * bool(position) + plain(f"{title}, labelled by {', '.join(result['labelledBy'])}")
-        )
-        _show(result)
+    for position, each in enumerate(results):
+        kind = f"judge {each.model}" if each.model else "code"
+        title = f"{each.grader} ({kind}, version {each.identity[:8]})"
+        print("\n" * bool(position) + plain(f"{title}, labelled by {', '.join(each.labelled_by)}"))
+        _show(each.model_dump(mode="json"))
     return None if results else print("There are no labels yet: give some with `goldgate review`.")
 
 

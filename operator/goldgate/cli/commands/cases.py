@@ -1,16 +1,21 @@
 """`goldgate cases`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from goldgate.api.suite import CaseSource
+from goldgate.cli.case_files import cases_as, drafted
 from goldgate.cli.output import Format, OutputOption, print_json, print_table, progress
+from goldgate.gate.findings import counted
+from goldgate.manifests.outputs import Output, sparing_inputs, write_whole
+from goldgate.manifests.reading import read_uri
+from goldgate.replay.suites import file_cases, source_name
+from goldgate_scorers.cases import Case
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden import plain_case
 
-if TYPE_CHECKING:
-    from goldgate_scorers.cases import Case
-
-app = typer.Typer()
 _WIDTH = 40
 
 FieldOption = Annotated[
@@ -23,7 +28,6 @@ FieldOption = Annotated[
 SheetOption = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 
 
-@app.command("cases")
 def cases(
     files: Annotated[
         list[str],
@@ -53,13 +57,6 @@ def cases(
     sheet: SheetOption = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Show the cases in a golden set as goldgate reads them, or draft cases from traces."""
-    from goldgate.cli.case_files import cases_as, drafted
-    from goldgate.gate.findings import counted
-    from goldgate.manifests.outputs import Output, sparing_inputs, write_whole
-    from goldgate_scorers.errors import InputError
-    from goldgate_scorers.golden import plain_case
-
     if from_traces and (field or sheet):
         raise InputError("--field and --sheet do not go with --from-traces")
     if not from_traces and (save_system or save_tools or len(files) > 1):
@@ -82,12 +79,7 @@ def cases(
         progress(note)
 
 
-def _golden_set(file: str, fields: dict[str, str], sheet: str | None) -> "list[Case]":
-    from goldgate.api.suite import CaseSource
-    from goldgate.manifests.reading import read_uri
-    from goldgate.replay.suites import file_cases, source_name
-    from goldgate_scorers.errors import InputError
-
+def _golden_set(file: str, fields: dict[str, str], sheet: str | None) -> list[Case]:
     source = CaseSource.model_construct(uri=file, sheet=sheet, fields=fields)
     if found := [case for case, _ in file_cases(source, read_uri)]:
         return found
@@ -105,9 +97,7 @@ def field_mapping(pairs: list[str]) -> dict[str, str]:
     return fields
 
 
-def _row(case: "Case") -> list[object]:
-    from goldgate_scorers.golden import plain_case
-
+def _row(case: Case) -> list[object]:
     calls = case.expected.tool_calls
     written = plain_case(case)
     shown = {"id", "capability", "input", "messages", "expected", "output", "toolCalls", "metadata"}

@@ -1,18 +1,44 @@
 """`goldgate check`."""
 
+import asyncio
+import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from goldgate.cli import replay_options as options
-from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, progress
+from goldgate.cli.check_request import Flags, read_request
+from goldgate.cli.engine_flags import EngineFlags
+from goldgate.cli.local_store import open_local_store, view_command
+from goldgate.cli.output import ExitCode, Format, OutputOption, progress
+from goldgate.cli.progress_display import shown_progress
+from goldgate.cli.report_files import report_outputs, reporting_problems, write_reports
+from goldgate.cli.trial_files import TrialFiles
+from goldgate.evaluation import check as checking
+from goldgate.evaluation.local import LocalGate
+from goldgate.gate.findings import counted
+from goldgate.manifests.baseline_files import BASELINE_FILE, read_baseline_file, swap_baseline_file
+from goldgate.manifests.outputs import Output, sparing_inputs
+from goldgate.queries.explanations import ExplainChoice, explanation
+from goldgate.queries.report import report_data
+from goldgate.queries.runs import RunChoice
+from goldgate.queries.withholding import withheld
+from goldgate.release.live_parts import read_places
+from goldgate.release.run_parts import Consent
+from goldgate.report.data import Report
+from goldgate.report.standing import models_text
+from goldgate.report.terminal import facts, paragraphs, steps_block
+from goldgate.report.text import decision_text
+from goldgate.report.words import calls_text
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.metering import metered
+from goldgate_scorers.withholding import Withholder
 
-app = typer.Typer()
 
-
-@app.command("check")
 def check(
+    *,
     suite: options.Suite = None,
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A file with a GatePolicy.")
@@ -59,13 +85,7 @@ def check(
             "--retry", help="Judge a refused candidate again, as when its name means other weights."
         ),
     ] = False,
-    endpoint: options.Endpoint = None,
-    engine: options.Engine = None,
-    engine_args: options.EngineArgs = None,
-    extra_body: options.ExtraBody = None,
-    chat_template: options.ChatTemplate = None,
-    dtype: options.Dtype = None,
-    concurrency: options.Concurrency = None,
+    engine: EngineFlags,
     tool_server: options.ToolServers = None,
     no_cache: options.NoCache = False,
     database_url: options.DatabaseUrl = None,
@@ -81,42 +101,6 @@ def check(
     ] = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Replay and judge a candidate here, with no cluster. The exit code is the verdict."""
-    import asyncio
-    import os
-    from functools import partial
-
-    from goldgate.cli.check_request import Flags, read_request
-    from goldgate.cli.engine_flags import EngineFlags
-    from goldgate.cli.local_runs import view_command
-    from goldgate.cli.local_store import open_local_store
-    from goldgate.cli.progress_display import shown_progress
-    from goldgate.cli.report_files import report_outputs, reporting_problems, write_reports
-    from goldgate.cli.trial_files import TrialFiles
-    from goldgate.evaluation import check as checking
-    from goldgate.evaluation.local import LocalGate
-    from goldgate.gate.findings import counted
-    from goldgate.manifests.baseline_files import (
-        BASELINE_FILE,
-        read_baseline_file,
-        swap_baseline_file,
-    )
-    from goldgate.manifests.outputs import Output, sparing_inputs
-    from goldgate.queries.explanations import ExplainChoice, explanation
-    from goldgate.queries.report import report_data
-    from goldgate.queries.runs import RunChoice
-    from goldgate.queries.withholding import withheld
-    from goldgate.release.live_parts import read_places
-    from goldgate.release.run_parts import Consent
-    from goldgate.report.data import Report
-    from goldgate.report.standing import models_text
-    from goldgate.report.terminal import facts, paragraphs, steps_block
-    from goldgate.report.text import decision_text
-    from goldgate.report.words import calls_text
-    from goldgate_scorers.errors import InputError
-    from goldgate_scorers.metering import metered
-    from goldgate_scorers.withholding import Withholder
-
     if update_baseline and not baseline_file:
         raise InputError("--update-baseline needs --baseline-file")
     reports = reports or []
@@ -137,9 +121,7 @@ def check(
         candidate=candidate,
         baseline=baseline,
         base_model=base_model,
-        engine=EngineFlags(
-            engine, endpoint, concurrency, engine_args, extra_body, chat_template, dtype
-        ),
+        engine=engine,
     )
     with reporting_problems(reports), sparing_inputs(outputs):
         request = read_request(flags)
@@ -171,38 +153,32 @@ def check(
     totals = {"trials": trials, "modelCalls": calls["model"], "judgeCalls": calls["judge"]}
 
     run, decision = checked.run, withheld(checked.decision, Withholder.of(request.suite.cases))
-    if output is Format.JSON:
-        about = {
-            "run": run and run.id,
-            "integrity": run and run.candidate.integrity,
-            "digest": run and run.candidate.sha256,
-            "models": checked.models.model_dump(mode="json"),
-            "reused": checked.reused,
-            "baselineUpdated": new_file is not None,
-            "held": checked.is_held,
-            "totals": totals,
+    about = {
+        "run": run and run.id,
+        "integrity": run and run.candidate.integrity,
+        "digest": run and run.candidate.sha256,
+        "models": checked.models,
+        "reused": checked.reused,
+        "baselineUpdated": new_file is not None,
+        "held": checked.is_held,
+        "totals": totals,
+    }
+    parts = [decision_text(decision), models_text(**dict(checked.models))]
+    if run:
+        said = {
+            "First lost trial": explanation.answer(
+                store, ExplainChoice(run=run.id, cases=0)
+            ).first_loss,
+            "In all": f"{counted(trials, 'trial')}, {calls_text(calls['model'], calls['judge'])}",
+            "Held": checked.is_held and "a person must approve it: check again with --approve",
         }
-        print_json(decision.to_json() | about)
-    else:
-        parts = [decision_text(decision), models_text(**dict(checked.models))]
-        if run:
-            loss = explanation.answer(store, ExplainChoice(run=run.id, cases=0))["firstLoss"]
-            steps = steps_block([view_command(run.id, database_url)])
-            spent = calls_text(calls["model"], calls["judge"])
-            said = {
-                "First lost trial": loss,
-                "In all": f"{counted(trials, 'trial')}, {spent}",
-                "Held": "a person must approve it: check again with --approve"
-                if checked.is_held
-                else None,
-            }
-            parts.append(paragraphs(facts(said), steps))
-        print(*parts, sep="\n\n")
+        parts.append(paragraphs(facts(said), steps_block([view_command(run.id, database_url)])))
+    output.show(decision.to_json() | about, "\n\n".join(parts))
     files.write(store, [run] if run else [], request.suite)
     if reports:
         report = Report(decision=decision, candidate=checked.models.candidate)
         if run:
-            report = Report.model_validate(report_data.answer(store, RunChoice(run=run.id)))
+            report = report_data.answer(store, RunChoice(run=run.id))
         write_reports(report, reports)
     if checked.is_cleared:
         raise typer.Exit(ExitCode.PASS)

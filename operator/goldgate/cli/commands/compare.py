@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
-from goldgate.cli.output import ExitCode, Format, OutputOption, print_json
+from goldgate.api.policy import GatePolicySpec
+from goldgate.cli.output import ExitCode, Format, OutputOption
+from goldgate.cli.scores import read_scores
+from goldgate.gate import recorded
+from goldgate.manifests.reading import read_policy
+from goldgate.report.text import decision_text
+from goldgate_scorers.errors import InputError
 
-app = typer.Typer()
 
-
-@app.command("compare")
 def compare(
     scores: Annotated[Path, typer.Argument(help="A table of case_id, model, trial and score.")],
     candidate: Annotated[str, typer.Option(help="The candidate, as the model column names it.")],
@@ -18,20 +21,9 @@ def compare(
     policy: Annotated[Path | None, typer.Option(help="A GatePolicy.")] = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Judge a candidate against a baseline from recorded scores. The exit code is the verdict."""
-    from goldgate.api.policy import GatePolicySpec
-    from goldgate.cli.scores import read_scores
-    from goldgate.gate import recorded
-    from goldgate.manifests.reading import read_policy
-    from goldgate.report.text import decision_text
-    from goldgate_scorers.errors import InputError
-
     if candidate == baseline:
         raise InputError(f"--candidate and --baseline are both {candidate!r}; name two models")
     rules = read_policy(policy) if policy else GatePolicySpec()
     decision = recorded.compare(read_scores(scores).recorded(candidate, baseline), rules)
-    if output is Format.JSON:
-        print_json(decision.to_json())
-    else:
-        print(decision_text(decision))
+    output.show(decision.to_json(), decision_text(decision))
     raise typer.Exit(ExitCode[decision.verdict.name])

@@ -2,27 +2,22 @@ from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.connection import Connection, connected
-from goldgate.cli.output import Format, OutputOption, print_json
+from goldgate.cli.cluster.query_client import Connection
+from goldgate.cli.output import Format, OutputOption
+from goldgate.kube.client import NAMESPACE
+from goldgate.store.copying import copy_store
+from goldgate_scorers.errors import InputError
 
-app = typer.Typer()
-database = typer.Typer(
-    help="Move the operator's database, or a namespace's history.", no_args_is_help=True
-)
-app.add_typer(database, name="database")
+database = typer.Typer()
 
 
 @database.command("carry")
-@connected
 def carry(
     connection: Connection,
     reason: Annotated[str, typer.Option(help="Why, for the audit table.", show_default=False)],
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Give a new namespace the history of the last one of its name. Needs the database's URL."""
-    from goldgate.kube.client import NAMESPACE
-    from goldgate_scorers.errors import InputError
-
     if not (name := connection.namespace):
         raise InputError("name the namespace with -n")
     if not reason.strip():
@@ -33,10 +28,8 @@ def carry(
         raise InputError(f"there is no namespace {name}: create it first")
     uid, created = found["metadata"]["uid"], found["metadata"]["creationTimestamp"]
     is_carried = store.carry(name, uid, created, by=connection.cluster_user(), reason=reason)
-    if output is Format.JSON:
-        print_json({"namespace": name, "carried": is_carried})
-    else:
-        print(f"The namespace {name} has the history {'now' if is_carried else 'already'}.")
+    text = f"The namespace {name} has the history {'now' if is_carried else 'already'}."
+    output.show({"namespace": name, "carried": is_carried}, text)
 
 
 @database.command("copy")
@@ -53,11 +46,6 @@ def copy(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Copy everything, such as from SQLite to PostgreSQL. Stop the operator first."""
-    from goldgate.store.copying import copy_store
-
     counts, head = copy_store(source, target)
-    if output is Format.JSON:
-        print_json({"rows": counts, "head": f"{head.sequence}:{head.hash}"})
-    else:
-        print(f"Copied {sum(counts.values()):,} rows. The audit chain is intact up to row", end=" ")
-        print(f"{head.sequence:,}.")
+    text = f"Copied {sum(counts.values()):,} rows. The audit chain is intact up to row"
+    output.show({"rows": counts, "head": head.mark}, f"{text} {head.sequence:,}.")

@@ -2,22 +2,25 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from goldgate.api.suite import LoadedSuite
+from goldgate.cli.cluster.query_client import Connection
+from goldgate.cli.grades import grade_all, show, show_changes
+from goldgate.cli.local_runs import use_local
 from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, progress
-
-if TYPE_CHECKING:
-    from goldgate.api.suite import LoadedSuite
-    from goldgate.evaluation.regrading import Regradable
-
-app = typer.Typer()
+from goldgate.evaluation.regrading import Regradable, regradable
+from goldgate.manifests.reading import read_suite
+from goldgate.queries.runs import RunChoice, find_run, judged_in, with_siblings
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.traces.files import read_recordings
+from goldgate_scorers.traces.recording import assign
 
 _LATEST = "latest"
 
 
-@app.command("grade")
 def grade(
     suite: Annotated[Path, typer.Option(help="The EvalSuite.")],
     trajectories: Annotated[
@@ -35,11 +38,6 @@ def grade(
     ] = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Grade recorded runs, or a stored run again. Exits with 4 if one cannot be judged."""
-    from goldgate.cli.grades import grade_all, show, show_changes
-    from goldgate.manifests.reading import read_suite
-    from goldgate_scorers.errors import InputError
-
     if bool(trajectories) == bool(run) or (run and case):
         raise InputError(f"give either --trajectories FILE, or --run with an id or {_LATEST}")
     loaded = read_suite(suite)
@@ -64,12 +62,7 @@ def grade(
         raise typer.Exit(ExitCode.ERROR)
 
 
-def _recorded(suite: "LoadedSuite", file: Path, case: str | None) -> "list[Regradable]":
-    from goldgate.evaluation.regrading import Regradable
-    from goldgate_scorers.errors import InputError
-    from goldgate_scorers.traces.files import read_recordings
-    from goldgate_scorers.traces.recording import assign
-
+def _recorded(suite: LoadedSuite, file: Path, case: str | None) -> list[Regradable]:
     runs = [replace(run, case=run.case or case) for run in read_recordings(file)]
     try:
         return list(map(Regradable, assign(runs, suite.cases)))
@@ -77,14 +70,8 @@ def _recorded(suite: "LoadedSuite", file: Path, case: str | None) -> "list[Regra
         raise InputError(f"{file}: {error}") from None
 
 
-def _stored(suite: "LoadedSuite", id: str | None, database_url: str | None) -> "list[Regradable]":
+def _stored(suite: LoadedSuite, id: str | None, database_url: str | None) -> list[Regradable]:
     """Never through the operator, which withholds the very strings whose leak is to be graded."""
-    from goldgate.cli.cluster.connection import Connection
-    from goldgate.cli.local_runs import use_local
-    from goldgate.evaluation.regrading import regradable
-    from goldgate.queries.runs import RunChoice, find_run, judged_in, with_siblings
-    from goldgate_scorers.errors import InputError
-
     connection = Connection(database_url=database_url)
     if not database_url:
         use_local(connection)

@@ -1,43 +1,29 @@
 """`goldgate history`."""
 
-from typing import Annotated
-
-import typer
-
-from goldgate.cli.cluster.connection import Connection, connected
-from goldgate.cli.completion import rollout_names
+from goldgate.cli.cluster.query_client import Connection
+from goldgate.cli.completion import RolloutName
 from goldgate.cli.output import Format, OutputOption, print_json, print_table, progress
+from goldgate.queries.history import releases
+from goldgate.release.history import Period
+from goldgate.targets.values import short_name
 
-app = typer.Typer()
 
-
-@app.command("history")
-@connected
 def history(
     connection: Connection,
-    rollout: Annotated[
-        str, typer.Argument(help="The AdapterRollout.", autocompletion=rollout_names)
-    ],
+    rollout: RolloutName,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Show what served when, who let it in and on which run, oldest first."""
-    from goldgate.queries.history import RolloutChoice, releases
-    from goldgate.targets.values import short_name
-
-    found = connection.ask(releases, RolloutChoice(rollout=rollout, namespace=connection.scope))
+    found = connection.ask_for(releases, rollout=rollout)
     if output is Format.JSON:
         print_json(found)
     elif not found:
         progress(f"{rollout} has neither promoted nor measured anything yet.")
     else:
-        print_table(
-            ["MODEL", "FROM", "UNTIL", "OUTCOME", "BY", "REASON", "VERDICT", "RUN"],
-            (
-                [
-                    each["model"] and short_name(each["model"]),
-                    *(each[key] and f"{each[key][:19]}Z" for key in ("from", "until")),
-                    *(each[key] for key in ("outcome", "by", "reason", "verdict", "run")),
-                ]
-                for each in found
-            ),
-        )
+        header = ["MODEL", "FROM", "UNTIL", "OUTCOME", "BY", "REASON", "VERDICT", "RUN"]
+        print_table(header, map(_row, found))
+
+
+def _row(period: Period) -> list[object]:
+    times = (time and f"{time[:19]}Z" for time in (period.since, period.until))
+    about = period.outcome, period.by, period.reason, period.verdict, period.run
+    return [period.model and short_name(period.model), *times, *about]

@@ -5,16 +5,23 @@ from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.connection import Cluster, connected
+from goldgate.api.kinds import DEPLOYMENT
+from goldgate.api.meta import Json
+from goldgate.cli.cluster.connection import Cluster
+from goldgate.cli.cluster.workload import from_cluster
 from goldgate.cli.commands.cases import FieldOption, SheetOption, field_mapping
 from goldgate.cli.completion import deployment_names
-from goldgate.cli.output import Format, OutputOption, print_json
+from goldgate.cli.output import Format, OutputOption
+from goldgate.manifests.scaffold import golden
+from goldgate.manifests.scaffold.agent_files import read_agent
+from goldgate.manifests.scaffold.folder import files_for, next_commands, write_folder
+from goldgate.manifests.scaffold.lone_suite import lone_suite
+from goldgate.manifests.scaffold.proposal import git_target, propose
+from goldgate.manifests.scaffold.site import from_files, kind_and_name
+from goldgate.report.terminal import facts, paragraphs, steps_block
+from goldgate_scorers.errors import InputError
 
-app = typer.Typer()
 
-
-@app.command("init")
-@connected
 def init(
     cluster: Cluster,
     workload: Annotated[
@@ -72,25 +79,13 @@ def init(
     ] = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Write a suite and, for a workload, a policy and rollout. The cluster is only read."""
-    from goldgate.api.kinds import DEPLOYMENT
-    from goldgate.cli.cluster.workload import from_cluster
-    from goldgate.cli.lone_suite import write_lone_suite
-    from goldgate.manifests.scaffold import golden
-    from goldgate.manifests.scaffold.agent_files import read_agent
-    from goldgate.manifests.scaffold.folder import files_for, next_commands, write_folder
-    from goldgate.manifests.scaffold.proposal import git_target, propose
-    from goldgate.manifests.scaffold.site import from_files, kind_and_name
-    from goldgate.report.terminal import facts, paragraphs, steps_block
-    from goldgate_scorers.errors import InputError
-
     if (field or sheet) and not cases:
         raise InputError("--field and --sheet go with --cases")
     git = git_target(git_url, git_branch, git_file, git_path, git_secret)
     agent = read_agent(system, tools)
     golden_set = golden.Given(cases, field_mapping(field or []), sheet) if cases else None
     if not (workload or filename or adapter or endpoint or git or cluster.namespace):
-        write_lone_suite(name or "golden", folder or Path(), golden_set, agent, output)
+        _write_suite(name or "golden", folder or Path(), golden_set, agent, output)
         return
     kind, named = kind_and_name(workload or "")
     if filename:
@@ -113,12 +108,9 @@ def init(
     options = [f"--{option}={value}" for option, value in given.items() if value]
     steps = next_commands(proposal, site, folder, options)
     spec, notes = proposal.rollout["spec"], [*proposal.notes, *suite.notes]
-    if output is Format.JSON:
-        about = {"rollout": proposal.name, "namespace": site.namespace, "spec": spec}
-        written = {"cases": suite.cases, "files": [str(folder / file) for file in files]}
-        advice = {"annotation": proposal.annotation, "warnings": notes, "next": steps}
-        print_json(about | written | advice)
-        return
+    about = {"rollout": proposal.name, "namespace": site.namespace, "spec": spec}
+    written = {"cases": suite.cases, "files": [str(folder / file) for file in files]}
+    advice = {"annotation": proposal.annotation, "warnings": notes, "next": steps}
     [(key, policy)] = proposal.annotation.items()
     summary = {
         "Serving": spec["candidate"].get("uri") or spec["candidate"]["model"],
@@ -132,11 +124,21 @@ def init(
         f"Opt the {site.workload.kind.name} in, and keep this annotation in Git:",
         f'  {key}: "{policy}"',
     ]
-    print(
-        paragraphs(
-            facts(summary),
-            ["Check:", *(f"  - {note}" for note in notes)],
-            [] if proposal.is_opted_in else opt_in,
-            steps_block(steps),
-        )
+    checks = ["Check:", *(f"  - {note}" for note in notes)]
+    text = paragraphs(
+        facts(summary), checks, [] if proposal.is_opted_in else opt_in, steps_block(steps)
     )
+    output.show(about | written | advice, text)
+
+
+def _write_suite(
+    name: str, folder: Path, given: golden.Given | None, agent: Json, output: Format
+) -> None:
+    suite = lone_suite(name, folder, given, agent)
+    write_folder(folder, suite.files)
+    files = [str(folder / file) for file in suite.files]
+    no_gate = dict.fromkeys(("rollout", "namespace", "spec", "annotation"))
+    about = {"cases": suite.cases, "files": files, "warnings": suite.notes, "next": suite.next}
+    summary = facts({"Cases": suite.cases, "Written": ", ".join(files)})
+    checks = ["Check:", *(f"  - {note}" for note in suite.notes)]
+    output.show(no_gate | about, paragraphs(summary, checks, steps_block(suite.next)))

@@ -1,17 +1,21 @@
 """The two servers: `goldgate operator` and `goldgate ray-head`."""
 
+import asyncio
+import logging
 import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from goldgate.cli.operator_setup import configure_logging, parse_listen, read_settings
 from goldgate.cli.output import Format, OutputOption
+from goldgate.controller.jobs.served_ray import ServedRay
+from goldgate.controller.main import run_operator
+from goldgate.store.store import Store
+from goldgate_scorers.errors import InputError
 
-app = typer.Typer()
 
-
-@app.command("operator")
 def operator(
     listen: Annotated[
         str,
@@ -43,13 +47,6 @@ def operator(
     ] = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Run the operator against the cluster of the current kubeconfig. -o json logs as JSON."""
-    import asyncio
-
-    from goldgate.cli.operator_setup import configure_logging, parse_listen, read_settings
-    from goldgate.controller.main import run_operator
-    from goldgate.store.store import Store
-
     host, port = parse_listen(listen)
     chosen = read_settings(settings, ray_address)
     configure_logging(as_json=output is Format.JSON)
@@ -58,7 +55,6 @@ def operator(
     asyncio.run(run_operator(chosen, Store.open(database_url), (host, port), own_url))
 
 
-@app.command("ray-head")
 def ray_head(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve Ray's Jobs API.")
@@ -67,13 +63,6 @@ def ray_head(
     gpus: Annotated[int | None, typer.Option(min=0, help="Default: what Ray detects.")] = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Run a Ray of one node for the operator's --ray-address. Its token is RAY_AUTH_TOKEN."""
-    import logging
-
-    from goldgate.cli.operator_setup import configure_logging, parse_listen
-    from goldgate.controller.jobs.served_ray import ServedRay
-    from goldgate_scorers.errors import InputError
-
     address = parse_listen(listen)
     if not (token := os.environ.get("RAY_AUTH_TOKEN", "").strip()):
         raise InputError("set RAY_AUTH_TOKEN: whoever can submit a job to Ray can run any code")

@@ -1,22 +1,26 @@
 """`goldgate power`: what a suite can detect, and what a decision will cost."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.connection import Connection, connected
+from goldgate.api.models import Side
+from goldgate.api.policy import GatePolicySpec
+from goldgate.cli.cluster.query_client import Connection
 from goldgate.cli.completion import rollout_names
 from goldgate.cli.local_runs import use_local_if_meant
-from goldgate.cli.output import Format, OutputOption, print_json, progress
-
-app = typer.Typer()
+from goldgate.cli.output import Format, OutputOption, progress
+from goldgate.cli.scores import read_scores
+from goldgate.gate.power import power as estimate_power
+from goldgate.manifests.reading import read_policy
+from goldgate.queries.runs import pilot as stored_pilot
+from goldgate.report.text import power_text
+from goldgate_scorers.errors import InputError
 
 _USUAL_TRIALS = 3
 
 
-@app.command("power")
-@connected
 def power(
     connection: Connection,
     scores: Annotated[
@@ -48,43 +52,17 @@ def power(
     runs: Annotated[int, typer.Option(min=20, max=10_000, help="Runs to simulate.")] = 200,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Estimate from earlier scores what a suite can detect, and what a verdict will cost."""
-    from goldgate.api.policy import GatePolicySpec
-    from goldgate.cli.scores import read_scores
-    from goldgate.gate.power import power as estimate_power
-    from goldgate.manifests.reading import read_policy
-    from goldgate.report.text import power_text
-    from goldgate_scorers.errors import InputError
-
     if bool(scores) == bool(rollout or run):
         raise InputError("give either a file of scores, or --rollout or --run")
     if scores:
         pilot, rules, usual = read_scores(scores).of(model), GatePolicySpec(), _USUAL_TRIALS
     else:
         use_local_if_meant(connection, rollout, run)
-        stored = _stored_pilot(connection, rollout, run, model)
-        pilot, usual = stored["scores"], stored["trials"]
-        rules = GatePolicySpec.model_validate(stored["policy"])
+        if model and model not in tuple(Side):
+            raise InputError("with a stored run, --model is baseline or candidate")
+        stored = connection.ask_for(stored_pilot, run=run, rollout=rollout, side=model or None)
+        progress(f"The pilot is the {stored.side}'s scores in run {stored.run}")
+        pilot, rules, usual = stored.scores, stored.policy, stored.trials
     rules, trials = read_policy(policy) if policy else rules, trials or usual
     result = estimate_power(pilot, rules, trials=trials, runs=runs)
-    if output is Format.JSON:
-        print_json(result.model_dump(mode="json"))
-    else:
-        print(power_text(result, trials))
-
-
-def _stored_pilot(
-    connection: Connection, rollout: str | None, run: str | None, side: str | None
-) -> Any:
-    from goldgate.api.models import Side
-    from goldgate.queries.runs import PilotChoice, pilot
-    from goldgate_scorers.errors import InputError
-
-    if side and side not in tuple(Side):
-        raise InputError("with a stored run, --model is baseline or candidate")
-    choice = PilotChoice(
-        run=run, rollout=rollout, namespace=connection.scope, side=Side(side) if side else None
-    )
-    stored = connection.ask(pilot, choice)
-    progress(f"The pilot is the {stored['side']}'s scores in run {stored['run']}")
-    return stored
+    output.show(result, power_text(result, trials))

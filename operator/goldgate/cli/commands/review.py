@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.connection import Connection, connected
-from goldgate.cli.labels.source import LocalOption, ask
-from goldgate.cli.local_runs import use_local
-from goldgate.cli.output import Format, OutputOption, print_json
+from goldgate.cli.cluster.query_client import Connection
+from goldgate.cli.labels.files import read_sheet, write_sheet
+from goldgate.cli.labels.reviewing import ask_about
+from goldgate.cli.local_runs import LocalOption, use_local
+from goldgate.cli.output import Format, OutputOption
+from goldgate.gate.findings import counted
+from goldgate.queries import labels
 from goldgate.report.terminal import plain
+from goldgate_scorers.errors import InputError
 
-app = typer.Typer()
 
-
-@app.command("review")
-@connected
 def review(
     connection: Connection,
     grader: Annotated[
@@ -38,25 +38,20 @@ def review(
     local: LocalOption = False,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Label the trajectories that runs set aside, without seeing their grade or model."""
-    from goldgate.cli.labels.files import read_sheet, write_sheet
-    from goldgate.cli.labels.reviewing import ask_about
-    from goldgate.gate.findings import counted
-    from goldgate.queries import labels
-    from goldgate_scorers.errors import InputError
-
     def report(sentence: str, **data: object) -> None:
-        print_json(data) if output is Format.JSON else print(plain(sentence))
+        output.show(data, plain(sentence))
 
     if filled and (export or grader or item):
         raise InputError("--import goes with none of --export, --grader and --item")
     given = read_sheet(filled) if filled else None
     if local:
         use_local(connection)
-    who = f"{by} (via {connection.user()})" if by else connection.user()
+    who = connection.labeller(by)
     if given:
-        count = ask(connection, labels.add, by=who, labels=given)
-    elif not (items := ask(connection, labels.items, grader=grader, items=item or [], limit=limit)):
+        count = connection.ask_for(labels.add, by=who, labels=given)
+    elif not (
+        items := connection.ask_for(labels.items, grader=grader, items=item or [], limit=limit)
+    ):
         return report("Nothing is waiting for a label.", labelled=0, exported=0, by=who)
     elif export:
         write_sheet(export, items)
@@ -64,6 +59,6 @@ def review(
         return report(sentence, labelled=0, exported=len(items), by=who)
     else:
         count = ask_about(
-            items, lambda id, it: ask(connection, labels.add, by=who, labels={id: it})
+            items, lambda id, it: connection.ask_for(labels.add, by=who, labels={id: it})
         )
     return report(f"Stored {counted(count, 'label')} by {who}.", labelled=count, exported=0, by=who)

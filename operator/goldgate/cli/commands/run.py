@@ -1,19 +1,35 @@
 """`goldgate run`."""
 
+import asyncio
+import os
 from typing import Annotated
 
 import typer
 
 from goldgate.cli import replay_options as options
-from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, progress
-
-app = typer.Typer()
+from goldgate.cli.check_request import Flags, read_models
+from goldgate.cli.engine_flags import EngineFlags
+from goldgate.cli.local_store import open_local_store, view_command
+from goldgate.cli.output import ExitCode, Format, OutputOption, progress
+from goldgate.cli.progress_display import shown_progress
+from goldgate.cli.trial_files import TrialFiles
+from goldgate.evaluation.local import LocalGate
+from goldgate.evaluation.scoring import score, selected
+from goldgate.gate.decision import Verdict
+from goldgate.manifests.outputs import sparing_inputs
+from goldgate.queries.explanations import ExplainChoice, explanation
+from goldgate.queries.ranking import ranking
+from goldgate.queries.runs import RunChoice
+from goldgate.release.live_parts import read_places
+from goldgate.report.explanation import scoring_text
+from goldgate.report.ranking import ranking_text
+from goldgate.report.terminal import paragraphs, steps_block
 
 _MOST_CASES_SHOWN = 100
 
 
-@app.command("run")
 def run(
+    *,
     more: Annotated[
         list[str] | None,
         typer.Argument(metavar="[MODEL]...", help="More models, as --model ckpt/step-* gives."),
@@ -40,49 +56,19 @@ def run(
     filename: options.Manifests = None,
     rollout: options.Rollout = None,
     base_model: options.BaseModel = None,
-    endpoint: options.Endpoint = None,
-    engine: options.Engine = None,
-    engine_args: options.EngineArgs = None,
-    extra_body: options.ExtraBody = None,
-    chat_template: options.ChatTemplate = None,
-    dtype: options.Dtype = None,
-    concurrency: options.Concurrency = None,
+    engine: EngineFlags,
     tool_server: options.ToolServers = None,
     no_cache: options.NoCache = False,
     database_url: options.DatabaseUrl = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Replay cases on one model or several, show what fails, and rank them. There is no verdict."""
-    import asyncio
-    import os
-
-    from goldgate.cli.check_request import Flags, read_models
-    from goldgate.cli.engine_flags import EngineFlags
-    from goldgate.cli.local_runs import view_command
-    from goldgate.cli.local_store import open_local_store
-    from goldgate.cli.progress_display import shown_progress
-    from goldgate.cli.trial_files import TrialFiles
-    from goldgate.evaluation.local import LocalGate
-    from goldgate.evaluation.scoring import score, selected
-    from goldgate.gate.decision import Verdict
-    from goldgate.manifests.outputs import sparing_inputs
-    from goldgate.queries.explanations import ExplainChoice, explanation
-    from goldgate.queries.ranking import ranking
-    from goldgate.queries.runs import RunChoice
-    from goldgate.release.live_parts import read_places
-    from goldgate.report.explanation import Explanation, scoring_text
-    from goldgate.report.ranking import Ranking, ranking_text
-    from goldgate.report.terminal import paragraphs, steps_block
-
     files = TrialFiles(trajectories, scores)
     flags = Flags(
         suite=suite,
         manifests=filename or [],
         rollout=rollout,
         base_model=base_model,
-        engine=EngineFlags(
-            engine, endpoint, concurrency, engine_args, extra_body, chat_template, dtype
-        ),
+        engine=engine,
     )
     with sparing_inputs(files.outputs):
         request, models = read_models(flags, [*(model or []), *(more or [])])
@@ -96,24 +82,21 @@ def run(
     if problem := outcomes[-1].problem:
         raise problem
 
-    ranked = Ranking.model_validate(ranking.answer(store, RunChoice(run=outcomes[0].run.id)))
+    ranked = ranking.answer(store, RunChoice(run=outcomes[0].run.id))
     wanted = ExplainChoice(run=ranked.run, cases=_MOST_CASES_SHOWN)
     if len(chosen.cases) == 1:
         # There is room for its whole answer, even if that is right.
         wanted = wanted.model_copy(update={"passing": True, "characters": 100_000})
     answer = explanation.answer(store, wanted)
     files.write(store, [outcome.run for outcome in outcomes], request.suite)
-    if output is Format.JSON:
-        about = {"reused": sum(each.reused for each in outcomes), "cases": answer["worstCases"]}
-        print_json(ranked.model_dump(mode="json") | about)
-    else:
-        best = ranked.models[0]
-        cases = scoring_text(Explanation.model_validate(answer), best.model, best.failing)
-        steps = paragraphs(steps_block([view_command(ranked.run, database_url)]))
-        print(*filter(None, (cases, ranking_text(ranked), steps)), sep="\n\n")
+    about = {"reused": sum(each.reused for each in outcomes), "cases": answer.worst_cases}
+    cases = scoring_text(answer, ranked.models[0].model, ranked.models[0].failing)
+    steps = paragraphs(steps_block([view_command(ranked.run, database_url)]))
+    text = "\n\n".join(filter(None, (cases, ranking_text(ranked), steps)))
+    output.show(ranked.model_dump(mode="json") | about, text)
     for outcome in outcomes:
         if errors := [each for each in outcome.decision.findings if each.outcome is Verdict.ERROR]:
             said = explanation.answer(store, ExplainChoice(run=outcome.run.id, cases=0))
-            cause = said["firstLoss"] or errors[0].message
+            cause = said.first_loss or errors[0].message
             progress(f"error: {outcome.run.candidate.name}: {errors[0].reason}: {cause}")
             raise typer.Exit(ExitCode.ERROR)

@@ -4,22 +4,17 @@ from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.connection import Cluster, connected
-from goldgate.cli.completion import rollout_names
+from goldgate.cli.cluster import watching
+from goldgate.cli.cluster.connection import Cluster
+from goldgate.cli.completion import rollout_argument
 from goldgate.cli.output import Format, OutputOption
+from goldgate_scorers.errors import InputError
 
-app = typer.Typer()
 
-
-@app.command("status")
-@connected
 def status(
     cluster: Cluster,
     rollout: Annotated[
-        str | None,
-        typer.Argument(
-            help="The AdapterRollout. Default: list them all.", autocompletion=rollout_names
-        ),
+        str | None, rollout_argument("The AdapterRollout. Default: list them all.")
     ] = None,
     watch: Annotated[
         bool,
@@ -35,10 +30,6 @@ def status(
     ] = False,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Show where a rollout stands, and what to do next."""
-    from goldgate.cli.cluster import watching
-    from goldgate_scorers.errors import InputError
-
     if rollout is None:
         if watch:
             raise InputError("name the rollout to watch")

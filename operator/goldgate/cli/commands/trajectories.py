@@ -1,28 +1,22 @@
 """`goldgate trajectories`: the runs in a trace file, as the graders will see them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from goldgate.cli.output import Format, OutputOption, print_json, print_table
+from goldgate_scorers.replies.reading import read_reply
+from goldgate_scorers.text import shorten
+from goldgate_scorers.traces.files import read_recordings
+from goldgate_scorers.traces.recording import Recording, numbered
+from goldgate_scorers.trial import calls_of
 
-if TYPE_CHECKING:
-    from goldgate_scorers.traces.recording import Recording
 
-app = typer.Typer()
-
-
-@app.command("trajectories")
 def trajectories(
     file: Annotated[Path, typer.Argument(help="Recorded runs, as JSON, JSON Lines or .eval.")],
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """List the runs in a trace file, with their tool calls and answers."""
-    from goldgate_scorers.text import shorten
-    from goldgate_scorers.traces.files import read_recordings
-    from goldgate_scorers.traces.recording import numbered
-
     runs = [_summary(recording) for recording in numbered(read_recordings(file))]
     if output is Format.JSON:
         print_json(runs)
@@ -41,10 +35,7 @@ def trajectories(
     )
 
 
-def _summary(recording: "Recording") -> dict[str, Any]:
-    from goldgate_scorers.replies.reading import read_reply
-    from goldgate_scorers.trial import calls_of
-
+def _summary(recording: Recording) -> dict[str, Any]:
     trajectory = recording.trajectory
     return {
         "case": recording.case,

@@ -5,11 +5,10 @@ import typer
 
 from goldgate.cli.commands.cases import FieldOption, SheetOption, field_mapping
 from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
+from goldgate.manifests.nonsense import TRICKS
+from goldgate.manifests.validation import validate_manifests
 
-app = typer.Typer()
 
-
-@app.command("validate")
 def validate(
     paths: Annotated[
         list[Path] | None,
@@ -25,9 +24,6 @@ def validate(
     sheet: SheetOption = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Check manifests and their golden sets without a cluster."""
-    from goldgate.manifests.validation import validate_manifests
-
     if not (given := [*(paths or []), *(filename or [])]):
         raise typer.BadParameter("give a manifest, a folder or a file of cases")
     result = validate_manifests(given, fetch=fetch, fields=field_mapping(field or []), sheet=sheet)
@@ -47,8 +43,6 @@ def validate(
 
 
 def _show(resources: list[dict[str, Any]]) -> None:
-    from goldgate.manifests.nonsense import TRICKS
-
     def nonsense(resource: dict[str, Any]) -> str | None:
         return None if resource.get("nonsense") is None else f"{resource['nonsense']:.2f}"
 

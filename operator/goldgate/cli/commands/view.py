@@ -1,24 +1,26 @@
 """`goldgate view`."""
 
+import asyncio
+import secrets
+import sys
+import threading
+import webbrowser
 from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.connection import Connection, connected
-from goldgate.cli.completion import rollout_names
+from goldgate.cli.cluster.query_client import Connection
+from goldgate.cli.completion import rollout_argument
 from goldgate.cli.local_runs import use_local_if_meant
-from goldgate.cli.output import Format, OutputOption, print_json, progress
+from goldgate.cli.output import Format, OutputOption, progress
+from goldgate.cli.viewer.server import LOOPBACK, listen, serve
+from goldgate.cli.viewer.site import Site
+from goldgate.report.viewer.pages import Links, Pages
 
-app = typer.Typer()
 
-
-@app.command("view")
-@connected
 def view(
     connection: Connection,
-    rollout: Annotated[
-        str | None, typer.Argument(help="Open at this rollout.", autocompletion=rollout_names)
-    ] = None,
+    rollout: Annotated[str | None, rollout_argument("Open at this rollout.")] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Open at this run.")] = None,
     all_namespaces: Annotated[
         bool, typer.Option("--all-namespaces", "-A", help="Show every namespace of the cluster.")
@@ -32,17 +34,6 @@ def view(
     ] = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Look through rollouts, runs and trials in a browser. With no cluster named, local runs."""
-    import asyncio
-    import secrets
-    import sys
-    import threading
-    import webbrowser
-
-    from goldgate.cli.viewer.server import LOOPBACK, listen, serve
-    from goldgate.cli.viewer.site import Site
-    from goldgate.report.viewer.pages import Links, Pages
-
     source = "database" if connection.database_url else ""
     if not all_namespaces:
         use_local_if_meant(connection, rollout, run)
@@ -57,7 +48,7 @@ def view(
     url = f"http://{LOOPBACK}:{listener.getsockname()[1]}{start}"
 
     def ready() -> None:
-        print_json({"url": url}) if output is Format.JSON else print(url)
+        output.show({"url": url}, url)
         sys.stdout.flush()
         progress("The address holds a token, and works until you press Ctrl-C.")
         if browser and sys.stdout.isatty():

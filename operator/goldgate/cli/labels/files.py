@@ -13,6 +13,7 @@ from goldgate.gate.agreement import agreement
 from goldgate.gate.findings import counted, listed
 from goldgate.manifests.outputs import Output, write_whole
 from goldgate.report.terminal import plain
+from goldgate.store.labels import Item
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import read_file
 from goldgate_scorers.golden.tables import Row, read_table
@@ -46,8 +47,8 @@ def label_of(text: str) -> str:
     return "" if label in _MISSING else label
 
 
-def write_sheet(path: Path, items: Sequence[dict[str, str]]) -> None:
-    rows = [_HEADER, *((i["id"], visible(i["question"]), visible(i["text"]), "") for i in items)]
+def write_sheet(path: Path, items: Sequence[Item]) -> None:
+    rows = [_HEADER, *((i.id, visible(i.question), visible(i.text), "") for i in items)]
     writer = {".csv": as_csv, ".xlsx": _workbook}.get(path.suffix.lower())
     if writer is None:
         raise InputError(f"{path}: name a file that ends in .xlsx or .csv")

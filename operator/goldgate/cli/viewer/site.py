@@ -2,26 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
-
-from pydantic import ValidationError
+from typing import NamedTuple
 
 from goldgate.api.problem import Problem
-from goldgate.cli.cluster.connection import Connection
-from goldgate.cli.cluster.seen_rollout import SeenRollout
-from goldgate.cli.viewer.standing import live_lines
+from goldgate.api.rollout import SeenRollout
+from goldgate.cli.cluster.query_client import Connection
 from goldgate.kube.client import ROLLOUT
-from goldgate.queries import Query, labels
+from goldgate.queries import P, Query, R, labels
 from goldgate.queries.case_page import case_page
 from goldgate.queries.overview import overview, rollout_page
 from goldgate.queries.run_page import run_page
-from goldgate.report.viewer import data
+from goldgate.report.viewer.data import RolloutLine
 from goldgate.report.viewer.labelling import LANGUAGES
 from goldgate.report.viewer.pages import Pages
-from goldgate_scorers.errors import InputError, describe
-from goldgate_scorers.model import Model
+from goldgate_scorers.errors import InputError
 
-P = TypeVar("P", bound=Model)
 Fields = Mapping[str, str]
 """Those of the path, the query string and the form."""
 
@@ -44,62 +39,63 @@ class Site:
         if not (rollout or run):
             self.home({})
             return self.pages.links.to()
-        named = {"run": run, "rollout": rollout, "namespace": self.namespace}
-        line = self._ask(run_page, named)[1]["line"]
-        path = ("runs", run) if run else ("rollouts", line["namespace"], line["rollout"])
+        line = self._ask(run_page, {"run": run, "rollout": rollout})[1].line
+        path = ("runs", run) if run else ("rollouts", line.namespace, line.rollout)
         return self.pages.links.to(*path)
 
     def home(self, fields: Fields) -> str:
-        params, answer = self._ask(overview, fields, namespace=self.namespace)
-        queues = self._ask(labels.queues, {}, namespace=self.namespace)[1]
-        page = data.Overview.model_validate(answer)
+        params, page = self._ask(overview, {**fields, "namespace": self.namespace})
+        queues = self._ask(labels.queues, {})[1]
         lines, lack = self._live(page.rollouts, self.namespace)
         page = page.model_copy(update={"rollouts": lines})
         return self.pages.render("home", page=page, number=params.page, queues=queues, lack=lack)
 
     def rollout(self, fields: Fields) -> str:
-        params, answer = self._ask(rollout_page, fields)
-        page = data.RolloutPage.model_validate(answer)
+        params, page = self._ask(rollout_page, fields)
         lines, lack = self._live([page.standing], page.standing.namespace)
         if own := [line for line in lines if line.rollout == page.standing.rollout]:
             page = page.model_copy(update={"standing": own[0]})
         else:
-            lack = "This rollout has been deleted. This is how its last run left it."
+            lack = "This rollout has been deleted."
         return self.pages.render("rollout", page=page, number=params.page, lack=lack)
 
     def _live(
-        self, stored: list[data.RolloutLine], namespace: str | None
-    ) -> tuple[list[data.RolloutLine], str | None]:
-        """As the cluster has them, if there is one. Or else as stored, and why."""
+        self, stored: list[RolloutLine], namespace: str | None
+    ) -> tuple[list[RolloutLine], str | None]:
+        """By the cluster, which knows of newer edits too. Or else as stored, and why."""
         if self.connection.database_url:
             return stored, None
         try:
             found = self.connection.call(self.connection.kube.list(ROLLOUT, namespace))
         except Problem as problem:
-            return stored, f"This shows the latest runs, not the live status: {problem.message}"
-        return live_lines([SeenRollout.model_validate(each) for each in found], stored), None
+            return stored, f"This shows the stored status, not the live one: {problem.message}"
+        known = {(line.namespace, line.rollout): line for line in stored if line.has_runs}
+        return [
+            RolloutLine.of(each, known.get((each.metadata.namespace, each.metadata.name)))
+            for each in map(SeenRollout.model_validate, found)
+        ], None
 
     def run(self, fields: Fields) -> str:
-        params, answer = self._ask(run_page, fields)
-        return self.pages.render("run", page=data.RunPage.model_validate(answer), asked=params)
+        params, page = self._ask(run_page, fields)
+        return self.pages.render("run", page=page, asked=params)
 
     def case(self, fields: Fields) -> str:
-        params, answer = self._ask(case_page, fields)
-        return self.pages.render("case", page=data.CasePage.model_validate(answer), asked=params)
+        params, page = self._ask(case_page, fields)
+        return self.pages.render("case", page=page, asked=params)
 
     def label(self, fields: Fields) -> str | Redirect:
-        params, answer = self._ask(labels.next_item, {"namespace": self.namespace, **fields})
-        kept = self._kept(fields)
-        if answer["item"] and not params.item:
+        params, answer = self._ask(labels.next_item, fields)
+        kept, who = self._kept(fields), self.connection.labeller(self.by)
+        if answer.item and not params.item:
             # An address of its own, so that going back shows the item again.
-            return Redirect(self.pages.links.to("label", item=answer["item"]["id"], **kept))
-        return self.pages.render("label", **answer, kept=kept, skip=params.skip, who=self._who())
+            return Redirect(self.pages.links.to("label", item=answer.item.id, **kept))
+        return self.pages.render("label", **dict(answer), kept=kept, skip=params.skip, who=who)
 
     def store_label(self, fields: Fields) -> Redirect:
         if fields.get("label") not in ("pass", "fail"):
             raise InputError("a label is pass or fail")
         given = {fields.get("item", ""): fields["label"] == "pass"}
-        self._ask(labels.add, {"namespace": self.namespace, **fields}, by=self._who(), labels=given)
+        self._ask(labels.add, {**fields, "by": self.connection.labeller(self.by), "labels": given})
         return Redirect(self.pages.links.to("label", **self._kept(fields)))
 
     def _kept(self, fields: Fields) -> dict[str, str]:
@@ -107,14 +103,6 @@ class Site:
         kept = {key: fields[key] for key in ("namespace", "grader", "skip") if key in fields}
         return kept | {"lang": fields["lang"] if fields.get("lang") in LANGUAGES else "en"}
 
-    def _who(self) -> str:
-        user = self.connection.user()
-        return f"{self.by} (via {user})" if self.by else user
-
-    def _ask(self, query: Query[P], fields: Mapping[str, Any], **fixed: object) -> tuple[P, Any]:
-        known = {key: value for key, value in fields.items() if key in query.params.model_fields}
-        try:
-            params = query.params.model_validate(known | fixed)
-        except ValidationError as error:
-            raise InputError(describe(error)) from None
+    def _ask(self, query: Query[P, R], fields: Mapping[str, object]) -> tuple[P, R]:
+        params = query.parse({"namespace": self.namespace, **fields})
         return params, self.connection.ask(query, params)

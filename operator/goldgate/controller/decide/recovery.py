@@ -111,7 +111,18 @@ def catch_up(seen: Observed) -> Record | None:
         return Record(state=state)
     # A Pass from before the backup is screened again, against what has been refused since.
     state = replace(state, change=None, pins=state.pins + 1)
-    row = entry(seen, AuditAction.NOTICE, _CAUGHT_UP, None, lost=lost)
+    served = state.history.served
+    model = served.model if served and serving.holds(served.values) else None
+    row = entry(
+        seen,
+        AuditAction.NOTICE,
+        _CAUGHT_UP,
+        None,
+        lost=lost,
+        after=seen.public(serving.effective),
+        arriving=model and model.name,
+        weights=model and model.sha256,
+    )
     check = seen.drift.run
     is_orphaned = check and check.stage.is_open and state.drift is None
     ended = (check.moved_to(Stage.SUPERSEDED, seen.now),) if check and is_orphaned else ()

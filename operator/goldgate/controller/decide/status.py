@@ -55,6 +55,7 @@ def status_of(seen: Observed, wait: Wait) -> AdapterRolloutStatus:
         run=seen.gate.run.id if seen.gate.run and seen.gate.run.owner.uid == meta.uid else None,
         candidate=seen.spec.candidate.name,
         digest=run.candidate.sha256 if run else None,
+        tries=_tries(seen) or None,
         progress=seen.gate.progress,
         target=kept.target,
         baseline=without_prompt(kept.baseline),
@@ -75,6 +76,15 @@ def status_of(seen: Observed, wait: Wait) -> AdapterRolloutStatus:
 def phase_since(old: AdapterRolloutStatus, phase: Phase, generation: int, now: datetime) -> str:
     is_same = (old.phase, old.observed_generation) == (phase, generation)
     return old.phase_since if is_same and old.phase_since else timestamp(now)
+
+
+def _tries(seen: Observed) -> int:
+    """The history counts a try only once it is turned down."""
+    run, turned_down = seen.current_run, seen.state.history.tries.count
+    if run and run.kind is RunKind.JUDGE and run.status.evidence:
+        is_pending = run.stage.is_undecided or run.stage is Stage.DECIDED
+        return max(turned_down, run.asked.checks.earlier_tries + 1) if is_pending else turned_down
+    return turned_down
 
 
 def _remembered(seen: Observed) -> AdapterRolloutStatus:

@@ -66,7 +66,9 @@ class QueryApi:
         try:
             async with self._own_turns[grant.namespace], self._turns:
                 return await asyncio.to_thread(
-                    lambda: web.json_response(query.answer(store, params))
+                    lambda: web.json_response(
+                        query.wire.dump_python(query.answer(store, params), mode="json")
+                    )
                 )
         except InputError as error:
             return _refusal(BAD_INPUT, str(error))

@@ -1,10 +1,23 @@
 """What each of the viewer's pages says."""
 
+from goldgate.api.reasons import Reason
+from goldgate.api.rollout import Phase, SeenRollout
 from goldgate.gate.decision import Interval
+from goldgate.release.history import Period
 from goldgate.report.data import CaseResult, Example, Report
 from goldgate.report.ranking import Ranking
+from goldgate.report.standing import status_warnings
 from goldgate.report.viewer.filters import Show
+from goldgate.targets.values import short_name
 from goldgate_scorers.model import Model
+
+_HELD = (
+    Reason.WINDOW_CLOSED,
+    Reason.AWAITING_ENVIRONMENT,
+    Reason.AWAITING_MERGE,
+    Reason.ROLLOUT_PAUSED,
+    Reason.DEPLOYMENT_PAUSED,
+)
 
 
 class RunLine(Model):
@@ -33,7 +46,9 @@ class RolloutLine(Model):
     namespace: str
     rollout: str
     state: str
-    """Its phase, or Held, or Blocked."""
+    """Its phase."""
+    tone: str | None = None
+    """Held or Blocked, if it waits for something else than the gate."""
     why: str
     warnings: list[str] = []
     serving: str | None = None
@@ -45,6 +60,37 @@ class RolloutLine(Model):
     time: str | None = None
     is_open: bool = False
     has_runs: bool = True
+
+    @classmethod
+    def of(cls, rollout: SeenRollout, recorded: "RolloutLine | None") -> "RolloutLine":
+        """As its status says. `recorded` is what is known from its runs, if it has had any."""
+        status, is_current = rollout.status, rollout.is_current
+        promoted = status.serving.name if status.serving else None
+        # Only the short name follows what someone else has put in the workload.
+        short = status.short.serving if status.short else None
+        serving = promoted if not short or (promoted and short_name(promoted) == short) else short
+        is_stuck = (
+            status.phase is Phase.PENDING and not Reason(status.reason or "").is_ordinary_wait
+        )
+        tone = "Held" if status.reason in _HELD else "Blocked" if is_stuck else None
+        return cls(
+            namespace=rollout.metadata.namespace,
+            rollout=rollout.metadata.name,
+            state=status.phase if is_current and status.phase else Phase.PENDING,
+            tone=tone if is_current else None,
+            why=(status.message or "") if is_current else rollout.headline,
+            warnings=status_warnings(status),
+            serving=serving,
+            serving_score=recorded.serving_score
+            if recorded and recorded.serving == serving
+            else None,
+            baseline=status.baseline.name if status.baseline else None,
+            candidate=status.candidate if is_current else None,
+            run=status.run if is_current and recorded else None,
+            time=status.phase_since if is_current else None,
+            is_open=is_current and not rollout.is_settled,
+            has_runs=recorded is not None,
+        )
 
 
 class Overview(Model):
@@ -60,28 +106,16 @@ class Refused(Model):
     reason: str
 
 
-class Served(Model):
-    """A release, and when it served."""
-
-    model: str | None
-    since: str | None
-    until: str | None
-    by: str | None
-    outcome: str | None
-    run: str | None
-
-
 class RolloutPage(Model):
     standing: RolloutLine
-    releases: list[Served]
+    releases: list[Period]
     """The latest first."""
     runs: list[RunLine]
     has_more: bool
     refused: list[Refused]
 
 
-class CaseLine(Model):
-    result: CaseResult
+class CaseLine(CaseResult):
     question: str
 
 

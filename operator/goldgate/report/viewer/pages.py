@@ -18,15 +18,7 @@ ASSETS = {
     "style.css": ("text/css", "report.css", "viewer/viewer.css"),
     "viewer.js": ("text/javascript", "viewer/viewer.js"),
 }
-_NEEDS_A_PERSON = (
-    "AwaitingApproval",
-    "Held",
-    "Blocked",
-    "Inconclusive",
-    "Error",
-    "Rejected",
-    "RolledBack",
-)
+_NEEDS_A_PERSON = ("AwaitingApproval", "Inconclusive", "Error", "Fail", "Rejected", "RolledBack")
 _DEFAULTS = (("show", Show.ALL), ("page", 1), ("q", ""), ("capability", ""), ("skip", 0))
 
 
@@ -70,15 +62,19 @@ def _environment() -> Environment:
         "FILTERS": FILTERS,
         "labelling": labelling,
         "most_pressing": _most_pressing,
-        "needs_a_person": _NEEDS_A_PERSON,
         "plotted": _plotted,
     }
+    environment.tests["needing_a_person"] = _needs_a_person
     return environment
+
+
+def _needs_a_person(line: RolloutLine) -> bool:
+    return bool(line.tone) or line.state in _NEEDS_A_PERSON
 
 
 def _most_pressing(rollouts: Sequence[RolloutLine]) -> list[RolloutLine]:
     def urgency(line: RolloutLine) -> tuple[bool, bool]:
-        return not (line.warnings or line.state in _NEEDS_A_PERSON), not line.is_open
+        return not (line.warnings or _needs_a_person(line)), not line.is_open
 
     return sorted(rollouts, key=urgency)
 
