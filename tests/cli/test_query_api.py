@@ -40,7 +40,11 @@ class Secrets:
         self.data[name] |= patch["stringData"]
 
 
-def _fail(store, params):
+def _label(store, params: RowFilter) -> str:
+    return "done"
+
+
+def _fail(store, params: RowFilter) -> str:
     raise Problem(Reason.NO_VERDICT, "it has none: wait")
 
 
@@ -51,7 +55,7 @@ def secrets():
 
 @pytest.fixture
 async def replica(history, secrets, monkeypatch):
-    more = [Query("label", RowFilter, lambda *_: "done", True), Query("f", RowFilter, _fail, False)]
+    more = [Query("label", _label, writes=True), Query("f", _fail)]
     queries = all_queries() | {each.name: each for each in more}
     monkeypatch.setattr("goldgate.controller.servers.query_api.all_queries", lambda: queries)
     servers = []

@@ -4,7 +4,6 @@ import pytest
 
 from goldgate.api.policy import GatePolicySpec
 from goldgate.controller.decide.steps import Wait
-from goldgate.queries.history import timeline
 from tests.support.world import World, pinned, promoted, state
 
 # A World begins on a Monday at noon.
@@ -51,7 +50,7 @@ def test_a_window_that_closes_after_the_audit_row_still_holds(git):
     )
     world.wait(hours=3)
     assert world.settle()["phase"] == "Promoted"
-    assert [each["outcome"] for each in timeline(world.store.audit_rows())] == ["Found", "Promoted"]
+    assert [each.outcome for each in world.periods] == ["Found", "Promoted"]
 
 
 def test_a_window_never_holds_a_way_back_or_an_override():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from goldgate.api.rollout import AdapterRolloutStatus, EarlierRelease
+from goldgate.api.rollout import EarlierRelease, SeenRollout
 from goldgate.cli.cluster.going_back import choose
 from goldgate.controller.decide.observed import SuiteInfo
 from goldgate.controller.trail.events import events_for
@@ -21,7 +21,7 @@ def ask(world, *arguments):
 
 
 def shown(world):
-    return status_text(world.rollout.metadata, AdapterRolloutStatus.model_validate(world.status))
+    return status_text(SeenRollout.model_validate(world.rollout.to_json()))
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,53 @@ def test_history_tells_what_served_when_and_who_let_it_in(eventful):
     assert "no run of a rollout" in error_of(
         "history", "support", "-n", "x", "--database-url", url, code=2
     )
+
+
+def test_history_after_an_older_backup_has_a_gap_and_then_what_serves():
+    world = promoted("same-1")
+    backup = world.back_up()
+    world.release("better-2")
+    world.restore(backup)
+    world.anchor = None
+    world.settle()
+    world.release("better-3")
+    assert [(each.model, each.outcome) for each in world.periods] == [
+        ("/adapters/same-0", "Found"),
+        ("/adapters/same-1", "Promoted"),
+        (None, "Gap"),
+        ("/adapters/better-2", "Recovered"),
+        ("/adapters/better-3", "Promoted"),
+    ]
+    # Nobody knows when same-1 stopped serving.
+    assert (world.periods[1].until, world.periods[3].digest) == (None, digest("better-2"))
+
+
+def test_a_namespace_lists_no_row_of_an_earlier_one_of_its_name():
+    world = promoted("same-1")
+    world.create_namespace()
+    world.release("better-2")
+
+    def patched(*scope):
+        rows = ask(world, "audit", "list", "--action", "Patch", *scope)
+        return [row["candidate"] for row in rows]
+
+    assert patched("-n", "team") == ["/adapters/better-2"]
+    assert patched("-A") == ["/adapters/same-1", "/adapters/better-2"]
+    assert {row["tenant"] for row in ask(world, "audit", "export", "-n", "team")} == {
+        f"team~{world.namespace_uid}"
+    }
+    served = [each["model"] for each in ask(world, "history", "support")]
+    assert served == ["/adapters/same-0", "/adapters/better-2"]
+
+
+def test_the_status_counts_the_tries_since_the_last_promotion():
+    world = promoted("same-1")
+    assert "tries" not in world.status
+    assert [world.release(model)["tries"] for model in ("worse-2", "unclear-3")] == [1, 2]
+    assert "2 since the last promotion" in shown(world)
+    world.propose("better-4")
+    assert world.until("Promoting")["tries"] == 3
+    assert "tries" not in world.settle()
 
 
 def test_a_rollback_rows_candidate_is_always_the_model_that_leaves(eventful):

@@ -16,7 +16,6 @@ from goldgate.api.reasons import Reason
 from goldgate.controller.decide.observed import Verification
 from goldgate.controller.decide.steps import PatchWorkload, StartCommit, Wait
 from goldgate.controller.jobs import JobPhase, JobState
-from goldgate.queries.history import timeline
 from goldgate.release.audit import chain_faults
 from tests.support.world import FINDINGS
 from tests.support.world_trials import LENIENT, WRONG, JudgedWorld, suite_info
@@ -428,7 +427,9 @@ class Rollout(RuleBasedStateMachine):
             assert (world.value or world.initial) == world.target_state.history.served.values[
                 "env:ADAPTER"
             ]
-        assert all(each["model"] for each in timeline(world.store.audit_rows(name="support"))[:1])
+            served = world.target_state.history.served.model
+            assert [each.model for each in world.periods[-1:]] in ([], [served.name])
+        assert all(each.model or each.outcome == "Gap" for each in world.periods[:1])
         assert list(chain_faults(world.store.audit_rows(), None)) == []
         # At rest it writes nothing.
         before = (len(world.audit), len(world.patches), world.target_state, world.status)

@@ -8,7 +8,6 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import Finding, Verdict
-from goldgate.queries.history import timeline
 from goldgate.release.permissions import check_restrictions
 from tests.support.world import GIT, World, digest, pinned, promoted, state
 
@@ -24,7 +23,7 @@ def subjects(world):
 
 
 def served(world):
-    return [(each["model"], each["outcome"]) for each in timeline(world.store.audit_rows())]
+    return [(each.model, each.outcome) for each in world.periods]
 
 
 def test_a_pass_is_committed_and_promoted_only_once_it_is_synced():

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from goldgate.api.rollout import AdapterRolloutStatus, SeenRollout
 from goldgate.api.suite import LoadedSuite
 from goldgate.queries.case_page import CaseChoice, case_page
 from goldgate.queries.overview import PageOfRollout, Wanted, overview, rollout_page
@@ -27,20 +28,18 @@ def released(store, namespace, **models):
 def test_postgresql_gives_the_same_pages(store, postgres):
     def pages(store):
         run = released(store, "shop", wrong=range(1, 10))
-        cases = run_page.answer(store, CasesChoice(run=run.id, show="broke", q="order-3"))["cases"]
-        trials = case_page.answer(store, CaseChoice(run=run.id, case="order-3"))["example"]
-        [rollout] = overview.answer(store, Wanted())["rollouts"]
-        return [c["result"]["id"] for c in cases], trials["firstDifference"], rollout["state"]
+        cases = run_page.answer(store, CasesChoice(run=run.id, show="broke", q="order-3")).cases
+        trials = case_page.answer(store, CaseChoice(run=run.id, case="order-3")).example
+        [rollout] = overview.answer(store, Wanted()).rollouts
+        return [c.id for c in cases], trials.first_difference, rollout.state
 
-    assert (
-        pages(Store.open(postgres.new_database())) == pages(store) == (["order-3"], 2, "Rejected")
-    )
+    assert pages(Store.open(postgres.new_database())) == pages(store) == (["order-3"], 2, "Fail")
 
 
 def test_a_team_sees_nothing_of_anothers(store):
     theirs, _ = released(store, "legal"), released(store, "shop")
     ours = store.within("shop")
-    assert [each["namespace"] for each in overview.answer(ours, Wanted())["rollouts"]] == ["shop"]
+    assert [each.namespace for each in overview.answer(ours, Wanted()).rollouts] == ["shop"]
     for query, params in (
         (rollout_page, PageOfRollout(rollout="support", namespace="legal")),
         (run_page, CasesChoice(run=theirs.id)),
@@ -51,11 +50,17 @@ def test_a_team_sees_nothing_of_anothers(store):
 
 
 def test_a_pass_that_is_kept_from_its_workload_says_why(store):
-    state = store.target_state(released(store, "shop").owner.target)
-    mismatch = Note(reason="ServingMismatch", message="the base models differ")
-    store.record(None, state=replace(state, mismatch=mismatch))
-    [rollout] = overview.answer(store, Wanted())["rollouts"]
-    assert (rollout["state"], rollout["why"]) == ("Held", "the base models differ")
+    released(store, "shop")
+    status = AdapterRolloutStatus(
+        observed_generation=1,
+        phase="Pending",
+        reason="ServingMismatch",
+        message="the base models differ",
+    )
+    names = {"name": "support", "namespace": "shop", "generation": 1}
+    store.set_status("shop", "support", SeenRollout.of(names, status))
+    [rollout] = overview.answer(store, Wanted()).rollouts
+    assert (rollout.state, rollout.tone, rollout.why) == ("Pending", "Blocked", status.message)
 
 
 def test_the_first_page_reads_each_suite_once_and_withholds_its_strings(store, monkeypatch):
@@ -74,7 +79,7 @@ def test_the_first_page_reads_each_suite_once_and_withholds_its_strings(store, m
         )
         store.record(None, run)
     page = overview.answer(store, Wanted(namespace="zoo"))
-    assert [each["why"] for each in page["rollouts"]] == ["it said [withheld]"] * 20
+    assert [each.why.rpartition(": ")[2] for each in page.rollouts] == ["it said [withheld]"] * 20
     monkeypatch.setattr(store.evidence, "cases_as_json", pytest.fail)
     assert overview.answer(store, Wanted(namespace="zoo")) == page
 
@@ -101,7 +106,7 @@ def test_a_check_that_was_killed_does_not_stay_running(store, seconds, is_local,
     owner = Owner() if is_local else done.owner
     store.record(None, replace(done, id="other", revision=0, owner=owner, status=status))
     page = run_page.answer(store, CasesChoice(run="other"))
-    assert (page["line"]["state"], len(page["cases"])) == (state, 12)
-    assert ("killed" in str(page["report"])) == (state == "Error")
-    listed = overview.answer(store, Wanted())["runs"]
-    assert [each["state"] for each in listed] == [state] * is_local
+    assert (page.line.state, len(page.cases)) == (state, 12)
+    assert ("killed" in str(page.report)) == (state == "Error")
+    listed = overview.answer(store, Wanted()).runs
+    assert [each.state for each in listed] == [state] * is_local

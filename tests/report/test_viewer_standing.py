@@ -1,6 +1,5 @@
 """The viewer's first pages, with the statuses that the operator's own decisions give."""
 
-import json
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,6 +7,8 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.suite import LoadedSuite
 from goldgate.cli.viewer.site import Site
+from goldgate.queries.explanations import ExplainChoice, explanation
+from goldgate.queries.overview import Wanted, overview
 from goldgate.report.viewer.pages import Links, Pages
 from tests.support.world import World
 
@@ -24,7 +25,7 @@ def site_of(world, *, is_deleted=False):
     rollouts = [] if is_deleted else [world.rollout.to_json()]
     connection = SimpleNamespace(
         database_url=None,
-        ask=lambda query, params: json.loads(json.dumps(query.answer(world.store, params))),
+        ask=lambda query, params: query.answer(world.store, params),
         kube=SimpleNamespace(list=lambda *_: rollouts),
         call=lambda answer: answer,
     )
@@ -57,6 +58,38 @@ def test_what_someone_else_put_in_is_what_is_shown_as_serving():
     assert (
         "/adapters/theirs" in site_of(world).home({}).partition("Serving")[2].partition("</div>")[0]
     )
+
+
+def read_from_the_store(world):
+    explained = explanation.answer(world.store, ExplainChoice(rollout="support", cases=0))
+    [line] = overview.answer(world.store, Wanted()).rollouts
+    assert world.status["message"] == line.why
+    assert world.status["message"] in explained.status
+    return world.status["phase"], explained.phase, line.state
+
+
+def test_the_store_alone_agrees_with_the_status_on_a_closed_window():
+    world = viewable(windows=[{"kind": "allow", "schedule": "0 3 * * *", "duration": "1h"}])
+    world.release("better-1")
+    assert read_from_the_store(world) == ("Pending",) * 3
+
+
+def test_the_store_alone_agrees_with_the_status_on_an_edit_by_hand():
+    world = viewable()
+    world.release("same-1")
+    world.set_value("/adapters/theirs")
+    world.settle()
+    assert read_from_the_store(world) == ("Error",) * 3
+
+
+def test_a_status_that_cannot_be_read_is_stored_afresh():
+    world = viewable()
+    world.release("same-1")
+    with world.store.database.writing() as connection:
+        connection.exec_driver_sql("UPDATE statuses SET document = 'damaged'")
+    assert (world.store.status("team", "support"), world.store.statuses()) == (None, [])
+    world.settle()
+    assert read_from_the_store(world) == ("Promoted",) * 3
 
 
 def test_a_deleted_rollout_leaves_the_first_page():

@@ -67,9 +67,12 @@ def test_expired_trajectories_are_no_fault(history):
         ("UPDATE trials SET trial = json_remove(trial, '$.violation')", "has other trials"),
         ("DELETE FROM texts WHERE permanent", "missing or cannot be read"),
         ("UPDATE texts SET data = x'00' WHERE permanent", "missing or cannot be read"),
-        (edit_run("$.policy.regression", 0.9), "has another policy"),
-        (edit_run("$.candidate.model", "'good'"), "has other models"),
-        (edit_run("$.decision.verdict", "'Pass'"), "is stored as Pass, and the row says Fail"),
+        (edit_run("$.run.asked.policy.regression", 0.9), "has another policy"),
+        (edit_run("$.run.models.candidate.model", "'good'"), "has other models"),
+        (
+            edit_run("$.run.status.decision.verdict", "'Pass'"),
+            "is stored as Pass, and the row says Fail",
+        ),
         (
             "UPDATE audit SET details = replace(details, '\"Regression\"', '\"Other\"')",
             "other findings",

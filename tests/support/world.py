@@ -212,6 +212,10 @@ class World:
         return self.store.latest_run(self.namespace, "support")
 
     @property
+    def periods(self):
+        return self.store.periods(self.namespace, "support")
+
+    @property
     def target_state(self):
         return self.store.target_state(target_key(self.rollout))
 

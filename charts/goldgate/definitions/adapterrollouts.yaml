@@ -676,6 +676,10 @@ spec:
               baselineScore:
                 description: The baseline's score, in the same run.
                 type: number
+              tries:
+                description: The candidates tried since the last promotion, with this one. Each makes
+                  a Pass harder.
+                type: integer
               progress:
                 description: The evidence so far.
                 type: object

@@ -151,6 +151,7 @@ def _with_option_groups(command: Any) -> Callable[..., None]:
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
+        # Here, as it takes as long to load as all the rest of `--help`.
         from importlib.metadata import version
 
         print(f"goldgate {version('goldgate')}")

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from goldgate.api.rollout import Progress
 from goldgate.cli.output import progress
-from goldgate.cli.progress_bar import Bar
 from goldgate.cli.progress_words import Standing
 from goldgate.evaluation.onlooker import Onlooker
 from goldgate.gate.evidence import ScoredTrial
@@ -41,6 +40,8 @@ def shown_progress(runs: int = 1) -> Iterator[Onlooker]:
     if not sys.stderr.isatty():
         yield _Lines(runs)
         return
+    # Here, so that a check in CI does not wait for rich to load.
+    from goldgate.cli.progress_bar import Bar
 
     bar = Bar(runs)
     try:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from pkgutil import resolve_name
 
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
@@ -10,12 +11,11 @@ from goldgate.cli.output import progress
 from goldgate.gate.decision import Decision
 from goldgate.manifests.outputs import FileKind, Output, write_whole
 from goldgate.report.data import Report
-from goldgate.report.html import html
-from goldgate.report.junit import junit
-from goldgate.report.markdown import markdown
 from goldgate_scorers.errors import InputError
 
-_FORMATS = {".html": html, ".htm": html, ".md": markdown, ".markdown": markdown, ".xml": junit}
+# By name, so that a check without a report does not load Jinja.
+_FORMATS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown"}
+_FORMATS |= {".xml": "junit"}
 _REPORT = FileKind.starting(
     "a report of goldgate's",
     r"(?s)\s*<!doctype html>.*? · goldgate</title>",
@@ -44,10 +44,11 @@ def reporting_problems(paths: Sequence[Path]) -> Iterator[None]:
 def write_reports(report: Report, paths: Sequence[Path]) -> None:
     files = []
     for output in report_outputs(paths):
-        render = _FORMATS[output.path.suffix.lower()]
-        if report.run and report.run.scoring and render is not html:
+        form = _FORMATS[output.path.suffix.lower()]
+        if report.run and report.run.scoring and form != "html":
             cause = f"run {report.run.id} has no verdict, so its report is .html"
             raise InputError(f"{output.path}: {cause}")
+        render = resolve_name(f"goldgate.report.{form}:{form}")
         files.append((output, [render(report).encode()]))
     write_results(files)
 

@@ -147,7 +147,10 @@ async def _lead(context: Context, lease: Lease | None, tokens: Tokens) -> None:
             if run.stage is Stage.QUEUED:
                 context.queue.add(Key(ROLLOUT, run.owner.namespace, run.owner.rollout))
 
+    is_first_look = True
+
     async def look_at_open_runs() -> None:
+        nonlocal is_first_look
         # Evidence outlives its rollouts.
         past = await asyncio.to_thread(store.namespaces)
         tenants.update(past.intersection(context.settings.namespaces or past))
@@ -156,6 +159,11 @@ async def _lead(context: Context, lease: Lease | None, tokens: Tokens) -> None:
             context.queue.add(Key(ROLLOUT, run.owner.namespace, run.owner.rollout), routine=True)
         for key in await asyncio.to_thread(unfinished, store):
             context.queue.add(key, routine=True)
+        for seen in await asyncio.to_thread(store.statuses) if is_first_look else ():
+            key = Key(ROLLOUT, seen.metadata.namespace, seen.metadata.name)
+            if key.namespace in (context.settings.namespaces or [key.namespace]):
+                context.queue.add(key, routine=True)
+        is_first_look = False
 
     async def hand_out_tokens() -> None:
         await tokens.hand_out(tenants)

@@ -256,11 +256,21 @@ async def _publish_without_observing(context: Context, key: Key, body: Json, wai
 
 async def _write(context: Context, key: Key, body: Json, status: AdapterRolloutStatus) -> Json:
     old = AdapterRolloutStatus.model_validate(body["status"])
-    if status != old:
-        body = await _write_to_cluster(context, key, body, old, status)
+    # First, so that whoever has waited for this status finds it in `explain` too.
     if status.reason != Reason.DATABASE_UNAVAILABLE:
         await _store_status(context, key, SeenRollout.of(body["metadata"], status))
-    return body
+    if status == old:
+        return body
+    reason = Reason(status.reason or "")
+    is_stuck = status.phase is Phase.PENDING and not reason.is_ordinary_wait
+    # Every other cause has an audit row, and so an Event already.
+    if (is_stuck or reason is Reason.INVALID_SPEC) and reason != old.reason:
+        await context.announcer.warn(body, reason, status.message or "")
+    written = await context.kube.write_status(ROLLOUT, body, status.to_json())
+    if (status.phase, status.reason) != (old.phase, old.reason):
+        fields = key.log_fields(status.run) | {"phase": status.phase, "reason": status.reason}
+        log.info("%s is %s: %s", key, status.phase, status.reason, extra=fields)
+    return written
 
 
 async def _store_status(context: Context, key: Key, seen: SeenRollout | None) -> None:
@@ -274,21 +284,6 @@ async def _store_status(context: Context, key: Key, seen: SeenRollout | None) ->
         await asyncio.to_thread(store.set_status, key.namespace, key.name, seen)
     except (Problem, Conflict) as error:
         log.debug("%s: its status was not stored: %s", key, error)
-
-
-async def _write_to_cluster(
-    context: Context, key: Key, body: Json, old: AdapterRolloutStatus, status: AdapterRolloutStatus
-) -> Json:
-    reason = Reason(status.reason or "")
-    is_stuck = status.phase is Phase.PENDING and not reason.is_ordinary_wait
-    # Every other cause has an audit row, and so an Event already.
-    if (is_stuck or reason is Reason.INVALID_SPEC) and reason != old.reason:
-        await context.announcer.warn(body, reason, status.message or "")
-    written = await context.kube.write_status(ROLLOUT, body, status.to_json())
-    if (status.phase, status.reason) != (old.phase, old.reason):
-        fields = key.log_fields(status.run) | {"phase": status.phase, "reason": status.reason}
-        log.info("%s is %s: %s", key, status.phase, status.reason, extra=fields)
-    return written
 
 
 def _is_settled(body: Json) -> bool:

@@ -24,12 +24,6 @@ def rows(store: Store, params: RowFilter) -> list[AuditRow]:
     return page_of_rows(store, params)
 
 
-@query()
-def earlier_tenants(store: Store, params: RowFilter) -> list[str]:
-    """The keys of namespaces whose name another has now. No namespace's token shows their rows."""
-    return [] if store.tenant else [t.key for t in store.tenants.all() if not t.is_present]
-
-
 @query(verbatim=True)
 def recompute(store: Store, params: RowFilter) -> Recomputed:
     recomputer, deadline = Recomputer(store), time.monotonic() + _SECONDS_PER_ANSWER

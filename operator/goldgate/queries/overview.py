@@ -12,7 +12,6 @@ from goldgate.queries.withholding import withheld
 from goldgate.release.history import Outcome
 from goldgate.release.runs import Run
 from goldgate.report.viewer.data import Overview, Refused, RolloutLine, RolloutPage, RunLine
-from goldgate.store import browsing
 from goldgate.store.store import Store
 from goldgate_scorers.model import Model
 
@@ -37,7 +36,8 @@ def overview(store: Store, params: Wanted) -> Overview:
         (r.metadata.namespace, r.metadata.name): r for r in store.statuses(params.namespace)
     }
     rollouts = []
-    for key in sorted({*statuses, *browsing.rollouts(store, params.namespace)}):
+    with_runs = (key for key in store.rollouts() if params.namespace in (None, key[0]))
+    for key in sorted({*statuses, *with_runs}):
         if run := apart.latest_run(*key):
             line = _line(store, run, statuses.get(key))
             rollouts.append(withheld(line, partial(store.evidence.withheld, run.asked.suite)))
@@ -64,7 +64,7 @@ def rollout_page(store: Store, params: PageOfRollout) -> RolloutPage:
 
 def _runs(store: Store, namespace: str, rollout: str, page: int) -> tuple[list[RunLine], bool]:
     skip = (page - 1) * RUNS_A_PAGE
-    runs = browsing.runs_of(store, namespace, rollout, skip=skip, limit=RUNS_A_PAGE + 1)
+    runs = store.runs_of(namespace, rollout, skip=skip, limit=RUNS_A_PAGE + 1)
     return [line_of(as_it_stands(run)) for run in runs[:RUNS_A_PAGE]], len(runs) > RUNS_A_PAGE
 
 
@@ -73,10 +73,11 @@ def _line(store: Store, run: Run, rollout: SeenRollout | None) -> RolloutLine:
     served, periods = history.served, store.periods(run.owner.namespace, run.owner.rollout)
     # A workload's own values may hold a system prompt, which the timeline leaves out.
     arrived = (each.model for each in periods[::-1] if each.outcome is not Outcome.ROLLING_OUT)
+    said = run.finding.message if latest.reason else run.stage
     recorded = RolloutLine(
         **latest.model_dump(include={"namespace", "rollout", "candidate", "time", "is_open"}),
         state=latest.outcome or latest.state,
-        why="No status is stored, so this is its latest run.",
+        why=f"No status is stored. Its latest run: {said}",
         serving=served.model.name if served and served.model else next(arrived, None),
         serving_score=served.measurement.score if served and served.measurement else None,
         baseline=history.baseline.model.name if history.baseline else None,

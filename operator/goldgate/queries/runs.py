@@ -20,7 +20,6 @@ from goldgate.report.advice import next_steps
 from goldgate.report.data import CaseResult
 from goldgate.report.standing import status_steps
 from goldgate.report.viewer.data import RunLine
-from goldgate.store import browsing
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
@@ -76,7 +75,7 @@ def namespace_of(store: Store, choice: RunChoice) -> str:
 
 def with_siblings(store: Store, run: Run) -> list[Run]:
     """The runs of all the models that `run` scored together, the best first."""
-    runs = browsing.series_of(store, run) if run.kind is RunKind.SCORE else [run]
+    runs = store.series_of(run) if run.kind is RunKind.SCORE else [run]
     return sorted(map(as_it_stands, runs), key=_best_first)
 
 

@@ -101,9 +101,8 @@ def _breakdowns(title: str, breakdowns: Sequence[Breakdown]) -> list[str]:
 
 
 def _change(row: Breakdown) -> str:
-    if row.candidate is None or row.baseline is None:
-        return "-"
-    return points(row.candidate - row.baseline)
+    change = words.change(row)
+    return "-" if change is None else points(change)
 
 
 def _notes(decision: Decision) -> list[str]:

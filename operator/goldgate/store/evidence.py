@@ -64,7 +64,7 @@ def _require_open(connection: Connection, run: Run) -> None:
         raise Conflict(f"run {run.id} is closed")
 
 
-def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
     while some := list(islice(rest, size)):
         yield some
@@ -98,15 +98,16 @@ class EvidenceStore(SnapshotStore):
         return _ROUND.validate_json(text)
 
     def trials(self, run: Run, *, decoys: bool = False) -> Iterator[StoredTrial]:
-        query = (
-            select(*trials.c["trial", "position", "reused", "grade", "trajectory"])
-            .where(counting_for(run))
-            .order_by(trials.c.side, trials.c.position, trials.c.number)
-        )
-        if not decoys:
-            query = query.where(trials.c.side != Side.DECOY.value)
+        wanted = counting_for(run)
+        return self.trials_where(wanted if decoys else wanted & (trials.c.side != Side.DECOY.value))
+
+    def trials_where(
+        self, condition: ColumnElement[bool], *, limit: int | None = None
+    ) -> Iterator[StoredTrial]:
+        query = select(*trials.c["trial", "position", "reused", "grade", "trajectory"])
+        query = query.where(condition).order_by(*trials.c["side", "position", "number"])
         with self._database.reading() as connection:
-            rows = connection.execute(query).all()
+            rows = connection.execute(query.limit(limit)).all()
         for trial, *rest in rows:
             yield StoredTrial(_TRIAL.validate_json(trial), *rest)
 
@@ -152,7 +153,7 @@ class EvidenceStore(SnapshotStore):
                 connection.execute(self._database.insert_new(table), values)
 
     def has_trajectories(self, keys: Sequence[str]) -> set[str]:
-        return {k for some in _batches(keys, 5000) for k in self._by_key(trajectories.c.key, some)}
+        return {k for some in batches(keys, 5000) for k in self._by_key(trajectories.c.key, some)}
 
     def trajectories(self, keys: Sequence[str]) -> dict[str, str]:
         """As JSON, for those that have not expired."""
@@ -162,7 +163,7 @@ class EvidenceStore(SnapshotStore):
         self, items: Iterable[T], key_of: Callable[[T], str | None]
     ) -> Iterator[tuple[T, str | None]]:
         """Each with its trajectory as JSON, if one is stored. Few are in memory at a time."""
-        for some in _batches(items, 50):
+        for some in batches(items, 50):
             keys = list(map(key_of, some))
             found = self._by_key(trajectories.c.trajectory, list(filter(None, keys)))
             unpack = self._texts.unpacker(found.values())

@@ -7,6 +7,7 @@ from pydantic import TypeAdapter, ValidationError, model_validator
 
 from goldgate.api.first_defaults import FIRST_DEFAULTS
 from goldgate.api.meta import Json
+from goldgate.api.rollout import SeenRollout
 from goldgate.release.history import Outcome, Period, Timeline
 from goldgate.release.runs import Run
 from goldgate.release.target_state import TargetState
@@ -43,6 +44,14 @@ def load_timeline(text: str | None) -> Timeline:
     except ValidationError:
         # It is written with every change, and must not stand in the way of a rollback.
         return Timeline(periods=[Period(outcome=Outcome.GAP)])
+
+
+def load_status(text: str | None) -> SeenRollout | None:
+    """None too if it cannot be read: the operator then stores it afresh."""
+    try:
+        return SeenRollout.model_validate_json(text) if text else None
+    except ValidationError:
+        return None
 
 
 class _StoredRun(Model):

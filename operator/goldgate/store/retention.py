@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, select, 
 
 from goldgate.release.audit import AuditAction
 from goldgate.store.database import Database
+from goldgate.store.evidence import batches
 from goldgate.store.forms import load_run
 from goldgate.store.holdings import refund
 from goldgate.store.labels import DAY, LabelStore
@@ -67,15 +68,14 @@ class Retention:
         with self._database.reading() as connection:
             old = select(trajectories.c.key).where(trajectories.c.stored_at < cutoff)
             keys = [key for key in connection.scalars(old) if key not in spared]
-        for start in range(0, len(keys), _ROWS_AT_ONCE):
-            self._delete(keys[start : start + _ROWS_AT_ONCE])
+        for some in batches(keys, _ROWS_AT_ONCE):
+            self._delete(some)
         self._delete_rulings(judgements.c.stored_at < cutoff)
         LabelStore(self._database).expire(days=days)
 
     def free(self, tenant: str) -> None:
         """All of a tenant that is gone, but for its labels and what the audit rows rest on."""
-        keys = (key for key, _ in self._oldest(tenant, ()))
-        while some := list(islice(keys, _ROWS_AT_ONCE)):
+        for some in batches((key for key, _ in self._oldest(tenant, ())), _ROWS_AT_ONCE):
             self._delete(some)
         self._delete_rulings(judgements.c.tenant == tenant)
         LabelStore(self._database).free(tenant)
@@ -106,8 +106,7 @@ class Retention:
             for digest in unused:
                 connection.execute(delete(suite_versions).filter_by(digest=digest))
                 connection.execute(delete(suites).filter_by(digest=digest))
-        digests = iter(gone)
-        while some := list(islice(digests, _ROWS_AT_ONCE)):
+        for some in batches(gone, _ROWS_AT_ONCE):
             with self._database.writing() as connection:
                 # A trajectory may still use it.
                 connection.execute(
@@ -169,8 +168,7 @@ class Retention:
 def _delete_unused(connection: Connection, digests: Sequence[str]) -> int:
     is_used = exists().where(text_uses.c.text == texts.c.digest)
     unused = delete(texts).where(~texts.c.permanent, ~is_used).returning(texts.c.size)
-    step = 10 * _ROWS_AT_ONCE
     return sum(
-        sum(connection.scalars(unused.where(texts.c.digest.in_(digests[start : start + step]))))
-        for start in range(0, len(digests), step)
+        sum(connection.scalars(unused.where(texts.c.digest.in_(some))))
+        for some in batches(digests, 10 * _ROWS_AT_ONCE)
     )

@@ -34,6 +34,7 @@ from goldgate.store.forms import (
     dump_target_state,
     dump_timeline,
     load_run,
+    load_status,
     load_target_state,
     load_timeline,
 )
@@ -129,15 +130,27 @@ class Store:
         return self._one_run(runs.c.id == id)
 
     def latest_run(self, namespace: str, rollout: str) -> Run | None:
-        latest = select(runs.c.sequence).where(is_present(runs)).correlate(None)
-        latest = latest.filter_by(namespace=namespace, rollout=rollout, purpose=Purpose.GATE)
-        latest = latest.order_by(runs.c.sequence.desc()).limit(1)
-        return self._one_run(runs.c.sequence == latest.scalar_subquery())
+        return self._one_run(of_rollout(namespace, rollout) & (runs.c.purpose == Purpose.GATE))
 
     def _one_run(self, condition: ColumnElement[bool]) -> Run | None:
-        found = self._runs(condition)
+        found = self.runs_where(condition, latest_first=True, limit=1)
         self.suites_read.update(run.asked.suite for run in found)
         return next(iter(found), None)
+
+    def runs_of(self, namespace: str, rollout: str, *, skip: int = 0, limit: int) -> list[Run]:
+        """The latest first. Those of `check` and `run` have neither a namespace nor a rollout."""
+        own = of_rollout(namespace, rollout)
+        return self.runs_where(own, latest_first=True, skip=skip, limit=limit)
+
+    def series_of(self, run: Run) -> list[Run]:
+        return self.runs_where(runs.c.series == run.series)
+
+    def rollouts(self) -> list[tuple[str, str]]:
+        """The namespace and name of each that has had a run."""
+        query = select(runs.c.namespace, runs.c.rollout).where(runs.c.rollout != "").distinct()
+        with self.database.reading() as connection:
+            rows = connection.execute(query.where(self.visible(runs), is_present(runs)))
+            return sorted((namespace, name) for namespace, name in rows)
 
     def namespaces_of(self, rollout: str) -> list[str]:
         query = select(runs.c.namespace).filter_by(rollout=rollout).distinct()
@@ -155,7 +168,7 @@ class Store:
             return connection.scalar(select(func.count()).where(runs.c.series == series)) or 0
 
     def open_runs(self) -> list[Run]:
-        return self._runs(runs.c.open)
+        return self.runs_where(runs.c.open)
 
     def open_run_ids(self) -> set[str]:
         with self.database.reading() as connection:
@@ -170,13 +183,21 @@ class Store:
             return Queue([Entrant(*row) for row in rows])
 
     def ended_runs_with_jobs(self) -> list[Run]:
-        return self._runs(runs.c.has_job & ~runs.c.open)
+        return self.runs_where(runs.c.has_job & ~runs.c.open)
 
-    def _runs(self, condition: ColumnElement[bool]) -> list[Run]:
-        query = select(runs.c.run, runs.c.sequence, runs.c.revision).where(condition)
-        query = query.where(self.visible(runs))
+    def runs_where(
+        self,
+        condition: ColumnElement[bool],
+        *,
+        latest_first: bool = False,
+        skip: int | None = None,
+        limit: int | None = None,
+    ) -> list[Run]:
+        query = select(runs.c.run, runs.c.sequence, runs.c.revision)
+        query = query.where(condition, self.visible(runs)).offset(skip).limit(limit)
+        order = runs.c.sequence.desc() if latest_first else runs.c.sequence
         with self.database.reading() as connection:
-            rows = connection.execute(query.order_by(runs.c.sequence)).all()
+            rows = connection.execute(query.order_by(order)).all()
         return [load_run(*row) for row in rows]
 
     def issue_start_token(self, id: str, token_hash: str) -> None:
@@ -190,7 +211,7 @@ class Store:
 
     def open_run_with_token(self, id: str, run_hash: str) -> Run | None:
         valid = (runs.c.id == id) & runs.c.open & (runs.c.run_token == run_hash)
-        return next(iter(self._runs(valid)), None)
+        return next(iter(self.runs_where(valid)), None)
 
     def forget_job(self, id: str) -> None:
         self._set(runs.c.id == id, has_job=False, start_token=None, run_token=None)
@@ -221,27 +242,26 @@ class Store:
 
     def periods(self, namespace: str, rollout: str) -> list[Period]:
         """What the rollout had serving when, oldest first."""
-        found = self._documents(timelines, namespace=namespace, rollout=rollout)
-        return load_timeline(next(iter(found), None)).periods
+        return load_timeline(self._document(timelines, namespace, rollout)).periods
 
     def statuses(self, namespace: str | None = None) -> list[SeenRollout]:
         found = self._documents(statuses, **({} if namespace is None else {"namespace": namespace}))
-        return [SeenRollout.model_validate_json(text) for text in found]
+        return list(filter(None, map(load_status, found)))
 
     def status(self, namespace: str, rollout: str) -> SeenRollout | None:
         """As the operator last wrote it. None if it is deleted, or could not be stored."""
-        found = self._documents(statuses, namespace=namespace, rollout=rollout)
-        return SeenRollout.model_validate_json(found[0]) if found else None
+        return load_status(self._document(statuses, namespace, rollout))
 
     def set_status(self, namespace: str, rollout: str, seen: SeenRollout | None) -> None:
         """A full volume keeps its room for rollbacks, so there the old status is only removed."""
         text = seen.model_dump_json(exclude_none=True) if seen else None
         text = text if self.database.has_room() else None
-        if text != next(
-            iter(self._documents(statuses, namespace=namespace, rollout=rollout)), None
-        ):
+        if text != self._document(statuses, namespace, rollout):
             with self.database.writing() as connection:
                 _edit_document(connection, statuses, namespace, rollout, lambda _: text)
+
+    def _document(self, table: Table, namespace: str, rollout: str) -> str | None:
+        return next(iter(self._documents(table, namespace=namespace, rollout=rollout)), None)
 
     def _documents(self, table: Table, **equal_to: str) -> list[str]:
         query = select(table.c.document).filter_by(**equal_to)
@@ -307,6 +327,10 @@ class Store:
     def chain_head(self) -> ChainHead:
         with self.database.reading() as connection:
             return _head(connection)
+
+
+def of_rollout(namespace: str, rollout: str) -> ColumnElement[bool]:
+    return (runs.c.namespace == namespace) & (runs.c.rollout == rollout) & is_present(runs)
 
 
 def _save_run(connection: Connection, run: Run) -> None:

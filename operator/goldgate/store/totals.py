@@ -10,9 +10,8 @@ from goldgate.api.models import Side
 from goldgate.release.audit import AuditAction
 from goldgate.release.run_parts import Purpose
 from goldgate.release.runs import Run
-from goldgate.store.forms import load_run
 from goldgate.store.schema import audit, runs, trials
-from goldgate.store.store import Store
+from goldgate.store.store import Store, of_rollout
 from goldgate.store.tenants import is_present
 
 _RUNS_PER_QUERY = 100
@@ -54,22 +53,14 @@ def runs_since(
     store: Store, namespace: str, name: str, *, after: int, also: Collection[int]
 ) -> Iterator[tuple[int, Run]]:
     """With their sequences, oldest first: those past `after`, and those in `also`."""
-    query = (
-        select(runs.c.sequence, runs.c.revision, runs.c.run)
-        .filter_by(namespace=namespace, rollout=name)
-        .where(is_present(runs))
-        .where((runs.c.sequence > after) | runs.c.sequence.in_(also))
-        .order_by(runs.c.sequence)
-        .limit(_RUNS_PER_QUERY)
-    )
+    wanted = of_rollout(namespace, name) & ((runs.c.sequence > after) | runs.c.sequence.in_(also))
     last = 0
     while True:
-        with store.database.reading() as connection:
-            page = connection.execute(query.where(runs.c.sequence > last)).all()
-        for last, revision, text in page:
-            yield last, load_run(text, last, revision)
+        page = store.runs_where(wanted & (runs.c.sequence > last), limit=_RUNS_PER_QUERY)
+        yield from ((run.sequence, run) for run in page)
         if len(page) < _RUNS_PER_QUERY:
             return
+        last = page[-1].sequence
 
 
 def cost_of(store: Store, sequence: int, run: Run) -> Cost | None:

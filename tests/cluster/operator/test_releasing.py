@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 import yaml
 
-from goldgate.queries.history import RolloutChoice, releases
+from goldgate.queries.history import releases
+from goldgate.queries.runs import RunChoice
 from tests.support.git_server import PASSWORD, GitServer
 from tests.support.operator import Team, assert_audit_holds, config_map, resource, support_suite
 
@@ -83,8 +84,8 @@ def test_kill_9_after_every_effect_of_a_window_a_commit_and_a_merged_rollback(
         if line.startswith("push")
     )
     assert (len(server.messages()), pushes["goldgate"]) == (1, 1)
-    told = releases.answer(operator.store, RolloutChoice(rollout="support"))
-    assert [each["model"] for each in told] == ["current", "never-ready", "current"]
+    told = releases.answer(operator.store, RunChoice(rollout="support"))
+    assert [each.model for each in told] == ["current", "never-ready", "current"]
     public = [team.events(), team.get("AdapterRollout"), [r.listed() for r in team.audit()]]
     assert PASSWORD not in json.dumps(public) + operator.log.read_text()
     assert_audit_holds(team)

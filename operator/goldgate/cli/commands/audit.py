@@ -26,7 +26,6 @@ from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, prin
 from goldgate.gate.decision import Decision, Verdict
 from goldgate.gate.findings import counted
 from goldgate.manifests.outputs import Output, write_whole
-from goldgate.queries.audit import earlier_tenants
 from goldgate.release.audit import AuditAction, AuditRow
 from goldgate.report.terminal import paragraphs, plain
 from goldgate.report.text import decision_text
@@ -93,19 +92,14 @@ def list_rows(
     chosen = {"action": _one_of(AuditAction, action), "verdict": _one_of(Verdict, verdict)}
     wanted = {"namespace": namespace, "name": rollout, "run": run, "candidate": candidate}
     rows = deque(_rows(connection, since, until, **wanted, **chosen), last)
-    earlier = connection.ask(earlier_tenants, RowFilter())
-
-    def is_earlier(row: AuditRow) -> bool:
-        return (row.tenant or row.namespace) in earlier
 
     def cells(row: AuditRow) -> list[object]:
-        name = row.name if namespace else f"{row.namespace}/{row.name}"
-        name += " (earlier namespace)" if is_earlier(row) else ""
+        name = row.name if namespace else f"{row.tenant or row.namespace}/{row.name}"
         what = row.action, row.verdict, row.reason, row.candidate and short_name(row.candidate)
         return [row.sequence, f"{row.time[:19]}Z", name, *what, row.actor, row.run]
 
     if output is Format.JSON:
-        print_json([row.listed() | {"earlierNamespace": is_earlier(row)} for row in rows])
+        print_json([row.listed() for row in rows])
     elif not rows:
         progress(f"No rows match in namespace {namespace}." if namespace else "No rows match.")
     else:
