@@ -2,10 +2,15 @@
 
 import json
 import os
+import subprocess
+import sys
 from importlib.metadata import version
+from pkgutil import iter_modules
 
 import pytest
 
+from goldgate.cli import commands
+from tests.support import in_process
 from tests.support.cli import goldgate
 
 
@@ -15,6 +20,29 @@ def test_any_language_is_printed_whatever_the_locale(tmp_path):
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
     result = goldgate("cases", file, "-o", "json", env=ascii_only, encoding="utf-8")
     assert json.loads(result.stdout)[0]["input"] == "سؤال"
+
+
+@pytest.mark.parametrize(
+    ("args", "loaded"), [(["--help"], []), (["compare", "--help"], ["compare"])]
+)
+def test_only_the_command_that_is_asked_for_is_loaded(args, loaded):
+    script = (
+        "import atexit, sys; from goldgate.cli.app import main;"
+        " atexit.register(lambda: print(*sys.modules, file=sys.stderr)); main()"
+    )
+    ran = subprocess.run([sys.executable, "-c", script, *args], capture_output=True, text=True)
+    modules, folder = ran.stderr.split(), f"{commands.__name__}."
+    assert ran.returncode == 0
+    assert [name.removeprefix(folder) for name in modules if name.startswith(folder)] == loaded
+    assert ("pydantic" in modules) is bool(loaded)
+
+
+def test_every_module_of_commands_is_listed_and_every_listed_command_loads():
+    table = in_process.goldgate("--help").stdout.partition("Commands:\n")[2]
+    listed = [line.split()[0] for line in table.splitlines()]
+    assert {each.name for each in iter_modules(commands.__path__)} - {*listed} == {"actions"}
+    for name in listed:
+        assert f" {name} [OPTIONS]" in in_process.goldgate(name, "--help").stdout
 
 
 def test_the_program_says_its_version():

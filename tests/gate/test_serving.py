@@ -19,6 +19,7 @@ def test_a_gain_cannot_be_given_back(stored):
     decision, _, trials = drive(question(cases, serving=True, serving_reference=reference), answer)
     assert outcome(decision) == ("Fail", "Regression")
     assert decision.findings[0].message.startswith("against what is serving, the score changed")
+    assert decision.findings[0].side == "serving"
     assert (decision.serving.mean, decision.serving_change.estimate) == (1, pytest.approx(-0.25))
     assert [case.id for case in decision.given_back.cases] == ["0", "1", "2"]
     assert any(trial.key.side == "serving" for trial in trials) != stored

@@ -1,6 +1,7 @@
 """What each release stored, read by this one. releases/write.py made the files."""
 
 import gzip
+import json
 import os
 import shutil
 import sqlite3
@@ -14,6 +15,7 @@ from goldgate.evaluation.tally import tally_of
 from goldgate.manifests.baseline_files import read_baseline_file
 from goldgate.manifests.reading import read_suite
 from goldgate.release.suites import suite_digest
+from goldgate.store.forms import load_run
 from goldgate.store.store import Store
 from tests.support import cli
 from tests.support.in_process import goldgate, goldgate_json
@@ -112,6 +114,16 @@ def test_a_target_keeps_its_history_its_pin_and_its_refusals(kept):
     refused = {each.model.name: (each.reason, each.vetoed) for each in history.refused}
     assert refused["reckless"] == ("SecurityViolation", True)
     assert refused["same"] == ("Regression", False)
+
+
+def test_a_finding_from_before_sides_were_stored_gets_its_side(kept):
+    with closing(sqlite3.connect(kept.where[1].removeprefix("sqlite:///"))) as database:
+        [[text]] = database.execute("SELECT run FROM runs WHERE id = ?", [decided(kept)[0].id])
+    old, finding = json.loads(text), {"outcome": "Fail", "reason": "Regression"}
+    messages = ("against what is serving, the score changed", "the score changed")
+    old["decision"]["findings"] = [finding | {"message": each} for each in messages]
+    findings = load_run(json.dumps(old), 1, 1).status.decision.findings
+    assert [each.side for each in findings] == ["serving", None]
 
 
 def test_a_run_that_was_left_open_does_not_go_on_under_the_old_rules(kept):

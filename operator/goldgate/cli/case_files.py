@@ -69,6 +69,7 @@ def cases_as(path: Path, cases: Sequence[Case]) -> bytes:
     if ending in (".yaml", ".yml"):
         return _encoded("\n".join(as_yaml([plain_case(case)]) for case in cases))
     if ending == ".xlsx":
+        # Here, as openpyxl is slow to load.
         from goldgate_scorers.golden.template import rows_of, workbook
 
         return workbook(rows_of(cases))

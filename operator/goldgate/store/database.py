@@ -99,6 +99,7 @@ class Database:
             self._create_tables()
         if self.revision == revision:
             return
+        # Here, as Alembic is slow to load and seldom needed.
         from alembic import command
         from alembic.config import Config
         from alembic.util import CommandError

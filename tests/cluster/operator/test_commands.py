@@ -1,6 +1,7 @@
 """People steer a real operator with the command line, under their own names and rights."""
 
 import json
+import signal
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -83,7 +84,9 @@ def test_a_release_is_approved_rolled_back_overridden_and_audited(
     held = watch(code=3)
     assert held["phase"] == "AwaitingApproval"
     assert "AwaitingApproval" in goldgate("status", "--kubeconfig", viewer).stdout
-    assert goldgate_json("explain", "support")["summary"] == "good is awaiting approval."
+    explained = goldgate_json("explain", "support")
+    assert explained["summary"] == "good is awaiting approval."
+    assert explained["status"] == f"AwaitingApproval ({held['reason']}): {held['message']}"
     assert "goldgate-auditor" in error_of("explain", "support", "--kubeconfig", viewer, code=4)
 
     wait_for(lambda: refuses_forgeries(team))
@@ -123,6 +126,18 @@ def test_a_release_is_approved_rolled_back_overridden_and_audited(
         file.executescript("DELETE FROM outbox; DELETE FROM audit WHERE sequence > 3")
     [fault] = goldgate_json("audit", "verify", code=1)["faults"]
     assert "but the cluster saw row" in fault
+
+
+def test_the_stored_status_goes_with_its_rollout_even_while_no_operator_runs(team):
+    def stored():
+        return team.operator.store.status(team.namespace, "support")
+
+    team.release("good", "Promoted")
+    assert stored().status.phase == "Promoted"
+    team.operator.stop(signal.SIGTERM)
+    team.delete("AdapterRollout")
+    team.operator.start()
+    wait_for(lambda: stored() is None)
 
 
 def test_a_new_cluster_is_restored_from_a_file_by_an_operator_that_may_not_write_secrets(

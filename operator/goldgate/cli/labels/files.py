@@ -62,6 +62,7 @@ def as_csv(rows: Sequence[Sequence[str]]) -> bytes:
 
 
 def _workbook(rows: Sequence[Sequence[str]]) -> bytes:
+    # Here, as openpyxl is slow to load, and `check` writes its CSV with this module.
     from openpyxl import Workbook
     from openpyxl.styles import Alignment, Font
     from openpyxl.worksheet.datavalidation import DataValidation
