@@ -132,6 +132,23 @@ async def test_failures_arrive_as_they_were_raised(replica, secrets, name, param
         await ask(secrets.data[READER]["token"], name, **params)
 
 
+async def test_the_token_follows_no_redirect_and_a_stopped_operator_is_named(secrets):
+    paths, app = [], web.Application()
+
+    async def moved(request):
+        paths.append(request.path)
+        raise web.HTTPTemporaryRedirect("/queries/elsewhere")
+
+    app.add_routes([web.post("/queries/{name}", moved)])
+    async with TestServer(app, host="127.0.0.1") as server:
+        access = Access(str(server.make_url("")), "token")
+        with pytest.raises(Problem, match=r"OperatorUnreachable.*307"):
+            await ask_operator(secrets, "goldgate", access, "audit.rows", {})
+    assert paths == ["/queries/audit.rows"]
+    with pytest.raises(Problem, match=r"OperatorUnreachable.*does not answer"):
+        await ask_operator(secrets, "goldgate", access, "audit.rows", {})
+
+
 async def test_the_operator_is_found_where_the_user_may_read_a_token(replica, secrets):
     await replica()
     with pytest.raises(Problem, match=r"OperatorNotFound.*--operator-namespace"):

@@ -1,4 +1,4 @@
-"""The options that `run` and `check` share."""
+"""The options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -34,3 +34,22 @@ Scores = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Write every score as CSV, for `compare` and `power`."),
 ]
+FieldOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FIELD=COLUMN",
+        help="Where a file of cases keeps a field, such as input=question. Repeatable.",
+    ),
+]
+SheetOption = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
+
+
+def field_mapping(pairs: list[str]) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for pair in pairs:
+        field, _, column = (part.strip() for part in pair.partition("="))
+        if not field or not column or field in fields:
+            cause = "is mapped twice" if field in fields else "is not FIELD=COLUMN"
+            raise typer.BadParameter(f"{pair!r} {cause}", param_hint="--field")
+        fields[field] = column
+    return fields

@@ -10,13 +10,13 @@ from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-import httpx
+import aiohttp
 import typer
 
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.cli.cluster.connection import Cluster
-from goldgate.kube.client import SERVICE, TIMEOUT_SECONDS, ApiError, Kube
+from goldgate.kube.client import SERVICE, TIMEOUT_SECONDS, UNREACHABLE, ApiError, Kube
 from goldgate.queries import P, Query, R
 from goldgate.queries.access import (
     BAD_INPUT,
@@ -177,8 +177,9 @@ def proxy_path(url: str, namespace: str) -> str | None:
 
 async def ask_operator(kube: Kube, namespace: str, access: Access, name: str, params: Any) -> Any:
     path, headers = f"/queries/{name}", {TOKEN_HEADER: access.token}
+    proxy = proxy_path(access.url, namespace)
     try:
-        if proxy := proxy_path(access.url, namespace):
+        if proxy:
             return await kube.request("POST", proxy + path, params, headers=headers)
         return await _post(access.url.rstrip("/") + path, params, headers)
     except ApiError as error:
@@ -191,20 +192,28 @@ async def ask_operator(kube: Kube, namespace: str, access: Access, name: str, pa
             Reason.FORBIDDEN if error.status in (401, 403) else Reason.OPERATOR_UNREACHABLE,
             f"asking the operator at {access.url} gave {error}",
         ) from None
-    except (httpx.TransportError, httpx.InvalidURL) as error:
+    except UNREACHABLE as error:
+        if proxy:
+            raise
+        # Not its repr, which may have the request's headers.
+        cause = str(error) or "it timed out"
         raise Problem(
             Reason.OPERATOR_UNREACHABLE,
-            f"the operator at {access.url} does not answer ({error!r}): start it, give it an"
+            f"the operator at {access.url} does not answer ({cause}): start it, give it an"
             " --advertise-url that is its Service's, or use --database-url",
         ) from None
 
 
 async def _post(url: str, body: Any, headers: dict[str, str]) -> Any:
-    # A web proxy from the environment has no business seeing the token.
-    async with httpx.AsyncClient(timeout=TIMEOUT_SECONDS, trust_env=False) as client:
-        response = await client.post(url, json=body, headers=headers)
-    if "json" not in response.headers.get("Content-Type", ""):
-        raise ApiError(response.status_code, response.text[:200])
-    if not response.is_success:
-        raise ApiError(response.status_code, response.json().get("message", ""))
-    return response.json()
+    # Neither a web proxy from the environment nor a redirect has any business seeing the token.
+    timeout = aiohttp.ClientTimeout(total=TIMEOUT_SECONDS)
+    async with (
+        aiohttp.ClientSession(timeout=timeout, trust_env=False) as session,
+        session.post(url, json=body, headers=headers, allow_redirects=False) as response,
+    ):
+        if "json" not in response.content_type:
+            raise ApiError(response.status, (await response.text(errors="replace"))[:200])
+        answer = await response.json(content_type=None)
+    if response.status >= 300:
+        raise ApiError(response.status, answer.get("message", ""))
+    return answer

@@ -8,6 +8,7 @@ import typer
 from goldgate.api.suite import CaseSource
 from goldgate.cli.case_files import cases_as, drafted
 from goldgate.cli.output import Format, OutputOption, print_json, print_table, progress
+from goldgate.cli.replay_options import FieldOption, SheetOption, field_mapping
 from goldgate.gate.findings import counted
 from goldgate.manifests.outputs import Output, sparing_inputs, write_whole
 from goldgate.manifests.reading import read_uri
@@ -17,15 +18,6 @@ from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden import plain_case
 
 _WIDTH = 40
-
-FieldOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="FIELD=COLUMN",
-        help="Where a file of cases keeps a field, such as input=question. Repeatable.",
-    ),
-]
-SheetOption = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 
 
 def cases(
@@ -84,17 +76,6 @@ def _golden_set(file: str, fields: dict[str, str], sheet: str | None) -> list[Ca
     if found := [case for case, _ in file_cases(source, read_uri)]:
         return found
     raise InputError(f"{source_name(source)} has no cases")
-
-
-def field_mapping(pairs: list[str]) -> dict[str, str]:
-    fields: dict[str, str] = {}
-    for pair in pairs:
-        field, _, column = (part.strip() for part in pair.partition("="))
-        if not field or not column or field in fields:
-            cause = "is mapped twice" if field in fields else "is not FIELD=COLUMN"
-            raise typer.BadParameter(f"{pair!r} {cause}", param_hint="--field")
-        fields[field] = column
-    return fields
 
 
 def _row(case: Case) -> list[object]:

@@ -9,9 +9,9 @@ from goldgate.api.kinds import DEPLOYMENT
 from goldgate.api.meta import Json
 from goldgate.cli.cluster.connection import Cluster
 from goldgate.cli.cluster.workload import from_cluster
-from goldgate.cli.commands.cases import FieldOption, SheetOption, field_mapping
 from goldgate.cli.completion import deployment_names
 from goldgate.cli.output import Format, OutputOption
+from goldgate.cli.replay_options import FieldOption, SheetOption, field_mapping
 from goldgate.manifests.scaffold import golden
 from goldgate.manifests.scaffold.agent_files import read_agent
 from goldgate.manifests.scaffold.folder import files_for, next_commands, write_folder

@@ -3,8 +3,8 @@ from typing import Annotated, Any
 
 import typer
 
-from goldgate.cli.commands.cases import FieldOption, SheetOption, field_mapping
 from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
+from goldgate.cli.replay_options import FieldOption, SheetOption, field_mapping
 from goldgate.manifests.nonsense import TRICKS
 from goldgate.manifests.validation import validate_manifests
 

@@ -68,7 +68,7 @@ class Site:
         try:
             found = self.connection.call(self.connection.kube.list(ROLLOUT, namespace))
         except Problem as problem:
-            return stored, f"This shows the stored status, not the live one: {problem.message}"
+            return stored, f"This shows what is stored, not the live status: {problem.message}"
         known = {(line.namespace, line.rollout): line for line in stored if line.has_runs}
         return [
             RolloutLine.of(each, known.get((each.metadata.namespace, each.metadata.name)))
