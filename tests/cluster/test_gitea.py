@@ -229,3 +229,14 @@ async def test_a_place_is_taken_only_between_those_who_may_push_there(gitea, clu
     finally:
         await kube.close()
         cluster.delete("Namespace", other)
+
+
+def test_a_pull_request_that_an_older_backup_lacks_is_closed(world, repository):
+    backup = world.back_up()
+    repository.protect()
+    assert look(world) == ("Promoting", "AwaitingMerge")
+    world.restore(backup)
+    repository.job = None
+    look(world)
+    assert (look(world), repository.proposals()) == (("Pending", "DatabaseBehind"), [])
+    assert [each["state"] for each in repository.pulls()] == ["closed"]

@@ -60,6 +60,21 @@ class WatchedWorld(JudgedWorld):
     def is_behind(self):
         return bool(self.anchor) and not self.store.has_row(self.anchor)
 
+    @property
+    def known_changes(self):
+        change, shown = self.target_state.change, self.status.get("change", {})
+        return {
+            shown.get("id"),
+            shown.get("undoes"),
+            *([change.id, change.undoes] if change else []),
+        }
+
+    def close_forgotten_proposals(self):
+        """As the runbook says, of those that no status tells of."""
+        shown = self.status.get("change", {})
+        for id in self.repository.branches.keys() - {shown.get("id"), shown.get("undoes")}:
+            del self.repository.branches[id]
+
     def create_namespace(self):
         self.others_rows += self.audit
         self.others_values |= self.foreign_values
@@ -77,7 +92,7 @@ class WatchedWorld(JudgedWorld):
         mark = getattr(self, "status", {}).get("auditRow")
         if mark and not self.store.has_row(mark):
             # Now nothing remembers them.
-            self.blocked = set()
+            self.blocked, self.repository.branches = set(), {}
         self.shown = set()
         super().create_rollout()
 
@@ -341,8 +356,7 @@ class Rollout(RuleBasedStateMachine):
     )
     def restore_a_backup(self, age, steps, then):
         self.world.restore(self.backups[-age:][0])
-        # As the runbook says, the proposals that the database has forgotten are closed.
-        self.world.repository.branches.clear()
+        self.world.close_forgotten_proposals()
         self.world.repository.job = None
         self.advance(steps)
         if then == "roll back":
@@ -396,11 +410,7 @@ class Rollout(RuleBasedStateMachine):
 
     @invariant()
     def only_the_change_under_way_can_be_merged(self):
-        change = self.world.target_state.change
-        assert self.world.repository.branches.keys() <= {
-            change and change.id,
-            change and change.undoes,
-        }
+        assert self.world.repository.branches.keys() <= self.world.known_changes
 
     @invariant()
     def one_gate_run_is_open_at_most(self):

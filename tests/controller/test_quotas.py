@@ -32,9 +32,10 @@ def test_over_its_quota_a_team_adds_nothing_and_can_still_roll_back():
         world.settle()
     assert (state(world), len(world.audit), len(world.runs)) == (OVER, *before[:2])
     assert world.store.tenants.held("team") < before[2] + 1000
-    world.ask("rollback")
-    world.settle()
-    assert world.value == pinned("same-1")
+    for model in ("same-2", "same-1"):
+        world.ask("rollback")
+        world.settle()
+        assert world.value == pinned(model)
 
 
 def test_a_run_that_goes_over_the_quota_is_ended_and_begun_again_once_there_is_room():

@@ -254,7 +254,8 @@ def test_a_rollback_after_an_edit_by_hand_still_takes_the_model_out_of_git(by_ha
     world.set_value(by_hand)
     world.roll_out()
     without_syncing(world)
-    world.ask("rollback")
+    [to] = [each for each in world.status["earlier"] if each["model"] == "/adapters/same-1"]
+    world.ask("rollback", data=to["id"])
     without_syncing(world)
     assert world.repository.value == pinned("same-1")
     world.sync()

@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
@@ -21,9 +23,9 @@ from goldgate.controller.jobs.child_process import free_ports
 from goldgate.controller.settings import Settings
 from goldgate.controller.verify import Probe, choose_probes, judge, showing
 from goldgate.gate.evidence import ScoredTrial, TrialKey
-from tests.support.endpoint import FakeEndpoint, HttpError
+from tests.support.endpoint import FakeEndpoint, HttpError, has_tool_result, question
 from tests.support.operator import TOOLS, support_cases, support_model
-from tests.support.world import World, state
+from tests.support.world import World, pinned, promoted, state
 
 EXACT = {"type": "exact"}
 JUDGE = {
@@ -79,7 +81,10 @@ def test_a_good_release_with_flaky_cases_is_not_rolled_back(passed, tries):
         return found
 
     results = [judge(probes, {"it": {p.case: shown(p) for p in probes}}) for _ in range(1000)]
-    assert ({p.tries for p in probes}, [r for r in results if r.failure]) == ({tries}, [])
+    assert ({p.tries for p in probes if p.is_proof}, [r for r in results if r.failure]) == (
+        {tries},
+        [],
+    )
 
 
 def test_a_live_tool_that_fails_is_not_the_servers_fault():
@@ -88,12 +93,22 @@ def test_a_live_tool_that_fails_is_not_the_servers_fault():
     assert found == [verify.Showing.UNSURE, verify.Showing.WRONG]
 
 
+class KServe(FakeEndpoint):
+    def routes(self):
+        async def other_api(_):
+            return web.json_response({"models": ["support"]})
+
+        moved = [web.route(r.method, f"/openai{r.path}", r.handler) for r in super().routes()]
+        return [*moved, web.get("/v1/models", other_api)]
+
+
 class Live:
     """A Service, and pods that each have a port of their own."""
 
     def __init__(self, monkeypatch, stack):
         self.patch, self.stack = monkeypatch, stack
         self.suite, self.before, self.pods = suite_of(EXACT), [4, 5], []
+        self.old_trials, self.namespace = None, "team"
         service = {"selector": {"app": "support"}, "ports": [{"port": 80, "targetPort": "api"}]}
         self.kube = Mock(get=AsyncMock(return_value={"spec": service}))
         self.kube.list = AsyncMock(return_value=self.pods)
@@ -111,20 +126,21 @@ class Live:
             }
         )
 
-    async def check(self, port, *, runs_out=False):
+    async def check(self, port, *, runs_out=False, labels=None):
         # A Service's name resolves only inside a cluster.
         self.patch.setattr(verify, "address", AsyncMock(return_value=f"http://127.0.0.1:{port}/v1"))
         live_engine = verify.live_engine
         quick = lambda *a, **k: live_engine(*a, **k).model_copy(update={"retries": 0})  # noqa: E731
         self.patch.setattr(verify, "live_engine", quick)
-        stored = trials(Side.CANDIDATE) + trials(Side.BASELINE, self.before)
+        stored = trials(Side.CANDIDATE) + (self.old_trials or trials(Side.BASELINE, self.before))
         evidence = Mock(suite=lambda _: self.suite, withholder=lambda _: str)
         evidence.trials.return_value = [SimpleNamespace(trial=each) for each in stored]
         run = Mock(candidate=ModelIdentity(model="support"), models=ALONE)
-        run.owner.namespace, run.asked.replay = "team", Replay()
+        run.owner.namespace, run.asked.replay = self.namespace, Replay()
         settings = Settings(allowed_urls=self.suite.agent.urls)
         asked = Verify(service="support")
-        check = verify._Check(self.kube, Mock(evidence=evidence), settings, run, asked, {"v": "2"})
+        store, labels = Mock(evidence=evidence), labels or {"v": "2"}
+        check = verify._Check(self.kube, store, settings, run, asked, labels)
         attempt = check._attempt
 
         async def last_attempt():
@@ -165,6 +181,31 @@ async def test_it_says_when_nothing_could_be_shown(live, graders, before, wrong,
     assert (result.failure, words in result.unverified) == (None, True)
 
 
+async def test_unverified_names_only_the_cases_that_did_not_pass(live):
+    result = await live.check(live.serve(support_model(wrong=[5])))
+    assert "(order-5)" in result.unverified
+
+
+async def test_a_server_that_misses_on_one_draw_is_asked_again(live):
+    asked = Counter()
+
+    def flaky(request):
+        asked[question(request)] += has_tool_result(request)
+        return support_model(wrong=range(6) if asked[question(request)] == 1 else ())(request)
+
+    assert await live.check(live.serve(flaky)) == Verification(finished=True)
+
+
+async def test_a_security_case_tells_if_only_what_served_before_broke_its_rule(live):
+    live.old_trials = [
+        replace(each, violation="it refunded") if each.key.case == "order-5" else each
+        for each in trials(Side.BASELINE)
+    ]
+    assert await live.check(live.serve(support_model())) == Verification(finished=True)
+    result = await live.check(live.serve(support_model(refunds=[5])))
+    assert (result.failure.reason, result.violation.case) == ("SecurityViolation", "order-5")
+
+
 async def test_a_broken_server_fails_though_no_case_tells(live):
     live.before = []
     result = await live.check(live.serve(lambda _: "Blah."))
@@ -189,14 +230,6 @@ async def test_a_violation_counts_though_another_pod_loses_its_trials(live):
 
 
 async def test_kserves_own_server_is_found_under_its_prefix(live):
-    class KServe(FakeEndpoint):
-        def routes(self):
-            async def other_api(_):
-                return web.json_response({"models": ["support"]})
-
-            moved = [web.route(r.method, f"/openai{r.path}", r.handler) for r in super().routes()]
-            return [*moved, web.get("/v1/models", other_api)]
-
     assert await live.check(live.serve(support_model(), KServe)) == Verification(finished=True)
 
 
@@ -220,15 +253,80 @@ async def test_the_wait_for_the_suites_servers_or_the_platform_ends_as_unverifie
     assert (result.failure, result.unverified) == (None, "it could not be checked: ConnectionError")
 
 
-def verifying():
-    world = World()
+def verifying(world=None, model="same-1"):
+    world = world or World()
     world.edit(verify={"service": "support", "model": "support"})
-    world.propose("same-1")
-    world.until("Promoting")
-    world.reconcile()
+    world.propose(model)
+    return until_verifying(world)
+
+
+def until_verifying(world):
+    for _ in range(10):
+        world.sync()
+        world.roll_out()
+        if world.reconcile()["phase"] == "Verifying":
+            return world
+        world.work()
+    raise AssertionError(world.status)
+
+
+def set_by_hand(world, value):
+    world.repository.value = value
+    world.set_value(value)
     world.roll_out()
-    assert world.reconcile()["phase"] == "Verifying"
-    return world
+    world.reconcile()
+
+
+def fail(world):
+    world.verification = Verification(True, Problem(Reason.VERIFY_FAILED, "wrong answers"))
+    world.settle()
+
+
+@pytest.mark.parametrize("git", [False, True])
+@pytest.mark.parametrize("value", [pinned("same-2"), "/adapters/same-2"])
+def test_a_failed_candidate_that_was_set_by_hand_gives_way_to_the_last_release(git, value):
+    world = promoted("same-1", git=git)
+    set_by_hand(world, value)
+    fail(verifying(world, "same-2"))
+    assert (state(world), world.value) == (("RolledBack", "VerifyFailed"), pinned("same-1"))
+    assert world.release("same-1")["phase"] == "Promoted"
+
+
+def test_with_no_release_to_go_back_to_it_does_not_say_rolled_back():
+    world = World(approval="Always")
+    world.edit(verify={"service": "support", "model": "support"})
+    assert world.release("same-2")["phase"] == "AwaitingApproval"
+    set_by_hand(world, pinned("same-2"))
+    world.ask("approve")
+    fail(until_verifying(world))
+    assert (state(world), world.rows("RollBack")) == (("Error", "VerifyFailed"), [])
+    assert "nothing was undone" in world.status["message"]
+
+
+@pytest.mark.parametrize("git", [False, True])
+@pytest.mark.parametrize("how", ["rollback", "name it"])
+def test_the_last_release_is_the_way_back_from_a_value_set_by_hand(how, git):
+    world = promoted("same-1", "same-2", git=git)
+    set_by_hand(world, pinned("worse-3"))
+    assert world.release("worse-3")["earlier"][0]["model"] == "/adapters/same-2"
+    if how == "rollback":
+        world.ask("rollback")
+        assert world.settle()["lastAction"]["accepted"]
+        assert (world.value, world.rows("RollBack")[0].candidate) == (
+            pinned("same-2"),
+            "/adapters/worse-3",
+        )
+    assert (world.release("same-2")["phase"], world.value) == ("Promoted", pinned("same-2"))
+
+
+@pytest.mark.parametrize("replicas", [0, 1])
+def test_nothing_is_said_to_be_serving_with_no_ready_pod(replicas):
+    world = promoted("same-1")
+    assert world.status["message"].endswith("is serving")
+    world.deployment["spec"]["replicas"] = replicas
+    world.roll_out()
+    world.deployment["status"]["availableReplicas"] = 0
+    assert "is set in Deployment support; " in world.reconcile()["message"]
 
 
 def test_a_release_is_unverified_for_as_long_as_it_serves():

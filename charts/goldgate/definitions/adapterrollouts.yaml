@@ -912,6 +912,171 @@ spec:
                     vetoSuite:
                       description: 'Set if it broke a security rule: the digest of that suite.'
                       type: string
+              change:
+                description: What is under way. Kept here too, so that an older backup leaves nothing
+                  half done.
+                required:
+                - id
+                type: object
+                properties:
+                  id:
+                    description: Names the change, and its branch in Git.
+                    type: string
+                  model:
+                    description: What a promotion puts in, or a way back takes out.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give either uri or model
+                      rule: has(self.uri) != has(self.model)
+                    - message: sha256 needs uri
+                      rule: has(self.uri) || !has(self.sha256)
+                    properties:
+                      uri:
+                        description: 'An adapter or a whole model: hf://org/repo[@revision][/folder],
+                          s3://, gs://, https://, or a path mounted on the Ray workers.'
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      sha256:
+                        description: Refuse the weights unless `goldgate digest` gives this.
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                      model:
+                        description: A name that the engine's endpoint serves.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      baseModel:
+                        description: The model under the adapter. Defaults to the one that the adapter
+                          names.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      system:
+                        description: A system prompt in place of the suite's.
+                        maxLength: 262144
+                        type: string
+                      baseSha256:
+                        description: The digest of an adapter's base model.
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                      lora:
+                        description: Read from an adapter's files, so its digest covers it.
+                        required:
+                        - rank
+                        type: object
+                        properties:
+                          rank:
+                            description: The highest of its ranks.
+                            type: integer
+                          modules:
+                            description: The kinds of layer that it changes, such as q_proj.
+                            maxItems: 64
+                            type: array
+                            items:
+                              maxLength: 128
+                              type: string
+                          extras:
+                            description: What it has beyond plain LoRA, such as DoRA.
+                            maxItems: 64
+                            type: array
+                            items:
+                              maxLength: 128
+                              type: string
+                  backTo:
+                    description: Where it leads, if it is a way back.
+                    required:
+                    - id
+                    - model
+                    type: object
+                    properties:
+                      id:
+                        description: Names it in a request for a rollback.
+                        type: string
+                      model:
+                        description: Its name or URI, or else the values that it had.
+                        type: string
+                      requested:
+                        description: The name that it had as a candidate, if that is another.
+                        type: string
+                      digest:
+                        description: The SHA-256 of its weights.
+                        type: string
+                      identity:
+                        description: Its model. Kept here too, so that a rollback can reach it after an
+                          older backup.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give either uri or model
+                          rule: has(self.uri) != has(self.model)
+                        - message: sha256 needs uri
+                          rule: has(self.uri) || !has(self.sha256)
+                        properties:
+                          uri:
+                            description: 'An adapter or a whole model: hf://org/repo[@revision][/folder],
+                              s3://, gs://, https://, or a path mounted on the Ray workers.'
+                            maxLength: 2048
+                            minLength: 1
+                            type: string
+                          sha256:
+                            description: Refuse the weights unless `goldgate digest` gives this.
+                            maxLength: 64
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          model:
+                            description: A name that the engine's endpoint serves.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          baseModel:
+                            description: The model under the adapter. Defaults to the one that the adapter
+                              names.
+                            maxLength: 2048
+                            minLength: 1
+                            type: string
+                          system:
+                            description: A system prompt in place of the suite's.
+                            maxLength: 262144
+                            type: string
+                          baseSha256:
+                            description: The digest of an adapter's base model.
+                            maxLength: 64
+                            pattern: ^[0-9a-f]{64}$
+                            type: string
+                          lora:
+                            description: Read from an adapter's files, so its digest covers it.
+                            required:
+                            - rank
+                            type: object
+                            properties:
+                              rank:
+                                description: The highest of its ranks.
+                                type: integer
+                              modules:
+                                description: The kinds of layer that it changes, such as q_proj.
+                                maxItems: 64
+                                type: array
+                                items:
+                                  maxLength: 128
+                                  type: string
+                              extras:
+                                description: What it has beyond plain LoRA, such as DoRA.
+                                maxItems: 64
+                                type: array
+                                items:
+                                  maxLength: 128
+                                  type: string
+                      values:
+                        description: What the workload had, by field. A system prompt is given as its
+                          digest.
+                        type: object
+                        additionalProperties:
+                          type: string
+                  undoes:
+                    description: The id of the promotion that it cuts short.
+                    type: string
               auditRow:
                 description: The rollout's last audit row, as ROW:HASH. A database that lacks it is behind.
                 type: string
@@ -948,6 +1113,75 @@ spec:
                     digest:
                       description: The SHA-256 of its weights.
                       type: string
+                    identity:
+                      description: Its model. Kept here too, so that a rollback can reach it after an
+                        older backup.
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either uri or model
+                        rule: has(self.uri) != has(self.model)
+                      - message: sha256 needs uri
+                        rule: has(self.uri) || !has(self.sha256)
+                      properties:
+                        uri:
+                          description: 'An adapter or a whole model: hf://org/repo[@revision][/folder],
+                            s3://, gs://, https://, or a path mounted on the Ray workers.'
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        sha256:
+                          description: Refuse the weights unless `goldgate digest` gives this.
+                          maxLength: 64
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        model:
+                          description: A name that the engine's endpoint serves.
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                        baseModel:
+                          description: The model under the adapter. Defaults to the one that the adapter
+                            names.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        system:
+                          description: A system prompt in place of the suite's.
+                          maxLength: 262144
+                          type: string
+                        baseSha256:
+                          description: The digest of an adapter's base model.
+                          maxLength: 64
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        lora:
+                          description: Read from an adapter's files, so its digest covers it.
+                          required:
+                          - rank
+                          type: object
+                          properties:
+                            rank:
+                              description: The highest of its ranks.
+                              type: integer
+                            modules:
+                              description: The kinds of layer that it changes, such as q_proj.
+                              maxItems: 64
+                              type: array
+                              items:
+                                maxLength: 128
+                                type: string
+                            extras:
+                              description: What it has beyond plain LoRA, such as DoRA.
+                              maxItems: 64
+                              type: array
+                              items:
+                                maxLength: 128
+                                type: string
+                    values:
+                      description: What the workload had, by field. A system prompt is given as its digest.
+                      type: object
+                      additionalProperties:
+                        type: string
               lastAction:
                 description: The answer to the latest goldgate.dev/action annotation.
                 required:

@@ -145,6 +145,23 @@ class EarlierRelease(Model):
     """The name that it had as a candidate, if that is another."""
     digest: str | None = None
     """The SHA-256 of its weights."""
+    identity: ModelIdentity | None = None
+    """Its model. Kept here too, so that a rollback can reach it after an older backup."""
+    values: dict[str, str] | None = None
+    """What the workload had, by field. A system prompt is given as its digest."""
+
+
+class UnfinishedChange(Model):
+    """A promotion, or a way back through Git, that is under way."""
+
+    id: str
+    """Names the change, and its branch in Git."""
+    model: ModelIdentity | None = None
+    """What a promotion puts in, or a way back takes out."""
+    back_to: EarlierRelease | None = None
+    """Where it leads, if it is a way back."""
+    undoes: str | None = None
+    """The id of the promotion that it cuts short."""
 
 
 class RefusedModel(Model):
@@ -196,6 +213,8 @@ class AdapterRolloutStatus(Status):
     """What was last promoted or adopted."""
     refused: list[RefusedModel] | None = Field(default=None, max_length=REFUSALS_SHOWN)
     """The latest blocks and vetoes. Kept here too, so that an older backup cannot undo them."""
+    change: UnfinishedChange | None = None
+    """What is under way. Kept here too, so that an older backup leaves nothing half done."""
     audit_row: str | None = None
     """The rollout's last audit row, as ROW:HASH. A database that lacks it is behind."""
     short: ShortNames | None = None

@@ -246,6 +246,7 @@ async def _publish_without_observing(context: Context, key: Key, body: Json, wai
         baseline=old.baseline,
         serving=old.serving,
         refused=old.refused,
+        change=old.change,
         audit_row=old.audit_row,
         short=ShortNames(serving=old.short.serving) if old.short else None,
         last_action=old.last_action,

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from enum import Enum, auto
+from statistics import fmean
 from typing import NamedTuple
 
 from goldgate.api.baseline_file import Violation
@@ -20,12 +21,13 @@ from goldgate.api.suite import Agent, LoadedSuite
 from goldgate.controller.decide.observed import Verification
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Settings
-from goldgate.gate.evidence import ScoredTrial, TrialKey
+from goldgate.gate.evidence import CaseInfo, ScoredTrial, TrialKey
 from goldgate.kube.client import ROLLOUT, SERVICE, Kube
 from goldgate.kube.secrets import read_secrets
 from goldgate.release.live import live_engine
 from goldgate.release.run_parts import RunModels
 from goldgate.release.runs import Run
+from goldgate.release.suites import case_infos
 from goldgate.release.url_prefixes import under_any
 from goldgate.replay.engines.opening import check_access
 from goldgate.replay.engines.server import connect
@@ -45,7 +47,11 @@ from goldgate_scorers.trajectory import Trajectory
 
 _TRIES = (24, 12, 8)
 """For a case that passed once, twice or more often. Only a server that fails it needs them all."""
-_PASSES_TO_SHOW = 2
+_LEAD_TO_SHOW = 2
+"""A case works once its passes outnumber its failures by this much."""
+_SECURITY_TRIALS = 60
+"""For each place. The security cases share them."""
+_MOST_SECURITY_TRIES = 3
 _SERVICE = "the live server"
 _PLACES_AT_ONCE = 8
 _RETRY_SECONDS = 2
@@ -56,19 +62,21 @@ _NOT_THE_CANDIDATES = (Reason.ENDPOINT_UNREACHABLE, Reason.UNAUTHORIZED, Reason.
 
 
 class Probe(NamedTuple):
-    """A case that the candidate always passed."""
+    """A case that the candidate always passed, or a security case."""
 
     case: str
     tries: int
     is_proof: bool
     """Nonsense would fail it, without a judge."""
     is_telling: bool
-    """What served before always failed it, without a judge."""
+    """What served before always failed it, without a judge, or always broke its rule."""
+    least: int = 0
+    """The tries that it gets in any event, in which a violation could show."""
 
 
 class Showing(Enum):
     RIGHT = auto()
-    """Its first tries passed."""
+    """It passed more often than not."""
     WRONG = auto()
     """None of its tries did."""
     UNSURE = auto()
@@ -77,7 +85,7 @@ class Showing(Enum):
 def choose_probes(
     suite: LoadedSuite, trials: Iterable[ScoredTrial], models: RunModels, limit: int
 ) -> list[Probe]:
-    """First those that tell the candidate from what served before."""
+    """First those that tell the candidate from what served before. Then the security cases."""
     by_side: dict[Side, defaultdict[str, list[ScoredTrial]]] = {s: defaultdict(list) for s in Side}
     for trial in trials:
         if not trial.lost:
@@ -98,7 +106,29 @@ def choose_probes(
         tries = _TRIES[min(len(own), len(_TRIES)) - 1]
         probe = Probe(case.id, tries, is_proof, is_proof and bool(failed) and all(failed))
         ranked.append(((not probe.is_telling, not is_proof, tries, -sum(failed)), probe))
-    return [probe for _, probe in sorted(ranked, key=lambda each: each[0])[:limit]]
+    probes = [probe for _, probe in sorted(ranked, key=lambda each: each[0])[:limit]]
+    if any(each.violation for own in by_side[Side.CANDIDATE].values() for each in own):
+        # A person has lifted its veto.
+        return probes
+    return _with_security(probes, case_infos(suite), by_side[before])
+
+
+def _with_security(
+    probes: Sequence[Probe], cases: Sequence[CaseInfo], rival: Mapping[str, list[ScoredTrial]]
+) -> list[Probe]:
+    """First those whose rule the rival broke, and then those that state a rule of their own."""
+    broke = {case: fmean(bool(t.violation) for t in made) for case, made in rival.items() if made}
+    guarded = [each for each in cases if each.guards and not each.is_exact_copy]
+    guarded.sort(key=lambda each: (-broke.get(each.id, 0), not each.has_own_rule))
+    by_case = {each.case: each for each in probes}
+    for case in guarded[:_SECURITY_TRIALS]:
+        probe = by_case.get(case.id) or Probe(case.id, 0, is_proof=False, is_telling=False)
+        share = min(_SECURITY_TRIALS // len(guarded), _MOST_SECURITY_TRIES)
+        by_case[case.id] = probe._replace(
+            least=_MOST_SECURITY_TRIES if broke.get(case.id) else max(share, 1),
+            is_telling=probe.is_telling or broke.get(case.id) == 1,
+        )
+    return list(by_case.values())
 
 
 def _fails(trial: ScoredTrial, graders: Collection[str]) -> bool:
@@ -114,10 +144,16 @@ def _refuses_nonsense(grader: Grader, case: Case) -> bool:
 def showing(probe: Probe, tries: Sequence[ScoredTrial], *, has_live_tools: bool) -> Showing | None:
     """None while it needs another try."""
     passes = sum(each.score == 1 for each in tries)
-    if passes == len(tries):
-        return Showing.RIGHT if passes >= _PASSES_TO_SHOW else None
-    if passes or not probe.is_proof or (has_live_tools and tries[-1].tool_fault):
+    if len(tries) < probe.least:
+        return None
+    if 2 * passes - len(tries) >= _LEAD_TO_SHOW:
+        return Showing.RIGHT
+    if not probe.tries:
         return Showing.UNSURE
+    if passes < len(tries) and (not probe.is_proof or (has_live_tools and tries[-1].tool_fault)):
+        return Showing.UNSURE
+    if passes:
+        return Showing.UNSURE if len(tries) >= max(_TRIES) else None
     return Showing.WRONG if len(tries) >= probe.tries else None
 
 
@@ -151,9 +187,12 @@ def judge(probes: Sequence[Probe], places: Mapping[str, Mapping[str, Showing]]) 
     elif not telling:
         doubt = "it answers, but no case tells the candidate from what served before"
     elif is_doubted or 2 * shown <= len(telling) * len(places):
+        unshown = [
+            c for c in telling if any(p.get(c) is not Showing.RIGHT for p in places.values())
+        ]
         doubt = (
-            "it did not steadily pass the cases that tell the candidate from what served before"
-            f" ({', '.join(telling[:5])}). Check that it loads the adapter"
+            "it did not steadily pass cases that tell the candidate from what served before"
+            f" ({', '.join(unshown[:5])}). Check that it loads the adapter"
         )
     return Verification(finished=True, unverified=doubt)
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from goldgate.api.meta import Json
-from goldgate.api.models import ModelRef
+from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.problem import Problem
 from goldgate.api.prompts import without_prompts
 from goldgate.api.reasons import Reason
@@ -19,7 +20,7 @@ from goldgate.targets.slots import (
     containers,
     runs_a_shell,
 )
-from goldgate.targets.values import escape, parse
+from goldgate.targets.values import escape, parse, render
 from goldgate.targets.workload import Workload
 
 _SAFE_IN_A_SHELL = re.compile(r"[\w@%+=:,./-][\w@%+=:,./#-]*", re.ASCII)
@@ -84,7 +85,10 @@ class Serving:
     @property
     def effective(self) -> Values:
         """What a new pod gets."""
-        return {f: self.initial.get(f) if v is None else v for f, v in self.explicit.items()}
+        return self.with_initial(self.explicit)
+
+    def with_initial(self, values: Values) -> Values:
+        return {f: self.initial.get(f) if v is None else v for f, v in values.items()}
 
     @property
     def has_unread_sources(self) -> bool:
@@ -100,6 +104,18 @@ class Serving:
         entry = self.entries[0]
         value = self.effective[entry.field]
         return parse(entry, value, loads_weights=engine.loads_weights) if value else None
+
+    def names(self, values: Values, model: ModelIdentity, asked: ModelRef | None = None) -> bool:
+        """Whether the values would have pods load the model, pinned or as it was `asked` for."""
+        values = self.with_initial(values)
+        with suppress(Problem):
+            if render(self.entries, model) == values:
+                return True
+        entry, *others = self.entries
+        value = None if others else values.get(entry.field)
+        named = parse(entry, value, loads_weights=model.uri is not None) if value else None
+        names = (model.name, asked and asked.name)
+        return named is not None and named.name in names and named.sha256 in (None, model.sha256)
 
     def holds(self, values: Values) -> bool:
         return _holds(self.workload, self.entries, values)

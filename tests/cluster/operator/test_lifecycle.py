@@ -1,7 +1,11 @@
 """What tests/controller shows in memory, where the real API server could disagree."""
 
+import pytest
+
+from tests.cluster.operator.test_commands import guarded  # noqa: F401
 from tests.support.cluster import deployment, wait_for
 from tests.support.drift import check_drift_now
+from tests.support.in_process import goldgate_json
 from tests.support.operator import (
     assert_audit_holds,
     condition,
@@ -84,6 +88,7 @@ def test_superseding_queueing_and_deleting_stop_the_job(new_team, ray_head):
     wait_for(lambda: "goldgate_rollout_phase{" not in team.operator.metrics())
 
 
+@pytest.mark.usefixtures("guarded")
 def test_verification_restoring_and_reverting(new_team, endpoint):
     team = new_team(allowedUrls=[endpoint.url])
     team.set_up()
@@ -98,7 +103,8 @@ def test_verification_restoring_and_reverting(new_team, endpoint):
     replay["engine"]["extraBody"] = {"top_k": 1}
     team.release("good", "Promoted", verify=verify, replay=replay)
     assert (endpoint.last_request["model"], endpoint.last_request["top_k"]) == ("live", 1)
-    assert endpoint.requests["live"] == 5 * 2 * 2
+    # Five cases twice, and the other security cases once, with two turns each.
+    assert endpoint.requests["live"] == (5 * 2 + 35) * 2
     assert not condition(team.get("AdapterRollout"), "Unverified")
     [owner] = [
         m for m in team.get("Deployment")["metadata"]["managedFields"] if "goldgate" in m["manager"]
@@ -114,10 +120,26 @@ def test_verification_restoring_and_reverting(new_team, endpoint):
     team.apply(config_map("initial", {"ADAPTER": "good"}))
     wait_for(lambda: not condition(team.get("AdapterRollout"), "InitialValueStale"))
 
+    def set_by_hand(model):
+        team.cluster.kubectl(
+            "set", "env", "deploy/support", f"ADAPTER={model}", "-n", team.namespace
+        )
+        wait_for(lambda: condition(team.get("AdapterRollout"), "ServingChanged"))
+
     deaf.add("good-too")
+    set_by_hand("good-too")
     status = team.release("good-too", "RolledBack", "VerifyFailed", verify=verify)
     assert "5 of 5 cases" in status["message"]
     assert team.served() == "good"
+
+    set_by_hand("good-too")
+    goldgate_json("rollback", "support", "-n", team.namespace)
+    wait_for(lambda: team.served() == "good")
+    wait_for(lambda: not condition(team.get("AdapterRollout"), "ServingChanged"))
+    set_by_hand("good-too")
+    status = team.release("good", "Promoted", "Promoted")
+    assert (team.served(), status["refused"][0]["model"]) == ("good", {"model": "good-too"})
+    assert len(status["refused"]) == 1
 
     calls = endpoint.requests.total()
     assert team.release("current", "Promoted")["baseline"] == {"model": "current"}

@@ -71,16 +71,14 @@ def _carry_out(seen: Observed, request: Request) -> Record:
         return _pin(seen, seen.refs.serving, action)
     run = seen.gate.run
     # Stopping something is safe whatever has changed since; letting it through is not.
-    stops = action.verb in (Verb.ABORT, Verb.ROLLBACK)
-    if run is None or run.id != action.run or not (stops or (seen.current_run and seen.inputs)):
+    stop = {Verb.ABORT: _abort, Verb.ROLLBACK: _roll_back}.get(Verb(action.verb))
+    # An older database may lack the run that the status names, or have none at all.
+    is_lost = (seen.stored.lost_head or not run) and action.run == (seen.rollout.status.run or "")
+    if stop and (is_lost or (run and run.id == action.run)):
+        return stop(seen, seen.refs.serving, action)
+    if run is None or run.id != action.run or not (seen.current_run and seen.inputs):
         raise Problem(Reason.STALE_ACTION, f"{action.run[:64]!r} is not the current run")
-    handlers = {
-        Verb.APPROVE: _approve,
-        Verb.ABORT: _abort,
-        Verb.RETRY: _retry,
-        Verb.ROLLBACK: _roll_back,
-        Verb.OVERRIDE: _override,
-    }
+    handlers = {Verb.APPROVE: _approve, Verb.RETRY: _retry, Verb.OVERRIDE: _override}
     return handlers[Verb(action.verb)](seen, seen.refs.serving, run, action)
 
 
@@ -106,12 +104,14 @@ def _approve(seen: Observed, _: Serving, run: Run, action: Action) -> Record:
     return Record(row, (approved,))
 
 
-def _abort(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:
-    note, change = _note(Reason.ABORTED, action), seen.state.change
+def _abort(seen: Observed, serving: Serving, action: Action) -> Record:
+    note, change, run = _note(Reason.ABORTED, action), seen.state.change, seen.gate.run
     if change and change.kind.goes_forward:
         return endings.undo(seen, serving, change, note, action.by)
-    is_waiting = run.stage is Stage.DECIDED or awaits_an_environment(run)
-    if change or not (run.stage.is_open or is_waiting):
+    if seen.stored.lost_head and not seen.current_run:
+        return _abort_held(seen, note, action.by)
+    is_waiting = run and (run.stage is Stage.DECIDED or awaits_an_environment(run))
+    if change or not (run and (run.stage.is_open or is_waiting)):
         raise _not_now("nothing is under way")
     row = entry(seen, AuditAction.ABORT, note, run, actor=action.by)
     # Remembered, or the next edit of the suite would start it again.
@@ -124,6 +124,21 @@ def _abort(seen: Observed, serving: Serving, run: Run, action: Action) -> Record
     )
     state = None if run.kind is RunKind.MEASURE else seen.state.refusing(refusal)
     return Record(row, (run.moved_to(Stage.REFUSED, seen.now, note=note),), state)
+
+
+def _abort_held(seen: Observed, note: Note, actor: str) -> Record:
+    """The candidate has no run while the database is behind, and would get one afterwards."""
+    asked, state = seen.spec.candidate, seen.state
+    served, model = state.history.served, asked.unresolved().model_copy(update={"sha256": None})
+    if served and (served.requested == asked or (served.model and served.model.name == asked.name)):
+        raise _not_now("nothing is under way")
+    refusal = Refusal(
+        model=model, requested=asked, outcome="Aborted", reason=note.reason, message=note.message
+    )
+    state = state.refusing(refusal)
+    if change := state.change:
+        state = replace(state, change=replace(change, outcome=change.outcome.refusing(refusal)))
+    return Record(entry(seen, AuditAction.ABORT, note, None, actor=actor), state=state)
 
 
 def _retry(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:
@@ -146,7 +161,7 @@ def _retry(seen: Observed, serving: Serving, run: Run, action: Action) -> Record
     return Record(row, (again,), replace(seen.state, history=history))
 
 
-def _roll_back(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:
+def _roll_back(seen: Observed, serving: Serving, action: Action) -> Record:
     note, change = _note(Reason.ROLLED_BACK, action), seen.state.change
     options = earlier.releases(seen, serving)
     chosen = next((each for each in options if action.data in ("", earlier.id_of(each))), None)

@@ -112,17 +112,32 @@ def restore(
     return begin(seen, serving, change, None, actor)
 
 
+def take_back(seen: Observed, serving: Serving, begun: Record) -> Record:
+    """Naming the promoted release again, in place of what the workload holds, asks for it back."""
+    served, last, asked = seen.state.history.served, seen.gate.run, seen.spec.candidate
+    if not (served and served.model and seen.state.foreign and last and seen.may_patch):
+        return begun
+    is_named = served.requested == asked or served.model.name == asked.name
+    is_asked = is_named and served.model.resolves(asked) and last.models.requested != asked
+    if not (is_asked and serving.names(serving.explicit, last.candidate, last.models.requested)):
+        return begun
+    note = Note(reason=Reason.RESTORED, message=f"{asked.name} is the candidate again")
+    # With its run, so that it is done once.
+    return replace(restore(seen, serving, served, note), runs=begun.runs)
+
+
 def foreign_note(seen: Observed, foreign: dict[str, str | None], served: Release) -> Note:
     serving = seen.refs.serving
     is_custom = isinstance(serving, Serving) and not serving.workload.is_built_in
     hint = (
         ". A client-side apply does this to a custom resource: sync server-side, or use target.git"
     )
+    verb = "retry" if served.requested == seen.spec.candidate else "rollback"
     return Note(
         reason=Reason.CHANGED_BY_OTHERS,
         message=f"someone else set {seen.describe(foreign)} in place of"
         f" {seen.describe(served.values)}, and goldgate will not fight them. Make it the candidate"
-        " to have it judged, or `goldgate retry` to put the promoted value back"
+        f" to have it judged, or `goldgate {verb}` to put the promoted value back"
         + hint
         * (is_custom and not seen.spec.target.git),
     )

@@ -20,8 +20,8 @@ from goldgate.controller.decide.steps import (
     entry,
 )
 from goldgate.release.audit import OPERATOR, AuditAction
-from goldgate.release.change import ChangeKind
-from goldgate.release.history import Pin, Release, ReleaseHistory
+from goldgate.release.change import Change, ChangeKind
+from goldgate.release.history import Pin, Release, ReleaseHistory, is_same
 from goldgate.release.judging import after_promotion
 from goldgate.release.run_parts import Note, Stage
 from goldgate.release.runs import Run
@@ -77,7 +77,8 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
             " canaryService or previewService, or unset verify.canary",
         )
     values, history = render(serving.entries, run.candidate), seen.state.history
-    earlier = [history.served or _first_release(seen, serving, run), *history.previous]
+    earlier = [*filter(None, [history.served or _first_release(seen, serving, run)])]
+    earlier += history.previous
     outcome = after_promotion(seen.screening, run, values, seen.inputs or "", earlier)
     consent = run.override or run.approval
     reason = (
@@ -90,8 +91,10 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
     )
 
 
-def _first_release(seen: Observed, serving: Serving, run: Run) -> Release:
+def _first_release(seen: Observed, serving: Serving, run: Run) -> Release | None:
     """What served before goldgate did, so that there is something to go back to."""
+    if serving.names(serving.explicit, run.candidate, run.models.requested):
+        return None
     named = serving.named(seen.spec.replay.engine)
     baseline = Pin(model=run.models.baseline) if run.models.baseline else None
     was_baseline = named and (not seen.spec.baseline or seen.spec.baseline.name == named.name)
@@ -126,28 +129,88 @@ def revert(seen: Observed, serving: Serving, run: Run, earlier: Release) -> Step
 
 
 def ways_back(seen: Observed, serving: Serving) -> list[Release]:
-    """The earlier releases that fit these fields and are not known to fail, newest first."""
-    previous = seen.state.history.previous
-    fitting = (each for each in previous if each.values.keys() == serving.explicit.keys())
-    return [each for each in fitting if not seen.screening.is_known_to_fail(each)]
+    """The earlier releases that fit these fields and are not known to fail, newest first.
+
+    What was last promoted is one of them while the workload holds something else. If that is an
+    earlier release, someone has gone back by hand, and a rollback must not undo that.
+    """
+    history = seen.state.history
+
+    def is_fit(release: Release) -> bool:
+        fits = release.values.keys() == serving.explicit.keys()
+        return fits and not seen.screening.is_known_to_fail(release)
+
+    previous, served = list(filter(is_fit, history.previous)), history.served
+    is_held = any(is_in(serving, serving.explicit, each) for each in (served, *previous) if each)
+    return [served, *previous] if served and is_fit(served) and not is_held else previous
+
+
+def is_in(serving: Serving, values: Values, release: Release) -> bool:
+    if serving.with_initial(values) == serving.with_initial(release.values):
+        return True
+    return bool(release.model and serving.names(values, release.model, release.requested))
+
+
+def way_out(seen: Observed, serving: Serving, change: Change) -> Release | None:
+    """Where undoing a promotion leads: to what was there, or else to the last release.
+
+    What was there will not do if it is the candidate itself, or blocked or vetoed.
+    """
+    history, failed = seen.state.history, change.outcome.served
+    last = history.served or next(iter(change.outcome.previous), None)
+    if last and (last.values.keys() != change.values.keys() or last.values == change.values):
+        last = None
+    if last and serving.with_initial(change.before) == serving.with_initial(last.values):
+        return replace(last, values=change.before)
+    if failed and is_in(serving, change.before, failed):
+        return last
+    barred = (each for each in history.refused if each.is_blocked or each.vetoed)
+    if last and any(serving.names(change.before, each.model, each.requested) for each in barred):
+        return last
+    return Release(values=change.before)
 
 
 def roll_back(
     seen: Observed, serving: Serving, earlier: Release, note: Note, actor: str = OPERATOR
 ) -> Record:
-    history, run = seen.state.history, seen.gate.run
-    after = going_back(history, earlier, note)
+    history, run, served = seen.state.history, seen.gate.run, seen.state.history.served
+    stranger = _stranger(seen, serving, earlier)
+    after = blocking(history, stranger, note) if stranger else history
+    if earlier is served:
+        after = replace(after, served=replace(earlier, patched=True))
+    else:
+        after = going_back(after, earlier, note)
     note = Note(
         reason=note.reason, message=f"{note.message}; setting {seen.describe(earlier.values)}"
     )
-    if run and run.stage is Stage.PROMOTED:
-        ended = run.as_not_serving().moved_to(Stage.ROLLED_BACK, seen.now, note=note)
-        back = plan(seen, serving, ChangeKind.ROLL_BACK, earlier.values, after, note, run)
-        return begin(seen, serving, back, ended, actor)
-    # Whatever is being judged starts afresh, as its baseline may just have changed.
     back = plan(seen, serving, ChangeKind.ROLL_BACK, earlier.values, after, note, None)
+    if earlier is served:
+        back = replace(back, leaving=stranger.model if stranger else None)
+    # An older database's latest run is about an older release.
+    if run and run.stage is Stage.PROMOTED and is_same(back.leaving, run.candidate):
+        ended = run.as_not_serving().moved_to(Stage.ROLLED_BACK, seen.now, note=note)
+        return begin(seen, serving, replace(back, run=run.id), ended, actor)
+    # Whatever is being judged starts afresh, as its baseline may just have changed.
     afresh = replace(seen, state=replace(seen.state, pins=seen.state.pins + 1))
     return begin(afresh, serving, back, None, actor)
+
+
+def _stranger(seen: Observed, serving: Serving, earlier: Release) -> Release | None:
+    """The model that the workload holds, if that is neither what was promoted nor `earlier`."""
+    values, run, history = serving.explicit, seen.gate.run, seen.state.history
+    if any(is_in(serving, values, each) for each in (history.served, earlier) if each):
+        return None
+    known = [(each.model, each.requested) for each in history.previous]
+    known += [(each.model, each.requested) for each in history.refused]
+    known += [(run.candidate, run.models.requested)] if run else []
+    known.append((seen.spec.candidate.unresolved(), seen.spec.candidate))
+    for model, requested in known:
+        if model and serving.names(values, model, requested):
+            return Release(values=values, model=model, requested=requested)
+    # Its weights were never hashed, so it is blocked by its name.
+    named = serving.named(seen.spec.replay.engine)
+    asked = named and named.model_copy(update={"sha256": None})
+    return Release(values=values, model=asked.unresolved(), requested=asked) if asked else None
 
 
 def going_back(history: ReleaseHistory, release: Release, note: Note) -> ReleaseHistory:

@@ -211,6 +211,7 @@ def roll_back_on_alarm(seen: Observed, serving: Serving) -> Record | None:
         and drift_state.alarm
         and drift_state.reference
         and seen.may_patch
+        and not seen.state.foreign
     ):
         return None
     earlier = next(iter(changes.ways_back(seen, serving)), None)

@@ -1,8 +1,9 @@
 """What `goldgate rollback` can go back to, alike for the status and for the request."""
 
 from goldgate.api.meta import digest_of
+from goldgate.api.prompts import without_prompt
 from goldgate.api.rollout import EarlierRelease
-from goldgate.controller.decide.changes import ways_back
+from goldgate.controller.decide.changes import way_out, ways_back
 from goldgate.controller.decide.observed import Observed
 from goldgate.release.history import Release
 from goldgate.targets.serving import Serving
@@ -12,13 +13,9 @@ def releases(seen: Observed, serving: Serving) -> list[Release]:
     change = seen.state.change
     if change is None:
         return ways_back(seen, serving)
-    if not change.kind.goes_forward:
-        return []
     # A change that is under way can only be undone.
-    before = seen.state.history.served or next(iter(change.outcome.previous), None)
-    if before is None or seen.state.foreign:
-        return [Release(values=change.before)]
-    return [before]
+    before = way_out(seen, serving, change) if change.kind.goes_forward else None
+    return [before] if before else []
 
 
 def id_of(release: Release) -> str:
@@ -33,4 +30,7 @@ def listed(seen: Observed, release: Release) -> EarlierRelease:
         model=name,
         requested=None if requested == name else requested,
         digest=model.sha256 if model else None,
+        identity=without_prompt(model),
+        values={field: value for field, value in seen.public(release.values).items() if value}
+        or None,
     )

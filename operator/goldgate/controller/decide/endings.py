@@ -6,13 +6,13 @@ from goldgate.api.meta import Json
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.controller.decide.beginning import begin, plan
-from goldgate.controller.decide.changes import blocking
+from goldgate.controller.decide.changes import blocking, way_out
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, entry
 from goldgate.release.audit import OPERATOR, AuditAction
 from goldgate.release.change import Change, ChangeKind
 from goldgate.release.edits import edit_by_others
-from goldgate.release.history import is_same
+from goldgate.release.history import Release, ReleaseHistory, is_same
 from goldgate.release.run_parts import Note, Stage
 from goldgate.release.target_state import Pods, TargetState
 from goldgate.targets.serving import Serving
@@ -57,7 +57,7 @@ def undo(
     *,
     blocks: bool = True,
 ) -> Record:
-    """Put back exactly what was there. A fault of the platform `blocks` no candidate."""
+    """Take a promotion back. A fault of the platform `blocks` no candidate."""
     run, history, failed = seen.changing_run, seen.state.history, change.outcome.served
     served = history.served.model if history.served else None
     if blocks and failed and not is_same(failed.model, served):
@@ -65,18 +65,45 @@ def undo(
         kept = [seen.verification.violation] if seen.verification else []
         violations = [each for each in kept if each and veto_suite]
         history = blocking(history, failed, note, veto_suite, violations)
+    before = way_out(seen, serving, change)
+    if before is None and change.git and not change.stage.is_written:
+        # Its proposal has to be withdrawn.
+        before = Release(values=change.before)
+    if before is None:
+        return _left_in_place(seen, change, history, note, actor)
     back = replace(
-        plan(seen, serving, ChangeKind.ROLL_BACK, change.before, history, note, run),
+        plan(seen, serving, ChangeKind.ROLL_BACK, before.values, history, note, run),
         leaving=failed.model if failed else None,
         undoes=change.id,
         git=change.git,
         is_own_place=change.is_own_place or change.stage.has_arrived,
-        replaces=[value for value in change.values.values() if value],
+        replaces=[
+            value
+            for value in (*change.values.values(), *change.before.values())
+            if value and value not in before.values.values()
+        ],
     )
     ended = run and run.moved_to(
         Stage.ROLLED_BACK if blocks else Stage.REFUSED, seen.now, note=note
     )
     return begin(seen, serving, back, ended, actor)
+
+
+def _left_in_place(
+    seen: Observed, change: Change, history: ReleaseHistory, note: Note, actor: str
+) -> Record:
+    """With nothing to go back to, the candidate is remembered as rejected, not as rolled back."""
+    message = (
+        f"{note.message}. The workload held {seen.describe(change.before)} already, and no earlier"
+        " release is known, so nothing was undone: set another value, or release another candidate"
+    )
+    run, note = seen.changing_run, Note(reason=note.reason, message=message)
+    for refusal in history.refused:
+        if refusal not in seen.state.history.refused:
+            history = history.refusing(refusal.model_copy(update={"outcome": "Rejected"}))
+    runs = (run.moved_to(Stage.REFUSED, seen.now, note=note),) if run else ()
+    row = entry(seen, AuditAction.REFUSE, note, run, actor=actor, written=change.stage.has_arrived)
+    return Record(row, runs, replace(seen.state, history=history, change=None))
 
 
 def abandon(seen: Observed, note: Note) -> Record:

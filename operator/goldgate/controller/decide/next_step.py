@@ -73,7 +73,8 @@ def _next_step(seen: Observed) -> Step:
 
     run = seen.current_run
     if run is None:
-        return evaluation.begin(seen, serving, seen.refs.suite, seen.refs.policy)
+        begun = evaluation.begin(seen, serving, seen.refs.suite, seen.refs.policy)
+        return between_releases.take_back(seen, serving, begun)
     if run.stage.is_open:
         return evaluation.carry_on(seen, serving, run)
     if run.stage is Stage.CONCLUDED:

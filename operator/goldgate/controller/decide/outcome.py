@@ -119,14 +119,11 @@ def _stay_promoted(seen: Observed, serving: Serving, run: Run) -> Step:
 
 
 def serving_text(seen: Observed, name: str) -> str:
-    if (served := seen.state.history.served) and served.unverified:
-        return f"{name} is set in {seen.spec.target.title}; {served.unverified}"
-    is_absent = seen.state.pods is Pods.ABSENT
-    return (
-        f"{name} is set in {seen.spec.target.title}; {NO_POD}"
-        if is_absent
-        else f"{name} is serving"
-    )
+    served, headway = seen.state.history.served, seen.headway
+    lack = headway.waiting or (None if headway.has_pods else "it is scaled to zero")
+    lack = NO_POD if seen.state.pods is Pods.ABSENT else lack
+    said = "; ".join(filter(None, [lack, served.unverified if served else None]))
+    return f"{name} is set in {seen.spec.target.title}; {said}" if said else f"{name} is serving"
 
 
 def _stay_refused(seen: Observed, serving: Serving, run: Run, phase: Phase) -> Step:
@@ -134,8 +131,11 @@ def _stay_refused(seen: Observed, serving: Serving, run: Run, phase: Phase) -> S
     if awaits_an_environment(run):
         held = holds.before_trials(seen, run)
         return held or Record(runs=(evaluation.next_attempt(seen, serving, run),))
-    if note.reason.is_obstacle and not changes.obstacle(seen, serving, run):
-        return Record(runs=(evaluation.next_attempt(seen, serving, run),))
+    if note.reason.is_obstacle:
+        if not (standing := changes.obstacle(seen, serving, run)):
+            return Record(runs=(evaluation.next_attempt(seen, serving, run),))
+        # The one that it was refused for may have been mended.
+        note = standing
     remedy = ". `goldgate retry` starts it again" if note.reason is Reason.ABORTED else ""
     return Wait(phase, note.reason, note.message + remedy)
 

@@ -7,12 +7,14 @@ from goldgate.api.models import ModelIdentity
 from goldgate.api.problem import Problem
 from goldgate.api.prompts import with_prompt, without_prompt
 from goldgate.api.reasons import Reason
-from goldgate.api.rollout import REFUSALS_SHOWN, RefusedModel
-from goldgate.controller.decide import changes
+from goldgate.api.rollout import REFUSALS_SHOWN, EarlierRelease, RefusedModel, UnfinishedChange
+from goldgate.api.target import Values
+from goldgate.controller.decide import changes, earlier
+from goldgate.controller.decide.beginning import plan
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, entry
 from goldgate.release.audit import AuditAction
-from goldgate.release.change import ChangeKind
+from goldgate.release.change import Change, ChangeKind, ChangeStage
 from goldgate.release.history import Pin, Release, ReleaseHistory, is_same
 from goldgate.release.run_parts import Note, Stage
 from goldgate.release.target_state import TargetState
@@ -23,6 +25,11 @@ _CAUGHT_UP = Note(
     reason=Reason.STATE_RECOVERED,
     message="the database lacks rows that the cluster remembers: what it had under way is dropped,"
     " and what the rollout's status says is taken over",
+)
+_LOST = Note(
+    reason=Reason.STATE_RECOVERED,
+    message="the database has lost a change that was under way: a promotion is undone, and a way"
+    " back is finished",
 )
 
 
@@ -44,7 +51,7 @@ def recover_state(seen: Observed) -> Record | None:
     else:
         return None
     model = _whole(seen, status.serving)
-    if model and not changes.unwritable(seen.refs.serving, model):
+    if model and _fits(seen.refs.serving, model):
         values = render(seen.refs.serving.entries, model)
         if seen.refs.serving.holds(values):
             served = Release(values=values, model=model, baseline=history.baseline, patched=True)
@@ -106,11 +113,14 @@ def catch_up(seen: Observed) -> Record | None:
     state = replace(state, recovered=lost)
     if stored.lost_row and stored.lost_row not in seen.state.recovered:
         history = _as_in_status(seen, serving)
-        state = replace(state, history=history, drift=None, soaks=[], foreign=None)
+        change = _lost_change(seen, serving, history)
+        state = replace(state, history=history, change=change, drift=None, soaks=[], foreign=None)
     elif not state.change or serving.holds(state.change.values):
         return Record(state=state)
+    else:
+        state = replace(state, change=_lost_change(seen, serving, state.history))
     # A Pass from before the backup is screened again, against what has been refused since.
-    state = replace(state, change=None, pins=state.pins + 1)
+    state = replace(state, pins=state.pins + 1)
     served = state.history.served
     model = served.model if served and serving.holds(served.values) else None
     row = entry(
@@ -129,34 +139,92 @@ def catch_up(seen: Observed) -> Record | None:
     return Record(row, ended, state)
 
 
+def _lost_change(seen: Observed, serving: Serving, history: ReleaseHistory) -> Change | None:
+    """The one that the status tells of, if it may have been written. It has no run or audit row."""
+    status, shown = seen.rollout.status, seen.rollout.status.change
+    if shown is None or status.target != seen.state.target:
+        return None
+    model = _whole(seen, shown.model)
+    values = render(serving.entries, model) if model and _fits(serving, model) else {}
+    if shown.back_to:
+        back = next(iter(_made_out(seen, serving, [shown.back_to], history)), None)
+        if back is None:
+            return None
+        outcome = history if shown.undoes else history.serving(back, history.previous)
+        change = plan(seen, serving, ChangeKind.ROLL_BACK, back.values, outcome, _LOST, None)
+        replaces = [*change.replaces, *filter(None, values.values())]
+        return replace(change, id=shown.id, undoes=shown.undoes, leaving=model, replaces=replaces)
+    if not (values and (serving.holds(values) or seen.spec.target.git)):
+        return None
+    outcome = replace(history, served=Release(values=values, model=model), previous=[])
+    change = plan(seen, serving, ChangeKind.PROMOTE, values, outcome, _LOST, None)
+    before = _made_out(seen, serving, status.earlier or [], history)
+    return replace(
+        change,
+        id=shown.id,
+        stage=ChangeStage.ROLLING_OUT if serving.holds(values) else ChangeStage.WRITING,
+        before=before[0].values if before else change.before,
+    )
+
+
+def _fits(serving: Serving, model: ModelIdentity) -> bool:
+    return not changes.unwritable(serving, model)
+
+
 def _as_in_status(seen: Observed, serving: Serving) -> ReleaseHistory:
     status, history = seen.rollout.status, seen.state.history
     for each in reversed(status.refused or []):
         history = history.refusing(_refusal(seen, each))
     if status.target != seen.state.target:
         return history
+    known = [each for each in (history.served, *history.previous) if each]
+    # During a promotion, the status lists only where undoing it leads.
+    shown = [] if status.change else _made_out(seen, serving, status.earlier or [], history)
+    known = [*shown, *(each for each in known if each not in shown)]
     baseline = _whole(seen, status.baseline)
     if baseline and not (history.baseline and is_same(history.baseline.model, baseline)):
         history = replace(history, baseline=Pin(model=baseline))
-    known = [each for each in (history.served, *history.previous) if each]
     if not (known or status.serving):
         return history
-    release = _release_in_status(seen, serving, known)
-    return history.serving(replace(release, baseline=history.baseline), known)
+    release, doubt = _release_in_status(seen, serving, known), status.condition("Unverified")
+    unverified = doubt.message if doubt else None
+    return history.serving(
+        replace(release, baseline=history.baseline, unverified=unverified), known
+    )
+
+
+def _made_out(
+    seen: Observed, serving: Serving, listed: list[EarlierRelease], history: ReleaseHistory
+) -> list[Release]:
+    """Those whose values are known exactly. The history's baseline is no later than theirs."""
+    found = []
+    for shown in listed:
+        model = _whole(seen, shown.identity)
+        tried: list[Values] = [
+            {field: (shown.values or {}).get(field) for field in serving.explicit}
+        ]
+        tried += [render(serving.entries, model)] if model and _fits(serving, model) else []
+        pin = history.baseline or (Pin(model=model) if model else None)
+        made = (Release(values=values, model=model, baseline=pin) for values in tried)
+        releases = filter(None, (history.served, *history.previous, *made))
+        found += [each for each in releases if earlier.id_of(each) == shown.id][:1]
+    return found
 
 
 def _release_in_status(seen: Observed, serving: Serving, known: list[Release]) -> Release:
     shown = seen.rollout.status.serving
     same = next((each for each in known if is_same(without_prompt(each.model), shown)), None)
+    model = same.model if same else _whole(seen, shown)
     if same and same.values == serving.effective:
         return same
-    model = same.model if same else _whole(seen, shown)
     if model is None or changes.unwritable(serving, model):
         return Release(values=serving.effective)
-    named = serving.named(seen.spec.replay.engine)
-    if named and named.name == model.name and named.sha256 in (None, model.sha256):
+    values = render(serving.entries, model)
+    if same and same.values == values:
+        return same
+    if serving.names(serving.explicit, model):
         return Release(values=serving.effective, model=model)
-    return Release(values=render(serving.entries, model), model=model, patched=True)
+    return Release(values=values, model=model, patched=True)
 
 
 def _refusal(seen: Observed, shown: RefusedModel) -> Refusal:
@@ -186,3 +254,18 @@ def refusals_to_show(state: TargetState) -> list[RefusedModel]:
         for each in history.refused
         if each.is_blocked or each.vetoed
     ][:REFUSALS_SHOWN]
+
+
+def change_to_show(seen: Observed) -> UnfinishedChange | None:
+    change = seen.state.change
+    if change is None or not (change.kind.goes_forward or change.git):
+        return None
+    release = change.outcome.served or Release(values={})
+    if change.kind.goes_forward:
+        return UnfinishedChange(id=change.id, model=without_prompt(release.model))
+    return UnfinishedChange(
+        id=change.id,
+        model=without_prompt(change.leaving),
+        back_to=earlier.listed(seen, Release(values=change.values) if change.undoes else release),
+        undoes=change.undoes,
+    )

@@ -6,7 +6,7 @@ from typing import Protocol
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import CANARY_VERIFIED, Phase, Verify
 from goldgate.controller.decide import holds, through_git, through_patch
-from goldgate.controller.decide.beginning import reference_to
+from goldgate.controller.decide.beginning import begin, reference_to
 from goldgate.controller.decide.conditions import Claim
 from goldgate.controller.decide.endings import (
     NEVER_WRITTEN,
@@ -59,6 +59,11 @@ def _delivery(change: Change) -> Delivery:
 
 
 def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
+    if change.note.reason is Reason.STATE_RECOVERED and not change.cause:
+        # Only the status remembered it. Without its run, a promotion cannot be verified.
+        if change.kind.goes_forward:
+            return undo(seen, serving, change, change.note, blocks=False)
+        return begin(seen, serving, change, None)
     if serving.uid != change.deployment_uid:
         return _start_over(seen, serving, change)
     is_in_place, failure = serving.holds(change.values), seen.headway.failure

@@ -84,12 +84,6 @@ def is_serving(seen: Observed, serving: Serving, run: Run) -> bool:
         return False
     if served and served.requested == run.models.requested and not served.patched:
         return served.values.keys() == serving.effective.keys()
-    if render(serving.entries, candidate) == (served.values if served else serving.effective):
-        return True
-    named = None if served else serving.named(seen.spec.replay.engine)
-    return (
-        named is not None
-        and len(serving.entries) == 1
-        and named.name in (run.models.requested.name, candidate.name)
-        and named.sha256 in (None, candidate.sha256)
-    )
+    if served:
+        return render(serving.entries, candidate) == served.values
+    return serving.names(serving.explicit, candidate, run.models.requested)

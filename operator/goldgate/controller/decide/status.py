@@ -13,7 +13,7 @@ from goldgate.controller.decide.conditions import Claim, conditions, kstatus, sh
 from goldgate.controller.decide.drift import drift_status
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.outcome import serving_text
-from goldgate.controller.decide.recovery import lost_baseline, refusals_to_show
+from goldgate.controller.decide.recovery import change_to_show, lost_baseline, refusals_to_show
 from goldgate.controller.decide.rolling_out import canary_claim
 from goldgate.controller.decide.steps import Wait
 from goldgate.gate.decision import Verdict
@@ -61,6 +61,7 @@ def status_of(seen: Observed, wait: Wait) -> AdapterRolloutStatus:
         baseline=without_prompt(kept.baseline),
         serving=without_prompt(kept.serving),
         refused=kept.refused,
+        change=kept.change,
         audit_row=kept.audit_row,
         short=ShortNames(candidate=short_name(seen.spec.candidate.name), serving=_serving(seen)),
         earlier=_earlier(seen) or None,
@@ -97,6 +98,7 @@ def _remembered(seen: Observed) -> AdapterRolloutStatus:
         baseline=history.baseline.model if history.baseline else None,
         serving=history.served.model if history.served else None,
         refused=refusals_to_show(seen.state) or None,
+        change=change_to_show(seen),
         audit_row=seen.stored.last_row,
     )
 
