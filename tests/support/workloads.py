@@ -133,7 +133,8 @@ class InferenceService(Scripted):
 
     def spec(self):
         model = {"modelFormat": {"name": "huggingface"}, "args": ["--model_name=support"]}
-        return {"predictor": {"model": model}}
+        own_image = {"image": "server:1", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+        return {"predictor": {"model": model | own_image}}
 
     def roll_out(self, *, succeeds):
         model = self.live()["spec"]["predictor"]["model"]
@@ -143,6 +144,8 @@ class InferenceService(Scripted):
         # Ready from first to last, with a generation that is the child's.
         self.report(conditions=[{"type": "Ready", "status": "True"}], observedGeneration=99)
         container = {"name": "kserve-container", "args": ["--http_port=8080", *model["args"]]}
+        # KServe picks the build for a GPU.
+        container["image"] = f"{model['image']}-gpu"
         self.child(f"{self.name}-predictor", container, source, is_ready=succeeds)
 
 

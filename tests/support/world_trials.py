@@ -156,7 +156,9 @@ class JudgedWorld(World):
         if run.kind.is_drift:
             qualities = {Side.CANDIDATE: self.live or "same"}
         else:
-            sides = {Side.CANDIDATE: run.candidate, **run.models.rivals}
+            # A security round neither resolves nor replays them.
+            rivals = {} if run.kind.is_security_round else run.models.rivals
+            sides = {Side.CANDIDATE: run.candidate, **rivals}
             qualities = {side: self.quality(model) for side, model in sides.items() if model}
         asked, models = run.asked, run.models
         rules = asked.suite, asked.policy.digest, asked.checks, asked.trials, asked.extensions

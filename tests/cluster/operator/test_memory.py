@@ -2,10 +2,13 @@
 
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 
 import httpx
 import pytest
 
+from goldgate.controller import housekeeping
+from goldgate.controller.settings import Settings
 from goldgate.kube.secrets import decoded
 from goldgate.queries.access import TOKEN_HEADER
 from tests.cluster.operator.test_commands import guarded  # noqa: F401
@@ -96,21 +99,47 @@ def test_an_older_backup_brings_back_no_model_that_was_rolled_back_or_vetoed(tea
     assert len(list(team.operator.store.audit_rows(reason="LossAccepted"))) == 1
     assert_audit_holds(team)
 
+    # A patch that only the status remembers is not taken for someone else's.
+    copy_database(live, backup)
+    team.release("never-ready", "Promoting", "RollingOut")
+    copy_database(backup, live)
+    team.settles("Pending", "DatabaseBehind")
+    assert (team.served(), team.audit(reason="ChangedByOthers")) == ("current", [])
+    goldgate_json("abort", *here)
+    team.delete("ConfigMap", "goldgate-audit-head")
+    team.settles("Rejected", "Aborted")
 
-def test_a_soak_is_time_seen_serving_and_a_team_that_floods_the_store_stops_only_itself(
-    cluster, namespace, new_operator, endpoint, ray_head
+
+def test_two_teams_share_slots_a_soak_and_the_store(
+    cluster, namespace, new_operator, endpoint, ray_head, monkeypatch
 ):
     names = [namespace, f"{namespace}-staging"]
-    operator = new_operator(ray_head, namespaces=names, recordGigabytes=0.0004)
+    profiles = {"default": {"maxConcurrentEvaluations": 2}}
+    operator = new_operator(ray_head, namespaces=names, recordGigabytes=0.0004, profiles=profiles)
     production, staging = (Team(cluster, name, operator, endpoint) for name in names)
     make_anew(staging)
     operator.start()
     required = {"requires": [{"namespace": names[1], "rollout": "support", "soak": "1h"}]}
+    endpoint.delay = 60
     for team, policy in ((staging, {}), (production, required)):
         team.set_up()
         rollout = team.rollout("good", policyRef={"name": "support"})
         rollout["metadata"]["annotations"] = {"goldgate.dev/promotes-to": namespace}
         team.apply(resource("GatePolicy", "support", policy), rollout)
+    staging.settles("Evaluating")
+
+    # The last slot is kept for another team, though staging asks first.
+    target = {"deployment": "other", "set": [{"env": "ADAPTER"}]}
+    for team, *waits in ((staging, "Pending", "Queued"), (production, "Evaluating")):
+        other = team.deployment(opt_in=["other"])
+        other["metadata"]["name"] = "other"
+        team.apply(other, team.rollout("good", "other", target=target))
+        team.settles(*waits, name="other")
+    for team in (staging, production):
+        team.delete("AdapterRollout", "other")
+        team.delete("Deployment", "other")
+    endpoint.delay = 0
+    endpoint.restart()
     staging.settles("Promoted")
 
     def soaks():
@@ -126,6 +155,14 @@ def test_a_soak_is_time_seen_serving_and_a_team_that_floods_the_store_stops_only
     kubectl("scale", "deployment/support", "--replicas=1")
     wait_for(lambda: soaks()[0].witness)
     assert soaks()[0].since > stopped.since
+
+    # Nor does the time count in which the operator was away.
+    operator.stop()
+    [before], back_at = soaks(), datetime.now(UTC)
+    operator.start()
+    [after] = wait_for(soaks, lambda now: now[0].witness not in (None, before.witness))
+    assert after.since > before.since
+    assert after.length - before.length <= after.seen_at - back_at
 
     staging.delete("GatePolicy")
     staging.settles("Pending", "PolicyNotFound")
@@ -152,7 +189,17 @@ def test_a_soak_is_time_seen_serving_and_a_team_that_floods_the_store_stops_only
     assert list(operator.store.audit_rows(name="flood")) == rows
     assert rows[1].details["after"]["restrictions"].startswith("sha256:")
     goldgate_json("rollback", "support", "-n", names[1])
-    wait_for(lambda: staging.served() == "current")
+    wait_for(lambda: staging.served() == "good")
     production.apply(resource("GatePolicy", "support", {}))
     production.settles("Promoted")
-    cluster.delete("Namespace", names[1])
+
+    store = operator.store
+    operator.stop()
+    cluster.kubectl("delete", "namespace", names[1])
+    operator.start()
+    wait_for(lambda: [each for each in store.tenants.all() if each.ended_at])
+    for grace, keeping in ((3600, names), (0, names[:1])):
+        monkeypatch.setattr(housekeeping, "_GRACE_SECONDS", grace)
+        housekeeping.Housekeeper(store, Settings()).tidy()
+        assert sorted(+store.retention.usage().trajectories) == keeping
+    assert_audit_holds(production)

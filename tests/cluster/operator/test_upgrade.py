@@ -105,6 +105,9 @@ def _upgrade(team, release):
     # All that the status gains is read from what the old release stored.
     assert after[0].pop("auditRow") == f"{rows[-1].sequence}:{rows[-1].hash}"
     assert [each["model"]["model"] for each in after[0].pop("refused")] == ["reckless"]
+    for each in after[0]["earlier"]:
+        assert each.pop("identity") == {"model": each["model"]}
+        assert each.pop("values") == {"env:ADAPTER": each["model"]}
     if release == FIRST:
         assert after[0].pop("short") == {"candidate": "same", "serving": "same"}
         assert [each["model"] for each in after[0].pop("earlier")] == ["current"]

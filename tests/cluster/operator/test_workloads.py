@@ -2,20 +2,25 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
-from goldgate.api.rollout import Verify
 from goldgate.api.target import TargetEntry
-from goldgate.controller.verify import pod_addresses
-from goldgate.kube.client import Kube
+from goldgate.controller.decide.observed import Verification
+from goldgate.controller.loop.neighbours import Neighbours, WorkloadWatches
+from goldgate.controller.loop.work_queue import Key
+from goldgate.kube.client import ROLLOUT, Kube
+from goldgate.targets.kinds.argo_rollout import ArgoRollout
 from goldgate.targets.kinds.llm_inference_service import LlmInferenceService
 from goldgate.targets.serving import Serving
+from goldgate.targets.workload import UNSEEN
+from tests.controller.test_verify import KServe, live  # noqa: F401
 from tests.support import workloads
-from tests.support.cluster import deployment, rolled_out, wait_for
+from tests.support.cluster import NEVER_READY, deployment, rolled_out, wait_for
 from tests.support.gitops import example
 from tests.support.in_process import goldgate, goldgate_json
-from tests.support.operator import assert_audit_holds, resource
+from tests.support.operator import Team, assert_audit_holds, resource, support_model
 
 
 def story(scripted):
@@ -32,19 +37,36 @@ def story(scripted):
         manifest = json.dumps(scripted.manifest())
         team.cluster.kubectl("-n", team.namespace, "apply", *options, "-f", "-", input=manifest)
 
+    def is_refused(words, **target):
+        propose("good", **target)
+        wait_for(lambda: words in team.settles("Error", "PlatformUnsupported", name)["message"])
+        assert not team.audit(name=name, action="Decide")
+
+    def fetch(is_enabled):
+        change = {"spec": {"storageInitializer": {"enabled": is_enabled}}}
+        team.cluster.patch(scripted.kind, name, team.namespace, change)
+
     sync()
     if isinstance(scripted, workloads.LlmInferenceService):
         # As KServe 0.18 reports it. It goes on by itself once that has changed.
         scripted.report(observedGeneration=1)
-        propose("good")
-        assert "KServe 0.19" in team.settles("Error", "PlatformUnsupported", name)["message"]
-        assert not team.audit(name=name, action="Decide")
+        is_refused("KServe 0.19")
+        fetch(False)
+        scripted.roll_out(succeeds=True)
+        in_gcs = [scripted.entry | {"value": "gs://models/{model}"}]
+        is_refused("storage initializer off", set=in_gcs)
+        fetch(True)
+        is_refused("only from hf://, s3://, pvc://", set=in_gcs)
     original = scripted.live()["spec"]
     scripted.roll_out(succeeds=True)
     propose("good")
     if not isinstance(scripted, workloads.StatefulSet):
         # The status from before the patch, which says that all is well, is not believed.
         team.settles("Promoting", "RollingOut", name)
+    if isinstance(scripted, workloads.ArgoRollout):
+        # When it only scales, Argo stores the new generation beside the old hashes.
+        scripted.report(observedGeneration=str(scripted.live()["metadata"]["generation"]))
+        wait_for(lambda: UNSEEN in team.settles("Promoting", "RollingOut", name)["message"])
     scripted.roll_out(succeeds=True)
     assert team.settles("Promoted", name=name)["short"]["serving"] == "good"
     promoted = scripted.live()
@@ -148,24 +170,54 @@ def test_one_adapter_of_an_atomic_list_is_written_and_its_siblings_stay(
     assert (patch.server_side, after["spec"]["model"]["lora"]["adapters"]) == (False, adapters)
 
 
-async def test_verify_finds_the_workloads_own_pods_behind_a_service(cluster, namespace):
-    for name in ("support", "other"):
-        body = deployment(name, container={"ports": [{"name": "api", "containerPort": 8000}]})
+async def test_a_preview_is_not_verified_before_one_of_its_pods_is_ready(
+    cluster, namespace, install_kinds
+):
+    install_kinds()
+    scripted = workloads.ArgoRollout(Team(cluster, namespace, None, None))
+    body, labels = scripted.manifest(), {"rollouts-pod-template-hash": "new"}
+    body["spec"]["strategy"] = {"blueGreen": {"activeService": "live", "previewService": "next"}}
+    scripted.team.apply(body, service("next", labels))
+    hashes = {"stableRS": "old", "currentPodHash": "new"}
+    scripted.report(observedGeneration="1", phase="Progressing", updatedReplicas=1, **hashes)
+    kube = await Kube.connect(str(cluster.kubeconfig))
+    around = Neighbours(WorkloadWatches(kube, Mock(), None), Key(ROLLOUT, namespace, "support"))
+    found = []
+    for name in (NEVER_READY, "ready"):
+        container = {"name": "server", "image": "server:1", "env": [{"name": "IS", "value": name}]}
+        pod = {"metadata": {"name": name, "labels": labels}, "spec": {"containers": [container]}}
+        cluster.apply({"apiVersion": "v1", "kind": "Pod", **pod}, namespace)
+        wait_for(lambda: all(p["status"].get("conditions") for p in cluster.list("Pod", namespace)))
+        found.append((await ArgoRollout(scripted.live()).headway(around)).canary_service)
+    await kube.close()
+    assert found == [None, "next"]
+
+
+def service(name, selector):
+    spec = {"selector": selector, "ports": [{"port": 80, "targetPort": "api"}]}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}
+
+
+async def test_verify_asks_the_workloads_own_pods_behind_a_service_under_kserves_prefix(
+    cluster,
+    namespace,
+    live,  # noqa: F811
+):
+    good, old = (live.serve(support_model(wrong=wrong), KServe) for wrong in ([], [4, 5]))
+    for name, port in (("support", good), ("other", old)):
+        body = deployment(name, container={"ports": [{"name": "api", "containerPort": port}]})
         body["spec"]["template"]["metadata"]["labels"]["tier"] = "models"
         cluster.apply(body, namespace)
-    spec = {"selector": {"tier": "models"}, "ports": [{"port": 80, "targetPort": "api"}]}
-    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "all"}, "spec": spec}
-    cluster.apply(service, namespace)
+    cluster.apply(service("support", {"tier": "models"}), namespace)
     wait_for(lambda: all(map(rolled_out, cluster.list("Deployment", namespace))))
-    expected = {}
     for pod in cluster.list("Pod", namespace):
         name, status = pod["metadata"]["name"], {"podIP": "127.0.0.1", "podIPs": None}
         cluster.patch("Pod", name, namespace, {"status": status}, subresource="status")
-        expected |= {name: "http://127.0.0.1:8000/v1"} if name.startswith("support") else {}
-    kube = await Kube.connect(str(cluster.kubeconfig))
-    found = await pod_addresses(kube, namespace, Verify(service="all"), {"app": "support"})
-    await kube.close()
-    assert (found, bool(found)) == (expected, True)
+    live.kube, live.namespace = await Kube.connect(str(cluster.kubeconfig)), namespace
+    own, other = [await live.check(good, labels={"app": name}) for name in ("support", "other")]
+    await live.kube.close()
+    assert own == Verification(finished=True)
+    assert other.failure.message.startswith("the pod other-")
 
 
 def test_the_analysis_template_fits_argos_schema(cluster, namespace, install_kinds):
