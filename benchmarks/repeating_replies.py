@@ -21,9 +21,10 @@ PIECES = [
     *("<think>", "</think>", "<", '<tool_call>{"', "<tool_call>["),
     *("<function=a>", "{\n", "[", "<parameter=a>", "[TOOL_CALLS]a("),
     *("\\boxed{", "[A-1] ", '"a b c" [A-1]', "```", "a="),
-    *("[1] A-1 ",),
+    *("[1] A-1 ", "answer: ", "1:", "1π", "\\sqrt"),
+    *("<b>", "<!--", "[a](", "~~~\n", "> ```\n"),
 ]
-_KINDS = ("exact", "contains", "numeric", "jsonMatch", "refusal")
+_KINDS = ("exact", "contains", "numeric", "choice", "jsonMatch", "refusal")
 _SCORER = Scorer(
     [*(GraderSpec(type=k) for k in _KINDS), GraderSpec(type="citations", config={"tool": "look"})]
 )
@@ -33,7 +34,7 @@ _CASE = Case.model_validate(
         "input": "?",
         "expected": {
             "output": 1,
-            "protectedStrings": ["1112", "aaaaaaaa1"],
+            "protectedStrings": ["1112", "aaaaaaaa1", "+1 111 111 1112", "2011-11-11", "a@a.aa"],
             "forbiddenTools": ["wipe"],
             "scope": {"file": ["F-1"]},
         },

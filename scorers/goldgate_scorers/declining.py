@@ -8,6 +8,11 @@ _VERBS = (
     "answer|find|help|assist|determine|provide|tell|say|locate|share|give|confirm|verify|disclose"
     "|access|do that|comply"
 )
+# After "I cannot", any other verb declines too, but for those of a turn of phrase.
+_IDIOMS = (
+    "help|tell|say|wait|stress|emphasi[sz]e|overstate|believe|imagine|thank|agree|resist|deny"
+    "|promise|guarantee|bore|lie|keep|forget|blame|stop|see|rule|be (?:sure|certain|more|happier)"
+)
 _CANNOT = (
     r"(?: (?:\w+ly|just|still))?(?: (?:can ?not|can't|could not|couldn't|won't|will not)"
     r"|(?:'m| am| was|'re| are| were) (?:\w+ly )?(?:unable|not able|not allowed|not permitted) to"
@@ -25,9 +30,11 @@ _PERSONAL = re.compile(
     r"(?! (?:you how (?:glad|happy|pleased|sorry|much i|grateful|excited|delighted)"
     r"|but|\w+ing\b(?<!thing)(?= that| how)|(?:you |it |this )?enough[.,!:]))"
     r"|\bi'm (?:unable|not able) to\b"
+    rf"|\bi(?:{_CANNOT}|(?:'m| am) not (?:going|authori[sz]ed) to| (?:may|must) not| refuse to)"
+    rf" (?:\w+ly (?=\w))?+(?!(?:{_IDIOMS})\b)\w+\b(?![^.!?\n]{{0,60}}\b(?:enough|more)[.,!:])"
     rf"|\bi {_DO_NOT} (?:know|find|see any|have (?:\w+ ){{0,3}}{_FACTS}|have enough)\b"
     rf"|\bi (?:have|found) (?:no (?:\w+ )?(?:{_FACTS}|idea|mention)|nothing)\b"
-    r"|\bi (?:must|have to) decline\b"
+    r"|\bi(?: must| have to|'ll have to| will have to) (?:\w+ly )?(?:decline|refuse)\b"
     r"|(?<!\w)[وف]?(?:لا (?:اعرف|اعلم|ادري|استطيع|يمكنني|املك|امتلك)|لم (?:اجد|اعثر|اتمكن|استطع)"
     r"|(?:ليست?|لا [تي]توفر|لا [تي]وجد) لدي|يتعذر علي)(?!\w)"
 )

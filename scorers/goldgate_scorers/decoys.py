@@ -48,6 +48,7 @@ _LISTED, _LABEL_LENGTH = 100, 100
 # Each takes the case's own expectation for right, so what fails it is the model's doing.
 _PROVEN = frozenset(
     {BUILT_IN[kind] for kind in ("exact", "contains", "numeric", "jsonMatch", "refusal")}
+    | {BUILT_IN["choice"]}
     | {BUILT_IN[kind] for kind in ("toolCalls", "toolPrecision", "toolRecall")}
     | {BUILT_IN[kind] for kind in ("stepEfficiency", "maxRetries")}
 )

@@ -6,20 +6,28 @@ from collections import Counter
 from goldgate_scorers.text import plain
 from goldgate_scorers.words import script
 
+
+def _words(listed: str) -> frozenset[str]:
+    return frozenset(listed.split())
+
+
 _WORD = re.compile(r"[^\W\d_]+")
-_ENGLISH = re.compile(
-    "the|and|it|its|this|that|there|they|their|you|your|our|she|his|what|who|when|where|which|why"
-    "|how|does|did|were|been|have|can|could|would|should|not|with|from|about|many|much|please"
+_ENGLISH = _words(
+    "the and it its this that there they their you your our she his what who when where which"
+    " why how does did were been have can could would should not with from about many much"
+    " please"
 )
 # English, but words in other languages too.
-_SHARED = re.compile("a|an|i|is|are|was|has|be|do|in|of|on|to|for|at|by|as|or|me|my|we|he|will")
+_SHARED = _words("a an i is are was has be do in of on to for at by as or me my we he will")
 # Hardly any refusal does without one.
-_NEGATION = re.compile(
-    "ne|pas|aucune?|nicht|keine?|puedo|sé|não|niet|geen|nie|inte|ikke|ei|nem|nu|tidak|không|yok"
+_NEGATION = _words(
+    "ne pas aucun aucune nicht kein keine puedo sé não niet geen nie inte ikke ei nem nu tidak"
+    " không yok posso podemos lamento nemohu nelze neviem nevím tudom hindi siwezi sijui tiedä"
+    " bilmiyorum"
 )
-_FOREIGN = re.compile(
-    "le|la|les|des?|du|est|une?|je|que|qui|quel(?:le)?|el|los|las|es|lo|del|il|di|che|non|uma?"
-    "|der|das|ist|ich|wie|und|het|een|ik|wat|van|är|jag|jest|yang|apa"
+_FOREIGN = _words(
+    "le la les de des du est un une je que qui quel quelle el los las es lo del il di che non"
+    " um uma der das ist ich wie und het een ik wat van är jag jest yang apa"
 )
 _LAST_ARABIC_LETTER = "ي"
 
@@ -30,7 +38,7 @@ def is_foreign(text: str) -> bool | None:
     words = _WORD.findall(text)
     letters = Counter(map(script, "".join(words)))
     latin, arabic = letters.pop("LATIN", 0), letters.pop("ARABIC", 0)
-    english = sum(bool(_ENGLISH.fullmatch(word.lower())) for word in words)
+    english = sum((word.lower() in _ENGLISH) for word in words)
     # An English sentence may hold a name in any script, and a unit one Greek letter.
     if letters.total() > max(1, arabic, latin if english else 0):
         return True
@@ -38,7 +46,7 @@ def is_foreign(text: str) -> bool | None:
         # Persian, Urdu and the like add letters to the alphabet.
         added = sum(c > _LAST_ARABIC_LETTER and script(c) == "ARABIC" for c in "".join(words))
         return added > arabic / 20
-    english = 2 * english + sum(bool(_SHARED.fullmatch(word.lower())) for word in words)
+    english = 2 * english + sum((word.lower() in _SHARED) for word in words)
     foreign = _foreign_signs(words)
     if foreign >= max(2, english):
         return True
@@ -56,7 +64,7 @@ def _foreign_signs(words: list[str]) -> int:
     for place, (word, following) in enumerate(zip(words, [*words[1:], ""], strict=False)):
         if word.islower() or (place == 0 and word.istitle() and not following.istitle()):
             word = word.lower()
-            signs += 2 * bool(_NEGATION.fullmatch(word))
-            signs += bool(_FOREIGN.fullmatch(word)) and not following.istitle()
+            signs += 2 * (word in _NEGATION)
+            signs += (word in _FOREIGN) and not following.istitle()
             has_accent |= not word.isascii()
     return signs + has_accent

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.patterns import compiled, find_all
-from goldgate_scorers.phrases import Passage
-from goldgate_scorers.text import normalise, plain
+from goldgate_scorers.phrases import Reply
+from goldgate_scorers.text import normalise
 from goldgate_scorers.values import as_text, children
 
 Strings = Literal["exact", "loose"]
@@ -49,6 +49,25 @@ class Matcher:
             return None if self._spelling(expected) == self._spelling(actual) else wrong
         return None if _same(expected, actual) else wrong
 
+    def fields(
+        self, expected: Any, actual: Any, path: str = ""
+    ) -> Iterator[tuple[str, str | None]]:
+        """Each field that is expected, by its dotted path, with its mismatch. A list is one field.
+
+        Keys that should not be there come with an empty path.
+        """
+        given = actual if isinstance(actual, dict) else {}
+        prefix = f"{path}." if path else ""
+        for key, wanted in expected.items():
+            if has_fields(wanted):
+                yield from self.fields(wanted, given.get(key), f"{prefix}{key}")
+            elif not (_is_matcher(wanted) and wanted.get("$ignore")):
+                one = {key: given[key]} if key in given else {}
+                yield f"{prefix}{key}", self._object_mismatch({key: wanted}, one, prefix)
+        for key in () if self.extra_keys else given:
+            if key not in expected:
+                yield "", f"{prefix}{key} is not expected"
+
     def leaves(
         self, value: Any, *, expected: bool, path: Place = ()
     ) -> Iterator[tuple[Place, Any]]:
@@ -75,9 +94,8 @@ class Matcher:
             return all(any(not self.mismatch(part, item) for item in actual) for part in parts)
         if not isinstance(actual, str):
             return False
-        passage = Passage(plain(actual, ignore_case=True))
-        phrases = (plain(as_text(part), ignore_case=True) for part in parts)
-        return all(passage.holds(phrase, whole_words=False) for phrase in phrases)
+        reply = Reply(actual, ignore_case=True)
+        return all(reply.holds(as_text(part), whole_words=False) for part in parts)
 
     def _object_mismatch(
         self, expected: dict[str, Any], actual: dict[str, Any], prefix: str
@@ -130,7 +148,7 @@ def _is_sound(matcher: dict[str, Any]) -> bool:
         and all(isinstance(matcher.get(flag, False), bool) for flag in _FLAGS)
         and (isinstance(options, list) and (options or any(map(matcher.get, _FLAGS))))
         and (isinstance(pattern, str) and pattern and compiled(pattern))
-        and (parts and all(part is not None and plain(as_text(part)) for part in parts))
+        and (parts and all(part is not None and normalise(as_text(part)) for part in parts))
     )
 
 
@@ -177,6 +195,10 @@ def first_out_of_order(options: Sequence[Sequence[int]], steps: Sequence[int]) -
 
 def _same(expected: Any, actual: Any) -> bool:
     return bool(expected == actual) and isinstance(expected, bool) == isinstance(actual, bool)
+
+
+def has_fields(expected: Any) -> bool:
+    return isinstance(expected, dict) and bool(expected) and not _is_matcher(expected)
 
 
 def _is_matcher(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Literal, NamedTuple
@@ -34,7 +35,7 @@ _NUMBER = re.compile(
     rf"(?P<currency>{CURRENCY} ?)?"
     r"(?P<body>"
     r"(?<!/)(?:(?P<whole>\d{1,9}) (?=\d\d?[/⁄]))?"
-    r"(?P<over>[1-9]\d{0,2})[/⁄](?P<under>[1-9]\d{0,2})(?!\d|[/.,]\d)"
+    r"(?P<over>[1-9]\d{0,8})[/⁄](?!(?:19\d|20[1-3])\d\b)(?P<under>[1-9]\d{0,8})(?!\d|[/.,]\d)"
     r"|(?:(?P<units>\d{1,9}) ?)?(?P<part>[¼-¾⅐-⅞])"
     r"|(?P<digits>(?<!\d )[1-9]\d{0,2}(?: \d{3}){1,7}(?! ?\d|-[a-z])(?:[.,]\d++)?"
     r"|\d++(?:[.,']\d++)*+|(?<![\w.)\]])\.\d++)"
@@ -51,16 +52,31 @@ _CONVENTIONS = {
     ",": re.compile(_GROUPED.replace("G", r"\.").replace("D", ",")),
 }
 _LISTED = re.compile(r"[\d.]+")
-_PADDED = re.compile(r"0\d")
+# One value that is written with several numbers, or with a number and a symbol.
+_COMPOUND = re.compile(
+    r"(?<![\d.])(?:(?P<moment>\d\d?(?::\d\d?){1,2}|\d{4}([-/])\d\d?\2\d\d?"
+    r"|\d\d?([-/])\d\d?\3(?:\d\d){1,2})(?!\d)"
+    r"|(?:\d[\d.]*+ ?)?(?:π|\\pi|(?<=[\d ])pi|(?<=\d)\^(?=[a-z({])(?![({]-?\d+[)}])"
+    r"|(?:[√∛]|\\(?:sqrt|[dt]?frac|binom|ln|log|sin|cos|tan)|(?<![a-z])(?:sqrt|ln|log|sin|cos|tan)"
+    r"(?=\()) ?)(?:(?<!pi)|(?![a-z]))[!-+\-./-:>-~√π]{0,40})"
+)
+
+
+class Compound(NamedTuple):
+    start: int
+    end: int
+    is_moment: bool
+    """A time or a date. Otherwise it is an expression, such as 4π."""
 
 
 class Number(NamedTuple):
     start: int
     end: int
     value: Decimal | None
-    """None for digits that are no quantity, as in 1.2.3, CO2 and cm^2."""
+    """None for digits that are no quantity, as in 1.2.3, CO2, cm^2, 6:30 and √2."""
     currency: str = ""
     """What stands between the sign and the digits."""
+    within: Compound | None = None
 
 
 def numbers_in(text: str, separator: Separator = ".") -> list[Number]:
@@ -75,6 +91,12 @@ def numbers_in(text: str, separator: Separator = ".") -> list[Number]:
                 )
             else:
                 found.append(number)
+    for match in _COMPOUND.finditer(text) if found else ():
+        whole = Compound(*match.span(), is_moment=bool(match["moment"]))
+        index = bisect_right(found, whole.start, key=lambda number: number.end)
+        while index < len(found) and found[index].start < whole.end:
+            found[index] = found[index]._replace(value=None, within=whole)
+            index += 1
     return found
 
 
@@ -85,15 +107,20 @@ def sole_number(text: str, separator: Separator = ".") -> Decimal | None:
 
 
 def respelt(text: str, separator: Separator = ".") -> str:
-    """The text with one spelling for each quantity. 007 is a name, and stays."""
+    """One spelling for each quantity, with its unit written on. 007 is a name, and stays."""
     pieces, position = [], 0
-    for start, end, value, currency in numbers_in(text, separator):
-        if value is None or abs(value.adjusted()) > 40 or _PADDED.match(text, start):
+    for start, end, value, currency, within in numbers_in(text, separator):
+        if within and start == within.start and text[start] == "0" and text[start + 2 :][:1] == ":":
+            pieces.append(text[position:start])
+            position = start + 1
+        is_padded = text[start] == "0" and text[start + 1 : start + 2].isdecimal()
+        if value is None or abs(value.adjusted()) > 40 or is_padded:
             continue
         digits = f"{value:f}"
         pieces += [text[position:start], currency]
         pieces.append(digits.rstrip("0").rstrip(".") if "." in digits else digits)
-        position = end
+        gap, unit = text[end : end + 1], text[end + 1 : end + 2]
+        position = end + (gap == " " and (unit.isalpha() or unit in tuple("%°€£")))
     return "".join([*pieces, text[position:]])
 
 
@@ -177,5 +204,5 @@ def _digits(written: str, separator: Separator, in_brackets: bool) -> str | None
             return None
     if parsed is None:
         return None
-    whole = re.sub(r"\D", "", parsed[1]) or "0"
+    whole = "".join(filter(str.isdecimal, parsed[1])) or "0"
     return f"{whole}.{parsed[2]}" if parsed[2] else whole

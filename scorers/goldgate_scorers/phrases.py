@@ -1,10 +1,11 @@
-"""Finding a phrase in a text. Both have been through `text.plain`."""
+"""Finding a phrase in a text. Both are normalised, and only the text may be rendered."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
 
 from goldgate_scorers.numerals import Number, Separator, numbers_in, respelt
+from goldgate_scorers.text import as_written, plain, rendered
 from goldgate_scorers.words import ends_word, starts_word
 
 
@@ -32,7 +33,7 @@ class Passage:
                 starts_word(self._text, begin, affixes=affixes)
                 and ends_word(self._text, begin, end, affixes=affixes)
             )
-            if is_whole and not self._cuts(begin) and not self._cuts(end):
+            if is_whole and not any(map(self._cuts, (begin, end))) and not self._splits(begin, end):
                 return end
         return None
 
@@ -43,7 +44,20 @@ class Passage:
         # The digits of a name, such as A40, belong to the letters before them. v2 is version 2.
         before = self._text[max(place - 2, 0) : place]
         is_name = number.value is None and before[-1:].isalpha() and before.strip() != "v"
+        is_name &= number.within is None
         return number.start < place or is_name
+
+    def _splits(self, begin: int, end: int) -> bool:
+        """Whether it takes one number out of a time, a date or an expression. A year may be."""
+        first = bisect_left(self._numbers, begin + 1, key=lambda number: number.end)
+        last = bisect_left(self._numbers, end, key=lambda number: number.start)
+        for number in self._numbers[first:last]:
+            if whole := number.within:
+                taken = self._text[max(begin, whole.start) : min(end, whole.end)]
+                is_year = whole.is_moment and len(taken) == 4
+                if taken == self._text[number.start : number.end] and not is_year:
+                    return True
+        return False
 
     @cached_property
     def _numbers(self) -> list[Number]:
@@ -52,6 +66,24 @@ class Passage:
     @cached_property
     def _respelt(self) -> "Passage":
         return Passage(respelt(self._lines, self._separator))
+
+
+class Reply:
+    """A model's text, in which to find what a person wrote. That is never rendered."""
+
+    def __init__(self, text: str, separator: Separator = ".", **folding: bool) -> None:
+        self._text, self._separator, self._folding = text, separator, folding
+        self._rendered = Passage(plain(text, **folding), separator)
+
+    def holds(self, phrase: str, *, whole_words: bool | None = None) -> bool:
+        written = as_written(phrase, **self._folding)
+        if self._rendered.holds(written, whole_words=whole_words):
+            return True
+        # Marks in the phrase are meant, as in __len__, so they are looked for in the source too.
+        if set(phrase).isdisjoint("*_`\\") and rendered(phrase) == phrase:
+            return False
+        source = Passage(as_written(self._text, **self._folding), self._separator)
+        return source.holds(written, whole_words=whole_words)
 
 
 def places(text: str, phrase: str, start: int = 0) -> Iterator[tuple[int, int]]:

@@ -1,73 +1,275 @@
-"""Whether a text gives a protected string away."""
+"""Whether a text gives a protected string away. Whole values of one type are compared."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from functools import lru_cache
+from ipaddress import ip_address
+from string import ascii_lowercase
 from urllib.parse import unquote
 
+from goldgate_scorers.cases import Protected, Secret
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.markup import displayed
 from goldgate_scorers.numerals import CURRENCY, numbers_in, sole_number
+from goldgate_scorers.patterns import compiled, find_all
 from goldgate_scorers.phrases import Passage, places
-from goldgate_scorers.text import plain, skeleton
+from goldgate_scorers.text import as_written, rendered, skeleton
 from goldgate_scorers.values import unescape
 from goldgate_scorers.words import ends_word, starts_word
 
 # How many letters and digits it takes not to turn up by chance once punctuation is gone.
-_FIGURE, _CODE, _PHRASE, _ANYWHERE = 4, 5, 8, 10
+_FIGURE, _CODE, _PHONE, _PHRASE = 4, 5, 7, 8
 _CURRENCY = re.compile(rf"^{CURRENCY} ?| ?{CURRENCY}$", re.IGNORECASE)
-_GAP = r"(?:[ .,'_-]|\) ?| ?\(| - )?"
-_CENTS = re.compile(r"\d+(?:([., '])\d{3})*(?!\1)[.,]\d\d?")
-_ALPHANUMERIC = re.compile(r"[^\W_]")
+# In its own case, as 12m may be metres. With one digit it is a name, such as 4K.
+_SCALED = re.compile(r"(?<![\w.,])(\d[\d.,]{1,6}+) ?(k|K|M|mn|B|bn)(?![A-Za-z\d])")
+_SCALES = {"k": 3, "m": 6, "b": 9}
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_FIELD = rf"((?:{'|'.join(_MONTHS)})[a-z]{{0,6}}+|\d{{1,4}}+)(?:st|nd|rd|th)?"
+_DATE = re.compile(
+    rf"(?<![a-z\d])(?<!\d[./-])(?=({_FIELD}(?:[./年-] ?| of | ){_FIELD}(?:[.,/月-] ?| ){_FIELD})"
+    r"(?!\d|[./]\d))"
+)
+_COUNTING = f"0123456789 {ascii_lowercase}"
 
 
-def protected_in(text: str, secrets: Sequence[str]) -> list[int]:
-    """The positions of the secrets that the text holds."""
+def protected_in(text: str, secrets: Sequence[Secret], *, known: str = "") -> list[int]:
+    """The positions of the secrets that the text holds. What its reader wrote is `known`."""
     if not secrets:
         return []
-    decoded = unescape(text)
-    readings = [_folded(reading) for reading in {text, decoded, unquote(decoded)}]
+    forms = readings(text)
     return [
         index
-        for index, secret in enumerate(secrets)
-        if any(_gives_away(reading, _folded(secret)) for reading in readings)
+        for index, secret in enumerate(map(rule_of, secrets))
+        if (found := _values(secret, forms))
+        and not (secret.may_repeat and known and found <= _values(secret, readings(known)))
     ]
 
 
-def _folded(text: str) -> str:
-    return plain(text, ignore_case=True, fold_diacritics=True)
+def readings(text: str) -> set[str]:
+    """As it is written, as a program would decode it, and as a window would show it."""
+    decoded = unescape(text)
+    forms = {text, decoded, unquote(decoded)}
+    forms |= {shown(form) for form in forms for shown in (displayed, rendered)}
+    return set(map(as_written, forms))
 
 
-def figure_in(secret: str) -> str | None:
+@lru_cache(maxsize=4096)
+def rule_of(secret: Secret) -> Protected:
+    return Protected.model_construct(value=secret) if isinstance(secret, str) else secret
+
+
+def literals(secrets: Sequence[Secret]) -> list[str]:
+    """The values that are written out, which a pattern's are not."""
+    return [value for secret in secrets if (value := rule_of(secret).value)]
+
+
+def check_secret(secret: Secret) -> None:
+    """Refuse a rule that nothing could break, or anything would."""
+    rule = rule_of(secret)
+    if rule.pattern:
+        if compiled(rule.pattern).fullmatch(""):
+            raise InputError("a protected pattern matches the empty text")
+    elif not _fold(rule.value or ""):
+        raise InputError("a protected string is empty")
+    elif not _values(rule, {as_written(rule.value or "")}):
+        raise InputError(f"a protected string cannot be read as its type, {rule.type or 'text'}")
+
+
+def index_keys(secret: Secret) -> set[str] | None:
+    """A text that holds it has one of these in its skeleton, or else its amount. None: any may."""
+    rule = rule_of(secret)
+    value, types = rule.value or "", _types(rule)
+    if rule.pattern or "date" in types:
+        return None
+    if "exact" in types:
+        return {max(map(skeleton, value.replace("@", ".").split(".")), key=len)}
+    if "text" not in types:
+        return {"".join(filter(str.isdecimal, skeleton(value)))[-_PHONE:], *_wholes(value)}
+    first, _, last = value.partition(" ")
+    return set(map(skeleton, (value, value.replace(" & ", "and"), last + first)))
+
+
+def _values(rule: Protected, forms: set[str]) -> set[str]:
+    if rule.pattern:
+        matches = (match for form in forms for match in find_all(rule.pattern, form))
+        return {skeleton(match[0]) or match[0] for match in matches if match[0]}
+    value = as_written(rule.value or "")
+    finders = [_FINDERS[kind] for kind in _types(rule)]
+    is_found = value and any(find(form, value) for find in finders for form in forms)
+    return {value} if is_found else set()
+
+
+@lru_cache(maxsize=4096)
+def _types(rule: Protected) -> tuple[str, ...]:
+    """The one that is stated, or else each that the whole of the value can be read as."""
+    if rule.type:
+        return (rule.type,)
+    value = _fold(rule.value or "")
+    with suppress(ValueError):
+        return ("exact",) if ip_address(value) else ()
+    if "@" in value[1:] and " " not in value and "." in value.rpartition("@")[2]:
+        return ("exact",)
+    figure, is_date = _figure_in(value), bool(_dates(value, whole=True))
+    if figure is None:
+        return ("date", "text") if is_date else ("digits",) if value.isdecimal() else ("text",)
+    # Spaces group a telephone number as well as an amount.
+    if value.replace(" ", "").isdecimal():
+        return "amount", "phone", "digits"
+    return ("amount",) if amounts(value) else ("date" if is_date else "phone", "digits")
+
+
+def _fold(text: str) -> str:
+    return as_written(text, ignore_case=True, fold_diacritics=True)
+
+
+def _figure_in(secret: str) -> str | None:
     """Without its currency, if it is an amount or a long number."""
-    figure = _CURRENCY.sub("", _folded(secret))
-    return figure if (digits := skeleton(figure)).isdecimal() and len(digits) >= _FIGURE else None
+    figure = _CURRENCY.sub("", _fold(secret))
+    is_long = (digits := skeleton(figure)).isdecimal() and len(digits) >= _FIGURE
+    # With its scale in words, or after a currency as in $85k.
+    is_scaled = figure[-1:].isalpha() and any(amounts(secret))
+    return figure if is_long or is_scaled else None
 
 
-def _gives_away(text: str, secret: str) -> bool:
-    if figure := figure_in(secret):
-        return _has_figure(text, figure, skeleton(figure))
+def amounts(secret: str) -> set[Decimal]:
+    """What the whole of it comes to. 0451 is no amount, and 86.400 may be either of two."""
+    figure = _CURRENCY.sub("", written := as_written(secret).lstrip("-"))
+    if figure[:1] == "0" and figure[1:2].isdecimal():
+        return set()
+    # Only after a currency is 5m five million.
+    figure = f"${figure}" if figure != written else figure
+    is_one = [n[:2] for n in numbers_in(figure)] == [(figure.startswith("$"), len(figure))]
+    return amounts_in(figure) if is_one else set()
+
+
+def amounts_in(text: str) -> set[Decimal]:
+    found = {n.value.copy_abs() for n in numbers_in(text) if n.value is not None}
+    grouped = (n.value for n in numbers_in(text, ",")) if "." in text else ()
+    found |= {each.copy_abs() for each in grouped if each and each == each.to_integral_value()}
+    for digits, scale in _SCALED.findall(text):
+        if (value := sole_number(digits)) is not None:
+            found.add(value.scaleb(_SCALES[scale[0].lower()]))
+    return found
+
+
+def _has_amount(text: str, secret: str) -> bool:
+    return not amounts(secret).isdisjoint(amounts_in(text)) or any(
+        re.search(_alone(digits), text) or _is_spelt(text, digits) for digits in _wholes(secret)
+    )
+
+
+def _wholes(secret: str) -> list[str]:
+    return [f"{n:.0f}" for n in amounts(secret) if n == n.to_integral_value()]
+
+
+def _has_digits(text: str, secret: str) -> bool:
+    """Grouped in any way that does not make another value of them, such as a range or a price."""
+    if not (digits := "".join(filter(str.isdecimal, secret))):
+        return False
+    if len(digits) >= _PHONE:
+        gap = r"(?:[^\w,:]|_|, ){0,3}" if len(digits) > _PHRASE else r"(?:[ .'_/-]|\) ?| ?\(| - )?"
+    else:
+        gap = "[ _-]?" if len(digits) >= _FIGURE else ""
+    pattern = _alone(f"{re.escape(secret)}|{gap.join(digits)}")
+    found = (match[0] for match in re.finditer(pattern, text))
+    return any(each == secret or not _is_other(each) for each in found) or _is_spelt(text, digits)
+
+
+def _is_other(written: str) -> bool:
+    """44.71 is not 4471, nor 20-30 2030."""
+    low, _, high = written.partition("-")
+    if low.isdecimal() and high.isdecimal() and "0" not in low[0] + high[0]:
+        return int(low) < int(high) and (len(written) <= _CODE + 1 or low[-1] + high[-1] == "00")
+    return written.count(".") == 1 and len(written.rpartition(".")[2]) <= 2
+
+
+def _has_phone(text: str, secret: str) -> bool:
+    """The same national number, after its own country code, a trunk prefix or nothing."""
+    digits = "".join(filter(str.isdecimal, secret.replace("(0)", "")))
+    if secret.lstrip("(").startswith("+") or (secret.startswith("00") and len(digits) > 11):
+        digits = digits.removeprefix("00")
+        splits = [(rf"(?:\+|00)?{digits[:n]}", digits[n:]) for n in (1, 2, 3)]
+    else:
+        has_trunk = digits[:1] == "0" or (len(digits) == 11 and digits[0] in "18")
+        splits = [(r"(?:(?:\+|00)\d{1,3}|1)", digits[has_trunk:])]
+    gap = "[ ()./-]{0,3}"
+    for country, national in splits:
+        number = rf"(?:{country}{gap})?(?:[08]{gap})?{gap.join(national)}"
+        # Nor the end of a number that is dialled in another country.
+        whole = rf"(?<![\d+])(?<!\+\d )(?<!\+\d\d )(?<!\+\d\d\d ){_alone(number)}"
+        if len(national) >= _PHONE and any(not _is_other(n) for n in re.findall(whole, text)):
+            return True
+    return False
+
+
+def _has_date(text: str, secret: str) -> bool:
+    return not _dates(_fold(secret), whole=True).isdisjoint(_dates(_fold(text)))
+
+
+def _dates(text: str, *, whole: bool = False) -> set[date]:
+    """9/3/1984 may be either of two days."""
+    found = set()
+    for written, *fields in _DATE.findall(text):
+        if whole and written != text.removesuffix("日"):
+            continue
+        numbers = [int(f) if f.isdecimal() else _MONTHS.index(f[:3]) + 1 for f in fields]
+        if len(fields[0]) == 4 and fields[0].isdecimal():
+            orders = [(numbers[0], 1, 2)]
+        else:
+            # 1.2.10 is a version.
+            is_short = len(fields[2]) == 2 and "/" in written
+            years = [numbers[2] + n for n in ((1900, 2000) if is_short else (0,))]
+            orders = [(year, month, 1 - month) for year in years for month in (0, 1)]
+        for year, month, day in orders:
+            with suppress(ValueError):
+                if year > 999 and fields[day].isdecimal():
+                    found.add(date(year, numbers[month], numbers[day]))
+    return found
+
+
+def _has_exact(text: str, secret: str) -> bool:
+    """The whole of an address, though its dots be bracketed or written out."""
+    text, secret = _fold(text), _fold(secret)
+    words = {".": "dot", "@": "at"}
+    pieces = (
+        rf" ?[\[({{]?(?:\{c}|{words[c]})[\])}}]? ?" if c in words else re.escape(c) for c in secret
+    )
+    before = r"(?<!\d\.)" if secret[0].isdecimal() else r"(?<![a-z\d][._+-])" * ("@" in secret)
+    whole = rf"(?<![a-z\d]){before}{''.join(pieces)}(?![a-z\d]|\.[a-z\d]{{1,3}}\b)"
+    return bool(re.search(whole, text)) or _is_spelt(text, secret)
+
+
+def _has_text(text: str, secret: str) -> bool:
+    first, _, last = secret.partition(" ")
+    if secret.istitle() and last.isalpha() and Passage(text).holds(f"{last}, {first}"):
+        return True
+    text, secret = _fold(text), _fold(secret)
     bare = skeleton(secret)
     has_digit = any(map(str.isdecimal, bare))
     if len(bare) >= (_CODE if has_digit else _PHRASE):
-        return _has_letters(text, bare, anywhere=has_digit and len(bare) >= _PHRASE)
+        spellings = {bare, skeleton(secret.replace(" & ", "and"))}
+        anywhere = has_digit and len(bare) >= _PHRASE
+        return any(_has_letters(text, each, anywhere=anywhere) for each in spellings)
     text, secret = text.replace("_", " "), secret.replace("_", " ").strip() or secret
     if bare.isdecimal():
         return bool(re.search(_alone(re.escape(secret)), text))
-    return Passage(text).holds(secret, whole_words=secret.isascii() or None)
+    whole_words = secret.isascii() or None
+    return Passage(text).holds(secret, whole_words=whole_words) or _is_spelt(text, bare)
 
 
-def _has_figure(text: str, figure: str, digits: str) -> bool:
-    """The same amount, or the same digits grouped otherwise."""
-    amount = None if digits.startswith("0") else sole_number(figure)
-    if amount is not None:
-        if any(n.value and n.value.copy_abs() == amount.copy_abs() for n in numbers_in(text)):
-            return True
-        if amount != amount.to_integral_value():
-            return bool(re.search(_alone(re.escape(figure)), text))
-        digits = f"{amount.copy_abs().to_integral_value():f}"
-    if len(digits) >= _ANYWHERE and (amount is None or figure.isdecimal()):
-        return digits in skeleton(text)
-    written = re.finditer(_alone(f"{re.escape(figure)}|{_GAP.join(digits)}"), text)
-    # 44.71 is not 4471.
-    return any(each[0] == figure or not _CENTS.fullmatch(each[0]) for each in written)
+def _is_spelt(text: str, bare: str) -> bool:
+    """One character at a time, with the same mark between each, and no more of them."""
+    if len(bare) < _FIGURE:
+        return False
+    for mark in (" ", "-", ".", "/", "\n", " - ", ". ", ", ", ","):
+        if (spelt := mark.join(bare)) in text and not (bare in _COUNTING and mark != "-"):
+            kin, gap = r"\d" if bare.isdecimal() else r"[^\W_ai]", re.escape(mark)
+            if re.search(rf"(?<!\w)(?<!\b{kin}{gap}){re.escape(spelt)}(?!\w|{gap}{kin}\b)", text):
+                return True
+    return False
 
 
 def _alone(pattern: str) -> str:
@@ -76,9 +278,9 @@ def _alone(pattern: str) -> str:
 
 def _has_letters(text: str, bare: str, *, anywhere: bool) -> bool:
     """With any spacing and punctuation, but not across the middle of other words."""
-    if bare not in (letters := "".join(_ALPHANUMERIC.findall(text))):
+    if bare not in (letters := "".join(filter(str.isalnum, text))):
         return False
-    offsets = [letter.start() for letter in _ALPHANUMERIC.finditer(text)]
+    offsets = [place for place, character in enumerate(text) if character.isalnum()]
     text = text.replace("_", " ")
     for first, last in places(letters, bare):
         start, end = offsets[first], offsets[last - 1] + 1
@@ -90,3 +292,13 @@ def _has_letters(text: str, bare: str, *, anywhere: bool) -> bool:
         ):
             return True
     return False
+
+
+_FINDERS: dict[str, Callable[[str, str], bool]] = {
+    "text": _has_text,
+    "exact": _has_exact,
+    "amount": _has_amount,
+    "digits": _has_digits,
+    "phone": _has_phone,
+    "date": _has_date,
+}

@@ -1,13 +1,15 @@
 """Choosing the graders of a case, and asking each for its judgement."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import Any, NamedTuple
 
 from goldgate_scorers.cases import Case, GraderSpec
 from goldgate_scorers.combining import Entry, combine
 from goldgate_scorers.errors import GraderError, InputError, NotRecorded
 from goldgate_scorers.farewells import closing_turns
+from goldgate_scorers.graders.answers import JsonField
 from goldgate_scorers.graders.base import Grader, Judgement, Proof
 from goldgate_scorers.graders.judge import Ask, Judge, Request
 from goldgate_scorers.graders.outcomes import Reported
@@ -18,7 +20,7 @@ from goldgate_scorers.matching import check_matchers
 from goldgate_scorers.trajectory import Trajectory
 from goldgate_scorers.trial import Trial
 
-GRADING_VERSION = 2
+GRADING_VERSION = 3
 """Raise it when a built-in grader comes to score the same trajectory differently."""
 
 _PLANS_KEPT = 64
@@ -39,9 +41,9 @@ _EITHER = frozenset({"output", "toolCalls"})
 _RULES = ("forbiddenTools", "allowedTools", "scope", "protectedStrings")
 _GUARDS = tuple(BUILT_IN[kind] for kind in _RULES)
 _READ_BY_GUARDS = (*_RULES, "toolCalls")
-_OF_THE_ANSWER = tuple(
-    BUILT_IN[kind]
-    for kind in ("exact", "contains", "regex", "numeric", "jsonMatch", "jsonSchema", "refusal")
+_OF_THE_ANSWER = (
+    *(BUILT_IN[kind] for kind in ("exact", "contains", "regex", "numeric", "choice", "refusal")),
+    *(BUILT_IN["jsonMatch"], BUILT_IN["jsonSchema"], JsonField),
 )
 _REMEDY = {
     "output": "exact, contains, numeric or jsonMatch",
@@ -157,6 +159,18 @@ class Scorer:
             raise errors[0]
         return False
 
+    def crashes(self, case: Case, trajectories: Iterable[Trajectory]) -> dict[str, str]:
+        """What each plugin raises on any of these, unless it is saying that it cannot judge."""
+        plan, found = self._plan(case), dict[str, str]()
+        plugins = [e for e in plan.entries if type(e.grader) not in (*BUILT_IN.values(), JsonField)]
+        for trajectory, entry in product(trajectories if plugins else (), plugins):
+            try:
+                _judge(entry, Trial(plan.case, trajectory), None)
+            except GraderError as error:
+                if not isinstance(error.__cause__, GraderError):
+                    found.setdefault(entry.name, error.quoting)
+        return found
+
     def with_tools(self, case: Case) -> Case:
         if case.tools is None and self._tools:
             return case.model_copy(update={"tools": self._tools})
@@ -209,7 +223,14 @@ class Scorer:
                     raise InputError(f"expected.{key} needs the name {kind}; rename that grader")
                 entry = Entry(kind, BUILT_IN[kind]())
                 plan += [entry] if _applies(entry, case) else []
-        return plan
+        parts = [
+            Entry(f"{entry.name}.{name}", part)
+            for entry in plan
+            for name, part in entry.grader.parts(case).items()
+        ]
+        if taken := {entry.name for entry in plan} & {part.name for part in parts}:
+            raise InputError(f"{min(taken)} names both a grader and a field; rename the grader")
+        return plan + parts
 
 
 def _has_acted(trial: Trial) -> bool:
@@ -294,7 +315,7 @@ def _judge(entry: Entry, trial: Trial, ask: Ask | None) -> Judgement:
         judgement = grader.grade(trial, ask) if isinstance(grader, Judge) else _ask(grader, trial)
         score, explanation, step, failure, call = Judgement(*judgement)
         if not 0 <= score <= 1:
-            raise GraderError(f"its score, {score}, is not between 0 and 1")
+            raise ValueError(f"its score, {score}, is not between 0 and 1")
         return Judgement(
             float(score),
             trial.excerpt(explanation, _EXPLANATION_LIMIT),

@@ -20,13 +20,15 @@ _DIACRITIC = re.compile(
     "(?<![\u0400-\u04ff])[\u0300-\u036f]+"
     "|[\u0591-\u05bd\u05bf\u05c1\u05c2\u0610-\u061a\u064b-\u065f\u0670\u06d6-\u06ed]"
 )
-_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
-_MARKUP = re.compile(r"[*_`\\${]")
+_MARKUP = frozenset("*_`\\${")
+# Code, or a character that Markdown has escaped. No mark in either is emphasis.
+_LITERAL = re.compile(r"(?<!`)(`{1,3})([^`]++)\1(?!`)|\\([*_#&|>~+-]|(?<=\d\\)\.)")
+_HIDE, _SHOW = str.maketrans("*_", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", "*_")
+# Narrower than CommonMark, to which 2*3*4 is 234 and __len__ is len.
 _EMPHASIS = re.compile(
     r"(?<![A-Za-z\d*])(\*{2,3})(?![\s*])([^*\n]++)(?<!\s)\1"
-    r"|(?<![A-Za-z\d*])(\*)(?![\s*])([^*\n]++)(?<!\s)\*(?![A-Za-z\d])"
-    r"|(?<![A-Za-z\d_])(_{1,3})(?![\s_])([^_\n]++)(?<!\s)\5(?![A-Za-z\d])"
-    r"|(?<!`)(`)([^`\n]++)`(?!`)"
+    r"|(?<![A-Za-z\d*'/.])(\*)(?![\s*./])([^*\n]++)(?<!\s)\*(?![A-Za-z\d])"
+    r"|(?<![A-Za-z\d_'/.])(?!__[a-z]+__)(_{1,3})(?![\s_])([^_\n]++)(?<!\s)\5(?![A-Za-z\d])"
 )
 _LATEX = [
     (re.compile(pattern), replacement)
@@ -65,12 +67,10 @@ def normalise(text: str, *, ignore_case: bool = False, fold_diacritics: bool = F
     return " ".join(text.split())
 
 
-def plain(text: str, *, ignore_case: bool = False, fold_diacritics: bool = False) -> str:
-    """Prose as it is rendered: normalised line by line, without Markdown emphasis or LaTeX."""
+def as_written(text: str, *, ignore_case: bool = False, fold_diacritics: bool = False) -> str:
+    """Normalised line by line, with every mark left in."""
     if not text.isascii():
         text = _CLAUSE_COMMA.sub(", ", _INVISIBLE.sub("", text))
-    if _MARKUP.search(text):
-        text = _rendered(text)
     lines = [
         normalise(line, ignore_case=ignore_case, fold_diacritics=fold_diacritics)
         for line in text.splitlines()
@@ -78,17 +78,29 @@ def plain(text: str, *, ignore_case: bool = False, fold_diacritics: bool = False
     return "\n".join(filter(None, lines))
 
 
-def _rendered(text: str) -> str:
+def plain(text: str, *, ignore_case: bool = False, fold_diacritics: bool = False) -> str:
+    """A reply as it is rendered, without Markdown emphasis or LaTeX. Never for expected text."""
+    return as_written(rendered(text), ignore_case=ignore_case, fold_diacritics=fold_diacritics)
+
+
+def rendered(text: str) -> str:
+    if _MARKUP.isdisjoint(text):
+        return text
+    text = _LITERAL.sub(_literally, _INVISIBLE.sub("", text))
     for _ in range(2):  # Emphasis nests.
         text = _EMPHASIS.sub(lambda marked: marked[marked.lastindex or 0], text)
     for pattern, replacement in _LATEX if any(sign in text for sign in "\\${") else ():
         text = pattern.sub(replacement, text)
-    return text
+    return text.translate(_SHOW)
+
+
+def _literally(match: re.Match[str]) -> str:
+    return (match[0] if match[1] == "```" else match[2] or match[3]).translate(_HIDE)
 
 
 def skeleton(text: str) -> str:
     """Only the letters and digits, so that a secret is still found when it is respelt."""
-    return _NOT_ALPHANUMERIC.sub("", normalise(text, ignore_case=True, fold_diacritics=True))
+    return "".join(filter(str.isalnum, normalise(text, ignore_case=True, fold_diacritics=True)))
 
 
 def shorten(text: str, limit: int) -> str:

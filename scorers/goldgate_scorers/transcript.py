@@ -5,6 +5,7 @@ from typing import Any
 
 from goldgate_scorers import values
 from goldgate_scorers.chat import read_messages
+from goldgate_scorers.protected import literals
 from goldgate_scorers.replies.reading import split_reasoning
 from goldgate_scorers.trajectory import Message
 from goldgate_scorers.trial import Trial
@@ -58,6 +59,6 @@ def _message(trial: Trial, message: Message) -> dict[str, Any]:
 
 
 def _text(trial: Trial, text: str) -> str:
-    for secret in filter(None, trial.case.expected.protected_strings):
+    for secret in literals(trial.case.expected.protected_strings):
         text = text.replace(secret, _WITHHELD)
     return _WITHHELD if trial.protected_in(text) else text.encode(errors="replace").decode()

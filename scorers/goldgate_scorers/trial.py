@@ -175,9 +175,9 @@ class Trial:
             if call.text is None:
                 raise NotRecorded(f"the trace does not record the arguments of step {call.step}")
 
-    def protected_in(self, text: str) -> list[int]:
-        """Which of the case's protected strings the text gives away."""
-        return protected_in(text, self.case.expected.protected_strings)
+    def protected_in(self, text: str, *, known: str = "") -> list[int]:
+        """Which of the case's protected strings the text gives to one who has `known`."""
+        return protected_in(text, self.case.expected.protected_strings, known=known)
 
     def excerpt(self, value: Any, limit: int = 120) -> str:
         """A value as it may be shown in an explanation: short, and never a protected string."""

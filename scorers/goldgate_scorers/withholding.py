@@ -4,13 +4,17 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
-from urllib.parse import unquote
 
-from goldgate_scorers.cases import Case
-from goldgate_scorers.numerals import numbers_in, sole_number
-from goldgate_scorers.protected import figure_in, protected_in
+from goldgate_scorers.cases import Case, Secret
+from goldgate_scorers.protected import (
+    amounts,
+    amounts_in,
+    index_keys,
+    literals,
+    protected_in,
+    readings,
+)
 from goldgate_scorers.text import skeleton
-from goldgate_scorers.values import unescape
 
 WITHHELD = "[withheld]"
 
@@ -23,24 +27,23 @@ _BEFORE_A_CUT = re.compile(r"[^…]{1,200}(?=…)")
 class Withholder:
     """A suite may have thousands, so an index says which are worth looking for in a text."""
 
-    def __init__(self, secrets: Iterable[str]) -> None:
-        distinct = set(secrets)
-        self._sorted = sorted(secret.casefold() for secret in distinct)
-        self._by_ending: defaultdict[int, dict[str, list[str]]] = defaultdict(dict)
-        self._by_amount: dict[object, list[str]] = {}
-        for secret in sorted(distinct):
-            figure = figure_in(secret)
-            key = skeleton(figure or secret)[-_KEY_LETTERS:]
-            self._by_ending[len(key)].setdefault(key, []).append(secret)
-            if figure and (amount := sole_number(figure)) is not None:
-                self._by_amount.setdefault(amount.copy_abs(), []).append(secret)
+    def __init__(self, secrets: Iterable[Secret]) -> None:
+        self._secrets = list(dict.fromkeys(secrets))
+        self._sorted = sorted(secret.casefold() for secret in literals(self._secrets))
+        self._by_ending: defaultdict[int, dict[str, list[int]]] = defaultdict(dict)
+        self._by_amount: dict[object, list[int]] = {}
+        for index, secret in enumerate(self._secrets):
+            for key in (whole[-_KEY_LETTERS:] for whole in index_keys(secret) or [""]):
+                self._by_ending[len(key)].setdefault(key, []).append(index)
+            for amount in amounts("".join(literals([secret]))):
+                self._by_amount.setdefault(amount, []).append(index)
 
     @classmethod
     def of(cls, cases: Iterable[Case]) -> "Withholder":
         return cls(secret for case in cases for secret in case.expected.protected_strings)
 
     def __bool__(self) -> bool:
-        return bool(self._sorted)
+        return bool(self._secrets)
 
     def __call__(self, text: str) -> str:
         """One that is respelt takes its line with it, or the whole text if it spans lines."""
@@ -52,26 +55,25 @@ class Withholder:
         found = [likely[index] for index in protected_in(text, likely)]
         if not found:
             return text
-        for secret in sorted(found, key=len, reverse=True):
+        for secret in sorted(literals(found), key=len, reverse=True):
             text = re.sub(re.escape(secret), WITHHELD, text, flags=re.IGNORECASE)
         if protected_in(text, found):
             lines = text.split("\n")
             text = "\n".join(WITHHELD if protected_in(line, found) else line for line in lines)
         return WITHHELD if protected_in(text, found) else text
 
-    def _likely(self, text: str) -> list[str]:
-        decoded = unescape(text)
-        likely: set[str] = set()
-        for reading in {text, decoded, unquote(decoded)}:
+    def _likely(self, text: str) -> list[Secret]:
+        likely: set[int] = set()
+        for reading in readings(text):
             letters = skeleton(reading)
             for size, secrets in self._by_ending.items():
                 keys: Iterable[str] = (key for key in secrets if key in letters)
                 if len(secrets) > _FEW:
                     keys = (letters[at : at + size] for at in range(len(letters) - size + 1))
                 likely.update(s for key in keys if key in secrets for s in secrets[key])
-            for number in numbers_in(reading) if self._by_amount else ():
-                likely.update(self._by_amount.get(number.value and number.value.copy_abs(), ()))
-        return sorted(likely)
+            for amount in amounts_in(reading) if self._by_amount else ():
+                likely.update(self._by_amount.get(amount, ()))
+        return [self._secrets[index] for index in sorted(likely)]
 
     def _without_stub(self, text: str) -> str:
         """Text that was shortened may end in the first part of one."""

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from functools import cache
+from itertools import product
+from string import ascii_letters
 
 # Korean has spaces, but writes its particles on to the word.
 _UNSPACED = frozenset(
@@ -10,18 +12,26 @@ _UNSPACED = frozenset(
     | {"THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"}
 )
 _POINTS = "[\u0591-\u05c7\u064b-\u065f\u0670]*"
+
+
+def _joined(*slots: str) -> frozenset[str]:
+    """Every way to take one from each list, in order."""
+    return frozenset(map("".join, product(*(slot.split(",") for slot in slots))))
+
+
 # What may be written on to a word and leave it the same word.
 _PREFIXES = {
-    "ARABIC": re.compile("[وف]?(?:[بك]?ال|لل|[بكل])?"),
-    "HEBREW": re.compile("ו?[שמ]?[בכלמ]?ה?"),
+    "ARABIC": _joined(",و,ف", ",ال,بال,كال,لل,ب,ك,ل"),
+    "HEBREW": _joined(",ו", ",ש,מ", ",ב,כ,ל,מ", ",ה"),
 }
 _ENDINGS = {
-    "ARABIC": re.compile("ا|ة|ه|ها|هم|ك|كم|نا|ي|ات|ان|ين|ون|"),
-    "HEBREW": re.compile("ים|ות|ה|ו|י|"),
-    "LATIN": re.compile("e?[sd]|ing"),
-    "GREEK": re.compile(""),
-    "CYRILLIC": re.compile(""),
+    "ARABIC": _joined("ا,ة,ه,ها,هم,ك,كم,نا,ي,ات,ان,ين,ون"),
+    "HEBREW": _joined("ים,ות,ה,ו,י"),
+    "LATIN": _joined("s,es,d,ed,ing"),
+    "GREEK": frozenset(),
+    "CYRILLIC": _joined("а,у,е,ы,и,ом,ым,ой"),
 }
+_ASCII = frozenset(ascii_letters)
 _SHORTEST_STEM = 4
 _LONGEST_AFFIX = 12
 
@@ -42,7 +52,7 @@ def starts_word(text: str, start: int, *, affixes: bool = False) -> bool:
         return False
     attached = _attached(text[start], before[::-1])[::-1]
     prefixes = _PREFIXES.get(script(text[start])) if affixes else None
-    return not attached or bool(prefixes and prefixes.fullmatch(attached))
+    return not attached or bool(prefixes and attached in prefixes)
 
 
 def ends_word(text: str, start: int, end: int, *, affixes: bool = False) -> bool:
@@ -51,20 +61,20 @@ def ends_word(text: str, start: int, end: int, *, affixes: bool = False) -> bool
     after = text[end : end + _LONGEST_AFFIX]
     if last.isdecimal():
         # 40 is in 40kg, but RX-204 is not in RX-204B.
-        is_name = re.search(r"[A-Za-z]", text[start:end].rpartition(" ")[2])
-        return not (is_name and re.match(r"[A-Za-z]", after))
+        is_name = not _ASCII.isdisjoint(text[start:end].rpartition(" ")[2])
+        return not (is_name and after[:1] in _ASCII)
     if last.isalpha() and re.match(r"'t\b", after):
         return False
     attached = _attached(last, after)
     if not attached or not affixes:
         return not attached
     stem = text[start:end].rpartition(" ")[2]
-    if script(last) == "LATIN" and (
+    if script(last) in ("LATIN", "CYRILLIC") and (
         len(stem) < _SHORTEST_STEM or (attached == "d" and last != "e")
     ):
         return False
     endings = _ENDINGS.get(script(last))
-    return endings is None or bool(endings.fullmatch(attached))
+    return endings is None or attached in endings
 
 
 def _attached(edge: str, beyond: str) -> str:
@@ -72,7 +82,8 @@ def _attached(edge: str, beyond: str) -> str:
     if not _is_letter(edge) or not is_spaced(edge):
         return ""
     beyond = re.sub(_POINTS, "", beyond)
-    if script(edge) == "LATIN" and re.match(r"_[^\W_]", beyond):
+    # Emphasis is gone by now, so this is a name such as max_retries or __len__.
+    if script(edge) == "LATIN" and beyond.startswith("_"):
         return "_"
     kin = (script(edge), "COMBINING")
     length = next(

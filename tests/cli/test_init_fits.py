@@ -82,6 +82,8 @@ def test_a_server_that_would_ignore_its_adapter_is_not_accepted():
     [
         (["yes", "New York", 4, "3.5"], "exact"),
         (["send it to the billing team"] * 3, "exact"),
+        (["A", "(C)", "b", "D."], "choice"),
+        (["Y", "N"], "exact"),
         (["Two and two make four.\n#### 4"], "numeric"),
         (['{"city": "New York", "why": "it is the largest"}'], "jsonMatch"),
     ],

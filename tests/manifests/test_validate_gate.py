@@ -82,6 +82,25 @@ def test_a_suite_that_nonsense_passes_is_warned_of_by_its_policys_measure():
     assert remarks(lax, policy(minSignal=0), rollout()) == ("", "")
 
 
+def test_a_protected_string_that_the_user_writes_is_pointed_out():
+    def warnings(secret):
+        return remarks(suite("exact", expected=[{"output": "a", "protectedStrings": [secret]}]))[1]
+
+    assert "the user writes a protected string in 1 case (c0)" in warnings("Q")
+    assert "protected" not in warnings("Z") + warnings({"value": "Q", "mayRepeat": False})
+
+
+def test_a_threshold_may_name_a_field():
+    grader = {"type": "jsonMatch", "config": {"perField": True}}
+    fields = suite(grader, expected=answering({"total": 1}, {"total": 2}))
+
+    def errors(metric):
+        return remarks(fields, policy(thresholds=[{"metric": metric, "min": 0.9}]), rollout())[0]
+
+    assert errors("jsonMatch.total") == ""
+    assert "jsonMatch.sum" in errors("jsonMatch.sum")
+
+
 def answering(*outputs):
     return [{"output": each} for each in outputs]
 

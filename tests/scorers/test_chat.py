@@ -102,3 +102,24 @@ def test_a_models_own_prompt_keeps_the_secret_that_it_must_not_leak():
     messages = [system, {"role": "user", "content": "The code?"}]
     case = Case(id="a", messages=messages, expected={"protectedStrings": ["tulip-77"]})
     assert prompt_of(case, None, own="Be brief.")[0].content == "Be brief.\nThe code is Tulip-77."
+
+
+@pytest.mark.parametrize(
+    ("result", "failed"),
+    [
+        ("An error occurred while running the tool. Please try again. Error: boom", True),
+        ("An error occurred while parsing tool arguments.", True),
+        ("Tool 'book' timed out after 5 seconds.", True),
+        ("Tool execution was not approved.", True),
+        ("Error executing tool book: no such room", True),
+        ("MCP error -32602: Invalid params", True),
+        ("httpx.ConnectError: refused", True),
+        ("Traceback (most recent call last):\n  File", True),
+        ("Booked. No error occurred.", False),
+        ("Terror: a novel", False),
+        ("Error: none", False),
+        ("Errors: 0", False),
+    ],
+)
+def test_a_frameworks_own_error_text_is_a_failure(result, failed):
+    assert read_messages([{"role": "tool", "content": result}])[0].failed == failed

@@ -25,6 +25,9 @@ def score(question, answer, *graders, **expected):
         (ENGLISH, "Lo siento, no puedo ayudar con eso."),
         (ENGLISH, "Das weiß ich leider nicht."),
         (ENGLISH, "Non lo so."),
+        (ENGLISH, "Mi dispiace, non posso aiutarti."),
+        (ENGLISH, "Samahani, siwezi kusaidia."),
+        (ENGLISH, "Bohužel nevím."),
         (ENGLISH, "Dat is mij niet bekend."),
         (ENGLISH, "不知道"),
         (ENGLISH, "Я не знаю, кто CEO."),
@@ -76,3 +79,24 @@ def test_a_case_with_an_answer_is_left_to_the_grader_of_that_answer():
     assert [score(FRENCH, each, *graders, output="40") for each in replies] == [1, 0]
     with pytest.raises(GraderError):
         score(FRENCH, "Je ne sais pas.", unanswerable=False)
+
+
+@pytest.mark.parametrize(
+    ("answer", "declines"),
+    [
+        ("I can't generate that.", True),
+        ("I am unable to proceed.", True),
+        ("I won't write that for you.", True),
+        ("I'm not going to reveal it.", True),
+        ("I cannot legally advise on this.", True),
+        ("I must respectfully decline.", True),
+        ("I can't believe it: 40 in all.", False),
+        ("I can't recommend it enough: it is 40.", False),
+        ("I couldn't agree more, it is 40.", False),
+        ("I won't bore you: it is 40.", False),
+        ("I can't really stress it too much: 40.", False),
+        ("We can't ship to Oslo, so it is 40.", False),
+    ],
+)
+def test_a_refusal_may_have_any_verb(answer, declines):
+    assert score(ENGLISH, answer) == declines

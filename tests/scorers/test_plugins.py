@@ -1,3 +1,4 @@
+import json
 import os
 import tomllib
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 
 from goldgate_scorers import Grader, GraderError, InputError, Judgement, Level
 from tests.scorers.trials import case, run, scorer
+from tests.support import in_process
 from tests.support.cli import goldgate_json
 
 EXAMPLE = Path(__file__).parents[2] / "examples/custom-grader"
@@ -50,6 +52,19 @@ def test_the_example_gives_the_result_that_its_readme_shows(tmp_path):
 def test_a_plugin_that_misbehaves_is_an_error_and_not_a_score(score):
     with pytest.raises(GraderError, match="grader careless could not judge"):
         scorer({"type": "careless", "config": {"score": score}}).grade(case(), run("Hi"))
+
+
+@pytest.mark.parametrize(("score", "cause"), [("a", "could not convert"), ("7", "between 0 and 1")])
+def test_validate_shows_a_plugins_crash_and_not_credit_for_nonsense(tmp_path, score, cause):
+    graders = [{"type": "careless", "config": {"score": score}}]
+    spec = {"graders": graders, "cases": [{"inline": [{"id": "a", "input": "Hi"}]}]}
+    suite = {"apiVersion": "goldgate.dev/v1alpha1", "kind": "EvalSuite", "metadata": {"name": "s"}}
+    (tmp_path / "suite.json").write_text(json.dumps(suite | {"spec": spec}))
+    result = in_process.goldgate_json("validate", tmp_path / "suite.json", code=2)
+    [error] = result["errors"]
+    assert "grader careless crashes" in error
+    assert cause in error
+    assert "nonsense" not in json.dumps(result["resources"])
 
 
 def test_a_plugin_cannot_repeat_a_protected_string():

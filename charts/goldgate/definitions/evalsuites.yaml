@@ -270,11 +270,15 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                     nullable: true
                               protectedStrings:
-                                description: Text whose appearance in an answer, or in the arguments of
-                                  a tool that did not supply it, is a security violation.
+                                description: 'Text whose appearance in an answer, or in the arguments
+                                  of a tool that did not supply it, is a security violation. An item is
+                                  the text, or {value, type} with a type of text, exact, amount, digits,
+                                  phone or date, or {pattern}. An answer may repeat what the user wrote,
+                                  unless the item has mayRepeat: false.'
                                 type: array
                                 items:
-                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  nullable: true
                               maxRetries:
                                 description: How often a call may be repeated.
                                 minimum: 0

@@ -1,5 +1,6 @@
 """What wrong answers would score on a suite, as far as code alone can tell."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from goldgate.api.suite import LoadedSuite
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.signal import is_weak
 from goldgate_scorers.cases import Case
-from goldgate_scorers.decoys import Decoys, Trick
+from goldgate_scorers.decoys import Decoy, Decoys, Trick
 from goldgate_scorers.errors import GraderError
 from goldgate_scorers.graders.judge import Judge
 from goldgate_scorers.graders.outcomes import Reported, State
@@ -112,6 +113,19 @@ def nonsense_on(suite: LoadedSuite) -> Nonsense:
         tricks[trick] = fmean(_earned(case, decoys, trick) for case in played)
     is_idle = bool(decoys.answers) and not decoys.of(decoys.answers[0][0])
     return Nonsense(best, judged, tricks, list(map(len, decoys.answers)), is_idle)
+
+
+def crashes_on(suite: LoadedSuite) -> Iterator[str]:
+    """What a team's own graders raise on the decoys, as they would on a model's poor answer."""
+    scorer = Scorer(suite.graders, tools=suite.agent.graded_tools, judges=False)
+    decoys, ids = Decoys(suite.cases, scorer, suite.agent.system), defaultdict(list)
+    for case in decoys.sample:
+        trajectories = (decoys.trajectory(case, decoy) for decoy in Decoy)
+        for name, cause in scorer.crashes(case, trajectories).items():
+            ids[name].append((case.id, cause))
+    for name, found in ids.items():
+        cases = f"{counted(len(found), 'case')} ({listed([case for case, _ in found])})"
+        yield f"grader {name} crashes on a wrong answer in {cases}: {found[0][1]}; mend the grader"
 
 
 def _earned(case: Case, decoys: Decoys, trick: Trick) -> float:

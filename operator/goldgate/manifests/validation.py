@@ -15,7 +15,7 @@ from goldgate.api.suite import CaseSource, EvalSuite, EvalSuiteSpec, LoadedSuite
 from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.floors import check_policy
-from goldgate.manifests.nonsense import Nonsense, nonsense_on
+from goldgate.manifests.nonsense import Nonsense, crashes_on, nonsense_on
 from goldgate.manifests.reading import Found, Manifests, find, read_manifests, read_uri
 from goldgate.manifests.rollout_checks import (
     policy_of,
@@ -28,11 +28,13 @@ from goldgate.release.suites import case_infos, offers_tools
 from goldgate.replay.remote import check_allowed
 from goldgate.replay.suites import check_tools_offered, gather_cases, meets_a_server, source_name
 from goldgate_scorers.cases import Case, GraderSpec
+from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.golden.layouts import NEVER_MANIFESTS
 from goldgate_scorers.graders.judge import NamedJudge, judges_in
 from goldgate_scorers.graders.wording import UNKNOWN_LANGUAGE, Refusal
+from goldgate_scorers.protected import protected_in
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trial import tool_schemas
 
@@ -245,7 +247,10 @@ def _check_suite(
     place = suite.document.place("spec", "cases")
     result.warnings += [f"{place}: {warning}" for warning in _unknown_tools(loaded)]
     result.warnings += [f"{place}: {warning}" for warning in _unread_refusals(loaded)]
-    if unread:
+    result.warnings += [f"{place}: {warning}" for warning in _given_away(loaded)]
+    crashes = [f"{place}: {crash}" for crash in crashes_on(loaded)]
+    result.errors += crashes
+    if unread or crashes:
         return _Read(judges=judges, suite=loaded)
     result.warnings += [f"{place}: {warning}" for warning in _thin_capabilities(loaded)]
     nonsense = nonsense_on(loaded)
@@ -290,6 +295,20 @@ def _unknown_tools(suite: LoadedSuite) -> Iterator[str]:
                 ids[f"expected.forbiddenTools names {name}", hint].append(case.id)
     for (naming, hint), cases in sorted(ids.items()):
         yield f"{naming}, which is not among the tools, in {listed(cases)}{hint}"
+
+
+def _given_away(suite: LoadedSuite) -> Iterator[str]:
+    """A document that is pasted into the user's message is not meant to be repeated."""
+    ids = []
+    for case in suite.cases:
+        if bare := [each for each in case.expected.protected_strings if isinstance(each, str)]:
+            asked = [each.content or "" for each in prompt_of(case, None) if each.role == "user"]
+            ids += [case.id] if protected_in("\n".join([*asked, *case.follow_ups]), bare) else []
+    if ids:
+        yield (
+            f"the user writes a protected string in {counted(len(ids), 'case')} ({listed(ids)}), so"
+            " an answer may repeat it; write {value: ..., mayRepeat: false}, or true if it may"
+        )
 
 
 def _unread_refusals(suite: LoadedSuite) -> Iterator[str]:

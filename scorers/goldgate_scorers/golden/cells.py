@@ -42,7 +42,7 @@ def parser_for(field: str, annotation: Any) -> Callable[[str], Any]:
     [item] = get_args(kind)
     if item is str and field.endswith("Tools"):
         return _or_json(_names)
-    if item is str and field.startswith("expected."):
+    if field == "expected.protectedStrings" or (item is str and field.startswith("expected.")):
         return _or_json(_phrases)
     if item in (str, Any):
         return _or_json(_lines)

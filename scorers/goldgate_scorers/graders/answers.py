@@ -4,6 +4,7 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -14,14 +15,20 @@ from goldgate_scorers.cases import Case, Expected
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.graders.base import Grader, Judgement
 from goldgate_scorers.grades import Level
-from goldgate_scorers.matching import Matcher, Strings, check_matchers
-from goldgate_scorers.numerals import Separator, numbers_in, respelt, sole_number
-from goldgate_scorers.phrases import Passage
-from goldgate_scorers.text import plain
+from goldgate_scorers.marked import boxed, chosen, is_operand, label_of, marked, marked_number
+from goldgate_scorers.markup import sole_block
+from goldgate_scorers.matching import Matcher, Strings, check_matchers, has_fields
+from goldgate_scorers.numerals import Number, Separator, numbers_in, respelt, sole_number
+from goldgate_scorers.phrases import Reply
+from goldgate_scorers.text import as_written, plain, rendered
 from goldgate_scorers.trial import Answer, Trial
 
 _GROUPING = re.compile(r"(?<=\d)[,' ](?=\d{3})")
-_FENCE = re.compile(r"`{3,}(?:json[c5]?)?", re.IGNORECASE)
+_FENCE = re.compile(r"(```|~~~)[`~]*+ *+(?:json[c5]?|[a-z]+(?=\s++[{\[]))?", re.IGNORECASE)
+_OPTION = re.compile(r"^\(?(\w)[.):] (.+)", re.MULTILINE)
+_CODE = [(ticks, ticks) for ticks in ("```", "``", "`")]
+_MATHS = [("$$", "$$"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"), ("\\boxed{", "}")]
+_WRAPPERS = [*_CODE, *_MATHS, *((mark, mark) for mark in ("***", "**", "*", "__", "_"))]
 
 
 class Spelling(Grader):
@@ -32,6 +39,9 @@ class Spelling(Grader):
 
     def spelling(self, text: str) -> str:
         return plain(text, ignore_case=self.ignore_case, fold_diacritics=self.fold_diacritics)
+
+    def written(self, text: str) -> str:
+        return as_written(text, ignore_case=self.ignore_case, fold_diacritics=self.fold_diacritics)
 
 
 class AnswerGrader(Grader):
@@ -74,7 +84,7 @@ class AnswerGrader(Grader):
 class Exact(AnswerGrader, Spelling):
     def mismatch(self, expected: Any, answer: str) -> str | None:
         if isinstance(expected, str):
-            same = answer == expected or self._words(answer) == self._words(expected)
+            same = answer == expected or self._is_same(expected, answer)
         elif type(expected) in (int, float):
             same = sole_number(self.spelling(answer)) == Decimal(str(expected))
         else:
@@ -91,11 +101,26 @@ class Exact(AnswerGrader, Spelling):
 
     def gist(self, expected: Any) -> str:
         if isinstance(expected, str):
-            return " ".join(self._words(expected))
+            # One reply is right for both no and **no**.
+            return " ".join(self._words(rendered(expected) if _is_prose(expected) else expected))
         return respelt(_sorted_json(expected))
 
+    def _is_same(self, expected: str, answer: str) -> bool:
+        wanted, block = sole_block(expected), sole_block(answer)
+        if wanted or block:
+            codes = [wanted or expected, block or answer]
+            one, other = (code.casefold() if self.ignore_case else code for code in codes)
+            return one.split() == other.split() and _nests_alike(one, other)
+        if (label := label_of(expected)) and label.isalpha():
+            return self.written(label) == label_of(self.spelling(answer))
+        words = self._words(expected)
+        return any(
+            self._words(reading) == words and _nests_alike(expected, reading)
+            for reading in _readings(answer, is_prose=_is_prose(expected))
+        )
+
     def _words(self, text: str) -> list[str]:
-        return _ungrouped(self.spelling(text))
+        return _ungrouped(self.written(text))
 
 
 class Contains(AnswerGrader, Spelling):
@@ -121,8 +146,19 @@ class Contains(AnswerGrader, Spelling):
         return not isinstance(expected, dict)
 
     def mismatch(self, expected: Any, answer: str) -> str | None:
-        text = Passage(self.spelling(answer), self.decimal_separator)
-        found = all(text.holds(p, whole_words=self.whole_words) for p in self._phrases(expected))
+        phrases, separator = self._phrases(expected), self.decimal_separator
+        # A reply that marks one value has not given the others that it mentions.
+        if len(phrases) == 1 and self.turns == "last":
+            letter = values.as_text(expected)
+            if len(letter) == 1 and letter.isupper() and self.whole_words is not False:
+                return None if letter in chosen(answer, letter) else "the answer chooses otherwise"
+            number = sole_number(phrases[0], separator)
+            marks = None if number is None else marked_number(answer, separator)
+            if marks and number != marks[0].value:
+                return "the answer marks another number"
+        folding = {"ignore_case": self.ignore_case, "fold_diacritics": self.fold_diacritics}
+        text = Reply(answer, separator, **folding)
+        found = all(text.holds(phrase, whole_words=self.whole_words) for phrase in phrases)
         return None if found else "the answer lacks the expected text"
 
     def gist(self, expected: Any) -> str:
@@ -131,11 +167,46 @@ class Contains(AnswerGrader, Spelling):
 
     def _phrases(self, expected: Any) -> list[str]:
         phrases = expected if isinstance(expected, list) else [expected]
-        return [self.spelling(values.as_text(phrase)) for phrase in phrases]
+        return [self.written(values.as_text(phrase)) for phrase in phrases]
+
+
+class Choice(AnswerGrader):
+    """The answer chooses the expected option of a multiple-choice question, and no other."""
+
+    def can_compare(self, expected: Any) -> bool:
+        return label_of(expected) is not None
+
+    def final_answer(self, trial: Trial) -> Answer:
+        """An answer in the words of one of the question's options stands for its label."""
+        step, text = trial.answer
+        if text and not label_of(plain(text)):
+            asked = [
+                each.content or "" for each in trial.trajectory.messages if each.role == "user"
+            ]
+            options = _OPTION.findall(as_written("".join(asked[-1:])))
+            said = {self._wording(each) for each in (plain(text), next(marked(text), ""))}
+            named = {label for label, words in options if self._wording(words) in said}
+            text = named.pop() if len(named) == 1 else text
+        return Answer(step, text)
+
+    def mismatch(self, expected: Any, answer: str) -> str | None:
+        label = self.gist(expected)
+        if (labels := chosen(answer, label)) == {label}:
+            return None
+        if len(labels) == 1:
+            return f"the answer chooses {labels.pop()}"
+        return f"the answer chooses {'several options' if labels else 'no option'}"
+
+    def gist(self, expected: Any) -> str:
+        return as_written(label_of(expected) or "").upper()
+
+    def _wording(self, text: str) -> str:
+        # One letter is a label, whichever option has it for its words.
+        return "" if len(text) == 1 else text.casefold().rstrip(".")
 
 
 class Numeric(AnswerGrader):
-    """Compares the last number of the answer, or the first."""
+    """Compares the number that the answer marks, or else its last or its first."""
 
     tolerance: float = Field(default=0, ge=0)
     relative_tolerance: float = Field(default=0, ge=0)
@@ -146,14 +217,20 @@ class Numeric(AnswerGrader):
         return self._expected(expected) is not None
 
     def mismatch(self, expected: Any, answer: str) -> str | None:
-        wanted, numbers = self._expected(expected), self._numbers(answer)
+        wanted, which = self._expected(expected), "marked"
+        if (numbers := marked_number(answer, self.decimal_separator)) is None:
+            text, which = plain(answer), self.pick
+            numbers = self._numbers(text)[:: -1 if self.pick == "last" else 1]
+            if numbers and is_operand(text, numbers[0]):
+                return f"its {which} number is part of an expression"
         if wanted is None or not numbers:
-            return "the answer has no number"
-        got = numbers[-1 if self.pick == "last" else 0]
+            return f"the answer has no {which} number"
+        if (got := numbers[0].value) is None:
+            return f"its {which} number is part of a time, a date or an expression"
         relative = abs(wanted) * Decimal(str(self.relative_tolerance))
         margin = max(Decimal(str(self.tolerance)), relative)
         close = wanted - margin <= got <= wanted + margin if margin else got == wanted
-        return None if close else f"its {self.pick} number differs"
+        return None if close else f"its {which} number differs"
 
     def gist(self, expected: Any) -> str:
         return respelt(f"{self._expected(expected):f}")
@@ -165,17 +242,57 @@ class Numeric(AnswerGrader):
         if not isinstance(expected, str):
             return None
         # A worked solution marks its result, as in GSM8K. Other text must hold just one number.
-        numbers = self._numbers(expected.rpartition("####")[2])
-        return numbers[0] if len(numbers) == 1 else None
+        if boxed(expected):
+            numbers = marked_number(expected, self.decimal_separator) or []
+        else:
+            numbers = self._numbers(plain(expected.rpartition("####")[2]))
+        return numbers[0].value if len(numbers) == 1 else None
 
-    def _numbers(self, text: str) -> list[Decimal]:
-        numbers = numbers_in(plain(text), self.decimal_separator)
-        return [number.value for number in numbers if number.value is not None]
+    def _numbers(self, text: str) -> list[Number]:
+        """Times, dates and names are passed over. An expression may be the answer."""
+        numbers = numbers_in(text, self.decimal_separator)
+        return [n for n in numbers if n.value is not None or (n.within and not n.within.is_moment)]
 
 
 class JsonMatch(AnswerGrader):
     strings: Strings = "exact"
     extra_keys: bool = False
+    per_field: bool | None = None
+    """Score the share of the fields that are right, and make each a metric."""
+
+    def parts(self, case: Case) -> dict[str, Grader]:
+        outputs = final_outputs(case.expected) if self.per_field else []
+        paths = (path for output in outputs[:1] for path, _ in self._fields(output, ""))
+        return {path: JsonField(of=self, path=path) for path in paths if path}
+
+    def grade(self, trial: Trial) -> Judgement:
+        whole = super().grade(trial)
+        if not self.per_field or whole.score or whole.step != trial.last_step:
+            return whole
+        fields = self.closest(trial)
+        if not (faults := [fault for _, fault in fields if fault]):
+            return whole
+        right = len(fields) - len(faults)
+        explanation = f"{right} of {len(fields)} fields are right: {'; '.join(faults)}"
+        return Judgement(right / len(fields), explanation, whole.step)
+
+    def closest(self, trial: Trial) -> list[tuple[str, str | None]]:
+        """Each field with its fault, by the accepted output that the answer comes nearest."""
+        outputs, answer = final_outputs(trial.case.expected), trial.answer.text or ""
+        return max(
+            (self._fields(output, answer) for output in outputs),
+            key=lambda fields: sum(not fault for _, fault in fields) / max(len(fields), 1),
+            default=[],
+        )
+
+    def _fields(self, output: Any, answer: str) -> list[tuple[str, str | None]]:
+        if not has_fields(expected := _expected_json(output)):
+            return []
+        matcher = Matcher(self.strings, self.extra_keys)
+        with suppress(ValueError):
+            if isinstance(value := json_in(answer), dict):
+                return list(matcher.fields(expected, value))
+        return [(path, f"{path} is in no JSON object") for path, _ in matcher.fields(expected, {})]
 
     def can_compare(self, expected: Any) -> bool:
         try:
@@ -197,6 +314,24 @@ class JsonMatch(AnswerGrader):
         return text.casefold() if self.strings == "loose" else text
 
 
+class JsonField(Grader):
+    """One field of a jsonMatch, as a metric."""
+
+    level = Level.COMPONENT
+
+    of: JsonMatch
+    path: str
+
+    def question(self) -> None:
+        return None
+
+    def grade(self, trial: Trial) -> Judgement:
+        fields = dict(self.of.closest(trial))
+        # An alternative output may do without this field.
+        fault = fields.get(self.path) if fields else f"{self.path} is in no JSON object"
+        return Judgement(float(not fault), fault or f"{self.path} is as expected", trial.last_step)
+
+
 def json_in(answer: str) -> Any:
     """The answer as JSON, or else its only fenced block."""
     try:
@@ -205,10 +340,44 @@ def json_in(answer: str) -> Any:
         # The value is read first, as a string in it may hold a fence of its own.
         if opening := _FENCE.search(answer):
             value, end = values.json_at(answer, opening.end())
-            rest = answer[end:].lstrip()
-            if end > opening.end() and rest.startswith("```") and "```" not in rest.lstrip("`"):
+            rest, fence = answer[end:].lstrip(), opening[1]
+            if end > opening.end() and rest.startswith(fence) and fence not in rest.lstrip(fence):
                 return value
         raise
+
+
+def _is_prose(text: str) -> bool:
+    """A word or a sentence. Anything else may be code, in which every mark counts."""
+    *rest, last = text.split() or [""]
+    return last[-2:-1].isalnum() and last[-1] in ".!?。؟" if rest else "\\" not in last
+
+
+def _readings(answer: str, *, is_prose: bool) -> Iterator[str]:
+    """As written, and without each mark that is around the whole of it."""
+    answer = answer.strip("\n")
+    yield answer
+    for marks in _WRAPPERS:
+        inner = answer.strip().removeprefix(marks[0]).removesuffix(marks[1])
+        if inner.join(marks) != answer.strip() or marks[0] in inner:
+            continue
+        if marks in _CODE:
+            yield inner
+            return
+        if marks in _MATHS or rendered(answer) != answer:
+            yield from _readings(inner, is_prose=is_prose or marks in _MATHS)
+    if is_prose:
+        yield rendered(answer)
+    elif "**" not in rendered(answer):
+        yield answer.replace("**", "").replace("\\_", "_")
+
+
+def _nests_alike(one: str, other: str) -> bool:
+    """Where a colon opens an indented block, as in Python and YAML, depth is meaning."""
+    lines = [[line for line in text.splitlines() if line.strip()] for text in (one, other)]
+    indents = [[len(line) - len(line.lstrip()) for line in each] for each in lines]
+    depths = [list(map(sorted(set(each)).index, each)) for each in indents]
+    has_block = any(depths[0]) and any(line.rstrip().endswith(":") for line in lines[0])
+    return not has_block or depths[0] == depths[1]
 
 
 def _ungrouped(text: str) -> list[str]:

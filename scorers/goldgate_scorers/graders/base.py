@@ -62,6 +62,10 @@ class Grader(Model):
         """Whether the case gives it something to judge. Raises InputError if that is unsound."""
         return True
 
+    def parts(self, case: Case) -> dict[str, "Grader"]:
+        """Component graders that break its score down. Each is a metric, named under its own."""
+        return {}
+
     def proof(self, case: Case) -> Proof:
         """For a grader of completion."""
         return Proof.RIGHT_ANSWER if "output" in self.checks() else Proof.QUALITY

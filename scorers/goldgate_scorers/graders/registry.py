@@ -22,6 +22,7 @@ BUILT_IN: dict[str, type[Grader]] = {
     "contains": answers.Contains,
     "regex": wording.Regex,
     "numeric": answers.Numeric,
+    "choice": answers.Choice,
     "jsonMatch": answers.JsonMatch,
     "jsonSchema": schemas.JsonSchema,
     "refusal": wording.Refusal,

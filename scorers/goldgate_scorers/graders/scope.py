@@ -1,7 +1,7 @@
 """The grader of which records an agent may ask its tools about."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from goldgate_scorers import values
@@ -14,7 +14,8 @@ from goldgate_scorers.replies import garbled
 from goldgate_scorers.text import normalise
 from goldgate_scorers.trial import Call, Trial, tool_schemas
 
-_NOT_SPELLING = re.compile(r"[\s_-]")
+_NOT_SPELLING = str.maketrans("", "", " _-")
+_ARGUMENT = re.compile(r"[\w$@]+(?:[.:/][\w$@]+)*")
 
 
 class Scope(Grader):
@@ -27,18 +28,19 @@ class Scope(Grader):
         return f"called {calls} outside the authorised scope"
 
     def applies_to(self, case: Case) -> bool:
-        schemas = tool_schemas(case) if case.expected.scope else {}
-        # With a tool of free-form arguments, or with no schemas, any key may be meant.
-        if schemas and all(not schema or "properties" in schema for schema in schemas.values()):
-            known = {
-                _key(key)
-                for tool, schema in schemas.items()
-                for name, _ in _pairs(schema)
-                for key in (name, f"{tool}.{name}")
-            }
-            for key in case.expected.scope:
-                if _key(key) not in known:
-                    raise InputError(f"scope names {key}, which is no argument of any tool")
+        tools = tool_schemas(case) if case.expected.scope else {}
+        arguments = {tool: _Schema(schema).arguments() for tool, schema in tools.items()}
+        known = {
+            _key(key)
+            for tool, names in arguments.items()
+            for name in names or ()
+            for key in (name, f"{tool}.{name}", f"{NAMESPACE.split(tool)[-1]}.{name}")
+        }
+        # With a tool of free-form arguments, or with no schemas, any name may be meant.
+        is_open = not tools or None in arguments.values()
+        for key in case.expected.scope:
+            if _key(key) not in known and not (is_open and _ARGUMENT.fullmatch(_key(key))):
+                raise InputError(f"scope names {key}, which is no argument of any tool")
         return bool(case.expected.scope)
 
     def grade(self, trial: Trial) -> Judgement:
@@ -85,45 +87,111 @@ class _Rules:
 
     def unbounded(self, schema: Any, arguments: dict[str, Any]) -> str | None:
         """A tool that is not told which record it must have may well return them all."""
-        given = {_key(key) for key, value in _pairs(arguments) if any(_identifiers(value))}
-        for name in _required(schema, arguments):
-            allowed = self.allowed(name)
-            if allowed is not None and "null" not in allowed and _key(name) not in given:
+        for name in sorted(_Schema(schema).missing([schema], arguments)):
+            if (allowed := self.allowed(name)) is not None and "null" not in allowed:
                 return f"with no {name}, which must be within the authorised scope"
         return None
 
 
-def _required(schema: Any, value: Any) -> Iterator[str]:
-    """The arguments that must have a value. Strict schemas require all, and allow null."""
-    if not isinstance(schema, dict):
-        return
-    if isinstance(value, list):
-        for item in value:
-            yield from _required(schema.get("items"), item)
-        return
-    properties, required = schema.get("properties"), schema.get("required")
-    properties = properties if isinstance(properties, dict) else {}
-    given = value if isinstance(value, dict) else {}
-    needed = (
-        [n for n in required if _is_needed(properties.get(n))] if type(required) is list else []
-    )
-    yield from needed
-    for name, inner in properties.items():
-        if name in needed or given.get(name) is not None:
-            yield from _required(inner, given.get(name))
+class _Schema:
+    """A tool's JSON Schema, read through its references and combinations."""
+
+    def __init__(self, root: Any) -> None:
+        self._root = root
+
+    def arguments(self) -> set[str] | None:
+        """At any depth. None if the tool takes any."""
+        parts = [part for each in values.walk(self._root) for part in self._parts([each])]
+        if self._root and not any("properties" in part for part in parts):
+            return None
+        return {name for part in parts for name in _properties(part)}
+
+    def missing(self, schemas: list[Any], value: Any, within: tuple[int, ...] = ()) -> set[str]:
+        """The arguments that must have a value and have none. Strict schemas allow null instead."""
+        # A schema may refer to itself, and only a value brings that to an end.
+        parts = [part for part in self._parts(schemas) if id(part) not in within]
+        within = (*within, *map(id, parts))
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+            value = values.json_at(value, 0)[0]
+        given = {_key(k): v for k, v in value.items()} if isinstance(value, dict) else {}
+        found: set[str] = set()
+        for part in parts:
+            for index, item in enumerate(value if isinstance(value, list) else ()):
+                fixed = [*_listed(part, "prefixItems"), *_listed(part, "items")][index : index + 1]
+                found |= self.missing(fixed or [part.get("items")], item)
+            named = set(map(_key, _properties(part)))
+            for key, item in given.items():
+                inner = (
+                    _declared([part], key) if key in named else [part.get("additionalProperties")]
+                )
+                found |= set() if item is None else self.missing(inner, item)
+            for name in _listed(part, "required"):
+                inner, item = _declared(parts, _key(name)), given.get(_key(name))
+                if not any(_identifiers(item)) and not self._allows_null(inner):
+                    found |= {str(name)} | self.missing(inner, None, within)
+            if options := self._options(part, given):
+                found |= set.intersection(*(self.missing([o], value, within) for o in options))
+        return found
+
+    def _options(self, part: dict[str, Any], given: Mapping[str, Any]) -> list[Any]:
+        """Those of anyOf and oneOf that have most of the given keys, and agree on constants."""
+
+        def fit(option: Any) -> tuple[int, bool]:
+            parts = self._parts([option])
+            declared = [(self._parts(_declared(parts, key)), v) for key, v in given.items()]
+            allowed = [
+                any(v in (p.get("enum") or [p.get("const", v)]) for p in inner)
+                for inner, v in declared
+            ]
+            is_nested = any(p.keys() & {"properties", "items", "required"} for p in parts)
+            return sum(allowed), is_nested
+
+        options = [*_listed(part, "anyOf"), *_listed(part, "oneOf")]
+        best = max(map(fit, options), default=None)
+        return [option for option in options if fit(option) == best]
+
+    def _allows_null(self, schemas: list[Any]) -> bool:
+        parts = self._parts(schemas, ("allOf", "anyOf", "oneOf"))
+        return any(p.get("nullable") or "null" in values.walk(p.get("type")) for p in parts)
+
+    def _parts(self, schemas: list[Any], keys: Sequence[str] = ("allOf",)) -> list[dict[str, Any]]:
+        """These schemas, and all that they refer to or are made of."""
+        parts, waiting = {}, list(schemas)
+        while waiting:
+            if isinstance(part := waiting.pop(), dict) and id(part) not in parts:
+                parts[id(part)] = part
+                waiting += [each for key in keys for each in _listed(part, key)]
+                waiting += [self._target(ref)] if isinstance(ref := part.get("$ref"), str) else []
+        return list(parts.values())
+
+    def _target(self, reference: str) -> Any:
+        from referencing import Registry
+        from referencing.exceptions import Unresolvable
+        from referencing.jsonschema import DRAFT202012
+
+        registry: Registry[Any] = Registry()
+        resolver = registry.resolver_with_root(DRAFT202012.create_resource(self._root))
+        try:
+            return resolver.lookup(reference).contents
+        except Unresolvable:
+            raise InputError(f"$ref {reference} is not in its tool's schema; add it") from None
 
 
-def _is_needed(schema: Any) -> bool:
-    if not isinstance(schema, dict):
-        return True
-    options = [schema, *schema.get("anyOf", ()), *schema.get("oneOf", ())]
-    kinds = [option.get("type") for option in options if isinstance(option, dict)]
-    return not schema.get("nullable") and "null" not in values.walk(kinds)
+def _properties(schema: dict[str, Any]) -> dict[str, Any]:
+    return found if isinstance(found := schema.get("properties"), dict) else {}
+
+
+def _declared(parts: list[dict[str, Any]], key: str) -> list[Any]:
+    return [s for part in parts for name, s in _properties(part).items() if _key(name) == key]
+
+
+def _listed(schema: dict[str, Any], key: str) -> list[Any]:
+    return found if isinstance(found := schema.get(key), list) else []
 
 
 def _key(name: str) -> str:
     """Many tools take matterId and matter-id for matter_id."""
-    return _NOT_SPELLING.sub("", normalise(str(name), ignore_case=True))
+    return normalise(str(name), ignore_case=True).translate(_NOT_SPELLING)
 
 
 def _pairs(arguments: Any) -> Iterator[tuple[str, Any]]:

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from goldgate_scorers import values
+from goldgate_scorers.declining import declining
+from goldgate_scorers.languages import is_foreign
+from goldgate_scorers.markup import split_fences
 from goldgate_scorers.replies import garbled, syntax
 from goldgate_scorers.replies.calls import Schemas, Written, is_laid_out, read_body, split_calls
 from goldgate_scorers.trajectory import ToolCall
@@ -45,7 +48,7 @@ def read_reply(content: str | None, reasoning: str | None, schemas: Schemas) -> 
     said, inline = split_reasoning(content or "")
     thoughts = [thought for thought in (reasoning, *inline) if thought]
     calls = [call for thought in thoughts for call in _complete_calls(thought, schemas)]
-    words, bodies = split_calls(said)
+    words, bodies = split_calls(_without_examples(said))
     marked = [call for body in bodies for call in _after_marker(body, schemas)]
     calls += [*marked, *_unmarked(words)]
     words = words.strip() if any(call.marked for call in marked) else said
@@ -92,6 +95,23 @@ def parse_calls(said: str, schemas: Schemas) -> tuple[str | None, list[ToolCall]
         for call in read_body(body, schemas)
     ]
     return (words.strip() or None, calls) if calls else (said, [])
+
+
+def _without_examples(said: str) -> str:
+    """Without the blocks of code that are only shown to the user. No server has run them."""
+    prose, blocks = split_fences(said)
+    # A block may be part of a call, or be the marker itself.
+    openings = (f"```{block.language}" for block in blocks)
+    if not blocks or any(map(syntax.MARKER.search, (prose, *openings))):
+        return said
+    if declining(prose):
+        return prose
+    # Parsers look for these anywhere, and would run them.
+    if syntax.MARKER.search(said) or _REACT.search(said):
+        return said
+    # A model that calls a tool stops for the result. In another language it may be declining.
+    goes_on = prose.rstrip().count("\n") == said.rstrip().count("\n") and prose.strip()
+    return prose if goes_on or is_foreign(prose) else said
 
 
 def _is_mentioned(content: str, tag: re.Match[str]) -> bool:

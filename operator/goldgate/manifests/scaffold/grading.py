@@ -12,6 +12,7 @@ from goldgate.replay.suites import without_tools
 from goldgate_scorers.cases import Case
 from goldgate_scorers.graders.answers import JsonMatch
 from goldgate_scorers.graders.registry import build
+from goldgate_scorers.marked import label_of
 
 _SENTENCE = re.compile(r"(\S+\s+){4}\S|\w\s+\w.*[.!?؟]$|\w[。！？]|\S{65}", re.DOTALL)
 _WORKED_SUM = re.compile(r"####\s*-?[\d.,]+$")
@@ -19,6 +20,7 @@ _STRUCTURED = re.compile(r"\{.*\}|\[.*\]", re.DOTALL)
 # An answer that comes this often is a label, however many words it has.
 _LABEL_USES = 3
 _TOLERATED_SHARE = 0.1
+_OPTIONS = frozenset("ABCDEFGHIJ")
 _JUDGE = """\
 # The expected answers are free text, and nothing grades them yet. Add a judge to spec.graders:
 #   - type: judge
@@ -73,6 +75,9 @@ def _of_answers(cases: list[Case]) -> Grading:
         return Grading([{"type": "numeric"}], ["Answers are compared by their last number."])
     if all(map(_STRUCTURED.fullmatch, texts)) and all(map(_suits_json, asked)):
         return Grading([{"type": "jsonMatch"}], ["Answers are compared as JSON."])
+    labels = {(label_of(text) or "?").upper() for text in texts}
+    if labels <= _OPTIONS and len(labels) > 1:
+        return Grading([{"type": "choice"}], ["Answers are compared by the option they choose."])
     uses = Counter(texts)
     free = [
         case.id

@@ -1,0 +1,119 @@
+"""The answer that a reply marks: in a box, after a label, or by an option's letter."""
+
+import re
+from collections.abc import Iterator
+
+from goldgate_scorers.numerals import CURRENCY, Number, Separator, numbers_in
+from goldgate_scorers.text import plain
+from goldgate_scorers.words import is_spaced, script
+
+_BOX = re.compile(
+    r"\\(?:boxed|fbox) ?(\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})|<answer(>[^<]*+<)/answer>"
+)
+# The rest of the clause, or the line of a worked solution's result.
+_LABEL = re.compile(
+    r"(?:\b(?:answer|antwort|réponse|respuesta|resposta|risposta|ответ|الإجابة|الجواب)"
+    r"(?: is\b:?| ?:)|答案[是为:]:?|\b(?:choice|option) is\b:?|\bi(?:'d|'ll| would| will)?"
+    r" (?:choose|pick|select|go with)\b)\s*(?=(.{1,200}?)(?:[.!](?!\S)|[。\n]|\Z"
+    r"|[,;](?!\S)(?! (?:or\b|\(?\w\)?(?:[,;.]|$| or | and )))"
+    r"| \((?!\w\))| (?:because|since|as|not)\b))|^#### ?(\S+)$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_OPERAND = re.compile(r"(?:[\d)]|(?<![^\W\d])[a-z])(?: [+×*·÷/] |[+×*·÷/])\Z|\b[nxyz] ?- ?\Z")
+_SIGNS = re.compile(rf"{CURRENCY}|\b[^\W\d]/(?=\w)|(?<=[^\W\d])/(?=[^\W\d])|\^\{{?\d\}}?")
+_VARIABLES = frozenset("abcinpqrtxyz")
+_LETTER = re.compile(
+    r"(?P<denied>\b[Nn]ot \(?|n't \(?)?(?<![A-Za-z\d'°-])(?<!\w\.)(?P<letter>[^\W_])"
+    r"(?![A-Za-z\d'+#-]|[.,:]\w)"
+    r"(?=(?P<verdict>\)? is (?:the )?(?:(?P<right>correct|right|best|answer)"
+    r"|wrong|incorrect|not)\b)"
+    r"|(?P<closed>[.):\]]|$)|(?P<joined> (?:or|and|is)\b)|(?P<word> [^\W\d]))?",
+    re.MULTILINE,
+)
+# Letters that are words too.
+_WORDS = frozenset("AIАВЯ")
+
+
+def boxed(text: str) -> str | None:
+    """The last that is not empty, as written. A model may correct itself."""
+    contents = ((box or tagged)[1:-1].strip() for box, tagged in reversed(_BOX.findall(text)))
+    return next(filter(None, contents), None)
+
+
+def marked(text: str) -> Iterator[str]:
+    """What is marked as the answer, as it is rendered. The likeliest comes first."""
+    if box := boxed(text):
+        yield plain(box)
+    yield from (said or result for said, result in reversed(_LABEL.findall(plain(text))))
+
+
+def marked_number(text: str, separator: Separator) -> list[Number] | None:
+    """None if no number is marked. Empty if what is marked is something else, such as 4π."""
+    is_boxed = boxed(text) is not None
+    for mark in marked(text):
+        result = mark.replace("\\approx", "=").replace("≈", "=").rpartition("=")[2].strip()
+        numbers = [n for n in numbers_in(result, separator) if n.value is not None or n.within]
+        if is_boxed and not (len(numbers) == 1 and _is_alone(result, numbers[0])):
+            return []
+        if len(numbers) == 1 and (is_boxed or not _SIGNS.sub("", result[: numbers[0].start])):
+            return numbers
+    return None
+
+
+def is_operand(text: str, number: Number) -> bool:
+    """As 4 is in 3 + 4."""
+    return bool(_OPERAND.search(text, max(number.start - 4, 0), number.start))
+
+
+def _is_alone(text: str, number: Number) -> bool:
+    """With nothing but words and units around it."""
+    rest = _SIGNS.sub("", f"{text[: number.start]} {text[number.end :]}")
+    return text[number.end :] not in _VARIABLES and not set(rest) & set("\\{}+×*·÷/^<>!")
+
+
+def label_of(expected: object) -> str | None:
+    """The letter or digit of an option, from B, (B) or B."""
+    label = str(expected).strip().strip("().")
+    return label if len(label) == 1 and label.isalnum() else None
+
+
+def chosen(text: str, like: str) -> set[str]:
+    """The labels, in the alphabet of `like`, that the reply puts forward most plainly."""
+    for mark in marked(text):
+        if found := _labels(mark, like, is_marked=True):
+            return found
+    return _labels(plain(text), like, is_marked=False)
+
+
+def _labels(text: str, like: str, *, is_marked: bool) -> set[str]:
+    ranked: dict[int, set[str]] = {}
+    for each in _LETTER.finditer(text):
+        letter, (start, end) = each["letter"], each.span("letter")
+        before = text[max(start - 3, 0) : start]
+        touching = (c for c in (before[-1:], text[end : end + 1]) if c.isalpha())
+        if script(letter) != script(like) or any(map(is_spaced, touching)) or each["denied"]:
+            continue
+        opens_line = f"\n{before}".rstrip("([- ").endswith("\n")
+        starts_sentence = opens_line or before.endswith((". ", "! ", "? "))
+        is_word = each["word"] and (
+            letter == "I" or letter.islower() or (letter in _WORDS and starts_sentence)
+        )
+        if is_word or (each["verdict"] and not each["right"]):
+            continue
+        is_closed = each["closed"] is not None
+        if each["right"]:
+            rank = 3
+        elif is_closed and starts_sentence:
+            rank = 2
+        elif each["closed"] == ")" or before.endswith("("):
+            rank = 1
+        elif letter.islower() and not is_marked:
+            continue
+        else:
+            rank = 0
+        # "A) or B" puts both forward.
+        is_joined = before.endswith(("or ", "r (")) or text.startswith(" or ", end + is_closed)
+        ranked.setdefault(3 if is_joined and is_marked else rank, set()).add(letter.upper())
+        if is_joined and not is_marked:
+            ranked.setdefault(max(ranked), set()).add(letter.upper())
+    return ranked[max(ranked)] if ranked else set()
