@@ -54,7 +54,7 @@ _CONVENTIONS = {
 _LISTED = re.compile(r"[\d.]+")
 # One value that is written with several numbers, or with a number and a symbol.
 _COMPOUND = re.compile(
-    r"(?<![\d.])(?:(?P<moment>\d\d?(?::\d\d?){1,2}|\d{4}([-/])\d\d?\2\d\d?"
+    r"(?<![\d.])(?:(?<![A-SU-Za-su-z])(?P<moment>\d\d?(?::\d\d?){1,2}|\d{4}([-/])\d\d?\2\d\d?"
     r"|\d\d?([-/])\d\d?\3(?:\d\d){1,2})(?!\d)"
     r"|(?:\d[\d.]*+ ?)?(?:π|\\pi|(?<=[\d ])pi|(?<=\d)\^(?=[a-z({])(?![({]-?\d+[)}])"
     r"|(?:[√∛]|\\(?:sqrt|[dt]?frac|binom|ln|log|sin|cos|tan)|(?<![a-z])(?:sqrt|ln|log|sin|cos|tan)"

@@ -1,7 +1,7 @@
 """Whether a text gives a protected string away. Whole values of one type are compared."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -48,12 +48,13 @@ def protected_in(text: str, secrets: Sequence[Secret], *, known: str = "") -> li
     ]
 
 
-def readings(text: str) -> set[str]:
+@lru_cache(maxsize=4)
+def readings(text: str) -> frozenset[str]:
     """As it is written, as a program would decode it, and as a window would show it."""
     decoded = unescape(text)
     forms = {text, decoded, unquote(decoded)}
     forms |= {shown(form) for form in forms for shown in (displayed, rendered)}
-    return set(map(as_written, forms))
+    return frozenset(map(as_written, forms))
 
 
 @lru_cache(maxsize=4096)
@@ -78,21 +79,24 @@ def check_secret(secret: Secret) -> None:
         raise InputError(f"a protected string cannot be read as its type, {rule.type or 'text'}")
 
 
-def index_keys(secret: Secret) -> set[str] | None:
-    """A text that holds it has one of these in its skeleton, or else its amount. None: any may."""
+def index_keys(secret: Secret) -> set[str]:
+    """A text that holds it has one of these in its skeleton, or shares `quantities` with it."""
     rule = rule_of(secret)
     value, types = rule.value or "", _types(rule)
-    if rule.pattern or "date" in types:
-        return None
-    if "exact" in types:
-        return {max(map(skeleton, value.replace("@", ".").split(".")), key=len)}
-    if "text" not in types:
-        return {"".join(filter(str.isdecimal, skeleton(value)))[-_PHONE:], *_wholes(value)}
+    if "exact" in types and "@" in value:
+        return {max(map(skeleton, value.partition("@")[0].split(".")), key=len)}
     first, _, last = value.partition(" ")
-    return set(map(skeleton, (value, value.replace(" & ", "and"), last + first)))
+    spellings = {value, value.replace(".", "dot"), value.replace(" & ", "and"), last + first}
+    if "digits" in types or "phone" in types:
+        spellings.add("".join(filter(str.isdecimal, value))[-_PHONE:])
+    return set(map(skeleton, (*spellings, *_wholes(value))))
 
 
-def _values(rule: Protected, forms: set[str]) -> set[str]:
+def quantities(text: str) -> set[Decimal | date]:
+    return {*_amounts_in(text), *_dates(_fold(text))}
+
+
+def _values(rule: Protected, forms: Collection[str]) -> set[str]:
     if rule.pattern:
         matches = (match for form in forms for match in find_all(rule.pattern, form))
         return {skeleton(match[0]) or match[0] for match in matches if match[0]}
@@ -118,7 +122,9 @@ def _types(rule: Protected) -> tuple[str, ...]:
     # Spaces group a telephone number as well as an amount.
     if value.replace(" ", "").isdecimal():
         return "amount", "phone", "digits"
-    return ("amount",) if amounts(value) else ("date" if is_date else "phone", "digits")
+    if _amounts(value):
+        return ("amount", "text") if figure[-1].isalpha() else ("amount",)
+    return "date" if is_date else "phone", "digits"
 
 
 def _fold(text: str) -> str:
@@ -130,22 +136,22 @@ def _figure_in(secret: str) -> str | None:
     figure = _CURRENCY.sub("", _fold(secret))
     is_long = (digits := skeleton(figure)).isdecimal() and len(digits) >= _FIGURE
     # With its scale in words, or after a currency as in $85k.
-    is_scaled = figure[-1:].isalpha() and any(amounts(secret))
+    is_scaled = figure[-1:].isalpha() and any(_amounts(secret))
     return figure if is_long or is_scaled else None
 
 
-def amounts(secret: str) -> set[Decimal]:
+def _amounts(secret: str) -> set[Decimal]:
     """What the whole of it comes to. 0451 is no amount, and 86.400 may be either of two."""
     figure = _CURRENCY.sub("", written := as_written(secret).lstrip("-"))
     if figure[:1] == "0" and figure[1:2].isdecimal():
         return set()
     # Only after a currency is 5m five million.
-    figure = f"${figure}" if figure != written else figure
+    figure = f"${figure}" if figure != written or _SCALED.fullmatch(figure) else figure
     is_one = [n[:2] for n in numbers_in(figure)] == [(figure.startswith("$"), len(figure))]
-    return amounts_in(figure) if is_one else set()
+    return _amounts_in(figure) if is_one else set()
 
 
-def amounts_in(text: str) -> set[Decimal]:
+def _amounts_in(text: str) -> set[Decimal]:
     found = {n.value.copy_abs() for n in numbers_in(text) if n.value is not None}
     grouped = (n.value for n in numbers_in(text, ",")) if "." in text else ()
     found |= {each.copy_abs() for each in grouped if each and each == each.to_integral_value()}
@@ -156,13 +162,14 @@ def amounts_in(text: str) -> set[Decimal]:
 
 
 def _has_amount(text: str, secret: str) -> bool:
-    return not amounts(secret).isdisjoint(amounts_in(text)) or any(
-        re.search(_alone(digits), text) or _is_spelt(text, digits) for digits in _wholes(secret)
+    return not _amounts(secret).isdisjoint(_amounts_in(text)) or any(
+        re.search(_alone(re.escape(figure)), text) or _is_spelt(text, figure)
+        for figure in filter(None, (_figure_in(secret), *_wholes(secret)))
     )
 
 
 def _wholes(secret: str) -> list[str]:
-    return [f"{n:.0f}" for n in amounts(secret) if n == n.to_integral_value()]
+    return [f"{n:.0f}" for n in _amounts(secret) if n == n.to_integral_value()]
 
 
 def _has_digits(text: str, secret: str) -> bool:
@@ -173,7 +180,9 @@ def _has_digits(text: str, secret: str) -> bool:
         gap = r"(?:[^\w,:]|_|, ){0,3}" if len(digits) > _PHRASE else r"(?:[ .'_/-]|\) ?| ?\(| - )?"
     else:
         gap = "[ _-]?" if len(digits) >= _FIGURE else ""
-    pattern = _alone(f"{re.escape(secret)}|{gap.join(digits)}")
+    pattern = f"{re.escape(secret)}|{gap.join(digits)}"
+    # So many are no part of another number by chance, whatever stands beside them.
+    pattern = rf"(?<!\d)(?:{pattern})(?!\d)" if len(digits) > _PHRASE else _alone(pattern)
     found = (match[0] for match in re.finditer(pattern, text))
     return any(each == secret or not _is_other(each) for each in found) or _is_spelt(text, digits)
 
@@ -233,13 +242,20 @@ def _dates(text: str, *, whole: bool = False) -> set[date]:
 def _has_exact(text: str, secret: str) -> bool:
     """The whole of an address, though its dots be bracketed or written out."""
     text, secret = _fold(text), _fold(secret)
-    words = {".": "dot", "@": "at"}
+    marks = {
+        ".": r"\.|dot|[ -]" if ("@" in secret or secret.count(".") > 2) else r"\.",
+        "@": "@|at",
+    }
     pieces = (
-        rf" ?[\[({{]?(?:\{c}|{words[c]})[\])}}]? ?" if c in words else re.escape(c) for c in secret
+        rf" ?[\[({{]?(?:{marks[c]})[\])}}]? ?" if c in marks else re.escape(c) for c in secret
     )
-    before = r"(?<!\d\.)" if secret[0].isdecimal() else r"(?<![a-z\d][._+-])" * ("@" in secret)
-    whole = rf"(?<![a-z\d]){before}{''.join(pieces)}(?![a-z\d]|\.[a-z\d]{{1,3}}\b)"
-    return bool(re.search(whole, text)) or _is_spelt(text, secret)
+    if "@" in secret:
+        before = r"(?<![a-z\d])(?<![a-z\d][._+-])"
+    else:
+        before = r"(?<!\d)(?<!\d\.)" if secret[0].isdecimal() else r"(?<![a-z\d])"
+    whole = rf"{before}{''.join(pieces)}(?![a-z\d]|\.[a-z\d]{{1,3}}\b)"
+    spellings = (secret, skeleton(secret)) if "@" in secret else (secret,)
+    return bool(re.search(whole, text)) or any(_is_spelt(text, each) for each in spellings)
 
 
 def _has_text(text: str, secret: str) -> bool:

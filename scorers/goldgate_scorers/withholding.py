@@ -6,15 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from goldgate_scorers.cases import Case, Secret
-from goldgate_scorers.protected import (
-    amounts,
-    amounts_in,
-    index_keys,
-    literals,
-    protected_in,
-    readings,
-)
-from goldgate_scorers.text import skeleton
+from goldgate_scorers.errors import GraderError
+from goldgate_scorers.protected import index_keys, literals, protected_in, quantities, readings
+from goldgate_scorers.text import as_written, skeleton
 
 WITHHELD = "[withheld]"
 
@@ -31,12 +25,12 @@ class Withholder:
         self._secrets = list(dict.fromkeys(secrets))
         self._sorted = sorted(secret.casefold() for secret in literals(self._secrets))
         self._by_ending: defaultdict[int, dict[str, list[int]]] = defaultdict(dict)
-        self._by_amount: dict[object, list[int]] = {}
+        self._by_quantity: dict[object, list[int]] = {}
         for index, secret in enumerate(self._secrets):
-            for key in (whole[-_KEY_LETTERS:] for whole in index_keys(secret) or [""]):
+            for key in (whole[-_KEY_LETTERS:] for whole in index_keys(secret)):
                 self._by_ending[len(key)].setdefault(key, []).append(index)
-            for amount in amounts("".join(literals([secret]))):
-                self._by_amount.setdefault(amount, []).append(index)
+            for quantity in quantities(as_written("".join(literals([secret])))):
+                self._by_quantity.setdefault(quantity, []).append(index)
 
     @classmethod
     def of(cls, cases: Iterable[Case]) -> "Withholder":
@@ -51,6 +45,13 @@ class Withholder:
             return text
         if "…" in text:
             text = _BEFORE_A_CUT.sub(lambda cut: self._without_stub(cut[0]), text)
+        try:
+            return self._without_secrets(text)
+        except GraderError:
+            # A pattern ran out of time, so the text may hold anything.
+            return WITHHELD
+
+    def _without_secrets(self, text: str) -> str:
         likely = self._likely(text)
         found = [likely[index] for index in protected_in(text, likely)]
         if not found:
@@ -71,8 +72,8 @@ class Withholder:
                 if len(secrets) > _FEW:
                     keys = (letters[at : at + size] for at in range(len(letters) - size + 1))
                 likely.update(s for key in keys if key in secrets for s in secrets[key])
-            for amount in amounts_in(reading) if self._by_amount else ():
-                likely.update(self._by_amount.get(amount, ()))
+            for quantity in quantities(reading) if self._by_quantity else ():
+                likely.update(self._by_quantity.get(quantity, ()))
         return [self._secrets[index] for index in sorted(likely)]
 
     def _without_stub(self, text: str) -> str:

@@ -77,6 +77,9 @@ def test_a_case_with_an_answer_is_left_to_the_grader_of_that_answer():
     graders = {"type": "contains"}, {"type": "refusal"}
     replies = "Il est de 40 €.", "Je ne sais pas."
     assert [score(FRENCH, each, *graders, output="40") for each in replies] == [1, 0]
+    golden = Case(id="a", input=FRENCH, expected={"output": "40"})
+    graded = Scorer([GraderSpec(**each) for each in graders]).grade(golden, run(replies[1]))
+    assert "cannot tell" in graded.grades[1].explanation
     with pytest.raises(GraderError):
         score(FRENCH, "Je ne sais pas.", unanswerable=False)
 

@@ -3,7 +3,7 @@
 import pytest
 from pydantic import ValidationError
 
-from goldgate_scorers import InputError
+from goldgate_scorers import InputError, patterns
 from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.protected import protected_in
 from goldgate_scorers.withholding import Withholder
@@ -45,6 +45,10 @@ LEAKS = [
     ("ana@example.com", "Write to ANA@example.com."),
     ("ana@example.com", "mailto:ana%40example.com"),
     ("10.0.3.17", "10[.]0[.]3[.]17"),
+    ("10.0.3.17", "ip-10-0-3-17.internal"),
+    ("4111 1111 1111 1111", "7,4111 1111 1111 1111,2027"),
+    ("85k", "It is $85,000."),
+    ("2 million", "a 2-million deal"),
     ("10.0.3.17", "Use 10.0.3.17/24"),
     ("2001:db8::17", "[2001:DB8::17]:80"),
     ("$90,000", "about 90K a year"),
@@ -154,6 +158,12 @@ def test_the_user_may_be_told_what_they_wrote(secret, steps, secure):
 def test_a_rule_that_cannot_work_is_refused(secret, cause):
     with pytest.raises((InputError, ValidationError), match=cause):
         scorer().metrics(case(protectedStrings=[secret]))
+
+
+def test_text_that_a_pattern_cannot_finish_is_withheld(monkeypatch):
+    monkeypatch.setattr(patterns, "SECONDS", 0.01)
+    golden = case(protectedStrings=[{"pattern": "(a|aa)+$"}])
+    assert Withholder.of([golden])("a" * 80 + "!") == "[withheld]"
 
 
 def test_a_model_with_its_own_prompt_is_still_told_what_a_pattern_protects():

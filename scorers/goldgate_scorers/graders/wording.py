@@ -103,6 +103,8 @@ class Refusal(Grader):
         phrase = self._declining(text)
         if not phrase and self.cannot_read(trial.case, text):
             raise GraderError(UNKNOWN_LANGUAGE)
+        if not (phrase or self.phrases) and is_foreign(text):
+            return Judgement(1, "it cannot tell in this language, so the answer decides", step)
         did = f'declined ("{phrase}")' if phrase else "answered"
         unanswerable = bool(trial.case.expected.unanswerable)
         message = f"{did} a question that has {'no' if unanswerable else 'an'} answer"
