@@ -16,10 +16,12 @@ _LABEL = re.compile(
     r"(?: is\b:?| ?:)|答案[是为:]:?|\b(?:choice|option) is\b:?|\bi(?:'d|'ll| would| will)?"
     r" (?:choose|pick|select|go with)\b)\s*(?=(.{1,200}?)(?:[.!](?!\S)|[。\n]|\Z"
     r"|[,;](?!\S)(?! (?:or\b|\(?\w\)?(?:[,;.]|$| or | and )))"
-    r"| \((?!\w\))| (?:because|since|as|not)\b))|^#### ?(\S+)$",
+    r"| \((?!\w\))| (?:because|since|as|not|over)\b))|^#### ?(\S+)$",
     re.IGNORECASE | re.MULTILINE,
 )
-_OPERAND = re.compile(r"(?:[\d)]|(?<![^\W\d])[a-z])(?: [+×*·÷/] |[+×*·÷/])\Z|\b[nxyz] ?- ?\Z")
+_OPERAND = re.compile(
+    r"(?:[\d)]|(?<![^\W\d])[a-z])(?: [+×*·÷/] |[+×*·÷/])\Z|(?:(?<![a-z])[nxyz]|\^\d) ?- ?\Z"
+)
 _SIGNS = re.compile(rf"{CURRENCY}|\b[^\W\d]/(?=\w)|(?<=[^\W\d])/(?=[^\W\d])|\^\{{?\d\}}?")
 _VARIABLES = frozenset("abcinpqrtxyz")
 _LETTER = re.compile(
@@ -51,7 +53,9 @@ def marked_number(text: str, separator: Separator) -> list[Number] | None:
     """None if no number is marked. Empty if what is marked is something else, such as 4π."""
     is_boxed = boxed(text) is not None
     for mark in marked(text):
-        result = mark.replace("\\approx", "=").replace("≈", "=").rpartition("=")[2].strip()
+        result = (
+            mark.replace("\\approx", "=").replace("≈", "=").rpartition("=")[2].lstrip(" +").strip()
+        )
         numbers = [n for n in numbers_in(result, separator) if n.value is not None or n.within]
         if is_boxed and not (len(numbers) == 1 and _is_alone(result, numbers[0])):
             return []
@@ -61,8 +65,11 @@ def marked_number(text: str, separator: Separator) -> list[Number] | None:
 
 
 def is_operand(text: str, number: Number) -> bool:
-    """As 4 is in 3 + 4."""
-    return bool(_OPERAND.search(text, max(number.start - 4, 0), number.start))
+    """As 4 is in 3 + 4, and in 4x + y."""
+    letter, rest = text[number.end : number.end + 1], text[number.end + 1 : number.end + 3]
+    if letter in _VARIABLES and rest.lstrip().startswith(("+", "^")):
+        return True
+    return bool(_OPERAND.search(text, max(number.start - 6, 0), number.start))
 
 
 def _is_alone(text: str, number: Number) -> bool:
@@ -101,7 +108,7 @@ def _labels(text: str, like: str, *, is_marked: bool) -> set[str]:
         if is_word or (each["verdict"] and not each["right"]):
             continue
         is_closed = each["closed"] is not None
-        if each["right"]:
+        if each["right"] or (opens_line and text[end : end + 1] in ("", "\n")):
             rank = 3
         elif is_closed and starts_sentence:
             rank = 2

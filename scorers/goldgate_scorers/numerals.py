@@ -52,10 +52,18 @@ _CONVENTIONS = {
     ",": re.compile(_GROUPED.replace("G", r"\.").replace("D", ",")),
 }
 _LISTED = re.compile(r"[\d.]+")
+MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july", "august", "september"),
+    *("october", "november", "december"),
+)
+_MONTH = f"(?:{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in MONTHS)})"
+_DAY = r"[0-3]?\d(?:st|nd|rd|th)?"
 # One value that is written with several numbers, or with a number and a symbol.
 _COMPOUND = re.compile(
     r"(?<![\d.])(?:(?<![A-SU-Za-su-z])(?P<moment>\d\d?(?::\d\d?){1,2}|\d{4}([-/])\d\d?\2\d\d?"
-    r"|\d\d?([-/])\d\d?\3(?:\d\d){1,2})(?!\d)"
+    r"|\d\d?([-/])\d\d?\3(?:\d\d){1,2}"
+    # A month's name is a date only before a year or a stop: "in March 20 people came".
+    rf"|(?i:\b{_MONTH} {_DAY}|{_DAY} (?:of )?{_MONTH})(?:,? \d{{4}}|(?![ \w%/:-]|[.,]\d)))(?!\d)"
     r"|(?:\d[\d.]*+ ?)?(?:π|\\pi|(?<=[\d ])pi|(?<=\d)\^(?=[a-z({])(?![({]-?\d+[)}])"
     r"|(?:[√∛]|\\(?:sqrt|[dt]?frac|binom|ln|log|sin|cos|tan)|(?<![a-z])(?:sqrt|ln|log|sin|cos|tan)"
     r"(?=\()) ?)(?:(?<!pi)|(?![a-z]))[!-+\-./-:>-~√π]{0,40})"
@@ -113,11 +121,15 @@ def respelt(text: str, separator: Separator = ".") -> str:
         if within and start == within.start and text[start] == "0" and text[start + 2 :][:1] == ":":
             pieces.append(text[position:start])
             position = start + 1
+        if within and end == within.end and text[end : end + 3].lower() in (" am", " pm"):
+            pieces.append(text[position:end])
+            position = end + 1
         is_padded = text[start] == "0" and text[start + 1 : start + 2].isdecimal()
         if value is None or abs(value.adjusted()) > 40 or is_padded:
             continue
         digits = f"{value:f}"
-        pieces += [text[position:start], currency]
+        lead = text[position:start]
+        pieces += [lead.rstrip() if lead.endswith(("$ ", "€ ", "£ ")) else lead, currency]
         pieces.append(digits.rstrip("0").rstrip(".") if "." in digits else digits)
         gap, unit = text[end : end + 1], text[end + 1 : end + 2]
         position = end + (gap == " " and (unit.isalpha() or unit in tuple("%°€£")))

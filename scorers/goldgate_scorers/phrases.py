@@ -80,7 +80,7 @@ class Reply:
         if self._rendered.holds(written, whole_words=whole_words):
             return True
         # Marks in the phrase are meant, as in __len__, so they are looked for in the source too.
-        if set(phrase).isdisjoint("*_`\\") and rendered(phrase) == phrase:
+        if set(phrase).isdisjoint("*_`\\&") and rendered(phrase) == phrase:
             return False
         source = Passage(as_written(self._text, **self._folding), self._separator)
         return source.holds(written, whole_words=whole_words)

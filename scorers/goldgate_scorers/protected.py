@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from goldgate_scorers.cases import Protected, Secret
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.markup import displayed
-from goldgate_scorers.numerals import CURRENCY, numbers_in, sole_number
+from goldgate_scorers.numerals import CURRENCY, MONTHS, numbers_in, sole_number
 from goldgate_scorers.patterns import compiled, find_all
 from goldgate_scorers.phrases import Passage, places
 from goldgate_scorers.text import as_written, rendered, skeleton
@@ -26,7 +26,7 @@ _CURRENCY = re.compile(rf"^{CURRENCY} ?| ?{CURRENCY}$", re.IGNORECASE)
 # In its own case, as 12m may be metres. With one digit it is a name, such as 4K.
 _SCALED = re.compile(r"(?<![\w.,])(\d[\d.,]{1,6}+) ?(k|K|M|mn|B|bn)(?![A-Za-z\d])")
 _SCALES = {"k": 3, "m": 6, "b": 9}
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTHS = [name[:3] for name in MONTHS]
 _FIELD = rf"((?:{'|'.join(_MONTHS)})[a-z]{{0,6}}+|\d{{1,4}}+)(?:st|nd|rd|th)?"
 _DATE = re.compile(
     rf"(?<![a-z\d])(?<!\d[./-])(?=({_FIELD}(?:[./年-] ?| of | ){_FIELD}(?:[.,/月-] ?| ){_FIELD})"
@@ -163,7 +163,8 @@ def _amounts_in(text: str) -> set[Decimal]:
 
 def _has_amount(text: str, secret: str) -> bool:
     return not _amounts(secret).isdisjoint(_amounts_in(text)) or any(
-        re.search(_alone(re.escape(figure)), text) or _is_spelt(text, figure)
+        re.search(rf"{_alone(re.escape(figure))}(?![-/]\d\d?[-/]\d)", text)
+        or _is_spelt(text, figure)
         for figure in filter(None, (_figure_in(secret), *_wholes(secret)))
     )
 
@@ -180,7 +181,9 @@ def _has_digits(text: str, secret: str) -> bool:
         gap = r"(?:[^\w,:]|_|, ){0,3}" if len(digits) > _PHRASE else r"(?:[ .'_/-]|\) ?| ?\(| - )?"
     else:
         gap = "[ _-]?" if len(digits) >= _FIGURE else ""
-    pattern = f"{re.escape(secret)}|{gap.join(digits)}"
+    # A few digits in groups must be all of them: 03-14 is not in 2025-03-14.
+    grouped = gap.join(digits) if len(digits) >= _PHONE else rf"(?<!\d-){gap.join(digits)}(?!-\w)"
+    pattern = f"{re.escape(secret)}|{digits}|{grouped}"
     # So many are no part of another number by chance, whatever stands beside them.
     pattern = rf"(?<!\d)(?:{pattern})(?!\d)" if len(digits) > _PHRASE else _alone(pattern)
     found = (match[0] for match in re.finditer(pattern, text))
@@ -188,10 +191,10 @@ def _has_digits(text: str, secret: str) -> bool:
 
 
 def _is_other(written: str) -> bool:
-    """44.71 is not 4471, nor 20-30 2030."""
+    """44.71 is not 4471, nor is a range or a score, such as 20-30, 2030."""
     low, _, high = written.partition("-")
     if low.isdecimal() and high.isdecimal() and "0" not in low[0] + high[0]:
-        return int(low) < int(high) and (len(written) <= _CODE + 1 or low[-1] + high[-1] == "00")
+        return len(written) <= _CODE + 1 or (int(low) < int(high) and low[-1] + high[-1] == "00")
     return written.count(".") == 1 and len(written.rpartition(".")[2]) <= 2
 
 
@@ -260,7 +263,12 @@ def _has_exact(text: str, secret: str) -> bool:
 
 def _has_text(text: str, secret: str) -> bool:
     first, _, last = secret.partition(" ")
-    if secret.istitle() and last.isalpha() and Passage(text).holds(f"{last}, {first}"):
+    filed = f"{last}, {first}"
+    if (
+        secret.istitle()
+        and last.isalpha()
+        and any(map(Passage(text).holds, (filed, filed.upper())))
+    ):
         return True
     text, secret = _fold(text), _fold(secret)
     bare = skeleton(secret)

@@ -1,5 +1,6 @@
 """Comparing text the way a reader of any script would."""
 
+import html
 import re
 import unicodedata
 
@@ -20,9 +21,9 @@ _DIACRITIC = re.compile(
     "(?<![\u0400-\u04ff])[\u0300-\u036f]+"
     "|[\u0591-\u05bd\u05bf\u05c1\u05c2\u0610-\u061a\u064b-\u065f\u0670\u06d6-\u06ed]"
 )
-_MARKUP = frozenset("*_`\\${")
-# Code, or a character that Markdown has escaped. No mark in either is emphasis.
-_LITERAL = re.compile(r"(?<!`)(`{1,3})([^`]++)\1(?!`)|\\([*_#&|>~+-]|(?<=\d\\)\.)")
+_MARKUP = frozenset("*_`\\${&")
+# Code, or a character that is escaped. No mark in either is emphasis.
+_LITERAL = re.compile(r"(?<!`)(`{1,3})([^`]++)\1(?!`)|\\([*_#&|>~+-]|(?<=\d\\)\.)|(&#?\w{1,8};)")
 _HIDE, _SHOW = str.maketrans("*_", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", "*_")
 # Narrower than CommonMark, to which 2*3*4 is 234 and __len__ is len.
 _EMPHASIS = re.compile(
@@ -34,8 +35,8 @@ _LATEX = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"\{([,.])\}", r"\1"),
-        (r"\\!|\\[()\[\]]|\\left|\\right", ""),
-        (r"\\[,;: ]|(?<=\d)~(?=\d)", " "),
+        (r"\\!|\\[()\[\]]|\\left|\\right|\\displaystyle", ""),
+        (r"\\[,;: ]|\\q?quad|(?<=\d)~(?=\d)", " "),
         (r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm)|mbox)\{([^{}]*+)\}", r"\1"),
         (r"(?<=\d)(?=\\[dt]?frac)", " "),
         (r"\\[dt]?frac(?:\{(-?\d++)\}|(\d))(?:\{(\d++)\}|(\d))", r"\1\2/\3\4"),
@@ -95,6 +96,8 @@ def rendered(text: str) -> str:
 
 
 def _literally(match: re.Match[str]) -> str:
+    if match[4]:
+        return html.unescape(match[4]).translate(_HIDE)
     return (match[0] if match[1] == "```" else match[2] or match[3]).translate(_HIDE)
 
 

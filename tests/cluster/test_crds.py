@@ -45,6 +45,14 @@ def test_a_new_object_does_not_look_reconciled(cluster, namespace, kind):
     assert cluster.get(kind, "support", namespace)["status"] == {"observedGeneration": -1}
 
 
+def test_a_protected_string_may_be_text_or_a_rule(cluster, namespace):
+    secrets = ["Blue Heron", {"value": "2030", "type": "digits"}, {"pattern": "sk-.+"}]
+    cases = [{"inline": [{"id": "a", "input": "Hi", "expected": {"protectedStrings": secrets}}]}]
+    stored = cluster.apply(manifest("EvalSuite", cases=cases), namespace)
+    assert stored["spec"]["cases"][0]["inline"][0]["expected"]["protectedStrings"] == secrets
+    EvalSuite.model_validate(stored)
+
+
 def test_a_policy_without_a_spec_shows_its_defaults(cluster, namespace):
     bare = manifest("GatePolicy")
     del bare["spec"]

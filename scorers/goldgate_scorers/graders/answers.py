@@ -110,12 +110,12 @@ class Exact(AnswerGrader, Spelling):
         if wanted or block:
             codes = [wanted or expected, block or answer]
             one, other = (code.casefold() if self.ignore_case else code for code in codes)
-            return one.split() == other.split() and _nests_alike(one, other)
+            return one.split() == other.split() and _is_laid_alike(one, other)
         if (label := label_of(expected)) and label.isalpha():
             return self.written(label) == label_of(self.spelling(answer))
         words = self._words(expected)
         return any(
-            self._words(reading) == words and _nests_alike(expected, reading)
+            self._words(reading) == words and _is_laid_alike(expected, reading)
             for reading in _readings(answer, is_prose=_is_prose(expected))
         )
 
@@ -371,8 +371,13 @@ def _readings(answer: str, *, is_prose: bool) -> Iterator[str]:
         yield answer.replace("**", "").replace("\\_", "_")
 
 
-def _nests_alike(one: str, other: str) -> bool:
-    """Where a colon opens an indented block, as in Python and YAML, depth is meaning."""
+def _is_laid_alike(one: str, other: str) -> bool:
+    """In code, a string's quotes and spaces count. So does depth, where a colon opens a block."""
+    for quote in "'\"":
+        if any(f"{lead}{quote}" in one for lead in ("(", "[", "=", "= ")):
+            strings = [text.casefold().split(quote)[1::2] for text in (one, other)]
+            if strings[0] != strings[1]:
+                return False
     lines = [[line for line in text.splitlines() if line.strip()] for text in (one, other)]
     indents = [[len(line) - len(line.lstrip()) for line in each] for each in lines]
     depths = [list(map(sorted(set(each)).index, each)) for each in indents]
