@@ -18,7 +18,7 @@ data:
     end
     -- Only a commit mends these, and Argo CD takes no commit while a wave is Progressing.
     local needsCommit = {EmptyGoldenSet = true, InvalidCases = true, InvalidPolicy = true}
-    local waitsForPeople = {AwaitingApproval = true, Suspended = true, DeploymentPaused = true,
+    local waitsForPeople = {AwaitingApproval = true, Suspended = true, WorkloadPaused = true,
       WindowClosed = true, AwaitingEnvironment = true, AwaitingMerge = true, RolloutPaused = true}
 
     local health = "Progressing"

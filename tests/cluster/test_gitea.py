@@ -214,7 +214,7 @@ async def test_a_place_is_taken_only_between_those_who_may_push_there(gitea, clu
             other, "copy", url=place["url"].removesuffix(".git"), path="models[name=live].adapter"
         )
         taken = await commit(namespace, "live")
-        assert taken.reason == "GitPlaceTaken"
+        assert taken.reason == "FieldTaken"
         assert "a rollout of another namespace also names" in taken.message
 
         # A reader neither learns of the other, nor holds it up.

@@ -34,11 +34,11 @@ def in_a_dry_run():
 @pytest.mark.parametrize(
     ("reach", "verb", "reason"),
     [
-        (lambda: promoted("same-1"), "promote", "UnknownAction"),
+        (lambda: promoted("same-1"), "promote", "InvalidAction"),
         (lambda: promoted("same-1"), "abort", "NotApplicable"),
         (lambda: promoted("same-1"), "retry", "NotApplicable"),
         (lambda: promoted("same-1"), "override", "NotApplicable"),
-        (lambda: promoted("same-1"), "pin", "InvalidBaseline"),
+        (lambda: promoted("same-1"), "pin", "InvalidAction"),
         (lambda: at("Evaluating"), "retry", "NotApplicable"),
         (lambda: at("Promoting"), "override", "NotApplicable"),
         (in_a_dry_run, "rollback", "NotApplicable"),
@@ -57,7 +57,7 @@ def test_a_baseline_that_the_engine_cannot_replay_is_not_pinned():
     world = promoted("same-1")
     world.ask("pin", data=BaselineFile(baseline={"model": "by-name"}).model_dump_json())
     world.reconcile()
-    assert (world.audit[-1].reason, baseline(world)) == ("InvalidBaseline", "/adapters/same-0")
+    assert (world.audit[-1].reason, baseline(world)) == ("InvalidAction", "/adapters/same-0")
 
 
 def test_a_rollback_during_a_rollout_undoes_the_patch():
@@ -99,7 +99,7 @@ def test_an_override_outlasts_a_lost_job():
     world.reconcile()
     world.jobs.clear()
     world.reconcile()
-    assert state(world) == ("Error", "JobLost")
+    assert state(world) == ("Error", "JobFailed")
     world.wait(minutes=1)
     assert (world.settle()["phase"], world.value) == ("Promoted", pinned("worse-1"))
 
@@ -117,4 +117,4 @@ def test_a_lost_job_is_noticed_while_its_suite_is_missing():
     world = at("Evaluating")
     world.missing, world.jobs = "suite", {}
     world.reconcile()
-    assert (world.run.stage, world.run.finding.reason) == ("Concluded", "JobLost")
+    assert (world.run.stage, world.run.finding.reason) == ("Concluded", "JobFailed")

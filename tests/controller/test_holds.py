@@ -126,7 +126,7 @@ def test_a_later_candidate_that_fails_in_staging_costs_no_soak():
 
 
 def lose_the_workload(staging):
-    staging.missing, staging.why_missing = "serving", "DeploymentNotFound"
+    staging.missing, staging.why_missing = "serving", "WorkloadNotFound"
     staging.reconcile()
     staging.missing = None
 

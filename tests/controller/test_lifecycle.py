@@ -19,7 +19,7 @@ class TestNoPassWithoutEvidence:
             (JobState(JobPhase.SUCCEEDED), "JobFailed"),
             (JobState(JobPhase.STOPPED), "JobFailed"),
             (JobState(JobPhase.FAILED, "ImagePullBackOff"), "JobFailed"),
-            (None, "JobLost"),
+            (None, "JobFailed"),
         ],
     )
     def test_a_job_that_ends_without_trials_is_an_error_even_if_it_succeeded(self, job, reason):
@@ -336,7 +336,7 @@ class TestOthersAndTheDeployment:
         world.add_busy_sibling("billing")
         assert world.release("better-1")["reason"] == "WaitingForTurn"
         world.siblings, world.deployment["spec"]["paused"] = [], True
-        assert (world.settle()["reason"], world.patches) == ("DeploymentPaused", [])
+        assert (world.settle()["reason"], world.patches) == ("WorkloadPaused", [])
 
     def test_another_base_model_is_refused_before_any_trial_until_it_is_mended(self):
         world = World()

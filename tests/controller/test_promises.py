@@ -328,7 +328,7 @@ class Rollout(RuleBasedStateMachine):
 
     @rule(steps=st.integers(0, 3))
     def recreate_the_deployment(self, steps):
-        self._without("serving", "DeploymentNotFound", steps)
+        self._without("serving", "WorkloadNotFound", steps)
         self.world.create_deployment()
 
     @rule(policy=POLICIES, steps=st.integers(0, 3))

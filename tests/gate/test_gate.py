@@ -328,7 +328,7 @@ def test_the_figures_describe_both_sides_and_stay_small():
 
 
 def test_json_has_the_promised_keys_even_without_evidence():
-    data = Decision.error("JobLost", "the job is gone").to_json()
+    data = Decision.error("JobFailed", "the job is gone").to_json()
     assert {"verdict", "trials", "findings"} <= data.keys()
     for side in ("candidate", "baseline"):
         assert (data[side]["score"], data[side]["mean"], data[side]["passK"]) == (None, None, [])

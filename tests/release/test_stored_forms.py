@@ -1,8 +1,12 @@
 """What is stored keeps its meaning."""
 
+import gzip
 import json
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -64,11 +68,15 @@ def test_every_default_within_a_policy_is_in_the_table_of_first_defaults():
     )
 
 
+def run_of_the_first_release():
+    dump = Path(__file__).parents[1] / "store/releases/b00d096/database.sql.gz"
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(gzip.decompress(dump.read_bytes()).decode())
+        return json.loads(database.execute("SELECT run FROM runs ORDER BY sequence").fetchone()[0])
+
+
 def test_a_run_that_the_upgrade_interrupts_is_begun_again_with_every_check(tmp_path):
-    world = World()
-    world.propose("better-1")
-    world.reconcile()
-    old = json.dumps({k: v for k, v in json.loads(dump_run(world.run)).items() if k != "checks"})
+    old = json.dumps(run_of_the_first_release() | {"stage": "Running", "decision": None})
     store = Store(f"sqlite:///{tmp_path}/old.db")
     store.database.migrate("0001")
     with store.database.writing() as connection:
@@ -96,11 +104,10 @@ def test_every_kind_of_run_and_a_targets_state_come_back_as_they_were_stored():
     state = world.target_state
     text = dump_target_state(state)
     assert load_target_state(text, state.revision) == state
-    assert {"standing", "watch", "deploymentUid"} <= json.loads(text).keys()
 
 
 _EARLY, _LATE = "2030-01-07T11:59:00Z", "2030-01-07T11:59:00.500000Z"
-_OF_THE_FIRST_RELEASE = ("kind", "run", "deploymentUid", "entries", "before", "values", "outcome")
+_OF_THE_FIRST_RELEASE = ("kind", "run", "entries", "before", "values", "outcome")
 _OF_THE_SECOND = ("id", "leaving", "undoes", "cause", "git", "replaces", "rollout")
 
 
@@ -117,7 +124,9 @@ _OF_THE_SECOND = ("id", "leaving", "undoes", "cause", "git", "replaces", "rollou
         (True, "Verifying", {"patchedAt": _EARLY, "syncedAt": _LATE, "rolledOutAt": _LATE}, _LATE),
     ],
 )
-def test_a_change_that_was_stored_without_a_stage_is_seen_through(git, stage, marks, since):
+def test_a_change_that_was_stored_without_a_stage_is_seen_through(
+    git, stage, marks, since, tmp_path
+):
     world = World(git=git)
     world.repository.is_protected = "isProposed" in marks
     world.propose("same-1")
@@ -132,8 +141,18 @@ def test_a_change_that_was_stored_without_a_stage_is_seen_through(git, stage, ma
         world.work()
     stored = json.loads(dump_target_state(world.target_state))
     keys = ("note", *_OF_THE_FIRST_RELEASE, *(_OF_THE_SECOND if git else ()))
-    stored["change"] = {key: stored["change"][key] for key in keys} | marks
-    old = load_target_state(json.dumps(stored), world.target_state.revision)
+    uid = {"deploymentUid": stored["change"]["workloadUid"]}
+    stored["change"] = {key: stored["change"][key] for key in keys} | marks | uid
+    old_names = {"history": "standing", "drift": "watch", "workloadUid": "deploymentUid"}
+    memory = json.dumps({old_names.get(key, key): value for key, value in stored.items()})
+    store, state = Store(f"sqlite:///{tmp_path}/old.db"), world.target_state
+    store.database.migrate("0003")
+    with store.database.writing() as connection:
+        row = {"target": state.target, "revision": state.revision, "memory": memory}
+        connection.execute(text("INSERT INTO memories VALUES (:target, :revision, :memory)"), row)
+    store.database.migrate()
+    [old] = store.changing()
+    assert replace(old, change=None) == replace(state, change=None)
     assert old.change.stage is ChangeStage(stage)
     assert old.change.since == (since and datetime.fromisoformat(since))
     world.store.record(state=old)
@@ -145,6 +164,6 @@ def test_a_change_that_was_stored_without_a_stage_is_seen_through(git, stage, ma
 
 
 def test_an_old_override_that_was_also_a_measurement_is_still_a_security_round():
-    old = json.loads(dump_run(promoted("same-1").run))
+    old = run_of_the_first_release() | {"checks": {}}
     old |= {"measuring": True, "override": {"by": "ada"}}
     assert load_run(json.dumps(old), 1, 1).kind is RunKind.OVERRIDE

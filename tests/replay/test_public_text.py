@@ -88,7 +88,7 @@ async def test_a_violation_gives_names_and_its_grade_the_values(
         (lambda _: HttpError(400, CARD), None, "refused the request: HTTP 400"),
         (lambda _: HttpError(500, CARD), None, "HTTP 500"),
         (lambda _: HttpError(200, CARD), None, "sent no chat completion"),
-        (lambda _: "Hello", "judge", "grader judge could not judge: its reply is not one JSON"),
+        (lambda _: "Hello", "judge", "/v1: its reply is not one JSON object"),
         (calling("pay", {"card": CARD}), {"type": "own", "config": {"fails": True}}, "own could"),
     ],
 )

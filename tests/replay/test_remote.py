@@ -214,5 +214,5 @@ def test_a_secret_cannot_name_a_local_key_file_or_give_half_a_key(serve, tmp_pat
         ("gs://evals", {"GOOGLE_APPLICATION_CREDENTIALS": str(file)}),
         ("s3://evals", {"AWS_ACCESS_KEY_ID": "id"}),
     ):
-        with pytest.raises(Problem, match="InvalidCredentials"):
+        with pytest.raises(Problem, match="AccessDenied"):
             filesystem(uri, endpoints | credentials)

@@ -157,8 +157,8 @@ PATCH = row("Patch", "Passed", after="new")
         ([row("Override"), row("Decide", "Fail", "a-2"), row("Patch", "Overridden", "a-2")], 0),
         ([row("Override"), row("Patch", "Overridden")], 1),
         ([PASS, row("Patch", "Overridden")], 1),
-        ([PASS, PATCH, row("Patch", "DeploymentRecreated", None, after="new")], 0),
-        ([PASS, PATCH, row("Patch", "DeploymentRecreated", None, after="other")], 1),
+        ([PASS, PATCH, row("Patch", "WorkloadRecreated", None, after="new")], 0),
+        ([PASS, PATCH, row("Patch", "WorkloadRecreated", None, after="other")], 1),
     ],
 )
 def test_a_patch_needs_the_pass_approval_or_override_that_it_names(rows, faults):

@@ -246,7 +246,7 @@ class World:
         note = Note(reason=Reason.PASSED, message="")
         change = Change(
             kind=ChangeKind.PROMOTE,
-            deployment_uid="",
+            workload_uid="",
             entries=[],
             before={},
             values={},

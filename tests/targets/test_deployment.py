@@ -142,7 +142,7 @@ USES = {"args": ["$(ADAPTER)"]}
             ADAPTER_ENV,
             "IndirectReference",
         ),
-        (USES | {"env": [{"name": "ADAPTER", "valueFrom": {}}]}, ADAPTER_ENV, "OpaqueValue"),
+        (USES | {"env": [{"name": "ADAPTER", "valueFrom": {}}]}, ADAPTER_ENV, "IndirectReference"),
         (USES, ADAPTER_ENV | {"container": "sidecar"}, "TargetNotFound"),
         ({"args": ["--lora-modules", "sql-2=/x"]}, LORAS, "TargetNotFound"),
         (
@@ -277,5 +277,5 @@ def test_a_deployment_that_another_controller_owns_is_refused():
         "ownerReferences": [{"kind": "InferenceService", "name": "llm", "controller": True}],
     }
     rollout = AdapterRollout(metadata={"name": "r"}, spec=spec)
-    with pytest.raises(Problem, match=r"DeploymentOwned.*InferenceService llm"):
+    with pytest.raises(Problem, match=r"WorkloadOwned.*InferenceService llm"):
         check_workload(rollout, {"metadata": metadata}, [])

@@ -124,8 +124,6 @@ class Reason(StrEnum):
     """The database lacks the baseline, and its system prompt is written nowhere in the cluster."""
     INVALID_SPEC = "InvalidSpec", Course.FINAL, Topic.SETUP
     """The resource's spec is wrong, and only an edit mends it."""
-    DEPLOYMENT_NOT_FOUND = "DeploymentNotFound", Course.HELD, Topic.SETUP
-    """The Deployment that `target.deployment` names does not exist."""
     SUITE_NOT_FOUND = "SuiteNotFound", Course.HELD, Topic.SETUP
     """The EvalSuite that `suiteRef` names does not exist."""
     POLICY_NOT_FOUND = "PolicyNotFound", Course.HELD, Topic.SETUP
@@ -144,10 +142,10 @@ class Reason(StrEnum):
     """The Ray profile does not exist, or is not open to this namespace."""
     URL_NOT_ALLOWED = "URLNotAllowed", Course.HELD, Topic.SETUP
     """A URL is not among those that the operator or the profile allows."""
-    DEPLOYMENT_OWNED = "DeploymentOwned", Course.HELD, Topic.SETUP
+    WORKLOAD_OWNED = "WorkloadOwned", Course.HELD, Topic.SETUP
     """The workload belongs to another controller, which would undo a patch."""
     FIELD_TAKEN = "FieldTaken", Course.HELD, Topic.SETUP
-    """An older rollout already gates the same field."""
+    """An older rollout already gates the same field, or the same value in Git."""
     INVALID_POLICY = "InvalidPolicy", Course.HELD, Topic.SETUP
     """The policy's thresholds name something that the suite does not have."""
     BASELINE_UNKNOWN = "BaselineUnknown", Course.HELD, Topic.SETUP
@@ -157,7 +155,7 @@ class Reason(StrEnum):
     NOT_ASKABLE = "NotAskable", Course.HELD, Topic.SETUP
     """A rollout that `requires` names does not exist, or has not agreed to be asked."""
     WORKLOAD_NOT_FOUND = "WorkloadNotFound", Course.HELD, Topic.SETUP
-    """The workload that `target` names, other than a Deployment, is missing or unreadable."""
+    """The workload that `target` names is missing or unreadable."""
     WORKLOAD_UNSUPPORTED = "WorkloadUnsupported", Course.HELD, Topic.SETUP
     """The workload is set up in a way in which goldgate could not follow a change."""
 
@@ -168,25 +166,19 @@ class Reason(StrEnum):
     ENV_NOT_REFERENCED = "EnvNotReferenced", Course.HELD, Topic.TARGET
     """The container does not use the variable that would be set."""
     INDIRECT_REFERENCE = "IndirectReference", Course.HELD, Topic.TARGET
-    """The variable is used only through another, which a patch would not change."""
-    OPAQUE_VALUE = "OpaqueValue", Course.HELD, Topic.TARGET
-    """The present value comes from a source that goldgate cannot read."""
+    """The value passes through another variable or source, which goldgate cannot follow."""
     SHELL_STRING = "ShellString", Course.HELD, Topic.TARGET
     """The argument lies inside a shell command, where it cannot be set safely."""
     UNWRITABLE_VALUE = "UnwritableValue", Course.HELD, Topic.TARGET
-    """The candidate's value cannot be written into the field."""
-    VALUE_UNAVAILABLE = "ValueUnavailable", Course.HELD, Topic.TARGET
-    """The value's template asks for something that the candidate does not have."""
+    """The candidate has no value that can be written into the field."""
     SERVING_MISMATCH = "ServingMismatch", Course.HELD, Topic.TARGET
     """The serving container differs from the replay, so its answers could too."""
-    DEPLOYMENT_PAUSED = "DeploymentPaused", Course.HELD, Topic.TARGET
+    WORKLOAD_PAUSED = "WorkloadPaused", Course.HELD, Topic.TARGET
     """The workload is paused."""
     PATCH_REFUSED = "PatchRefused", Course.HELD, Topic.TARGET
     """The API server refused the patch."""
     GIT_UNAVAILABLE = "GitUnavailable", Course.HELD, Topic.TARGET
     """The repository cannot be reached, or refused the credentials or the push."""
-    GIT_PLACE_TAKEN = "GitPlaceTaken", Course.HELD, Topic.TARGET
-    """Another rollout commits to the same value in Git."""
     PLATFORM_UNSUPPORTED = "PlatformUnsupported", Course.HELD, Topic.TARGET
     """The workload's controller, or its version, cannot do what the rollout asks."""
     GIT_VALUE_NOT_FOUND = "GitValueNotFound", Course.HELD, Topic.TARGET
@@ -211,9 +203,7 @@ class Reason(StrEnum):
     SOURCE_TOO_LARGE = "SourceTooLarge", Course.HELD, Topic.SUITE
     """A source of cases is larger than the limit."""
     ACCESS_DENIED = "AccessDenied", Course.HELD, Topic.SUITE
-    """A source of cases refused the credentials."""
-    INVALID_CREDENTIALS = "InvalidCredentials", Course.HELD, Topic.SUITE
-    """The credentials for a bucket are incomplete or malformed."""
+    """The credentials for a source of cases are refused, incomplete or malformed."""
     UNSUPPORTED_URI = "UnsupportedURI", Course.HELD, Topic.SUITE
     """The URI of a source has a scheme or form that cannot be read."""
     MISSING_EXTRA = "MissingExtra", Course.HELD, Topic.SUITE
@@ -336,15 +326,13 @@ class Reason(StrEnum):
     INVALID_URI = "InvalidUri", Course.ERROR, Topic.WEIGHTS
     """The URI of an adapter or model is malformed."""
     INVALID_MODEL = "InvalidModel", Course.ERROR, Topic.WEIGHTS
-    """The URI does not hold the kind of model that its place in the spec needs."""
+    """The URI holds damaged weights, or another kind than its place in the spec needs."""
     BASE_MODEL_UNKNOWN = "BaseModelUnknown", Course.ERROR, Topic.WEIGHTS
     """The adapter's base model cannot be found, so `baseModel` must name it."""
     WEIGHTS_NOT_FOUND = "WeightsNotFound", Course.ERROR, Topic.WEIGHTS
     """There are no weights at the URI, or a file is missing."""
     WEIGHTS_UNREACHABLE = "WeightsUnreachable", Course.ERROR, Topic.WEIGHTS
     """The weights cannot be read just now."""
-    WEIGHTS_DAMAGED = "WeightsDamaged", Course.ERROR, Topic.WEIGHTS
-    """A file of the weights is cut short or malformed."""
     DIGEST_MISMATCH = "DigestMismatch", Course.ERROR, Topic.WEIGHTS
     """The weights do not have the digest that was stated or pinned."""
     UNSAFE_WEIGHTS = "UnsafeWeights", Course.ERROR, Topic.WEIGHTS
@@ -393,20 +381,12 @@ class Reason(StrEnum):
     """The job did not start within the profile's `startupSeconds`."""
     RUN_TIMEOUT = "RunTimeout", Course.ERROR, Topic.JOB
     """There was no verdict within the profile's `runSeconds`."""
-    JOB_LOST = "JobLost", Course.ERROR, Topic.JOB
-    """Ray no longer knows the job."""
     JOB_FAILED = "JobFailed", Course.ERROR, Topic.JOB
-    """The job ended, or was stopped, before a verdict."""
-    JOB_CRASHED = "JobCrashed", Course.ERROR, Topic.JOB
-    """The job met an unexpected exception, whose traceback is in its log."""
+    """The job was lost, crashed or ended before a verdict. Its log says more."""
     INVALID_INPUT = "InvalidInput", Course.ERROR, Topic.JOB
     """The job was given something that it cannot use, as the message says."""
     WORKERS_UNAVAILABLE = "WorkersUnavailable", Course.ERROR, Topic.JOB
     """Ray could not place the workers."""
-    WORKER_DIED = "WorkerDied", Course.ERROR, Topic.JOB
-    """A worker died again and again."""
-    RUN_API_REFUSED = "RunApiRefused", Course.ERROR, Topic.JOB
-    """The operator refused a request of the job."""
     OPERATOR_UNREACHABLE = "OperatorUnreachable", Course.ERROR, Topic.JOB
     """A job or a command cannot reach the operator."""
 
@@ -428,7 +408,7 @@ class Reason(StrEnum):
     """The promoted value is back in place after someone else's change."""
     RESTORED = "Restored", Course.NOTE, Topic.SERVING
     """A new workload or container lacked the promoted value, and was given it."""
-    DEPLOYMENT_RECREATED = "DeploymentRecreated", Course.NOTE, Topic.SERVING
+    WORKLOAD_RECREATED = "WorkloadRecreated", Course.NOTE, Topic.SERVING
     """The workload was replaced during a change, so the patch is made again."""
     INITIAL_VALUE_STALE = "InitialValueStale", Course.NOTE, Topic.SERVING
     """A new cluster would start on an older model than the one that is serving."""
@@ -470,18 +450,14 @@ class Reason(StrEnum):
     """A person chose the baseline."""
     ADMISSION_POLICY_MISSING = "AdmissionPolicyMissing", Course.FINAL, Topic.ACTION
     """Nothing checks who asked, so the action was refused."""
-    UNKNOWN_ACTION = "UnknownAction", Course.FINAL, Topic.ACTION
-    """The annotation names no action that exists."""
+    INVALID_ACTION = "InvalidAction", Course.FINAL, Topic.ACTION
+    """The action is unknown, or lacks its reason or a usable baseline file."""
     STALE_ACTION = "StaleAction", Course.FINAL, Topic.ACTION
     """The action names a run that is no longer the current one."""
     NOT_APPLICABLE = "NotApplicable", Course.FINAL, Topic.ACTION
     """The action makes no sense in the rollout's present phase."""
     NOT_ALLOWED = "NotAllowed", Course.FINAL, Topic.ACTION
     """The policy does not allow the action."""
-    REASON_MISSING = "ReasonMissing", Course.FINAL, Topic.ACTION
-    """An override was asked for without a reason."""
-    INVALID_BASELINE = "InvalidBaseline", Course.FINAL, Topic.ACTION
-    """The baseline file is malformed, or the rollout's engine cannot replay it."""
 
     FORBIDDEN = "Forbidden", Course.FINAL, Topic.COMMAND
     """The cluster does not let you do this."""
@@ -492,7 +468,7 @@ class Reason(StrEnum):
     OPERATOR_NOT_FOUND = "OperatorNotFound", Course.FINAL, Topic.COMMAND
     """The command cannot find out where the operator is."""
     DATABASE_VERSION = "DatabaseVersion", Course.FINAL, Topic.COMMAND
-    """The database is of another version of goldgate than the command."""
+    """The database is of another version of goldgate."""
     NO_RUN = "NoRun", Course.FINAL, Topic.COMMAND
     """The rollout has no run yet."""
     NO_VERDICT = "NoVerdict", Course.FINAL, Topic.COMMAND
@@ -535,8 +511,6 @@ class Reason(StrEnum):
     """The namespace has the name of an earlier one, and none of its history."""
     HISTORY_CARRIED = "HistoryCarried", Course.NOTE, Topic.OPERATOR
     """An administrator gave the namespace the history of an earlier one of its name."""
-    DATABASE_TOO_NEW = "DatabaseTooNew", Course.FINAL, Topic.OPERATOR
-    """A later version of goldgate has migrated the database."""
     RESOURCE_UNAVAILABLE = "ResourceUnavailable", Course.FINAL, Topic.OPERATOR
     """The operator cannot list a kind of resource that it needs."""
     CANNOT_LISTEN = "CannotListen", Course.FINAL, Topic.OPERATOR
@@ -561,18 +535,22 @@ class Reason(StrEnum):
 
     @property
     def is_obstacle(self) -> bool:
-        """The Deployment could not serve the candidate, which goes on once it can."""
+        """The workload could not serve the candidate, which goes on once it can."""
         return self in (
             Reason.SERVING_MISMATCH,
             Reason.UNWRITABLE_VALUE,
-            Reason.VALUE_UNAVAILABLE,
             Reason.PLATFORM_UNSUPPORTED,
         )
 
     @property
     def means_field_is_gone(self) -> bool:
-        """The Deployment no longer has the field that was to be written."""
+        """The workload no longer has the field that was to be written."""
         return self in (Reason.ENV_NOT_REFERENCED, Reason.TARGET_NOT_FOUND)
+
+    @property
+    def repeats_patch(self) -> bool:
+        """The patch is made again on a new workload. Audit rows keep their old name."""
+        return self in (Reason.WORKLOAD_RECREATED, "DeploymentRecreated")
 
     @property
     def is_remembered(self) -> bool:

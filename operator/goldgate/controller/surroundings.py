@@ -86,8 +86,9 @@ class Cluster:
             raise Conflict(f"the namespace {self._key.namespace} was made anew")
         if body:
             return WORKLOADS[target.kind](body)
-        reason = Reason.DEPLOYMENT_NOT_FOUND if target.deployment else Reason.WORKLOAD_NOT_FOUND
-        raise _missing(target.kind.name, target.name, f"target.{target.key}", reason=reason)
+        raise _missing(
+            target.kind.name, target.name, f"target.{target.key}", reason=Reason.WORKLOAD_NOT_FOUND
+        )
 
     async def siblings(self, workload: Workload) -> list[AdapterRollout]:
         """The other rollouts that the workload lets in."""

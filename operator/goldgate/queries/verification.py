@@ -92,7 +92,7 @@ class Clearances:
         return row
 
     def _lacking(self, patch: AuditRow) -> str | None:
-        if patch.reason is Reason.DEPLOYMENT_RECREATED:
+        if patch.reason.repeats_patch:
             last = self._last_values.get((patch.tenant, patch.target), ())
             is_repeat = last == patch.details.get("after")
             return None if is_repeat else "earlier patch that it repeats"

@@ -3,9 +3,6 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
-
-from pydantic import model_validator
 
 from goldgate.api.git import GitTarget
 from goldgate.api.meta import Json
@@ -60,7 +57,7 @@ class Change:
     since: datetime | None = None
     """When it entered the stage, or was last paused or resumed. Deadlines count from then."""
     run: str | None = None
-    deployment_uid: str
+    workload_uid: str
     entries: list[TargetEntry]
     """It is seen through with these, even if the rollout's have been edited."""
     before: Values
@@ -95,26 +92,6 @@ class Change:
     """Why the check of the "canary" or the "server" showed nothing, once an audit row says so."""
     rollout: Json | None = None
     """As it was when it began this, which is seen through even if it is deleted."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_stage(cls, stored: Any) -> Any:
-        """Earlier releases stored no stage, but the time at which each was reached."""
-        if not isinstance(stored, dict) or "stage" in stored:
-            return stored
-        kept = dict(stored)
-        is_proposed, rolled_out = kept.pop("isProposed", False), kept.pop("rolledOutAt", None)
-        moments = [kept.pop(key, None) for key in ("patchedAt", "syncedAt", "resumedAt")]
-        patched, synced, _ = moments
-        if not patched:
-            stage = ChangeStage.AWAITING_MERGE if is_proposed else ChangeStage.WRITING
-        elif kept.get("git") and not synced:
-            stage = ChangeStage.AWAITING_SYNC
-        else:
-            stage = ChangeStage.VERIFYING if rolled_out else ChangeStage.ROLLING_OUT
-        since = max(filter(None, moments), key=datetime.fromisoformat, default=None)
-        is_own_place = bool(kept.get("undoes") or patched or is_proposed)
-        return kept | {"stage": stage, "since": since, "isOwnPlace": is_own_place}
 
     def at(self, stage: ChangeStage, now: datetime) -> "Change":
         return replace(self, stage=stage, since=now)

@@ -259,7 +259,7 @@ class Timeline:
         elif event.action in _CHANGES:
             if event.git:
                 self.uncommitted = event
-            elif not (is_under_way and event.reason is Reason.DEPLOYMENT_RECREATED):
+            elif not (is_under_way and event.reason.repeats_patch):
                 self._change(event, row.time, None)
         elif event.reason is Reason.COMMITTED and self.uncommitted:
             self._change(self.uncommitted, row.time, event.commit)

@@ -49,7 +49,7 @@ def check_workload(
     for owner in workload["metadata"].get("ownerReferences", []):
         if owner.get("controller"):
             raise Problem(
-                Reason.DEPLOYMENT_OWNED,
+                Reason.WORKLOAD_OWNED,
                 f"{target} belongs to {owner['kind']} {owner['name']}, whose controller would undo"
                 " any patch: gate that if it is of a kind that goldgate knows, or serve from a"
                 " workload of your own",

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Annotated
 
-from pydantic import Field, with_config
+from pydantic import with_config
 
 from goldgate.api.baseline_file import Refusal
 from goldgate.api.git import GitTarget
@@ -67,15 +66,13 @@ class DriftState:
 @with_config(Model.model_config)
 @dataclass(frozen=True, kw_only=True)
 class TargetState:
-    """It is stored as it stands, parts and all, so a field that is renamed needs an alias."""
+    """It is stored as it stands, parts and all, so a field that is renamed needs a migration."""
 
     target: str
     revision: int = 0
-    history: Annotated[ReleaseHistory, Field(alias="standing")] = field(
-        default_factory=ReleaseHistory
-    )
+    history: ReleaseHistory = field(default_factory=ReleaseHistory)
     change: Change | None = None
-    deployment_uid: str | None = None
+    workload_uid: str | None = None
     """The workload that was given the served values."""
     foreign: Values | None = None
     """Someone else's values, already reported."""
@@ -95,7 +92,7 @@ class TargetState:
     """How often a person has moved the baseline, which starts the current run afresh."""
     answers: dict[str, LastAction] = field(default_factory=dict)
     """By the UID of the rollout, as any rollout can name this target."""
-    drift: Annotated[DriftState | None, Field(alias="watch")] = None
+    drift: DriftState | None = None
 
     def answering(self, uid: str, answer: LastAction) -> "TargetState":
         others = [each for each in self.answers.items() if each[0] != uid]

@@ -162,7 +162,7 @@ def _explained(error: Exception) -> Exception:
         return cast(Exception, error.cause)
     cause = str(error).partition("\n")[0]
     return Problem(
-        Reason.WORKER_DIED,
+        Reason.JOB_FAILED,
         f"a Ray worker keeps dying, most often for lack of memory: lower replay.engine.concurrency"
         f" or use larger workers ({cause})",
     )

@@ -54,9 +54,7 @@ def _s3(credentials: Mapping[str, str], endpoint: str | None, has_identity: bool
     secret = setting(credentials, "AWS_SECRET_ACCESS_KEY")
     if (key is None) != (secret is None):
         # Given half, botocore would look for the rest in the environment.
-        raise Problem(
-            Reason.INVALID_CREDENTIALS, "give both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-        )
+        raise Problem(Reason.ACCESS_DENIED, "give both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     no_profile = {
         "profile": (None, None, None, None),
         "config_file": (None, None, os.devnull, None),
@@ -102,7 +100,7 @@ def _google_identity() -> Any:
         return google.auth.default([_GOOGLE_SCOPE])[0]
     except GoogleAuthError as error:
         cause = f"the pod has no Google identity ({type(error).__name__}): bind its service account"
-        raise Problem(Reason.INVALID_CREDENTIALS, cause) from None
+        raise Problem(Reason.ACCESS_DENIED, cause) from None
 
 
 def _google_credentials(credentials: Mapping[str, str]) -> Any:
@@ -127,4 +125,4 @@ def _google_credentials(credentials: Mapping[str, str]) -> Any:
         return services.from_service_account_info(info, scopes=[_GOOGLE_SCOPE])
     except (OSError, ValueError, KeyError, TypeError):
         cause = "GOOGLE_APPLICATION_CREDENTIALS must hold the JSON key of a service account"
-        raise Problem(Reason.INVALID_CREDENTIALS, cause) from None
+        raise Problem(Reason.ACCESS_DENIED, cause) from None

@@ -63,7 +63,7 @@ def as_failure(error: Exception, plan: Plan) -> Failure:
     elif isinstance(error, InputError):
         reason, message = Reason.INVALID_INPUT, str(error)
     else:
-        reason, message = Reason.JOB_CRASHED, f"{error!r}: the Ray job's log has the traceback"
+        reason, message = Reason.JOB_FAILED, f"{error!r}: the Ray job's log has the traceback"
     return Failure(reason=reason, message=redact(message, plan.credentials)[:4000])
 
 

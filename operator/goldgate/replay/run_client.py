@@ -81,7 +81,7 @@ class RunClient:
                     raise RunOver
                 cause = f"{response.status_code} {response.text[:500]}"
                 if response.is_client_error and not is_transient(response.status_code):
-                    raise Problem(Reason.RUN_API_REFUSED, f"the operator refused {path}: {cause}")
+                    raise Problem(Reason.JOB_FAILED, f"the operator refused {path}: {cause}")
                 wait = retries.next_wait(response.status_code, response.headers)
             if wait is None or time.monotonic() > deadline:
                 raise Problem(

@@ -114,7 +114,7 @@ class Database:
                 command.upgrade(config, revision)
             except CommandError as error:
                 message = f"a newer goldgate wrote this database ({error}): upgrade goldgate"
-                raise Problem(Reason.DATABASE_TOO_NEW, message) from error
+                raise Problem(Reason.DATABASE_VERSION, message) from error
 
     def _create_tables(self) -> None:
         """Without loading Alembic, as `check` starts from nothing on every CI machine."""

@@ -1,4 +1,4 @@
-"""The JSON of runs, target states and timelines. Old rows are read, so no key may be renamed."""
+"""The JSON of runs, target states and timelines. Renaming a key needs a migration."""
 
 from dataclasses import replace
 from typing import Any, Literal

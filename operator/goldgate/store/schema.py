@@ -17,7 +17,7 @@ from sqlalchemy import (
     event,
 )
 
-REVISION = "0006"
+REVISION = "0007"
 """The newest migration. A database that has it is opened without loading Alembic."""
 
 metadata = MetaData()
@@ -185,12 +185,12 @@ labels = Table(
     Column("labelled_at", Float, nullable=False),
 )
 
-memories = Table(
-    "memories",
+target_states = Table(
+    "target_states",
     metadata,
     Column("target", Text, primary_key=True),
     Column("revision", Integer, nullable=False),
-    Column("memory", Text, nullable=False),
+    Column("state", Text, nullable=False),
 )
 
 audit = Table(

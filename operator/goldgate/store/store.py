@@ -40,7 +40,15 @@ from goldgate.store.forms import (
 )
 from goldgate.store.holdings import ROW_BYTES, charge
 from goldgate.store.retention import Retention
-from goldgate.store.schema import audit, memories, outbox, runs, statuses, suite_versions, timelines
+from goldgate.store.schema import (
+    audit,
+    outbox,
+    runs,
+    statuses,
+    suite_versions,
+    target_states,
+    timelines,
+)
 from goldgate.store.tenants import (
     TenantStore,
     admit,
@@ -221,7 +229,7 @@ class Store:
             return connection.execute(update(runs).where(condition).values(**values)).rowcount > 0
 
     def target_state(self, target: str) -> TargetState:
-        query = select(memories.c.memory, memories.c.revision)
+        query = select(target_states.c.state, target_states.c.revision)
         with self.database.reading() as connection:
             row = connection.execute(query.filter_by(target=place_of(connection, target))).first()
         if row is None or self.tenant not in (None, target.partition("/")[0]):
@@ -230,8 +238,8 @@ class Store:
 
     def changing(self) -> list[TargetState]:
         """The targets whose patch is not yet seen through."""
-        query = select(memories.c.target, memories.c.memory, memories.c.revision)
-        query = query.where(memories.c.memory.contains('"change":{'))
+        query = select(target_states.c.target, target_states.c.state, target_states.c.revision)
+        query = query.where(target_states.c.state.contains('"change":{'))
         with self.database.reading() as connection:
             states = {place: load_target_state(*row) for place, *row in connection.execute(query)}
             return [
@@ -359,13 +367,13 @@ def _save_run(connection: Connection, run: Run) -> None:
 def _save_target_state(connection: Connection, state: TargetState) -> None:
     place = place_of(connection, state.target)
     text = dump_target_state(state)
-    values = {"revision": state.revision + 1, "memory": text}
-    before = connection.scalar(select(func.length(memories.c.memory)).filter_by(target=place))
+    values = {"revision": state.revision + 1, "state": text}
+    before = connection.scalar(select(func.length(target_states.c.state)).filter_by(target=place))
     charge(connection, place.partition("/")[0], len(text) - (before or -ROW_BYTES))
     if state.revision == 0:
-        connection.execute(insert(memories), {**values, "target": place})
+        connection.execute(insert(target_states), {**values, "target": place})
     elif not connection.execute(
-        update(memories).filter_by(target=place, revision=state.revision).values(values)
+        update(target_states).filter_by(target=place, revision=state.revision).values(values)
     ).rowcount:
         raise Conflict(f"the state of {state.target} has changed")
 

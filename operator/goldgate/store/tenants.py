@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Table, func, insert, literal, 
 
 from goldgate.store.database import Database
 from goldgate.store.holdings import held
-from goldgate.store.schema import audit, memories, tenants
+from goldgate.store.schema import audit, target_states, tenants
 
 
 class Tenant(NamedTuple):
@@ -87,7 +87,9 @@ def hand_over(connection: Connection, namespace: str, key: str, uid: str) -> Non
 def predecessor(connection: Connection, namespace: str, uid: str) -> Tenant | None:
     """The last namespace of the name, before this one, that gated anything."""
     for each in tenants_named(connection, namespace):
-        gated = select(memories.c.target).where(memories.c.target.startswith(f"{each.key}/"))
+        gated = select(target_states.c.target).where(
+            target_states.c.target.startswith(f"{each.key}/")
+        )
         if each.key != _own_key(namespace, uid) and connection.scalar(gated.limit(1)):
             return each
     return None

@@ -147,7 +147,7 @@ def _literal(container: Json, name: str) -> Json | None:
     entry = env_entry(container, name)
     if entry and "valueFrom" in entry:
         raise Problem(
-            Reason.OPAQUE_VALUE,
+            Reason.INDIRECT_REFERENCE,
             f"takes {name} from valueFrom, which goldgate cannot gate: remove the entry, and give"
             " its first value through envFrom",
         )

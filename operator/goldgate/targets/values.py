@@ -38,7 +38,7 @@ def fill(template: str, model: ModelIdentity) -> str:
     except KeyError as error:
         name = error.args[0]
         raise Problem(
-            Reason.VALUE_UNAVAILABLE,
+            Reason.UNWRITABLE_VALUE,
             f"the template {template!r} needs {{{name}}}, and {model.name} has none: use another"
             " placeholder, or give the candidate one",
         ) from None
@@ -57,7 +57,7 @@ def render(entries: Sequence[TargetEntry], model: ModelIdentity) -> Values:
 def _downloadable(model: ModelIdentity) -> str:
     if not model.name.startswith(READ_BY_BOTH):
         raise Problem(
-            Reason.VALUE_UNAVAILABLE,
+            Reason.UNWRITABLE_VALUE,
             f"KServe cannot load {model.name}: use hf:// or s3://, or say in"
             " target.set[].value where it finds the model, such as pvc://models/{path}",
         )

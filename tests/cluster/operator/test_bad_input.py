@@ -36,7 +36,7 @@ def test_missing_and_unfit_references_are_named_one_by_one_until_all_are_mended(
     team = new_team()
     replay = team.rollout("good")["spec"]["replay"] | {"secretRefs": [{"name": "key"}]}
     team.apply(team.rollout("good", policyRef={"name": "production"}, replay=replay))
-    assert_waits(team, "DeploymentNotFound", "support", "create it")
+    assert_waits(team, "WorkloadNotFound", "support", "create it")
 
     team.apply(team.deployment(opt_in=[]))
     assert_waits(team, "NotOptedIn", 'rollout.goldgate.dev/support: "production"')

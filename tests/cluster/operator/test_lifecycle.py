@@ -112,7 +112,7 @@ def test_verification_restoring_and_reverting(new_team, endpoint):
     assert (owner["manager"], owner["operation"]) == ("goldgate-support", "Apply")
 
     team.delete("Deployment")
-    team.settles("Pending", "DeploymentNotFound")
+    team.settles("Pending", "WorkloadNotFound")
     team.apply(team.deployment())
     wait_for(lambda: team.served() == "good")
     team.settles("Promoted")

@@ -106,7 +106,7 @@ def test_a_repository_that_hangs_holds_up_nobody_else(new_team, server):
         team.apply(
             team.rollout("good", "other", target={"deployment": "no", "set": [{"env": "A"}]})
         )
-        team.settles("Pending", "DeploymentNotFound", "other")
+        team.settles("Pending", "WorkloadNotFound", "other")
     finally:
         released.set()
     team.settles("Promoting", "AwaitingSync")
@@ -119,7 +119,7 @@ def test_a_repository_that_hangs_holds_up_nobody_else(new_team, server):
     team.release(
         "good-too",
         "Pending",
-        "DeploymentNotFound",
+        "WorkloadNotFound",
         target=git_target(server) | {"deployment": "no"},
     )
     assert server.proposals() == []

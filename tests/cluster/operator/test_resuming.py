@@ -88,7 +88,7 @@ def test_a_run_survives_the_death_of_an_actor_the_operator_the_driver_and_the_he
     team.endpoint.delay = 0
     status = team.settles("Promoted")
     decisions = team.audit(action="Decide")
-    assert [row.reason for row in decisions] == ["JobFailed", "JobLost", "Improved"]
+    assert [row.reason for row in decisions] == ["JobFailed", "JobFailed", "Improved"]
     stored = [
         each.trial.key
         for each in team.operator.store.evidence.trials(team.operator.store.run(status["run"]))

@@ -53,5 +53,5 @@ def test_a_start_that_leaves_the_base_alone_is_plain_lora(adapter, tmp_path):
 
 @pytest.mark.parametrize("settings", [{"r": "high"}, {"rank_pattern": [1]}, {"modules_to_save": 1}])
 def test_a_setting_of_the_wrong_type_is_damage(adapter, tmp_path, settings):
-    with problem("WeightsDamaged", "adapter_config.json"):
+    with problem("InvalidModel", "adapter_config.json"):
         identity(edited(adapter, tmp_path / "a", **settings))

@@ -110,13 +110,13 @@ def test_an_adapter_saved_before_training_is_refused(tiny, base, tmp_path):
     [
         (lambda f: (f / WEIGHTS).rename(f / "adapter_model.bin"), "UnsafeWeights", "safetensors"),
         (lambda f: (f / WEIGHTS).unlink(), "WeightsNotFound", WEIGHTS),
-        (lambda f: (f / WEIGHTS).write_text("version https://git-lfs"), "WeightsDamaged", "LFS"),
+        (lambda f: (f / WEIGHTS).write_text("version https://git-lfs"), "InvalidModel", "LFS"),
         (
             lambda f: (f / WEIGHTS).write_bytes((f / WEIGHTS).read_bytes()[:-9]),
-            "WeightsDamaged",
+            "InvalidModel",
             "",
         ),
-        (lambda f: (f / "adapter_config.json").write_text("{"), "WeightsDamaged", "not JSON"),
+        (lambda f: (f / "adapter_config.json").write_text("{"), "InvalidModel", "not JSON"),
         (lambda f: (f / "adapter_config.json").unlink(), "WeightsNotFound", "neither"),
         (shutil.rmtree, "WeightsNotFound", "not a folder"),
     ],

@@ -60,7 +60,7 @@ def _carry_out(seen: Observed, request: Request) -> Record:
             " admission policy, then ask again",
         )
     if action.verb not in tuple(Verb):
-        raise Problem(Reason.UNKNOWN_ACTION, f"use one of {', '.join(Verb)}")
+        raise Problem(Reason.INVALID_ACTION, f"use one of {', '.join(Verb)}")
     if isinstance(seen.refs.serving, Problem):
         raise seen.refs.serving
     # A baseline file brings back refusals that the database has lost.
@@ -183,7 +183,7 @@ def _roll_back(seen: Observed, serving: Serving, action: Action) -> Record:
 def _override(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:
     _require_no_change(seen)
     if not action.reason.strip():
-        raise Problem(Reason.REASON_MISSING, "an override needs a reason")
+        raise Problem(Reason.INVALID_ACTION, "an override needs a reason")
     if run.asked.policy.override == "Never" or not seen.may_patch:
         raise Problem(Reason.NOT_ALLOWED, "the policy allows no override")
     if run.stage in (Stage.PROMOTED, Stage.CONCLUDED) or run.kind is RunKind.MEASURE:
@@ -214,18 +214,18 @@ def _pin(seen: Observed, serving: Serving, action: Action) -> Record:
     try:
         file = BaselineFile.model_validate_json(action.data)
     except ValidationError as error:
-        raise Problem(Reason.INVALID_BASELINE, describe_error(error)) from None
+        raise Problem(Reason.INVALID_ACTION, describe_error(error)) from None
     if (file.baseline.uri is not None) != seen.spec.replay.engine.loads_weights:
-        raise Problem(Reason.INVALID_BASELINE, "the rollout's engine cannot replay this baseline")
+        raise Problem(Reason.INVALID_ACTION, "the rollout's engine cannot replay this baseline")
     pin, history = Pin(model=file.baseline), seen.state.history
     for refusal in reversed(file.refused):
         history = history.refusing(refusal)
     history = replace(history, tries=max(history.tries, file.tries, key=lambda each: each.count))
-    served, deployment_uid = history.served, seen.state.deployment_uid
+    served, workload_uid = history.served, seen.state.workload_uid
     if file.served and _may_take_its_word(seen, history, file.served):
         values = render(serving.entries, file.served)
         served = Release(values=values, model=file.served, patched=True, draws=file.served_draws)
-        deployment_uid = None
+        workload_uid = None
     # Without `served` it restores nothing: a person has chosen what a candidate must match.
     is_chosen = file.served is None
     is_compared = file.compare_served and not is_chosen
@@ -233,7 +233,7 @@ def _pin(seen: Observed, serving: Serving, action: Action) -> Record:
     state = replace(
         seen.state,
         history=replace(history, baseline=pin, served=served),
-        deployment_uid=deployment_uid,
+        workload_uid=workload_uid,
         pins=seen.state.pins + 1,
     )
     note = _note(Reason.BASELINE_SET, action)

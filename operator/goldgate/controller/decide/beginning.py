@@ -45,7 +45,7 @@ def plan(
         kind=kind,
         since=seen.now,
         run=run.id if run else None,
-        deployment_uid=serving.uid,
+        workload_uid=serving.uid,
         entries=list(serving.entries),
         before=serving.explicit,
         values=values,
@@ -71,9 +71,7 @@ def begin(
     seen: Observed, serving: Serving, change: Change, run: Run | None, actor: str = OPERATOR
 ) -> Record:
     if change.git and not all(change.values.values()):
-        raise Problem(
-            Reason.VALUE_UNAVAILABLE, "that release had no value which Git could be given"
-        )
+        raise Problem(Reason.UNWRITABLE_VALUE, "that release had no value which Git could be given")
     model, action = change.outcome.served and change.outcome.served.model, _ACTIONS[change.kind][0]
     row = entry(
         seen,

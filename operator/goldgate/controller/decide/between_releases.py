@@ -26,7 +26,7 @@ def watch_served(seen: Observed, serving: Serving) -> Step | None:
     state, served = seen.state, seen.state.history.served
     if served is None or served.values.keys() != serving.explicit.keys():
         return None
-    is_new = state.deployment_uid != serving.uid
+    is_new = state.workload_uid != serving.uid
     is_incomplete = serving.explicit == served.values and not state.patch_was_undone
     in_place = (
         serving.holds(served.values) if served.patched else serving.effective == served.values
@@ -40,7 +40,7 @@ def watch_served(seen: Observed, serving: Serving) -> Step | None:
         return restore(seen, serving, served, note)
 
     foreign = None if serving.effective == served.values else serving.effective
-    updated = replace(state, foreign=foreign, deployment_uid=serving.uid)
+    updated = replace(state, foreign=foreign, workload_uid=serving.uid)
     if foreign == state.foreign:
         return Record(state=updated) if is_new else None
     if foreign is None:
@@ -75,7 +75,7 @@ def watch_soak(seen: Observed, *, is_idle: bool = False) -> Record | None:
             return None
     elif served and serving.effective != served.values:
         # Nothing else finds this out while the policy is missing.
-        is_swapped = not state.change and serving.uid == state.deployment_uid
+        is_swapped = not state.change and serving.uid == state.workload_uid
         state = replace(state, foreign=serving.effective) if is_swapped else state
     elif seen.headway.has_pods and not seen.headway.waiting:
         witness = f"{uid}/{seen.rollout.metadata.generation}/{serving.uid}/{seen.watched_since}"

@@ -247,5 +247,5 @@ def _in_turn(seen: Observed, serving: Serving) -> Wait | None:
         message = f"the rollout {seen.stored.busy_sibling} is changing {serving.title} first"
         return Wait(Phase.PROMOTING, Reason.WAITING_FOR_TURN, message, requeue_after=2)
     if pause := serving.workload.pause():
-        return Wait(Phase.PROMOTING, Reason.DEPLOYMENT_PAUSED, f"{serving.title} {pause}")
+        return Wait(Phase.PROMOTING, Reason.WORKLOAD_PAUSED, f"{serving.title} {pause}")
     return None

@@ -25,7 +25,7 @@ def settled(seen: Observed, change: Change, pods: Pods | None) -> TargetState:
         seen.state,
         history=change.outcome,
         change=None,
-        deployment_uid=change.deployment_uid,
+        workload_uid=change.workload_uid,
         foreign=None,
         patch_was_undone=False,
         pods=pods,

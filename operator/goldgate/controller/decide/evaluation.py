@@ -168,7 +168,7 @@ def check_job(seen: Observed, run: Run) -> Record | None:
         return None
     if job is None:
         failure = (
-            Reason.JOB_LOST,
+            Reason.JOB_FAILED,
             "Ray no longer knows the job, as happens when its head restarts",
         )
     elif isinstance(job, JobState) and job.phase.finished:

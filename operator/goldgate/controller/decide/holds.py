@@ -52,7 +52,7 @@ def _can_pile_up(seen: Observed, record: Record) -> bool:
     if row is None or row.reason is Reason.STATE_RECOVERED:
         return False
     is_report = row.action in (AuditAction.NOTICE, AuditAction.PIN) and not seen.state.change
-    return is_report or row.reason is Reason.DEPLOYMENT_RECREATED
+    return is_report or row.reason.repeats_patch
 
 
 def _begins_something(record: Record) -> bool:

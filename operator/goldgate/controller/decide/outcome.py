@@ -60,7 +60,7 @@ def record_decision(seen: Observed, serving: Serving, concluded: Run) -> Record:
     if run.kind is RunKind.MEASURE:
         remembered = replace(seen.screening, history=state.history)
         history = after_measuring(remembered, run, serving.effective, seen.inputs or "")
-        state = replace(state, history=history, deployment_uid=state.deployment_uid or serving.uid)
+        state = replace(state, history=history, workload_uid=state.workload_uid or serving.uid)
         run = run.moved_to(Stage.PROMOTED, seen.now)
     return Record(row, (run,), state)
 

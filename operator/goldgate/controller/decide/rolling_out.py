@@ -64,7 +64,7 @@ def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
         if change.kind.goes_forward:
             return undo(seen, serving, change, change.note, blocks=False)
         return begin(seen, serving, change, None)
-    if serving.uid != change.deployment_uid:
+    if serving.uid != change.workload_uid:
         return _start_over(seen, serving, change)
     is_in_place, failure = serving.holds(change.values), seen.headway.failure
     if failure and not is_in_place and failure.mark != change.stale_failure:
@@ -93,7 +93,7 @@ def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
 def _start_over(seen: Observed, serving: Serving, change: Change) -> Record:
     again = replace(
         change,
-        deployment_uid=serving.uid,
+        workload_uid=serving.uid,
         stale_failure=None,
         stale_revision=None,
         unverified={},

@@ -24,6 +24,6 @@ def deliver(seen: Observed, serving: Serving, change: Change, stop: Note | None)
 
 def start_over(seen: Observed, serving: Serving, change: Change) -> Record:
     message = f"setting {seen.describe(change.values)} again"
-    note = Note(reason=Reason.DEPLOYMENT_RECREATED, message=message)
+    note = Note(reason=Reason.WORKLOAD_RECREATED, message=message)
     again = replace(change.at(ChangeStage.WRITING, seen.now), before=serving.explicit, note=note)
     return begin(seen, serving, again, seen.changing_run)

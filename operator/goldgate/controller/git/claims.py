@@ -82,4 +82,4 @@ def _taken(rival: str, request: CommitRequest) -> Problem:
         f"{rival} also names {request.place.path}: give each workload a value of its own, and"
         " correct target.git in the rollout that was copied"
     )
-    return Problem(Reason.GIT_PLACE_TAKEN, f"{request.place.file}: {message}")
+    return Problem(Reason.FIELD_TAKEN, f"{request.place.file}: {message}")

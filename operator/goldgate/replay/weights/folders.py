@@ -78,7 +78,7 @@ class Folder:
 
     def damaged(self, name: str, fault: str) -> Problem:
         return Problem(
-            Reason.WEIGHTS_DAMAGED, f"{name} in {self.uri} {fault}. Save or upload it again."
+            Reason.INVALID_MODEL, f"{name} in {self.uri} {fault}. Save or upload it again."
         )
 
 

@@ -16,7 +16,7 @@ _HELD = (
     Reason.AWAITING_ENVIRONMENT,
     Reason.AWAITING_MERGE,
     Reason.ROLLOUT_PAUSED,
-    Reason.DEPLOYMENT_PAUSED,
+    Reason.WORKLOAD_PAUSED,
 )
 
 
