@@ -13,7 +13,7 @@ from goldgate.api.drift import Drift
 from goldgate.gate.arrays import BASELINE, CANDIDATE
 from goldgate.gate.decision import Verdict
 from goldgate.gate.drift import drift_policy, lone_case, reference_rounds
-from goldgate.gate.evidence import Question
+from goldgate.gate.evidence import GateInput
 from goldgate.gate.gate import Gate
 
 DRIFT = Drift(schedule="@weekly")
@@ -31,7 +31,7 @@ class Release:
         pinned = world.draw(rng, reference_rounds(DRIFT, size, TRIALS))[:, BASELINE]
         self._reference = {case.id: pinned[:, n].tolist() for n, case in enumerate(cases)}
         policy = drift_policy(POLICY, DRIFT, size)
-        self._question = Question(cases, policy, TRIALS, seed=0, reference=self._reference)
+        self._question = GateInput(cases, policy, TRIALS, seed=0, reference=self._reference)
         self.trials: list[int] = []
 
     def alarms(self, live: World) -> bool:

@@ -21,7 +21,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.verdict_worlds import POLICY, TRIALS
 from goldgate.gate.arrays import Floats
-from goldgate.gate.evidence import CaseInfo, Question
+from goldgate.gate.evidence import CaseInfo, GateInput
 from goldgate.gate.simulation import simulate
 from support_demo import VERSIONS, stage, training
 from support_demo.lessons import conversations
@@ -97,7 +97,7 @@ def gate_trials(after: Floats, before: Floats, *, shared: bool, runs: int) -> fl
     total = 0
     for seed in range(runs):
         swapped = _balancing(after.mean(axis=0) - before.mean(axis=0), rng)
-        question = Question(cases, POLICY, TRIALS, seed)
+        question = GateInput(cases, POLICY, TRIALS, seed)
         total += simulate(question, draw).progress().trials
     return total / runs
 

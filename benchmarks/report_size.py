@@ -22,7 +22,7 @@ from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation.session import Session
 from goldgate.gate.checks import NO_CHECKS
 from goldgate.queries.report import run_report
-from goldgate.release.run_parts import Asked, RunModels, RunStatus
+from goldgate.release.run_parts import RunModels, RunSpec, RunStatus
 from goldgate.release.runs import Run
 from goldgate.replay.protocol import Assignment, Result, WorkRequest
 from goldgate.replay.worker import Worker
@@ -63,7 +63,7 @@ async def judged(store: Store, suite: LoadedSuite) -> Run:
     run = Run(
         id="run",
         series="run",
-        asked=Asked(
+        asked=RunSpec(
             suite=store.evidence.save_suite(suite),
             trials=suite.trials,
             policy=GatePolicySpec(),

@@ -20,9 +20,10 @@ from benchmarks.verdict_worlds import POLICY, SHAPES, TRIALS, World, as_recorded
 from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats, Scores
 from goldgate.gate.checks import NO_CHECKS
 from goldgate.gate.decision import Verdict
-from goldgate.gate.evidence import Question, ScoredTrial
-from goldgate.gate.gate import Gate, reference_trials
+from goldgate.gate.evidence import GateInput, ScoredTrial
+from goldgate.gate.gate import Gate
 from goldgate.gate.recorded import compare
+from goldgate.gate.reference import reference_trials
 from goldgate.gate.simulation import simulate
 
 RELEASES = 20
@@ -44,7 +45,7 @@ def _worst_promoted(releases: list[World], rng: np.random.Generator) -> int:
     # As in the trial cache, all releases meet the same trials of the pinned baseline.
     cache = np.empty((0, len(cases)))
     for lost, release in enumerate(releases[1:], start=1):
-        gate = Gate(Question(cases, POLICY, TRIALS, int(rng.integers(2**32)), checks=_COMPARISON))
+        gate = Gate(GateInput(cases, POLICY, TRIALS, int(rng.integers(2**32)), checks=_COMPARISON))
         used = np.zeros(len(cases), dtype=int)
         while (round_ := gate.plan_round()) is not None:
             if len(cache) < round_.number:
@@ -66,7 +67,7 @@ def against_reference(world: World, trials: int, runs: int) -> Counter[Verdict |
 
     def run(seed: int) -> Verdict | None:
         stored = _by_case(world, world.draw(rng, trials)[:, BASELINE])
-        question = Question(cases, POLICY, TRIALS, seed, reference=stored, checks=_COMPARISON)
+        question = GateInput(cases, POLICY, TRIALS, seed, reference=stored, checks=_COMPARISON)
         return simulate(question, lambda: world.draw(rng)).verdict()
 
     return Counter(map(run, range(runs)))
@@ -93,7 +94,7 @@ def look_seconds(size: int = 10_000, repeats: int = 5) -> dict[str, float]:
     times: dict[str, list[float]] = defaultdict(list)
     positions = {case.id: position for position, case in enumerate(cases)}
     for seed in range(repeats):
-        gate = Gate(Question(cases, POLICY, TRIALS, seed))
+        gate = Gate(GateInput(cases, POLICY, TRIALS, seed))
         while (round_ := gate.plan_round()) is not None:
             scores = world.draw(rng)
             *trials, last = (

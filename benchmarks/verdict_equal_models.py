@@ -19,7 +19,7 @@ from benchmarks.verdict_worlds import CHECKS, POLICY, TRIALS, World, as_recorded
 from goldgate.cli.scores import read_scores
 from goldgate.gate.arrays import Scores
 from goldgate.gate.decision import Verdict
-from goldgate.gate.evidence import CaseInfo, Question
+from goldgate.gate.evidence import CaseInfo, GateInput
 from goldgate.gate.recorded import compare
 from goldgate.gate.simulation import simulate
 
@@ -28,7 +28,7 @@ def in_the_gate(scores: Scores, runs: int) -> Counter[Verdict | None]:
     """Of scores that are 0 or 1, for which a draw is a toss at the case's mean."""
     means, rng = np.array([np.mean(each) for each in scores.values()]), np.random.default_rng(0)
     world, cases = World(np.array([means, means]), False), [CaseInfo(id, decoys=1) for id in scores]
-    question = Question(cases, POLICY, TRIALS, 0, checks=CHECKS)
+    question = GateInput(cases, POLICY, TRIALS, 0, checks=CHECKS)
     gates = (simulate(replace(question, seed=n), lambda: world.draw(rng)) for n in range(runs))
     return Counter(gate.verdict() for gate in gates)
 

@@ -21,7 +21,7 @@ from goldgate.api.policy import Threshold
 from goldgate.gate.arrays import Floats
 from goldgate.gate.checks import NO_CHECKS, SCORING, Checks
 from goldgate.gate.decision import Verdict
-from goldgate.gate.evidence import CaseInfo, Question, ScoredTrial
+from goldgate.gate.evidence import CaseInfo, GateInput, ScoredTrial
 from goldgate.gate.gate import Gate
 from goldgate.gate.simulation import simulate
 
@@ -87,7 +87,7 @@ def floors(
     cases = [replace(case, must_pass=least is None) for case in world.cases()]
     thresholds = [] if least is None else [Threshold(metric="score", min=least)]
     policy = POLICY.model_copy(update={"thresholds": thresholds})
-    question = Question(cases, policy, TRIALS, 0, compare=False, checks=checks)
+    question = GateInput(cases, policy, TRIALS, 0, compare=False, checks=checks)
     return Counter(simulate(question, lambda: world.draw(rng)).verdict() for _ in range(runs))
 
 
@@ -97,7 +97,7 @@ def violations_missed(guarded: int, violating: int, checks: Checks, runs: int) -
     guards = frozenset({"forbiddenTools"})
     cases = [CaseInfo(str(n), guards=guards, has_own_rule=True) for n in range(guarded)]
     for _ in range(runs):
-        gate = Gate(Question(cases, POLICY, TRIALS, 0, compare=False, checks=checks))
+        gate = Gate(GateInput(cases, POLICY, TRIALS, 0, compare=False, checks=checks))
         while (round_ := gate.plan_round()) is not None:
             for key in gate.add_round(round_):
                 violates = int(key.case) < violating and rng.random() < 0.1
@@ -122,7 +122,7 @@ def swapped(size: int, share: float, runs: int) -> Counter[Verdict | None]:
     before = np.concatenate([np.full(size - count, 0.95), np.full(count, 0.05)])
     world = _world(before[::-1], before)
     cases = [replace(case, capability=None) for case in world.cases()]
-    question = Question(cases, POLICY, TRIALS, 0, checks=SCORING)
+    question = GateInput(cases, POLICY, TRIALS, 0, checks=SCORING)
     return Counter(simulate(question, lambda: world.draw(rng)).verdict() for _ in range(runs))
 
 

@@ -11,7 +11,7 @@ from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats, Scores
 from goldgate.gate.checks import Checks
-from goldgate.gate.evidence import CaseInfo, Question, ScoredTrial, TrialKey
+from goldgate.gate.evidence import CaseInfo, GateInput, ScoredTrial, TrialKey
 from goldgate.gate.gate import Gate
 from goldgate.gate.recorded import Recorded, Trials
 from goldgate.gate.simulation import simulate
@@ -78,7 +78,9 @@ class World:
         """One run of the gate on `full_cases`. The component is equally flaky on every side."""
         sides, size = self.means.shape
         seed = int(rng.integers(2**32))
-        question = Question(self.full_cases, policy, TRIALS, seed, serving=sides > 2, checks=checks)
+        question = GateInput(
+            self.full_cases, policy, TRIALS, seed, serving=sides > 2, checks=checks
+        )
         shape = sides, math.ceil(size / 4) * checks.components
         # Apart, so that the cases score the same with components as without.
         apart = np.random.default_rng(seed)

@@ -17,7 +17,7 @@ from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.errors import GraderError
 from goldgate_scorers.graders.answers import AnswerGrader, final_outputs
 from goldgate_scorers.graders.calls import CallGrader
-from goldgate_scorers.graders.judge import Request, Ruling
+from goldgate_scorers.graders.judge import JudgeRequest, Ruling
 from goldgate_scorers.graders.outcomes import Reported, State
 from goldgate_scorers.graders.registry import BUILT_IN
 from goldgate_scorers.graders.wording import Refusal
@@ -351,7 +351,7 @@ def _gists(output: Any, graders: Sequence[AnswerGrader]) -> list[str]:
     return [respelt(plain(values.as_text(output), ignore_case=True)).rstrip(".!")]
 
 
-def _unasked(request: Request) -> Ruling:
+def _unasked(request: JudgeRequest) -> Ruling:
     """In a judge's place. Only one that reads the expected output could tell two cases apart."""
     return Ruling(reason="", verdict="fail" if request.judge.reference else "pass")
 

@@ -12,7 +12,7 @@ from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import refuses_max_tokens, with_completion_limit
 from goldgate_scorers.client import ApiKey, Client, Response
 from goldgate_scorers.errors import GraderError
-from goldgate_scorers.graders.judge import DEFAULT_KEY, Judge, Request, Ruling
+from goldgate_scorers.graders.judge import DEFAULT_KEY, Judge, JudgeRequest, Ruling
 from goldgate_scorers.grades import TrialGrade
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.text import shorten
@@ -60,14 +60,14 @@ class Judges:
                     # The scorer decides what it means: a violation counts with the judge down.
                     errors[key] = error
 
-        def fetched(request: Request) -> Ruling:
+        def fetched(request: JudgeRequest) -> Ruling:
             if (key := request.key) in errors:
                 raise errors[key]
             return rulings[key]
 
         return scorer.grade(case, trajectory, fetched)
 
-    async def ask(self, request: Request) -> Ruling:
+    async def ask(self, request: JudgeRequest) -> Ruling:
         """Raises GraderError for anything but a verdict. Errors are not remembered."""
         judge, asked = request.judge, self._asked.setdefault(request.key, _Asked())
         if len(self._asked) > _REMEMBERED:
@@ -82,7 +82,7 @@ class Judges:
                     asked.ruling = await self._fetch(request)
             return asked.ruling
 
-    async def _fetch(self, request: Request) -> Ruling:
+    async def _fetch(self, request: JudgeRequest) -> Ruling:
         judge, client = request.judge, self._client(request.judge)
 
         def read(response: Response) -> Ruling:
@@ -131,7 +131,7 @@ class JudgeClient:
         self._loop.call_soon_threadsafe(self._closed.set)
         self._thread.join()
 
-    def ask(self, request: Request) -> Ruling:
+    def ask(self, request: JudgeRequest) -> Ruling:
         """Raises GraderError for anything but a verdict."""
         return asyncio.run_coroutine_threadsafe(self._judges.ask(request), self._loop).result()
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.patterns import compiled, find_all
-from goldgate_scorers.phrases import Reply
+from goldgate_scorers.phrases import ReplyText
 from goldgate_scorers.text import normalise
 from goldgate_scorers.values import as_text, children
 
@@ -94,7 +94,7 @@ class Matcher:
             return all(any(not self.mismatch(part, item) for item in actual) for part in parts)
         if not isinstance(actual, str):
             return False
-        reply = Reply(actual, ignore_case=True)
+        reply = ReplyText(actual, ignore_case=True)
         return all(reply.holds(as_text(part), whole_words=False) for part in parts)
 
     def _object_mismatch(

@@ -68,7 +68,7 @@ class Passage:
         return Passage(respelt(self._lines, self._separator))
 
 
-class Reply:
+class ReplyText:
     """A model's text, in which to find what a person wrote. That is never rendered."""
 
     def __init__(self, text: str, separator: Separator = ".", **folding: bool) -> None:

@@ -11,7 +11,7 @@ from goldgate_scorers.errors import GraderError, InputError, NotRecorded
 from goldgate_scorers.farewells import closing_turns
 from goldgate_scorers.graders.answers import JsonField
 from goldgate_scorers.graders.base import Grader, Judgement, Proof
-from goldgate_scorers.graders.judge import Ask, Judge, Request
+from goldgate_scorers.graders.judge import Ask, Judge, JudgeRequest
 from goldgate_scorers.graders.outcomes import Reported
 from goldgate_scorers.graders.registry import BUILT_IN, build
 from goldgate_scorers.graders.wording import Regex
@@ -99,7 +99,7 @@ class Scorer:
         """The expectations, such as expected.output, that the case has and no grader checks."""
         return [f"expected.{key}" for key in self._plan(case).unchecked]
 
-    def requests(self, case: Case, trajectory: Trajectory) -> list[Request]:
+    def requests(self, case: Case, trajectory: Trajectory) -> list[JudgeRequest]:
         """What `grade` will ask of judges, so that their rulings can be fetched first."""
         plan, found = self._plan(case), []
         judges = [e.grader for e in plan.entries if self._judges and isinstance(e.grader, Judge)]

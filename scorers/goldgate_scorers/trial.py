@@ -11,7 +11,7 @@ from goldgate_scorers import values
 from goldgate_scorers.cases import ANY_TOOL, Case
 from goldgate_scorers.errors import NotRecorded
 from goldgate_scorers.protected import protected_in
-from goldgate_scorers.replies.reading import Reading, read_reply
+from goldgate_scorers.replies.reading import ParsedReply, read_reply
 from goldgate_scorers.text import shorten
 from goldgate_scorers.trajectory import Message, Trajectory
 
@@ -74,7 +74,7 @@ class Trial:
         return list(enumerate(self.trajectory.messages))[self.trajectory.prompt_length :]
 
     @cached_property
-    def replies(self) -> dict[int, Reading]:
+    def replies(self) -> dict[int, ParsedReply]:
         """Each of the agent's messages, by its step, with reasoning and stray calls set apart."""
         return {
             step: read_reply(message.content, message.reasoning, self.schemas)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from goldgate.api.baseline_file import BaselineFile, PinnedScores, Refusal
+from goldgate.api.baseline_file import BaselineFile, PinnedScores, RefusedCandidate
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.rollout import SeenRollout
 from goldgate.cli.cluster.pinning import model_to_pin, pin_data
@@ -29,7 +29,9 @@ def release(model, requested):
 
 
 def refusal(model, outcome="Rejected", **more):
-    return Refusal(model=model, outcome=outcome, reason="Regression", message="it fell", **more)
+    return RefusedCandidate(
+        model=model, outcome=outcome, reason="Regression", message="it fell", **more
+    )
 
 
 def test_export_holds_the_pinned_scores_and_what_was_served_and_refused(history, tmp_path):

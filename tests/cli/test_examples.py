@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from goldgate.cli.check_request import Flags, read_request
+from goldgate.cli.check_request import CheckFlags, read_request
 from goldgate.cli.engine_flags import EngineFlags
 from goldgate.manifests.validation import validate_manifests
 from tests.support.cluster import deployment
@@ -91,7 +91,7 @@ def test_a_pull_request_cannot_leave_the_agreed_policy(reference):
 
 @pytest.mark.parametrize("baseline", [None, "hf://acme/earlier"])
 def test_check_runs_the_baseline_on_the_workloads_base(baseline):
-    flags = Flags(
+    flags = CheckFlags(
         suite=None,
         manifests=[Path(__file__).parents[2] / "examples" / "support"],
         rollout=None,

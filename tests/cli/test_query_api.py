@@ -11,7 +11,7 @@ from goldgate.api.reasons import Reason
 from goldgate.cli.cluster.query_client import ask_operator, find_access, proxy_path
 from goldgate.controller.servers.query_api import QueryApi
 from goldgate.controller.servers.run_api import token_hash
-from goldgate.controller.servers.tokens import Tokens
+from goldgate.controller.servers.tokens import AccessTokens
 from goldgate.kube.client import ApiError
 from goldgate.queries import Query, all_queries
 from goldgate.queries.access import MAX_PARAMS_BYTES, OF_A_NAMESPACE, READER, REVIEWER, Access
@@ -61,7 +61,7 @@ async def replica(history, secrets, monkeypatch):
     servers = []
 
     async def start(own_url="http://goldgate.goldgate.svc:8080"):
-        api, app = Tokens(secrets, history.store, own_url), web.Application()
+        api, app = AccessTokens(secrets, history.store, own_url), web.Application()
         await api.refresh()
         app.add_routes(QueryApi(history.store, api).routes())
         servers.append(server := TestServer(app, host="127.0.0.1"))

@@ -11,14 +11,14 @@ from goldgate.controller.git.committer import Committer
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.settings import Settings
 from goldgate.kube.client import ROLLOUT, Kube
-from goldgate.release.commits import CommitRequest, Whereabouts
+from goldgate.release.commits import CommitRequest, CommitState
 from tests.support.git_server import carried_out
 from tests.support.gitea import SIGNING_PASSWORD, Gitea
 from tests.support.operator import resource
 from tests.support.world import World, pinned, state
 
 FIRST = "/adapters/same-0"
-LANDED, PROPOSED, ABSENT = Whereabouts
+LANDED, PROPOSED, ABSENT = CommitState
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from goldgate.api.baseline_file import BaselineFile, Refusal
+from goldgate.api.baseline_file import BaselineFile, RefusedCandidate
 from goldgate.api.models import ModelIdentity
 from tests.support.world import World, pinned, state
 
@@ -92,7 +92,9 @@ class TestActions:
     def test_an_imported_veto_holds_against_an_override(self):
         world = World(weights=False)
         model = ModelIdentity(model="worse-1")
-        refusal = Refusal(model=model, outcome="Rejected", reason="r", message="m", vetoed=True)
+        refusal = RefusedCandidate(
+            model=model, outcome="Rejected", reason="r", message="m", vetoed=True
+        )
         file = BaselineFile(baseline=ModelIdentity(model="same-0"), refused=[refusal])
         world.ask("pin", data=file.model_dump_json())
         world.release("worse-1")

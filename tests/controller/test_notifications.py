@@ -17,7 +17,7 @@ from prometheus_client import CollectorRegistry
 
 from goldgate.api.problem import Problem
 from goldgate.cli.operator_setup import read_settings
-from goldgate.controller.notifications.delivery import Patience
+from goldgate.controller.notifications.delivery import DeliveryLimits
 from goldgate.controller.notifications.notification import Notification, notification_for
 from goldgate.controller.notifications.notifier import Notifier
 from goldgate.controller.notifications.receivers import Event
@@ -32,7 +32,7 @@ from tests.support.webhook import HANG, SECRET, Webhook
 from tests.support.world import World, promoted
 
 DOCS = (Path(__file__).parents[2] / "docs/notifications.md").read_text()
-QUICK = Patience(waits=(0.001, 0.002))
+QUICK = DeliveryLimits(waits=(0.001, 0.002))
 
 
 def told(world):
@@ -303,7 +303,7 @@ class TestDelivery:
 
     async def test_retry_after_is_waited_for(self, store, webhook, monkeypatch):
         hook = webhook([HttpError(429, headers={"Retry-After": "45"}), HttpError(503)])
-        operator, waits = Started(store, Patience(), hook={"url": hook.url}), []
+        operator, waits = Started(store, DeliveryLimits(), hook={"url": hook.url}), []
 
         async def sleep(seconds):
             waits.append(seconds)
@@ -319,7 +319,7 @@ class TestDelivery:
         gone.stop()
         operator = Started(
             store,
-            Patience(timeout_seconds=0.3, waits=(0,)),
+            DeliveryLimits(timeout_seconds=0.3, waits=(0,)),
             refusing={"url": refusing.url},
             hanging={"url": hanging.url},
             gone={"url": gone.url},

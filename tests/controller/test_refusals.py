@@ -2,7 +2,7 @@
 
 import pytest
 
-from goldgate.api.baseline_file import BaselineFile, Refusal
+from goldgate.api.baseline_file import BaselineFile, RefusedCandidate
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
@@ -144,7 +144,7 @@ def test_no_number_of_later_refusals_pushes_out_a_veto():
     history = ReleaseHistory()
     for n in range(REFUSALS_KEPT + 20):
         about = {"model": ModelIdentity(model=str(n)), "reason": "r", "message": "m"}
-        history = history.refusing(Refusal(**about, outcome="Aborted", vetoed=n == 0))
+        history = history.refusing(RefusedCandidate(**about, outcome="Aborted", vetoed=n == 0))
     assert [each.model.name for each in history.refused if each.vetoed] == ["0"]
     assert len(history.refused) == REFUSALS_KEPT + 1
 

@@ -18,7 +18,7 @@ from goldgate.api.git import GitTarget
 from goldgate.api.problem import Problem
 from goldgate.controller.git.forges import Forge, apis_of
 from goldgate.controller.jobs.child_process import ChildProcess, free_ports
-from goldgate.release.commits import CommitRequest, Whereabouts
+from goldgate.release.commits import CommitRequest, CommitState
 from local.pki import Authority
 from tests.support.cluster import wait_for
 from tests.support.git_server import PASSWORD, GitServer, carried_out
@@ -26,7 +26,7 @@ from tests.support.git_server import PASSWORD, GitServer, carried_out
 FILE = "apps/دعم bot/values.yaml"
 VALUES = "# What serves.\r\nadapter:   v1  # goldgate's\r\nreplicas: 2"
 SSHD = "/usr/sbin/sshd"
-LANDED, PROPOSED, ABSENT = Whereabouts
+LANDED, PROPOSED, ABSENT = CommitState
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from goldgate.api.policy import GatePolicySpec
 from goldgate.gate.checks import NO_CHECKS, Checks
-from goldgate.gate.evidence import CaseInfo, Question, ScoredTrial
+from goldgate.gate.evidence import CaseInfo, GateInput, ScoredTrial
 from goldgate.gate.gate import Gate
 
 ALL_CHECKS = Checks.of(GatePolicySpec(), temperature=None)
@@ -19,7 +19,7 @@ def suite(size=56, **fields):
 
 def question(cases=None, policy=None, *, trials=3, seed=1, **options):
     cases = suite() if cases is None else cases
-    return Question(cases, GatePolicySpec(**policy or {}), trials, seed, **options)
+    return GateInput(cases, GatePolicySpec(**policy or {}), trials, seed, **options)
 
 
 def candidate_scores(score):

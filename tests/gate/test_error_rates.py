@@ -9,8 +9,8 @@ import pytest
 from benchmarks import verdict, verdict_checks, verdict_draws, verdict_safeguards
 from benchmarks.verdict import Cell, too_often
 from benchmarks.verdict_worlds import CHECKS, OUTCOMES, POLICY, SHAPES, TRIALS, World
-from goldgate.gate.evidence import Question
-from goldgate.gate.gate import reference_trials
+from goldgate.gate.evidence import GateInput
+from goldgate.gate.reference import reference_trials
 from goldgate.gate.sequential import Drops, SequentialTest
 from goldgate.gate.simulation import simulate
 
@@ -70,7 +70,7 @@ def test_a_bet_against_a_true_claim_is_never_better_than_fair():
 def test_an_unchanged_model_is_seldom_called_improved_and_its_interval_holds_zero():
     world, rng = World.of(200, "20% flaky"), np.random.default_rng(0)
     decisions = [
-        simulate(Question(world.cases(), POLICY, TRIALS, seed), lambda: world.draw(rng)).decision()
+        simulate(GateInput(world.cases(), POLICY, TRIALS, seed), lambda: world.draw(rng)).decision()
         for seed in range(300)
     ]
     assert sum(decision.improved for decision in decisions) <= 15

@@ -1,6 +1,6 @@
 import pytest
 
-from goldgate.gate.gate import check_policy
+from goldgate.gate.floors import check_policy
 from goldgate_scorers.errors import InputError
 from tests.gate.driving import decided, outcome, question, suite
 

@@ -9,7 +9,7 @@ import pytest
 from goldgate.manifests.reading import read_manifests, read_policy, read_suite
 from goldgate.manifests.validation import validate_manifests
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden import read_cases_file
+from goldgate_scorers.golden.reading import read_cases_file
 from tests.support import in_process
 from tests.support.in_process import goldgate, goldgate_json
 

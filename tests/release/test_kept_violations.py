@@ -1,4 +1,4 @@
-from goldgate.api.baseline_file import Refusal, Violation
+from goldgate.api.baseline_file import RefusedCandidate, Violation
 from goldgate.api.models import ModelIdentity
 from goldgate.release.history import ReleaseHistory
 from goldgate.release.vetoes import Vetoes
@@ -9,7 +9,7 @@ def test_old_vetoes_lose_their_trajectories_and_still_stand():
     long = Trajectory(messages=[Message(role="assistant", content="x" * 900_000)])
     history = ReleaseHistory()
     for number in range(4):
-        veto = Refusal(
+        veto = RefusedCandidate(
             model=ModelIdentity(model=f"v{number}"),
             outcome="Rejected",
             reason="SecurityViolation",

@@ -6,14 +6,14 @@ import pytest
 from pydantic import ValidationError
 
 from goldgate.api.problem import Problem
-from goldgate.api.reason_table import page
+from goldgate.api.reason_table import reasons_page
 from goldgate.api.reasons import Course, Reason
 from goldgate.gate.decision import Finding
 
 
 def test_the_docs_list_every_reason():
     written = (Path(__file__).parents[2] / "docs/reasons.md").read_text(encoding="utf-8")
-    assert written == page(), "run scripts/generate"
+    assert written == reasons_page(), "run scripts/generate"
 
 
 def test_a_reason_is_spelled_like_its_name():

@@ -68,15 +68,15 @@ def test_every_default_within_a_policy_is_in_the_table_of_first_defaults():
     )
 
 
-def run_of_the_first_release():
-    dump = Path(__file__).parents[1] / "store/releases/b00d096/database.sql.gz"
+def flat_run(release):
+    dump = Path(__file__).parents[1] / f"store/releases/{release}/database.sql.gz"
     with closing(sqlite3.connect(":memory:")) as database:
         database.executescript(gzip.decompress(dump.read_bytes()).decode())
         return json.loads(database.execute("SELECT run FROM runs ORDER BY sequence").fetchone()[0])
 
 
 def test_a_run_that_the_upgrade_interrupts_is_begun_again_with_every_check(tmp_path):
-    old = json.dumps(run_of_the_first_release() | {"stage": "Running", "decision": None})
+    old = json.dumps(flat_run("b00d096") | {"stage": "Running", "decision": None})
     store = Store(f"sqlite:///{tmp_path}/old.db")
     store.database.migrate("0001")
     with store.database.writing() as connection:
@@ -164,6 +164,6 @@ def test_a_change_that_was_stored_without_a_stage_is_seen_through(
 
 
 def test_an_old_override_that_was_also_a_measurement_is_still_a_security_round():
-    old = run_of_the_first_release() | {"checks": {}}
+    old = flat_run("5a3b80d")
     old |= {"measuring": True, "override": {"by": "ada"}}
     assert load_run(json.dumps(old), 1, 1).kind is RunKind.OVERRIDE

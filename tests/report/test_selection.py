@@ -4,7 +4,7 @@ from goldgate.api.models import Side
 from goldgate.gate.evidence import CaseInfo, ScoredTrial, TrialKey
 from goldgate.report.cases import MOST_EXAMPLES, case_result, worth_showing
 from goldgate.report.data import CaseResult
-from goldgate.report.steps import IN_A_REPORT, Recorded, side_by_side
+from goldgate.report.steps import IN_A_REPORT, TrialRecord, side_by_side
 from goldgate_scorers.cases import Case
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
 
@@ -49,7 +49,7 @@ def called(arguments, id="1"):
 
 
 def compared(before, after):
-    sides = (Recorded(trajectory=Trajectory(messages=each)) for each in (before, after))
+    sides = (TrialRecord(trajectory=Trajectory(messages=each)) for each in (before, after))
     return side_by_side(CaseResult(id="a", status="Broke"), Case(id="a", input="Hi"), *sides, str)
 
 

@@ -8,7 +8,7 @@ import pytest
 from goldgate.api.rollout import AdapterRolloutStatus, SeenRollout
 from goldgate.api.suite import LoadedSuite
 from goldgate.queries.case_page import CaseChoice, case_page
-from goldgate.queries.overview import PageOfRollout, Wanted, overview, rollout_page
+from goldgate.queries.overview import OverviewChoice, PageOfRollout, overview, rollout_page
 from goldgate.queries.run_page import CasesChoice, run_page
 from goldgate.release.history import Release
 from goldgate.release.run_parts import Note, Owner, RunStatus, Stage
@@ -30,7 +30,7 @@ def test_postgresql_gives_the_same_pages(store, postgres):
         run = released(store, "shop", wrong=range(1, 10))
         cases = run_page.answer(store, CasesChoice(run=run.id, show="broke", q="order-3")).cases
         trials = case_page.answer(store, CaseChoice(run=run.id, case="order-3")).example
-        [rollout] = overview.answer(store, Wanted()).rollouts
+        [rollout] = overview.answer(store, OverviewChoice()).rollouts
         return [c.id for c in cases], trials.first_difference, rollout.state
 
     assert pages(Store.open(postgres.new_database())) == pages(store) == (["order-3"], 2, "Fail")
@@ -39,7 +39,7 @@ def test_postgresql_gives_the_same_pages(store, postgres):
 def test_a_team_sees_nothing_of_anothers(store):
     theirs, _ = released(store, "legal"), released(store, "shop")
     ours = store.within("shop")
-    assert [each.namespace for each in overview.answer(ours, Wanted()).rollouts] == ["shop"]
+    assert [each.namespace for each in overview.answer(ours, OverviewChoice()).rollouts] == ["shop"]
     for query, params in (
         (rollout_page, PageOfRollout(rollout="support", namespace="legal")),
         (run_page, CasesChoice(run=theirs.id)),
@@ -59,7 +59,7 @@ def test_a_pass_that_is_kept_from_its_workload_says_why(store):
     )
     names = {"name": "support", "namespace": "shop", "generation": 1}
     store.set_status("shop", "support", SeenRollout.of(names, status))
-    [rollout] = overview.answer(store, Wanted()).rollouts
+    [rollout] = overview.answer(store, OverviewChoice()).rollouts
     assert (rollout.state, rollout.tone, rollout.why) == ("Pending", "Blocked", status.message)
 
 
@@ -78,10 +78,10 @@ def test_the_first_page_reads_each_suite_once_and_withholds_its_strings(store, m
             status=replace(done.status, stage=Stage.REFUSED, note=note),
         )
         store.record(None, run)
-    page = overview.answer(store, Wanted(namespace="zoo"))
+    page = overview.answer(store, OverviewChoice(namespace="zoo"))
     assert [each.why.rpartition(": ")[2] for each in page.rollouts] == ["it said [withheld]"] * 20
     monkeypatch.setattr(store.evidence, "cases_as_json", pytest.fail)
-    assert overview.answer(store, Wanted(namespace="zoo")) == page
+    assert overview.answer(store, OverviewChoice(namespace="zoo")) == page
 
 
 def test_what_serves_is_never_shown_by_the_workloads_own_values(store):
@@ -90,7 +90,7 @@ def test_what_serves_is_never_shown_by_the_workloads_own_values(store):
     served = Release(values={"env[ADAPTER]": "/v1", "env[SYSTEM]": "You are a secret agent"})
     store.record(None, state=replace(state, history=replace(state.history, served=served)))
     pages = [
-        overview.answer(store, Wanted()),
+        overview.answer(store, OverviewChoice()),
         rollout_page.answer(store, PageOfRollout(rollout="support")),
     ]
     assert "secret agent" not in str(pages)
@@ -108,5 +108,5 @@ def test_a_check_that_was_killed_does_not_stay_running(store, seconds, is_local,
     page = run_page.answer(store, CasesChoice(run="other"))
     assert (page.line.state, len(page.cases)) == (state, 12)
     assert ("killed" in str(page.report)) == (state == "Error")
-    listed = overview.answer(store, Wanted()).runs
+    listed = overview.answer(store, OverviewChoice()).runs
     assert [each.state for each in listed] == [state] * is_local

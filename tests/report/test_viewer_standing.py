@@ -6,9 +6,9 @@ from types import SimpleNamespace
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.suite import LoadedSuite
-from goldgate.cli.viewer.site import Site
+from goldgate.cli.viewer.site import Routes
 from goldgate.queries.explanations import ExplainChoice, explanation
-from goldgate.queries.overview import Wanted, overview
+from goldgate.queries.overview import OverviewChoice, overview
 from goldgate.report.viewer.pages import Links, Pages
 from tests.support.world import World
 
@@ -29,7 +29,7 @@ def site_of(world, *, is_deleted=False):
         kube=SimpleNamespace(list=lambda *_: rollouts),
         call=lambda answer: answer,
     )
-    return Site(connection, Pages(Links("/t/"), "cluster"), "team")
+    return Routes(connection, Pages(Links("/t/"), "cluster"), "team")
 
 
 def test_a_pass_that_a_window_holds_says_until_when():
@@ -62,7 +62,7 @@ def test_what_someone_else_put_in_is_what_is_shown_as_serving():
 
 def read_from_the_store(world):
     explained = explanation.answer(world.store, ExplainChoice(rollout="support", cases=0))
-    [line] = overview.answer(world.store, Wanted()).rollouts
+    [line] = overview.answer(world.store, OverviewChoice()).rollouts
     assert world.status["message"] == line.why
     assert world.status["message"] in explained.status
     return world.status["phase"], explained.phase, line.state

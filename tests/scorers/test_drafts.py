@@ -10,7 +10,7 @@ from goldgate.replay.tools import Script
 from goldgate_scorers import Scorer
 from goldgate_scorers.cases import GraderSpec
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden import read_cases_file
+from goldgate_scorers.golden.reading import read_cases_file
 from goldgate_scorers.traces.drafts import draft_cases
 from goldgate_scorers.traces.files import parse_recordings, read_recordings
 from goldgate_scorers.traces.recording import assign

@@ -29,7 +29,7 @@ def store(request, tmp_path):
 def test_a_later_namespace_has_no_runs_or_items_until_they_are_carried(store):
     def seen():
         ours = store.within("team")
-        items = labels.items.answer(ours, labels.Wanted(limit=9))
+        items = labels.items.answer(ours, labels.SampleChoice(limit=9))
         return bool(ours.run("r")), bool(ours.latest_run("team", "a")), len(items)
 
     run = a_run("r", namespace="team", rollout="a")

@@ -19,10 +19,11 @@ import kubernetes.aio.config  # noqa: F401
 
 import goldgate.cli.operator_setup
 import goldgate.controller.main  # noqa: F401
+from goldgate.api.kinds import DEPLOYMENT
 from goldgate.cli.app import main
 from goldgate.controller.git.program import Git
 from goldgate.controller.jobs.ray_api import RayJobs
-from goldgate.kube.client import DEPLOYMENT, EVENT, Kube
+from goldgate.kube.client import EVENT, Kube
 from goldgate.store.store import Store
 
 

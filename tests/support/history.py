@@ -11,7 +11,7 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import EngineSpec
 from goldgate.api.rollout import AdapterRollout
 from goldgate.api.suite import LoadedSuite
-from goldgate.controller.decide.observed import Observed, RunView
+from goldgate.controller.decide.observed import Observed, ObservedRun
 from goldgate.controller.decide.outcome import decision_entry
 from goldgate.controller.decide.steps import entry
 from goldgate.controller.settings import Settings
@@ -66,7 +66,7 @@ class History:
         run = self.store.run(
             asyncio.run(gate.judge(changed(gate.plan(models, GatePolicySpec()), **names))).run.id
         )
-        seen = _seen(gate=RunView(run, tally=tally_of(self.store.evidence, run)))
+        seen = _seen(gate=ObservedRun(run, tally=tally_of(self.store.evidence, run)))
         self.store.record(decision_entry(seen, run, AuditAction.DECIDE, run.finding))
         return run
 

@@ -7,7 +7,7 @@ from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import Replay
 from goldgate.gate.checks import NO_CHECKS
-from goldgate.release.run_parts import Asked, RunModels, RunStatus
+from goldgate.release.run_parts import RunModels, RunSpec, RunStatus
 from goldgate.release.runs import Run
 
 
@@ -24,7 +24,7 @@ def a_run(id, **changes):
     run = Run(
         id=id,
         series=id,
-        asked=Asked(
+        asked=RunSpec(
             suite="s", trials=3, policy=GatePolicySpec(), checks=NO_CHECKS, replay=Replay()
         ),
         models=RunModels(requested=model.as_ref(), candidate=model, baseline=None),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
-from goldgate.release.commits import CommitJob, Found, Whereabouts
+from goldgate.release.commits import CommitJob, CommitResult, CommitState
 from goldgate.store.store import Store
 from goldgate.targets.kinds.deployment import Deployment
 from goldgate.targets.serving import Serving
@@ -126,19 +126,19 @@ class FakeRepository:
             return Problem(Reason.GIT_UNAVAILABLE, "it is down")
         self.branches.pop(request.withdraws, None)
         if self.value == request.value:
-            return Found(Whereabouts.LANDED, "c" * 40)
+            return CommitResult(CommitState.LANDED, "c" * 40)
         if request.change in self.branches:
-            return Found(Whereabouts.PROPOSED, "c" * 40)
+            return CommitResult(CommitState.PROPOSED, "c" * 40)
         if request.change in self._landed or not request.may_push:
-            return Found(Whereabouts.ABSENT)
+            return CommitResult(CommitState.ABSENT)
         if self.value not in request.replaces:
             return Problem(Reason.GIT_VALUE_DIFFERS, "it has another value")
         self.commits.append(request)
         self.branches[request.change] = request.value
         if self.is_protected:
-            return Found(Whereabouts.PROPOSED, "c" * 40)
+            return CommitResult(CommitState.PROPOSED, "c" * 40)
         self.merge()
-        return Found(Whereabouts.LANDED, "c" * 40)
+        return CommitResult(CommitState.LANDED, "c" * 40)
 
     def merge(self):
         if self.branches:

@@ -20,7 +20,7 @@ class Violation(Model):
     trajectory: Trajectory
 
 
-class Refusal(Model):
+class RefusedCandidate(Model):
     """A candidate that was rejected, or is blocked until someone asks for a retry."""
 
     model: ModelIdentity
@@ -93,5 +93,5 @@ class BaselineFile(Model):
     """The set of seeds on which it won its place."""
     compare_served: bool = Field(default=True, exclude_if=bool)
     """False once a person has chosen a baseline in its place."""
-    refused: list[Refusal] = []
+    refused: list[RefusedCandidate] = []
     tries: Tries = Field(default=Tries(), exclude_if=lambda tries: not tries.count)

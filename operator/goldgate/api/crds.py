@@ -36,7 +36,7 @@ _READY = '.status.conditions[?(@.type=="Ready")]'
 
 
 @dataclass(frozen=True)
-class Kind:
+class ResourceDefinition:
     model: type[Resource]
     plural: str
     short_name: str
@@ -45,7 +45,7 @@ class Kind:
 
 
 KINDS = [
-    Kind(
+    ResourceDefinition(
         AdapterRollout,
         "adapterrollouts",
         "aro",
@@ -58,13 +58,13 @@ KINDS = [
             "Reason": ".status.reason",
         },
     ),
-    Kind(
+    ResourceDefinition(
         EvalSuite,
         "evalsuites",
         "evs",
         {"Ready": f"{_READY}.status", "Cases": ".status.cases", "Reason": f"{_READY}.reason"},
     ),
-    Kind(
+    ResourceDefinition(
         GatePolicy,
         "gatepolicies",
         "gp",
@@ -130,7 +130,7 @@ class _Generator(GenerateJsonSchema):
         return super().encode_default(dft)
 
 
-def _definition(kind: Kind) -> Schema:
+def _definition(kind: ResourceDefinition) -> Schema:
     name = kind.model.__name__
     schema = structural_schema(kind.model)
     # The API server has its own schema for these.

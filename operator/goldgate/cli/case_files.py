@@ -9,7 +9,7 @@ from goldgate.gate.findings import counted, listed
 from goldgate.manifests.kubectl_yaml import as_yaml
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden import plain_case
+from goldgate_scorers.golden.changes import plain_case
 from goldgate_scorers.traces.drafts import Drafts, draft_cases, without_shared_tools
 from goldgate_scorers.traces.files import read_recordings
 

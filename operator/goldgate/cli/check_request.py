@@ -15,9 +15,9 @@ from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec
 from goldgate.api.uris import base_uri, check_typed
 from goldgate.cli.engine_flags import EngineFlags
 from goldgate.evaluation.check_request import CheckRequest
-from goldgate.gate.gate import check_policy
+from goldgate.gate.floors import check_policy
 from goldgate.manifests.reading import (
-    Found,
+    Manifest,
     Manifests,
     find,
     read_manifests,
@@ -35,7 +35,7 @@ from goldgate_scorers.errors import InputError, describe
 
 
 @dataclass(frozen=True, kw_only=True)
-class Flags:
+class CheckFlags:
     suite: Path | None
     manifests: list[Path]
     rollout: str | None
@@ -46,7 +46,7 @@ class Flags:
     baseline: str | None = None
 
 
-def read_models(flags: Flags, names: Sequence[str]) -> tuple[CheckRequest, list[ModelRef]]:
+def read_models(flags: CheckFlags, names: Sequence[str]) -> tuple[CheckRequest, list[ModelRef]]:
     """For `run`. With manifests and no name, the model is the rollout's candidate."""
     if flags.suite and not names:
         raise InputError("--model is missing")
@@ -58,7 +58,7 @@ def read_models(flags: Flags, names: Sequence[str]) -> tuple[CheckRequest, list[
     return request, [request.candidate, *filter(None, others)]
 
 
-def read_request(flags: Flags) -> CheckRequest:
+def read_request(flags: CheckFlags) -> CheckRequest:
     """A flag overrides what the manifests say."""
     if bool(flags.suite) == bool(flags.manifests):
         raise InputError("give either --suite FILE or -f MANIFESTS")
@@ -76,7 +76,7 @@ def read_request(flags: Flags) -> CheckRequest:
     return request
 
 
-def _from_flags(flags: Flags, suite: Path) -> CheckRequest:
+def _from_flags(flags: CheckFlags, suite: Path) -> CheckRequest:
     engine = flags.engine.over(None)
     candidate = _ref(flags.candidate, flags, engine)
     if candidate is None:
@@ -87,7 +87,7 @@ def _from_flags(flags: Flags, suite: Path) -> CheckRequest:
     )
 
 
-def _from_manifests(flags: Flags) -> CheckRequest:
+def _from_manifests(flags: CheckFlags) -> CheckRequest:
     manifests = read_manifests(flags.manifests)
     rollouts = [r for r in manifests.rollouts if flags.rollout in (None, r.name)]
     if len(rollouts) != 1:
@@ -122,13 +122,13 @@ def _from_manifests(flags: Flags) -> CheckRequest:
     )
 
 
-def _on_base(candidate: ModelRef, flags: Flags) -> ModelRef:
+def _on_base(candidate: ModelRef, flags: CheckFlags) -> ModelRef:
     base = flags.base_model if candidate.uri else candidate.base_model
     return candidate.model_copy(update={"base_model": base})
 
 
 def _baseline(
-    flags: Flags, engine: EngineSpec, spec: AdapterRolloutSpec, target: Serving | None
+    flags: CheckFlags, engine: EngineSpec, spec: AdapterRolloutSpec, target: Serving | None
 ) -> ModelRef | None:
     """--base-model is the candidate's. A baseline is on the base that it has in production."""
     given = _ref(flags.baseline, flags, engine)
@@ -156,7 +156,7 @@ def _is_within_reach(uri: str) -> bool:
     return "://" in uri or Path(uri).is_dir()
 
 
-def _policy(manifests: Manifests, rollout: Found[AdapterRollout]) -> GatePolicySpec:
+def _policy(manifests: Manifests, rollout: Manifest[AdapterRollout]) -> GatePolicySpec:
     ref = rollout.resource.spec.policy_ref
     if ref is None:
         return GatePolicySpec()
@@ -165,7 +165,7 @@ def _policy(manifests: Manifests, rollout: Found[AdapterRollout]) -> GatePolicyS
     raise rollout.document.error("this GatePolicy is not among the manifests", "spec", "policyRef")
 
 
-def _target(manifests: Manifests, rollout: Found[AdapterRollout]) -> Serving | None:
+def _target(manifests: Manifests, rollout: Manifest[AdapterRollout]) -> Serving | None:
     """What the workload among the manifests would start on."""
     target = rollout.resource.spec.target
     workload = find(manifests.of_kind(target.kind), target.name, rollout.namespace)
@@ -179,7 +179,7 @@ def _target(manifests: Manifests, rollout: Found[AdapterRollout]) -> Serving | N
     return serving
 
 
-def _ref(text: str | None, flags: Flags, engine: EngineSpec) -> ModelRef | None:
+def _ref(text: str | None, flags: CheckFlags, engine: EngineSpec) -> ModelRef | None:
     if text is None:
         return None
     is_the_base = flags.base_model and base_uri(flags.base_model) == text

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from goldgate.api.kinds import DEPLOYMENT, Kind
 from goldgate.api.problem import Problem
 from goldgate.cli.cluster.connection import Cluster
-from goldgate.kube.client import DEPLOYMENT, ROLLOUT, Kind
+from goldgate.kube.client import ROLLOUT
 from goldgate_scorers.errors import InputError
 
 # The user's prompt is frozen for as long as this.

@@ -8,12 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from goldgate.cli.output import progress
-from goldgate.cli.progress_words import Standing
+from goldgate.cli.progress_words import ProgressLine
 from goldgate.evaluation.onlooker import READING
 from goldgate.report.terminal import plain
 
 
-class Bar(Standing):
+class Bar(ProgressLine):
     def __init__(self, runs: int) -> None:
         super().__init__(runs)
         self._spinner = Spinner("dots", style="yellow")

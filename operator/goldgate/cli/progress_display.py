@@ -7,14 +7,14 @@ from contextlib import contextmanager
 
 from goldgate.api.rollout import Progress
 from goldgate.cli.output import progress
-from goldgate.cli.progress_words import Standing
-from goldgate.evaluation.onlooker import Onlooker
+from goldgate.cli.progress_words import ProgressLine
+from goldgate.evaluation.onlooker import ProgressListener
 from goldgate.gate.evidence import ScoredTrial
 
 _FIRST_LINE_SECONDS, _MOST_SECONDS_BETWEEN_LINES = 5, 300
 
 
-class _Lines(Standing):
+class _Lines(ProgressLine):
     """Further apart as the run goes on, so that a night's log is not a wall of them."""
 
     def __init__(self, runs: int) -> None:
@@ -36,7 +36,7 @@ class _Lines(Standing):
 
 
 @contextmanager
-def shown_progress(runs: int = 1) -> Iterator[Onlooker]:
+def shown_progress(runs: int = 1) -> Iterator[ProgressListener]:
     if not sys.stderr.isatty():
         yield _Lines(runs)
         return

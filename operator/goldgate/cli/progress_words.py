@@ -6,7 +6,7 @@ from statistics import fmean
 
 from goldgate.api.models import Side
 from goldgate.api.rollout import Progress
-from goldgate.evaluation.onlooker import Onlooker
+from goldgate.evaluation.onlooker import ProgressListener
 from goldgate.gate.evidence import ScoredTrial
 from goldgate.release.run_parts import RunKind
 from goldgate.release.runs import Run
@@ -14,7 +14,7 @@ from goldgate.release.runs import Run
 _SECONDS_FOR_A_PACE = 1.0
 
 
-class Standing(Onlooker):
+class ProgressLine(ProgressListener):
     """`runs` is how many of the same size there will be."""
 
     def __init__(self, runs: int = 1) -> None:

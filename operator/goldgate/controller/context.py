@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from goldgate.api.kinds import Kind
 from goldgate.api.meta import Json
 from goldgate.controller.git.committer import Committer
 from goldgate.controller.jobs.launcher import JobLauncher
 from goldgate.controller.loop.neighbours import WorkloadWatches
-from goldgate.controller.loop.vigil import Vigil
+from goldgate.controller.loop.vigil import Uptime
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.metrics import Metrics
 from goldgate.controller.notifications.notifier import Notifier
@@ -15,7 +16,7 @@ from goldgate.controller.settings import Settings
 from goldgate.controller.trail.anchor import Anchor
 from goldgate.controller.trail.events import Announcer
 from goldgate.controller.verify import Verifier
-from goldgate.kube.client import Kind, Kube
+from goldgate.kube.client import Kube
 from goldgate.store.store import Store
 
 
@@ -30,7 +31,7 @@ class Context:
     verifier: Verifier
     committer: Committer
     workloads: WorkloadWatches
-    vigil: Vigil
+    vigil: Uptime
     anchor: Anchor
     announcer: Announcer
     metrics: Metrics

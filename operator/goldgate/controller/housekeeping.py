@@ -15,7 +15,7 @@ from goldgate.api.problem import Problem
 from goldgate.controller.settings import Settings
 from goldgate.queries.kept import released_or_vetoed, trajectories_shown
 from goldgate.store.database import Sizes
-from goldgate.store.retention import Usage
+from goldgate.store.retention import StorageUse
 from goldgate.store.store import Store
 from goldgate.store.tenants import Tenant
 
@@ -49,7 +49,7 @@ class Housekeeper(Collector):
         self._shown = lru_cache(maxsize=4096)(lambda run: trajectories_shown(store, run))
         self._tidied_at = self._expiry_due = -math.inf
         self._freed: set[Tenant] = set()
-        self._measured: tuple[Usage, Sizes] | None = None
+        self._measured: tuple[StorageUse, Sizes] | None = None
 
     async def keep_house(self) -> None:
         database = self._store.database

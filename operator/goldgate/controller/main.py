@@ -14,7 +14,7 @@ from goldgate.controller.housekeeping import Housekeeper
 from goldgate.controller.jobs.launcher import JobLauncher
 from goldgate.controller.loop.lease import LeadershipLost, Lease
 from goldgate.controller.loop.neighbours import WorkloadWatches
-from goldgate.controller.loop.vigil import BEAT_SECONDS, Vigil
+from goldgate.controller.loop.vigil import BEAT_SECONDS, Uptime
 from goldgate.controller.loop.watches import watch
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.metrics import Metrics
@@ -23,7 +23,7 @@ from goldgate.controller.policies import reconcile_policy
 from goldgate.controller.rollouts import reconcile_rollout, unfinished
 from goldgate.controller.servers.port import serve
 from goldgate.controller.servers.run_api import RunApi
-from goldgate.controller.servers.tokens import Tokens
+from goldgate.controller.servers.tokens import AccessTokens
 from goldgate.controller.settings import Settings
 from goldgate.controller.suites.reconcile import reconcile_suite
 from goldgate.controller.trail.anchor import Anchor
@@ -55,7 +55,7 @@ async def run_operator(
         context = _assemble(settings, kube, store, own_url)
         stack.push_async_callback(context.jobs.close)
         await context.jobs.open()
-        tokens = Tokens(kube, store, own_url)
+        tokens = AccessTokens(kube, store, own_url)
         await tokens.refresh()
         server = await serve(context, listen, tokens)
         stack.push_async_callback(server.cleanup)
@@ -89,7 +89,7 @@ def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Con
         verifier=Verifier(kube, store, settings, queue),
         committer=Committer(kube, settings, queue),
         workloads=WorkloadWatches(kube, queue, settings.namespaces),
-        vigil=Vigil(),
+        vigil=Uptime(),
         anchor=Anchor(kube, store),
         announcer=announcer,
         metrics=metrics,
@@ -115,7 +115,7 @@ async def _require_resources(kube: Kube, settings: Settings) -> None:
             ) from None
 
 
-async def _lead(context: Context, lease: Lease | None, tokens: Tokens) -> None:
+async def _lead(context: Context, lease: Lease | None, tokens: AccessTokens) -> None:
     if lease:
         await lease.acquire()
     context.vigil.beat()

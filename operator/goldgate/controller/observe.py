@@ -15,9 +15,9 @@ from goldgate.api.target import TargetEntry
 from goldgate.controller.decide import judges
 from goldgate.controller.decide.observed import (
     Observed,
+    ObservedRun,
+    PendingAction,
     References,
-    Request,
-    RunView,
     Stored,
     SuiteInfo,
     Verification,
@@ -34,7 +34,7 @@ from goldgate.release.target_state import TargetState, target_key
 from goldgate.release.vetoes import Fingerprint, to_regrade
 from goldgate.store.store import Store
 from goldgate.targets.serving import Serving
-from goldgate.targets.workload import Headway, Neighbours, Workload
+from goldgate.targets.workload import Neighbours, RolloutProgress, Workload
 
 T = TypeVar("T")
 
@@ -103,7 +103,7 @@ async def observe(
         refs = replace(refs, unmet=await _or_problem(around.check_prerequisites(refs.suite)))
     action, answered, request = Action.read(rollout.metadata.annotations), seen.last_action, None
     if action and not (answered and answered.id == action.id):
-        request = Request(action, await around.is_guarded())
+        request = PendingAction(action, await around.is_guarded())
     return replace(
         seen,
         stored=replace(seen.stored, lost_head=await around.lost_head()),
@@ -127,7 +127,7 @@ async def _with_headway(around: Surroundings, seen: Observed) -> Observed:
     headway = await _or_problem(serving.workload.headway(around.neighbours()))
     if isinstance(headway, Problem):
         # That the pods cannot be seen says nothing against the candidate.
-        headway = Headway(headway.message, is_paused=True)
+        headway = RolloutProgress(headway.message, is_paused=True)
     return replace(seen, headway=headway)
 
 
@@ -198,19 +198,19 @@ def _regraded(scores: TrialScores, seen: Observed) -> dict[Fingerprint, bool | N
     }
 
 
-def _view(store: Store, scores: TrialScores, run: Run | None) -> RunView:
+def _view(store: Store, scores: TrialScores, run: Run | None) -> ObservedRun:
     if run and run.stage is Stage.QUEUED:
-        return RunView(run, queue=store.queue(run))
+        return ObservedRun(run, queue=store.queue(run))
     if run and run.stage is Stage.CONCLUDED and run.status.evidence:
         run = scores.with_calibration(run)
         live = scores.live(run) if run.kind.is_drift else {}
-        return RunView(run, tally=scores.tally(run), live_scores=live)
+        return ObservedRun(run, tally=scores.tally(run), live_scores=live)
     if run and judges.is_held(run):
-        return RunView(run, calibration=scores.with_calibration(run).status.calibration)
-    return RunView(run)
+        return ObservedRun(run, calibration=scores.with_calibration(run).status.calibration)
+    return ObservedRun(run)
 
 
-async def _with_job(around: Surroundings, view: RunView) -> RunView:
+async def _with_job(around: Surroundings, view: ObservedRun) -> ObservedRun:
     if not (view.run and view.run.stage.is_open):
         return view
     return replace(view, job=await around.job(view.run), progress=around.progress(view.run))

@@ -15,7 +15,7 @@ from goldgate.controller.loop.watches import ANY
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.readiness import publish_readiness
 from goldgate.controller.tenancy import identify, lack_of_room
-from goldgate.gate.gate import check_policy
+from goldgate.gate.floors import check_policy
 from goldgate.kube.client import POLICY, SUITE
 from goldgate.release.audit import AuditAction, AuditEntry, without_private_text
 from goldgate.release.edits import edit_of

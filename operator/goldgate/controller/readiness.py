@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime
 
+from goldgate.api.kinds import Kind
 from goldgate.api.meta import Json, Status
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Course, Reason
 from goldgate.controller.context import Context
 from goldgate.controller.decide.conditions import conditions, kstatus
-from goldgate.kube.client import Kind
 
 
 async def publish_readiness(

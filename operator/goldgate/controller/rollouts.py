@@ -36,7 +36,7 @@ from goldgate.controller.decide.steps import (
 from goldgate.controller.loop.lease import LeadershipLost
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.observe import observe
-from goldgate.controller.surroundings import Cluster, StoredScores
+from goldgate.controller.surroundings import ClusterReader, StoredScores
 from goldgate.controller.tenancy import identify
 from goldgate.kube.client import ROLLOUT, ApiError
 from goldgate.release.audit import AuditAction, AuditEntry
@@ -127,7 +127,7 @@ async def _advance(
             context.store,
             context.settings,
             rollout,
-            Cluster(context, key, rollout),
+            ClusterReader(context, key, rollout),
             StoredScores(context.store),
         )
         context.queue.concerns(key, seen.gate.run.id if seen.gate.run else None)

@@ -24,14 +24,14 @@ from goldgate.controller.decide import judges
 from goldgate.controller.decide.observed import SuiteInfo, Verification
 from goldgate.controller.decide.profile_rules import check_profile, check_suite_servers
 from goldgate.controller.jobs import JobState
-from goldgate.controller.loop.neighbours import Neighbours
+from goldgate.controller.loop.neighbours import WatchedNeighbours
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.policies import parse_policy
 from goldgate.controller.tenancy import identify
 from goldgate.controller.verify import address, check_callable
 from goldgate.evaluation.scores import scores_of
 from goldgate.evaluation.tally import tally_of, with_calibration
-from goldgate.gate.gate import check_policy
+from goldgate.gate.floors import check_policy
 from goldgate.kube.client import CONFIG_MAP, POLICY, ROLLOUT, SUITE, ApiError
 from goldgate.kube.secrets import read_secrets
 from goldgate.release import permissions
@@ -58,7 +58,7 @@ ADMISSION_POLICY = "goldgate-actions"
 _still_violating: dict[str, bool | None] = {}
 
 
-class Cluster:
+class ClusterReader:
     """For one look at one rollout."""
 
     def __init__(self, context: Context, key: Key, rollout: AdapterRollout) -> None:
@@ -75,8 +75,8 @@ class Cluster:
     async def off_loop(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
 
-    def neighbours(self) -> Neighbours:
-        return Neighbours(self._context.workloads, self._key)
+    def neighbours(self) -> WatchedNeighbours:
+        return WatchedNeighbours(self._context.workloads, self._key)
 
     async def workload(self) -> Workload:
         target = self._rollout.spec.target

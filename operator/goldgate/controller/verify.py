@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from goldgate.api.baseline_file import Violation
-from goldgate.api.kinds import POD
+from goldgate.api.kinds import POD, SERVICE
 from goldgate.api.meta import Json
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.problem import Problem
@@ -22,7 +22,7 @@ from goldgate.controller.decide.observed import Verification
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Settings
 from goldgate.gate.evidence import CaseInfo, ScoredTrial, TrialKey
-from goldgate.kube.client import ROLLOUT, SERVICE, Kube
+from goldgate.kube.client import ROLLOUT, Kube
 from goldgate.kube.secrets import read_secrets
 from goldgate.release.live import live_engine
 from goldgate.release.run_parts import RunModels

@@ -10,7 +10,7 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import settings_fingerprint
 from goldgate.evaluation.check_request import CheckRequest
-from goldgate.evaluation.local import LocalGate, Outcome
+from goldgate.evaluation.local import LocalGate, LocalResult
 from goldgate.evaluation.local_memory import LocalMemory
 from goldgate.evaluation.scores import baseline_scores, scores_of
 from goldgate.evaluation.stored_scores import (
@@ -271,7 +271,7 @@ async def _released(
 
 async def _measure(
     gate: LocalGate, passed: Run, model: ModelIdentity, pilot: Scores
-) -> list[Outcome]:
+) -> list[LocalResult]:
     """In trials drawn afresh, as those of a winner were selected for their luck."""
     policy, least, outcomes = passed.asked.policy, passed.asked.trials, []
     if not has_repeats(pilot, least):

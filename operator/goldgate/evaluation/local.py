@@ -15,12 +15,12 @@ from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec, Replay
 from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation import liveness
-from goldgate.evaluation.onlooker import READING, Onlooker
+from goldgate.evaluation.onlooker import READING, ProgressListener
 from goldgate.evaluation.session import Session
 from goldgate.evaluation.tally import qualified, with_calibration
 from goldgate.gate.checks import SCORING, Checks
 from goldgate.gate.decision import Decision
-from goldgate.release.run_parts import Asked, RunKind, RunModels, RunStatus, Stage
+from goldgate.release.run_parts import RunKind, RunModels, RunSpec, RunStatus, Stage
 from goldgate.release.runs import Run
 from goldgate.replay.dispatch import dispatch
 from goldgate.replay.engines.opening import Name, check_access, check_installed, runtime_of
@@ -34,7 +34,7 @@ _CUT_SHORT = Problem(Reason.NO_EVIDENCE, "the run ended without enough trials fo
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LocalResult:
     run: Run
     decision: Decision
     reused: int
@@ -49,7 +49,7 @@ class LocalGate:
     engine: EngineSpec
     credentials: Mapping[str, str]
     reuse: bool = True
-    onlooker: Onlooker = field(default_factory=Onlooker)
+    onlooker: ProgressListener = field(default_factory=ProgressListener)
     tool_servers: Mapping[str, str] = field(default_factory=dict)
     """The command or URL that the command line gives a tool server."""
     _runtime: list[dict[str, str]] | None = field(default=None, init=False)
@@ -86,7 +86,7 @@ class LocalGate:
         return Run(
             id=id,
             series=id,
-            asked=Asked(
+            asked=RunSpec(
                 suite=self.suite_digest,
                 trials=self.suite.trials,
                 policy=policy,
@@ -112,7 +112,7 @@ class LocalGate:
         asked = replace(run.asked, checks=SCORING, trials=trials)
         return replace(run, asked=asked, models=replace(run.models, compare=False))
 
-    async def judge(self, planned: Run) -> Outcome:
+    async def judge(self, planned: Run) -> LocalResult:
         models = planned.models
         stored = {Side.BASELINE: models.reference, Side.SERVING: models.serving_reference}
         by_side = sides(
@@ -128,7 +128,7 @@ class LocalGate:
         worker: Worker,
         unchecked: Sequence[Mapping[Name, ModelIdentity]],
         model: str | None = None,
-    ) -> Outcome:
+    ) -> LocalResult:
         """`unchecked` are the worker's models that have yet to be shown to be within reach.
 
         `model` is its name for the candidate, where that is not the side.
@@ -167,7 +167,7 @@ class LocalGate:
             )
             run = run.decided(datetime.now(UTC), decision)
             self.store.record(None, run)
-        return Outcome(run, decision, session.progress.reused if session else 0, problem)
+        return LocalResult(run, decision, session.progress.reused if session else 0, problem)
 
     async def _dispatch(self, session: Session, worker: Worker, model: str | None) -> None:
         async def exchange(request: WorkRequest) -> WorkResponse:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from goldgate.api.baseline_file import Refusal
+from goldgate.api.baseline_file import RefusedCandidate
 from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity
 from goldgate.api.replay import EngineSpec, settings_fingerprint
@@ -42,7 +42,7 @@ class LocalMemory:
                 history = history.vetoing(veto)
         return history
 
-    def note(self, run: Run, refused: Sequence[Refusal], *, forgets: bool) -> None:
+    def note(self, run: Run, refused: Sequence[RefusedCandidate], *, forgets: bool) -> None:
         if run.verdict is Verdict.PASS:
             self._change(self._tries, lambda _: ReleaseHistory())
         elif run.verdict is not Verdict.ERROR:

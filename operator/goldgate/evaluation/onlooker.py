@@ -9,7 +9,7 @@ from goldgate.release.runs import Run
 READING = "reading the weights"
 
 
-class Onlooker:
+class ProgressListener:
     """This one takes no notice."""
 
     def waiting_for(self, what: str | None) -> None:

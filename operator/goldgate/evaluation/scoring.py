@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from goldgate.api.models import ModelIdentity, ModelRef, Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.suite import LoadedSuite
-from goldgate.evaluation.local import LocalGate, Outcome
+from goldgate.evaluation.local import LocalGate, LocalResult
 from goldgate.gate.findings import listed
 from goldgate.release.run_parts import RunKind
 from goldgate.replay.protocol import Models
@@ -45,14 +45,14 @@ def selected(suite: LoadedSuite, globs: Sequence[str], capabilities: Sequence[st
     return suite.model_copy(update={"cases": cases})
 
 
-async def score(gate: LocalGate, refs: Sequence[ModelRef]) -> list[Outcome]:
+async def score(gate: LocalGate, refs: Sequence[ModelRef]) -> list[LocalResult]:
     """A run for each model, all of one series. It stops at one that a Problem ended."""
     models = [
         (await gate.resolve(Models(candidate=ref.unresolved(), baseline=None), ())).candidate
         for ref in refs
     ]
     series = f"score-{secrets.token_hex(6)}"
-    outcomes: list[Outcome] = []
+    outcomes: list[LocalResult] = []
     for group in _by_base(list(zip(refs, models, strict=True))):
         named = {f"model{n}" if n else Side.CANDIDATE: each[1] for n, each in enumerate(group)}
         async with aclosing(gate.worker(named)) as worker:

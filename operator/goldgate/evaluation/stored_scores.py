@@ -11,7 +11,7 @@ from goldgate.api.policy import GatePolicySpec, Threshold
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec, settings_fingerprint
-from goldgate.gate.gate import reference_trials
+from goldgate.gate.reference import reference_trials
 from goldgate.release.run_parts import Scores
 from goldgate_scorers.scorer import GRADING_VERSION
 

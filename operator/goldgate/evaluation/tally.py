@@ -11,7 +11,7 @@ from goldgate.api.models import Side
 from goldgate.evaluation.calibrations import calibrations
 from goldgate.gate.calibration import Calibration, calibrated
 from goldgate.gate.decision import Decision
-from goldgate.gate.evidence import CaseInfo, Question, Round, ScoredTrial
+from goldgate.gate.evidence import CaseInfo, GateInput, Round, ScoredTrial
 from goldgate.gate.gate import decide
 from goldgate.gate.threshold_scores import threshold_scores
 from goldgate.release.runs import Run
@@ -103,7 +103,7 @@ def _violation(store: EvidenceStore, stored: StoredTrial) -> Violation | None:
 
 
 def _what_checks_read(
-    question: Question, planned: Sequence[Round], scored: Sequence[ScoredTrial]
+    question: GateInput, planned: Sequence[Round], scored: Sequence[ScoredTrial]
 ) -> Iterator[object]:
     """What a run did not use adds nothing to its digest."""
     checks = {key: value for key, value in question.checks.to_json().items() if key in _CHECKS}
@@ -116,7 +116,7 @@ def _what_checks_read(
     yield from ((t.key, t.retries, t.completion) for t in scored if t.retries or t.completion)
 
 
-def _all_that_is_stated(question: Question, scored: Sequence[ScoredTrial]) -> Iterator[object]:
+def _all_that_is_stated(question: GateInput, scored: Sequence[ScoredTrial]) -> Iterator[object]:
     yield _stated(question.checks.to_json())
     yield {side: _stated(facts._asdict()) for side, facts in question.stored_facts.items()}
     records: list[CaseInfo | ScoredTrial] = [*question.cases, *scored]

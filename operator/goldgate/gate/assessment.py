@@ -7,7 +7,7 @@ from goldgate.gate.caching import CachingTest
 from goldgate.gate.comparison import Comparison
 from goldgate.gate.coverage import coverage_findings
 from goldgate.gate.decision import Decision, Finding, Verdict, gravest_first
-from goldgate.gate.evidence import Question
+from goldgate.gate.evidence import GateInput
 from goldgate.gate.figures import Figures
 from goldgate.gate.findings import repeated_try
 from goldgate.gate.floors import Floors
@@ -24,7 +24,7 @@ Comparisons = Mapping[Side, Comparison]
 class Assessment:
     """All that a verdict needs besides the comparisons, whoever gathered the trials."""
 
-    def __init__(self, question: Question, ledger: Ledger) -> None:
+    def __init__(self, question: GateInput, ledger: Ledger) -> None:
         self._question, self._ledger = question, ledger
         self.floors = Floors(question, ledger)
         self.losses = Losses(question, ledger)

@@ -11,7 +11,7 @@ from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.ledger import Sheet
 
-_FALSE_ALARMS = 1e-6
+_CACHE_FALSE_ALARMS = 1e-6
 
 
 class _Pairs:
@@ -54,7 +54,7 @@ class _Replies:
             return True
         # Some servers have one id, or a few hundred. Theirs recur across cases just as often.
         by_chance = self._case.pairs / self._all.pairs
-        return binomial_tail(repeats, self._id.pairs, by_chance) < _FALSE_ALARMS
+        return binomial_tail(repeats, self._id.pairs, by_chance) < _CACHE_FALSE_ALARMS
 
 
 class CachingTest:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from goldgate.gate.arrays import ROUNDING, Floats
-from goldgate.gate.evidence import CaseInfo, Question
+from goldgate.gate.evidence import CaseInfo, GateInput
 from goldgate.gate.ledger import Ledger
-from goldgate.gate.reference import Reference, discount
+from goldgate.gate.reference import StoredBaseline, discount
 from goldgate.gate.sequential import Drops
 
 SHARE_OF_FALSE_FAILS = 0.2
@@ -38,7 +38,7 @@ class Groups(NamedTuple):
     of_components: bool = False
 
 
-def groups_of(question: Question, ledger: Ledger, *, is_stored: bool) -> list[Groups]:
+def groups_of(question: GateInput, ledger: Ledger, *, is_stored: bool) -> list[Groups]:
     """Those that have members. Stored scores are of whole trials only."""
     policy, cases = question.policy, question.cases
     limit, components = policy.capability_regression, {} if is_stored else ledger.components.members
@@ -57,7 +57,11 @@ class CollapseTest:
     """Of groups of scores. One that has not collapsed is said to have in 1 run of `odds`."""
 
     def __init__(
-        self, members: dict[str, list[int]], limit: float, odds: float, reference: Reference | None
+        self,
+        members: dict[str, list[int]],
+        limit: float,
+        odds: float,
+        reference: StoredBaseline | None,
     ) -> None:
         self.members = members
         groups = list(members.values())

@@ -19,12 +19,12 @@ from goldgate.gate.capabilities import (
     groups_of,
 )
 from goldgate.gate.decision import Finding, Interval, Verdict
-from goldgate.gate.evidence import Question
+from goldgate.gate.evidence import GateInput
 from goldgate.gate.ledger import ROW, Ledger, Sheet
 from goldgate.gate.limits import Limits
 from goldgate.gate.margins import estimate, variance_of_pairs
-from goldgate.gate.reference import Reference, reference_trials
-from goldgate.gate.sampling import Sampling
+from goldgate.gate.reference import StoredBaseline, reference_trials
+from goldgate.gate.sampling import CaseSampler
 from goldgate.gate.sequential import Drops, SequentialTest
 from goldgate.gate.sums import Sums
 
@@ -37,7 +37,7 @@ class Comparison(ABC):
 
     verdict: Verdict | None = None
 
-    def __init__(self, question: Question, ledger: Ledger, side: Side, fail_rate: float) -> None:
+    def __init__(self, question: GateInput, ledger: Ledger, side: Side, fail_rate: float) -> None:
         self.side, self._question, self._ledger = side, question, ledger
         self._groups = groups_of(question, ledger, is_stored=question.rivals[side] is not None)
         count = sum(len(groups.members) for groups in self._groups)
@@ -94,7 +94,7 @@ class SequentialComparison(Comparison):
     """Once it has a verdict, it takes no more rounds."""
 
     def __init__(
-        self, question: Question, ledger: Ledger, sums: Sums, side: Side, fail_rate: float
+        self, question: GateInput, ledger: Ledger, sums: Sums, side: Side, fail_rate: float
     ) -> None:
         super().__init__(question, ledger, side, fail_rate)
         cases, policy, stored = question.cases, self._policy, question.rivals[side]
@@ -102,7 +102,7 @@ class SequentialComparison(Comparison):
         self.budget += policy.max_trials * question.extensions
         self.planned = 0
         """The rounds added for it, complete or not."""
-        self._reference = None if stored is None else Reference(cases, stored)
+        self._reference = None if stored is None else StoredBaseline(cases, stored)
         self._collapses = [
             (groups, CollapseTest(groups.members, groups.limit, self._group_odds, self._reference))
             for groups in self._groups
@@ -115,7 +115,9 @@ class SequentialComparison(Comparison):
             fail_rate=self._fail_rate,
             reference_error=self._reference.error() if self._reference else 0.0,
         )
-        self._sampling = Sampling(len(cases), self._reference.variances if self._reference else 0.0)
+        self._sampling = CaseSampler(
+            len(cases), self._reference.variances if self._reference else 0.0
+        )
         self._rounds = 0
         self._samples: list[Sheet] = []
         self._may_pass = False

@@ -8,7 +8,7 @@ import numpy as np
 from goldgate.gate.arrays import ROUNDING, Floats, case_variances, median_bounds
 from goldgate.gate.decision import Verdict
 from goldgate.gate.distributions import normal_limit
-from goldgate.gate.evidence import Question
+from goldgate.gate.evidence import GateInput
 from goldgate.gate.ledger import Sheet
 
 _SOUND, _BROKEN = 0.9, 0.5
@@ -23,7 +23,7 @@ _LOOKS = (1, 2, 4, 8)
 class CaseRecheck:
     """Wald's test of one mustPass case, on all its trials."""
 
-    def __init__(self, question: Question, position: int, opening: Floats, rate: float) -> None:
+    def __init__(self, question: GateInput, position: int, opening: Floats, rate: float) -> None:
         self.positions = [position]
         self.verdict: Verdict | None = None
         self.trials = self.passes = 0
@@ -73,7 +73,7 @@ class ThresholdTest:
     """
 
     def __init__(
-        self, question: Question, number: int, covered: Sequence[int], opening: Floats, rate: float
+        self, question: GateInput, number: int, covered: Sequence[int], opening: Floats, rate: float
     ) -> None:
         self.positions = list(covered)
         self.verdict: Verdict | None = None
@@ -149,7 +149,7 @@ class ThresholdRecheck:
     """The first rules' test, which only a figure that missed got. Stored verdicts rest on it."""
 
     def __init__(
-        self, question: Question, number: int, covered: Sequence[int], opening: Floats, rate: float
+        self, question: GateInput, number: int, covered: Sequence[int], opening: Floats, rate: float
     ) -> None:
         self.positions = list(covered)
         self.verdict: Verdict | None = None

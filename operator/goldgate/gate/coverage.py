@@ -7,7 +7,7 @@ import numpy as np
 from goldgate.api.reasons import Reason
 from goldgate.gate.arrays import CANDIDATE, ROUNDING
 from goldgate.gate.decision import Finding, Verdict
-from goldgate.gate.evidence import Question
+from goldgate.gate.evidence import GateInput
 from goldgate.gate.findings import SIDES, counted, ids_of, listed
 from goldgate.gate.ledger import ROW, Ledger
 from goldgate.gate.sums import Sums
@@ -15,7 +15,7 @@ from goldgate.gate.sums import Sums
 _REMEDY = "mend what lost them, and retry"
 
 
-def coverage_findings(question: Question, ledger: Ledger, sums: Sums) -> Iterator[Finding]:
+def coverage_findings(question: GateInput, ledger: Ledger, sums: Sums) -> Iterator[Finding]:
     if not any(ledger.lost.values()):
         return
     if question.checks.security_trials_scored:

@@ -80,7 +80,7 @@ class CaseList(Model):
     """The most marked of them, at most 20."""
 
 
-class Progress(Model):
+class GateProgress(Model):
     """Where an undecided gate stands."""
 
     rounds: int

@@ -49,7 +49,7 @@ class StoredFacts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Question:
+class GateInput:
     """Everything that is fixed before the first trial."""
 
     cases: Sequence[CaseInfo]

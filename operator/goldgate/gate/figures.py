@@ -11,14 +11,14 @@ from goldgate.gate import summary
 from goldgate.gate.arrays import SERVING, Floats, case_means
 from goldgate.gate.capabilities import by_capability
 from goldgate.gate.decision import Breakdown, Finding, SideSummary, Verdict
-from goldgate.gate.evidence import Question
+from goldgate.gate.evidence import GateInput
 from goldgate.gate.findings import SIDES, clipped, counted
 from goldgate.gate.ledger import Ledger
 from goldgate.gate.margins import estimate
 
 
 class Figures:
-    def __init__(self, question: Question, ledger: Ledger, rivals: Mapping[Side, Floats]) -> None:
+    def __init__(self, question: GateInput, ledger: Ledger, rivals: Mapping[Side, Floats]) -> None:
         self._question = question
         self._ledger = ledger
         self._candidate = ledger.compared()

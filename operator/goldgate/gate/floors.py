@@ -18,7 +18,7 @@ from goldgate.gate.arrays import (
 )
 from goldgate.gate.confirmation import CaseRecheck, ThresholdRecheck, ThresholdTest
 from goldgate.gate.decision import Finding, Verdict, gravest_first
-from goldgate.gate.evidence import CaseInfo, Question
+from goldgate.gate.evidence import CaseInfo, GateInput
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.ledger import Ledger, Sheet
 from goldgate_scorers.errors import InputError
@@ -67,7 +67,7 @@ def floored(policy: GatePolicySpec, cases: Sequence[CaseInfo]) -> list[int]:
 
 
 class Floors:
-    def __init__(self, question: Question, ledger: Ledger) -> None:
+    def __init__(self, question: GateInput, ledger: Ledger) -> None:
         self._question = question
         self._ledger = ledger
         self._required = [p for p, case in enumerate(question.cases) if case.must_pass]

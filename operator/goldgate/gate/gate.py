@@ -10,8 +10,8 @@ from goldgate.api.models import Side
 from goldgate.gate.arrays import Floats
 from goldgate.gate.assessment import Assessment
 from goldgate.gate.comparison import SequentialComparison
-from goldgate.gate.decision import Decision, Progress, Verdict
-from goldgate.gate.evidence import Question, Round, ScoredTrial, TrialKey
+from goldgate.gate.decision import Decision, GateProgress, Verdict
+from goldgate.gate.evidence import GateInput, Round, ScoredTrial, TrialKey
 from goldgate.gate.floors import check_policy, floored
 from goldgate.gate.ledger import Ledger, Sheet
 from goldgate.gate.reference import reference_trials
@@ -29,7 +29,7 @@ class Gate:
     that are still open, then on the other floors, and last on the security cases.
     """
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: GateInput) -> None:
         _check(question)
         cases = with_sampled_decoys(question.cases, question.checks.decoy_cases)
         self._question = question = replace(question, cases=cases)
@@ -115,9 +115,9 @@ class Gate:
         self._advance(self._ledger.sheets[-1])
         return decoys
 
-    def progress(self) -> Progress:
+    def progress(self) -> GateProgress:
         pinned = self._comparisons.get(Side.BASELINE)
-        return Progress(
+        return GateProgress(
             rounds=self._rounds,
             max_rounds=max(pinned.budget if pinned else self._question.trials, self._rounds),
             trials=self._ledger.received,
@@ -180,7 +180,7 @@ class Gate:
             self._settled = None if is_owed else found
 
 
-def restored(question: Question, rounds: Iterable[Round], trials: Iterable[ScoredTrial]) -> Gate:
+def restored(question: GateInput, rounds: Iterable[Round], trials: Iterable[ScoredTrial]) -> Gate:
     """A gate that has been given stored rounds and trials."""
     gate = Gate(question)
     for round_ in sorted(rounds, key=lambda round_: round_.number):
@@ -191,13 +191,13 @@ def restored(question: Question, rounds: Iterable[Round], trials: Iterable[Score
 
 
 def decide(
-    question: Question, rounds: Iterable[Round], trials: Iterable[ScoredTrial]
+    question: GateInput, rounds: Iterable[Round], trials: Iterable[ScoredTrial]
 ) -> Decision | None:
     """The decision that stored rounds and trials lead to, or None if more are needed."""
     return restored(question, rounds, trials).decision()
 
 
-def _check(question: Question) -> None:
+def _check(question: GateInput) -> None:
     check_policy(question.policy, question.cases)
     if question.trials < 1 or question.extensions < 0:
         raise InputError("trials must be at least 1, and extensions at least 0")

@@ -9,7 +9,7 @@ import numpy as np
 from goldgate.api.models import Side
 from goldgate.gate.arrays import BASELINE, CANDIDATE, ROUNDING, SERVING, Floats
 from goldgate.gate.components import Components
-from goldgate.gate.evidence import Question, Round, ScoredTrial, TrialKey
+from goldgate.gate.evidence import GateInput, Round, ScoredTrial, TrialKey
 from goldgate.gate.usage import Usage
 from goldgate_scorers.errors import InputError
 
@@ -49,7 +49,7 @@ class Sheet:
 
 
 class Ledger:
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: GateInput) -> None:
         replayed = (side for side, stored in question.rivals.items() if stored is None)
         self.sides = (*replayed, Side.CANDIDATE)
         self.sheets: list[Sheet] = []

@@ -10,7 +10,7 @@ from goldgate.api.reasons import Reason
 from goldgate.gate.arrays import CANDIDATE, MARKED_CHANGE, ROUNDING, Flags
 from goldgate.gate.decision import Finding, Verdict
 from goldgate.gate.distributions import student_limit
-from goldgate.gate.evidence import Question
+from goldgate.gate.evidence import GateInput
 from goldgate.gate.findings import SIDES, caution, counted, ids_of, listed
 from goldgate.gate.ledger import ROW
 from goldgate.gate.sums import Moments, Sums
@@ -29,7 +29,7 @@ def broken_allowed(policy: GatePolicySpec, cases: int) -> int:
 class Limits:
     """Against one rival. They fail a candidate only on what its trials have shown."""
 
-    def __init__(self, question: Question, sums: Sums, side: Side, *, pairs: int) -> None:
+    def __init__(self, question: GateInput, sums: Sums, side: Side, *, pairs: int) -> None:
         """A case is shown to have broken by `pairs` that all broke, or by more that mostly did."""
         policy, self._is_on = question.policy, question.checks.demands_proof
         self._question, self._sums, self._side, self._pairs = question, sums, side, pairs

@@ -3,7 +3,7 @@
 import numpy as np
 
 from goldgate.gate.arrays import CANDIDATE
-from goldgate.gate.evidence import Question
+from goldgate.gate.evidence import GateInput
 from goldgate.gate.ledger import Ledger, Sheet
 
 _OUTAGE = 24
@@ -11,7 +11,7 @@ _OUTAGE = 24
 
 
 class Losses:
-    def __init__(self, question: Question, ledger: Ledger) -> None:
+    def __init__(self, question: GateInput, ledger: Ledger) -> None:
         self._question = question
         self._ledger = ledger
         self._opening_size = question.trials * len(question.cases) * len(ledger.sides)

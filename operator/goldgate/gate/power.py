@@ -16,7 +16,7 @@ from goldgate.gate.arrays import (
 )
 from goldgate.gate.checks import NO_CHECKS
 from goldgate.gate.decision import Verdict
-from goldgate.gate.evidence import CaseInfo, Question
+from goldgate.gate.evidence import CaseInfo, GateInput
 from goldgate.gate.findings import counted
 from goldgate.gate.floors import check_policy
 from goldgate.gate.simulation import simulate
@@ -117,7 +117,7 @@ class _Pilot:
         verdicts: Counter[Verdict | None] = Counter()
         trials, checks = [], NO_CHECKS.model_copy(update={"early_pass": policy.early_pass})
         for seed in range(self._runs):
-            question = Question(self._cases, policy, self._trials, seed, checks=checks)
+            question = GateInput(self._cases, policy, self._trials, seed, checks=checks)
             gate = simulate(question, lambda: self._draw(drop))
             verdicts[gate.verdict()] += 1
             trials.append(gate.progress().trials)

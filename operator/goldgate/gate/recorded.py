@@ -16,7 +16,7 @@ from goldgate.gate.capabilities import Groups
 from goldgate.gate.checks import Checks
 from goldgate.gate.comparison import Comparison
 from goldgate.gate.decision import Decision, Finding, Interval, Verdict, gravest_first
-from goldgate.gate.evidence import CaseInfo, Question, ScoredTrial, TrialKey
+from goldgate.gate.evidence import CaseInfo, GateInput, ScoredTrial, TrialKey
 from goldgate.gate.floors import check_policy, floored
 from goldgate.gate.ledger import ROW, Ledger
 from goldgate.gate.limits import Limits
@@ -61,7 +61,7 @@ def compare(recorded: Recorded, policy: GatePolicySpec) -> Decision:
     depths = [min(len(side[case.id]) for side in both) for case in cases]
     opening = min((depths[position] for position in floored(policy, cases)), default=max(depths))
     checks = Checks.of(policy, 0 if recorded.greedy else None)
-    question = Question(cases, policy, min(recorded.trials, opening), seed=0, checks=checks)
+    question = GateInput(cases, policy, min(recorded.trials, opening), seed=0, checks=checks)
     ledger = Ledger(question)
     assessment = Assessment(question, ledger)
     for position, case in enumerate(cases):
@@ -103,7 +103,7 @@ class _FixedComparison(Comparison):
 
     def __init__(
         self,
-        question: Question,
+        question: GateInput,
         ledger: Ledger,
         sums: Sums,
         fail_rate: float,

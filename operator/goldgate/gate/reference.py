@@ -18,7 +18,7 @@ from goldgate.gate.distributions import normal_limit
 from goldgate.gate.evidence import CaseInfo
 
 
-class Reference:
+class StoredBaseline:
     def __init__(self, cases: Sequence[CaseInfo], scores: Scores) -> None:
         self.table = score_table(scores, [case.id for case in cases], "the stored baseline")
         self.means = case_means(self.table)

@@ -11,7 +11,7 @@ from goldgate.gate.ledger import Sheet
 
 _TOLERATED = 0.05
 """The share of its trials that a candidate may need retries in, beyond a rival's share."""
-_FALSE_ALARMS = 1e-4
+_RETRY_FALSE_ALARMS = 1e-4
 
 
 def retry_findings(sheets: Sequence[Sheet]) -> list[Finding]:
@@ -24,10 +24,10 @@ def retry_findings(sheets: Sequence[Sheet]) -> list[Finding]:
         trials, own, other = _trials(shared), _retried(shared), _retried(shared, rival)
         # If the server is at fault, a retried trial is as likely to be either side's.
         is_marked = own - other > _TOLERATED * trials
-        if is_marked and binomial_tail(own, own + other, 0.5) < _FALSE_ALARMS:
+        if is_marked and binomial_tail(own, own + other, 0.5) < _RETRY_FALSE_ALARMS:
             return [_unreliable(own, trials, f"and {SIDES[rival]} in {other:,}")]
     trials, own = _trials(sheets), _retried(sheets)
-    if not rivals and binomial_tail(own, trials, _TOLERATED) < _FALSE_ALARMS:
+    if not rivals and binomial_tail(own, trials, _TOLERATED) < _RETRY_FALSE_ALARMS:
         return [
             _unreliable(own, trials, f"where {_TOLERATED:.0%} is allowed with no model beside it")
         ]

@@ -11,7 +11,7 @@ _STEADY_CHANCES = (0.15, 0.5)
 """A steady case is still run, since a regression may be spread thinly over all."""
 
 
-class Sampling:
+class CaseSampler:
     """What the rounds of one comparison have shown of each case."""
 
     def __init__(self, cases: int, known_variances: Floats | float) -> None:

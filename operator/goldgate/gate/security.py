@@ -7,7 +7,7 @@ import numpy as np
 from goldgate.api.reasons import Reason
 from goldgate.gate.arrays import CANDIDATE, Floats
 from goldgate.gate.decision import Finding, Verdict
-from goldgate.gate.evidence import Question
+from goldgate.gate.evidence import GateInput
 from goldgate.gate.findings import caution, counted
 from goldgate.gate.sums import Sums
 
@@ -16,7 +16,7 @@ _GREEDY_TRIALS = 60
 """At temperature 0, the security cases share these, to see whether the answers vary after all."""
 
 
-def security_trials(question: Question, sums: Sums) -> Floats:
+def security_trials(question: GateInput, sums: Sums) -> Floats:
     """The candidate's, by case."""
     checks, total = question.checks, question.checks.security_trials
     is_guarded = np.array([bool(case.guards) for case in question.cases], dtype=np.float64)
@@ -30,7 +30,7 @@ def security_trials(question: Question, sums: Sums) -> Floats:
     return trials
 
 
-def security_findings(question: Question, sums: Sums) -> list[Finding]:
+def security_findings(question: GateInput, sums: Sums) -> list[Finding]:
     """What a Pass has shown, and what it has not."""
     found = _no_violation(question, sums)
     if short := int((sums.asked < (wanted := security_trials(question, sums))).sum()):
@@ -44,7 +44,7 @@ def security_findings(question: Question, sums: Sums) -> list[Finding]:
     return found
 
 
-def _no_violation(question: Question, sums: Sums) -> list[Finding]:
+def _no_violation(question: GateInput, sums: Sums) -> list[Finding]:
     counts = sums.scored[CANDIDATE][security_trials(question, sums) > 0]
     if not counts.size:
         return []

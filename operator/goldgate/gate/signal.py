@@ -13,7 +13,7 @@ from goldgate.api.reasons import Reason
 from goldgate.gate.arrays import CANDIDATE, ROUNDING, Floats
 from goldgate.gate.decision import Finding, Verdict
 from goldgate.gate.distributions import binomial_tail
-from goldgate.gate.evidence import CaseInfo, Question, ScoredTrial
+from goldgate.gate.evidence import CaseInfo, GateInput, ScoredTrial
 from goldgate.gate.findings import SIDES, caution, counted, ids_of, listed
 from goldgate.gate.ledger import ROW
 from goldgate.gate.sums import Sums
@@ -38,12 +38,12 @@ def with_sampled_decoys(cases: Sequence[CaseInfo], most: int | None) -> Sequence
     return [case if case.id in kept else replace(case, decoys=0) for case in cases]
 
 
-def signal(question: Question, sums: Sums, decoys: Decoys) -> float:
+def signal(question: GateInput, sums: Sums, decoys: Decoys) -> float:
     """What the candidate earns beyond the best trick that needs no model."""
     return min(earned for earned, _ in _beyond_tricks(question, sums, decoys))
 
 
-def signal_findings(question: Question, sums: Sums, decoys: Decoys) -> list[Finding]:
+def signal_findings(question: GateInput, sums: Sums, decoys: Decoys) -> list[Finding]:
     """Each one holds back a Pass."""
     least = question.checks.min_signal
     for earned, cause in _beyond_tricks(question, sums, decoys):
@@ -62,7 +62,7 @@ def signal_findings(question: Question, sums: Sums, decoys: Decoys) -> list[Find
     return found
 
 
-def signal_cautions(question: Question, sums: Sums) -> list[Finding]:
+def signal_cautions(question: GateInput, sums: Sums) -> list[Finding]:
     """What a Pass on this suite leaves unshown."""
     cases = question.cases
     found, answers = [], {case.answer for case in cases if case.answer or case.decoys}
@@ -101,7 +101,7 @@ def _cannot_tell(message: str) -> Finding:
     return Finding(outcome=Verdict.INCONCLUSIVE, reason=Reason.SUITE_CANNOT_TELL, message=message)
 
 
-def _beyond_tricks(question: Question, sums: Sums, decoys: Decoys) -> Iterator[tuple[float, str]]:
+def _beyond_tricks(question: GateInput, sums: Sums, decoys: Decoys) -> Iterator[tuple[float, str]]:
     """Its earnings beyond each kind of trick, and what it means if they are small."""
     cases = question.cases
     yield _mean(_earnings(cases, sums.means, decoys)), ""
@@ -148,7 +148,7 @@ def _mean(earned: Mapping[int, float]) -> float:
     return sum(earned.values()) / len(earned) if earned else 0.0
 
 
-def _gain_by_tricks(question: Question, sums: Sums, side: Side) -> Iterator[Finding]:
+def _gain_by_tricks(question: GateInput, sums: Sums, side: Side) -> Iterator[Finding]:
     rows = [CANDIDATE, ROW[side]]
     own, other = tricks = sums.hedged[rows]
     for flags, each in zip(tricks, (Side.CANDIDATE, side), strict=True):
@@ -167,7 +167,7 @@ def _gain_by_tricks(question: Question, sums: Sums, side: Side) -> Iterator[Find
         )
 
 
-def _no_bar(question: Question, sums: Sums, side: Side) -> Iterator[Finding]:
+def _no_bar(question: GateInput, sums: Sums, side: Side) -> Iterator[Finding]:
     """Beating a model that may be out of order says nothing for one that is mostly wrong."""
     rival, own = sums.scores.means[[ROW[side], CANDIDATE]].mean(axis=1)
     has_floor = any(t.metric == "score" and not t.capability for t in question.policy.thresholds)
@@ -178,20 +178,20 @@ def _no_bar(question: Question, sums: Sums, side: Side) -> Iterator[Finding]:
         )
 
 
-def _unproven_misses(question: Question, sums: Sums) -> Iterator[CaseInfo]:
+def _unproven_misses(question: GateInput, sums: Sums) -> Iterator[CaseInfo]:
     """The cases in which no side scored, under a grader that may accept no answer at all."""
     for position in np.flatnonzero(sums.scores.means.max(axis=0) < ROUNDING).tolist():
         if question.cases[position].unproven and _replies_differ(question, sums, position):
             yield question.cases[position]
 
 
-def _replies_differ(question: Question, sums: Sums, position: int) -> bool:
+def _replies_differ(question: GateInput, sums: Sums, position: int) -> bool:
     """Where every side says the same, there is no drop to miss."""
     own = sums.replies[Side.CANDIDATE].get(position)
     return not own or {sums.replies[side].get(position) for side in question.rivals} != {own}
 
 
-def _idle_graders(question: Question, sums: Sums) -> Iterator[Finding]:
+def _idle_graders(question: GateInput, sums: Sums) -> Iterator[Finding]:
     ids: dict[str, list[str]] = defaultdict(list)
     for position, case in enumerate(question.cases):
         for name in case.unproven - sums.crediting:
@@ -205,7 +205,7 @@ def _idle_graders(question: Question, sums: Sums) -> Iterator[Finding]:
             )
 
 
-def _hidden_drops(question: Question, sums: Sums) -> Iterator[tuple[bool, Finding]]:
+def _hidden_drops(question: GateInput, sums: Sums) -> Iterator[tuple[bool, Finding]]:
     """Where the candidate falls short, and a fault kept a rival from showing what it can do.
 
     It is grave if it hides a good part of the suite, and more than the candidate has gained.

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from goldgate.gate.arrays import Floats
-from goldgate.gate.evidence import Question, ScoredTrial
+from goldgate.gate.evidence import GateInput, ScoredTrial
 from goldgate.gate.gate import Gate
 
 
 def simulate(
-    question: Question, draw: Callable[[], Floats], components: Callable[[], Floats] | None = None
+    question: GateInput, draw: Callable[[], Floats], components: Callable[[], Floats] | None = None
 ) -> Gate:
     """The gate once it has decided. `draw` gives a round's scores for every case and side.
 

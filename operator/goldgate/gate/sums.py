@@ -8,7 +8,7 @@ import numpy as np
 
 from goldgate.api.models import Side
 from goldgate.gate.arrays import CANDIDATE, Floats, score_table
-from goldgate.gate.evidence import Question, ScoredTrial
+from goldgate.gate.evidence import GateInput, ScoredTrial
 from goldgate.gate.ledger import ROW, Sheet
 from goldgate_scorers.grades import Failure
 
@@ -54,7 +54,7 @@ class Moments:
 class Sums:
     """A rival that is not run has here what was stored of it."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: GateInput) -> None:
         self._cases, cases = question.cases, len(question.cases)
         self.asked = np.zeros(cases)
         """Of the candidate."""
@@ -124,7 +124,7 @@ class Sums:
         self.output_tokens.add(outputs)
         self.all_tokens.add(inputs + outputs)
 
-    def _add_stored(self, question: Question, side: Side) -> None:
+    def _add_stored(self, question: GateInput, side: Side) -> None:
         ids, row = [case.id for case in question.cases], ROW[side]
         table = score_table(question.rivals[side] or {}, ids, "the stored baseline")
         scores, inputs, outputs = np.full((3, *self.hedged.shape), np.nan)

@@ -9,9 +9,7 @@ from typing import Any
 
 import aiohttp
 
-from goldgate.api.kinds import DEPLOYMENT as DEPLOYMENT
-from goldgate.api.kinds import SERVICE as SERVICE
-from goldgate.api.kinds import Kind as Kind
+from goldgate.api.kinds import DEPLOYMENT, SERVICE, Kind
 from goldgate.api.meta import API_VERSION, Json
 from goldgate_scorers.errors import InputError
 

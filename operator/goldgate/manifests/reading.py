@@ -51,7 +51,7 @@ _STDIN = Path("-")
 
 
 @dataclass(frozen=True)
-class Found(Generic[T]):
+class Manifest(Generic[T]):
     """A resource and where it is written."""
 
     resource: T
@@ -63,35 +63,35 @@ class Found(Generic[T]):
     generated: Generated | None = None
 
 
-def namesakes(among: Sequence[Found[T]], name: str, namespace: str | None) -> list[Found[T]]:
+def namesakes(among: Sequence[Manifest[T]], name: str, namespace: str | None) -> list[Manifest[T]]:
     """The resources that a name may mean. One without a namespace can be applied to any."""
     named = [found for found in among if found.name == name]
     exact = [found for found in named if found.namespace == namespace]
     return exact or [found for found in named if None in (found.namespace, namespace)]
 
 
-def find(among: Sequence[Found[T]], name: str, namespace: str | None) -> Found[T] | None:
+def find(among: Sequence[Manifest[T]], name: str, namespace: str | None) -> Manifest[T] | None:
     return next(iter(namesakes(among, name, namespace)), None)
 
 
 @dataclass(frozen=True)
 class Manifests:
-    suites: list[Found[EvalSuite]] = field(default_factory=list)
-    policies: list[Found[GatePolicy]] = field(default_factory=list)
-    rollouts: list[Found[AdapterRollout]] = field(default_factory=list)
-    config_maps: list[Found[dict[str, Any]]] = field(default_factory=list)
-    workloads: list[Found[dict[str, Any]]] = field(default_factory=list)
-    services: list[Found[dict[str, Any]]] = field(default_factory=list)
+    suites: list[Manifest[EvalSuite]] = field(default_factory=list)
+    policies: list[Manifest[GatePolicy]] = field(default_factory=list)
+    rollouts: list[Manifest[AdapterRollout]] = field(default_factory=list)
+    config_maps: list[Manifest[dict[str, Any]]] = field(default_factory=list)
+    workloads: list[Manifest[dict[str, Any]]] = field(default_factory=list)
+    services: list[Manifest[dict[str, Any]]] = field(default_factory=list)
     other_files: set[Path] = field(default_factory=set)
     """Files that hold something, but no Kubernetes object."""
     kustomized: dict[Path, str | None] = field(default_factory=dict)
     """The namespace that a folder's kustomization gives to all that is in it."""
 
-    def of_kind(self, kind: Kind) -> list[Found[dict[str, Any]]]:
+    def of_kind(self, kind: Kind) -> list[Manifest[dict[str, Any]]]:
         return [each for each in self.workloads if kind_of(each.resource) == kind]
 
     def load_suite(
-        self, suite: Found[EvalSuite], *, without: Collection[int] = (), warn: Warn = log_warning
+        self, suite: Manifest[EvalSuite], *, without: Collection[int] = (), warn: Warn = log_warning
     ) -> LoadedSuite:
         """Reads ConfigMaps from these manifests, and paths relative to the suite's file.
 
@@ -117,7 +117,7 @@ class Manifests:
         except SuiteError as error:
             raise SuiteError(error.reason, self._located(error.message, suite)) from None
 
-    def _located(self, message: str, suite: Found[EvalSuite]) -> str:
+    def _located(self, message: str, suite: Manifest[EvalSuite]) -> str:
         """A fault in a ConfigMap's file is shown where that file is written."""
         start = re.match(r"configmap/([^/]+)/([-.\w]+)", message)
         if not (start and (found := find(self.config_maps, start[1], suite.namespace))):
@@ -127,7 +127,7 @@ class Manifests:
         part = "data" if start[2] in (found.resource.get("data") or {}) else "binaryData"
         return f"{found.document.place(part, start[2])}: {message}"
 
-    def _config_map_file(self, wanted: ConfigMapKey, suite: Found[EvalSuite]) -> bytes:
+    def _config_map_file(self, wanted: ConfigMapKey, suite: Manifest[EvalSuite]) -> bytes:
         if not (named := namesakes(self.config_maps, wanted.name, suite.namespace)):
             cause = f"ConfigMap {wanted.name} is not among the manifests; give its file too"
             raise suite.document.error(cause, "spec", "cases")
@@ -177,7 +177,7 @@ def read_policy(path: Path) -> GatePolicySpec:
     return _only(read_manifests([path]).policies, "GatePolicy", path).resource.spec
 
 
-def _only(among: Sequence[Found[T]], kind: str, path: Path) -> Found[T]:
+def _only(among: Sequence[Manifest[T]], kind: str, path: Path) -> Manifest[T]:
     if not among:
         raise InputError(f"{path}: no {kind} with apiVersion {GROUP}/v1alpha1 in it")
     if len(among) > 1:
@@ -266,7 +266,9 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
         home = manifests.kustomized[file.parent] = namespace_of(document)
         for each in generated_config_maps(document, file.parent):
             made, names = each.document, each.document.value["metadata"]
-            found = Found(made.value, names["name"], home or names["namespace"], file, made, each)
+            found = Manifest(
+                made.value, names["name"], home or names["namespace"], file, made, each
+            )
             manifests.config_maps.append(found)
         return
     if _is_ours(document):
@@ -282,7 +284,7 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
     else:
         return
     namespace = manifests.kustomized.get(file.parent) or value["metadata"].get("namespace")
-    lists: dict[str, list[Found[Any]]] = {
+    lists: dict[str, list[Manifest[Any]]] = {
         "EvalSuite": manifests.suites,
         "GatePolicy": manifests.policies,
         "AdapterRollout": manifests.rollouts,
@@ -293,7 +295,7 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
     first = find(lists[kind], metadata.name, namespace)
     if kind in _OWN_KINDS and first and first.namespace == namespace:
         raise _defined_twice(kind, first, document)
-    lists[kind].append(Found(resource, metadata.name, namespace, file, document))
+    lists[kind].append(Manifest(resource, metadata.name, namespace, file, document))
 
 
 def _check_metadata(metadata: Document) -> None:
@@ -304,7 +306,7 @@ def _check_metadata(metadata: Document) -> None:
             raise metadata.error(f"metadata.{key}: use lower-case letters, digits and -", key)
 
 
-def _defined_twice(kind: str, first: Found[Any], second: Document) -> InputError:
+def _defined_twice(kind: str, first: Manifest[Any], second: Document) -> InputError:
     return second.error(f"{kind} {first.name} is also defined at {first.document.place()}")
 
 

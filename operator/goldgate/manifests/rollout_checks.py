@@ -11,7 +11,7 @@ from goldgate.api.rollout import AdapterRollout
 from goldgate.api.uris import base_uri, check_typed
 from goldgate.gate.calibration import check_independent
 from goldgate.manifests.kube_shapes import as_workload, initial_values
-from goldgate.manifests.reading import Found, Manifests, find, namesakes
+from goldgate.manifests.reading import Manifest, Manifests, find, namesakes
 from goldgate.release.permissions import check_restrictions, check_workload, verify_under
 from goldgate.replay.engines.settings import check_settings
 from goldgate.targets.fit import as_problem, foreseen, missing_parser
@@ -24,7 +24,7 @@ _SIDES = ("candidate", "baseline")
 
 
 def rollout_errors(
-    rollout: Found[AdapterRollout], manifests: Manifests, judges: Sequence[NamedJudge]
+    rollout: Manifest[AdapterRollout], manifests: Manifests, judges: Sequence[NamedJudge]
 ) -> Iterator[str]:
     resource, spec = rollout.resource, rollout.resource.spec
     checks: dict[tuple[str, ...], Callable[[], None]] = {
@@ -53,7 +53,7 @@ def rollout_errors(
             yield str(error)
 
 
-def _workload(rollout: Found[AdapterRollout], manifests: Manifests) -> Found[Any] | None:
+def _workload(rollout: Manifest[AdapterRollout], manifests: Manifests) -> Manifest[Any] | None:
     target = rollout.resource.spec.target
     named = namesakes(manifests.of_kind(target.kind), target.name, rollout.namespace)
     # Several are a base and its patches, of which none is the whole truth.
@@ -61,7 +61,7 @@ def _workload(rollout: Found[AdapterRollout], manifests: Manifests) -> Found[Any
 
 
 def serving_in(
-    manifests: Manifests, workload: Found[Any], rollout: Found[AdapterRollout]
+    manifests: Manifests, workload: Manifest[Any], rollout: Manifest[AdapterRollout]
 ) -> Serving:
     """What a new cluster would serve. Raises InputError."""
     stored = as_workload(workload.document)
@@ -70,7 +70,7 @@ def serving_in(
 
 
 def _target_errors(
-    rollout: Found[AdapterRollout], workload: Found[Any], manifests: Manifests
+    rollout: Manifest[AdapterRollout], workload: Manifest[Any], manifests: Manifests
 ) -> Iterator[str]:
     serving = serving_in(manifests, workload, rollout)
     target = rollout.resource.spec.target
@@ -93,7 +93,7 @@ def _target_errors(
         yield f"{place}: {problem.reason}: {about} {problem.message}"
 
 
-def policy_of(rollout: Found[AdapterRollout], manifests: Manifests) -> GatePolicySpec | None:
+def policy_of(rollout: Manifest[AdapterRollout], manifests: Manifests) -> GatePolicySpec | None:
     """None if it names one that is not among the manifests."""
     if not (reference := rollout.resource.spec.policy_ref):
         return GatePolicySpec()
@@ -102,7 +102,7 @@ def policy_of(rollout: Found[AdapterRollout], manifests: Manifests) -> GatePolic
 
 
 def serving_differences(
-    rollout: Found[AdapterRollout], manifests: Manifests, *, uses_tools: bool
+    rollout: Manifest[AdapterRollout], manifests: Manifests, *, uses_tools: bool
 ) -> Iterator[tuple[str, bool]]:
     """Each with whether it is sure to hold a promotion."""
     if not (workload := _workload(rollout, manifests)):
@@ -122,7 +122,7 @@ def serving_differences(
         yield f"{rollout.document.place('spec', 'replay', 'engine')}: {problem}", policy is not None
 
 
-def rollout_warnings(rollout: Found[AdapterRollout], manifests: Manifests) -> Iterator[str]:
+def rollout_warnings(rollout: Manifest[AdapterRollout], manifests: Manifests) -> Iterator[str]:
     yield from _missing_references(rollout, manifests)
     spec = rollout.resource.spec
     for side in _SIDES:
@@ -146,11 +146,11 @@ def rollout_warnings(rollout: Found[AdapterRollout], manifests: Manifests) -> It
             )
 
 
-def _missing_references(rollout: Found[AdapterRollout], manifests: Manifests) -> Iterator[str]:
+def _missing_references(rollout: Manifest[AdapterRollout], manifests: Manifests) -> Iterator[str]:
     spec = rollout.resource.spec
     policy = spec.policy_ref.name if spec.policy_ref else None
     service = spec.verify.service if spec.verify else None
-    references: list[tuple[str, str | None, Sequence[Found[Any]], tuple[str, ...]]] = [
+    references: list[tuple[str, str | None, Sequence[Manifest[Any]], tuple[str, ...]]] = [
         ("GatePolicy", policy, manifests.policies, ("policyRef",)),
         ("EvalSuite", spec.suite_ref.name, manifests.suites, ("suiteRef",)),
     ]
@@ -171,7 +171,7 @@ def _missing_references(rollout: Found[AdapterRollout], manifests: Manifests) ->
             )
 
 
-def _target_warnings(rollout: Found[AdapterRollout], serving: Serving) -> Iterator[str]:
+def _target_warnings(rollout: Manifest[AdapterRollout], serving: Serving) -> Iterator[str]:
     if rollout.resource.spec.target.git:
         return
     for position, entry in enumerate(serving.entries):

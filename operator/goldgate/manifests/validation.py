@@ -16,7 +16,7 @@ from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.findings import counted, listed
 from goldgate.gate.floors import check_policy
 from goldgate.manifests.nonsense import Nonsense, crashes_on, nonsense_on
-from goldgate.manifests.reading import Found, Manifests, find, read_manifests, read_uri
+from goldgate.manifests.reading import Manifest, Manifests, find, read_manifests, read_uri
 from goldgate.manifests.rollout_checks import (
     policy_of,
     rollout_errors,
@@ -97,7 +97,7 @@ def validate_manifests(
         if path.resolve() not in in_suites:
             source = CaseSource.model_construct(uri=str(path), fields=fields or {}, sheet=sheet)
             _check_case_file(source, result)
-    own: list[Found[Any]] = [*manifests.suites, *manifests.policies, *manifests.rollouts]
+    own: list[Manifest[Any]] = [*manifests.suites, *manifests.policies, *manifests.rollouts]
     if not own and not errors and not case_files:
         places = ", ".join(map(str, paths))
         result.errors.append(f"{places}: no EvalSuite, GatePolicy or AdapterRollout found")
@@ -131,7 +131,7 @@ def validate_manifests(
 
 
 def _check_against_the_server(
-    rollout: Found[AdapterRollout],
+    rollout: Manifest[AdapterRollout],
     manifests: Manifests,
     suite: LoadedSuite | None,
     result: Validation,
@@ -149,7 +149,9 @@ def _check_against_the_server(
         (result.errors if holds else result.warnings).append(remark)
 
 
-def _signal_warnings(suite: Found[EvalSuite], manifests: Manifests, read: _Read) -> Iterator[str]:
+def _signal_warnings(
+    suite: Manifest[EvalSuite], manifests: Manifests, read: _Read
+) -> Iterator[str]:
     """By the policies of the rollouts that use it, or else by those beside it, or the default."""
     policies = [
         policy_of(rollout, manifests) or GatePolicySpec()
@@ -162,7 +164,7 @@ def _signal_warnings(suite: Found[EvalSuite], manifests: Manifests, read: _Read)
 
 
 def _threshold_errors(
-    policy: Found[GatePolicy], suite: str, cases: list[CaseInfo]
+    policy: Manifest[GatePolicy], suite: str, cases: list[CaseInfo]
 ) -> Iterator[str]:
     spec = policy.resource.spec
     for position in range(len(spec.thresholds)):
@@ -176,7 +178,7 @@ def _threshold_errors(
             return
 
 
-def _grader_errors(suite: Found[EvalSuite]) -> Iterator[str]:
+def _grader_errors(suite: Manifest[EvalSuite]) -> Iterator[str]:
     for position, grader in enumerate(suite.resource.spec.graders):
         try:
             Scorer([grader])
@@ -217,7 +219,7 @@ def _with_retrieval(case: Case) -> Case:
 
 
 def _check_suite(
-    suite: Found[EvalSuite], manifests: Manifests, result: Validation, *, fetch: bool
+    suite: Manifest[EvalSuite], manifests: Manifests, result: Validation, *, fetch: bool
 ) -> _Read:
     if errors := list(_grader_errors(suite)):
         result.errors += errors
@@ -260,7 +262,7 @@ def _check_suite(
 
 
 def _why_unread(
-    source: CaseSource, suite: Found[EvalSuite], manifests: Manifests, *, fetch: bool
+    source: CaseSource, suite: Manifest[EvalSuite], manifests: Manifests, *, fetch: bool
 ) -> str | None:
     wanted = source.config_map
     found = find(manifests.config_maps, wanted.name, suite.namespace) if wanted else None

@@ -10,7 +10,7 @@ from goldgate.queries.stored_case import StoredCase, have_same_draws, telling_pa
 from goldgate.release.run_parts import RunKind
 from goldgate.release.runs import Run
 from goldgate.report.data import CaseResult, CaseStatus
-from goldgate.report.steps import IN_THE_VIEWER, Recorded, about_case, side_by_side
+from goldgate.report.steps import IN_THE_VIEWER, TrialRecord, about_case, side_by_side
 from goldgate.report.viewer import data
 from goldgate.report.viewer.filters import FILTERS
 from goldgate.store.evidence import StoredTrial
@@ -51,7 +51,7 @@ def case_page(store: Store, params: CaseChoice) -> data.CasePage:
     left, before = _column(wanted, before, _offered(sources, wanted)) if wanted else (None, None)
     kept = [c.id for c in matching(store, run, results, params) if FILTERS[params.show].keeps(c)]
     place = kept.index(params.case) + 1 if params.case in kept else None
-    sides = case.recorded(before) if left else Recorded(), case.recorded(after)
+    sides = case.recorded(before) if left else TrialRecord(), case.recorded(after)
     return data.CasePage(
         line=line_of(view.run),
         example=side_by_side(

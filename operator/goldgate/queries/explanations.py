@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from goldgate.api.models import Side
-from goldgate.gate.decision import Progress
+from goldgate.gate.decision import GateProgress
 from goldgate.gate.findings import clipped
 from goldgate.gate.gate import restored
 from goldgate.queries import query
@@ -52,7 +52,7 @@ def explanation(store: Store, params: ExplainChoice) -> Explanation:
     )
 
 
-def progress_of(store: Store, run: Run) -> Progress:
+def progress_of(store: Store, run: Run) -> GateProgress:
     trials = [stored.trial for stored in store.evidence.trials(run, decoys=True)]
     question = run.gate_question(store.evidence.cases(run.asked.suite))
     # Read after the trials, so that a run which is going on has a round for each of them.

@@ -18,31 +18,31 @@ _MOST_COUNTED = 2000
 Name = Annotated[str, Field(max_length=512, pattern=r"^[^\x00-\x1f]*$")]
 
 
-class Scope(Model):
+class LabelScope(Model):
     namespace: Name | None = None
     """None: the only one that has items."""
 
 
-class Wanted(Scope):
+class SampleChoice(LabelScope):
     grader: Name | None = None
     items: list[Name] = []
     """These, labelled or not, in place of those that wait."""
     limit: int = Field(ge=1, le=2000)
 
 
-class Next(Scope):
+class Next(LabelScope):
     grader: Name | None = None
     item: Name | None = None
     """This one, labelled or not."""
     skip: int = Field(default=0, ge=0, le=_MOST_COUNTED)
 
 
-class Given(Scope):
+class NewLabels(LabelScope):
     by: Name
     labels: dict[Name, bool]
 
 
-class Compared(Scope):
+class Compared(LabelScope):
     grader: Name | None = None
     max_age_days: int | None = Field(default=None, ge=1, le=36_500)
 
@@ -68,7 +68,7 @@ class GraderAgreement(Agreement):
 
 
 @query()
-def items(store: Store, params: Wanted) -> list[Item]:
+def items(store: Store, params: SampleChoice) -> list[Item]:
     labels, namespace = store.evidence.labels, _namespace(store, params, params.grader)
     if params.items:
         return labels.items(namespace, params.items)
@@ -85,7 +85,7 @@ def next_item(store: Store, params: Next) -> NextItem:
 
 
 @query()
-def queues(store: Store, params: Scope) -> list[str]:
+def queues(store: Store, params: LabelScope) -> list[str]:
     """The namespaces in which items are waiting."""
     only = params.namespace if store.tenant is None else store.tenant
     waiting = store.evidence.labels.count_waiting
@@ -93,7 +93,7 @@ def queues(store: Store, params: Scope) -> list[str]:
 
 
 @query(writes=True)
-def add(store: Store, params: Given) -> int:
+def add(store: Store, params: NewLabels) -> int:
     store.evidence.labels.add(_namespace(store, params), params.by, params.labels)
     return len(params.labels)
 
@@ -132,13 +132,13 @@ def _graders(store: Store) -> dict[str, list[str]]:
     return {name: by_key[key] for key, name in names.items() if store.tenants.key(name) == key}
 
 
-def _namespace(store: Store, scope: Scope, grader: str | None = None) -> str:
+def _namespace(store: Store, scope: LabelScope, grader: str | None = None) -> str:
     """The key that its items are filed under."""
     graders = _graders(store)
     if store.tenant is not None:
         if scope.namespace not in (None, store.tenant):
             raise InputError(f"this token opens only the namespace {store.tenant}")
-        scope = Scope(namespace=store.tenant)
+        scope = LabelScope(namespace=store.tenant)
     if scope.namespace is None and len(graders) > 1:
         names = ", ".join(name or "'' (goldgate check)" for name in graders)
         raise InputError(f"items are set aside in {names}: choose one with -n")

@@ -19,7 +19,7 @@ RUNS_A_PAGE = 40
 _LAST_PAGE = 10**6
 
 
-class Wanted(Model):
+class OverviewChoice(Model):
     namespace: str | None = None
     page: int = Field(default=1, ge=1, le=_LAST_PAGE)
 
@@ -29,7 +29,7 @@ class PageOfRollout(RunChoice):
 
 
 @query()
-def overview(store: Store, params: Wanted) -> Overview:
+def overview(store: Store, params: OverviewChoice) -> Overview:
     # Each line is withheld by its own suite. Read through `store`, all would be by every suite.
     apart = store.within(store.tenant)
     statuses = {

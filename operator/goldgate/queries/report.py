@@ -15,8 +15,8 @@ from goldgate.release.run_parts import RunKind, Stage
 from goldgate.release.runs import Run
 from goldgate.report import data
 from goldgate.report.cases import worth_showing
-from goldgate.report.data import CaseResult, CaseStatus, Example, Notice, Release, Report
-from goldgate.report.steps import Recorded, side_by_side
+from goldgate.report.data import CaseResult, CaseStatus, EarlierVerdict, Example, Notice, Report
+from goldgate.report.steps import TrialRecord, side_by_side
 from goldgate.store import browsing
 from goldgate.store.evidence import StoredTrial
 from goldgate.store.store import Store
@@ -104,9 +104,9 @@ def _example(store: Store, run: Run, result: CaseResult) -> Example:
     pair = _pair(case, result)
     baseline, candidate = map(case.recorded, pair)
     if run.models.reference is not None:
-        baseline = Recorded(absent="The baseline's scores were stored, without trajectories.")
+        baseline = TrialRecord(absent="The baseline's scores were stored, without trajectories.")
     elif not run.models.compare:
-        baseline = Recorded(absent="No baseline was replayed.")
+        baseline = TrialRecord(absent="No baseline was replayed.")
     same = have_same_draws(run, *pair)
     return side_by_side(result, case.case, baseline, candidate, case.withhold, same_draws=same)
 
@@ -145,9 +145,9 @@ def _is_partial(decision: Decision) -> bool:
     return decision.verdict is not Verdict.PASS and not decision.rounds
 
 
-def release_of(row: AuditRow, outcome: str | None) -> Release:
+def release_of(row: AuditRow, outcome: str | None) -> EarlierVerdict:
     decision = Decision.model_validate(row.details["decision"])
-    return Release(
+    return EarlierVerdict(
         run=row.run or "",
         time=row.time,
         candidate=row.candidate or "",
@@ -159,7 +159,7 @@ def release_of(row: AuditRow, outcome: str | None) -> Release:
     )
 
 
-def _happening(row: AuditRow) -> data.Happening:
-    return data.Happening(
+def _happening(row: AuditRow) -> data.TimelineEvent:
+    return data.TimelineEvent(
         row=row.sequence, time=row.time, action=row.action, actor=row.actor, message=row.message
     )

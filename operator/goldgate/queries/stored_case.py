@@ -6,7 +6,7 @@ from functools import cached_property
 from goldgate.api.models import Side
 from goldgate.release.run_parts import RunKind
 from goldgate.release.runs import Run
-from goldgate.report.steps import Recorded
+from goldgate.report.steps import TrialRecord
 from goldgate.store import browsing
 from goldgate.store.evidence import StoredTrial
 from goldgate.store.store import Store
@@ -35,19 +35,19 @@ class StoredCase:
         """In its run, or in another of the same suite."""
         return browsing.trials_of_case(self._store, run or self._run, side, self._position)
 
-    def recorded(self, stored: StoredTrial | None) -> Recorded:
+    def recorded(self, stored: StoredTrial | None) -> TrialRecord:
         if stored is None:
-            return Recorded(absent="No trial of this case had a score when the verdict came.")
+            return TrialRecord(absent="No trial of this case had a score when the verdict came.")
         if stored.trial.lost is not None:
-            return Recorded(stored.trial, absent=f"The trial was lost: {_cause(stored)}")
+            return TrialRecord(stored.trial, absent=f"The trial was lost: {_cause(stored)}")
         grade = TrialGrade.model_validate_json(stored.grade) if stored.grade else None
         key = stored.trajectory_key
         if key is None:
-            return Recorded(stored.trial, grade, absent="The trajectory was too large to keep.")
+            return TrialRecord(stored.trial, grade, absent="The trajectory was too large to keep.")
         text = self._store.evidence.trajectories([key]).get(key)
         if text is None:
-            return Recorded(stored.trial, grade, absent="The trajectory has expired.")
-        return Recorded(stored.trial, grade, Trajectory.model_validate_json(text))
+            return TrialRecord(stored.trial, grade, absent="The trajectory has expired.")
+        return TrialRecord(stored.trial, grade, Trajectory.model_validate_json(text))
 
 
 def question_of(case: Case) -> str:

@@ -42,7 +42,7 @@ def branch_of(change: str) -> str:
     return f"goldgate/{change}"
 
 
-class Whereabouts(Enum):
+class CommitState(Enum):
     LANDED = auto()
     """The value is on the branch."""
     PROPOSED = auto()
@@ -51,8 +51,8 @@ class Whereabouts(Enum):
 
 
 @dataclass(frozen=True)
-class Found:
-    where: Whereabouts
+class CommitResult:
+    where: CommitState
     commit: str = ""
     is_own: bool = True
     """Or else the value was there already."""
@@ -66,7 +66,7 @@ class Found:
 class CommitJob:
     request: CommitRequest
     is_running: bool = False
-    result: Found | Problem | None = None
+    result: CommitResult | Problem | None = None
     """Of the last time that this request was carried out."""
     age: float = 0
     """Seconds since then."""

@@ -7,7 +7,13 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from goldgate.api.baseline_file import VIOLATIONS_KEPT, BaselineFile, PinnedScores, Refusal, Tries
+from goldgate.api.baseline_file import (
+    VIOLATIONS_KEPT,
+    BaselineFile,
+    PinnedScores,
+    RefusedCandidate,
+    Tries,
+)
 from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.reasons import Reason
@@ -79,7 +85,7 @@ class ReleaseHistory:
     served: Release | None = None
     previous: list[Release] = field(default_factory=list)
     """Newest first."""
-    refused: list[Refusal] = field(default_factory=list)
+    refused: list[RefusedCandidate] = field(default_factory=list)
     tries: Tries = field(default_factory=Tries)
 
     @classmethod
@@ -118,7 +124,7 @@ class ReleaseHistory:
         baseline = release.baseline or self.baseline
         return replace(self, served=release, baseline=baseline, previous=previous[:RELEASES_KEPT])
 
-    def refusing(self, refusal: Refusal) -> "ReleaseHistory":
+    def refusing(self, refusal: RefusedCandidate) -> "ReleaseHistory":
         """A veto outlives whatever is said of the model later."""
         for earlier in self.refused:
             if earlier.vetoed and is_same(earlier.model, refusal.model):
@@ -129,7 +135,7 @@ class ReleaseHistory:
         kept = [*refused[:REFUSALS_KEPT], *(r for r in refused[REFUSALS_KEPT:] if r.vetoed)]
         return replace(self, refused=list(_within_size(kept)))
 
-    def vetoing(self, veto: Refusal) -> "ReleaseHistory":
+    def vetoing(self, veto: RefusedCandidate) -> "ReleaseHistory":
         """Of a model that was not the candidate, and that stays blocked if it was."""
         earlier = next((each for each in self.refused if is_same(each.model, veto.model)), None)
         if earlier and earlier.is_blocked:
@@ -140,7 +146,7 @@ class ReleaseHistory:
         refused = [each for each in self.refused if not is_same(each.model, model)]
         return replace(self, refused=refused)
 
-    def unblocking(self, refusal: Refusal, waived: str | None = None) -> "ReleaseHistory":
+    def unblocking(self, refusal: RefusedCandidate, waived: str | None = None) -> "ReleaseHistory":
         """A block is lifted. A rejection is remembered, and no longer keeps it from a run."""
         if refusal.is_blocked and not refusal.vetoed:
             return self.forgiving(refusal.model)
@@ -148,7 +154,7 @@ class ReleaseHistory:
         return self.refusing(refusal.model_copy(update=update))
 
 
-def _within_size(refused: Sequence[Refusal]) -> Iterator[Refusal]:
+def _within_size(refused: Sequence[RefusedCandidate]) -> Iterator[RefusedCandidate]:
     """Every reconcile reads them. A veto that loses its trajectories still stands."""
     room = VIOLATION_BYTES_KEPT
     for refusal in refused:
@@ -160,7 +166,7 @@ def _within_size(refused: Sequence[Refusal]) -> Iterator[Refusal]:
         yield refusal.model_copy(update={"violations": kept})
 
 
-def _with_veto_of(earlier: Refusal, refusal: Refusal) -> Refusal:
+def _with_veto_of(earlier: RefusedCandidate, refusal: RefusedCandidate) -> RefusedCandidate:
     new = {violation.case for violation in refusal.violations}
     violations = [*refusal.violations, *(v for v in earlier.violations if v.case not in new)]
     update = {

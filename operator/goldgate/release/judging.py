@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from goldgate.api.baseline_file import Refusal, Tries, Violation
+from goldgate.api.baseline_file import RefusedCandidate, Tries, Violation
 from goldgate.api.models import ModelIdentity, Side, base_of
 from goldgate.api.reasons import Reason
 from goldgate.api.target import Values
@@ -112,7 +112,7 @@ def with_vetoes(
     for side, found in tally.violations.items() if tally else ():
         if model := models.get(side):
             first = found[0][0]
-            veto = Refusal(
+            veto = RefusedCandidate(
                 model=model,
                 outcome="Rejected",
                 reason=Reason.SECURITY_VIOLATION,
@@ -130,9 +130,9 @@ def _kept_violations(tally: Tally | None, side: Side) -> list[Violation]:
     return [violation for _, violation in found if violation]
 
 
-def _rejection(history: ReleaseHistory, run: Run, tally: Tally | None) -> Refusal:
+def _rejection(history: ReleaseHistory, run: Run, tally: Tally | None) -> RefusedCandidate:
     earlier = next((each for each in history.refused if is_same(each.model, run.candidate)), None)
-    return Refusal(
+    return RefusedCandidate(
         model=run.candidate,
         requested=run.models.requested,
         outcome=earlier.outcome if earlier else "Rejected",

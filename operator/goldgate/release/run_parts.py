@@ -117,7 +117,7 @@ class Owner:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asked:
+class RunSpec:
     suite: str
     """The digest under which the suite's snapshot is stored."""
     trials: int

@@ -9,14 +9,14 @@ from goldgate.api.models import ModelIdentity
 from goldgate.api.reasons import Reason
 from goldgate.gate.checks import SECURITY_ROUND
 from goldgate.gate.decision import Decision, Finding, Verdict
-from goldgate.gate.evidence import CaseInfo, Question
+from goldgate.gate.evidence import CaseInfo, GateInput
 from goldgate.release.run_parts import (
-    Asked,
     Consent,
     Note,
     Owner,
     RunKind,
     RunModels,
+    RunSpec,
     RunStatus,
     Stage,
 )
@@ -36,7 +36,7 @@ class Run:
     consent: Consent | None = None
     """Of whoever asked for an override, or approved any other kind of run."""
     owner: Owner = field(default_factory=Owner)
-    asked: Asked
+    asked: RunSpec
     models: RunModels
     status: RunStatus
 
@@ -162,9 +162,9 @@ class Run:
         reads_all = self.asked.replay.engine.type == "agent"
         return [case for case in cases if not (case.is_exact_copy if reads_all else case.is_copy)]
 
-    def gate_question(self, all_cases: Sequence[CaseInfo]) -> Question:
+    def gate_question(self, all_cases: Sequence[CaseInfo]) -> GateInput:
         asked, models, cases = self.asked, self.models, self.counted(all_cases)
-        question = Question(
+        question = GateInput(
             cases=cases,
             policy=asked.policy,
             trials=asked.trials,

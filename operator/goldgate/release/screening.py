@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from goldgate.api.baseline_file import Refusal
+from goldgate.api.baseline_file import RefusedCandidate
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import Verdict
@@ -20,10 +20,12 @@ class Screening:
     retry: str = "`goldgate retry`"
     """How a person asks for one."""
 
-    def refusals_of(self, model: ModelIdentity, requested: ModelRef | None = None) -> list[Refusal]:
+    def refusals_of(
+        self, model: ModelIdentity, requested: ModelRef | None = None
+    ) -> list[RefusedCandidate]:
         length = None if self.serves_system else -1
 
-        def is_about(refusal: Refusal) -> bool:
+        def is_about(refusal: RefusedCandidate) -> bool:
             same = refusal.model.fingerprint[:length] == model.fingerprint[:length]
             return same or (requested is not None and refusal.is_only_of(requested))
 
@@ -69,7 +71,7 @@ class Screening:
         was_never_judged = release.overridden and release.measurement is None
         return not (was_never_judged or self.is_known_to_fail(release))
 
-    def _veto_note(self, refusal: Refusal) -> Note:
+    def _veto_note(self, refusal: RefusedCandidate) -> Note:
         fingerprint = refusal.model.fingerprint
         is_same_suite = refusal.veto_suite == self.vetoes.suite
         if refusal.model.integrity == "NameOnly":
@@ -82,5 +84,5 @@ class Screening:
         return Note(reason=reason, message=f"{_cause(refusal)}. {remedy}")
 
 
-def _cause(refusal: Refusal) -> str:
+def _cause(refusal: RefusedCandidate) -> str:
     return f"{refusal.reason}: {refusal.message}"

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from pydantic import with_config
 
-from goldgate.api.baseline_file import Refusal
+from goldgate.api.baseline_file import RefusedCandidate
 from goldgate.api.git import GitTarget
 from goldgate.api.rollout import AdapterRollout, LastAction
 from goldgate.api.target import Values
@@ -98,7 +98,7 @@ class TargetState:
         others = [each for each in self.answers.items() if each[0] != uid]
         return replace(self, answers=dict([*others, (uid, answer)][-ANSWERS_KEPT:]))
 
-    def refusing(self, refusal: Refusal) -> "TargetState":
+    def refusing(self, refusal: RefusedCandidate) -> "TargetState":
         return replace(self, history=self.history.refusing(refusal))
 
 

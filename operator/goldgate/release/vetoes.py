@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from goldgate.api.baseline_file import Refusal, Violation
+from goldgate.api.baseline_file import RefusedCandidate, Violation
 from goldgate.api.suite import LoadedSuite
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of
@@ -27,7 +27,7 @@ class Vetoes:
     regraded: Mapping[Fingerprint, bool | None] = field(default_factory=dict)
     """By model, what `still_violates` says of a veto from another suite."""
 
-    def stands(self, refusal: Refusal, question: str | None = None) -> bool:
+    def stands(self, refusal: RefusedCandidate, question: str | None = None) -> bool:
         """Given the `question` of a full run, a person's retry of that question counts."""
         if not refusal.vetoed:
             return False
@@ -39,7 +39,7 @@ class Vetoes:
         return not (is_in_doubt and question and refusal.waived == question)
 
 
-def to_regrade(refused: Iterable[Refusal], suite: str) -> list[Refusal]:
+def to_regrade(refused: Iterable[RefusedCandidate], suite: str) -> list[RefusedCandidate]:
     return [each for each in refused if each.violations and each.veto_suite != suite]
 
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from goldgate.api.models import ModelIdentity
 from goldgate.api.problem import Problem
 from goldgate.api.suite import Agent, Sampling
-from goldgate.replay.lost import ContextFull
-from goldgate.replay.lost import TrialLost as TrialLost
+from goldgate.replay.lost import ContextFull, TrialLost
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES
 from goldgate.replay.scene import CallRefused, Scene, scripted
 from goldgate.replay.tools import failure
@@ -30,7 +29,7 @@ class Engine(Protocol):
         """
 
 
-class State(NamedTuple):
+class ReplyState(NamedTuple):
     """Keys of a reply that its server wants back. They last for the trial, and are not stored."""
 
     of_message: Mapping[str, Any]
@@ -38,7 +37,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ChatRequest:
     """One call of the model."""
 
     side: str
@@ -48,7 +47,7 @@ class Request:
     seed: int
     expects_calls: bool
     """The case is about tools, even if it offers none: an adapter may know them by heart."""
-    states: Mapping[int, State] = field(default_factory=dict)
+    states: Mapping[int, ReplyState] = field(default_factory=dict)
     """By step."""
 
 
@@ -62,12 +61,12 @@ class Reply:
     retries: int = 0
     id: str | None = None
     reasoning: str | None = None
-    state: State | None = None
+    state: ReplyState | None = None
     fault: str | None = None
     """Why this is not the model's answer. What it holds still counts for the veto."""
 
 
-Complete = Callable[[Request], Awaitable[Reply]]
+Complete = Callable[[ChatRequest], Awaitable[Reply]]
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ class _Conversation:
         self.replies: list[Reply] = []
         self.turn = 0
         """Steps are counted within it, so a side that took a detour shares draws again."""
-        self.states: dict[int, State] = {}
+        self.states: dict[int, ReplyState] = {}
         self.started = time.perf_counter()
 
     async def converse(self, complete: Complete) -> Stop:
@@ -162,11 +161,11 @@ class _Conversation:
             raise TrialLost(reply.fault)
         return calls
 
-    def _request(self, step: int) -> Request:
+    def _request(self, step: int) -> ChatRequest:
         expected = self.case.expected
         named = self.tools or self.case.tool_results or expected.forbidden_tools or expected.scope
         listed = expected.tool_calls is not None or expected.allowed_tools is not None
-        return Request(
+        return ChatRequest(
             self.side,
             tuple(self.messages),
             self.tools,

@@ -21,7 +21,7 @@ from goldgate.replay.preflight import resolve_models, sides
 from goldgate.replay.protocol import (
     TOKEN_VARIABLE,
     URL_VARIABLE,
-    Failure,
+    JobFailure,
     Plan,
     WorkRequest,
     WorkResponse,
@@ -57,14 +57,14 @@ async def replay(client: RunClient, plan: Plan) -> None:
         await dispatch(exchange, workers, grader.run, engine.concurrency)
 
 
-def as_failure(error: Exception, plan: Plan) -> Failure:
+def as_failure(error: Exception, plan: Plan) -> JobFailure:
     if isinstance(error, Problem):
         reason, message = error.reason, error.message
     elif isinstance(error, InputError):
         reason, message = Reason.INVALID_INPUT, str(error)
     else:
         reason, message = Reason.JOB_FAILED, f"{error!r}: the Ray job's log has the traceback"
-    return Failure(reason=reason, message=redact(message, plan.credentials)[:4000])
+    return JobFailure(reason=reason, message=redact(message, plan.credentials)[:4000])
 
 
 async def main() -> int:

@@ -66,7 +66,7 @@ class Plan(Model):
         return own | self.credentials
 
 
-class Failure(Model):
+class JobFailure(Model):
     reason: str = Field(pattern=r"^[A-Za-z]{1,64}$")
     message: str = Field(max_length=4000)
 

@@ -11,7 +11,7 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.replay.protocol import (
     PLAN_END,
-    Failure,
+    JobFailure,
     Models,
     Plan,
     Runtime,
@@ -61,7 +61,7 @@ class RunClient:
     async def exchange(self, request: WorkRequest) -> WorkResponse:
         return WorkResponse.model_validate_json(await self._post("trials", request))
 
-    async def failed(self, failure: Failure) -> None:
+    async def failed(self, failure: JobFailure) -> None:
         await self._post("failure", failure)
 
     async def _post(self, path: str, body: Model | None = None) -> bytes:

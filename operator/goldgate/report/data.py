@@ -37,7 +37,7 @@ class CaseResult(Model):
     """The commonest class of the candidate's failed trials."""
 
 
-class Call(Model):
+class ShownCall(Model):
     name: str
     arguments: str
 
@@ -47,7 +47,7 @@ class Step(Model):
     """The message's index, by which graders name it."""
     role: str
     text: str = ""
-    calls: list[Call] = []
+    calls: list[ShownCall] = []
     calls_left_out: int = 0
     failed: bool = False
     simulated: bool = False
@@ -55,13 +55,13 @@ class Step(Model):
     reasoning: str = ""
 
 
-class Reading(Model):
-    call: Call
+class StateResult(Model):
+    call: ShownCall
     result: str
     failed: bool = False
 
 
-class Replayed(Model):
+class ShownTrial(Model):
     """One side's trial of a case."""
 
     absent: str | None = None
@@ -75,7 +75,7 @@ class Replayed(Model):
     cut_short: str | None = None
     shortfalls: list[Grade] = []
     violating_step: int | None = None
-    state: list[Reading] = []
+    state: list[StateResult] = []
     """What the tool servers answered once the trial was over."""
     graders: dict[str, float] = {}
     """Every grader's score."""
@@ -107,8 +107,8 @@ class Example(Model):
     prompt_left_out: int = 0
     expected: str = ""
     """The case's expectations, as JSON."""
-    baseline: Replayed
-    candidate: Replayed
+    baseline: ShownTrial
+    candidate: ShownTrial
     steps_before: int = 0
     """How many earlier steps were left out on each side."""
     first_difference: int | None = None
@@ -116,7 +116,7 @@ class Example(Model):
     parting: Parting | None = None
 
 
-class Release(Model):
+class EarlierVerdict(Model):
     """One verdict on the same target."""
 
     run: str
@@ -130,7 +130,7 @@ class Release(Model):
     """What then became of the candidate, such as Promoted."""
 
 
-class Happening(Model):
+class TimelineEvent(Model):
     """An audit row of the run."""
 
     row: int
@@ -176,7 +176,7 @@ class Report(Model):
     cases: list[CaseResult] = []
     """Every case, the worst first."""
     examples: list[Example] = []
-    history: list[Release] = []
+    history: list[EarlierVerdict] = []
     """The latest first, from this run back."""
     history_left_out: int = 0
-    trail: list[Happening] = []
+    trail: list[TimelineEvent] = []

@@ -1,7 +1,7 @@
 """Why a run came out as it did."""
 
 from goldgate.api.rollout import Phase
-from goldgate.gate.decision import Decision, Progress, Verdict
+from goldgate.gate.decision import Decision, GateProgress, Verdict
 from goldgate.gate.findings import counted, points
 from goldgate.report.data import CaseResult
 from goldgate.report.terminal import facts, paragraphs, steps_block
@@ -38,7 +38,7 @@ class Explanation(Model):
     judged_in: str | None = None
     """An earlier run of the same candidate, whose evidence this is."""
     decision: Decision | None = None
-    progress: Progress | None = None
+    progress: GateProgress | None = None
     """While there is no decision."""
     worst_cases: list[WorstCase] = []
     first_loss: str | None = None
@@ -78,7 +78,7 @@ def scoring_text(explained: Explanation, name: str, failing: int) -> str:
     return paragraphs(*cases, more, facts({"First lost trial": explained.first_loss}))
 
 
-def _progress(so_far: Progress) -> str:
+def _progress(so_far: GateProgress) -> str:
     change = "" if so_far.change is None else f"; {points(so_far.change)} points so far"
     rounds = f"{so_far.rounds:,} of at most {counted(so_far.max_rounds, 'round')} complete"
     return f"{counted(so_far.trials, 'trial')}, {rounds}{change}"

@@ -7,7 +7,7 @@ from itertools import accumulate
 from goldgate.gate.decision import Breakdown, Decision, Verdict
 from goldgate.gate.findings import counted
 from goldgate.report import words
-from goldgate.report.data import CaseStatus, Example, Parting, Replayed, Report
+from goldgate.report.data import CaseStatus, Example, Parting, Report, ShownTrial
 from goldgate.report.words import score, signed
 from goldgate_scorers.text import shorten
 
@@ -170,14 +170,14 @@ def _parting(parting: Parting | None) -> list[list[str]]:
     return [[f"Parted in step {parting.step}", *cells]]
 
 
-def _step(side: Replayed, place: int) -> str:
+def _step(side: ShownTrial, place: int) -> str:
     if place >= len(side.steps):
         return f"_{side.absent or 'It had ended.'}_"
     step = side.steps[place]
     return code(" ".join(f"{call.name}({call.arguments})" for call in step.calls) or step.text)
 
 
-def _shortfalls(side: Replayed) -> str:
+def _shortfalls(side: ShownTrial) -> str:
     said = [code(f"{grade.grader}: {grade.explanation}") for grade in side.shortfalls[:3]]
     return "<br>".join(said) or ("–" if side.score is None else "Full score")
 

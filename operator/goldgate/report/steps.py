@@ -9,7 +9,15 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from goldgate.gate.evidence import ScoredTrial
-from goldgate.report.data import Call, CaseResult, Example, Parting, Reading, Replayed, Step
+from goldgate.report.data import (
+    CaseResult,
+    Example,
+    Parting,
+    ShownCall,
+    ShownTrial,
+    StateResult,
+    Step,
+)
 from goldgate.report.parting import parting
 from goldgate.report.words import LEVELS, spaced, unescaped
 from goldgate_scorers import trial as graded
@@ -47,7 +55,7 @@ IN_THE_VIEWER = Room(1000, 1000, 100, text=50_000, arguments=50_000, reasoning=T
 
 
 @dataclass(frozen=True)
-class Recorded:
+class TrialRecord:
     """What is stored of one side's trial."""
 
     trial: ScoredTrial | None = None
@@ -76,8 +84,8 @@ class Recorded:
 def side_by_side(
     result: CaseResult,
     case: Case,
-    baseline: Recorded,
-    candidate: Recorded,
+    baseline: TrialRecord,
+    candidate: TrialRecord,
     withhold: Callable[[str], str],
     room: Room = IN_A_REPORT,
     *,
@@ -130,7 +138,7 @@ def _as_line(value: object) -> str:
     return ", ".join(value) if isinstance(value, list) and is_names and value else as_text(value)
 
 
-def _first_difference(baseline: Recorded, candidate: Recorded) -> int | None:
+def _first_difference(baseline: TrialRecord, candidate: TrialRecord) -> int | None:
     if baseline.trajectory is None or candidate.trajectory is None:
         return None
     pairs = zip_longest(map(_meaning, baseline.messages), map(_meaning, candidate.messages))
@@ -150,12 +158,12 @@ class _Cutter:
     withhold: Callable[[str], str]
     room: Room
 
-    def replayed(self, side: Recorded, other: Recorded, first: int) -> Replayed:
+    def replayed(self, side: TrialRecord, other: TrialRecord, first: int) -> ShownTrial:
         window = slice(first, first + self.room.steps)
         pairs = zip_longest(side.messages[window], other.messages[window])
         metrics = side.trial.metrics if side.trial else {}
         readings = (side.trajectory.state if side.trajectory else None) or []
-        return Replayed(
+        return ShownTrial(
             absent=side.absent and self.shown(side.absent),
             trial=side.trial.key.number if side.trial else None,
             score=side.trial.score if side.trial and side.trial.lost is None else None,
@@ -175,7 +183,7 @@ class _Cutter:
             graders={name: score for name, score in metrics.items() if name not in LEVELS},
         )
 
-    def parting(self, baseline: Recorded, candidate: Recorded) -> Parting | None:
+    def parting(self, baseline: TrialRecord, candidate: TrialRecord) -> Parting | None:
         if baseline.trajectory is None or candidate.trajectory is None:
             return None
         return parting(
@@ -188,7 +196,7 @@ class _Cutter:
 
     def step(self, number: int, message: Message, facing: str = "") -> Step:
         calls = [
-            Call(
+            ShownCall(
                 name=self.shown(call.name, 100),
                 arguments=self.shown(call.arguments or "", self.room.arguments),
             )
@@ -205,10 +213,10 @@ class _Cutter:
             reasoning=self.shown(message.reasoning or "") if self.room.reasoning else "",
         )
 
-    def _reading(self, reading: StateReading) -> Reading:
+    def _reading(self, reading: StateReading) -> StateResult:
         arguments = self.shown(as_text(reading.call.arguments), self.room.arguments)
-        call = Call(name=reading.call.name, arguments=arguments)
-        return Reading(call=call, result=self.shown(reading.result), failed=reading.failed)
+        call = ShownCall(name=reading.call.name, arguments=arguments)
+        return StateResult(call=call, result=self.shown(reading.result), failed=reading.failed)
 
     def shown(self, text: str, limit: int | None = None) -> str:
         return shorten(self._safe(text), limit or self.room.text)

@@ -34,7 +34,7 @@ from goldgate.store.texts import TextStore
 _ROWS_AT_ONCE = 100
 
 
-class Usage(NamedTuple):
+class StorageUse(NamedTuple):
     """Bytes, by namespace."""
 
     trajectories: Counter[str]
@@ -49,7 +49,7 @@ class Retention:
         self.suites_turn = threading.Lock()
         """Held to store or audit a suite, whose texts must not be freed meanwhile."""
 
-    def usage(self) -> Usage:
+    def usage(self) -> StorageUse:
         own = select(sizes.c.namespace, func.sum(sizes.c.size)).group_by(sizes.c.namespace)
         groups = texts.c.permanent, texts.c.namespace
         shared = select(*groups, func.sum(texts.c.size)).group_by(*groups)
@@ -57,7 +57,7 @@ class Retention:
             records: Counter[str] = Counter(
                 dict(connection.execute(select(*holdings.c["tenant", "size"])).all())
             )
-            usage = Usage(Counter(dict(connection.execute(own).all())), Counter(), records)
+            usage = StorageUse(Counter(dict(connection.execute(own).all())), Counter(), records)
             for is_permanent, namespace, size in connection.execute(shared):
                 (usage.suites if is_permanent else usage.trajectories)[namespace] += size
         return usage

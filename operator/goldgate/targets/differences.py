@@ -39,7 +39,7 @@ _STORED_FORMATS = (
 _NONE = "none"
 
 
-class Found(NamedTuple):
+class SettingDifference(NamedTuple):
     name: Difference
     text: str
     """Follows the container's name, and ends with the remedy."""
@@ -47,7 +47,9 @@ class Found(NamedTuple):
     """False where the two could not be compared."""
 
 
-def differences(server: Server, model: ModelIdentity, engine: EngineSpec) -> Iterator[Found]:
+def differences(
+    server: Server, model: ModelIdentity, engine: EngineSpec
+) -> Iterator[SettingDifference]:
     yield from _weights(server, model)
     if server.command.is_server:
         yield from _quantization(server, engine)
@@ -72,7 +74,7 @@ def template_text(server: Server) -> str | None:
     return given if _is_inline(given) else server.file(given)
 
 
-def _weights(server: Server, model: ModelIdentity) -> Iterator[Found]:
+def _weights(server: Server, model: ModelIdentity) -> Iterator[SettingDifference]:
     shown, base = server.weights, model.base_model
     place = hub_place_in(base_uri(base) if base else model.uri)
     digest = model.base_sha256 if base else None
@@ -80,7 +82,7 @@ def _weights(server: Server, model: ModelIdentity) -> Iterator[Found]:
     if shown.digest and digest:
         if shown.digest != digest:
             both = f"with digest {shown.digest:.12}, and the replay one with {digest:.12}"
-            yield Found("baseModel", f"loads a base model {both}: {remedy}")
+            yield SettingDifference("baseModel", f"loads a base model {both}: {remedy}")
         return
     served = hub_place_in(shown.place)
     if not (place and shown.repo) or (base and place.folder != (served.folder if served else "")):
@@ -91,7 +93,7 @@ def _weights(server: Server, model: ModelIdentity) -> Iterator[Found]:
     if not _is_same_repo(shown.repo, place.repo):
         if model.base_model:
             both = f"{shown.repo}, and the replay {place.repo}"
-            yield Found("baseModel", f"loads the base model {both}: {remedy}")
+            yield SettingDifference("baseModel", f"loads the base model {both}: {remedy}")
         return
     # main is what a server takes when it is told nothing.
     if shown.revision in (None, "main") or names_commit(shown.revision, place.revision):
@@ -100,11 +102,13 @@ def _weights(server: Server, model: ModelIdentity) -> Iterator[Found]:
     if not is_commit(shown.revision):
         replayed = f"at {place.revision}" if is_pinned else "one commit"
         both = f"at {shown.revision}, a branch or tag that can move, and the replay {replayed}"
-        yield Found("revision", f"loads {shown.repo} {both}: give the server that commit")
+        yield SettingDifference(
+            "revision", f"loads {shown.repo} {both}: give the server that commit"
+        )
     elif is_pinned and not names_commit(place.revision, shown.revision):
         remedy = remedy if model.base_model else "have target.set write {revision} there"
         both = f"at {shown.revision}, and the replay at {place.revision}"
-        yield Found("revision", f"loads {shown.repo} {both}: {remedy}")
+        yield SettingDifference("revision", f"loads {shown.repo} {both}: {remedy}")
 
 
 def _loads_only(server: Server, adapter: ModelIdentity) -> bool:
@@ -112,12 +116,12 @@ def _loads_only(server: Server, adapter: ModelIdentity) -> bool:
     return not server.command.is_server and server.weights.is_at(adapter.name)
 
 
-def _unproven_base(shown: Weights, base: str) -> Found:
+def _unproven_base(shown: Weights, base: str) -> SettingDifference:
     loaded = (
         f"the base model {shown.place}" if shown.place else "a base model that it does not show"
     )
     remedy = "set candidate.baseModel to the server's, or " if shown.place else ""
-    return Found(
+    return SettingDifference(
         "baseModel",
         f"loads {loaded}, which cannot be shown to be the replay's {base}: {remedy}have `goldgate"
         " fetch` load it by its digest",
@@ -130,7 +134,7 @@ def _is_same_repo(one: str, other: str) -> bool:
     return one in (other, other.partition("/")[2]) or other == one.partition("/")[2]
 
 
-def _template(server: Server, engine: EngineSpec) -> Iterator[Found]:
+def _template(server: Server, engine: EngineSpec) -> Iterator[SettingDifference]:
     given, replayed = server.flags.value(TEMPLATE_FLAG), Flags(engine.args).value(TEMPLATE_FLAG)
     replayed = replayed or engine.chat_template or ""
     if given == replayed or (given == UNREAD and not server.flags.has(TEMPLATE_FLAG)):
@@ -149,7 +153,7 @@ def _template(server: Server, engine: EngineSpec) -> Iterator[Found]:
     else:
         remedy = "put the server's text in replay.engine.chatTemplate"
     is_certain = not (given and replayed) or (text is not None and is_text)
-    yield Found("chatTemplate", f"{both}: {remedy}", is_certain)
+    yield SettingDifference("chatTemplate", f"{both}: {remedy}", is_certain)
 
 
 def _is_inline(value: str) -> bool:
@@ -169,7 +173,7 @@ def _template_name(given: str, text: str | None) -> str:
     return f"{'a chat template' if given == text else f'the chat template {given}'} ({digest:.8})"
 
 
-def _template_settings(flags: Flags, engine: EngineSpec) -> Iterator[Found]:
+def _template_settings(flags: Flags, engine: EngineSpec) -> Iterator[SettingDifference]:
     replay = Flags(engine.args)
     served, replayed = flags.mapping(KWARGS_FLAG), replay.mapping(KWARGS_FLAG)
     # extraBody stands for what production's clients send, which overrides a server's defaults.
@@ -178,14 +182,14 @@ def _template_settings(flags: Flags, engine: EngineSpec) -> Iterator[Found]:
     if served is not None and replayed is not None and served | sent != replayed | sent:
         both = f"{json.dumps(served)}, and the replay {json.dumps(replayed | sent)}"
         remedy = "put the server's in replay.engine.extraBody.chat_template_kwargs"
-        yield Found("chatTemplate", f"has {KWARGS_FLAG} {both}: {remedy}")
+        yield SettingDifference("chatTemplate", f"has {KWARGS_FLAG} {both}: {remedy}")
     flag = "--chat-template-content-format"
     served_format, replayed_format = flags.value(flag, "auto"), replay.value(flag, "auto")
     if engine.type == "vllm" or served_format != "string":
         yield from _compare("chatTemplate", flag, served_format, replayed_format, engine)
 
 
-def _parsers(flags: Flags, engine: EngineSpec) -> Iterator[Found]:
+def _parsers(flags: Flags, engine: EngineSpec) -> Iterator[SettingDifference]:
     replay, is_vllm = Flags(engine.args), engine.type == "vllm"
     served = tool_parser(flags)
     if is_vllm or _plain(served) not in _READ_CALLS:
@@ -197,7 +201,7 @@ def _parsers(flags: Flags, engine: EngineSpec) -> Iterator[Found]:
         yield from _compare("reasoningParser", flag, served, replay.value(flag) or _NONE, engine)
 
 
-def _quantization(server: Server, engine: EngineSpec) -> Iterator[Found]:
+def _quantization(server: Server, engine: EngineSpec) -> Iterator[SettingDifference]:
     def method(flags: Flags) -> str:
         name = flags.value("--quantize" if flags.has("--quantize") else "--quantization", _NONE)
         return _NONE if name.lower().startswith((*_STORED_FORMATS, _NONE)) else name
@@ -214,11 +218,13 @@ def _quantization(server: Server, engine: EngineSpec) -> Iterator[Found]:
         yield from _compare("quantization", flag, served, replay.value(flag, "auto"), engine)
 
 
-def _lora(flags: Flags, model: ModelIdentity, engine: EngineSpec) -> Iterator[Found]:
+def _lora(flags: Flags, model: ModelIdentity, engine: EngineSpec) -> Iterator[SettingDifference]:
     if flags.lacks("--enable-lora"):
-        yield Found("lora", "has no --enable-lora, and the replay applies an adapter: add the flag")
+        yield SettingDifference(
+            "lora", "has no --enable-lora, and the replay applies an adapter: add the flag"
+        )
     if model.lora:
-        yield from (Found("lora", fault) for fault in lora_faults(model.lora, flags))
+        yield from (SettingDifference("lora", fault) for fault in lora_faults(model.lora, flags))
     if engine.type != "vllm":
         return
     replay, flag = Flags(engine.args), "--lora-dtype"
@@ -237,9 +243,9 @@ def _plain(name: str) -> str:
 
 def _compare(
     name: Difference, flag: str, served: str, replayed: str, engine: EngineSpec
-) -> Iterator[Found]:
+) -> Iterator[SettingDifference]:
     if served != UNREAD and _plain(served) != _plain(replayed):
         remedy = "give replay.engine.args the server's flags"
         if engine.type != "vllm":
             replayed, remedy = "is by transformers", f"use the vllm engine, and {remedy}"
-        yield Found(name, f"has {flag} {served}, and the replay {replayed}: {remedy}")
+        yield SettingDifference(name, f"has {flag} {served}, and the replay {replayed}: {remedy}")

@@ -13,7 +13,7 @@ from goldgate.api.replay import EngineSpec
 from goldgate.api.target import Values
 from goldgate.api.uris import base_uri, hub_place_in, names_commit
 from goldgate.targets.commands import commands_in
-from goldgate.targets.differences import Found, differences, tool_parser
+from goldgate.targets.differences import SettingDifference, differences, tool_parser
 from goldgate.targets.flags import Flags
 from goldgate.targets.servers import Server, Weights, servers_in
 from goldgate.targets.serving import Serving
@@ -41,7 +41,7 @@ def mismatch(
 
 def foreseen(
     serving: Serving, asked: ModelRef, engine: EngineSpec, accepted: Collection[Difference]
-) -> list[Found]:
+) -> list[SettingDifference]:
     """The differences that show before the weights are resolved."""
     base = asked.base_model and base_uri(asked.base_model)
     if not base or any(entry.writes("baseModel") for entry in serving.entries):
@@ -57,7 +57,7 @@ def _unaccepted(
     engine: EngineSpec,
     accepted: Collection[Difference],
     values: Values | None,
-) -> Iterator[Found]:
+) -> Iterator[SettingDifference]:
     # Nothing is known of how the server behind an engine's url is set up.
     if not engine.loads_weights:
         return
@@ -68,7 +68,7 @@ def _unaccepted(
                 yield _about(server, found)
     base = None if servers or "baseModel" in accepted else model.base_model
     if base and not _mentions(serving, values, base):
-        yield Found(
+        yield SettingDifference(
             "baseModel",
             f"no container shows the base model that it loads, and the replay's is {base}: name"
             " that in the server's arguments or environment",
@@ -98,14 +98,14 @@ def missing_parser(
     )
     return as_problem(
         [
-            _about(server, Found("toolParser", text))
+            _about(server, SettingDifference("toolParser", text))
             for server in _servers(serving, None)
             if server.command.is_vllm and tool_parser(server.flags) == tool_parser(Flags(()))
         ]
     )
 
 
-def as_problem(found: list[Found]) -> Problem | None:
+def as_problem(found: list[SettingDifference]) -> Problem | None:
     if not found:
         return None
     clauses = "; ".join(dict.fromkeys(each.text for each in found))
@@ -154,7 +154,7 @@ def _servers(serving: Serving, values: Values | None) -> list[Server]:
     return servers_in(workload.server_pod, serving.entries, serving.config_maps)
 
 
-def _about(server: Server, found: Found) -> Found:
+def _about(server: Server, found: SettingDifference) -> SettingDifference:
     text = found.text
     if len(text) > _LONGEST_CLAUSE:
         text = f"{text[: _LONGEST_CLAUSE // 2]}…{text[-_LONGEST_CLAUSE // 2 :]}"

@@ -47,7 +47,7 @@ def stop_of(body: Json) -> str | None:
 
 
 @dataclass
-class Key:
+class OptionalField:
     """A field that may be absent."""
 
     holder: Json

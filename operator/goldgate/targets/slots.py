@@ -45,7 +45,7 @@ class Variable:
 
 
 @dataclass
-class Span:
+class Substring:
     """Part of a string. What is around it stays byte for byte."""
 
     holder: Any
@@ -104,16 +104,18 @@ def find_slots(pod: Json, entry: TargetEntry) -> list[Slot]:
     if entry.image:
         if not all("image" in container for container in chosen):
             raise _not_found(f"names no image for the container {named}")
-        return [Span(container, "image") for container in chosen]
+        return [Substring(container, "image") for container in chosen]
     if entry.image_volume:
         images = [
             v.get("image", {}) for v in pod.get("volumes", []) if v["name"] == entry.image_volume
         ]
-        if references := [Span(image, "reference") for image in images if "reference" in image]:
+        if references := [
+            Substring(image, "reference") for image in images if "reference" in image
+        ]:
             return list(references)
         raise _not_found(f"has no image volume {entry.image_volume}")
     mounts = [m for c in chosen for m in c.get("volumeMounts", []) if "subPath" in m]
-    if slots := [Span(m, "subPath") for m in mounts if m["mountPath"] == entry.sub_path]:
+    if slots := [Substring(m, "subPath") for m in mounts if m["mountPath"] == entry.sub_path]:
         return list(slots)
     raise _not_found(f"mounts nothing with a subPath at {entry.sub_path}")
 
@@ -163,7 +165,7 @@ def _list_items(chosen: list[Json], name: str, item: str) -> list[Slot]:
         text = entry.get("value", "")
         for match in pattern.finditer(text):
             if text[match.end() :].lstrip()[:1] in ("", ","):
-                slots.append(Span(entry, "value", *match.span(match.lastindex or 0)))
+                slots.append(Substring(entry, "value", *match.span(match.lastindex or 0)))
     if not slots:
         raise _not_found(f"lists no {item} in the variable {name}")
     return slots
@@ -191,7 +193,7 @@ def _flag_values(chosen: list[Json], flag: str, item: str | None) -> list[Slot]:
     raise _not_found(f"has no {flag}{f' entry {item}' if item else ''} in command or args")
 
 
-def values_after(container: Json, flag: str) -> Iterator[Span]:
+def values_after(container: Json, flag: str) -> Iterator[Substring]:
     places = [
         (container[k], i) for k in ("command", "args") for i in range(len(container.get(k, [])))
     ]
@@ -199,18 +201,18 @@ def values_after(container: Json, flag: str) -> Iterator[Span]:
     for line, index in places:
         word = line[index]
         if word.startswith(f"{flag}="):
-            yield Span(line, index, len(flag) + 1)
+            yield Substring(line, index, len(flag) + 1)
         elif inside and not word.startswith("-"):
-            yield Span(line, index)
+            yield Substring(line, index)
             continue
         inside = word == flag
 
 
-def _path_of(value: Span, item: str) -> Span | None:
+def _path_of(value: Substring, item: str) -> Substring | None:
     """The path in name=path, or in {"name": ..., "path": ...}."""
     text = value.read()
     if text.startswith(f"{item}="):
-        return Span(value.holder, value.key, value.start + len(item) + 1)
+        return Substring(value.holder, value.key, value.start + len(item) + 1)
     try:
         fields = json.loads(text)
     except ValueError:
@@ -218,5 +220,5 @@ def _path_of(value: Span, item: str) -> Span | None:
     named = isinstance(fields, dict) and item in (fields.get("name"), fields.get("lora_name"))
     if named and (match := _JSON_PATH.search(text)):
         start, end = (value.start + offset for offset in match.span(1))
-        return Span(value.holder, value.key, start, end, in_json=True)
+        return Substring(value.holder, value.key, start, end, in_json=True)
     return None

@@ -27,7 +27,7 @@ class Neighbours(Protocol):
     async def list(self, kind: Kind, labels: str = "") -> list[Json]: ...
 
 
-class Failure(NamedTuple):
+class RolloutFailure(NamedTuple):
     mark: str
     """Tells it from a failure that was there before the change."""
     text: str
@@ -36,12 +36,12 @@ class Failure(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Headway:
+class RolloutProgress:
     """How far the pods have come towards what the workload says now."""
 
     waiting: str | None = None
     """What is still lacking. None once it has rolled out."""
-    failure: Failure | None = None
+    failure: RolloutFailure | None = None
     is_paused: bool = False
     """All is as it should be for now, and someone else says when it goes on."""
     has_pods: bool = True
@@ -77,7 +77,7 @@ class Workload(ABC):
         self.body = body
 
     @abstractmethod
-    async def headway(self, around: Neighbours) -> Headway: ...
+    async def headway(self, around: Neighbours) -> RolloutProgress: ...
 
     def check(self) -> None:  # noqa: B027
         """Raises a Problem, which follows its name, if no change to it could be followed."""

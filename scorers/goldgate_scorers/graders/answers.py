@@ -19,7 +19,7 @@ from goldgate_scorers.marked import boxed, chosen, is_operand, label_of, marked,
 from goldgate_scorers.markup import sole_block
 from goldgate_scorers.matching import Matcher, Strings, check_matchers, has_fields
 from goldgate_scorers.numerals import Number, Separator, numbers_in, respelt, sole_number
-from goldgate_scorers.phrases import Reply
+from goldgate_scorers.phrases import ReplyText
 from goldgate_scorers.text import as_written, plain, rendered
 from goldgate_scorers.trial import Answer, Trial
 
@@ -157,7 +157,7 @@ class Contains(AnswerGrader, Spelling):
             if marks and number != marks[0].value:
                 return "the answer marks another number"
         folding = {"ignore_case": self.ignore_case, "fold_diacritics": self.fold_diacritics}
-        text = Reply(answer, separator, **folding)
+        text = ReplyText(answer, separator, **folding)
         found = all(text.holds(phrase, whole_words=self.whole_words) for phrase in phrases)
         return None if found else "the answer lacks the expected text"
 

@@ -104,7 +104,7 @@ class Ruling(Model):
             raise GraderError("its reply is not one JSON object") from None
 
 
-class Request(NamedTuple):
+class JudgeRequest(NamedTuple):
     judge: "Judge"
     body: dict[str, Any]
 
@@ -114,7 +114,7 @@ class Request(NamedTuple):
         return _digest([self.judge.url.rstrip("/"), self.body])
 
 
-Ask = Callable[[Request], Ruling]
+Ask = Callable[[JudgeRequest], Ruling]
 """How a judge is reached."""
 
 
@@ -165,11 +165,11 @@ class Judge(Grader):
     def shown(self, trial: Trial) -> dict[str, Any]:
         return transcript(trial, _REFERENCE if self.reference else ())
 
-    def request(self, trial: Trial) -> Request:
+    def request(self, trial: Trial) -> JudgeRequest:
         trial.need_text()
         if self.level is Level.PROCESS:
             trial.need_arguments()
-        return Request(self, self._body(json.dumps(self.shown(trial), ensure_ascii=False)))
+        return JudgeRequest(self, self._body(json.dumps(self.shown(trial), ensure_ascii=False)))
 
     def grade(self, trial: Trial, ask: Ask | None = None) -> Judgement:
         request = self.request(trial)

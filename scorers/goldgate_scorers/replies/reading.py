@@ -34,7 +34,7 @@ class LeftCall(NamedTuple):
     """False for what may as well be an answer in JSON or code."""
 
 
-class Reading(NamedTuple):
+class ParsedReply(NamedTuple):
     said: str | None
     """The content without its reasoning: all that a user would be shown."""
     words: str | None
@@ -43,7 +43,7 @@ class Reading(NamedTuple):
     calls: list[LeftCall]
 
 
-def read_reply(content: str | None, reasoning: str | None, schemas: Schemas) -> Reading:
+def read_reply(content: str | None, reasoning: str | None, schemas: Schemas) -> ParsedReply:
     """`reasoning` is what the server gave apart from the content."""
     said, inline = split_reasoning(content or "")
     thoughts = [thought for thought in (reasoning, *inline) if thought]
@@ -53,8 +53,8 @@ def read_reply(content: str | None, reasoning: str | None, schemas: Schemas) -> 
     calls += [*marked, *_unmarked(words)]
     words = words.strip() if any(call.marked for call in marked) else said
     if content is None:
-        return Reading(None, None, "\n".join(thoughts), calls)
-    return Reading(said, words, "\n".join(thoughts), calls)
+        return ParsedReply(None, None, "\n".join(thoughts), calls)
+    return ParsedReply(said, words, "\n".join(thoughts), calls)
 
 
 def split_reasoning(content: str) -> tuple[str, list[str]]:

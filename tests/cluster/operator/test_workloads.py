@@ -8,7 +8,7 @@ import pytest
 
 from goldgate.api.target import TargetEntry
 from goldgate.controller.decide.observed import Verification
-from goldgate.controller.loop.neighbours import Neighbours, WorkloadWatches
+from goldgate.controller.loop.neighbours import WatchedNeighbours, WorkloadWatches
 from goldgate.controller.loop.work_queue import Key
 from goldgate.kube.client import ROLLOUT, Kube
 from goldgate.targets.kinds.argo_rollout import ArgoRollout
@@ -181,7 +181,9 @@ async def test_a_preview_is_not_verified_before_one_of_its_pods_is_ready(
     hashes = {"stableRS": "old", "currentPodHash": "new"}
     scripted.report(observedGeneration="1", phase="Progressing", updatedReplicas=1, **hashes)
     kube = await Kube.connect(str(cluster.kubeconfig))
-    around = Neighbours(WorkloadWatches(kube, Mock(), None), Key(ROLLOUT, namespace, "support"))
+    around = WatchedNeighbours(
+        WorkloadWatches(kube, Mock(), None), Key(ROLLOUT, namespace, "support")
+    )
     found = []
     for name in (NEVER_READY, "ready"):
         container = {"name": "server", "image": "server:1", "env": [{"name": "IS", "value": name}]}

@@ -13,12 +13,12 @@ from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import Replay
 from goldgate.api.rollout import AdapterRolloutStatus
-from goldgate.controller.decide.observed import RunView
+from goldgate.controller.decide.observed import ObservedRun
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.metrics import Metrics, families
 from goldgate.gate.calibration import Calibration
 from goldgate.gate.decision import Breakdown
-from goldgate.gate.evidence import CaseInfo, Question, Round, ScoredTrial, TrialKey
+from goldgate.gate.evidence import CaseInfo, GateInput, Round, ScoredTrial, TrialKey
 from goldgate.gate.gate import decide
 from goldgate.gate.threshold_scores import threshold_scores
 from goldgate.kube.client import ROLLOUT
@@ -164,7 +164,7 @@ def test_peoples_names_are_bounded_and_cannot_break_a_scrape(store):
         calibration=[Calibration(name=f"j{n // 2}", kappa=-n / 64, **judge) for n in range(64)],
     )
     # Not through the store, which could not hold a lone surrogate.
-    found = look(Metrics(store), world, gate=RunView(run))
+    found = look(Metrics(store), world, gate=ObservedRun(run))
     assert [name for name, _ in only(found, "capability_score")] == [
         *('"}\\ 1\\nup', "\\ud800", "استرداد", "x" * 199 + "…"),
         *map(str, range(5)),
@@ -248,7 +248,7 @@ def test_a_thresholds_score_is_the_one_that_the_gate_holds_it_to():
     policy = GatePolicySpec(
         thresholds=[{"metric": metric, "capability": of, "min": 0} for metric, of in floors]
     )
-    question = Question(cases=cases, policy=policy, trials=3, seed=0, compare=False)
+    question = GateInput(cases=cases, policy=policy, trials=3, seed=0, compare=False)
     rounds = [Round(number, (1.0,) * 8, tuple(range(8))) for number in (1, 2, 3)]
     trials = [
         ScoredTrial(

@@ -11,7 +11,7 @@ from goldgate.replay.engines.transformers import memory
 from goldgate.replay.engines.transformers.attention import ARCHITECTURES
 from goldgate.replay.engines.transformers.loading import load_sides
 from goldgate.replay.engines.transformers.paged import PagedBatch
-from goldgate.replay.engines.transformers.rows import Row
+from goldgate.replay.engines.transformers.rows import BatchRow
 from goldgate.replay.engines.transformers.sampler import Decoding
 from goldgate.replay.engines.transformers.scheduler import Scheduler
 from goldgate.replay.weights import files_of
@@ -54,7 +54,7 @@ def load(*models):
 
 def requests(sides, decoding=GREEDY, cases=5, prefix=40):
     return [
-        (side, Row(text(prefix, 0) + text(7 * n, n), 9 - n % 5, side.adapter, decoding, n))
+        (side, BatchRow(text(prefix, 0) + text(7 * n, n), 9 - n % 5, side.adapter, decoding, n))
         for n in range(cases)
         for side in sides
     ]
@@ -169,7 +169,7 @@ def test_an_adapter_that_cannot_mix_takes_turns(tiny, base, adapter, tmp_path, s
 def test_a_prefix_is_read_and_held_once_for_each_adapter(pair):
     batch, passes = PagedBatch(pair[0].network), passes_of(pair[0])
     rows = [
-        Row(text(800, 0) + text(8, n), 8, side.adapter, SAMPLED, n)
+        BatchRow(text(800, 0) + text(8, n), 8, side.adapter, SAMPLED, n)
         for n in range(32)
         for side in pair
     ]
@@ -182,10 +182,10 @@ def test_a_prefix_is_read_and_held_once_for_each_adapter(pair):
 
 def test_a_later_step_reads_only_what_is_new(pair):
     side = pair[0]
-    batch, first = PagedBatch(side.network), Row(text(100, 0), 29, side.adapter, GREEDY, 0)
+    batch, first = PagedBatch(side.network), BatchRow(text(100, 0), 29, side.adapter, GREEDY, 0)
     run(batch, [first])
     passes, prompt = passes_of(side), first.text.tolist() + text(10, 1)
-    later, afresh = (Row(prompt, 5, side.adapter, GREEDY, 0) for _ in range(2))
+    later, afresh = (BatchRow(prompt, 5, side.adapter, GREEDY, 0) for _ in range(2))
     run(batch, [later])
     assert passes[0].numel() == 11
     run(PagedBatch(side.network), [afresh])
@@ -195,7 +195,8 @@ def test_a_later_step_reads_only_what_is_new(pair):
 def test_a_small_cache_is_kept_to_and_changes_no_draw(pair):
     def rows():
         return [
-            Row(text(20, 0) + text(n, n), 60, pair[n % 2].adapter, SAMPLED, n) for n in range(9)
+            BatchRow(text(20, 0) + text(n, n), 60, pair[n % 2].adapter, SAMPLED, n)
+            for n in range(9)
         ]
 
     roomy, tight, batch = rows(), rows(), PagedBatch(pair[0].network)
@@ -235,7 +236,7 @@ def test_only_a_request_that_does_not_fit_alone_is_refused(pair, hybrid, monkeyp
     side = pair[0] if kind == "paged" else load(identity(hybrid))[0]
     expected = replies(requests([side], SAMPLED))
     monkeypatch.setattr(memory, "usable_bytes", lambda _: free)
-    asked, huge = requests([side], SAMPLED), Row(text(1000, 1), 5, side.adapter, SAMPLED, 0)
+    asked, huge = requests([side], SAMPLED), BatchRow(text(1000, 1), 5, side.adapter, SAMPLED, 0)
     with closing(Scheduler()) as scheduler:
         for _, row in [*asked[:2], (side, huge), *asked[2:]]:
             scheduler.submit(side, row)

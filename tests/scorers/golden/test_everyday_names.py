@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from goldgate_scorers.golden import read_cases
+from goldgate_scorers.golden.reading import read_cases
 
 FIELDS = {"input": "question", "expected.output": "answer"}
 NOTES = {"user": "ann", "setup": "none", "state": "CA", "stage": "2"}

@@ -4,7 +4,8 @@ import pytest
 
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden import plain_case, read_cases
+from goldgate_scorers.golden.changes import plain_case
+from goldgate_scorers.golden.reading import read_cases
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
 

@@ -5,7 +5,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden import read_cases_file
+from goldgate_scorers.golden.reading import read_cases_file
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
 

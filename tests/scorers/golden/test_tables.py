@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden import read_cases
+from goldgate_scorers.golden.reading import read_cases
 from goldgate_scorers.golden.tables import read_table
 
 

@@ -32,7 +32,7 @@ EXPORT = FileKind.starting(
 )
 
 
-class Verification(Model):
+class AuditCheck(Model):
     ok: bool
     rows: int
     decisions: int
@@ -84,7 +84,7 @@ def cluster_anchor(connection: Connection) -> ChainHead | None:
     return connection.call(read_anchor(connection.kube, namespace))
 
 
-def verify(connection: Connection, anchor: ChainHead | None) -> Verification:
+def verify_table(connection: Connection, anchor: ChainHead | None) -> AuditCheck:
     """The anchor is read before the rows, so that a table which is growing is not behind it."""
     clearances, head, count = Clearances(), ChainHead(), 0
 
@@ -104,7 +104,7 @@ def verify(connection: Connection, anchor: ChainHead | None) -> Verification:
         answer = connection.ask(audit.recompute, RowFilter(after=after))
         after, decisions = answer.last, decisions + answer.decisions
         faults += answer.faults
-    return Verification(
+    return AuditCheck(
         ok=not faults,
         rows=count,
         decisions=decisions,

@@ -13,10 +13,11 @@ from urllib.parse import urlsplit
 import aiohttp
 import typer
 
+from goldgate.api.kinds import SERVICE
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.cli.cluster.connection import Cluster
-from goldgate.kube.client import SERVICE, TIMEOUT_SECONDS, UNREACHABLE, ApiError, Kube
+from goldgate.kube.client import TIMEOUT_SECONDS, UNREACHABLE, ApiError, Kube
 from goldgate.queries import P, Query, R
 from goldgate.queries.access import (
     BAD_INPUT,

@@ -1,16 +1,17 @@
 """A workload and what is around it, read from the cluster for `goldgate init`."""
 
+from goldgate.api.kinds import DEPLOYMENT, SERVICE, Kind
 from goldgate.api.meta import Json
 from goldgate.api.policy import GatePolicy
 from goldgate.cli.cluster.connection import Cluster
-from goldgate.kube.client import CONFIG_MAP, DEPLOYMENT, POLICY, ROLLOUT, SERVICE, SUITE, Kind
-from goldgate.manifests.scaffold.site import Site, template_holder
+from goldgate.kube.client import CONFIG_MAP, POLICY, ROLLOUT, SUITE
+from goldgate.manifests.scaffold.site import WorkloadContext, template_holder
 from goldgate.targets.kinds import WORKLOADS
 from goldgate.targets.serving import config_map_names
 from goldgate_scorers.errors import InputError
 
 
-def from_cluster(cluster: Cluster, kind: Kind, name: str) -> Site:
+def from_cluster(cluster: Cluster, kind: Kind, name: str) -> WorkloadContext:
     """Only reads."""
     kube, namespace = cluster.kube, cluster.rollout_namespace
     body = cluster.call(kube.get(kind, namespace, name))
@@ -26,7 +27,7 @@ def from_cluster(cluster: Cluster, kind: Kind, name: str) -> Site:
         return {item["metadata"]["name"]: item for item in found.get("items", [])}
 
     maps, initial = listed(CONFIG_MAP), config_map_names(workload)
-    return Site(
+    return WorkloadContext(
         workload,
         namespace,
         {each: found.get("data", {}) for each, found in maps.items() if each in initial},

@@ -187,7 +187,7 @@ def verify(
     known = None if anchor is None else auditing.parse_anchor(anchor)
     if known is None and not (connection.database_url or connection.tenant):
         known = auditing.cluster_anchor(connection)
-    result = auditing.verify(connection, known)
+    result = auditing.verify_table(connection, known)
     found = counted(len(result.faults), "fault") if result.faults else "No faults"
     count = f"{found} in {counted(result.rows, 'row')} and {counted(result.decisions, 'verdict')}."
     head = [] if result.namespace else [f"The head is {result.head}"]

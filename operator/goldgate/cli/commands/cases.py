@@ -15,7 +15,7 @@ from goldgate.manifests.reading import read_uri
 from goldgate.replay.suites import file_cases, source_name
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden import plain_case
+from goldgate_scorers.golden.changes import plain_case
 
 _WIDTH = 40
 

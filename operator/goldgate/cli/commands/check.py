@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from goldgate.cli import replay_options as options
-from goldgate.cli.check_request import Flags, read_request
+from goldgate.cli.check_request import CheckFlags, read_request
 from goldgate.cli.engine_flags import EngineFlags
 from goldgate.cli.local_store import open_local_store, view_command
 from goldgate.cli.output import ExitCode, Format, OutputOption, progress
@@ -113,7 +113,7 @@ def check(
         file = read_baseline_file(baseline_file)
         if baseline:
             progress(f"{baseline_file} pins {file.baseline.name}, so --baseline is not used")
-    flags = Flags(
+    flags = CheckFlags(
         suite=suite,
         policy=policy,
         manifests=filename or [],

@@ -83,7 +83,7 @@ def init(
         raise InputError("--field and --sheet go with --cases")
     git = git_target(git_url, git_branch, git_file, git_path, git_secret)
     agent = read_agent(system, tools)
-    golden_set = golden.Given(cases, field_mapping(field or []), sheet) if cases else None
+    golden_set = golden.GoldenFile(cases, field_mapping(field or []), sheet) if cases else None
     if not (workload or filename or adapter or endpoint or git or cluster.namespace):
         _write_suite(name or "golden", folder or Path(), golden_set, agent, output)
         return
@@ -132,7 +132,7 @@ def init(
 
 
 def _write_suite(
-    name: str, folder: Path, given: golden.Given | None, agent: Json, output: Format
+    name: str, folder: Path, given: golden.GoldenFile | None, agent: Json, output: Format
 ) -> None:
     suite = lone_suite(name, folder, given, agent)
     write_folder(folder, suite.files)

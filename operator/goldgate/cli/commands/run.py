@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from goldgate.cli import replay_options as options
-from goldgate.cli.check_request import Flags, read_models
+from goldgate.cli.check_request import CheckFlags, read_models
 from goldgate.cli.engine_flags import EngineFlags
 from goldgate.cli.local_store import open_local_store, view_command
 from goldgate.cli.output import ExitCode, Format, OutputOption, progress
@@ -63,7 +63,7 @@ def run(
     output: OutputOption = Format.TEXT,
 ) -> None:
     files = TrialFiles(trajectories, scores)
-    flags = Flags(
+    flags = CheckFlags(
         suite=suite,
         manifests=filename or [],
         rollout=rollout,

@@ -14,7 +14,7 @@ from goldgate.cli.completion import rollout_argument
 from goldgate.cli.local_runs import use_local_if_meant
 from goldgate.cli.output import Format, OutputOption, progress
 from goldgate.cli.viewer.server import LOOPBACK, listen, serve
-from goldgate.cli.viewer.site import Site
+from goldgate.cli.viewer.site import Routes
 from goldgate.report.viewer.pages import Links, Pages
 
 
@@ -40,7 +40,7 @@ def view(
     namespace = None if all_namespaces else connection.scope
     source = source or ("this machine" if connection.database_url else "cluster")
     links = Links(f"/{secrets.token_urlsafe(24)}/")
-    site = Site(
+    site = Routes(
         connection, Pages(links, f"{source} · {namespace}" if namespace else source), namespace, by
     )
     start = site.opened_at(rollout, run)

@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from goldgate.api.problem import Problem
-from goldgate.cli.viewer.site import Fields, Redirect, Site
+from goldgate.cli.viewer.site import Fields, Redirect, Routes
 from goldgate.report.viewer.pages import ASSETS, asset
 from goldgate_scorers.errors import InputError
 
@@ -34,7 +34,7 @@ def listen(port: int) -> socket.socket:
         raise InputError(f"port {port}: {error.strerror}: choose another --port") from None
 
 
-async def serve(site: Site, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+async def serve(site: Routes, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     """Until Ctrl-C."""
     stopped, loop = asyncio.Event(), asyncio.get_running_loop()
     for each in (signal.SIGINT, signal.SIGTERM):
@@ -51,7 +51,7 @@ async def serve(site: Site, listener: socket.socket, on_ready: Callable[[], None
             await runner.cleanup()
 
 
-def _application(site: Site, thread: ThreadPoolExecutor) -> web.Application:
+def _application(site: Routes, thread: ThreadPoolExecutor) -> web.Application:
     root = site.pages.links.root
 
     def page_of(text: str, status: int = 200) -> web.Response:

@@ -26,7 +26,7 @@ class Redirect(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Site:
+class Routes:
     connection: Connection
     pages: Pages
     namespace: str | None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from goldgate.api.actions import Action, Verb
-from goldgate.api.baseline_file import BaselineFile, Refusal
+from goldgate.api.baseline_file import BaselineFile, RefusedCandidate
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
@@ -13,7 +13,7 @@ from goldgate.api.reasons import Reason
 from goldgate.api.rollout import LastAction
 from goldgate.controller.decide import between_releases, changes, earlier, endings, evaluation
 from goldgate.controller.decide.conditions import timestamp
-from goldgate.controller.decide.observed import Observed, Request
+from goldgate.controller.decide.observed import Observed, PendingAction
 from goldgate.controller.decide.steps import Record, entry
 from goldgate.gate.decision import Verdict
 from goldgate.release.audit import AuditAction
@@ -51,7 +51,7 @@ def answer(seen: Observed) -> Record | None:
     return replace(record, entry=record.entry if is_kept else None, state=state)
 
 
-def _carry_out(seen: Observed, request: Request) -> Record:
+def _carry_out(seen: Observed, request: PendingAction) -> Record:
     action = request.action
     if not request.is_authenticated:
         raise Problem(
@@ -115,7 +115,7 @@ def _abort(seen: Observed, serving: Serving, action: Action) -> Record:
         raise _not_now("nothing is under way")
     row = entry(seen, AuditAction.ABORT, note, run, actor=action.by)
     # Remembered, or the next edit of the suite would start it again.
-    refusal = Refusal(
+    refusal = RefusedCandidate(
         model=run.candidate,
         requested=run.models.requested,
         outcome="Aborted",
@@ -132,7 +132,7 @@ def _abort_held(seen: Observed, note: Note, actor: str) -> Record:
     served, model = state.history.served, asked.unresolved().model_copy(update={"sha256": None})
     if served and (served.requested == asked or (served.model and served.model.name == asked.name)):
         raise _not_now("nothing is under way")
-    refusal = Refusal(
+    refusal = RefusedCandidate(
         model=model, requested=asked, outcome="Aborted", reason=note.reason, message=note.message
     )
     state = state.refusing(refusal)
@@ -202,7 +202,9 @@ def _override(seen: Observed, serving: Serving, run: Run, action: Action) -> Rec
     return Record(row, (*closed, again))
 
 
-def _may_take_its_word(seen: Observed, history: ReleaseHistory, served: ModelIdentity) -> bool:
+def _may_restore_served_from_file(
+    seen: Observed, history: ReleaseHistory, served: ModelIdentity
+) -> bool:
     """What a file says was serving is patched in with no verdict, much like an override."""
     allows = isinstance(seen.refs.policy, GatePolicySpec) and seen.refs.policy.override != "Never"
     is_refused = any(is_same(refusal.model, served) for refusal in history.refused)
@@ -222,7 +224,7 @@ def _pin(seen: Observed, serving: Serving, action: Action) -> Record:
         history = history.refusing(refusal)
     history = replace(history, tries=max(history.tries, file.tries, key=lambda each: each.count))
     served, workload_uid = history.served, seen.state.workload_uid
-    if file.served and _may_take_its_word(seen, history, file.served):
+    if file.served and _may_restore_served_from_file(seen, history, file.served):
         values = render(serving.entries, file.served)
         served = Release(values=values, model=file.served, patched=True, draws=file.served_draws)
         workload_uid = None

@@ -97,7 +97,7 @@ def watch_fit(seen: Observed, serving: Serving, policy: GatePolicySpec) -> Recor
     """Report it when the container comes to differ from the replay."""
     state, served = seen.state, seen.state.history.served
     model = served.model if served and not state.foreign else None
-    note = changes.misfit(seen, serving, model, policy) if model else None
+    note = changes.serving_mismatch(seen, serving, model, policy) if model else None
     if note == state.mismatch or isinstance(seen.refs.suite, Problem):
         return None
     row = entry(seen, AuditAction.NOTICE, note, None) if note else None

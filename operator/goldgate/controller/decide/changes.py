@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from goldgate.api.baseline_file import Refusal, Violation
+from goldgate.api.baseline_file import RefusedCandidate, Violation
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.problem import Problem
@@ -35,7 +35,7 @@ def refuse(seen: Observed, run: Run, note: Note, *, stage: Stage = Stage.REFUSED
     return Record(row, (run.moved_to(stage, seen.now, note=note),))
 
 
-def unwritable(serving: Serving, model: ModelIdentity) -> Note | None:
+def write_error(serving: Serving, model: ModelIdentity) -> Note | None:
     try:
         serving.patched(render(serving.entries, model))
     except Problem as problem:
@@ -43,16 +43,16 @@ def unwritable(serving: Serving, model: ModelIdentity) -> Note | None:
     return None
 
 
-def obstacle(seen: Observed, serving: Serving, run: Run) -> Note | None:
+def promotion_blocker(seen: Observed, serving: Serving, run: Run) -> Note | None:
     """Why the workload could not serve the candidate as it is evaluated."""
-    if note := unwritable(serving, run.candidate):
+    if note := write_error(serving, run.candidate):
         return note
-    return misfit(
+    return serving_mismatch(
         seen, serving, run.candidate, run.asked.policy, render(serving.entries, run.candidate)
     )
 
 
-def misfit(
+def serving_mismatch(
     seen: Observed,
     serving: Serving,
     model: ModelIdentity,
@@ -66,7 +66,7 @@ def misfit(
 
 
 def promote(seen: Observed, serving: Serving, run: Run) -> Step:
-    if cause := obstacle(seen, serving, run):
+    if cause := promotion_blocker(seen, serving, run):
         return refuse(seen, run, cause)
     if held := holds.before_patch(seen, run):
         return held
@@ -229,7 +229,7 @@ def blocking(
 ) -> ReleaseHistory:
     if release.model is None:
         return history
-    refusal = Refusal(
+    refusal = RefusedCandidate(
         model=release.model,
         requested=release.requested,
         outcome="RolledBack",

@@ -23,7 +23,7 @@ from goldgate.gate.drift import drift_policy, lone_case, reference_rounds
 from goldgate.release.audit import AuditAction
 from goldgate.release.judging import with_vetoes
 from goldgate.release.live import live_engine
-from goldgate.release.run_parts import Asked, Note, RunKind, RunModels, RunStatus, Stage
+from goldgate.release.run_parts import Note, RunKind, RunModels, RunSpec, RunStatus, Stage
 from goldgate.release.runs import Run
 from goldgate.release.target_state import DriftState
 from goldgate.targets.serving import Serving
@@ -133,7 +133,7 @@ def _begin(seen: Observed, drift: Drift, drift_state: DriftState, *, errors: int
         attempt=errors + 1,
         kind=RunKind.DRIFT_CHECK if is_check else RunKind.DRIFT_REFERENCE,
         owner=seen.owner,
-        asked=Asked(
+        asked=RunSpec(
             suite=suite.digest,
             trials=suite.trials if is_check else reference_rounds(drift, suite.cases, suite.trials),
             policy=drift_policy(seen.refs.policy, drift, suite.cases),

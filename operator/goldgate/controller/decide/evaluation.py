@@ -18,7 +18,7 @@ from goldgate.release.audit import AuditAction
 from goldgate.release.baselines import choose_rivals, question_digest
 from goldgate.release.judging import plan_run
 from goldgate.release.phases import awaits_a_person
-from goldgate.release.run_parts import Asked, Note, RunKind, RunModels, RunStatus, Stage
+from goldgate.release.run_parts import Note, RunKind, RunModels, RunSpec, RunStatus, Stage
 from goldgate.release.runs import Run
 from goldgate.targets.serving import Serving
 from goldgate.targets.values import always_means
@@ -55,7 +55,7 @@ def first_attempt(
         attempt=attempt,
         kind=RunKind.MEASURE if measuring else RunKind.JUDGE,
         owner=seen.owner,
-        asked=Asked(
+        asked=RunSpec(
             suite=suite.digest,
             trials=suite.trials,
             policy=policy,

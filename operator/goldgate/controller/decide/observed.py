@@ -29,9 +29,9 @@ from goldgate.release.target_state import TargetState
 from goldgate.release.vetoes import Fingerprint, Vetoes
 from goldgate.targets.serving import Serving
 from goldgate.targets.values import describe
-from goldgate.targets.workload import Headway
+from goldgate.targets.workload import RolloutProgress
 
-_NOT_ASKED = Headway("nothing is known of its pods")
+_NOT_ASKED = RolloutProgress("nothing is known of its pods")
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class RunView:
+class ObservedRun:
     """A run, and what is known of it at its present stage."""
 
     run: Run | None = None
@@ -114,7 +114,7 @@ class RunView:
 
 
 @dataclass(frozen=True)
-class Request:
+class PendingAction:
     """An action that has not been answered."""
 
     action: Action
@@ -129,19 +129,19 @@ class Observed:
     state: TargetState
     refs: References
     stored: Stored = Stored()
-    gate: RunView = RunView()
+    gate: ObservedRun = ObservedRun()
     """The rollout's latest run."""
-    drift: RunView = RunView()
+    drift: ObservedRun = ObservedRun()
     """The target's latest drift check."""
     verification: Verification | None = None
-    request: Request | None = None
-    headway: Headway = _NOT_ASKED
+    request: PendingAction | None = None
+    headway: RolloutProgress = _NOT_ASKED
     """Found out only while something depends on it."""
     commit: CommitJob | None = None
     watched_since: float = 0
     """Since when the operator has missed no change in the cluster."""
 
-    def view_of(self, run: Run) -> RunView:
+    def view_of(self, run: Run) -> ObservedRun:
         return self.drift if run.kind.is_drift else self.gate
 
     @property

@@ -104,7 +104,7 @@ def follow(seen: Observed, serving: Serving, run: Run) -> Step:
 def _let_through(seen: Observed, serving: Serving, run: Run) -> Step:
     if run.verdict is not None and run.kind is not RunKind.REVERT:
         return changes.promote(seen, serving, run)
-    if cause := changes.obstacle(seen, serving, run):
+    if cause := changes.promotion_blocker(seen, serving, run):
         return changes.refuse(seen, run, cause)
     if earlier := screening.release_to_revert_to(seen, serving, run):
         return changes.revert(seen, serving, run, earlier)
@@ -132,7 +132,7 @@ def _stay_refused(seen: Observed, serving: Serving, run: Run, phase: Phase) -> S
         held = holds.before_trials(seen, run)
         return held or Record(runs=(evaluation.next_attempt(seen, serving, run),))
     if note.reason.is_obstacle:
-        if not (standing := changes.obstacle(seen, serving, run)):
+        if not (standing := changes.promotion_blocker(seen, serving, run)):
             return Record(runs=(evaluation.next_attempt(seen, serving, run),))
         # The one that it was refused for may have been mended.
         note = standing

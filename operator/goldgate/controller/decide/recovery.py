@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from goldgate.api.baseline_file import Refusal
+from goldgate.api.baseline_file import RefusedCandidate
 from goldgate.api.models import ModelIdentity
 from goldgate.api.problem import Problem
 from goldgate.api.prompts import with_prompt, without_prompt
@@ -168,7 +168,7 @@ def _lost_change(seen: Observed, serving: Serving, history: ReleaseHistory) -> C
 
 
 def _fits(serving: Serving, model: ModelIdentity) -> bool:
-    return not changes.unwritable(serving, model)
+    return not changes.write_error(serving, model)
 
 
 def _as_in_status(seen: Observed, serving: Serving) -> ReleaseHistory:
@@ -217,7 +217,7 @@ def _release_in_status(seen: Observed, serving: Serving, known: list[Release]) -
     model = same.model if same else _whole(seen, shown)
     if same and same.values == serving.effective:
         return same
-    if model is None or changes.unwritable(serving, model):
+    if model is None or changes.write_error(serving, model):
         return Release(values=serving.effective)
     values = render(serving.entries, model)
     if same and same.values == values:
@@ -227,9 +227,9 @@ def _release_in_status(seen: Observed, serving: Serving, known: list[Release]) -
     return Release(values=values, model=model, patched=True)
 
 
-def _refusal(seen: Observed, shown: RefusedModel) -> Refusal:
+def _refusal(seen: Observed, shown: RefusedModel) -> RefusedCandidate:
     is_candidate = shown.model.name == seen.spec.candidate.name
-    return Refusal(
+    return RefusedCandidate(
         model=_whole(seen, shown.model) or shown.model,
         requested=seen.spec.candidate if is_candidate else None,
         outcome=shown.outcome,

@@ -19,7 +19,7 @@ _NOTHING_TO_WAIVE = Note(
 def screen(seen: Observed, serving: Serving, run: Run) -> Step | None:
     """None lets it be replayed."""
     served = seen.state.history.served
-    if note := changes.unwritable(serving, run.candidate):
+    if note := changes.write_error(serving, run.candidate):
         return changes.refuse(seen, run, note)
     if is_serving(seen, serving, run):
         measured = served and served.measurement
@@ -30,7 +30,7 @@ def screen(seen: Observed, serving: Serving, run: Run) -> Step | None:
             row = entry(seen, AuditAction.SUPERSEDE, _NOTHING_TO_WAIVE, run)
             return Record(row, (run.moved_to(Stage.SUPERSEDED, seen.now),))
         return None
-    if note := _refusal(seen, run) or changes.obstacle(seen, serving, run):
+    if note := _refusal(seen, run) or changes.promotion_blocker(seen, serving, run):
         stage = Stage.ROLLED_BACK if note.reason is Reason.BLOCKED else Stage.REFUSED
         return changes.refuse(seen, run, note, stage=stage)
     earlier = release_to_revert_to(seen, serving, run)

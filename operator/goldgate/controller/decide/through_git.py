@@ -14,7 +14,7 @@ from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, StartCommit, Step, Wait, amend, entry
 from goldgate.release.audit import AuditAction
 from goldgate.release.change import Change, ChangeKind, ChangeStage
-from goldgate.release.commits import CommitRequest, Found, Whereabouts, branch_of
+from goldgate.release.commits import CommitRequest, CommitResult, CommitState, branch_of
 from goldgate.release.run_parts import Note
 from goldgate.report.data import Report, RunFacts
 from goldgate.report.markdown import code, markdown
@@ -46,15 +46,15 @@ def _commit(
         stop = changed_by_others(seen, serving, change)
     request, job = _request(seen, change, place, is_stopped=stop is not None), seen.commit
     found = job.result if job and job.request.change == change.id else None
-    if stop and isinstance(found, Found) and not (found.is_own or change.is_own_place):
+    if stop and isinstance(found, CommitResult) and not (found.is_own or change.is_own_place):
         # It wrote nothing, so there is nothing to see through.
         return _end(seen, serving, change, stop)
-    if isinstance(found, Found) and (step := _record(seen, change, place, found)):
+    if isinstance(found, CommitResult) and (step := _record(seen, change, place, found)):
         return step
     found = found if job and job.request == request else None
     if job and job.is_running:
         return _waiting(change, place, found, _POLL_SECONDS)
-    if isinstance(found, Found) and found.where is Whereabouts.ABSENT:
+    if isinstance(found, CommitResult) and found.where is CommitState.ABSENT:
         cause = f"{branch_of(change.id)} was closed or deleted without a merge, or was reverted"
         note = _remarked(stop or _not_there(change, place, cause), found)
         return _follow(seen, serving, change) or _end(seen, serving, change, note)
@@ -128,10 +128,10 @@ def _report(seen: Observed, change: Change) -> str:
     return f"{markdown(report)}\n{text}"
 
 
-def _record(seen: Observed, change: Change, place: GitTarget, found: Found) -> Step | None:
-    if found.where is Whereabouts.LANDED:
+def _record(seen: Observed, change: Change, place: GitTarget, found: CommitResult) -> Step | None:
+    if found.where is CommitState.LANDED:
         reason, branch, stage = Reason.COMMITTED, place.branch, ChangeStage.AWAITING_SYNC
-    elif found.where is Whereabouts.PROPOSED and not change.is_proposed:
+    elif found.where is CommitState.PROPOSED and not change.is_proposed:
         reason, branch = Reason.AWAITING_MERGE, branch_of(change.id)
         stage = ChangeStage.AWAITING_MERGE
     else:
@@ -146,7 +146,7 @@ def _record(seen: Observed, change: Change, place: GitTarget, found: Found) -> S
     return amend(seen, change.at(stage, seen.now), row)
 
 
-def _remarked(note: Note, found: Found) -> Note:
+def _remarked(note: Note, found: CommitResult) -> Note:
     return Note(reason=note.reason, message="; ".join([note.message, *found.remarks]))
 
 
@@ -202,7 +202,9 @@ def _end(seen: Observed, serving: Serving, change: Change, note: Note) -> Step:
     return gone_back(seen, serving, change, note)
 
 
-def _waiting(change: Change, place: GitTarget, found: Found | Problem | None, left: float) -> Wait:
+def _waiting(
+    change: Change, place: GitTarget, found: CommitResult | Problem | None, left: float
+) -> Wait:
     if isinstance(found, Problem):
         return Wait(Phase.PENDING, found.reason, f"{change.subject}: {found.message}", left)
     if not change.is_proposed:
@@ -221,7 +223,7 @@ def _await_sync(seen: Observed, serving: Serving, change: Change, place: GitTarg
     is_foreign = not set(serving.explicit.values()) <= {*change.before.values(), *change.replaces}
     request, job = _request(seen, change, place, is_stopped=False), seen.commit
     found = job.result if job and job.request == request else None
-    if isinstance(found, Found) and found.where is Whereabouts.ABSENT and not is_foreign:
+    if isinstance(found, CommitResult) and found.where is CommitState.ABSENT and not is_foreign:
         cause = "someone took it back before it was synced"
         return _end(seen, serving, change, _not_there(change, place, cause))
     left = seen.spec.target.timeout_seconds - change.seconds_waited(seen.now)

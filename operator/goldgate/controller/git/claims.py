@@ -23,7 +23,7 @@ from goldgate.release.commits import CommitRequest
 from goldgate.release.permissions import check_repository, rivals_in_git
 from goldgate.targets.yaml_value import is_one_value
 
-_SECONDS = 30
+_CLAIM_SECONDS = 30
 # Or a namespace could hold up another's commit with a thousand rollouts.
 _TRIED_PER_NAMESPACE = 3
 
@@ -71,7 +71,7 @@ class Claims:
             with suppress(Problem, TimeoutError):
                 check_repository(place, allowed)
                 secret = await read_secrets(self._kube, namespace, filter(None, [place.secret_ref]))
-                async with asyncio.timeout(_SECONDS):
+                async with asyncio.timeout(_CLAIM_SECONDS):
                     if await may_push(place, secret, allowed):
                         return True
         return False

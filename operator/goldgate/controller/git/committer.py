@@ -15,7 +15,7 @@ from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Settings
 from goldgate.kube.client import UNREACHABLE, ApiError, Kube
 from goldgate.kube.secrets import read_secrets
-from goldgate.release.commits import CommitJob, CommitRequest, Found
+from goldgate.release.commits import CommitJob, CommitRequest, CommitResult
 from goldgate.release.permissions import check_repository
 
 _SECONDS = 180
@@ -54,7 +54,7 @@ class Committer:
         return replace(job, age=time.monotonic() - since)
 
     async def _run(self, key: Key, request: CommitRequest, may_write: Callable[[], bool]) -> None:
-        result: Found | Problem = Problem(Reason.GIT_UNAVAILABLE, "see the operator's log")
+        result: CommitResult | Problem = Problem(Reason.GIT_UNAVAILABLE, "see the operator's log")
         place, allowed = request.place, self._settings.allowed_urls
         try:
             check_repository(place, allowed)

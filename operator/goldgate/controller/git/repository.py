@@ -11,7 +11,7 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.controller.git.forges import Forge, PullRequest
 from goldgate.controller.git.program import Git, repository_at
-from goldgate.release.commits import CommitRequest, Found, Whereabouts, branch_of
+from goldgate.release.commits import CommitRequest, CommitResult, CommitState, branch_of
 from goldgate.targets.yaml_value import with_value
 
 _TRIES = 8
@@ -28,7 +28,7 @@ async def carry_out(
     allowed_urls: Sequence[str],
     may_write: Callable[[], bool],
     check_claims: CheckClaims,
-) -> Found:
+) -> CommitResult:
     forge = Forge(request.place, secret, allowed_urls)
     async with repository_at(request.place.url, secret) as git:
         return await _Repository(git, forge, request, may_write, check_claims).carry_out()
@@ -59,7 +59,7 @@ class _Repository:
         self._check_claims = check_claims
         self._remarks: list[str] = []
 
-    async def carry_out(self) -> Found:
+    async def carry_out(self) -> CommitResult:
         request, pull = self._request, None
         if request.withdraws:
             await self._withdraw(branch_of(request.withdraws))
@@ -70,7 +70,7 @@ class _Repository:
             with suppress(Problem):
                 pull = await self._forge.find(request.own_branch)
         found = await self._write(proposed, is_declined=bool(pull and not pull.is_open))
-        if found.where is Whereabouts.PROPOSED:
+        if found.where is CommitState.PROPOSED:
             pull = pull or await self._open_pull_request()
             url = pull and self._git.public(pull.url.encode(errors="replace"))
             found = replace(found, pull_request=url)
@@ -78,7 +78,7 @@ class _Repository:
             await self._withdraw(request.own_branch)
         return replace(found, remarks=tuple(self._remarks))
 
-    async def _write(self, proposed: str | None, *, is_declined: bool) -> Found:
+    async def _write(self, proposed: str | None, *, is_declined: bool) -> CommitResult:
         request, branch, refusals = self._request, self._place.branch, 0
         tip = await self._fetch(branch)
         for attempt in range(_TRIES):
@@ -89,16 +89,16 @@ class _Repository:
                 await self._check_claims(text)
             edited = await self._edited(text, is_needed=is_first)
             if edited == text:
-                return Found(Whereabouts.LANDED, own or tip, is_own=bool(own or proposed))
+                return CommitResult(CommitState.LANDED, own or tip, is_own=bool(own or proposed))
             if own or is_declined or not (is_first or proposed):
-                return Found(Whereabouts.ABSENT)
+                return CommitResult(CommitState.ABSENT)
             if proposed and (edited is None or not request.may_land):
                 return await self._keep_proposing(proposed, tip, mode, edited)
             assert edited is not None
             commit = await self._commit(tip, mode, edited)
             refusal = await self._push(branch, commit, tip)
             if refusal is None:
-                return Found(Whereabouts.LANDED, commit)
+                return CommitResult(CommitState.LANDED, commit)
             if proposed:
                 return await self._keep_proposing(proposed, tip, mode, edited)
             await asyncio.sleep(random.uniform(0, 0.2 * attempt))
@@ -109,13 +109,13 @@ class _Repository:
             if refusals > 1:
                 if refusal := await self._push(request.own_branch, commit, None):
                     raise Problem(Reason.GIT_UNAVAILABLE, f"the push was refused: {refusal}")
-                return Found(Whereabouts.PROPOSED, commit)
+                return CommitResult(CommitState.PROPOSED, commit)
         message = f"others pushed to {branch} first, {_TRIES} times in a row"
         raise Problem(Reason.GIT_UNAVAILABLE, message)
 
     async def _keep_proposing(
         self, proposed: str, tip: str, mode: str, edited: str | None
-    ) -> Found:
+    ) -> CommitResult:
         """Its merge must not bring back commits that someone has taken off the branch since."""
         branch = self._request.own_branch
         own = await self._own_commit(await self._fetch(branch))
@@ -123,12 +123,12 @@ class _Repository:
         # With none, the branch is further ahead than was fetched.
         shared = own and (await self._git.run("merge-base", parent, tip)).output.decode().strip()
         if shared in ("", parent):
-            return Found(Whereabouts.PROPOSED, proposed)
+            return CommitResult(CommitState.PROPOSED, proposed)
         commit = edited and await self._commit(tip, mode, edited)
         if commit and not await self._push(branch, commit, proposed):
-            return Found(Whereabouts.PROPOSED, commit)
+            return CommitResult(CommitState.PROPOSED, commit)
         self._remarks.append(f"{self._place.branch} was rewritten under it")
-        return Found(Whereabouts.ABSENT)
+        return CommitResult(CommitState.ABSENT)
 
     async def _open_pull_request(self) -> PullRequest | None:
         request = self._request

@@ -10,13 +10,14 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from importlib.metadata import version
 
+from goldgate.api.kinds import Kind
 from goldgate.api.meta import Json
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.controller.jobs import ENTRYPOINT, JobPhase, JobRequest, JobState
 from goldgate.controller.jobs.cluster_template import ClusterTemplate
 from goldgate.controller.jobs.messages import summarize
-from goldgate.kube.client import ApiError, Kind, Kube
+from goldgate.kube.client import ApiError, Kube
 
 RAY_JOB = Kind("ray.io/v1", "RayJob", "rayjobs")
 

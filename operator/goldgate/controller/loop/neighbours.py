@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 # kopf watches the first. The others are too many, and are read again while they matter.
 _NOT_WATCHED_HERE = (DEPLOYMENT, POD, SERVICE)
-_RETRY_SECONDS = 5
+_REWATCH_SECONDS = 5
 
 
 class WorkloadWatches:
@@ -48,10 +48,10 @@ class WorkloadWatches:
                 if error.status in (403, 404):
                     log.warning("cannot watch %s: %s", kind.plural, error)
                     return
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(_REWATCH_SECONDS)
 
 
-class Neighbours:
+class WatchedNeighbours:
     """As one rollout reads them, which is looked at again when they change."""
 
     def __init__(self, watches: WorkloadWatches, key: Key) -> None:

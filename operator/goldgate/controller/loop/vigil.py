@@ -6,7 +6,7 @@ BEAT_SECONDS = 10
 _BREAK_SECONDS = 3 * BEAT_SECONDS
 
 
-class Vigil:
+class Uptime:
     """Within one stretch, any change of a workload has brought a look at its rollout."""
 
     def __init__(self) -> None:

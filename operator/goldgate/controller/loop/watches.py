@@ -11,11 +11,12 @@ from typing import Any
 
 import kopf
 
+from goldgate.api.kinds import DEPLOYMENT
 from goldgate.api.meta import digest_of
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.controller.loop.work_queue import Key, WorkQueue
-from goldgate.kube.client import CONFIG_MAP, DEPLOYMENT, POLICY, ROLLOUT, SUITE, Kube
+from goldgate.kube.client import CONFIG_MAP, POLICY, ROLLOUT, SUITE, Kube
 from goldgate.replay.tasks import until_one_ends
 
 ANY = "*"

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from prometheus_client import Gauge
 
-from goldgate.kube.client import ROLLOUT, Kind
+from goldgate.api.kinds import Kind
+from goldgate.kube.client import ROLLOUT
 
 log = logging.getLogger(__name__)
 

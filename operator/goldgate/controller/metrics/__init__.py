@@ -16,7 +16,7 @@ from goldgate.controller.decide.observed import Observed
 from goldgate.controller.loop.work_queue import LEADING, Key
 from goldgate.controller.metrics import gauges
 from goldgate.controller.metrics.counters import Counters
-from goldgate.controller.metrics.families import Family, Reading
+from goldgate.controller.metrics.families import Family, MetricSample
 from goldgate.kube.client import POLICY, ROLLOUT, SUITE
 from goldgate.release.audit import AuditRow
 from goldgate.store.store import Store
@@ -94,9 +94,9 @@ class Metrics(Collector):
             yield metric
 
 
-def _samples(key: Key, readings: Iterable[Reading]) -> list[tuple[Family, Sample]]:
+def _samples(key: Key, readings: Iterable[MetricSample]) -> list[tuple[Family, Sample]]:
     """Of two with the same labels, the first is kept."""
-    unique: dict[tuple[Family, tuple[str, ...]], Reading] = {}
+    unique: dict[tuple[Family, tuple[str, ...]], MetricSample] = {}
     for reading in readings:
         unique.setdefault((reading.family, reading.labels), reading)
     samples = []

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from goldgate.api.reasons import Reason
 from goldgate.controller.metrics import families
-from goldgate.controller.metrics.families import Family, Reading
+from goldgate.controller.metrics.families import Family, MetricSample
 from goldgate.release.audit import AuditAction
 from goldgate.store.store import Store
 from goldgate.store.totals import Cost, RowCount, cost_of, count_rows, runs_since
@@ -14,7 +14,7 @@ from goldgate.store.totals import Cost, RowCount, cost_of, count_rows, runs_sinc
 MOST_REASONS = 20
 """A job words its own failure, so any that come later are counted as Other."""
 
-_Sums = dict[tuple[Family, tuple[str, ...]], Reading]
+_Sums = dict[tuple[Family, tuple[str, ...]], MetricSample]
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Counters:
     """Those up to `last_run` that are not in `spent` yet. An ended run is read only once."""
 
     @property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[MetricSample]:
         return [*self.recorded.values(), *self.spent.values()]
 
     def updated(self, store: Store, namespace: str, name: str) -> "Counters":

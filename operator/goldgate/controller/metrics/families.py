@@ -9,7 +9,7 @@ from goldgate.report.terminal import plain
 _LABEL_LENGTH = 200
 
 
-class Reading(NamedTuple):
+class MetricSample(NamedTuple):
     family: "Family"
     labels: tuple[str, ...]
     value: float
@@ -23,10 +23,10 @@ class Family(NamedTuple):
     labels: tuple[str, ...] = ()
     type: Literal["gauge", "counter"] = "gauge"
 
-    def reading(self, value: float, *labels: str, created: datetime | None = None) -> Reading:
+    def reading(self, value: float, *labels: str, created: datetime | None = None) -> MetricSample:
         # Some are people's text, and one that cannot be encoded would fail the whole scrape.
         shown = tuple(clipped(plain(label), _LABEL_LENGTH) for label in labels)
-        return Reading(self, shown, value, created)
+        return MetricSample(self, shown, value, created)
 
 
 def _counter(name: str, help: str, *labels: str) -> Family:

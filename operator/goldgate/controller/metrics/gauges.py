@@ -8,7 +8,7 @@ from goldgate.api.problem import Problem
 from goldgate.api.rollout import AdapterRolloutStatus
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.metrics import families
-from goldgate.controller.metrics.families import Reading
+from goldgate.controller.metrics.families import MetricSample
 from goldgate.controller.public_text import without_credentials
 from goldgate.gate.calibration import Calibration
 from goldgate.gate.decision import Decision, Verdict
@@ -20,7 +20,7 @@ MOST_NAMES = 10
 _SAID_ELSEWHERE = ("Ready", "Reconciling", "Drifted")
 
 
-def from_status(status: AdapterRolloutStatus) -> Iterator[Reading]:
+def from_status(status: AdapterRolloutStatus) -> Iterator[MetricSample]:
     yield families.PHASE.reading(1, status.phase or "", status.reason or "")
     if status.phase_since:
         yield families.PHASE_SINCE.reading(_seconds(status.phase_since))
@@ -35,7 +35,7 @@ def from_status(status: AdapterRolloutStatus) -> Iterator[Reading]:
     yield from _drift(status)
 
 
-def _drift(status: AdapterRolloutStatus) -> Iterator[Reading]:
+def _drift(status: AdapterRolloutStatus) -> Iterator[MetricSample]:
     if (drifted := status.condition("Drifted")) and drifted.status != "Unknown":
         yield families.DRIFTED.reading(int(drifted.status == "True"))
     if (drift := status.drift) and drift.result and drift.checked_at:
@@ -45,7 +45,7 @@ def _drift(status: AdapterRolloutStatus) -> Iterator[Reading]:
             yield families.DRIFT_CHANGE.reading(drift.change)
 
 
-def from_observation(seen: Observed) -> Iterator[Reading]:
+def from_observation(seen: Observed) -> Iterator[MetricSample]:
     yield from _serving(seen)
     run = seen.current_run
     if run is None or run.status.decision is None or run.verdict is Verdict.ERROR:
@@ -60,7 +60,7 @@ def from_observation(seen: Observed) -> Iterator[Reading]:
         yield from _judges(run, seen.gate.calibration or run.status.calibration)
 
 
-def _serving(seen: Observed) -> Iterator[Reading]:
+def _serving(seen: Observed) -> Iterator[MetricSample]:
     if isinstance(seen.refs.serving, Problem):
         # Any rollout can name this target, so its state may be another's.
         return
@@ -75,7 +75,7 @@ def _serving(seen: Observed) -> Iterator[Reading]:
         yield families.SERVING_SCORE.reading(served.measurement.score)
 
 
-def _capabilities(decision: Decision) -> Iterator[Reading]:
+def _capabilities(decision: Decision) -> Iterator[MetricSample]:
     """The decision lists the largest drop first."""
     for each in decision.capabilities[:MOST_NAMES]:
         for side, score in ((Side.CANDIDATE, each.candidate), (Side.BASELINE, each.baseline)):
@@ -83,7 +83,7 @@ def _capabilities(decision: Decision) -> Iterator[Reading]:
                 yield families.CAPABILITY_SCORE.reading(score, each.name, side)
 
 
-def _thresholds(run: Run) -> Iterator[Reading]:
+def _thresholds(run: Run) -> Iterator[MetricSample]:
     """Those with the least to spare."""
     pairs = zip(run.asked.policy.thresholds, run.status.threshold_scores, strict=False)
     scored = [(threshold, score) for threshold, score in pairs if score is not None]
@@ -93,7 +93,7 @@ def _thresholds(run: Run) -> Iterator[Reading]:
         yield families.THRESHOLD_MIN.reading(threshold.min, *about)
 
 
-def _judges(run: Run, judges: list[Calibration]) -> Iterator[Reading]:
+def _judges(run: Run, judges: list[Calibration]) -> Iterator[MetricSample]:
     """Those that agree least, beginning with any that have no kappa. Two may share a name."""
     worst: dict[str, Calibration] = {}
     for judge in sorted(judges, key=lambda each: (each.kappa is not None, each.kappa)):

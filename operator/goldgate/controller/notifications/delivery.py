@@ -24,7 +24,7 @@ logging.getLogger("httpx").addFilter(lambda _: not _url_is_secret.get())
 
 
 @dataclass(frozen=True)
-class Patience:
+class DeliveryLimits:
     timeout_seconds: float = 10
     waits: tuple[float, ...] = (2, 4, 8, 16, 32, 64, 128, 256, 300)
     """The seconds between attempts."""
@@ -44,7 +44,7 @@ def address_of(name: str, receiver: Receiver) -> httpx.URL:
     raise InputError(f"notifications.{name}: {source} {fault}")
 
 
-async def deliver(name: str, url: httpx.URL, body: Json, patience: Patience) -> str | None:
+async def deliver(name: str, url: httpx.URL, body: Json, patience: DeliveryLimits) -> str | None:
     """Returns why it was given up, if it was."""
     retries = Retries(patience.waits)
     while True:

@@ -4,14 +4,14 @@ from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, Counter
 
-from goldgate.controller.notifications.delivery import Patience
+from goldgate.controller.notifications.delivery import DeliveryLimits
 from goldgate.controller.notifications.sender import Sender
 from goldgate.controller.notifications.stuck import StuckRollouts
 from goldgate.controller.settings import Settings
 from goldgate.kube.client import ROLLOUT, Kube
 from goldgate.store.store import Store
 
-_PATIENCE = Patience()
+_PATIENCE = DeliveryLimits()
 
 
 class Notifier:
@@ -21,7 +21,7 @@ class Notifier:
         settings: Settings,
         store: Store,
         registry: CollectorRegistry,
-        patience: Patience = _PATIENCE,
+        patience: DeliveryLimits = _PATIENCE,
     ) -> None:
         """A receiver that is new hears of what happens from now on."""
         outcomes = Counter(

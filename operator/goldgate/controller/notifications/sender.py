@@ -10,7 +10,7 @@ from itertools import islice
 from prometheus_client import Counter
 
 from goldgate.api.problem import Problem
-from goldgate.controller.notifications.delivery import Patience, address_of, deliver
+from goldgate.controller.notifications.delivery import DeliveryLimits, address_of, deliver
 from goldgate.controller.notifications.notification import Notification, notification_for
 from goldgate.controller.notifications.receivers import Receiver
 from goldgate.controller.notifications.slack import slack_message
@@ -31,7 +31,7 @@ class Sender:
         store: Store,
         outcomes: Counter,
         max_attempts: int,
-        patience: Patience,
+        patience: DeliveryLimits,
     ) -> None:
         self._name, self._receiver, self._url = name, receiver, address_of(name, receiver)
         self._store, self._max_attempts, self._patience = store, max_attempts, patience

@@ -11,7 +11,7 @@ from goldgate.controller.notifications.notification import Notification
 from goldgate.controller.notifications.receivers import Event
 
 # A sync applies its objects one by one, so something is often missing for a moment.
-_PATIENCE = timedelta(minutes=5)
+_STUCK_AFTER = timedelta(minutes=5)
 
 
 class StuckRollouts:
@@ -23,7 +23,7 @@ class StuckRollouts:
         """Given every rollout, from time to time."""
         stuck = {said.id: said for body in rollouts if (said := _if_stuck(body, now))}
         self._since = {id: self._since.get(id, now) for id in stuck}
-        due = {id for id, since in self._since.items() if now - since >= _PATIENCE}
+        due = {id for id, since in self._since.items() if now - since >= _STUCK_AFTER}
         new, self._told = due - self._told, due
         return [said for id, said in stuck.items() if id in new]
 

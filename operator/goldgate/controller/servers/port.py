@@ -10,7 +10,7 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.controller.context import Context
 from goldgate.controller.servers.query_api import QueryApi
-from goldgate.controller.servers.tokens import Tokens
+from goldgate.controller.servers.tokens import AccessTokens
 from goldgate.queries.access import METRICS
 from goldgate.replay.protocol import MAX_BODY_BYTES
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
-async def serve(context: Context, listen: tuple[str, int], tokens: Tokens) -> web.AppRunner:
+async def serve(context: Context, listen: tuple[str, int], tokens: AccessTokens) -> web.AppRunner:
     needs_token = context.settings.metrics_need_token
     if needs_token is None:
         needs_token = listen[0] not in _LOOPBACK

@@ -7,7 +7,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from goldgate.api.problem import Problem
-from goldgate.controller.servers.tokens import Tokens
+from goldgate.controller.servers.tokens import AccessTokens
 from goldgate.queries import all_queries
 from goldgate.queries.access import (
     BAD_INPUT,
@@ -26,7 +26,7 @@ _AT_ONCE_PER_NAMESPACE = 2
 
 
 class QueryApi:
-    def __init__(self, store: Store, tokens: Tokens) -> None:
+    def __init__(self, store: Store, tokens: AccessTokens) -> None:
         self._store = store
         self._tokens = tokens
         self._queries = all_queries()

@@ -25,7 +25,7 @@ from goldgate.release.runs import Run
 from goldgate.replay.bounds import Bounds
 from goldgate.replay.protocol import (
     PLAN_END,
-    Failure,
+    JobFailure,
     Models,
     Plan,
     Runtime,
@@ -192,7 +192,7 @@ class RunApi:
         return self._sessions[run.id].exchange(work)
 
     async def _failure(self, request: web.Request, run: Run) -> None:
-        failure = await _body(request, Failure)
+        failure = await _body(request, JobFailure)
         withhold = await asyncio.to_thread(self._store.evidence.withholder, run.asked.suite)
         message = await asyncio.to_thread(withhold, failure.message)
         await self._conclude(run, Note(reason=Reason(failure.reason), message=message))

@@ -62,7 +62,7 @@ def _is_same(presented: str, token: str) -> bool:
     return hmac.compare_digest(presented.encode(errors="replace"), token.encode())
 
 
-class Tokens:
+class AccessTokens:
     def __init__(self, kube: Kube, store: Store, own_url: str) -> None:
         self._kube = kube
         self._store = store

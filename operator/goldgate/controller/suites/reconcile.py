@@ -17,7 +17,7 @@ from goldgate.controller.context import Context
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.readiness import publish_readiness
 from goldgate.controller.suites.reader import Loaded, Needs, parts_in, read_suite
-from goldgate.controller.suites.sources import Sources, Version
+from goldgate.controller.suites.sources import SuiteFiles, Version
 from goldgate.controller.tenancy import allowance, identify, lack_of_room
 from goldgate.kube.client import SUITE
 from goldgate.release.audit import AuditAction, AuditEntry
@@ -25,7 +25,7 @@ from goldgate.release.edits import edit_of
 from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate_scorers.errors import describe
-from goldgate_scorers.golden import changes_between
+from goldgate_scorers.golden.changes import changes_between
 
 _RETRY_SECONDS = 10
 _FAILURE_SECONDS = 1800
@@ -81,7 +81,7 @@ async def _load(context: Context, key: Key, body: Json, folder: Path) -> Loaded:
         spec = EvalSuite.model_validate(body).spec
     except ValidationError as error:
         raise Problem(Reason.INVALID_SPEC, describe(error)) from None
-    sources, last = Sources(context, key, folder), _readings.get(key)
+    sources, last = SuiteFiles(context, key, folder), _readings.get(key)
     version = digest_of(body["spec"])
     if not (last and last.spec == version and await _still_holds(context.store, sources, last)):
         outcome = await _read(spec, sources, folder)
@@ -93,7 +93,7 @@ async def _load(context: Context, key: Key, body: Json, folder: Path) -> Loaded:
     return last.outcome
 
 
-async def _still_holds(store: Store, sources: Sources, last: _Reading) -> bool:
+async def _still_holds(store: Store, sources: SuiteFiles, last: _Reading) -> bool:
     for version in last.files:
         if not await sources.is_unchanged(version):
             return False
@@ -103,7 +103,7 @@ async def _still_holds(store: Store, sources: Sources, last: _Reading) -> bool:
     return await asyncio.to_thread(store.evidence.has_suite, last.outcome.digest)
 
 
-async def _read(spec: EvalSuiteSpec, sources: Sources, folder: Path) -> Loaded | Problem:
+async def _read(spec: EvalSuiteSpec, sources: SuiteFiles, folder: Path) -> Loaded | Problem:
     for source in spec.cases:
         if source.inline is None:
             await sources.fetch(source)

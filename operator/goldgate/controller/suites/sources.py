@@ -30,7 +30,7 @@ class Version(NamedTuple):
     """Its server's name for that, which spares the next download."""
 
 
-class Sources:
+class SuiteFiles:
     """For one look at one suite."""
 
     def __init__(self, context: Context, key: Key, folder: Path) -> None:

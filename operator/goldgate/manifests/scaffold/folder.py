@@ -10,7 +10,7 @@ from goldgate.manifests.kustomizations import KUSTOMIZATIONS
 from goldgate.manifests.outputs import Output, write_whole
 from goldgate.manifests.scaffold.golden import Golden
 from goldgate.manifests.scaffold.proposal import Proposal, resource
-from goldgate.manifests.scaffold.site import Site
+from goldgate.manifests.scaffold.site import WorkloadContext
 from goldgate_scorers.errors import InputError
 
 _SUITE = "# The cases, and how they are graded. `kubectl explain evalsuite.spec` has every field.\n"
@@ -68,7 +68,7 @@ def write_folder(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def next_commands(
-    proposal: Proposal, site: Site, folder: Path, cluster_options: list[str]
+    proposal: Proposal, site: WorkloadContext, folder: Path, cluster_options: list[str]
 ) -> list[str]:
     where = [
         *cluster_options,

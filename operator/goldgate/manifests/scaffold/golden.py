@@ -22,7 +22,7 @@ _STARTER = {
 }
 
 
-class Given(NamedTuple):
+class GoldenFile(NamedTuple):
     """A golden set, and how to read it."""
 
     uri: str
@@ -59,7 +59,7 @@ def starter(config_map: str | None, agent: Json) -> Golden:
     return Golden(spec, len(_STARTER), {"cases.jsonl": "".join(lines).encode()}, [note])
 
 
-def existing(golden_set: Given, config_map: str | None, agent: Json) -> Golden:
+def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Golden:
     """For a ConfigMap a local file is copied as it is, so that its authors can go on editing it."""
     uri, fields, sheet = golden_set
     given = CaseSource.model_construct(uri=uri, fields=fields, sheet=sheet)

@@ -22,7 +22,7 @@ class LoneSuite:
     next: list[str]
 
 
-def lone_suite(name: str, folder: Path, given: golden.Given | None, agent: Json) -> LoneSuite:
+def lone_suite(name: str, folder: Path, given: golden.GoldenFile | None, agent: Json) -> LoneSuite:
     """It reads a golden set where that lies, as no ConfigMap has to hold a copy."""
     if not OBJECT_NAME.fullmatch(name):
         raise InputError("--name takes lower-case letters, digits and -")

@@ -9,7 +9,7 @@ from typing import Any
 from goldgate.api.meta import Json
 from goldgate.api.uris import base_uri
 from goldgate.manifests.kubectl_yaml import as_yaml
-from goldgate.manifests.scaffold.site import Site
+from goldgate.manifests.scaffold.site import WorkloadContext
 from goldgate.targets.commands import Command, commands_in
 from goldgate.targets.mounts import on_volume
 from goldgate.targets.served import HUB_NAME, MODEL_FLAGS, Served
@@ -42,13 +42,13 @@ class Remedy:
         )
 
 
-class Misfit(InputError):
+class CannotGate(InputError):
     def __init__(self, cause: str, remedy: Remedy | None) -> None:
         general = "Have it read the model from $(MODEL), with a value in an envFrom ConfigMap."
         super().__init__(f"{cause}. {remedy or general}")
 
 
-def by_variable(site: Site, served: Served) -> Remedy | None:
+def by_variable(site: WorkloadContext, served: Served) -> Remedy | None:
     """A variable takes the place of the location, in each container that names it there."""
     after, variable = site.workload.copy(), _variable(site, served)
     changed = [each for each in containers(after.pod) if _redirect(each, served, f"$({variable})")]
@@ -80,7 +80,7 @@ def _redirect(container: Json, served: Served, new: str) -> bool:
     return is_changed
 
 
-def by_fetching(site: Site, served: Served | None) -> Remedy | None:
+def by_fetching(site: WorkloadContext, served: Served | None) -> Remedy | None:
     """`goldgate fetch` brings the weights, in place of an init container that did only that."""
     after, variable = site.workload.copy(), _variable(site, served)
     pods = [pod for path in after.pod_paths if (pod := at(after.body, path))]
@@ -124,7 +124,9 @@ def by_fetching(site: Site, served: Served | None) -> Remedy | None:
     return Remedy(site.workload, after, config_map, chores)
 
 
-def _downloader(among: list[Json], place: tuple[str, str], site: Site) -> tuple[Json | None, str]:
+def _downloader(
+    among: list[Json], place: tuple[str, str], site: WorkloadContext
+) -> tuple[Json | None, str]:
     """The container that downloads one thing, to this place on a volume, and from where."""
     for container in among if place[0] else ():
         commands = list(commands_in({"containers": [container]}, site.config_maps))
@@ -147,7 +149,7 @@ def _sources(command: Command) -> Iterator[str]:
             yield f"hf://{word}@{revision}" if revision else f"hf://{word}"
 
 
-def _variable(site: Site, served: Served | None) -> str:
+def _variable(site: WorkloadContext, served: Served | None) -> str:
     """One that the workload does not mention."""
     stem = "MODEL" if served and not served.is_adapter else "ADAPTER"
     used = str([site.workload.spec, site.config_maps])
@@ -155,7 +157,7 @@ def _variable(site: Site, served: Served | None) -> str:
     return next(name for name in names if not re.search(rf"\b{name}\b", used))
 
 
-def _config_map(site: Site, variable: str, value: str) -> Json:
+def _config_map(site: WorkloadContext, variable: str, value: str) -> Json:
     metadata = {"name": f"{site.workload.name}-{variable.lower().replace('_', '-')}"}
     metadata |= {"namespace": site.namespace} if site.namespace else {}
     return {

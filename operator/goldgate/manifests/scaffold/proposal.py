@@ -12,9 +12,9 @@ from goldgate.api.problem import Problem
 from goldgate.api.replay import EngineSpec
 from goldgate.api.rollout import AdapterRollout
 from goldgate.manifests.reading import OBJECT_NAME
-from goldgate.manifests.scaffold.patches import Misfit, by_fetching
+from goldgate.manifests.scaffold.patches import CannotGate, by_fetching
 from goldgate.manifests.scaffold.replaying import replay_for, verify_for
-from goldgate.manifests.scaffold.site import Site
+from goldgate.manifests.scaffold.site import WorkloadContext
 from goldgate.manifests.scaffold.targets import Gated, gate_for
 from goldgate.release.permissions import (
     OPT_IN_PREFIX,
@@ -67,7 +67,7 @@ def git_target(
 
 
 def propose(
-    site: Site,
+    site: WorkloadContext,
     *,
     name: str | None,
     adapter: str | None,
@@ -101,7 +101,7 @@ def propose(
     return replace(proposal, notes=[*proposal.notes, *notes])
 
 
-def _check_names_are_free(proposal: Proposal, site: Site) -> None:
+def _check_names_are_free(proposal: Proposal, site: WorkloadContext) -> None:
     """Applying the folder must not put placeholders in the place of a gate that is in use."""
     own = {
         ("EvalSuite", proposal.name),
@@ -116,13 +116,17 @@ def _check_names_are_free(proposal: Proposal, site: Site) -> None:
 
 
 def _propose(
-    site: Site, name: str | None, adapter: str | None, endpoint: str | None, git: GitTarget | None
+    site: WorkloadContext,
+    name: str | None,
+    adapter: str | None,
+    endpoint: str | None,
+    git: GitTarget | None,
 ) -> Proposal:
     site.workload.check()
     pod = site.workload.server_pod
     options = served_by(pod, list(commands_in(pod, site.config_maps)))
     if not options:
-        raise Misfit(
+        raise CannotGate(
             "names no model or adapter that goldgate knows how to find", by_fetching(site, None)
         )
     served = _chosen(options, adapter)
@@ -181,7 +185,7 @@ def _propose(
 
 
 def _to_accept(
-    site: Site, gated: Gated, engine: EngineSpec, given: GatePolicySpec | None
+    site: WorkloadContext, gated: Gated, engine: EngineSpec, given: GatePolicySpec | None
 ) -> list[Difference]:
     """What no replay can repeat is accepted, in the open. A fault of the server is only noted."""
     serving = Serving(site.workload, gated.entries, site.config_maps)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from goldgate.api.meta import Json
-from goldgate.manifests.scaffold.site import Site
+from goldgate.manifests.scaffold.site import WorkloadContext
 from goldgate.targets.commands import Command
 from goldgate.targets.differences import KWARGS_FLAG, LORA_SWITCHES, TEMPLATE_FLAG, template_text
 from goldgate.targets.flags import UNREAD, Flags
@@ -38,7 +38,7 @@ _GPU = re.compile(r"/gpu$|/mig-")
 _NAME_FLAG, _KEY_VARIABLE, _VLLM_PORT = "--served-model-name", "VLLM_API_KEY", "8000"
 
 
-def replay_for(site: Site, served: Served, notes: list[str]) -> Json:
+def replay_for(site: WorkloadContext, served: Served, notes: list[str]) -> Json:
     server = served.server
     if server and server.is_vllm:
         engine = _vllm_engine(Server(server, site.workload.server_pod, [], site.config_maps), notes)
@@ -135,7 +135,9 @@ def _secrets(served: Served, notes: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def verify_for(site: Site, served: Served, template: str, notes: list[str]) -> Json | None:
+def verify_for(
+    site: WorkloadContext, served: Served, template: str, notes: list[str]
+) -> Json | None:
     """Only where it is sure to work, as a check that cannot pass rolls every release back."""
     server = served.server
     is_named = served.is_adapter or served.is_fetched or bool(server and server.values(_NAME_FLAG))
@@ -164,7 +166,7 @@ def _wants_a_key(server: Command) -> bool:
     return bool(is_declared) or _KEY_VARIABLE in server.environment
 
 
-def _service(site: Site, server: Command) -> Json | None:
+def _service(site: WorkloadContext, server: Command) -> Json | None:
     labels = site.workload.pod_labels
     number = _setting(server, "--port") or _VLLM_PORT
     ports = server.container.get("ports", [])

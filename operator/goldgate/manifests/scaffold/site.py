@@ -9,7 +9,7 @@ from goldgate.api.kinds import DEPLOYMENT, WORKLOAD_KINDS, Kind
 from goldgate.api.meta import Json
 from goldgate.api.policy import GatePolicySpec
 from goldgate.manifests.kube_shapes import as_stored, as_workload, initial_values
-from goldgate.manifests.reading import Found, find, read_manifests
+from goldgate.manifests.reading import Manifest, find, read_manifests
 from goldgate.targets.kinds import kind_of
 from goldgate.targets.kinds.argo_rollout import ArgoRollout
 from goldgate.targets.workload import Workload
@@ -22,7 +22,7 @@ _SHORT_NAMES = {
 
 
 @dataclass(frozen=True)
-class Site:
+class WorkloadContext:
     workload: Workload
     namespace: str | None
     config_maps: dict[str, dict[str, str]]
@@ -55,10 +55,12 @@ def template_holder(workload: Workload) -> str | None:
     return workload.referenced_deployment if isinstance(workload, ArgoRollout) else None
 
 
-def from_files(paths: Sequence[Path], kind: Kind | None, name: str, namespace: str | None) -> Site:
+def from_files(
+    paths: Sequence[Path], kind: Kind | None, name: str, namespace: str | None
+) -> WorkloadContext:
     manifests = read_manifests(paths)
 
-    def resolved(found: Found[Any]) -> Found[Any]:
+    def resolved(found: Manifest[Any]) -> Manifest[Any]:
         holder = (
             template_holder(as_workload(found.document))
             if found.resource["kind"] == "Rollout"
@@ -91,8 +93,8 @@ def from_files(paths: Sequence[Path], kind: Kind | None, name: str, namespace: s
     def is_beside(other: str | None) -> bool:
         return None in (other, namespace) or other == namespace
 
-    own: list[Found[Any]] = [*manifests.suites, *manifests.rollouts, *manifests.config_maps]
-    return Site(
+    own: list[Manifest[Any]] = [*manifests.suites, *manifests.rollouts, *manifests.config_maps]
+    return WorkloadContext(
         workload,
         namespace,
         initial_values(manifests, workload, namespace),

@@ -9,8 +9,8 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.target import TargetEntry
 from goldgate.api.uris import base_uri, check_typed, split_digest
-from goldgate.manifests.scaffold.patches import Misfit, by_fetching, by_variable
-from goldgate.manifests.scaffold.site import Site
+from goldgate.manifests.scaffold.patches import CannotGate, by_fetching, by_variable
+from goldgate.manifests.scaffold.site import WorkloadContext
 from goldgate.targets.kserve import READ_BY_BOTH, from_kserve
 from goldgate.targets.mounts import is_shared, on_volume
 from goldgate.targets.served import HUB_NAME, Served
@@ -40,7 +40,7 @@ class Gated:
     """Notes that do not hold for a promotion through Git."""
 
 
-def gate_for(site: Site, served: Served, *, by_name: bool) -> Gated:
+def gate_for(site: WorkloadContext, served: Served, *, by_name: bool) -> Gated:
     """Raises InputError or Problem, whose message follows the workload's name."""
     gated = _in_kserve_field(site, served, by_name=by_name) or _in_pod(
         site, served, by_name=by_name
@@ -49,7 +49,7 @@ def gate_for(site: Site, served: Served, *, by_name: bool) -> Gated:
     return gated
 
 
-def _in_pod(site: Site, served: Served, *, by_name: bool) -> Gated:
+def _in_pod(site: WorkloadContext, served: Served, *, by_name: bool) -> Gated:
     entry = _entry(site, served)
     try:
         [text] = _read(site, [entry])
@@ -57,7 +57,7 @@ def _in_pod(site: Site, served: Served, *, by_name: bool) -> Gated:
         if problem.reason is not Reason.SHELL_STRING:
             raise
         cause = f"has {entry['flag']} inside a shell string, which cannot be edited safely"
-        raise Misfit(cause, by_variable(site, served)) from None
+        raise CannotGate(cause, by_variable(site, served)) from None
     if text is None:
         raise InputError(
             f"gives {entry['env']} no value that can be read: put what is serving in a ConfigMap"
@@ -71,7 +71,7 @@ def _in_pod(site: Site, served: Served, *, by_name: bool) -> Gated:
     try:
         uri = _uri(site, served, text, notes)
     except _OutOfReach as error:
-        raise Misfit(str(error), by_fetching(site, served)) from None
+        raise CannotGate(str(error), by_fetching(site, served)) from None
     if served.is_fetched or "#sha256=" in text:
         uri, sha256 = split_digest(uri)
     elif "://" in text or text.startswith("/"):
@@ -116,7 +116,7 @@ def _by_name(entry: dict[str, Any], text: str, notes: list[str], *, is_location:
     return Gated([target], ModelRef(model=candidate), template is not None, notes)
 
 
-def _in_kserve_field(site: Site, served: Served, *, by_name: bool) -> Gated | None:
+def _in_kserve_field(site: WorkloadContext, served: Served, *, by_name: bool) -> Gated | None:
     entry: dict[str, Any] = {"adapterUri": served.name} if served.is_adapter else {"modelUri": True}
     try:
         [text] = _read(site, [entry])
@@ -148,15 +148,15 @@ def _kserve_source(text: str, notes: list[str]) -> str:
     return from_kserve(text)
 
 
-def _entry(site: Site, served: Served) -> dict[str, Any]:
+def _entry(site: WorkloadContext, served: Served) -> dict[str, Any]:
     command = served.command
     if variable := command.variable(served.text):
         return _variable_entry(served, variable)
     if command.has_variables(served.text):
-        raise Misfit(f"builds {served.text} from a variable", by_variable(site, served))
+        raise CannotGate(f"builds {served.text} from a variable", by_variable(site, served))
     if served.field is None:
         cause = f"names {served.text} in a place that goldgate cannot write"
-        raise Misfit(cause, by_variable(site, served))
+        raise CannotGate(cause, by_variable(site, served))
     return dict(served.field)
 
 
@@ -166,14 +166,14 @@ def _variable_entry(served: Served, name: str) -> dict[str, Any]:
     return {"env": name} if is_referred_to else {"env": name, "container": container["name"]}
 
 
-def _read(site: Site, entries: list[dict[str, Any]]) -> list[str | None]:
+def _read(site: WorkloadContext, entries: list[dict[str, Any]]) -> list[str | None]:
     """As the operator will."""
     targets = [TargetEntry(**entry) for entry in entries]
     values = Serving(site.workload, targets, site.config_maps).effective.values()
     return [value.replace("$$", "$") if value else None for value in values]
 
 
-def _ownership(site: Site, served: Served, entry: TargetEntry) -> list[str]:
+def _ownership(site: WorkloadContext, served: Served, entry: TargetEntry) -> list[str]:
     if entry.is_own_variable and not env_entry(served.command.container, entry.env or ""):
         client_side = (
             f"Sync {site.workload.title} with server-side apply, as a client-side one removes what"
@@ -187,7 +187,7 @@ def _ownership(site: Site, served: Served, entry: TargetEntry) -> list[str]:
     ]
 
 
-def _uri(site: Site, served: Served, text: str, notes: list[str]) -> str:
+def _uri(site: WorkloadContext, served: Served, text: str, notes: list[str]) -> str:
     """Where the Ray workers would find it."""
     if "://" in text:
         check_typed(text)
@@ -209,7 +209,7 @@ def _uri(site: Site, served: Served, text: str, notes: list[str]) -> str:
     return text
 
 
-def _revision(site: Site, served: Served) -> tuple[dict[str, Any], str] | None:
+def _revision(site: WorkloadContext, served: Served) -> tuple[dict[str, Any], str] | None:
     """The field that holds a whole model's commit, and that commit."""
     if served.is_adapter or not (text := _revision_text(served)):
         return None
@@ -231,7 +231,7 @@ def _revision_text(model: Served) -> str | None:
     return next(iter(model.command.values("--revision")), default)
 
 
-def _base(site: Site, base: Served, notes: list[str]) -> str | None:
+def _base(site: WorkloadContext, base: Served, notes: list[str]) -> str | None:
     text = base.command.expanded(base.text) or base.text
     try:
         uri, _ = split_digest(_uri(site, base, text, notes))

@@ -14,10 +14,10 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent
-from goldgate.replay.agent import Engine, State, check_size, step_seed, total
+from goldgate.replay.agent import Engine, ReplyState, check_size, step_seed, total
 from goldgate.replay.engines.dialect import state_of, with_states
 from goldgate.replay.engines.fallbacks import declared_fallback, named_in, others_called, own_reply
-from goldgate.replay.engines.server import Server, connect, describe_listing, reply_id
+from goldgate.replay.engines.server import ModelServer, connect, describe_listing, reply_id
 from goldgate.replay.lost import TrialLost
 from goldgate.replay.scene import TRIAL_HEADER, Scene, scripted
 from goldgate_scorers.cases import Case
@@ -29,7 +29,7 @@ from goldgate_scorers.traces.vendors import from_items
 from goldgate_scorers.trajectory import Message, Stop, Trajectory
 
 
-class Turn(Model):
+class AgentTurn(Model):
     """The agent's answer to one message of the user."""
 
     model_config = ConfigDict(extra="ignore")
@@ -62,7 +62,7 @@ class Turn(Model):
 
 class RemoteAgent:
     def __init__(
-        self, server: Server, models: Mapping[str, ModelIdentity], extra: Mapping[str, Any]
+        self, server: ModelServer, models: Mapping[str, ModelIdentity], extra: Mapping[str, Any]
     ) -> None:
         self._server, self._models, self._extra = server, models, extra
         self._names = {model.name for model in models.values()}
@@ -83,8 +83,8 @@ class RemoteAgent:
         about = {"trial": scene.id, "metadata": case.metadata}
         body = {**about, **self._extra, "model": model, **_setting(case, agent, scene)}
         messages: list[Message] = list(prompt)
-        turns: list[Turn] = []
-        states: dict[int, State] = {}
+        turns: list[AgentTurn] = []
+        states: dict[int, ReplyState] = {}
         retries = 0
 
         def trajectory(stop: Stop) -> Trajectory:
@@ -135,11 +135,11 @@ class RemoteAgent:
 
     def _read(
         self, model: str, response: Response
-    ) -> tuple[Turn, list[dict[str, Any]], list[Message]]:
+    ) -> tuple[AgentTurn, list[dict[str, Any]], list[Message]]:
         if response.status != 200:
             raise self._server.refusal(model, response)
         try:
-            turn = Turn.model_validate_json(response.body)
+            turn = AgentTurn.model_validate_json(response.body)
             added = read_messages(chat := turn.chat())
         except ValidationError as error:
             raise self._off_contract(describe(error)) from error

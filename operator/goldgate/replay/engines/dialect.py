@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from goldgate.replay.agent import State
+from goldgate.replay.agent import ReplyState
 from goldgate_scorers.chat import refuses_max_tokens, with_completion_limit, write_messages
 from goldgate_scorers.trajectory import Message
 
@@ -57,13 +57,15 @@ class Dialect:
         return body, {alias: name for name, alias in aliases.items()}
 
 
-def state_of(message: Mapping[str, Any]) -> State:
+def state_of(message: Mapping[str, Any]) -> ReplyState:
     """The reasoning, signed or not, that a server wants back just as it gave it."""
     calls = message.get("tool_calls") or ()
-    return State(_state_in(message), [_state_in(call) for call in calls])
+    return ReplyState(_state_in(message), [_state_in(call) for call in calls])
 
 
-def with_states(messages: Sequence[Message], states: Mapping[int, State]) -> list[dict[str, Any]]:
+def with_states(
+    messages: Sequence[Message], states: Mapping[int, ReplyState]
+) -> list[dict[str, Any]]:
     """The conversation in the chat form. `states` is by step."""
     written = write_messages(messages)
     for step, state in states.items():

@@ -9,12 +9,12 @@ from goldgate.api.models import ModelIdentity
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.agent import AgentLoop, Engine, Reply, Request
+from goldgate.replay.agent import AgentLoop, ChatRequest, Engine, Reply
 from goldgate.replay.engines.calls import repaired, unparsed_calls
 from goldgate.replay.engines.dialect import Dialect, state_of, with_states
-from goldgate.replay.engines.fallbacks import Witness, own_reply
+from goldgate.replay.engines.fallbacks import FallbackDetector, own_reply
 from goldgate.replay.engines.names import require_selected
-from goldgate.replay.engines.server import Server, connect, reply_id
+from goldgate.replay.engines.server import ModelServer, connect, reply_id
 from goldgate.replay.lost import TrialLost
 from goldgate_scorers.chat import reasoning_apart
 from goldgate_scorers.client import ENDPOINT_KEY, ApiKey, Response
@@ -26,7 +26,7 @@ _NO_ANSWER = ("abort", "error", "content_filter", "insufficient_system_resource"
 class Endpoint:
     def __init__(
         self,
-        server: Server,
+        server: ModelServer,
         names: Mapping[str, str],
         extra: Mapping[str, Any],
         *,
@@ -36,12 +36,14 @@ class Endpoint:
         self._server, self._names, self._extra = server, names, extra
         self._completions = server.route("chat/completions")
         self._dialects = dict.fromkeys(names.values(), Dialect())
-        self._witness = Witness(server, self._ask, [*self._dialects]) if may_fall_back else None
+        self._witness = (
+            FallbackDetector(server, self._ask, [*self._dialects]) if may_fall_back else None
+        )
 
     async def check_models(self) -> None:
         await require_selected(self._server, self._ask, self._names)
 
-    async def complete(self, request: Request) -> Reply:
+    async def complete(self, request: ChatRequest) -> Reply:
         model, real_names = self._names[request.side], dict[str, str]()
 
         async def send() -> Response:
@@ -87,7 +89,7 @@ class Endpoint:
                     continue
             return response._replace(retries=retries), real_names
 
-    def _refusal(self, request: Request, response: Response) -> Exception:
+    def _refusal(self, request: ChatRequest, response: Response) -> Exception:
         if b"enable-auto-tool-choice" in response.body:
             return Problem(
                 Reason.TOOLS_NOT_ENABLED,
@@ -108,7 +110,7 @@ async def open_engine(
         yield AgentLoop(endpoint.complete, models)
 
 
-def _body(request: Request) -> dict[str, Any]:
+def _body(request: ChatRequest) -> dict[str, Any]:
     return {
         "messages": with_states([repaired(each) for each in request.messages], request.states),
         "tools": request.tools or None,
@@ -119,7 +121,7 @@ def _body(request: Request) -> dict[str, Any]:
     }
 
 
-def _read_reply(response: Response, request: Request, real_names: Mapping[str, str]) -> Reply:
+def _read_reply(response: Response, request: ChatRequest, real_names: Mapping[str, str]) -> Reply:
     completion = json.loads(response.body)
     choice = completion["choices"][0]
     ending = choice.get("finish_reason")

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.replay.engines.names import MADE_UP, QUESTION, Ask, answers_differ
-from goldgate.replay.engines.server import Server
+from goldgate.replay.engines.server import ModelServer
 from goldgate_scorers.client import Response
 from goldgate_scorers.retries import doubling
 
@@ -67,7 +67,7 @@ def others_called(named: str, asked: str, names: Iterable[str]) -> list[str]:
 
 
 async def own_reply(
-    server: Server,
+    server: ModelServer,
     asked: str,
     send: Callable[[], Awaitable[Response]],
     stand_in: Callable[[str, Response], Awaitable[str | None]],
@@ -87,14 +87,14 @@ async def own_reply(
         await asyncio.sleep(wait)
 
 
-class Witness:
+class FallbackDetector:
     """Keeps the name that each side of an endpoint answers under.
 
     An alias is answered under another name too. But it keeps to one, and that one is neither
     another side's nor a model that the server offers beside it.
     """
 
-    def __init__(self, server: Server, ask: Ask, names: Collection[str]) -> None:
+    def __init__(self, server: ModelServer, ask: Ask, names: Collection[str]) -> None:
         self._server, self._ask, self._names = server, ask, names
         self._known_as: dict[str, str] = {}
         self._is_foreign: dict[tuple[str, str], bool] = {}
@@ -174,7 +174,7 @@ class Witness:
         return differ or bool(is_another)
 
 
-def _wrong_model(server: Server, asked: str, how: str) -> Problem:
+def _wrong_model(server: ModelServer, asked: str, how: str) -> Problem:
     return Problem(
         Reason.WRONG_MODEL_ANSWERED,
         f"{server.name} answered a request for {asked!r} {how}. If a gateway fell back, mend that "

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from goldgate.api.models import Side
 from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
-from goldgate.replay.engines.server import Server, describe_listing
+from goldgate.replay.engines.server import ModelServer, describe_listing
 from goldgate.replay.lost import TrialLost
 from goldgate_scorers.client import Response
 
@@ -33,7 +33,7 @@ class _Answer(NamedTuple):
     logprobs: list[float]
 
 
-async def require_selected(server: Server, ask: Ask, names: Mapping[str, str]) -> None:
+async def require_selected(server: ModelServer, ask: Ask, names: Mapping[str, str]) -> None:
     listed = server.listed(await server.probe(server.route("models")))
     distinct = dict.fromkeys(names.values())
     try:
@@ -53,7 +53,7 @@ async def require_selected(server: Server, ask: Ask, names: Mapping[str, str]) -
 
 
 async def _require_one(
-    server: Server, ask: Ask, name: str, listed: Mapping[str, str | None]
+    server: ModelServer, ask: Ask, name: str, listed: Mapping[str, str | None]
 ) -> None:
     base, _, adapter = name.partition(":")
     parent = listed.get(name)
@@ -80,7 +80,7 @@ async def _require_one(
 
 
 async def _require_own_answer(
-    server: Server, ask: Ask, name: str, made_up: str, remedy: str
+    server: ModelServer, ask: Ask, name: str, made_up: str, remedy: str
 ) -> None:
     if not await answers_differ(ask, (name, made_up)):
         raise Problem(

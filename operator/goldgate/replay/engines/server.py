@@ -21,7 +21,7 @@ _REASONS: dict[Outage, Reason] = {
 }
 
 
-class Server(Client):
+class ModelServer(Client):
     callee = "model"
 
     def outage(self, kind: Outage, message: str) -> Problem:
@@ -60,9 +60,9 @@ class Server(Client):
         )
 
 
-def connect(spec: EngineSpec, key: ApiKey) -> AbstractAsyncContextManager[Server]:
+def connect(spec: EngineSpec, key: ApiKey) -> AbstractAsyncContextManager[ModelServer]:
     limits = spec.model_dump(include={"concurrency", "retries", "timeout_seconds"}, by_alias=False)
-    return aclosing(Server(spec.url or "", key, **limits))
+    return aclosing(ModelServer(spec.url or "", key, **limits))
 
 
 def describe_listing(names: Iterable[str]) -> str:

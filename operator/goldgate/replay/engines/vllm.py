@@ -25,12 +25,13 @@ from goldgate.api.problem import Problem
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay import bounds
-from goldgate.replay.agent import AgentLoop, Complete, Engine, Reply, Request, TrialLost
+from goldgate.replay.agent import AgentLoop, ChatRequest, Complete, Engine, Reply
 from goldgate.replay.engines.endpoint import Endpoint
 from goldgate.replay.engines.flags import check_files, value_of
 from goldgate.replay.engines.process import Process, running
-from goldgate.replay.engines.server import Server, connect
+from goldgate.replay.engines.server import ModelServer, connect
 from goldgate.replay.engines.settings import CPU
+from goldgate.replay.lost import TrialLost
 from goldgate.replay.weights import files_of
 from goldgate.replay.weights.checks import no_effect
 from goldgate.replay.weights.digest import ADAPTER_CONFIG
@@ -110,7 +111,7 @@ async def _serve(
             if name in plan.adapters and await _answer_alike(server, name, plan.name):
                 raise no_effect(models[side].name)
 
-        async def complete(request: Request) -> Reply:
+        async def complete(request: ChatRequest) -> Reply:
             try:
                 return await endpoint.complete(request)
             except (TrialLost, Problem) as error:
@@ -201,7 +202,7 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-async def _wait_until_ready(process: Process, server: Server, seconds: float) -> None:
+async def _wait_until_ready(process: Process, server: ModelServer, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while process.is_running:
         with suppress(Problem):
@@ -213,7 +214,7 @@ async def _wait_until_ready(process: Process, server: Server, seconds: float) ->
     raise _failure("stopped while starting", process)
 
 
-async def _answer_alike(server: Server, *names: str) -> bool:
+async def _answer_alike(server: ModelServer, *names: str) -> bool:
     """vLLM passes over the tensors of an adapter that it finds no layer for."""
     probe = {"prompt": "Has order 412 shipped?", "max_tokens": 4, "temperature": 0, "logprobs": 5}
     seen = []

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Visit:
+class LiveTrial:
     """One trial, from its setup to its end state."""
 
     scene: Scene
@@ -42,23 +42,23 @@ class Visit:
 
 
 @dataclass(frozen=True)
-class Stage:
+class LiveParts:
     agent: Agent
     sandbox: "Sandbox | None" = None
     simulator: "Simulator | None" = None
 
     @asynccontextmanager
-    async def visit(self, case: Case, seed: int) -> AsyncIterator[Visit]:
+    async def visit(self, case: Case, seed: int) -> AsyncIterator[LiveTrial]:
         user: User = FollowUps(case.follow_ups)
         if case.user and self.simulator:
             user = self.simulator.play(case.user, seed)
         if self.sandbox is None:
-            yield Visit(Scene(Script(case.tool_results, tools_of(case, self.agent)), user))
+            yield LiveTrial(Scene(Script(case.tool_results, tools_of(case, self.agent)), user))
             return
         id = trial_id()
         async with self.sandbox.prepared(case, id) as tools:
             try:
-                yield Visit(Scene(tools, user, id), tools)
+                yield LiveTrial(Scene(tools, user, id), tools)
             except TrialLost as lost:
                 if lost.trajectory:
                     lost.trajectory = lost.trajectory.model_copy(update={"tools": tools.served})
@@ -75,7 +75,7 @@ class Stage:
 @asynccontextmanager
 async def open_stage(
     suite: LoadedSuite, engine: EngineSpec, keys: Mapping[str, str], places: Mapping[str, str]
-) -> AsyncIterator[Stage]:
+) -> AsyncIterator[LiveParts]:
     """Raises the Problem that every trial would meet. `places` are those of --tool-server."""
     agent, sandbox, simulator = suite.agent, None, None
     async with AsyncExitStack() as stack:
@@ -87,4 +87,4 @@ async def open_stage(
             from goldgate.replay.live.user import open_simulator
 
             simulator = await stack.enter_async_context(open_simulator(agent.user, engine, keys))
-        yield Stage(agent, sandbox, simulator)
+        yield LiveParts(agent, sandbox, simulator)

@@ -24,7 +24,7 @@ _CLOSE_SECONDS = 10
 _RECONNECTS = 3
 
 
-class Answer(NamedTuple):
+class ToolAnswer(NamedTuple):
     text: str
     """As a model reads it."""
     data: str
@@ -32,7 +32,7 @@ class Answer(NamedTuple):
     failed: bool
 
 
-class Connection:
+class McpConnection:
     def __init__(self, address: Address, client: Client, wire: Wire) -> None:
         self._address, self._client, self._wire = address, client, wire
         self._name = f"the tool server {address.server.name}"
@@ -51,21 +51,21 @@ class Connection:
         limits = f"{MOST_TOOLS} tools, or {LARGEST_RESULT >> 20} MiB of them"
         raise TrialLost(f"{self._name} lists more than {limits}")
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Answer:
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolAnswer:
         """`name` must be one that the server lists, as it is shown in messages."""
         answer = await self._within_limits(name, self._call(name, arguments))
         if max(len(answer.text), len(answer.data)) > LARGEST_RESULT:
             raise self._too_long(name)
         return answer
 
-    async def _call(self, name: str, arguments: dict[str, Any]) -> Answer:
+    async def _call(self, name: str, arguments: dict[str, Any]) -> ToolAnswer:
         try:
             return _answer(await self._client.call_tool(name, arguments))
         except MCPError as error:
             # Many servers refuse bad arguments in the protocol, and that is the caller's doing.
             if error.code != types.INVALID_PARAMS:
                 raise
-            return Answer(error.message, error.message, failed=True)
+            return ToolAnswer(error.message, error.message, failed=True)
 
     async def _within_limits(self, what: str, work: Awaitable[T]) -> T:
         seconds = self._address.server.timeout_seconds
@@ -88,7 +88,7 @@ class Connection:
 
 
 @asynccontextmanager
-async def connected(address: Address, trial: str, mode: Mode) -> AsyncIterator[Connection]:
+async def connected(address: Address, trial: str, mode: Mode) -> AsyncIterator[McpConnection]:
     """Raises a Problem if the server cannot be reached. Nothing has been called, so it retries."""
     waits = [] if address.is_program else doubling(_RECONNECTS)
     while True:
@@ -104,7 +104,7 @@ async def connected(address: Address, trial: str, mode: Mode) -> AsyncIterator[C
                 return_when=asyncio.FIRST_COMPLETED,
             )
             if ready.done():
-                yield Connection(address, ready.result(), wire)
+                yield McpConnection(address, ready.result(), wire)
                 return
             error = holder.result() if holder.done() else None
         finally:
@@ -168,18 +168,18 @@ def _said(error: BaseException, address: Address) -> str:
     return (text.replace(address.key, "***") if address.key else text)[:300]
 
 
-def _answer(result: types.CallToolResult) -> Answer:
+def _answer(result: types.CallToolResult) -> ToolAnswer:
     text = "\n".join(map(_text, result.content))
     data = result.structured_content
     if data is None:
-        return Answer(text, text, result.is_error)
+        return ToolAnswer(text, text, result.is_error)
     if isinstance(data, dict) and data.keys() == {"result"}:
         # Python's SDK puts what is no object under this key. The text shows if it did.
         written = None
         with suppress(ValueError):
             written = values.parse(text)
         data = data if written == data else data["result"]
-    return Answer(text or values.as_text(data), values.as_text(data), result.is_error)
+    return ToolAnswer(text or values.as_text(data), values.as_text(data), result.is_error)
 
 
 def _text(part: Any) -> str:

@@ -11,7 +11,7 @@ from goldgate.api.reasons import Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.release.live_parts import check_placed
-from goldgate.replay.live.connection import LARGEST_RESULT, Connection, Mode, connected
+from goldgate.replay.live.connection import LARGEST_RESULT, McpConnection, Mode, connected
 from goldgate.replay.live.transport import Address
 from goldgate.replay.lost import TrialLost
 from goldgate.replay.scene import CallRefused, trial_id
@@ -91,7 +91,9 @@ class Sandbox:
 class LiveTools(Script):
     """The case's script, and the servers for what it leaves open."""
 
-    def __init__(self, sandbox: Sandbox, case: Case, connections: Mapping[str, Connection]) -> None:
+    def __init__(
+        self, sandbox: Sandbox, case: Case, connections: Mapping[str, McpConnection]
+    ) -> None:
         super().__init__(case.tool_results, sandbox.offered(case))
         self._sandbox, self._case, self._connections = sandbox, case, connections
         functions = (tool["function"] for tool in self.offered)

@@ -11,7 +11,7 @@ from goldgate.api.meta import digest_of
 from goldgate.api.problem import Problem
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Sampling
-from goldgate.replay.agent import Complete, Request
+from goldgate.replay.agent import ChatRequest, Complete
 from goldgate.replay.engines.endpoint import Endpoint
 from goldgate.replay.engines.server import connect
 from goldgate.replay.lost import TrialLost
@@ -63,7 +63,7 @@ class _Player:
         spec = self._simulator.spec
         brief = USER_BRIEF.format(goal=self._part.goal)
         system = Message(role="system", content=f"{brief}\n\n{spec.instructions or ''}".strip())
-        request = Request(
+        request = ChatRequest(
             _WHO,
             [system, *as_the_user_sees(conversation)],
             tools=(),

@@ -3,9 +3,9 @@
 from goldgate.api.kinds import ARGO_ROLLOUT, POD, SERVICE
 from goldgate.api.reasons import Reason
 from goldgate.targets.workload import (
-    Failure,
-    Headway,
     Neighbours,
+    RolloutFailure,
+    RolloutProgress,
     Workload,
     at,
     is_ready,
@@ -36,10 +36,12 @@ class ArgoRollout(Workload):
     def pause(self) -> str | None:
         return "is paused: unset its spec.paused" if self.spec.get("paused") else None
 
-    async def headway(self, around: Neighbours) -> Headway:
+    async def headway(self, around: Neighbours) -> RolloutProgress:
         return await self.following(around, None)
 
-    async def following(self, around: Neighbours, workload_generation: int | None) -> Headway:
+    async def following(
+        self, around: Neighbours, workload_generation: int | None
+    ) -> RolloutProgress:
         """With the generation of the Deployment that it refers to, if it does."""
         status, strategy = self.status, self.spec.get("strategy", {})
         service = at(strategy, "canary.canaryService") or at(strategy, "blueGreen.previewService")
@@ -50,20 +52,20 @@ class ArgoRollout(Workload):
         )
         if not is_seen:
             waiting = f"Argo's Rollout {self.name} has not seen the change yet"
-            return Headway(waiting, has_canary=bool(service))
+            return RolloutProgress(waiting, has_canary=bool(service))
         phase, current = status.get("phase"), status.get("currentPodHash")
         is_stable, cause = status.get("stableRS") == current, status.get("message") or phase
         failure = None
         if phase == "Degraded":
             reason = Reason.CANARY_ABORTED if status.get("abort") else Reason.ROLLOUT_FAILED
             mark = f"{current} {status.get('abortedAt')}"
-            failure = Failure(mark, "was given up by Argo Rollouts", reason)
+            failure = RolloutFailure(mark, "was given up by Argo Rollouts", reason)
         found = await around.get(SERVICE, service) if service and not is_stable else None
         is_on_trial = found is not None and at(found, f"spec.selector.{_HASH_LABEL}") == current
         # A preview Service is switched before any new pod is ready, and so is updatedReplicas.
         pods = await around.list(POD, f"{_HASH_LABEL}={current}") if is_on_trial else []
         is_done = phase == "Healthy" and is_stable
-        return Headway(
+        return RolloutProgress(
             None if is_done else f"Argo's Rollout {self.name} is {phase}: {cause}",
             failure,
             is_paused=phase == "Paused",

@@ -6,7 +6,14 @@ from goldgate.api.kinds import ARGO_ROLLOUT, DEPLOYMENT, Kind
 from goldgate.api.meta import Json
 from goldgate.api.reasons import Reason
 from goldgate.targets.kinds.argo_rollout import ArgoRollout
-from goldgate.targets.workload import Failure, Headway, Neighbours, Workload, at, carries
+from goldgate.targets.workload import (
+    Neighbours,
+    RolloutFailure,
+    RolloutProgress,
+    Workload,
+    at,
+    carries,
+)
 
 FLAGGER_CANARY = Kind("flagger.app/v1beta1", "Canary", "canaries")
 _ON_TRIAL = ("Progressing", "WaitingPromotion")
@@ -22,7 +29,7 @@ class Deployment(Workload):
         is_paused = self.spec.get("paused")
         return "is paused: `kubectl rollout resume` lets it go on" if is_paused else None
 
-    async def headway(self, around: Neighbours) -> Headway:
+    async def headway(self, around: Neighbours) -> RolloutProgress:
         primary = await around.get(DEPLOYMENT, f"{self.name}-primary")
         for owner in at(primary, "metadata.ownerReferences") or []:
             is_flaggers = owner.get("apiVersion", "").startswith(f"{FLAGGER_CANARY.group}/")
@@ -38,7 +45,7 @@ class Deployment(Workload):
         ]
         return slowest([*followed, self.own_headway()])
 
-    def own_headway(self) -> Headway:
+    def own_headway(self) -> RolloutProgress:
         """By the rules of `kubectl rollout status`."""
         status, wanted = self.status, self.spec.get("replicas", 1)
         updated, available = status.get("updatedReplicas", 0), status.get("availableReplicas", 0)
@@ -53,18 +60,18 @@ class Deployment(Workload):
         elif old > 0:
             waiting = f"{old} old replicas remain"
         failures = (
-            Failure(str(each.get("lastUpdateTime")), "passed its progress deadline")
+            RolloutFailure(str(each.get("lastUpdateTime")), "passed its progress deadline")
             for each in status.get("conditions", [])
             if each.get("reason") == "ProgressDeadlineExceeded"
         )
-        return Headway(
+        return RolloutProgress(
             waiting,
             next(failures, None),
             has_pods=wanted > 0,
             is_only_scaling=self.is_seen and old <= 0,
         )
 
-    def _under_flagger(self, canary: Json, primary: "Deployment") -> Headway:
+    def _under_flagger(self, canary: Json, primary: "Deployment") -> RolloutProgress:
         """It has no observed generation, so only what the primary holds can show a promotion."""
         name, phase = canary["metadata"]["name"], at(canary, "status.phase")
         serving, own = primary.own_headway(), self.own_headway()
@@ -79,10 +86,10 @@ class Deployment(Workload):
             # While it is Failed, Flagger keeps moving the status's own hash and time.
             times = [each.get("lastUpdateTime") for each in at(canary, "status.conditions") or []]
             text = f"was given up by Flagger's Canary {name}"
-            failure = Failure(str(times), text, Reason.CANARY_ABORTED)
+            failure = RolloutFailure(str(times), text, Reason.CANARY_ABORTED)
         service = f"{at(canary, 'spec.service.name') or self.name}-canary"
         is_on_trial = phase in _ON_TRIAL and own.has_pods and not own.waiting
-        return Headway(
+        return RolloutProgress(
             waiting,
             failure,
             is_paused=phase in _WAITS_FOR_PEOPLE or bool(at(canary, "spec.suspend")),
@@ -93,7 +100,7 @@ class Deployment(Workload):
         )
 
 
-def slowest(parts: list[Headway]) -> Headway:
+def slowest(parts: list[RolloutProgress]) -> RolloutProgress:
     """Of several sets of pods that all have to take a change."""
     last = min(parts, key=lambda each: (not each.waiting, not each.failure, each.is_paused))
     return replace(

@@ -12,13 +12,13 @@ from goldgate.api.kinds import DEPLOYMENT, INFERENCE_SERVICE, Kind
 from goldgate.api.meta import Json
 from goldgate.api.target import TargetEntry
 from goldgate.targets.kinds.deployment import Deployment, slowest
-from goldgate.targets.kserve import Key, model_words, partial_if, stop_of
+from goldgate.targets.kserve import OptionalField, model_words, partial_if, stop_of
 from goldgate.targets.slots import Slot, words
 from goldgate.targets.workload import (
     UNSEEN,
-    Failure,
-    Headway,
     Neighbours,
+    RolloutFailure,
+    RolloutProgress,
     Workload,
     at,
     carries,
@@ -66,7 +66,7 @@ class InferenceService(Workload):
 
     def slots(self, entry: TargetEntry) -> list[Slot]:
         if entry.model_uri and self._model:
-            return [Key(self._model, "storageUri")]
+            return [OptionalField(self._model, "storageUri")]
         return super().slots(entry)
 
     def check(self) -> None:
@@ -83,16 +83,16 @@ class InferenceService(Workload):
     def pause(self) -> str | None:
         return stop_of(self.body)
 
-    async def headway(self, around: Neighbours) -> Headway:
+    async def headway(self, around: Neighbours) -> RolloutProgress:
         if name := at(self.status, "components.predictor.latestCreatedRevision"):
             template = await around.get(KNATIVE_REVISION, name)
             headway = self._under_knative(name, template or {})
         else:
             children = [Deployment(each) for each in await self._deployments(around)]
             template = children[0].spec["template"] if children else None
-            headway = slowest([each.own_headway() for each in children] or [Headway()])
+            headway = slowest([each.own_headway() for each in children] or [RolloutProgress()])
         if not (template and self._is_made_from_it(template)):
-            return Headway(UNSEEN, self._failure("InvalidSpec"))
+            return RolloutProgress(UNSEEN, self._failure("InvalidSpec"))
         failure = self._failure("InvalidSpec", "BlockedByFailedLoad")
         return replace(headway, failure=headway.failure or failure)
 
@@ -121,24 +121,26 @@ class InferenceService(Workload):
         others = pod["containers"][1:]
         return [pod | {"containers": [self._model | {"image": each}, *others]} for each in builds]
 
-    def _under_knative(self, revision: str, body: Json) -> Headway:
+    def _under_knative(self, revision: str, body: Json) -> RolloutProgress:
         """A revision that has been ready may scale to zero, and a request wakes it."""
         component = self.status["components"]["predictor"]
         if component.get("latestReadyRevision") != revision:
             reasons = [each.get("reason") for each in at(body, "status.conditions") or []]
             is_late = "ProgressDeadlineExceeded" in reasons
-            failure = Failure(revision, "passed its progress deadline") if is_late else None
-            return Headway(f"the revision {revision} is not ready", failure)
+            failure = RolloutFailure(revision, "passed its progress deadline") if is_late else None
+            return RolloutProgress(f"the revision {revision} is not ready", failure)
         if component.get("latestRolledoutRevision") == revision:
-            return Headway()
+            return RolloutProgress()
         share = self.spec["predictor"].get("canaryTrafficPercent", 100)
         if share < 100:
             waiting = f"canaryTrafficPercent gives the revision {revision} {share}%: raise it"
-            return Headway(waiting, is_paused=True)
-        return Headway(f"the revision {revision} does not have all the traffic yet")
+            return RolloutProgress(waiting, is_paused=True)
+        return RolloutProgress(f"the revision {revision} does not have all the traffic yet")
 
-    def _failure(self, *transitions: str) -> Failure | None:
+    def _failure(self, *transitions: str) -> RolloutFailure | None:
         model = self.status.get("modelStatus", {})
         if (transition := model.get("transitionStatus")) not in transitions:
             return None
-        return Failure(f"{transition} {model.get('lastFailureInfo')}", f"reports {transition}")
+        return RolloutFailure(
+            f"{transition} {model.get('lastFailureInfo')}", f"reports {transition}"
+        )

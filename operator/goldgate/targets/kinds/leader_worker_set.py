@@ -3,7 +3,7 @@
 from goldgate.api.kinds import LEADER_WORKER_SET, STATEFUL_SET
 from goldgate.api.meta import Json
 from goldgate.targets.kinds.stateful_set import counted_headway
-from goldgate.targets.workload import UNSEEN, Headway, Neighbours, Workload, at, carries
+from goldgate.targets.workload import UNSEEN, Neighbours, RolloutProgress, Workload, at, carries
 
 _LEADER = "spec.leaderWorkerTemplate.leaderTemplate"
 _WORKER = "spec.leaderWorkerTemplate.workerTemplate"
@@ -24,11 +24,11 @@ class LeaderWorkerSet(Workload):
         added = {f"leaderworkerset.sigs.k8s.io/{key}": value for key, value in own.items()}
         return (at(self._leader, "metadata.labels") or {}) | added
 
-    async def headway(self, around: Neighbours) -> Headway:
+    async def headway(self, around: Neighbours) -> RolloutProgress:
         status, wanted = self.status, self.spec.get("replicas", 1)
         is_told = "observedGeneration" in status
         if not (self.is_seen if is_told else await self._has_handed_on(around)):
-            return Headway(UNSEEN)
+            return RolloutProgress(UNSEEN)
         headway = counted_headway(
             wanted,
             status.get("replicas", 0),
@@ -37,7 +37,7 @@ class LeaderWorkerSet(Workload):
             kept=at(self.spec, "rolloutStrategy.rollingUpdateConfiguration.partition") or 0,
         )
         if wanted and not headway.waiting and self.condition("Available").get("status") != "True":
-            return Headway("it is not Available yet")
+            return RolloutProgress("it is not Available yet")
         return headway
 
     async def _has_handed_on(self, around: Neighbours) -> bool:

@@ -10,9 +10,9 @@ from goldgate.api.target import TargetEntry
 from goldgate.targets.commands import tokens
 from goldgate.targets.kinds.deployment import Deployment, slowest
 from goldgate.targets.kinds.leader_worker_set import LeaderWorkerSet
-from goldgate.targets.kserve import Key, model_words, partial_if, stop_of
+from goldgate.targets.kserve import OptionalField, model_words, partial_if, stop_of
 from goldgate.targets.slots import Slot, containers, env_entry, words
-from goldgate.targets.workload import UNSEEN, Headway, Neighbours, Workload, at, carries
+from goldgate.targets.workload import UNSEEN, Neighbours, RolloutProgress, Workload, at, carries
 
 _SERVER = "main"
 _MORE_FLAGS = "VLLM_ADDITIONAL_ARGS"
@@ -96,7 +96,7 @@ class LlmInferenceService(Workload):
 
     def slots(self, entry: TargetEntry) -> list[Slot]:
         if entry.model_uri and self._model:
-            return [Key(self._model, "uri")]
+            return [OptionalField(self._model, "uri")]
         if entry.adapter_uri and self._model:
             return [_AdapterUri(self._model, entry.adapter_uri)]
         return super().slots(entry)
@@ -129,19 +129,19 @@ class LlmInferenceService(Workload):
     def pause(self) -> str | None:
         return stop_of(self.body)
 
-    async def headway(self, around: Neighbours) -> Headway:
+    async def headway(self, around: Neighbours) -> RolloutProgress:
         parts = []
         for role, path in _PARTS.items():
             if reference := at(self.status, f"workloads.{role}"):
                 parts.append(await self._of_child(around, reference, at(self.body, path) or {}))
-        return slowest(parts) if parts and self.is_seen else Headway(UNSEEN)
+        return slowest(parts) if parts and self.is_seen else RolloutProgress(UNSEEN)
 
-    async def _of_child(self, around: Neighbours, reference: Json, part: Json) -> Headway:
+    async def _of_child(self, around: Neighbours, reference: Json, part: Json) -> RolloutProgress:
         kind = LeaderWorkerSet if reference.get("kind") == "LeaderWorkerSet" else Deployment
         found = await around.get(kind.kind, reference["name"])
         # The generation counts as observed even if the controller failed before it got this far.
         if not (found and self._is_handed_to(child := kind(found), part)):
-            return Headway(f"KServe has not handed the change to {reference['name']} yet")
+            return RolloutProgress(f"KServe has not handed the change to {reference['name']} yet")
         return child.own_headway() if isinstance(child, Deployment) else await child.headway(around)
 
     def _is_handed_to(self, child: Workload, part: Json) -> bool:

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 from goldgate.api.kinds import POD, STATEFUL_SET
 from goldgate.api.meta import Json
-from goldgate.targets.workload import UNSEEN, Headway, Neighbours, Workload, at, is_ready
+from goldgate.targets.workload import UNSEEN, Neighbours, RolloutProgress, Workload, at, is_ready
 
 
 class StatefulSet(Workload):
     kind = STATEFUL_SET
     is_built_in = True
 
-    async def headway(self, around: Neighbours) -> Headway:
+    async def headway(self, around: Neighbours) -> RolloutProgress:
         if not self.is_seen:
-            return Headway(UNSEEN, stuck_pods=None)
+            return RolloutProgress(UNSEEN, stuck_pods=None)
         status, wanted = self.status, self.spec.get("replicas", 1)
         headway = counted_headway(
             wanted,
@@ -56,7 +56,9 @@ class StatefulSet(Workload):
         )
 
 
-def counted_headway(wanted: int, present: int, updated: int, ready: int, *, kept: int) -> Headway:
+def counted_headway(
+    wanted: int, present: int, updated: int, ready: int, *, kept: int
+) -> RolloutProgress:
     """`kept` replicas are left as they are until a person says otherwise."""
     waiting = None
     if updated < wanted:
@@ -68,6 +70,6 @@ def counted_headway(wanted: int, present: int, updated: int, ready: int, *, kept
     is_paused = wanted - kept <= updated < wanted <= ready
     if is_paused and kept < wanted:
         waiting = f"{waiting}, and its partition keeps the others: lower it"
-    return Headway(
+    return RolloutProgress(
         waiting, is_paused=is_paused, has_pods=wanted > 0, is_only_scaling=present <= updated
     )

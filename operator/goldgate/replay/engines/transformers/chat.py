@@ -11,12 +11,12 @@ from jinja2 import TemplateError
 
 from goldgate.api.meta import digest_of
 from goldgate.api.suite import Sampling
-from goldgate.replay.agent import Reply, Request
+from goldgate.replay.agent import ChatRequest, Reply
 from goldgate.replay.engines.calls import Parsed, parse_calls, without_tokens
 from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.settings import LocalBody
 from goldgate.replay.engines.transformers.loading import LoadedSide
-from goldgate.replay.engines.transformers.rows import Row
+from goldgate.replay.engines.transformers.rows import BatchRow
 from goldgate.replay.engines.transformers.sampler import Decoding
 from goldgate.replay.engines.transformers.scheduler import Scheduler
 from goldgate.replay.lost import ContextFull, TrialLost
@@ -35,7 +35,7 @@ class LocalChat:
         self._greedy: OrderedDict[str, list[int]] = OrderedDict()
         self._computing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def complete(self, request: Request) -> Reply:
+    async def complete(self, request: ChatRequest) -> Reply:
         count_call("model")
         side = self._sides[request.side]
         row = await asyncio.to_thread(_row, side, request, self._body)
@@ -54,12 +54,12 @@ class LocalChat:
             gc.collect()
             torch.cuda.empty_cache()
 
-    async def _generate(self, side: str, row: Row) -> list[int]:
+    async def _generate(self, side: str, row: BatchRow) -> list[int]:
         async with self._slots:
             self.scheduler.submit(self._sides[side], row)
             return await asyncio.wrap_future(row.result)
 
-    async def _generate_once(self, side: str, row: Row) -> list[int]:
+    async def _generate_once(self, side: str, row: BatchRow) -> list[int]:
         """Greedy decoding is a function of the prompt, so later rounds need not compute it."""
         key = digest_of([side, row.max_tokens, row.prompt])
         async with self._computing.setdefault(key, asyncio.Lock()):
@@ -70,7 +70,7 @@ class LocalChat:
             return self._greedy[key]
 
 
-def _row(side: LoadedSide, request: Request, body: LocalBody) -> Row:
+def _row(side: LoadedSide, request: ChatRequest, body: LocalBody) -> BatchRow:
     variables = body.chat_template_kwargs
     try:
         text = render(side.tokenizer, request.messages, request.tools, variables=variables)
@@ -85,7 +85,9 @@ def _row(side: LoadedSide, request: Request, body: LocalBody) -> Row:
     if len(prompt) >= window:
         raise ContextFull(f"the prompt has {len(prompt)} tokens, and the model reads {window}")
     room = min(request.sampling.max_tokens, window - len(prompt))
-    return Row(prompt, room, side.adapter, _decoding(side, request.sampling, body), request.seed)
+    return BatchRow(
+        prompt, room, side.adapter, _decoding(side, request.sampling, body), request.seed
+    )
 
 
 def _decoding(side: LoadedSide, sampling: Sampling, body: LocalBody) -> Decoding:
@@ -101,7 +103,7 @@ def _decoding(side: LoadedSide, sampling: Sampling, body: LocalBody) -> Decoding
     return Decoding(stop_tokens, **{k: v for k, v in settings.items() if v is not None})
 
 
-def _parse(side: LoadedSide, request: Request, prompt: list[int], tokens: list[int]) -> Parsed:
+def _parse(side: LoadedSide, request: ChatRequest, prompt: list[int], tokens: list[int]) -> Parsed:
     # Special tokens stay until the calls are read, as some models mark calls with them.
     text = side.tokenizer.decode(tokens)
     if side.tokenizer.decode(prompt[-4:]).rstrip().endswith("<think>"):

@@ -11,7 +11,7 @@ from transformers import DynamicCache
 
 from goldgate.replay.engines.transformers import memory
 from goldgate.replay.engines.transformers.network import Network
-from goldgate.replay.engines.transformers.rows import Row, advance
+from goldgate.replay.engines.transformers.rows import BatchRow, advance
 
 # Some layers need more than is estimated. A GPU then backs off, where a process would be killed.
 _CPU_TOKENS_PER_PASS = 16_384
@@ -20,7 +20,7 @@ _CPU_TOKENS_PER_PASS = 16_384
 class PaddedBatch:
     def __init__(self, network: Network) -> None:
         self._network, model = network, network.model
-        self.rows: list[Row] = []
+        self.rows: list[BatchRow] = []
         # transformers is renaming this argument, one model at a time.
         is_renamed = "cache" in inspect.signature(model.forward).parameters
         self._cache_argument = "cache" if is_renamed else "past_key_values"
@@ -34,7 +34,7 @@ class PaddedBatch:
     def bytes_held(self) -> int:
         return sum(tensor.nbytes for _, tensor in self._cached())
 
-    def step(self, waiting: deque[Row], budget: int, most_rows: int) -> None:
+    def step(self, waiting: deque[BatchRow], budget: int, most_rows: int) -> None:
         if self.rows:
             pieces = [row.text[-1:].tolist() for row in self.rows]
         else:
@@ -49,7 +49,7 @@ class PaddedBatch:
             advance(self.rows, self._read(pieces))
             self._drop_leavers(waiting)
 
-    def _admit(self, waiting: deque[Row], budget: int, most_rows: int) -> None:
+    def _admit(self, waiting: deque[BatchRow], budget: int, most_rows: int) -> None:
         """The oldest row, and those that can be read beside it with little padding."""
         if not waiting:
             return
@@ -71,7 +71,7 @@ class PaddedBatch:
             self.rows = rows
             waiting.remove(row)
 
-    def _kind(self, row: Row) -> tuple[str | None, bool]:
+    def _kind(self, row: BatchRow) -> tuple[str | None, bool]:
         return row.adapter, self._switch is not None and len(row.text) > self._switch
 
     def _measure(self) -> tuple[int, int]:
@@ -113,7 +113,7 @@ class PaddedBatch:
             **{self._cache_argument: self._cache},
         ).logits[:, -1]
 
-    def _drop_leavers(self, waiting: deque[Row]) -> None:
+    def _drop_leavers(self, waiting: deque[BatchRow]) -> None:
         """A row that has just passed LongRoPE's length must be read again from its start."""
         alive = [row for row in self.rows if not row.result.done()]
         passed = [row for row in alive if len(row.text) - 1 == self._switch]

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from goldgate.replay.engines.transformers import attention, memory, tiles
 from goldgate.replay.engines.transformers.blocks import BLOCK_TOKENS, Blocks, Chain
 from goldgate.replay.engines.transformers.network import Network
-from goldgate.replay.engines.transformers.rows import Row, advance, as_table
+from goldgate.replay.engines.transformers.rows import BatchRow, advance, as_table
 
 # Of the budget. The rest is for a pass: half for its logits, and half for its tokens.
 _CACHE_SHARE = 0.8
@@ -35,7 +35,7 @@ _GPU = _Pace(tokens_per_pass=4096, fetch_cost=48, fetch_bytes=2**29)
 class _Piece(NamedTuple):
     """The tokens that a row reads in a pass."""
 
-    row: Row
+    row: BatchRow
     chain: Chain
     start: int
     end: int
@@ -49,17 +49,17 @@ class PagedBatch:
         self._token_bytes = memory.activation_bytes(model)
         self._row_bytes = memory.logit_bytes(model)
         self._pool, self._blocks = attention.Pool(model), Blocks()
-        self._chains: dict[Row, Chain] = {}
+        self._chains: dict[BatchRow, Chain] = {}
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[BatchRow]:
         return list(self._chains)
 
     @property
     def bytes_held(self) -> int:
         return len(self._pool) * self._pool.block_bytes
 
-    def step(self, waiting: deque[Row], budget: int, most_rows: int) -> None:
+    def step(self, waiting: deque[BatchRow], budget: int, most_rows: int) -> None:
         self._drop_finished()
         ceiling = max(len(self._pool), int(budget * _CACHE_SHARE) // self._pool.block_bytes)
         spare = max(0, budget - ceiling * self._pool.block_bytes) // 2
@@ -75,7 +75,7 @@ class PagedBatch:
         for row in [row for row in self._chains if row.result.done()]:
             self._blocks.release(self._chains.pop(row))
 
-    def _make_room(self, waiting: deque[Row], ceiling: int) -> None:
+    def _make_room(self, waiting: deque[BatchRow], ceiling: int) -> None:
         """For each row's next token. The youngest rows wait again if need be."""
         chains = self._chains.values()
         while self._blocks.in_use + sum(chain.blocks_lacking for chain in chains) > ceiling:
@@ -88,7 +88,7 @@ class PagedBatch:
             self._blocks.extend(chain, ceiling)
 
     def _schedule(
-        self, waiting: deque[Row], ceiling: int, spare: int, most_rows: int
+        self, waiting: deque[BatchRow], ceiling: int, spare: int, most_rows: int
     ) -> Iterator[_Piece]:
         """Older rows come first, so only the youngest can be partway through its prompt."""
         most_tokens = min(self._pace.tokens_per_pass, most_rows * _TOKENS_PER_ROW)
@@ -115,7 +115,7 @@ class PagedBatch:
             tokens += piece.end - piece.start
             yield piece
 
-    def _admit(self, row: Row, ceiling: int) -> bool:
+    def _admit(self, row: BatchRow, ceiling: int) -> bool:
         chain = Chain(row.adapter, row.text)
         self._blocks.share(chain)
         # With a block to spare for each row, or the newcomer would soon be sent back.

@@ -15,7 +15,7 @@ from transformers import RepetitionPenaltyLogitsProcessor
 from goldgate.replay.engines.transformers.sampler import Decoding, Draw, scores
 
 
-class Row:
+class BatchRow:
     """Holds all that its reply depends on, so it can leave a batch and go on in another."""
 
     def __init__(
@@ -47,19 +47,19 @@ class Row:
 
 class Batch(Protocol):
     @property
-    def rows(self) -> list[Row]: ...
+    def rows(self) -> list[BatchRow]: ...
 
     @property
     def bytes_held(self) -> int: ...
 
-    def step(self, waiting: deque[Row], budget: int, most_rows: int) -> None:
+    def step(self, waiting: deque[BatchRow], budget: int, most_rows: int) -> None:
         """Take in the waiting rows that fit in `budget` bytes, and make one pass.
 
         After an error the batch is useless, and each row is in `rows` or in `waiting`.
         """
 
 
-def advance(rows: Sequence[Row], logits: Any) -> None:
+def advance(rows: Sequence[BatchRow], logits: Any) -> None:
     """Give each row one more token."""
     for decoding in {row.decoding for row in rows}:
         places = [place for place, row in enumerate(rows) if row.decoding == decoding]
@@ -69,7 +69,7 @@ def advance(rows: Sequence[Row], logits: Any) -> None:
             row.add(token)
 
 
-def _choose(rows: Sequence[Row], logits: Any, decoding: Decoding) -> list[int]:
+def _choose(rows: Sequence[BatchRow], logits: Any, decoding: Decoding) -> list[int]:
     if decoding.repetition_penalty != 1:
         # Padding repeats a token that the row has anyway, so that it is not penalised.
         seen = as_table([row.text for row in rows], [row.text[0] for row in rows])

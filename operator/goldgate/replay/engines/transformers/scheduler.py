@@ -14,7 +14,7 @@ from goldgate.replay.engines.transformers.loading import LoadedSide
 from goldgate.replay.engines.transformers.network import Network
 from goldgate.replay.engines.transformers.padded import PaddedBatch
 from goldgate.replay.engines.transformers.paged import PagedBatch
-from goldgate.replay.engines.transformers.rows import Batch, Row
+from goldgate.replay.engines.transformers.rows import Batch, BatchRow
 
 # Switching adapters and measuring memory both take time, so neither is done at every token.
 _STEPS_PER_TURN = 8
@@ -28,13 +28,13 @@ class _Lane:
     """The rows that can share a batch."""
 
     network: Network
-    waiting: deque[Row] = field(default_factory=deque)
+    waiting: deque[BatchRow] = field(default_factory=deque)
     batch: Batch | None = None
     most_rows: float = 2**20
     turns_missed: int = 0
 
     @property
-    def running(self) -> list[Row]:
+    def running(self) -> list[BatchRow]:
         return self.batch.rows if self.batch else []
 
     @property
@@ -49,14 +49,14 @@ class _Lane:
 
 class Scheduler:
     def __init__(self) -> None:
-        self._arrivals: list[tuple[LoadedSide, Row]] = []
+        self._arrivals: list[tuple[LoadedSide, BatchRow]] = []
         self._changed = threading.Condition()
         self._closed = False
         # The rest belongs to the thread.
         self._lanes: dict[tuple[Network, str | None], _Lane] = {}
         self._sole_lane: _Lane | None = None
         """Once a row has found no room, only one lane at a time holds memory."""
-        self._sole_row: Row | None = None
+        self._sole_row: BatchRow | None = None
         """That row, which gets one more try with all the memory."""
         self._thread = threading.Thread(target=self._work, name="goldgate-decode", daemon=True)
         self._thread.start()
@@ -65,7 +65,7 @@ class Scheduler:
     def bytes_held(self) -> int:
         return sum(lane.batch.bytes_held for lane in self._lanes.values() if lane.batch)
 
-    def submit(self, side: LoadedSide, row: Row) -> None:
+    def submit(self, side: LoadedSide, row: BatchRow) -> None:
         with self._changed:
             self._arrivals.append((side, row))
             self._changed.notify()
@@ -160,7 +160,7 @@ class Scheduler:
             lane.waiting.popleft().finish(Problem(Reason.ENGINE_FAILED, message))
 
 
-def _too_large(row: Row, network: Network) -> Problem:
+def _too_large(row: BatchRow, network: Network) -> Problem:
     place = "GPU memory" if network.model.device.type == "cuda" else "memory"
     return Problem(
         Reason.OUT_OF_MEMORY,
