@@ -17,9 +17,16 @@ from scipy.optimize import brentq
 
 from benchmarks.verdict import too_often
 from goldgate.api.policy import CalibrationDemand
-from goldgate.gate.agreement import FAIL, PASS, Agreement, agreement
-from goldgate.gate.arrays import Floats
-from goldgate.gate.calibration import Calibration, judge_findings, labels_wanted
+from goldgate.gate.calibration import (
+    FAIL,
+    PASS,
+    Agreement,
+    Calibration,
+    agreement,
+    judge_findings,
+    labels_wanted,
+)
+from goldgate.gate.evidence import Floats
 
 DEMAND = CalibrationDemand()
 FLAWS = ("misses", "false alarms", "both")

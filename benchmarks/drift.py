@@ -9,12 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.verdict_worlds import POLICY, SHAPES, TRIALS, World
-from goldgate.api.drift import Drift
-from goldgate.gate.arrays import BASELINE, CANDIDATE
+from goldgate.api.rollout import Drift
 from goldgate.gate.decision import Verdict
-from goldgate.gate.drift import drift_policy, lone_case, reference_rounds
-from goldgate.gate.evidence import GateInput
-from goldgate.gate.gate import Gate
+from goldgate.gate.evidence import BASELINE, CANDIDATE, GateInput
+from goldgate.gate.gate import Gate, drift_policy, lone_case, reference_rounds
 
 DRIFT = Drift(schedule="@weekly")
 OUTCOMES = "20% flaky"

@@ -25,8 +25,8 @@ from typing import Any
 import psutil
 
 from benchmarks.instant_endpoint import Server
-from goldgate.api.actions import Action, Verb
 from goldgate.api.crds import definitions
+from goldgate.api.rollout import Action, Verb
 from goldgate.controller.jobs.child_process import free_ports
 from goldgate.controller.jobs.local_ray import LocalRay
 from local import CHECKOUT

@@ -20,10 +20,9 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import EngineSpec, Replay
 from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation.session import Session
-from goldgate.gate.checks import NO_CHECKS
+from goldgate.gate.evidence import NO_CHECKS
 from goldgate.queries.report import run_report
-from goldgate.release.run_parts import RunModels, RunSpec, RunStatus
-from goldgate.release.runs import Run
+from goldgate.release.runs import Run, RunModels, RunSpec, RunStatus
 from goldgate.replay.protocol import Assignment, Result, WorkRequest
 from goldgate.replay.worker import Worker
 from goldgate.report.html import html

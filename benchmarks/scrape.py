@@ -16,7 +16,7 @@ from goldgate.controller.metrics import Metrics
 from goldgate.gate.decision import Breakdown
 from goldgate.kube.client import ROLLOUT
 from goldgate.release.audit import AuditEntry
-from goldgate.release.run_parts import Stage
+from goldgate.release.runs import Stage
 from goldgate.store.store import Store
 from tests.support.runs import changed
 from tests.support.world import World

@@ -41,8 +41,8 @@ from goldgate.replay.agent import AgentLoop
 from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.settings import local_body
 from goldgate.replay.engines.transformers.chat import LocalChat
-from goldgate.replay.engines.transformers.loading import LoadedSide, load_sides
-from goldgate.replay.weights import files_of, resolve
+from goldgate.replay.engines.transformers.network import LoadedSide, load_sides
+from goldgate.replay.weights.models import files_of, resolve
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of
 

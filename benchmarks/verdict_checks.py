@@ -17,14 +17,20 @@ import numpy as np
 
 from benchmarks.verdict import too_often
 from benchmarks.verdict_worlds import POLICY, SHAPES, TRIALS, World, as_recorded
-from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats, Scores
-from goldgate.gate.checks import NO_CHECKS
 from goldgate.gate.decision import Verdict
-from goldgate.gate.evidence import GateInput, ScoredTrial
+from goldgate.gate.evidence import (
+    BASELINE,
+    CANDIDATE,
+    NO_CHECKS,
+    Floats,
+    GateInput,
+    ScoredTrial,
+    Scores,
+)
 from goldgate.gate.gate import Gate
+from goldgate.gate.power import simulate
 from goldgate.gate.recorded import compare
-from goldgate.gate.reference import reference_trials
-from goldgate.gate.simulation import simulate
+from goldgate.gate.sequential import reference_trials
 
 RELEASES = 20
 LOOK_SECONDS = 0.05

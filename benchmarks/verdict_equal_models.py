@@ -17,11 +17,10 @@ import numpy as np
 from benchmarks.verdict import too_often
 from benchmarks.verdict_worlds import CHECKS, POLICY, TRIALS, World, as_recorded
 from goldgate.cli.scores import read_scores
-from goldgate.gate.arrays import Scores
 from goldgate.gate.decision import Verdict
-from goldgate.gate.evidence import CaseInfo, GateInput
+from goldgate.gate.evidence import CaseInfo, GateInput, Scores
+from goldgate.gate.power import simulate
 from goldgate.gate.recorded import compare
-from goldgate.gate.simulation import simulate
 
 
 def in_the_gate(scores: Scores, runs: int) -> Counter[Verdict | None]:

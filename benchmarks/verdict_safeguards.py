@@ -18,12 +18,18 @@ import numpy as np
 from benchmarks.verdict import too_often
 from benchmarks.verdict_worlds import CHECKS, POLICY, TRIALS, World
 from goldgate.api.policy import Threshold
-from goldgate.gate.arrays import Floats
-from goldgate.gate.checks import NO_CHECKS, SCORING, Checks
 from goldgate.gate.decision import Verdict
-from goldgate.gate.evidence import CaseInfo, GateInput, ScoredTrial
+from goldgate.gate.evidence import (
+    NO_CHECKS,
+    SCORING,
+    CaseInfo,
+    Checks,
+    Floats,
+    GateInput,
+    ScoredTrial,
+)
 from goldgate.gate.gate import Gate
-from goldgate.gate.simulation import simulate
+from goldgate.gate.power import simulate
 
 Line = tuple[str, bool]
 """Of the report, and whether it misses its target."""

@@ -9,12 +9,20 @@ from scipy.special import betaincinv, ndtri, stdtrit
 
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
-from goldgate.gate.arrays import BASELINE, CANDIDATE, Floats, Scores
-from goldgate.gate.checks import Checks
-from goldgate.gate.evidence import CaseInfo, GateInput, ScoredTrial, TrialKey
+from goldgate.gate.evidence import (
+    BASELINE,
+    CANDIDATE,
+    CaseInfo,
+    Checks,
+    Floats,
+    GateInput,
+    ScoredTrial,
+    Scores,
+    TrialKey,
+)
 from goldgate.gate.gate import Gate
+from goldgate.gate.power import simulate
 from goldgate.gate.recorded import Recorded, Trials
-from goldgate.gate.simulation import simulate
 
 POLICY = GatePolicySpec()
 CHECKS = Checks.of(POLICY, temperature=None)

@@ -5,9 +5,9 @@ import pytest
 from goldgate.api.baseline_file import BaselineFile, PinnedScores, RefusedCandidate
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.rollout import SeenRollout
-from goldgate.cli.cluster.pinning import model_to_pin, pin_data
-from goldgate.cli.cluster.query_client import Connection
-from goldgate.manifests.baseline_files import read_baseline_file
+from goldgate.cli.cluster import Connection
+from goldgate.cli.commands.baseline import model_to_pin, pin_data
+from goldgate.manifests.outputs import read_baseline_file
 from goldgate.release.history import Pin, Release, ReleaseHistory
 from goldgate.release.target_state import TargetState
 from goldgate_scorers.errors import InputError

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from goldgate.api.baseline_file import BaselineFile
-from goldgate.manifests.baseline_files import read_baseline_file, write_baseline_file
+from goldgate.manifests.outputs import read_baseline_file, write_baseline_file
 from tests.release.candidates import guarded, knows, suite
 from tests.support.endpoint import FakeEndpoint
 from tests.support.files import save

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from goldgate.cli.check_request import CheckFlags, read_request
-from goldgate.cli.engine_flags import EngineFlags
+from goldgate.cli.commands.check import CheckFlags, read_request
+from goldgate.cli.options import EngineFlags
 from goldgate.manifests.validation import validate_manifests
 from tests.support.cluster import deployment
 from tests.support.endpoint import FakeEndpoint

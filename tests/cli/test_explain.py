@@ -2,8 +2,8 @@ import pytest
 
 from goldgate.api.meta import Metadata
 from goldgate.api.rollout import AdapterRolloutStatus, SeenRollout
-from goldgate.release.run_parts import Note, Stage
-from goldgate.report.standing import status_text
+from goldgate.release.runs import Note, Stage
+from goldgate.report.status import status_text
 from tests.support.in_process import error_of, goldgate, goldgate_json
 from tests.support.runs import changed
 

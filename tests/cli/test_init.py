@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from goldgate.api.models import ModelIdentity
-from goldgate.controller.decide.screening import is_serving
+from goldgate.controller.decide.evaluation import is_serving
 from goldgate.manifests.reading import find, read_manifests, read_suite
 from goldgate.manifests.rollout_checks import serving_in
 from goldgate.release.history import ReleaseHistory

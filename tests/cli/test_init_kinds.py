@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from goldgate.manifests.scaffold.patches import UNKNOWN_URI
+from goldgate.manifests.scaffold.targets import UNKNOWN_URI
 from tests.cli.test_init import COMMIT, serving, vllm, would_only_be_measured
 from tests.support.cluster import deployment
 from tests.support.in_process import error_of, goldgate, goldgate_json

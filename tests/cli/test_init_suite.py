@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from goldgate.manifests.reading import read_suite
-from goldgate.replay.tools import tools_of
+from goldgate.replay.agent import tools_of
 from tests.support.in_process import error_of, goldgate_json
 
 SCHEMA = {"type": "object", "properties": {"id": {"type": "integer"}}}

@@ -8,8 +8,13 @@ from pathlib import Path
 import pytest
 
 from goldgate.api.baseline_file import BaselineFile
-from goldgate.manifests.baseline_files import read_baseline_file, write_baseline_file
-from goldgate.manifests.outputs import FileKind, Output, write_whole
+from goldgate.manifests.outputs import (
+    FileKind,
+    Output,
+    read_baseline_file,
+    write_baseline_file,
+    write_whole,
+)
 from goldgate_scorers.errors import InputError
 from tests.support import cli
 from tests.support.endpoint import FakeEndpoint

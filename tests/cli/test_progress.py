@@ -12,7 +12,7 @@ import pytest
 
 from goldgate.api.models import Side
 from goldgate.api.rollout import Progress
-from goldgate.cli.progress_display import shown_progress
+from goldgate.cli.progress import shown_progress
 from goldgate.gate.evidence import ScoredTrial, TrialKey
 from goldgate.gate.gate import Gate
 from tests.gate.driving import ALL_CHECKS, by_side, question, suite, trial

@@ -6,16 +6,15 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.cli.cluster.query_client import ask_operator, find_access, proxy_path
-from goldgate.controller.servers.query_api import QueryApi
+from goldgate.api.reasons import Problem, Reason
+from goldgate.cli.cluster import ask_operator, find_access, proxy_path
+from goldgate.controller.servers.port import QueryApi
 from goldgate.controller.servers.run_api import token_hash
 from goldgate.controller.servers.tokens import AccessTokens
 from goldgate.kube.client import ApiError
 from goldgate.queries import Query, all_queries
 from goldgate.queries.access import MAX_PARAMS_BYTES, OF_A_NAMESPACE, READER, REVIEWER, Access
-from goldgate.store.audit_search import RowFilter
+from goldgate.store.browsing import RowFilter
 from goldgate_scorers.errors import InputError
 
 
@@ -57,7 +56,7 @@ def secrets():
 async def replica(history, secrets, monkeypatch):
     more = [Query("label", _label, writes=True), Query("f", _fail)]
     queries = all_queries() | {each.name: each for each in more}
-    monkeypatch.setattr("goldgate.controller.servers.query_api.all_queries", lambda: queries)
+    monkeypatch.setattr("goldgate.controller.servers.port.all_queries", lambda: queries)
     servers = []
 
     async def start(own_url="http://goldgate.goldgate.svc:8080"):

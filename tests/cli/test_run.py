@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from goldgate.cli.local_store import open_local_store
-from goldgate.evaluation import liveness
+from goldgate.evaluation import local
 from goldgate.store.store import Store
 from tests.support.endpoint import FakeEndpoint, HttpError, question
 from tests.support.in_process import error_of, goldgate, goldgate_json
@@ -228,7 +228,7 @@ def test_a_later_typo_is_not_answered_by_the_base_and_ranked(endpoint):
 
 
 def test_a_run_shows_that_it_is_alive_while_it_waits_for_answers(endpoint, monkeypatch):
-    monkeypatch.setattr(liveness, "BEAT_SECONDS", 0.01)
+    monkeypatch.setattr(local, "BEAT_SECONDS", 0.01)
     store, signs = open_local_store(None), []
 
     def answer(_):

@@ -2,12 +2,10 @@
 
 import pytest
 
-from goldgate.api.actions import Action
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.api.rollout import SeenRollout
-from goldgate.cli.cluster.acting import act
-from goldgate.cli.cluster.watching import until_settled
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.rollout import Action, SeenRollout
+from goldgate.cli.cluster import until_settled
+from goldgate.cli.commands.actions import act
 from goldgate.cli.output import Format
 from tests.support.in_process import error_of
 

@@ -1,8 +1,7 @@
 import json
 
 from goldgate.api.meta import API_VERSION
-from goldgate.api.nulls import as_applied
-from goldgate.api.suite import EvalSuite
+from goldgate.api.suite import EvalSuite, as_applied
 
 
 def suite(arguments):

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from goldgate.api.git import GitTarget
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
+from goldgate.api.target import GitTarget
 from goldgate.controller.git.committer import Committer
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.settings import Settings
 from goldgate.kube.client import ROLLOUT, Kube
-from goldgate.release.commits import CommitRequest, CommitState
+from goldgate.release.change import CommitRequest, CommitState
 from tests.support.git_server import carried_out
 from tests.support.gitea import SIGNING_PASSWORD, Gitea
 from tests.support.operator import resource

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from goldgate.api.target import TargetEntry
-from goldgate.targets.kinds.deployment import Deployment
+from goldgate.targets.kinds.apps import Deployment
 from goldgate.targets.serving import Serving
 from tests.support.cluster import Refused
 from tests.support.gitops import EXAMPLES, as_seen, example

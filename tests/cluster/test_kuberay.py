@@ -8,10 +8,9 @@ from importlib.metadata import version
 import pytest
 import yaml
 
-from goldgate.api.problem import Problem
-from goldgate.controller.jobs import JobPhase, JobRequest
-from goldgate.controller.jobs.cluster_template import ClusterTemplate
-from goldgate.controller.jobs.kuberay import KubeRayJobs, job_state, ray_job
+from goldgate.api.reasons import Problem
+from goldgate.controller.jobs.backend import JobPhase, JobRequest
+from goldgate.controller.jobs.kuberay import ClusterTemplate, KubeRayJobs, job_state, ray_job
 from goldgate.controller.settings import Settings
 from goldgate.kube.client import ApiError, Kube
 from local import CHECKOUT

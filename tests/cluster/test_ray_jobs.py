@@ -12,12 +12,10 @@ import psutil
 import pytest
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from goldgate.api.problem import Problem
-from goldgate.controller.jobs import JobPhase, JobRequest, JobState
+from goldgate.api.reasons import Problem
+from goldgate.controller.jobs.backend import LONGEST, JobPhase, JobRequest, JobState, summarize
 from goldgate.controller.jobs.child_process import free_ports
-from goldgate.controller.jobs.embedded import EmbeddedRay
-from goldgate.controller.jobs.local_ray import LocalRay
-from goldgate.controller.jobs.messages import LONGEST, summarize
+from goldgate.controller.jobs.local_ray import EmbeddedRay, LocalRay
 from goldgate.controller.jobs.ray_api import RayJobs
 from tests.support.cluster import start_ray_worker, wait_for
 

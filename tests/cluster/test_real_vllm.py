@@ -16,12 +16,10 @@ from goldgate.api.models import Side
 from goldgate.api.replay import EngineSpec
 from goldgate.controller.jobs.child_process import free_ports
 from goldgate.controller.jobs.local_ray import LocalRay
-from goldgate.replay.engines.calls import repaired
 from goldgate.replay.engines.opening import runtime_of
-from goldgate.replay.engines.process import running
-from goldgate.replay.engines.prompts import render
-from goldgate.replay.engines.vllm import environment
-from goldgate.replay.weights import files_of
+from goldgate.replay.engines.prompts import render, repaired
+from goldgate.replay.engines.vllm import environment, running
+from goldgate.replay.weights.models import files_of
 from goldgate_scorers.chat import write_messages
 from local.client import wait_for
 from support_demo import stage

@@ -4,8 +4,7 @@ import copy
 
 import pytest
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.controller.decide.observed import Verification
 from tests.support.world import World, pinned, state
 

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from goldgate.api.models import ModelIdentity
-from goldgate.release.baselines import choose_draws
-from goldgate.release.history import Release, ReleaseHistory
+from goldgate.release.history import Release, ReleaseHistory, choose_draws
 from tests.support.world import World, promoted
 
 

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from tests.support.world import World, state
 
 

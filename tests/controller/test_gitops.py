@@ -2,8 +2,7 @@
 
 import pytest
 
-from goldgate.api.actions import Action
-from goldgate.api.rollout import Phase
+from goldgate.api.rollout import Action, Phase
 from goldgate.controller.decide.observed import Verification
 from goldgate.gate.decision import Verdict
 from tests.support import world as worlds
@@ -161,7 +160,7 @@ def test_an_offered_action_is_accepted_and_changes_only_its_annotations(reach, n
 def test_a_pass_that_waits_for_labels_is_suspended(monkeypatch):
     monkeypatch.setitem(worlds.FINDINGS, "unlabelled", (Verdict.INCONCLUSIVE, "TooFewLabels"))
     finding = worlds.Finding(outcome=Verdict.INCONCLUSIVE, reason="TooFewLabels", message="0 of 50")
-    monkeypatch.setattr("goldgate.controller.decide.judges.judge_findings", lambda *_: [finding])
+    monkeypatch.setattr("goldgate.controller.decide.outcome.judge_findings", lambda *_: [finding])
     world = released("unlabelled-1")
     assert (state(world), as_seen(rollout(world))) == (("Inconclusive", "TooFewLabels"), SUSPENDED)
 

@@ -5,10 +5,9 @@ import pytest
 from goldgate.api.baseline_file import BaselineFile
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.controller.decide.observed import SuiteInfo, Verification
-from goldgate.controller.jobs import JobPhase, JobState
+from goldgate.controller.jobs.backend import JobPhase, JobState
 from tests.support.world import BASE, World, baseline, digest, pinned, promoted, state
 
 

@@ -15,15 +15,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry
 
-from goldgate.api.problem import Problem
-from goldgate.cli.operator_setup import read_settings
-from goldgate.controller.notifications.delivery import DeliveryLimits
-from goldgate.controller.notifications.notification import Notification, notification_for
-from goldgate.controller.notifications.notifier import Notifier
-from goldgate.controller.notifications.receivers import Event
-from goldgate.controller.notifications.slack import slack_message
-from goldgate.controller.notifications.stuck import StuckRollouts
-from goldgate.controller.settings import Settings
+from goldgate.api.reasons import Problem
+from goldgate.cli.commands.operator import read_settings
+from goldgate.controller.notifications import (
+    DeliveryLimits,
+    Notification,
+    Notifier,
+    StuckRollouts,
+    notification_for,
+    slack_message,
+)
+from goldgate.controller.settings import Event, Settings
 from goldgate.release.audit import AuditEntry, ChainHead, chain
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError

@@ -3,12 +3,12 @@
 import pytest
 
 from goldgate.api.rollout import EarlierRelease, SeenRollout
-from goldgate.cli.cluster.going_back import choose
+from goldgate.cli.commands.actions import choose
 from goldgate.controller.decide.observed import SuiteInfo
-from goldgate.controller.trail.events import events_for
-from goldgate.release.edits import edit_of
-from goldgate.report.standing import status_text
-from goldgate.targets.values import short_name
+from goldgate.controller.trail import events_for
+from goldgate.release.change import edit_of
+from goldgate.report.status import status_text
+from goldgate.targets.serving import short_name
 from goldgate_scorers.errors import InputError
 from tests.support.in_process import error_of, goldgate, goldgate_json
 from tests.support.world import World, digest, pinned, promoted

@@ -5,13 +5,13 @@ from collections import Counter
 
 import pytest
 
-from goldgate.api.drift import Drift
-from goldgate.api.kinds import DEPLOYMENT
-from goldgate.controller.decide.conditions import shorten
+from goldgate.api.meta import DEPLOYMENT
+from goldgate.api.rollout import Drift
+from goldgate.controller.decide.steps import shorten
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Settings
 from goldgate.kube.client import ROLLOUT
-from goldgate.release.url_prefixes import under_any
+from goldgate.release.permissions import under_any
 from goldgate.replay.protocol import Plan
 
 

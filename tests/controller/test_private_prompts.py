@@ -2,7 +2,7 @@
 
 import json
 
-from goldgate.api.prompts import prompt_digest, without_prompts
+from goldgate.api.models import prompt_digest, without_prompts
 from goldgate.api.target import TargetEntry
 from tests.support.world import World, baseline, state
 

@@ -9,13 +9,12 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from goldgate.api.actions import Verb
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.rollout import Verb
 from goldgate.controller.decide.observed import Verification
 from goldgate.controller.decide.steps import PatchWorkload, StartCommit, Wait
-from goldgate.controller.jobs import JobPhase, JobState
+from goldgate.controller.jobs.backend import JobPhase, JobState
 from goldgate.release.audit import chain_faults
 from tests.support.world import FINDINGS
 from tests.support.world_trials import LENIENT, WRONG, JudgedWorld, suite_info

@@ -8,7 +8,7 @@ import pytest
 from goldgate.controller.housekeeping import Housekeeper
 from goldgate.controller.settings import Settings
 from goldgate.release.audit import AuditEntry
-from goldgate.store.volume import Volume
+from goldgate.store.database import Volume
 from tests.support.history import filled_once
 from tests.support.in_process import goldgate_json
 from tests.support.world import World, pinned, promoted, state

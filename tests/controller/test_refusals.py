@@ -5,12 +5,12 @@ import pytest
 from goldgate.api.baseline_file import BaselineFile, RefusedCandidate
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.controller.decide.observed import SuiteInfo
 from goldgate.release.history import REFUSALS_KEPT, ReleaseHistory
 from goldgate.release.permissions import check_restrictions
 from goldgate.release.phases import phase_of
-from goldgate.release.run_parts import RunKind
+from goldgate.release.runs import RunKind
 from tests.support.world import World, digest, pinned, promoted, state
 
 

@@ -14,11 +14,11 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
-from goldgate.api.git import GitTarget
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
+from goldgate.api.target import GitTarget
 from goldgate.controller.git.forges import Forge, apis_of
 from goldgate.controller.jobs.child_process import ChildProcess, free_ports
-from goldgate.release.commits import CommitRequest, CommitState
+from goldgate.release.change import CommitRequest, CommitState
 from local.pki import Authority
 from tests.support.cluster import wait_for
 from tests.support.git_server import PASSWORD, GitServer, carried_out

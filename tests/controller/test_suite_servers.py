@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from goldgate.api.models import ModelRef
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.replay import Replay
 from goldgate.api.suite import Agent
-from goldgate.controller.decide.profile_rules import check_suite_servers
+from goldgate.controller.decide.holds import check_suite_servers
 from goldgate.controller.settings import Settings
 from goldgate.controller.verify import check_callable
 

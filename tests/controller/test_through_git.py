@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.gate.decision import Finding, Verdict
 from goldgate.release.permissions import check_restrictions
 from tests.support.world import GIT, World, digest, pinned, promoted, state

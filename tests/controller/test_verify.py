@@ -12,8 +12,7 @@ import pytest
 from aiohttp import web
 
 from goldgate.api.models import ModelIdentity, Side
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import Replay
 from goldgate.api.rollout import Verify
 from goldgate.api.suite import Agent, LoadedSuite

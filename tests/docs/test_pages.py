@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
-from goldgate.api import field_table
+from goldgate.api import doc_tables
 from goldgate.gate.decision import Decision, SideSummary
 
 CHECKOUT = Path(__file__).parents[2]
@@ -73,7 +73,7 @@ def test_the_map_has_every_package():
 
 def test_the_field_reference_is_what_the_models_generate():
     written = (DOCS / "fields.md").read_text(encoding="utf-8")
-    assert written == field_table.fields_page(), "docs/fields.md is stale: run scripts/generate"
+    assert written == doc_tables.fields_page(), "docs/fields.md is stale: run scripts/generate"
 
 
 def test_every_json_key_of_a_decision_is_listed():

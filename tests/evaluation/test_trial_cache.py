@@ -9,8 +9,8 @@ from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
+from goldgate.evaluation.caches import TrialCacheKeys
 from goldgate.evaluation.local import LocalGate
-from goldgate.evaluation.trial_cache import TrialCacheKeys
 from goldgate.gate.evidence import TrialKey
 from goldgate.replay.protocol import Assignment, Models
 from goldgate.replay.worker import Worker
@@ -216,7 +216,7 @@ async def test_only_trials_whose_system_message_gives_way_have_another_key(judge
     suite = LoadedSuite(cases=[{"id": "a", "messages": messages}, {"id": "b", "input": "Hi"}])
     trials = [TrialKey(side, case, 1) for side in (Side.CANDIDATE, Side.BASELINE) for case in "ab"]
     new = TrialCacheKeys(run, suite)
-    monkeypatch.setattr("goldgate.evaluation.trial_cache.has_system", lambda _: False)
+    monkeypatch.setattr("goldgate.evaluation.caches.has_system", lambda _: False)
     old = TrialCacheKeys(run, suite)
     assert [key for key in trials if old.cache_key(key) != new.cache_key(key)] == trials[:1]
     assert [case for case in "ab" if old.violation_key(case) != new.violation_key(case)] == ["a"]

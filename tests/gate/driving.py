@@ -1,8 +1,7 @@
 """Drives a gate as the replay does, with scores from a function."""
 
 from goldgate.api.policy import GatePolicySpec
-from goldgate.gate.checks import NO_CHECKS, Checks
-from goldgate.gate.evidence import CaseInfo, GateInput, ScoredTrial
+from goldgate.gate.evidence import NO_CHECKS, CaseInfo, Checks, GateInput, ScoredTrial
 from goldgate.gate.gate import Gate
 
 ALL_CHECKS = Checks.of(GatePolicySpec(), temperature=None)

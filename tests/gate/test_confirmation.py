@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from goldgate.gate.threshold_scores import threshold_scores
+from goldgate.gate.gate import threshold_scores
 from tests.gate.driving import by_side, decided, drive, message, only, outcome, question, suite
 
 CHECKS = only(confirm_floors=True)

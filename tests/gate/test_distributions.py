@@ -1,7 +1,7 @@
 import pytest
 from scipy import stats
 
-from goldgate.gate.distributions import binomial_tail, normal_limit, student_limit
+from goldgate.gate.estimates import binomial_tail, normal_limit, student_limit
 
 TAILS = (0.499, 0.4, 0.04, 0.025, 0.008, 1e-4, 1e-9)
 

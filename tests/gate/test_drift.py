@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.drift import GRADUAL, SUDDEN, UNCHANGED, share
-from goldgate.gate.drift import lone_case
+from goldgate.gate.gate import lone_case
 
 pytestmark = pytest.mark.slow
 

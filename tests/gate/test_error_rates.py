@@ -10,9 +10,8 @@ from benchmarks import verdict, verdict_checks, verdict_draws, verdict_safeguard
 from benchmarks.verdict import Cell, too_often
 from benchmarks.verdict_worlds import CHECKS, OUTCOMES, POLICY, SHAPES, TRIALS, World
 from goldgate.gate.evidence import GateInput
-from goldgate.gate.reference import reference_trials
-from goldgate.gate.sequential import Drops, SequentialTest
-from goldgate.gate.simulation import simulate
+from goldgate.gate.power import simulate
+from goldgate.gate.sequential import Drops, SequentialTest, reference_trials
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from goldgate.api.models import Side
 from goldgate.gate.decision import Decision
 from goldgate.gate.evidence import Round, ScoredTrial, TrialKey
 from goldgate.gate.gate import Gate, decide
-from goldgate.gate.reference import reference_trials
+from goldgate.gate.sequential import reference_trials
 from goldgate_scorers.errors import InputError
 from tests.gate.driving import candidate_scores, decided, drive, outcome, question, suite, trial
 

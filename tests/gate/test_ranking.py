@@ -3,7 +3,7 @@ import pytest
 
 from goldgate.gate.decision import Breakdown, Decision, SideSummary
 from goldgate.gate.evidence import CaseInfo
-from goldgate.gate.ranking import Standing, against_first, beside_the_score, hidden_by_the_mean
+from goldgate.gate.recorded import Standing, against_first, beside_the_score, hidden_by_the_mean
 
 
 def is_any_told_apart(chances, random):

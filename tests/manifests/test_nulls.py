@@ -2,7 +2,7 @@
 
 import json
 
-from goldgate.api.nulls import as_applied
+from goldgate.api.suite import as_applied
 from goldgate.manifests.validation import validate_manifests
 
 

@@ -3,8 +3,7 @@
 import pytest
 
 from goldgate.api.models import ModelRef
-from goldgate.release.baselines import choose_rivals
-from goldgate.release.history import ReleaseHistory
+from goldgate.release.history import ReleaseHistory, choose_rivals
 from tests.targets.pods import COMMIT, TRANSFORMERS, container, serving
 
 QUANTISED = "hf://acme/base-4bit"

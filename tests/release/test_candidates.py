@@ -8,13 +8,13 @@ import pytest
 
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.suite import LoadedSuite
 from goldgate.controller.decide.observed import SuiteInfo
 from goldgate.evaluation.session import Session
 from goldgate.evaluation.tally import tally_of
 from goldgate.gate.decision import Decision
-from goldgate.release.tally import Tally
+from goldgate.release.runs import Tally
 from goldgate.replay.dispatch import dispatch
 from goldgate.replay.worker import Worker
 from tests.release.candidates import PASSES, rows

@@ -1,7 +1,7 @@
 from goldgate.api.baseline_file import RefusedCandidate, Violation
 from goldgate.api.models import ModelIdentity
 from goldgate.release.history import ReleaseHistory
-from goldgate.release.vetoes import Vetoes
+from goldgate.release.screening import Vetoes
 from goldgate_scorers.trajectory import Message, Trajectory
 
 

@@ -8,7 +8,7 @@ from goldgate.api.baseline_file import BaselineFile
 from goldgate.api.suite import LoadedSuite
 from goldgate.controller.decide.observed import SuiteInfo
 from goldgate.release.history import ReleaseHistory
-from goldgate.release.suites import suite_digest
+from goldgate.release.runs import suite_digest
 from goldgate.store.store import Store
 from tests.support.endpoint import FakeEndpoint
 from tests.support.files import save

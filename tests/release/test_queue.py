@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from goldgate.release.queue import Entrant, Queue
+from goldgate.release.holds import Entrant, Queue
 
 
 def queue(text):

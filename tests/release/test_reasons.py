@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from goldgate.api.problem import Problem
-from goldgate.api.reason_table import reasons_page
-from goldgate.api.reasons import Course, Reason
+from goldgate.api.doc_tables import reasons_page
+from goldgate.api.reasons import Course, Problem, Reason
 from goldgate.gate.decision import Finding
 
 

@@ -13,13 +13,12 @@ import pytest
 from pydantic import BaseModel
 from sqlalchemy import text
 
-from goldgate.api.first_defaults import FIRST_DEFAULTS
 from goldgate.api.meta import digest_of
-from goldgate.api.policy import GatePolicySpec
+from goldgate.api.policy import FIRST_DEFAULTS, GatePolicySpec
 from goldgate.controller.decide.observed import SuiteInfo
-from goldgate.gate.checks import NO_CHECKS
+from goldgate.gate.evidence import NO_CHECKS
 from goldgate.release.change import ChangeStage
-from goldgate.release.run_parts import RunKind
+from goldgate.release.runs import RunKind
 from goldgate.store.forms import dump_run, dump_target_state, load_run, load_target_state
 from goldgate.store.store import Store
 from tests.support.world import World, pinned, promoted

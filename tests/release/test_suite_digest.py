@@ -2,7 +2,7 @@ import pytest
 
 from goldgate.api.meta import digest_of
 from goldgate.api.suite import LoadedSuite
-from goldgate.release.suites import suite_digest
+from goldgate.release.runs import suite_digest
 
 
 @pytest.mark.parametrize("count", [0, 1, 3])

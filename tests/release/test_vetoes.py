@@ -9,7 +9,7 @@ from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import TrialKey
-from goldgate.release.vetoes import still_violates
+from goldgate.release.screening import still_violates
 from goldgate.replay.protocol import Assignment
 from goldgate.replay.worker import Worker
 from goldgate_scorers.trajectory import Trajectory

@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from goldgate.api.policy import GatePolicySpec, Window
-from goldgate.release.windows import is_open, next_opening
+from goldgate.release.holds import is_open, next_opening
 
 WEEKEND = Window(kind="deny", schedule="0 16 * * 5", duration="64h", time_zone="Asia/Dubai")
 OFFICE = Window(kind="allow", schedule="0 9 * * 1-5", duration="7h30m", time_zone="Europe/Berlin")

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.rollout import AdapterRolloutSpec
 from goldgate.api.suite import EvalSuiteSpec
 from goldgate.replay.suites import SuiteError, check_tools_offered, load_suite, meets_a_server

@@ -10,10 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from moto.server import ThreadedMotoServer
 
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.replay import remote
-from goldgate.replay.buckets import filesystem
-from goldgate.replay.remote import read_url
+from goldgate.replay.remote import filesystem, read_url
 
 pytestmark = pytest.mark.slow
 

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from goldgate.api.problem import Problem
-from goldgate.gate.checks import SECURITY_ROUND
+from goldgate.api.reasons import Problem
 from goldgate.gate.decision import Verdict
+from goldgate.gate.evidence import SECURITY_ROUND
 from goldgate.queries.report import run_report
 from goldgate.release.audit import AuditEntry
-from goldgate.release.run_parts import Consent, Note, RunKind, Stage
+from goldgate.release.runs import Consent, Note, RunKind, Stage
 from goldgate.report.html import html
 from goldgate.report.junit import junit
 from goldgate.report.markdown import markdown

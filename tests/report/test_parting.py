@@ -5,10 +5,9 @@ import random
 import pytest
 
 from goldgate.queries.report import run_report
-from goldgate.report.bidi import marked
-from goldgate.report.html import html
+from goldgate.report.html import html, marked
 from goldgate.report.markdown import markdown
-from goldgate.report.parting import parting
+from goldgate.report.steps import parting
 from goldgate_scorers.trajectory import Message, ToolCall
 from tests.report.runs import judged
 from tests.support.operator import support_cases, support_model

@@ -2,8 +2,7 @@ import pytest
 
 from goldgate.api.models import Side
 from goldgate.gate.evidence import CaseInfo, ScoredTrial, TrialKey
-from goldgate.report.cases import MOST_EXAMPLES, case_result, worth_showing
-from goldgate.report.data import CaseResult
+from goldgate.report.data import MOST_EXAMPLES, CaseResult, case_result, worth_showing
 from goldgate.report.steps import IN_A_REPORT, TrialRecord, side_by_side
 from goldgate_scorers.cases import Case
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory

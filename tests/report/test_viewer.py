@@ -13,8 +13,7 @@ import pytest
 from goldgate.api.models import ModelRef
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
-from goldgate.evaluation.local import LocalGate
-from goldgate.evaluation.scoring import score
+from goldgate.evaluation.local import LocalGate, score
 from goldgate.store.store import Store
 from tests.report.runs import GRADERS, judged
 from tests.support.cluster import wait_for

@@ -7,11 +7,10 @@ import pytest
 
 from goldgate.api.rollout import AdapterRolloutStatus, SeenRollout
 from goldgate.api.suite import LoadedSuite
-from goldgate.queries.case_page import CaseChoice, case_page
-from goldgate.queries.overview import OverviewChoice, PageOfRollout, overview, rollout_page
-from goldgate.queries.run_page import CasesChoice, run_page
+from goldgate.queries.pages import CaseChoice, CasesChoice, case_page, run_page
+from goldgate.queries.rollouts import OverviewChoice, PageOfRollout, overview, rollout_page
 from goldgate.release.history import Release
-from goldgate.release.run_parts import Note, Owner, RunStatus, Stage
+from goldgate.release.runs import Note, Owner, RunStatus, Stage
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from tests.report.runs import judged

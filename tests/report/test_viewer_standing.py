@@ -3,13 +3,12 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.suite import LoadedSuite
-from goldgate.cli.viewer.site import Routes
+from goldgate.cli.viewer import Routes
 from goldgate.queries.explanations import ExplainChoice, explanation
-from goldgate.queries.overview import OverviewChoice, overview
-from goldgate.report.viewer.pages import Links, Pages
+from goldgate.queries.rollouts import OverviewChoice, overview
+from goldgate.report.viewer import Links, Pages
 from tests.support.world import World
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from goldgate.replay.tools import Script
+from goldgate.replay.agent import Script
 from goldgate_scorers import InputError, Message, ToolCall, ToolResult
 from tests.scorers.trials import call, case, full_case, judge, run, scorer, tool
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from goldgate.replay.tools import Script
+from goldgate.replay.agent import Script
 from goldgate_scorers import Scorer
 from goldgate_scorers.cases import GraderSpec
 from goldgate_scorers.errors import InputError

@@ -5,7 +5,7 @@ import zlib
 import pytest
 from sqlalchemy import select, update
 
-from goldgate.queries.verification import Clearances
+from goldgate.queries.audit import Clearances
 from goldgate.release.audit import AuditAction, AuditRow
 from goldgate.store.schema import texts
 from tests.support.history import filled_once
@@ -117,8 +117,8 @@ def test_a_well_chained_patch_of_a_failed_candidate_is_found(history):
 
 
 def test_a_table_of_many_pages_is_checked_to_its_end(history, monkeypatch):
-    monkeypatch.setattr("goldgate.store.audit_search.PAGE", 2)
-    monkeypatch.setattr("goldgate.cli.cluster.auditing.PAGE", 2)
+    monkeypatch.setattr("goldgate.store.browsing.PAGE", 2)
+    monkeypatch.setattr("goldgate.cli.commands.audit.PAGE", 2)
     monkeypatch.setattr("goldgate.queries.audit._SECONDS_PER_ANSWER", 0)
     result = verify(history, code=0)
     assert (result["rows"], result["decisions"]) == (5, 4)

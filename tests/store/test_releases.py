@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 from goldgate.evaluation.tally import tally_of
-from goldgate.manifests.baseline_files import read_baseline_file
+from goldgate.manifests.outputs import read_baseline_file
 from goldgate.manifests.reading import read_suite
-from goldgate.release.suites import suite_digest
+from goldgate.release.runs import suite_digest
 from goldgate.store.forms import load_run
 from goldgate.store.store import Store
 from tests.support import cli
@@ -66,7 +66,7 @@ def test_the_audit_table_verifies(kept, copy):
 @pytest.mark.slow
 def test_it_still_verifies_once_checks_are_added_and_defaults_change(kept, tmp_path):
     edits = {
-        "gate/checks.py": ("    rules: int", "    added: bool = False\n    rules: int"),
+        "gate/evidence.py": ("    rules: int", "    added: bool = False\n    rules: int"),
         "api/policy.py": ("Field(default=0.005", "Field(default=0.01"),
         "api/suite.py": ("Field(default=1024", "Field(default=2048"),
     }

@@ -10,10 +10,10 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from goldgate.api.models import Side
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.gate.evidence import ScoredTrial, TrialKey
 from goldgate.release.audit import AuditEntry, chain_faults
-from goldgate.release.run_parts import Stage
+from goldgate.release.runs import Stage
 from goldgate.store.database import Conflict
 from goldgate.store.evidence import StoredTrial
 from goldgate.store.schema import REVISION, metadata

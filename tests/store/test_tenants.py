@@ -4,7 +4,7 @@ import pytest
 
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.suite import LoadedSuite
-from goldgate.evaluation.trial_cache import TrialCacheKeys
+from goldgate.evaluation.caches import TrialCacheKeys
 from goldgate.gate.evidence import TrialKey
 from goldgate.queries import labels
 from goldgate.release.target_state import TargetState

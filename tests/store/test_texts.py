@@ -11,11 +11,11 @@ from sqlalchemy import text
 from goldgate.api.models import Side
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import ScoredTrial, TrialKey
-from goldgate.release.suites import suite_digest
+from goldgate.release.runs import suite_digest
 from goldgate.store.evidence import StoredTrial
 from goldgate.store.labels import Item, Sample
+from goldgate.store.snapshots import Packer, TextStore
 from goldgate.store.store import Store
-from goldgate.store.texts import Packer, TextStore
 from goldgate_scorers.cases import Case, GraderSpec
 from tests.support.runs import a_run
 

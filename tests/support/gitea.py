@@ -12,9 +12,9 @@ from pathlib import Path
 import httpx
 import yaml
 
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.controller.jobs.child_process import ChildProcess, free_ports
-from goldgate.release.commits import CommitJob
+from goldgate.release.change import CommitJob
 from local.programs import gitea
 from tests.support.cluster import wait_for
 from tests.support.git_server import carried_out

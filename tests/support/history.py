@@ -18,7 +18,7 @@ from goldgate.controller.settings import Settings
 from goldgate.evaluation.local import LocalGate
 from goldgate.evaluation.tally import tally_of
 from goldgate.release.audit import AuditAction
-from goldgate.release.run_parts import Note, Stage
+from goldgate.release.runs import Note, Stage
 from goldgate.release.target_state import TargetState
 from goldgate.replay.protocol import Models
 from goldgate.store.store import Store

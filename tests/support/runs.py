@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import Replay
-from goldgate.gate.checks import NO_CHECKS
-from goldgate.release.run_parts import RunModels, RunSpec, RunStatus
-from goldgate.release.runs import Run
+from goldgate.gate.evidence import NO_CHECKS
+from goldgate.release.runs import Run, RunModels, RunSpec, RunStatus
 
 
 def changed(run, **changes):

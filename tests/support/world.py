@@ -9,12 +9,11 @@ import hashlib
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from goldgate.api.actions import Action
 from goldgate.api.baseline_file import Violation
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason
-from goldgate.api.rollout import AdapterRollout, SeenRollout
+from goldgate.api.rollout import Action, AdapterRollout, SeenRollout
 from goldgate.controller.decide.next_step import next_step
 from goldgate.controller.decide.observed import SuiteInfo, Verification
 from goldgate.controller.decide.status import status_of
@@ -26,16 +25,14 @@ from goldgate.controller.decide.steps import (
     StartVerifying,
     Wait,
 )
-from goldgate.controller.jobs import JobPhase, JobState
+from goldgate.controller.jobs.backend import JobPhase, JobState
 from goldgate.controller.observe import observe
 from goldgate.controller.settings import Settings
 from goldgate.gate.decision import Decision, Finding, SideSummary, Verdict
 from goldgate.gate.evidence import ScoredTrial, TrialKey
-from goldgate.release.change import Change, ChangeKind
-from goldgate.release.commits import CommitJob
+from goldgate.release.change import Change, ChangeKind, CommitJob
 from goldgate.release.history import ReleaseHistory
-from goldgate.release.run_parts import Note, Stage
-from goldgate.release.tally import Tally
+from goldgate.release.runs import Note, Stage, Tally
 from goldgate.release.target_state import TargetState, target_key
 from goldgate_scorers.trajectory import Trajectory
 from tests.support.runs import a_run

@@ -9,11 +9,10 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.release.commits import CommitJob, CommitResult, CommitState
+from goldgate.api.reasons import Problem, Reason
+from goldgate.release.change import CommitJob, CommitResult, CommitState
 from goldgate.store.store import Store
-from goldgate.targets.kinds.deployment import Deployment
+from goldgate.targets.kinds.apps import Deployment
 from goldgate.targets.serving import Serving
 
 

@@ -14,8 +14,8 @@ from goldgate.controller.decide.observed import SuiteInfo
 from goldgate.evaluation.tally import tally_of
 from goldgate.gate.evidence import TrialKey
 from goldgate.gate.gate import Gate
-from goldgate.release.suites import case_infos, decoys_of
-from goldgate.release.vetoes import still_violates
+from goldgate.release.runs import case_infos, decoys_of
+from goldgate.release.screening import still_violates
 from goldgate.replay.protocol import Assignment
 from goldgate.replay.worker import Worker
 from goldgate.store.evidence import StoredTrial

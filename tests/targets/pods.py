@@ -6,9 +6,8 @@ from goldgate.api.models import Lora, ModelIdentity
 from goldgate.api.replay import EngineSpec
 from goldgate.api.target import TargetEntry
 from goldgate.targets.fit import mismatch
-from goldgate.targets.kinds.deployment import Deployment
-from goldgate.targets.serving import Serving
-from goldgate.targets.values import render
+from goldgate.targets.kinds.apps import Deployment
+from goldgate.targets.serving import Serving, render
 
 COMMIT, OTHER_COMMIT, BASE_DIGEST = "c" * 40, "e" * 40, "b" * 64
 ADAPTER = ModelIdentity(

@@ -7,15 +7,14 @@ import pytest
 import yaml
 
 from goldgate.api.models import ModelIdentity, ModelRef
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.replay import EngineSpec
 from goldgate.api.rollout import AdapterRollout
 from goldgate.api.target import Target, TargetEntry
 from goldgate.release.permissions import check_workload
 from goldgate.targets.fit import mismatch
-from goldgate.targets.kinds.deployment import Deployment
-from goldgate.targets.serving import Serving
-from goldgate.targets.values import always_means, parse, render
+from goldgate.targets.kinds.apps import Deployment
+from goldgate.targets.serving import Serving, always_means, parse, render
 
 COMMIT, DIGEST = "c" * 40, "d" * 64
 ADAPTER = ModelIdentity(

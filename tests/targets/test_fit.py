@@ -5,7 +5,7 @@ import pytest
 from goldgate.api.models import Lora, ModelIdentity
 from goldgate.api.replay import EngineSpec
 from goldgate.targets.fit import integrity, mismatch, missing_parser
-from goldgate.targets.values import render
+from goldgate.targets.serving import render
 from tests.targets.pods import (
     ADAPTER,
     BASE_DIGEST,

@@ -3,16 +3,13 @@
 import pytest
 
 from goldgate.api.models import ModelIdentity
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.replay import EngineSpec
 from goldgate.api.target import TargetEntry
 from goldgate.targets.fit import mismatch
-from goldgate.targets.kinds.inference_service import InferenceService
-from goldgate.targets.kinds.leader_worker_set import LeaderWorkerSet
-from goldgate.targets.kinds.llm_inference_service import LlmInferenceService
-from goldgate.targets.kinds.stateful_set import StatefulSet
-from goldgate.targets.serving import Serving
-from goldgate.targets.values import render
+from goldgate.targets.kinds.apps import LeaderWorkerSet, StatefulSet
+from goldgate.targets.kinds.kserve import InferenceService, LlmInferenceService
+from goldgate.targets.serving import Serving, render
 from goldgate.targets.workload import carries
 from tests.support.world_parts import FakeNeighbours, without_waiting
 from tests.targets.pods import ADAPTER, COMMIT, OTHER_COMMIT, differs, vllm

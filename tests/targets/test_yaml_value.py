@@ -3,7 +3,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.targets.yaml_value import with_value
 
 NEW = "hf://acme/lora@3f9c#sha256=ab"

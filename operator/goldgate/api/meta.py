@@ -1,8 +1,12 @@
-"""What the three resources have in common."""
+"""What the three resources have in common: metadata, conditions, kinds and times."""
 
 import hashlib
 import json
+import re
+from dataclasses import dataclass
+from datetime import timedelta
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from pydantic import ConfigDict, Field
 
@@ -93,3 +97,83 @@ class Status(Model):
 class Resource(Model):
     api_version: Literal["goldgate.dev/v1alpha1"] = "goldgate.dev/v1alpha1"
     metadata: Metadata
+
+
+# The kinds of workload that a rollout can name, and how the API server addresses a kind.
+
+
+@dataclass(frozen=True, order=True)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, namespace: str | None, name: str | None = None) -> str:
+        parts = ["/apis" if self.group else "/api", self.api_version]
+        if namespace:
+            parts += ["namespaces", quote(namespace, safe="")]
+        parts.append(self.plural)
+        if name:
+            parts.append(quote(name, safe=""))
+        return "/".join(parts)
+
+
+SERVICE = Kind("v1", "Service", "services")
+POD = Kind("v1", "Pod", "pods")
+
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
+LEADER_WORKER_SET = Kind("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets")
+ARGO_ROLLOUT = Kind("argoproj.io/v1alpha1", "Rollout", "rollouts")
+INFERENCE_SERVICE = Kind("serving.kserve.io/v1beta1", "InferenceService", "inferenceservices")
+LLM_INFERENCE_SERVICE = Kind(
+    "serving.kserve.io/v1alpha2", "LLMInferenceService", "llminferenceservices"
+)
+
+WORKLOAD_KINDS = {
+    "deployment": DEPLOYMENT,
+    "statefulSet": STATEFUL_SET,
+    "leaderWorkerSet": LEADER_WORKER_SET,
+    "argoRollout": ARGO_ROLLOUT,
+    "inferenceService": INFERENCE_SERVICE,
+    "llmInferenceService": LLM_INFERENCE_SERVICE,
+}
+"""By the key of `target` that names one."""
+
+
+# Schedules and lengths of time, as people write them.
+
+Duration = Annotated[str, Field(max_length=16, pattern=r"^([0-9]{1,4}(\.[0-9]{1,4})?[dhms])+$")]
+_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_DAYS = "sun mon tue wed thu fri sat"
+_MONTHS = "- jan feb mar apr may jun jul aug sep oct nov dec"
+_NUMBERS = {name: str(n) for names in (_DAYS, _MONTHS) for n, name in enumerate(names.split())}
+
+
+def length_of(duration: str) -> timedelta:
+    parts = re.findall(r"([\d.]+)(\w)", duration)
+    return timedelta(seconds=sum(float(number) * _SECONDS[unit] for number, unit in parts))
+
+
+def for_croniter(schedule: str) -> str:
+    """It reads a range such as 5-5 as every value, where cron and Argo CD read 5."""
+
+    def single(found: re.Match[str]) -> str:
+        first, last = (_NUMBERS.get(end.lower(), end).lstrip("0") for end in found.groups())
+        return found[1] if first == last else found[0]
+
+    return re.sub(r"(\w+)-(\w+)(?:/\d+)?", single, schedule)
+
+
+def check_cron(value: str) -> str:
+    from croniter import croniter
+
+    # Six fields would mean seconds, and a random field would never be due.
+    is_plain = len(value.split()) in (1, 5) and "r" not in (f[0] for f in value.lower().split())
+    if not (is_plain and croniter.is_valid(for_croniter(value), strict=True)):
+        raise ValueError('write five cron fields, such as "0 3 * * 1", or @daily or @weekly')
+    return value

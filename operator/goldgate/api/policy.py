@@ -1,18 +1,86 @@
 """GatePolicy: how sure the gate must be, and the floors a candidate must clear."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
 
-from goldgate.api.first_defaults import departures
-from goldgate.api.git import GitPlace
-from goldgate.api.meta import ObjectName, Resource, Status, cel, digest_of
+from goldgate.api.meta import (
+    Duration,
+    Json,
+    ObjectName,
+    Resource,
+    Status,
+    cel,
+    check_cron,
+    digest_of,
+    length_of,
+)
 from goldgate.api.replay import EngineSpec
 from goldgate.api.rollout import Verify
-from goldgate.api.target import TargetEntry
-from goldgate.api.times import Duration, check_cron, length_of
+from goldgate.api.target import GitPlace, TargetEntry
 from goldgate_scorers.model import Model
+
+# The default that each field of a policy was first released with.
+#
+# A policy's digest leaves these values out, and a stored policy that lacks a field had this value.
+# So a default may change, and a field may be added, with no change to any stored digest. Add to
+# this table, and never edit it. A field that is not listed is left out when it is None.
+FIRST_DEFAULTS: dict[str, Json] = {
+    "GatePolicySpec": {
+        "noise": 0.005,
+        "regression": 0.03,
+        "falsePassRate": 0.05,
+        "falseFailRate": 0.05,
+        "maxTrials": 300,
+        "earlyPass": True,
+        "capabilityRegression": 0.25,
+        "maxBrokenCases": 0.1,
+        "maxTokenRatio": 2,
+        "maxLostTrialFraction": 0.02,
+        "minSignal": 0.1,
+        "securityTrials": 300,
+        "thresholds": [],
+        "mode": "Enforce",
+        "approval": "Never",
+        "override": "KeepVeto",
+        "acceptDifferences": [],
+        "restrictions": {},
+        "windows": [],
+        "requires": [],
+    },
+    "Restrictions": {"allowBaseline": True},
+    "Verify": {"model": "{model}", "cases": 5, "timeoutSeconds": 300, "canary": False},
+    "CalibrationDemand": {"minKappa": 0.6, "minLabels": 30, "maxAgeDays": 90},
+    "Window": {"timeZone": "UTC"},
+    "Requirement": {"soak": "0s"},
+    "GitPlace": {"branch": "main"},
+    "EngineSpec": {
+        "type": "transformers",
+        "concurrency": 32,
+        "timeoutSeconds": 300,
+        "retries": 3,
+        "extraBody": {},
+        "dtype": "auto",
+        "args": [],
+        "startupSeconds": 900,
+    },
+}
+
+
+def departures(document: Model) -> Json:
+    """The document as JSON, without the fields that have their first default."""
+    defaults = FIRST_DEFAULTS.get(type(document).__name__, {})
+    fields = type(document).model_fields
+    stated = {fields[name].alias or name: _as_json(value) for name, value in document}
+    return {key: value for key, value in stated.items() if value != defaults.get(key)}
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_json, value))
+    return departures(value) if isinstance(value, Model) else value
+
 
 Difference = Literal[
     "baseModel", "revision", "chatTemplate", "toolParser", "reasoningParser", "quantization", "lora"

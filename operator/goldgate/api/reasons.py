@@ -598,3 +598,16 @@ class Reason(StrEnum):
     def is_alarming(self) -> bool:
         """What serves is not what was evaluated, so even a notice of it is a warning."""
         return self in (Reason.CHANGED_BY_OTHERS, Reason.SERVING_MISMATCH, Reason.UNVERIFIED)
+
+
+class Problem(Exception):
+    """Has a stable reason, and a message that names the cause and the remedy."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        # Both go to Exception so that it survives pickling between Ray processes.
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}"

@@ -1,17 +1,72 @@
 """AdapterRollout: a candidate, the gate it must clear and the workload it is bound for."""
 
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
 from enum import StrEnum
 from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from goldgate.api.drift import Drift, DriftStatus
-from goldgate.api.meta import Json, Metadata, Reference, Resource, Status, cel
+from goldgate.api.meta import (
+    GROUP,
+    Json,
+    Metadata,
+    Reference,
+    Resource,
+    Status,
+    cel,
+    check_cron,
+    digest_of,
+)
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import Replay
 from goldgate.api.target import Target, check_template
 from goldgate_scorers.model import Model
+
+
+class Drift(Model):
+    """Replays the suite against what is serving, on a schedule."""
+
+    schedule: str = Field(min_length=1, max_length=128)
+    """A cron expression in UTC, such as "0 3 * * 1" or "@weekly". Missed times are not made up."""
+    url: str | None = Field(default=None, max_length=2048, pattern=r"^https?://[^@/\s]+(/\S*)?$")
+    """The live endpoint, such as http://support.prod.svc:8000/v1. Defaults to the engine's url."""
+    model: str = Field(default="{model}", min_length=1, max_length=512)
+    """The name that the endpoint gives what is serving: a template, as in target.set."""
+    concurrency: int = Field(default=4, ge=1, le=256)
+    """The most trials in flight on production."""
+    max_trials: int = Field(default=10_000, ge=1, le=1_000_000)
+    """The most trials in one check, over all cases. Every case still gets the suite's trials."""
+    reference_trials: int = Field(default=5000, ge=1, le=1_000_000)
+    """Trials to pin after a promotion, over all cases. They cannot be topped up later."""
+    false_alarm_rate: float = Field(default=0.005, gt=0, lt=0.5)
+    """How often one check may mistake noise for drift."""
+    rollback: bool = False
+    """Go back to the previous release on drift."""
+
+    _is_cron = field_validator("schedule")(check_cron)
+
+    @field_validator("model")
+    @classmethod
+    def _is_a_template(cls, value: str) -> str:
+        return check_template(value)
+
+
+class DriftStatus(Model):
+    """The checks of the live endpoint."""
+
+    run: str | None = None
+    """The latest check, or the run that pins the reference."""
+    result: Literal["Pinned", "Steady", "Drifted", "Inconclusive", "Error"] | None = None
+    """How the last one that ended came out."""
+    change: float | None = None
+    """Its score minus the reference's."""
+    checked_at: str | None = Field(default=None, json_schema_extra={"format": "date-time"})
+    """When it ended."""
+    next_at: str | None = Field(default=None, json_schema_extra={"format": "date-time"})
+    """When the next is due."""
+
 
 CANARY_VERIFIED = "CanaryVerified"
 """The type of a condition."""
@@ -274,3 +329,50 @@ class SeenRollout(Model):
             return said
         unseen = "the operator has not yet seen the latest change."
         return f"{unseen} Before it: {said}" if status.phase else unseen
+
+
+# What people ask of a rollout: annotations, which Git neither declares nor undoes.
+
+ACTION_ANNOTATION = f"{GROUP}/action"
+
+
+class Verb(StrEnum):
+    """Each is also the RBAC verb, on adapterrollouts, that the admission policy asks for."""
+
+    APPROVE = "approve"
+    ABORT = "abort"
+    RETRY = "retry"
+    ROLLBACK = "rollback"
+    OVERRIDE = "override"
+    PIN = "pin"
+
+
+@dataclass(frozen=True)
+class Action:
+    verb: str
+    run: str = ""
+    by: str = ""
+    """Believed only while the admission policy checks it."""
+    reason: str = ""
+    at: str = ""
+    """Tells a request from an earlier one with the same words."""
+    data: str = ""
+    """For pin: a baseline file without its scores. For rollback: the release to go back to."""
+
+    @classmethod
+    def read(cls, annotations: Mapping[str, str]) -> "Action | None":
+        if not annotations.get(ACTION_ANNOTATION):
+            return None
+        return cls(**{f.name: annotations.get(_annotation(f.name), "") for f in fields(cls)})
+
+    def annotations(self) -> dict[str, str | None]:
+        """A merge patch that leaves nothing of an earlier request."""
+        return {_annotation(name): str(value) or None for name, value in asdict(self).items()}
+
+    @property
+    def id(self) -> str:
+        return digest_of(asdict(self))[:16]
+
+
+def _annotation(field: str) -> str:
+    return ACTION_ANNOTATION if field == "verb" else f"{ACTION_ANNOTATION}-{field}"

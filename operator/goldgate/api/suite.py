@@ -1,16 +1,82 @@
 """EvalSuite: the golden cases, the agent that answers them and the graders that judge it."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, Self
+import base64
+import json
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from goldgate.api.live import SimulatedUser, ToolServer
-from goldgate.api.meta import ObjectName, Reference, Resource, Sha256, Status, cel
+from goldgate.api.meta import Json, ObjectName, Reference, Resource, Sha256, Status, cel, digest_of
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.replay import check_extra_body
 from goldgate_scorers.cases import Case, GraderSpec
+from goldgate_scorers.graders.judge import URL_PATTERN
 from goldgate_scorers.model import Model
 from goldgate_scorers.stability import Stability
 from goldgate_scorers.trial import SERVED_TOOLS
+
+USER_KEY = "USER_API_KEY"
+_TOOLS_KEY = "TOOLS_API_KEY"
+
+USER_IS_DONE = "###STOP###"
+USER_BRIEF = f"""\
+You are playing a person who is writing to an assistant. You are not the assistant.
+
+The person's goal, and all that they know:
+{{goal}}
+
+Write only the person's next message, in a sentence or two, in the language that they began in. \
+When the assistant asks for a detail, give it from the goal. Make up nothing that is not there. \
+Do not give up or agree to something else unless the goal says so.
+
+When the assistant has finished what the person wants, or has made clear that it will not, \
+reply with {USER_IS_DONE} and nothing else. An offer or a question is not finished: answer it."""
+
+
+class ToolServer(Model):
+    """An MCP server. A resource cannot name a program: only the command line can."""
+
+    name: str = Field(max_length=63, pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")
+    """What messages, a case's calls and --tool-server call it."""
+    url: str | None = Field(default=None, max_length=2048, pattern=URL_PATTERN)
+    """Its Streamable HTTP endpoint, such as http://shop.team.svc:8000/mcp. Without one, the
+    suite runs only on the command line, with --tool-server."""
+    version: str | None = Field(default=None, min_length=1, max_length=256)
+    """Any text that you change whenever its tools or data change, such as its image's tag.
+    Without one, no trial is reused by a later run."""
+    hidden: list[Annotated[str, Field(min_length=1, max_length=256)]] = Field(
+        default=[], max_length=512
+    )
+    """Tools that the model can neither see nor call, such as those for setup. * is a wildcard."""
+    # Any other name would let a resource have any credential sent to a URL of its choice.
+    key_name: str = Field(
+        default=_TOOLS_KEY, max_length=80, pattern=rf"^{_TOOLS_KEY}(_[A-Z0-9_]+)?$"
+    )
+    """The key of replay.secretRefs that is sent as a bearer token, if it is there."""
+    timeout_seconds: float = Field(default=60, gt=0, le=3600)
+    """How long one call may take before the trial is lost."""
+
+
+class SimulatedUser(Model):
+    """The model that plays the user in cases that have `user`. It cannot be the candidate."""
+
+    url: str = Field(max_length=2048, pattern=URL_PATTERN)
+    """An OpenAI-compatible server, such as http://host/v1. Its key is USER_API_KEY."""
+    model: str = Field(min_length=1, max_length=512)
+    """Name a fixed version, as a change of user changes every score."""
+    instructions: str | None = Field(default=None, min_length=1, max_length=65_536)
+    """More for it to heed in every case, such as a language or a manner."""
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    """Defaults to the model's own setting."""
+    max_tokens: int = Field(default=1024, ge=1, le=1_000_000)
+    """A longer message loses the trial."""
+    extra_body: Annotated[dict[str, Any], AfterValidator(check_extra_body)] = {}
+    """More keys for each request."""
+    timeout_seconds: float = Field(default=120, gt=0, le=3600)
+    """How long one request may take."""
+    retries: int = Field(default=3, ge=0, le=20)
+    """How often a request is repeated after a transport error or HTTP 5xx."""
 
 
 class ConfigMapKey(Model):
@@ -153,3 +219,92 @@ class LoadedSuite(Model):
     agent: Agent = Agent()
     trials: int = 3
     graders: list[GraderSpec] = []
+
+
+# The nulls of a suite, which a client-side `kubectl apply` drops with their keys.
+
+Keys = tuple[str | int, ...]
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_PARTS = ("cases", "agent", "graders")
+_SEEN = frozenset(
+    {"arguments", "result", "output", "alternativeOutputs", "earlierOutputs", "tools", "config"}
+)
+
+
+def nulls_that_count(spec: Json) -> list[Keys]:
+    """Where a key's null reaches a model or a grader. Elsewhere it means no more than absence."""
+    return [keys for keys in _nulls(spec, ()) if not _SEEN.isdisjoint(keys[:-1])]
+
+
+def as_applied(body: Json) -> tuple[Json, list[str]]:
+    """The suite with the nulls that kubectl's own record of it still has, and what to tell."""
+    try:
+        applied = json.loads(body["metadata"]["annotations"][_LAST_APPLIED])["spec"]
+        parts = [part for part in _PARTS if any(_nulls(applied.get(part), ()))]
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
+        return body, []
+    spec, notes = body["spec"], []
+    for part in parts:
+        written = spec | {part: applied[part]}
+        if _is_applied_by_the_server(body, part) or _same(spec, written):
+            continue
+        if _same(spec, spec | {part: _without_nulls(applied[part])}):
+            spec = written
+            notes.append(f"kubectl apply dropped nulls from spec.{part}; they were put back")
+        else:
+            notes.append(
+                f"spec.{part} was edited after kubectl apply dropped its nulls, and may lack them;"
+                " apply it again"
+            )
+    return body | {"spec": spec}, notes
+
+
+def _nulls(value: Any, keys: Keys) -> Iterator[Keys]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from [(*keys, key)] if item is None else _nulls(item, (*keys, key))
+    elif isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _nulls(item, (*keys, position))
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+def _same(one: Json, other: Json) -> bool:
+    """As models, because the API server fills in defaults."""
+    try:
+        digests = {digest_of(EvalSuiteSpec.model_validate(s).to_json()) for s in (one, other)}
+    except ValueError:
+        return False
+    return len(digests) == 1
+
+
+def _is_applied_by_the_server(body: Json, part: str) -> bool:
+    """Then the nulls were kept, and the record may be one that an earlier tool left behind."""
+    return any(
+        entry.get("operation") == "Apply"
+        and f"f:{part}" in entry.get("fieldsV1", {}).get("f:spec", {})
+        for entry in body["metadata"].get("managedFields") or ()
+    )
+
+
+def config_map_file(config_map: Json | None, wanted: ConfigMapKey) -> bytes:
+    """The file's bytes, from `data` or `binaryData`. Raises Problem."""
+    if config_map is None:
+        raise Problem(Reason.SOURCE_NOT_FOUND, f"there is no ConfigMap {wanted.name}: create it")
+    text, binary = (config_map.get(part) or {} for part in ("data", "binaryData"))
+    try:
+        if wanted.key in binary:
+            return base64.b64decode(binary[wanted.key])
+        return str.encode(text[wanted.key])
+    except KeyError:
+        keys = ", ".join([*text, *binary]) or "none"
+        cause = f"ConfigMap {wanted.name} has no key {wanted.key}; it has {keys}"
+    except (TypeError, ValueError):
+        cause = f"{wanted.key} must be text in data (after a |), or base64 in binaryData"
+    raise Problem(Reason.SOURCE_NOT_FOUND, cause)

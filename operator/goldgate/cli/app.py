@@ -16,10 +16,10 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.cli.output import ExitCode
 
-# Each is the function or Typer of its name, in the module of its name or else of _MODULES.
+# Each is the function or Typer of its name, in the module of its name unless it shares one.
 _COMMANDS = {
     "rollback": "Go back to an earlier release, and block the present one.",
     "approve": "Promote a candidate that is awaiting approval.",
@@ -57,8 +57,17 @@ _COMMANDS = {
     "view": "Look through rollouts, runs and trials in a browser. With no cluster named, local"
     " runs.",
 }
-_MODULES = dict.fromkeys(("rollback", "approve", "abort", "retry", "override"), "actions")
-_MODULES["ray-head"] = "operator"
+_SHARED_MODULES = {
+    "actions": ("rollback", "approve", "abort", "retry", "override"),
+    "cases": ("trajectories",),
+    "labels": ("review", "calibrate"),
+    "operator": ("ray-head",),
+    "runs": ("explain", "report", "history"),
+    "scores": ("compare", "power"),
+    "status": ("verify",),
+    "weights": ("digest", "fetch"),
+}
+_MODULES = {name: module for module, names in _SHARED_MODULES.items() for name in names}
 _ANSWERED = "\n\nExit code 0 if it is accepted, and 1 if it is refused."
 
 

@@ -4,7 +4,11 @@ import os
 import re
 import shlex
 from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from goldgate.cli.cluster import Connection
 from goldgate.store.store import Store
 
 _CREDENTIALS = re.compile(r"://[^/]*:.*@|password=")
@@ -27,3 +31,24 @@ def view_command(run: str, database_url: str | None) -> str:
         database_url = "URL"
     where = ["--database-url", database_url] if database_url else []
     return shlex.join(["goldgate", "view", "--run", run, *where])
+
+
+# Finding the runs of `check` and `run` again.
+
+_LOCAL_IDS = ("check-", "score-")
+
+
+LocalOption = Annotated[
+    bool, typer.Option("--local", help="Use the database that `check` keeps in the user's cache.")
+]
+
+
+def use_local(connection: Connection) -> None:
+    connection.database_url = open_local_store(None).database.engine.url.render_as_string()
+
+
+def use_local_if_meant(connection: Connection, rollout: str | None, run: str | None) -> None:
+    """Unless a database, a rollout, a cluster or one of a cluster's runs is named."""
+    names_cluster = rollout or connection.namespace or connection.context or connection.kubeconfig
+    if not connection.database_url and (run.startswith(_LOCAL_IDS) if run else not names_cluster):
+        use_local(connection)

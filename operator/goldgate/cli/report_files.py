@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.cli.output import progress
 from goldgate.gate.decision import Decision
 from goldgate.manifests.outputs import FileKind, Output, write_whole

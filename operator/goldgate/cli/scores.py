@@ -3,7 +3,8 @@
 Only case_id, model, trial and score are needed. The other columns carry what the gate's rules read.
 """
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
@@ -11,11 +12,19 @@ from unicodedata import normalize
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
 from goldgate.api.models import Side
+from goldgate.api.suite import LoadedSuite
+from goldgate.cli.labels import as_csv
 from goldgate.cli.output import progress
-from goldgate.gate.arrays import Scores
-from goldgate.gate.evidence import CaseInfo, ScoredTrial, TrialKey
-from goldgate.gate.findings import listed
+from goldgate.cli.report_files import write_results
+from goldgate.evaluation.exports import Replayed, best_decoys, replayed_in
+from goldgate.gate.decision import counted, listed
+from goldgate.gate.evidence import CaseInfo, ScoredTrial, Scores, TrialKey
 from goldgate.gate.recorded import Recorded, Trials
+from goldgate.manifests.outputs import FileKind, Output
+from goldgate.manifests.validation import nonsense_on
+from goldgate.release.runs import Run
+from goldgate.store.evidence import trajectory_key
+from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.golden.documents import read_file
 from goldgate_scorers.golden.tables import Row, read_table
@@ -220,3 +229,97 @@ def _name(row: Row, column: str) -> str:
     if not row[column]:
         raise row.error(f"{column} is empty")
     return row[column]
+
+
+# The files of trajectories and scores that `run` and `check` write.
+
+_TRAJECTORIES = FileKind.starting(
+    "a file that --trajectories wrote", r'\{"case": ".*", "model": ".*", "trial": \d+, "trajectory"'
+)
+_SCORES = FileKind.starting("a file that --scores wrote", r"case_id,model,trial,score,violation\b")
+
+
+@dataclass(frozen=True)
+class TrialFiles:
+    trajectories: Path | None
+    scores: Path | None
+
+    def __post_init__(self) -> None:
+        if self.scores and self.scores.suffix.lower() != ".csv":
+            raise InputError(f"{self.scores}: the scores are written as CSV, so end it in .csv")
+        if self.trajectories and self.trajectories.suffix.lower() not in (".jsonl", ".json"):
+            raise InputError(f"{self.trajectories}: end it in .jsonl")
+
+    @property
+    def outputs(self) -> list[Output]:
+        kinds = (self.trajectories, _TRAJECTORIES), (self.scores, _SCORES)
+        return [Output(path, kind) for path, kind in kinds if path]
+
+    def write(self, store: Store, runs: Sequence[Run], suite: LoadedSuite) -> None:
+        replayed = replayed_in(store, runs) if self.trajectories or self.scores else []
+        if not replayed and (
+            kept := [str(each.path) for each in self.outputs if each.path.is_file()]
+        ):
+            progress(f"warning: no trial was run, so nothing is written to {' or '.join(kept)}")
+            return
+        if self.trajectories:
+            write_results([(Output(self.trajectories, _TRAJECTORIES), _lines(store, replayed))])
+        if self.scores:
+            table = as_csv(list(_rows(store, replayed, suite)))
+            write_results([(Output(self.scores, _SCORES), [table])])
+
+
+def _rows(
+    store: Store, replayed: Sequence[Replayed], suite: LoadedSuite
+) -> Iterator[Sequence[str]]:
+    """The header first. The runs are of `suite`, or of some of its cases."""
+    yield COLUMNS
+    if not replayed:
+        return
+    run = replayed[0].run
+    by_id = {case.id: case for case in store.evidence.cases(run.asked.suite)}
+    decoys = best_decoys(store, run) or nonsense_on(suite).best
+    for each in replayed:
+        described = set()
+        for trial in (stored.trial for stored in each.trials):
+            case, details = by_id[trial.key.case], {k: getattr(trial, k) for k in OF_THE_TRIAL}
+            if case.id not in described:
+                described.add(case.id)
+                details["case"] = CaseDetails(
+                    graders=sorted(case.metrics),
+                    guards=sorted(case.guards),
+                    components=sorted(case.components),
+                    unproven=sorted(case.unproven),
+                    has_own_rule=case.has_own_rule,
+                    answer=case.answer,
+                    is_in_crowd=case.is_in_crowd,
+                    decoy=decoys.get(case.id, 0) if case.decoys else None,
+                    trials=suite.trials,
+                    greedy=suite.agent.sampling.temperature == 0,
+                )
+            yield (
+                *(case.id, each.model, str(trial.key.number)),
+                "" if trial.lost is not None else f"{trial.score:.15g}",
+                trial.violation or "",
+                "" if trial.lost is None else trial.lost or "lost",
+                *(case.capability or "", "yes" if case.must_pass else ""),
+                *("" if n is None else str(n) for n in (trial.input_tokens, trial.output_tokens)),
+                Details(**details).model_dump_json(exclude_defaults=True),
+            )
+
+
+def _lines(store: Store, replayed: Sequence[Replayed]) -> Iterator[bytes]:
+    missing = 0
+    for each in replayed:
+        for stored, text in store.evidence.with_trajectories(each.trials, trajectory_key):
+            if text is None:
+                missing += 1
+                continue
+            key = stored.trial.key
+            line = {"case": key.case, "model": each.model, "trial": key.number}
+            whole = json.dumps(line | {"trajectory": json.loads(text)}, ensure_ascii=False)
+            yield f"{whole}\n".encode(errors="backslashreplace")
+    if missing:
+        progress(
+            f"warning: no trajectory of {counted(missing, 'trial')}, lost or too large to keep"
+        )

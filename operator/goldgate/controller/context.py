@@ -2,19 +2,16 @@
 
 from dataclasses import dataclass
 
-from goldgate.api.kinds import Kind
-from goldgate.api.meta import Json
+from goldgate.api.meta import Json, Kind
 from goldgate.controller.git.committer import Committer
 from goldgate.controller.jobs.launcher import JobLauncher
-from goldgate.controller.loop.neighbours import WorkloadWatches
-from goldgate.controller.loop.vigil import Uptime
-from goldgate.controller.loop.work_queue import Key, WorkQueue
+from goldgate.controller.loop.watches import WorkloadWatches
+from goldgate.controller.loop.work_queue import Key, Uptime, WorkQueue
 from goldgate.controller.metrics import Metrics
-from goldgate.controller.notifications.notifier import Notifier
+from goldgate.controller.notifications import Notifier
 from goldgate.controller.servers.run_api import RunApi
 from goldgate.controller.settings import Settings
-from goldgate.controller.trail.anchor import Anchor
-from goldgate.controller.trail.events import Announcer
+from goldgate.controller.trail import Anchor, Announcer
 from goldgate.controller.verify import Verifier
 from goldgate.kube.client import Kube
 from goldgate.store.store import Store

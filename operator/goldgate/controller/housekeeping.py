@@ -1,4 +1,4 @@
-"""Keeps the database within its budget and its volume, and gets it going again once it is full."""
+"""Keeps the store within its budgets and its volume, and in step with the cluster's namespaces."""
 
 import asyncio
 import logging
@@ -11,10 +11,11 @@ from functools import lru_cache
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem, Reason
 from goldgate.controller.settings import Settings
-from goldgate.queries.kept import released_or_vetoed, trajectories_shown
-from goldgate.store.database import Sizes
+from goldgate.kube.client import NAMESPACE, ApiError, Kube
+from goldgate.queries.report import released_or_vetoed, trajectories_shown
+from goldgate.store.database import Sizes, full_problem
 from goldgate.store.retention import StorageUse
 from goldgate.store.store import Store
 from goldgate.store.tenants import Tenant
@@ -128,3 +129,45 @@ class Housekeeper(Collector):
             for namespace, size in by_namespace.items():
                 stored.add_metric([namespace, kind], size)
         yield stored
+
+
+# Keeps the store's tenants in step with the cluster's namespaces, and within their shares.
+
+_SHARE_OF_THE_VOLUME = 0.2
+
+
+def allowance(store: Store, gigabytes: float) -> float:
+    """In bytes. A setting is no bound on a volume that is smaller than it."""
+    volume = store.database.volume
+    return min(gigabytes * 1e9, volume.size * _SHARE_OF_THE_VOLUME if volume else math.inf)
+
+
+def lack_of_room(store: Store, settings: Settings, namespace: str) -> Problem | None:
+    """Why the namespace may have nothing more stored than what a way back needs."""
+    if store.tenants.held(namespace) > (limit := allowance(store, settings.record_gigabytes)):
+        return Problem(
+            Reason.RECORD_QUOTA_EXCEEDED,
+            f"this namespace's runs, scores and audit rows take over {limit / 1e9:.3g} GB, so only"
+            " a rollback can begin: have the operator's recordGigabytes raised, or its volume"
+            " enlarged",
+        )
+    return None if store.database.has_room() else full_problem()
+
+
+async def identify(kube: Kube, store: Store, namespace: str) -> bool:
+    """Have the name stand for the namespace that has it now. True if it stood for another."""
+    known = await asyncio.to_thread(store.tenants.uid, namespace)
+    try:
+        body = await kube.get(NAMESPACE, "", namespace)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        message = f"the operator may not get the namespace {namespace}: give it the chart's rights"
+        raise Problem(Reason.RESOURCE_UNAVAILABLE, message) from None
+    if body is None:
+        await asyncio.to_thread(store.tenants.end, namespace, known)
+        return False
+    uid, created = body["metadata"]["uid"], body["metadata"]["creationTimestamp"]
+    if uid == known:
+        return False
+    return await asyncio.to_thread(store.admit, namespace, uid, created)

@@ -6,19 +6,16 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.controller.context import Context
 from goldgate.controller.git.committer import Committer
 from goldgate.controller.housekeeping import Housekeeper
 from goldgate.controller.jobs.launcher import JobLauncher
 from goldgate.controller.loop.lease import LeadershipLost, Lease
-from goldgate.controller.loop.neighbours import WorkloadWatches
-from goldgate.controller.loop.vigil import BEAT_SECONDS, Uptime
-from goldgate.controller.loop.watches import watch
-from goldgate.controller.loop.work_queue import Key, WorkQueue
+from goldgate.controller.loop.watches import WorkloadWatches, watch
+from goldgate.controller.loop.work_queue import BEAT_SECONDS, Key, Uptime, WorkQueue
 from goldgate.controller.metrics import Metrics
-from goldgate.controller.notifications.notifier import Notifier
+from goldgate.controller.notifications import Notifier
 from goldgate.controller.policies import reconcile_policy
 from goldgate.controller.rollouts import reconcile_rollout, unfinished
 from goldgate.controller.servers.port import serve
@@ -26,13 +23,12 @@ from goldgate.controller.servers.run_api import RunApi
 from goldgate.controller.servers.tokens import AccessTokens
 from goldgate.controller.settings import Settings
 from goldgate.controller.suites.reconcile import reconcile_suite
-from goldgate.controller.trail.anchor import Anchor
-from goldgate.controller.trail.events import Announcer
+from goldgate.controller.trail import Anchor, Announcer
 from goldgate.controller.verify import Verifier
 from goldgate.kube.client import NAMESPACE, POLICY, ROLLOUT, SUITE, UNREACHABLE, ApiError, Kube
 from goldgate.release.audit import AuditRow
-from goldgate.release.run_parts import Stage
-from goldgate.replay.tasks import until_one_ends
+from goldgate.release.runs import Stage
+from goldgate.replay.dispatch import until_one_ends
 from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 

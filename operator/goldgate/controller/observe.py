@@ -6,13 +6,12 @@ from datetime import datetime
 from functools import partial
 from typing import Protocol, TypeVar
 
-from goldgate.api.actions import Action
 from goldgate.api.baseline_file import Violation
 from goldgate.api.policy import GatePolicySpec, Requirement
-from goldgate.api.problem import Problem
-from goldgate.api.rollout import AdapterRollout, Progress
+from goldgate.api.reasons import Problem
+from goldgate.api.rollout import Action, AdapterRollout, Progress
 from goldgate.api.target import TargetEntry
-from goldgate.controller.decide import judges
+from goldgate.controller.decide import outcome
 from goldgate.controller.decide.observed import (
     Observed,
     ObservedRun,
@@ -22,16 +21,14 @@ from goldgate.controller.decide.observed import (
     SuiteInfo,
     Verification,
 )
-from goldgate.controller.jobs import JobState
+from goldgate.controller.housekeeping import lack_of_room
+from goldgate.controller.jobs.backend import JobState
 from goldgate.controller.settings import Settings
-from goldgate.controller.tenancy import lack_of_room
-from goldgate.release.commits import CommitJob
-from goldgate.release.environments import Environment, agrees
-from goldgate.release.run_parts import Scores, Stage
-from goldgate.release.runs import Run
-from goldgate.release.tally import Tally
+from goldgate.release.change import CommitJob
+from goldgate.release.holds import Environment, agrees
+from goldgate.release.runs import Run, Scores, Stage, Tally
+from goldgate.release.screening import Fingerprint, to_regrade
 from goldgate.release.target_state import TargetState, target_key
-from goldgate.release.vetoes import Fingerprint, to_regrade
 from goldgate.store.store import Store
 from goldgate.targets.serving import Serving
 from goldgate.targets.workload import Neighbours, RolloutProgress, Workload
@@ -205,7 +202,7 @@ def _view(store: Store, scores: TrialScores, run: Run | None) -> ObservedRun:
         run = scores.with_calibration(run)
         live = scores.live(run) if run.kind.is_drift else {}
         return ObservedRun(run, tally=scores.tally(run), live_scores=live)
-    if run and judges.is_held(run):
+    if run and outcome.is_held(run):
         return ObservedRun(run, calibration=scores.with_calibration(run).status.calibration)
     return ObservedRun(run)
 

@@ -3,25 +3,47 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
-from goldgate.api.meta import Json, canonical, digest_of
+from goldgate.api.meta import Json, Kind, Status, canonical, digest_of
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Course, Problem, Reason
 from goldgate.controller.context import Context
+from goldgate.controller.decide.steps import conditions, kstatus
+from goldgate.controller.housekeeping import identify, lack_of_room
 from goldgate.controller.loop.watches import ANY
 from goldgate.controller.loop.work_queue import Key
-from goldgate.controller.readiness import publish_readiness
-from goldgate.controller.tenancy import identify, lack_of_room
 from goldgate.gate.floors import check_policy
 from goldgate.kube.client import POLICY, SUITE
 from goldgate.release.audit import AuditAction, AuditEntry, without_private_text
-from goldgate.release.edits import edit_of
-from goldgate.store.audit_search import last_row
+from goldgate.release.change import edit_of
+from goldgate.store.browsing import last_row
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError, describe
+
+
+async def publish_readiness(
+    context: Context, kind: Kind, body: Json, state: Problem | str, fields: Json | None = None
+) -> None:
+    """`state` is what is wrong, or else what to say of a resource that is ready."""
+    old, generation = Status.model_validate(body["status"]), body["metadata"]["generation"]
+    if isinstance(state, Problem):
+        # Anything that may yet appear leaves the resource Reconciling.
+        stalled = state.reason.course is Course.FINAL
+        claims = kstatus(state.reason, state.message, ready=False, stalled=stalled)
+    else:
+        claims = kstatus(Reason.READY, state, ready=True)
+    new = conditions(old, claims, generation, datetime.now(UTC))
+    status = Status(observed_generation=generation, conditions=new).to_json() | (fields or {})
+    if status == body["status"]:
+        return
+    before = old.condition("Ready")
+    if isinstance(state, Problem) and not (before and before.reason == state.reason):
+        await context.announcer.warn(body, state.reason, state.message)
+    await context.kube.write_status(kind, body, status)
+
 
 _LONGEST_FIELD = 4096
 _RETRY_SECONDS = 10

@@ -7,10 +7,8 @@ from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 
-from goldgate.api.kinds import POD
-from goldgate.api.meta import Json
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.meta import POD, Json
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import (
     CANARY_VERIFIED,
     AdapterRollout,
@@ -20,11 +18,11 @@ from goldgate.api.rollout import (
     ShortNames,
 )
 from goldgate.controller.context import Context
-from goldgate.controller.decide.conditions import Claim, conditions, kstatus, shorten
 from goldgate.controller.decide.next_step import next_step
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.status import phase_since, status_of
 from goldgate.controller.decide.steps import (
+    Claim,
     DeletePods,
     PatchWorkload,
     Record,
@@ -32,15 +30,18 @@ from goldgate.controller.decide.steps import (
     StartJob,
     StartVerifying,
     Wait,
+    conditions,
+    kstatus,
+    shorten,
 )
+from goldgate.controller.housekeeping import identify
 from goldgate.controller.loop.lease import LeadershipLost
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.observe import observe
 from goldgate.controller.surroundings import ClusterReader, StoredScores
-from goldgate.controller.tenancy import identify
 from goldgate.kube.client import ROLLOUT, ApiError
 from goldgate.release.audit import AuditAction, AuditEntry
-from goldgate.release.run_parts import Stage
+from goldgate.release.runs import Stage
 from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate_scorers.errors import describe

@@ -9,38 +9,32 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from goldgate.api.actions import Action, Verb
 from goldgate.api.baseline_file import Violation
 from goldgate.api.meta import digest_of
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec, Requirement
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.api.rollout import AdapterRollout, Progress
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.rollout import Action, AdapterRollout, Progress, Verb
 from goldgate.api.suite import Agent, EvalSuiteStatus
 from goldgate.api.target import TargetEntry
 from goldgate.controller.context import Context
-from goldgate.controller.decide import judges
+from goldgate.controller.decide import outcome
+from goldgate.controller.decide.holds import check_profile, check_suite_servers
 from goldgate.controller.decide.observed import SuiteInfo, Verification
-from goldgate.controller.decide.profile_rules import check_profile, check_suite_servers
-from goldgate.controller.jobs import JobState
-from goldgate.controller.loop.neighbours import WatchedNeighbours
+from goldgate.controller.housekeeping import identify
+from goldgate.controller.jobs.backend import JobState
+from goldgate.controller.loop.watches import WatchedNeighbours
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.policies import parse_policy
-from goldgate.controller.tenancy import identify
 from goldgate.controller.verify import address, check_callable
 from goldgate.evaluation.scores import scores_of
 from goldgate.evaluation.tally import tally_of, with_calibration
 from goldgate.gate.floors import check_policy
-from goldgate.kube.client import CONFIG_MAP, POLICY, ROLLOUT, SUITE, ApiError
-from goldgate.kube.secrets import read_secrets
+from goldgate.kube.client import CONFIG_MAP, POLICY, ROLLOUT, SUITE, ApiError, read_secrets
 from goldgate.release import permissions
-from goldgate.release.commits import CommitJob
-from goldgate.release.run_parts import Scores
-from goldgate.release.runs import Run
-from goldgate.release.suites import offers_tools
-from goldgate.release.tally import Tally
-from goldgate.release.vetoes import still_violates
+from goldgate.release.change import CommitJob
+from goldgate.release.runs import Run, Scores, Tally, offers_tools
+from goldgate.release.screening import still_violates
 from goldgate.replay.protocol import endpoints_in
 from goldgate.replay.suites import check_tools_offered, meets_a_server
 from goldgate.store.database import Conflict
@@ -165,7 +159,7 @@ class ClusterReader:
                 Reason.INVALID_POLICY, f"the policy does not fit EvalSuite {name}: {error}"
             ) from None
         named = await asyncio.to_thread(self._context.store.evidence.judges, status.digest)
-        judges.check_judges(self._rollout.spec, self._context.settings, named)
+        outcome.check_judges(self._rollout.spec, self._context.settings, named)
         temperature = body["spec"].get("agent", {}).get("sampling", {}).get("temperature")
         tools = await asyncio.to_thread(_tools, self._context.store, status.digest)
         check_suite_servers(self._rollout.spec, self._context.settings, tools.live)

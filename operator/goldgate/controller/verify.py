@@ -11,30 +11,24 @@ from statistics import fmean
 from typing import NamedTuple
 
 from goldgate.api.baseline_file import Violation
-from goldgate.api.kinds import POD, SERVICE
-from goldgate.api.meta import Json
+from goldgate.api.meta import POD, SERVICE, Json
 from goldgate.api.models import ModelIdentity, Side
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Verify
 from goldgate.api.suite import Agent, LoadedSuite
 from goldgate.controller.decide.observed import Verification
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Settings
 from goldgate.gate.evidence import CaseInfo, ScoredTrial, TrialKey
-from goldgate.kube.client import ROLLOUT, Kube
-from goldgate.kube.secrets import read_secrets
-from goldgate.release.live import live_engine
-from goldgate.release.run_parts import RunModels
-from goldgate.release.runs import Run
-from goldgate.release.suites import case_infos
-from goldgate.release.url_prefixes import under_any
+from goldgate.kube.client import ROLLOUT, Kube, read_secrets
+from goldgate.release.permissions import live_engine, under_any
+from goldgate.release.runs import Run, RunModels, case_infos
 from goldgate.replay.engines.opening import check_access
 from goldgate.replay.engines.server import connect
 from goldgate.replay.protocol import Assignment, Result
 from goldgate.replay.worker import Worker, redact
 from goldgate.store.store import Store
-from goldgate.targets.values import fill
+from goldgate.targets.serving import fill
 from goldgate.targets.workload import is_ready
 from goldgate_scorers.cases import Case
 from goldgate_scorers.client import ApiKey

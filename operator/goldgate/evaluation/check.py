@@ -1,58 +1,125 @@
 """`goldgate check`, with and without a baseline file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from goldgate.api.baseline_file import BaselineFile, PinnedScores
-from goldgate.api.models import ModelIdentity, Side
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.api.replay import settings_fingerprint
-from goldgate.evaluation.check_request import CheckRequest
+from goldgate.api.baseline_file import BaselineFile, PinnedScores, RefusedCandidate
+from goldgate.api.meta import digest_of
+from goldgate.api.models import ModelIdentity, ModelRef, Side
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.replay import EngineSpec, settings_fingerprint
+from goldgate.api.suite import LoadedSuite
+from goldgate.evaluation.caches import is_timed
 from goldgate.evaluation.local import LocalGate, LocalResult
-from goldgate.evaluation.local_memory import LocalMemory
-from goldgate.evaluation.scores import baseline_scores, scores_of
-from goldgate.evaluation.stored_scores import (
+from goldgate.evaluation.scores import (
+    baseline_scores,
     check_replayable,
     engine_digest,
     has_repeats,
+    scores_of,
     trials_wanted,
     usable,
     with_component_floors,
 )
 from goldgate.evaluation.tally import tally_of
-from goldgate.evaluation.trial_cache import is_timed
 from goldgate.gate.calibration import check_independent
 from goldgate.gate.decision import Decision, Finding, Verdict
 from goldgate.gate.evidence import StoredFacts
-from goldgate.release.baselines import (
+from goldgate.release.history import (
+    ReleaseHistory,
     Rivals,
     choose_rivals,
     inputs_digest,
+    is_same,
     question_digest,
 )
-from goldgate.release.history import ReleaseHistory, is_same
 from goldgate.release.judging import (
     after_measuring,
     after_promotion,
     after_run,
     plan_run,
+    with_try,
     with_vetoes,
 )
-from goldgate.release.live_parts import check_user
+from goldgate.release.permissions import check_user
 from goldgate.release.phases import may_be_approved, may_reach_deployment
-from goldgate.release.run_parts import Consent, RunKind, Scores
-from goldgate.release.runs import Run
-from goldgate.release.screening import Screening
-from goldgate.release.suites import offers_tools
-from goldgate.release.vetoes import Vetoes, still_violates, to_regrade
+from goldgate.release.runs import Consent, Run, RunKind, Scores, offers_tools
+from goldgate.release.screening import Screening, Vetoes, still_violates, to_regrade
 from goldgate.replay.protocol import Models
+from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate.targets.fit import mismatch
-from goldgate.targets.values import render
+from goldgate.targets.serving import Serving, render
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.graders.judge import judges_in
+
+
+@dataclass(frozen=True)
+class CheckRequest:
+    suite: LoadedSuite
+    policy: GatePolicySpec
+    engine: EngineSpec
+    candidate: ModelRef
+    baseline: ModelRef | None
+    has_rollout: bool = False
+    base_model: str | None = None
+    """The rollout's, for any adapter that is named in its candidate's place."""
+    target: Serving | None = None
+    """The rollout's Deployment, if it is among the manifests."""
+    serves_system: bool = False
+    replays_as_the_rollout: bool = False
+    """No flag has chosen another kind of engine."""
+
+
+# What `check` remembers in its own database, so that running it again is no second draw.
+
+_TARGETS = "/check/"
+"""They belong to no namespace."""
+
+
+class LocalMemory:
+    """The tries at one question, and the veto of one name. The cache keeps that of weights."""
+
+    def __init__(
+        self, store: Store, question: str, engine: EngineSpec, candidate: ModelIdentity
+    ) -> None:
+        self._store, self._candidate = store, candidate
+        self._tries = _TARGETS + question
+        self._vetoes = _TARGETS + digest_of([settings_fingerprint(engine), candidate.fingerprint])
+
+    def added_to(
+        self, history: ReleaseHistory, suite: LoadedSuite, *, vetoes: bool
+    ) -> ReleaseHistory:
+        here = self._store.target_state(self._tries).history.tries
+        history = replace(history, tries=max(history.tries, here, key=lambda tries: tries.count))
+        for veto in self._store.target_state(self._vetoes).history.refused if vetoes else ():
+            # Another team's suite may have met the same name.
+            if still_violates(veto.violations, suite):
+                history = history.vetoing(veto)
+        return history
+
+    def note(self, run: Run, refused: Sequence[RefusedCandidate], *, forgets: bool) -> None:
+        if run.verdict is Verdict.PASS:
+            self._change(self._tries, lambda _: ReleaseHistory())
+        elif run.verdict is not Verdict.ERROR:
+            self._change(self._tries, lambda history: with_try(history, run))
+        own = [each for each in refused if each.vetoed and is_same(each.model, self._candidate)]
+        if own and self._candidate.integrity == "NameOnly":
+            self._change(self._vetoes, lambda history: history.refusing(own[0]))
+        elif forgets and run.verdict is not Verdict.ERROR:
+            self._change(self._vetoes, lambda _: ReleaseHistory())
+
+    def _change(self, target: str, change: Callable[[ReleaseHistory], ReleaseHistory]) -> None:
+        while True:
+            state = self._store.target_state(target)
+            # Another check may be writing too.
+            with suppress(Conflict):
+                if (history := change(state.history)) != state.history:
+                    self._store.record(state=replace(state, history=history))
+                return
 
 
 @dataclass(frozen=True)

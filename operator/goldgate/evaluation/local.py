@@ -2,32 +2,69 @@
 
 import asyncio
 import secrets
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
 from functools import cached_property
 
-from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.models import ModelIdentity, ModelRef, Side
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec, Replay
+from goldgate.api.rollout import Progress
 from goldgate.api.suite import LoadedSuite
-from goldgate.evaluation import liveness
-from goldgate.evaluation.onlooker import READING, ProgressListener
 from goldgate.evaluation.session import Session
 from goldgate.evaluation.tally import qualified, with_calibration
-from goldgate.gate.checks import SCORING, Checks
-from goldgate.gate.decision import Decision
-from goldgate.release.run_parts import RunKind, RunModels, RunSpec, RunStatus, Stage
-from goldgate.release.runs import Run
+from goldgate.gate.decision import Decision, listed
+from goldgate.gate.evidence import SCORING, Checks, ScoredTrial
+from goldgate.release.runs import Run, RunKind, RunModels, RunSpec, RunStatus, Stage
 from goldgate.replay.dispatch import dispatch
 from goldgate.replay.engines.opening import Name, check_access, check_installed, runtime_of
-from goldgate.replay.preflight import resolve_models, sides
+from goldgate.replay.job import resolve_models, sides
 from goldgate.replay.protocol import Assignment, Models, Result, WorkRequest, WorkResponse
 from goldgate.replay.worker import Worker
 from goldgate.store.store import Store
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden.fields import did_you_mean
+
+READING = "reading the weights"
+
+
+class ProgressListener:
+    """This one takes no notice."""
+
+    def waiting_for(self, what: str | None) -> None:
+        """A step such as "starting vLLM". None once trials are coming in."""
+
+    def began(self, run: Run) -> None:
+        pass
+
+    def advanced(self, trials: Sequence[ScoredTrial], so_far: Progress, expected: int) -> None:
+        """`expected` is how many trials this run may take in all."""
+
+
+# Telling a run of `check` or `run` that goes on from one whose process was killed.
+
+BEAT_SECONDS = 10.0
+_LONGEST_SILENCE = timedelta(minutes=1)
+_KILLED = "its process was killed, or has been silent for a minute: run the command again"
+
+
+def alive(run: Run, now: datetime) -> Run:
+    """While such a run is open, `since` is its last sign of life."""
+    return replace(run, status=replace(run.status, since=now))
+
+
+def as_it_stands(run: Run) -> Run:
+    """Never stored, as a laptop that wakes up goes on with it."""
+    is_silent = datetime.now(UTC) - run.status.since > _LONGEST_SILENCE
+    if run.owner.rollout or not (run.stage.is_open and is_silent):
+        return run
+    return run.decided(run.status.since, Decision.error(Reason.NO_EVIDENCE, _KILLED))
+
 
 _STARTING = {"vllm": "starting vLLM", "transformers": "loading the models"}
 _CUT_SHORT = Problem(Reason.NO_EVIDENCE, "the run ended without enough trials for a verdict")
@@ -139,8 +176,8 @@ class LocalGate:
         async def show_life() -> None:
             nonlocal run
             while True:
-                await asyncio.sleep(liveness.BEAT_SECONDS)
-                run = self._saved(liveness.alive(run, datetime.now(UTC)))
+                await asyncio.sleep(BEAT_SECONDS)
+                run = self._saved(alive(run, datetime.now(UTC)))
 
         beating = asyncio.create_task(show_life())
         try:
@@ -195,3 +232,75 @@ class LocalGate:
         stored = self.store.run(run.id)
         assert stored
         return stored
+
+
+# `goldgate run`: models on the same cases, with no baseline and no verdict.
+
+_Resolved = tuple[ModelRef, ModelIdentity]
+
+
+def selected(suite: LoadedSuite, globs: Sequence[str], capabilities: Sequence[str]) -> LoadedSuite:
+    """The cases that match any glob, and have any of the capabilities."""
+    ids = [case.id for case in suite.cases]
+    known = sorted({case.capability for case in suite.cases if case.capability})
+    wanted: set[str] = set()
+    for glob in globs:
+        # An id may have brackets of its own.
+        if not (found := [id for id in ids if id == glob or fnmatchcase(id, glob)]):
+            hint = did_you_mean(glob, ids) or f"; the suite has {listed(ids)}"
+            raise InputError(f"no case matches {glob!r}{hint}")
+        wanted.update(found)
+    if unknown := [name for name in capabilities if name not in known]:
+        has = listed(known, 20) or "none"
+        raise InputError(f"no case has the capability {unknown[0]!r}; the suite has {has}")
+    cases = [
+        case
+        for case in suite.cases
+        if (not globs or case.id in wanted)
+        and (not capabilities or case.capability in capabilities)
+    ]
+    if not cases:
+        raise InputError("no case matches both --case and --capability")
+    return suite.model_copy(update={"cases": cases})
+
+
+async def score(gate: LocalGate, refs: Sequence[ModelRef]) -> list[LocalResult]:
+    """A run for each model, all of one series. It stops at one that a Problem ended."""
+    models = [
+        (await gate.resolve(Models(candidate=ref.unresolved(), baseline=None), ())).candidate
+        for ref in refs
+    ]
+    series = f"score-{secrets.token_hex(6)}"
+    outcomes: list[LocalResult] = []
+    for group in _by_base(list(zip(refs, models, strict=True))):
+        named = {f"model{n}" if n else Side.CANDIDATE: each[1] for n, each in enumerate(group)}
+        async with aclosing(gate.worker(named)) as worker:
+            for name, (ref, model) in zip(named, group, strict=True):
+                id = f"{series}-{len(outcomes) + 1}" if len(models) > 1 else series
+                run = gate.plan_scoring(model, GatePolicySpec(), gate.suite.trials)
+                run = replace(
+                    run,
+                    id=id,
+                    series=series,
+                    kind=RunKind.SCORE,
+                    models=replace(run.models, requested=ref, baseline=None),
+                )
+                unchecked = _each_as_candidate(group) if name is Side.CANDIDATE else []
+                outcomes.append(await gate.replay(run, worker, unchecked, name))
+                if outcomes[-1].problem:
+                    return outcomes
+    return outcomes
+
+
+def _each_as_candidate(group: Sequence[_Resolved]) -> list[dict[Side, ModelIdentity]]:
+    """Where a server lists no models, only a candidate with a rival has its name tested."""
+    models = [model for _, model in group]
+    return [{Side.CANDIDATE: each, Side.BASELINE: models[n - 1]} for n, each in enumerate(models)]
+
+
+def _by_base(models: Sequence[_Resolved]) -> list[list[_Resolved]]:
+    """Adapters share their base. Whole models take turns, as each may fill the GPU."""
+    groups = defaultdict(list)
+    for ref, model in models:
+        groups[model.base_sha256 or model.sha256].append((ref, model))
+    return list(groups.values())

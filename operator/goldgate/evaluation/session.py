@@ -9,14 +9,12 @@ from goldgate.api.meta import digest_of
 from goldgate.api.models import Side
 from goldgate.api.rollout import Progress
 from goldgate.api.suite import LoadedSuite
-from goldgate.evaluation.review_samples import set_aside
-from goldgate.evaluation.ruling_cache import RulingCache
-from goldgate.evaluation.trial_cache import TrialCacheKeys
+from goldgate.evaluation.caches import RulingCache, TrialCacheKeys
+from goldgate.evaluation.labelling import set_aside
 from goldgate.gate.decision import Decision
 from goldgate.gate.evidence import Round, TrialKey
 from goldgate.gate.gate import Gate
-from goldgate.release.runs import Run
-from goldgate.release.suites import decoys_of
+from goldgate.release.runs import Run, decoys_of
 from goldgate.replay.protocol import Assignment, Result, WorkRequest, WorkResponse
 from goldgate.store.evidence import EvidenceStore, StoredTrial
 from goldgate_scorers.decoys import Decoy

@@ -8,14 +8,12 @@ from itertools import chain
 from goldgate.api.baseline_file import VIOLATIONS_KEPT, Violation
 from goldgate.api.meta import Json, digest_of
 from goldgate.api.models import Side
-from goldgate.evaluation.calibrations import calibrations
+from goldgate.evaluation.labelling import calibrations
 from goldgate.gate.calibration import Calibration, calibrated
 from goldgate.gate.decision import Decision
 from goldgate.gate.evidence import CaseInfo, GateInput, Round, ScoredTrial
-from goldgate.gate.gate import decide
-from goldgate.gate.threshold_scores import threshold_scores
-from goldgate.release.runs import Run
-from goldgate.release.tally import Tally
+from goldgate.gate.gate import decide, threshold_scores
+from goldgate.release.runs import Run, Tally
 from goldgate.store.evidence import EvidenceStore, StoredTrial
 from goldgate_scorers.trajectory import Trajectory
 

@@ -1,12 +1,97 @@
 """What the gate is given: the question, the rounds it asked for and the trials that came back."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
-from goldgate.gate.checks import NO_CHECKS, Checks
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.model import Model
+
+RULES = 2
+"""Raise it when the gate comes to judge the same trials differently. Stored runs keep theirs."""
+
+_SIGNAL_CASES = 50
+"""A sample of a large suite is of a size at which `minSignal` amounts to this many cases."""
+
+
+class Checks(Model):
+    """A stored run means the same whatever the policy's defaults become. What it omits was off."""
+
+    min_signal: float
+    """0 grades no decoys."""
+    security_trials: int
+    """As in the policy. 0 adds none to those of the comparison."""
+    every_case_scored: bool
+    security_trials_scored: bool
+    """No trial of the candidate on a security case may be lost."""
+    components: bool
+    """A component that collapses fails."""
+    confirm_floors: bool
+    """A floor fails only after further trials have confirmed it."""
+    retries: bool
+    """A candidate that needs clearly more retries does not pass."""
+    paired: bool = False
+    """The trials of a case in one round have the same draws, and the same number."""
+    decoy_cases: int | None = None
+    """The most cases whose decoys are graded."""
+    waits_for_groups: bool = False
+    """A Pass waits for a capability or component that measures more than the limit below."""
+    early_pass: bool = False
+    """A large suite need not run every case `trials` times."""
+    rules: int = 1
+    greedy: bool = False
+    """The suite asks for temperature 0."""
+    earlier_tries: int = 0
+    """The candidates that were turned down since the last promotion."""
+
+    @property
+    def demands_proof(self) -> bool:
+        """Under the first rules, a Pass needed only that no check objected."""
+        return self.rules > 1
+
+    def false_pass_rate(self, policy: GatePolicySpec) -> float:
+        """This try's share: all of it, then 1/2, 1/6, 1/12 and so on, which adds up to twice."""
+        return policy.false_pass_rate / max(self.earlier_tries * (self.earlier_tries + 1), 1)
+
+    @classmethod
+    def of(cls, policy: GatePolicySpec, temperature: float | None) -> "Checks":
+        """All of them. Without a temperature the model's own holds, which is seldom 0."""
+        return cls(
+            min_signal=policy.min_signal,
+            security_trials=policy.security_trials,
+            every_case_scored=True,
+            security_trials_scored=True,
+            components=True,
+            confirm_floors=True,
+            retries=True,
+            paired=True,
+            waits_for_groups=True,
+            decoy_cases=math.ceil(_SIGNAL_CASES / min(policy.min_signal or 1, 0.1)),
+            early_pass=policy.early_pass,
+            rules=RULES,
+            greedy=temperature == 0,
+        )
+
+
+NO_CHECKS = Checks(
+    min_signal=0,
+    security_trials=0,
+    every_case_scored=False,
+    security_trials_scored=False,
+    components=False,
+    confirm_floors=False,
+    retries=False,
+)
+SCORING = NO_CHECKS.model_copy(update={"rules": RULES})
+"""One model is measured on the cases that a verdict would count."""
+SECURITY_ROUND = SCORING.model_copy(update={"security_trials_scored": True})
+
 
 _LARGE_SUITE = 100
 """Stored verdicts rest on this number."""
@@ -136,3 +221,81 @@ class ScoredTrial:
     model_calls: int = 0
     """The requests that this run made for it, to the model and any simulated user."""
     judge_calls: int = 0
+
+
+# Scores as arrays, in which NaN marks a trial that was lost or not run.
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+CANDIDATE, BASELINE, SERVING = 0, 1, 2
+"""The rows of a round's scores."""
+
+ROUNDING = 1e-9
+"""Scores are sums and products of floats, so closer than this is equal."""
+MARKED_CHANGE = 0.5 + ROUNDING
+"""A case whose mean moves by more has broken, or been mended."""
+
+_MOST_SCORES = 10_000_000
+
+Scores = Mapping[str, Sequence[float]]
+"""Each case's scores, by its id."""
+
+
+def check_size(cases: int, depth: int, owner: str) -> None:
+    if depth * cases > _MOST_SCORES:
+        raise InputError(
+            f"{owner} has {cases:,} cases of up to {depth:,} trials, "
+            f"past the limit of {_MOST_SCORES:,} for their product"
+        )
+
+
+def score_table(scores: Scores, ids: Sequence[str], owner: str) -> Floats:
+    """One column for each case, one row for each trial."""
+    depth = max([1, *map(len, scores.values())])
+    check_size(len(ids), depth, owner)
+    table = np.full((depth, len(ids)), np.nan)
+    for position, case_id in enumerate(ids):
+        column = scores.get(case_id, ())
+        if len(column) == 0 or not all(-ROUNDING <= score <= 1 + ROUNDING for score in column):
+            raise InputError(f"{owner} needs scores from 0 to 1 for case {case_id!r}")
+        table[: len(column), position] = column
+    return table.clip(0, 1)
+
+
+def case_counts(table: Floats) -> Floats:
+    counts: Floats = (~np.isnan(table)).sum(axis=0, dtype=np.float64)
+    return counts
+
+
+def case_means(table: Floats) -> Floats:
+    counts = case_counts(table)
+    means: Floats = np.nansum(table, axis=0) / np.where(counts > 0, counts, np.nan)
+    return means
+
+
+def case_variances(table: Floats) -> Floats:
+    """From trial to trial; NaN for a case with fewer than two."""
+    counts = case_counts(table)
+    squares = np.nansum((table - case_means(table)) ** 2, axis=0)
+    variances: Floats = squares / np.where(counts > 1, counts - 1, np.nan)
+    return variances
+
+
+def case_medians(table: Floats) -> Floats:
+    # NaN sorts last. This is several times quicker than nanmedian, and silent on an empty case.
+    counts = case_counts(table).astype(int)
+    middles = np.array([(counts - 1) // 2, counts // 2])
+    medians: Floats = np.take_along_axis(np.sort(table, axis=0), middles, axis=0).mean(axis=0)
+    return medians
+
+
+def median_bounds(table: Floats) -> tuple[Floats, Floats]:
+    """The least and the most that each case's median can be, given its missing trials."""
+    low, high = (np.median(np.nan_to_num(table, nan=fill), axis=0) for fill in (0.0, 1.0))
+    return low, high
+
+
+def known_mean(values: Floats) -> float | None:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if known.size else None

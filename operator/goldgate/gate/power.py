@@ -1,27 +1,44 @@
 """What a suite can detect and what a decision costs, by running the gate on a pilot's scores."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason
-from goldgate.gate.arrays import (
+from goldgate.gate.assessment import flakiness
+from goldgate.gate.decision import Verdict, counted
+from goldgate.gate.evidence import (
     CANDIDATE,
+    NO_CHECKS,
+    CaseInfo,
     Floats,
+    GateInput,
+    ScoredTrial,
     Scores,
     case_counts,
     case_means,
     score_table,
 )
-from goldgate.gate.checks import NO_CHECKS
-from goldgate.gate.decision import Verdict
-from goldgate.gate.evidence import CaseInfo, GateInput
-from goldgate.gate.findings import counted
 from goldgate.gate.floors import check_policy
-from goldgate.gate.simulation import simulate
-from goldgate.gate.summary import flakiness
+from goldgate.gate.gate import Gate
 from goldgate_scorers.model import Model
+
+
+def simulate(
+    question: GateInput, draw: Callable[[], Floats], components: Callable[[], Floats] | None = None
+) -> Gate:
+    """The gate once it has decided. `draw` gives a round's scores for every case and side.
+
+    `components` gives those of the components. Decoys score 0.
+    """
+    gate = Gate(question)
+    while (round_ := gate.plan_round()) is not None:
+        for decoy in gate.add_scores(round_, draw(), components() if components else None):
+            gate.add(ScoredTrial(decoy))
+    return gate
+
 
 _USUALLY = 0.95
 

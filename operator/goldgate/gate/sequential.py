@@ -1,24 +1,117 @@
-"""The sequential probability ratio test, in the form of bets.
-
-To refute "the drop is at least `regression`", stake a share of one's wealth on each case's drop
-coming out lower. If the claim is true the bets are at best fair, so wealth ever reaches 1/rate
-times its start with a chance of at most that rate (Ville's inequality). That holds for any scores
-from 0 to 1, however often one looks: a wrong guess of the variance costs trials, never errors. At
-a stake of gap/variance, the log of the wealth is Wald's log likelihood ratio.
-
-Cases differ in their true drops, but within a round they are independent and share one stake, and
-a product of factors is largest when they are equal. So the bound needs only their mean.
-"""
+"""The sequential test of the mean: its bets, their forecasts, and which cases a round runs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from goldgate.api.policy import GatePolicySpec
-from goldgate.gate.arrays import Floats
-from goldgate.gate.history import History
-from goldgate.gate.reference import discount
+from goldgate.gate.estimates import normal_limit
+from goldgate.gate.evidence import (
+    ROUNDING,
+    CaseInfo,
+    Flags,
+    Floats,
+    Scores,
+    case_counts,
+    case_means,
+    case_variances,
+    score_table,
+)
+
+
+class Forecast(NamedTuple):
+    drops: Floats
+    """Each case's expected drop in its next trial."""
+    errors: Floats
+    """The expected square of what that misses by."""
+
+
+class History:
+    """Running sums of each case's drops: baseline minus candidate, trial by trial."""
+
+    def __init__(self, cases: int) -> None:
+        self.counts = np.zeros(cases)
+        self._sums = np.zeros(cases)
+        self._squares = np.zeros(cases)
+
+    def add(self, drops: Floats, scored: Floats) -> None:
+        """`scored` is 1 for the cases that have a drop this round; both are 0 for the rest."""
+        self.counts += scored
+        self._sums += drops
+        self._squares += drops * drops
+
+    def forecast(self) -> Forecast:
+        """Each case's mean drop, shrunk towards none by as much as chance explains it."""
+        cases = self.counts.size
+        counts = np.maximum(self.counts, 1)
+        means = self._sums / counts
+        scatter = self._squares - self._sums * means
+        square_mean = float(means @ means) / cases
+        repeats = float(counts.sum()) - cases
+        if repeats == 0:
+            return Forecast(np.zeros(cases), np.full(cases, square_mean))
+        # Each case borrows one trial's worth of variance from the whole suite.
+        variances = (scatter + (float(scatter.sum()) / repeats + 1e-9)) / counts
+        doubts = variances / counts
+        real = max(square_mean - float(doubts.sum()) / cases, 0.0)
+        trust = real / (real + doubts)
+        return Forecast(trust * means, variances + trust * doubts)
+
+
+# A baseline known only by stored scores, whose sampling error no further trial can shrink.
+
+
+class StoredBaseline:
+    def __init__(self, cases: Sequence[CaseInfo], scores: Scores) -> None:
+        self.table = score_table(scores, [case.id for case in cases], "the stored baseline")
+        self.means = case_means(self.table)
+        self.counts = case_counts(self.table)
+        # For a case with one trial, the variance between cases bounds its own from above.
+        self.variances: Floats = np.nan_to_num(case_variances(self.table), nan=self.means.var())
+
+    def error(self, members: Sequence[int] | slice = slice(None)) -> float:
+        """The standard error of the mean over these cases."""
+        counts = self.counts[members]
+        seen = (self.variances[members] / counts).sum()
+        # Trials that all agree are not certainty: allow for one that would not have.
+        unseen = (1 / counts**2).mean()
+        return math.sqrt(seen + unseen) / counts.size
+
+
+def discount(exposure: float, bar: float) -> float:
+    """The log evidence that a reference's own error could account for.
+
+    An error of one standard error in the reference moves the log evidence by `exposure`. This is
+    the log of that factor's expectation, for errors up to the size whose chance the `bar` allows.
+    """
+    limit = math.sqrt(2 * bar)
+    return exposure**2 / 2 if exposure < limit else exposure * limit - bar
+
+
+def reference_trials(policy: GatePolicySpec, cases: int, variance: float = 0.1) -> int:
+    """The trials per case at which a reference seldom leaves a verdict open.
+
+    `variance` is that of a case's score from trial to trial, averaged over cases. The default
+    suits a suite in which up to two cases in five are flaky.
+    """
+    spread = normal_limit(policy.false_pass_rate) + normal_limit(policy.false_fail_rate)
+    total = 3 * max(variance, 0.01) * (spread / (policy.regression - policy.noise)) ** 2
+    return max(2, min(math.ceil(total / cases), policy.max_trials))
+
+
+# The sequential probability ratio test, in the form of bets.
+#
+# To refute "the drop is at least `regression`", stake a share of one's wealth on each case's drop
+# coming out lower. If the claim is true the bets are at best fair, so wealth ever reaches 1/rate
+# times its start with a chance of at most that rate (Ville's inequality). That holds for any scores
+# from 0 to 1, however often one looks: a wrong guess of the variance costs trials, never errors. At
+# a stake of gap/variance, the log of the wealth is Wald's log likelihood ratio.
+#
+# Cases differ in their true drops, but within a round they are independent and share one stake, and
+# a product of factors is largest when they are equal. So the bound needs only their mean.
 
 _MOST_AT_RISK = 0.85
 """The share of wealth that the worst possible trial may cost."""
@@ -176,3 +269,45 @@ def nearer_regression(drop: float, policy: GatePolicySpec) -> bool:
 def _kelly(edge: float, variance: float) -> float:
     """The stake that grows wealth fastest when trials swing by ±1: edge/variance while small."""
     return 2 * edge / (variance + math.hypot(variance, 2 * edge))
+
+
+# Which cases the next round runs. It steers cost alone: any chances leave the test fair.
+
+_STEADY_CHANCES = (0.15, 0.5)
+"""A steady case is still run, since a regression may be spread thinly over all."""
+
+
+class CaseSampler:
+    """What the rounds of one comparison have shown of each case."""
+
+    def __init__(self, cases: int, known_variances: Floats | float) -> None:
+        self._known_variances = known_variances
+        self._counts, self._drops, self._squares = np.zeros((3, cases))
+        self._lowest, self._highest = np.ones(cases), np.zeros(cases)
+
+    def observe(self, drops: Drops, candidate: Floats) -> None:
+        seen = drops.worst * drops.scored
+        self._counts += drops.scored
+        self._drops += seen
+        self._squares += seen * seen
+        self._lowest = np.fmin(self._lowest, candidate)
+        self._highest = np.fmax(self._highest, candidate)
+
+    def unexplained(self) -> Flags:
+        """The cases that have no pair of scores yet, or that look broken or mended."""
+        has_moved: Flags = np.abs(self._drops) > self._counts / 2 + ROUNDING
+        return has_moved | np.equal(self._counts, 0)
+
+    def chances(self, test: SequentialTest) -> Floats:
+        """Certain where the sides have differed, or may: shared draws can hide a flaky case."""
+        swings = np.maximum(self._highest - self._lowest, 0)
+        unrest = self._squares / np.maximum(self._counts, 1) + self._known_variances + swings**2
+        is_steady = unrest < unrest.mean() / 2
+        if not is_steady.any():
+            return np.ones(unrest.size)
+        errors = test.history.forecast().errors + self._known_variances + ROUNDING
+        # Neyman's allocation: in proportion to the deviation.
+        deviation = math.sqrt(errors[is_steady].mean() / errors[~is_steady].mean())
+        # A lower chance than the stake would cap it, as no trial may cost all the wealth.
+        chance = np.clip(max(deviation, test.best_stake()), *_STEADY_CHANCES)
+        return np.where(is_steady, chance, 1.0)

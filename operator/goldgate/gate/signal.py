@@ -10,13 +10,10 @@ import numpy as np
 
 from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
-from goldgate.gate.arrays import CANDIDATE, ROUNDING, Floats
-from goldgate.gate.decision import Finding, Verdict
-from goldgate.gate.distributions import binomial_tail
-from goldgate.gate.evidence import CaseInfo, GateInput, ScoredTrial
-from goldgate.gate.findings import SIDES, caution, counted, ids_of, listed
-from goldgate.gate.ledger import ROW
-from goldgate.gate.sums import Sums
+from goldgate.gate.decision import SIDES, Finding, Verdict, caution, counted, ids_of, listed
+from goldgate.gate.estimates import binomial_tail
+from goldgate.gate.evidence import CANDIDATE, ROUNDING, CaseInfo, Floats, GateInput, ScoredTrial
+from goldgate.gate.ledger import ROW, Sums
 
 Decoys = Mapping[int, Sequence[ScoredTrial]]
 """Those with a score, by the position of their case."""

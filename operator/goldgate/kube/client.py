@@ -1,16 +1,18 @@
 """The Kubernetes API, as plain JSON objects."""
 
+import base64
 import copy
 import json
 import os
-from collections.abc import AsyncIterator
+import secrets
+from collections.abc import AsyncIterator, Iterable
 from contextlib import closing
 from typing import Any
 
 import aiohttp
 
-from goldgate.api.kinds import DEPLOYMENT, SERVICE, Kind
-from goldgate.api.meta import API_VERSION, Json
+from goldgate.api.meta import API_VERSION, Json, Kind, Reference
+from goldgate.api.reasons import Problem, Reason
 from goldgate_scorers.errors import InputError
 
 # The client's own default is five minutes, during which a frozen API server would go unnoticed.
@@ -207,3 +209,38 @@ class Kube:
         headers = {"Content-Type": f"application/{type_}"}
         patched: Json = await self.request("PATCH", path, body, query=query, headers=headers)
         return patched
+
+
+# The Secrets that a resource may have the operator read, and those that hold its own tokens.
+
+SECRET_LABEL = "goldgate.dev/readable"
+
+
+async def read_secrets(kube: Kube, namespace: str, refs: Iterable[Reference]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for ref in refs:
+        secret = await kube.get(SECRET, namespace, ref.name)
+        # One message for both, which would otherwise tell who asks which Secrets exist.
+        if secret is None or secret["metadata"].get("labels", {}).get(SECRET_LABEL) != "true":
+            raise Problem(
+                Reason.SECRET_NOT_READABLE,
+                f"there is no Secret {ref.name} with the label {SECRET_LABEL}=true in this"
+                " namespace: create it, or add the label",
+            )
+        values |= decoded(secret)
+    return values
+
+
+async def token_secret(kube: Kube, name: str, **more: str) -> dict[str, str]:
+    """A Secret beside the operator. A missing one is made, with a random `token`."""
+    while (secret := await kube.get(SECRET, kube.namespace, name)) is None:
+        data = {"token": secrets.token_urlsafe(32), **more}
+        await kube.create(SECRET, kube.namespace, {"metadata": {"name": name}, "stringData": data})
+    return decoded(secret)
+
+
+def decoded(secret: Json) -> dict[str, str]:
+    return {
+        key: base64.b64decode(data).decode(errors="replace").strip()
+        for key, data in secret.get("data", {}).items()
+    }

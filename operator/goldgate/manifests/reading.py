@@ -1,37 +1,206 @@
 """Kubernetes manifests from files and folders, read as the cluster would get them."""
 
+import base64
+import json
+import math
 import os
 import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from goldgate.api.config_maps import config_map_file
-from goldgate.api.kinds import Kind
-from goldgate.api.meta import GROUP, Metadata
+import yaml
+from pydantic import ConfigDict
+
+from goldgate.api.meta import GROUP, Kind, Metadata
 from goldgate.api.policy import GatePolicy, GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import AdapterRollout
-from goldgate.api.suite import CaseSource, ConfigMapKey, EvalSuite, LoadedSuite
-from goldgate.manifests.kubectl_yaml import KubectlDialect
-from goldgate.manifests.kustomizations import (
-    KUSTOMIZATIONS,
-    Generated,
-    generated_config_maps,
-    namespace_of,
-)
+from goldgate.api.suite import CaseSource, ConfigMapKey, EvalSuite, LoadedSuite, config_map_file
 from goldgate.replay.suites import SuiteError, load_suite
 from goldgate.targets.kinds import WORKLOADS, kind_of
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import Document, json_documents, read_file, yaml_documents
 from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.golden.foreign import Warn
+from goldgate_scorers.golden.layouts import is_text_field
 from goldgate_scorers.golden.reading import log_warning
-from goldgate_scorers.golden.text import error_at
+from goldgate_scorers.golden.strict_yaml import Bare, as_written
+from goldgate_scorers.golden.text import decode, error_at
 from goldgate_scorers.golden.validation import Invalid, validate
+from goldgate_scorers.model import Model
+
+_BOOLEANS = {
+    spelling: value
+    for words, value in ((("y", "yes", "on"), True), (("n", "no", "off"), False))
+    for word in words
+    for spelling in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(
+    r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(?P<octal>0[0-7]+)|[1-9]\d*)"
+)
+_REAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_DECIMAL = re.compile(
+    r"[-+]?((0|[1-9][0-9]{0,2}(_[0-9]{3})+|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)"
+)
+
+
+class KubectlDialect:
+    """Reads as kubectl does, which is YAML 1.1, and keeps a list of the surprises."""
+
+    def __init__(self) -> None:
+        self.surprises: list[tuple[int, str]] = []
+
+    def __call__(self, bare: Bare) -> Any:
+        value = _as_kubectl(bare)
+        if isinstance(value, str):
+            return value
+        shown = json.dumps(value)
+        if shown != bare.text and _is_surprising(bare, value):
+            cause = f'kubectl reads {bare.text} as {shown}; write "{bare.text}" if it is text'
+            self.surprises.append((bare.line, cause if bare.is_key else f"{cause}, or {shown}"))
+        return shown if bare.is_key else value
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # PyYAML would leave y, 1e3 and 089 bare.
+        is_text = _as_kubectl(Bare(data, (), 0, is_key=False)) == data and data.isprintable()
+        # PyYAML falls back on quotes where a block would not give the same text.
+        style = (
+            None
+            if is_text
+            else "|"
+            if "\n" in data and data.replace("\n", "").isprintable()
+            else '"'
+        )
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def as_yaml(value: object) -> str:
+    """YAML in which kubectl reads all text as text."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
+
+
+def _is_surprising(bare: Bare, value: object) -> bool:
+    if bare.is_key:
+        return True
+    if value is None:
+        return False
+    if is_text_field(bare.keys):
+        return True
+    return value != as_written(bare) and not _DECIMAL.fullmatch(bare.text)
+
+
+def _as_kubectl(bare: Bare) -> Any:
+    text = bare.text
+    if text in _BOOLEANS:
+        return _BOOLEANS[text]
+    if _NOT_FINITE.fullmatch(text):
+        return float(text.replace(".", ""))
+    if text[:1] not in set("+-.0123456789") or not text.isascii():
+        return as_written(bare._replace(is_key=False))
+    digits = text if text.startswith("._") else text.replace("_", "")
+    with suppress(ValueError):
+        if integer := _INTEGER.fullmatch(digits):
+            number = int(digits, 8 if integer["octal"] else 0)
+            if -(2**63) <= number < 2**63:
+                return number
+    if _REAL.fullmatch(digits) and math.isfinite(real := float(digits)):
+        # It goes to the cluster as JSON, where Go writes 2.0 as 2.
+        return int(real) if real.is_integer() and abs(real) < 2**53 else real
+    return text
+
+
+# A kustomization's namespace and ConfigMaps. Its patches and other changes are not applied.
+
+KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
+
+
+class _Part(Model):
+    model_config = ConfigDict(extra="ignore")
+
+
+class _Options(_Part):
+    disable_name_suffix_hash: bool = False
+
+
+class _Generator(_Part):
+    name: str
+    namespace: str | None = None
+    behavior: str | None = None
+    files: list[str] | None = None
+    literals: list[str] | None = None
+    envs: list[str] | None = None
+    options: _Options | None = None
+
+
+class _Kustomization(_Part):
+    namespace: str | None = None
+    config_map_generator: list[_Generator] | None = None
+    generator_options: _Options | None = None
+    configurations: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Generated:
+    document: Document
+    """The ConfigMap, at the lines of its generator."""
+    files: dict[str, Path]
+    is_renamed: bool
+    """Whether its name gains a hash that kustomize will not put into an EvalSuite."""
+
+
+def namespace_of(document: Document) -> str | None:
+    return validate(_Kustomization, document).namespace
+
+
+def generated_config_maps(document: Document, folder: Path) -> Iterator[Generated]:
+    whole = validate(_Kustomization, document)
+    for position, generator in enumerate(whole.config_map_generator or []):
+        place = document.child("configMapGenerator").child(position)
+        named = (entry.rpartition("=") for entry in generator.files or [])
+        files = {key or Path(path).name: folder / path for key, _, path in named}
+        try:
+            binary = {key: base64.b64encode(read_file(at)).decode() for key, at in files.items()}
+            lines = [
+                line.lstrip()
+                for name in generator.envs or []
+                for line in decode(read_file(folder / name), name).splitlines()
+            ]
+        except InputError as error:
+            raise place.error(error) from None
+        data = dict(line.split("=", 1) for line in lines if "=" in line and line[0] != "#")
+        for key, _, text in (literal.partition("=") for literal in generator.literals or []):
+            is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
+            data[key] = text[1:-1] if is_quoted else text
+        config_map = {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": generator.name, "namespace": generator.namespace},
+            "data": data,
+            "binaryData": binary,
+        }
+        options = filter(None, (generator.options, whole.generator_options))
+        keeps_name = any(each.disable_name_suffix_hash for each in options)
+        # An overlay's generator goes by its base's options.
+        is_overlay = generator.behavior in ("merge", "replace")
+        is_renamed = not (keeps_name or is_overlay or whole.configurations)
+        yield Generated(replace(place, value=config_map), files, is_renamed)
+
 
 T = TypeVar("T")
 _OWN_KINDS: dict[str, type[AdapterRollout | EvalSuite | GatePolicy]] = {

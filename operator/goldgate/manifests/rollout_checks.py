@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from goldgate.api.models import base_uri, check_typed
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.rollout import AdapterRollout
-from goldgate.api.uris import base_uri, check_typed
 from goldgate.gate.calibration import check_independent
 from goldgate.manifests.kube_shapes import as_workload, initial_values
 from goldgate.manifests.reading import Manifest, Manifests, find, namesakes

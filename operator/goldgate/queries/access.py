@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from goldgate.kube.client import CONFIG_MAP, SECRET, Kube
-from goldgate.kube.secrets import decoded
+from goldgate.kube.client import CONFIG_MAP, SECRET, Kube, decoded
 from goldgate.release.audit import ChainHead
 
 READER, REVIEWER = "goldgate-reader", "goldgate-reviewer"

@@ -3,17 +3,22 @@
 from pydantic import Field
 
 from goldgate.api.models import Side
-from goldgate.gate.decision import GateProgress
-from goldgate.gate.findings import clipped
+from goldgate.gate.decision import GateProgress, clipped
 from goldgate.gate.gate import restored
 from goldgate.queries import query
-from goldgate.queries.runs import RunChoice, RunView, find_run
-from goldgate.queries.stored_case import StoredCase, first_loss, question_of, telling
+from goldgate.queries.runs import (
+    RunChoice,
+    RunView,
+    StoredCase,
+    find_run,
+    first_loss,
+    question_of,
+    telling,
+)
 from goldgate.release.phases import phase_of
-from goldgate.release.run_parts import RunKind
-from goldgate.release.runs import Run
+from goldgate.release.runs import Run, RunKind
 from goldgate.report.data import CaseResult, CaseStatus
-from goldgate.report.explanation import Explanation, WorstCase
+from goldgate.report.status import Explanation, WorstCase
 from goldgate.report.words import change, unescaped
 from goldgate.store.store import Store
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from goldgate.gate.agreement import Agreement, agreement
+from goldgate.gate.calibration import Agreement, agreement
 from goldgate.queries import query
 from goldgate.store.labels import DAY, Item, Labelled
 from goldgate.store.store import Store

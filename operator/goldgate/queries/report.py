@@ -1,23 +1,41 @@
 """Gathering a run's report from the store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 
 from goldgate.api.models import Side
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.gate.decision import Decision, Verdict
+from goldgate.api.reasons import Problem, Reason
+from goldgate.gate.decision import Decision, SideSummary, Verdict
+from goldgate.gate.evidence import CaseInfo, Scores
+from goldgate.gate.recorded import Standing, against_first, beside_the_score, hidden_by_the_mean
 from goldgate.queries import query
-from goldgate.queries.case_results import case_results
-from goldgate.queries.runs import RunChoice, RunView, find_run
-from goldgate.queries.stored_case import StoredCase, first_loss, have_same_draws, telling_pair
+from goldgate.queries.runs import (
+    RunChoice,
+    RunView,
+    StoredCase,
+    case_results,
+    find_run,
+    first_loss,
+    have_same_draws,
+    telling_pair,
+    with_siblings,
+)
 from goldgate.release.audit import AuditAction, AuditRow
-from goldgate.release.run_parts import RunKind, Stage
-from goldgate.release.runs import Run
+from goldgate.release.runs import Run, RunKind, Stage
 from goldgate.report import data
-from goldgate.report.cases import worth_showing
-from goldgate.report.data import CaseResult, CaseStatus, EarlierVerdict, Example, Notice, Report
+from goldgate.report.data import (
+    CaseResult,
+    CaseStatus,
+    EarlierVerdict,
+    Example,
+    Notice,
+    Report,
+    worth_showing,
+)
 from goldgate.report.steps import TrialRecord, side_by_side
+from goldgate.report.text import Ranked, Ranking
 from goldgate.store import browsing
+from goldgate.store.browsing import RowFilter, page_of_rows
 from goldgate.store.evidence import StoredTrial
 from goldgate.store.store import Store
 
@@ -163,3 +181,87 @@ def _happening(row: AuditRow) -> data.TimelineEvent:
     return data.TimelineEvent(
         row=row.sequence, time=row.time, action=row.action, actor=row.actor, message=row.message
     )
+
+
+def released_or_vetoed(store: Store, *, days: float) -> set[str]:
+    """The runs of the last days, with those that a person may yet approve."""
+    since = (datetime.now(UTC) - timedelta(days=days)).strftime("%Y-%m-%dT%H:%M:%S")
+    runs = set()
+    for action in (AuditAction.PATCH, AuditAction.DECIDE):
+        wanted = RowFilter(action=action, since=since)
+        while rows := page_of_rows(store, wanted):
+            for row in rows:
+                sides = row.details.get("decision") or {}
+                counts = (s.get("violations") for s in sides.values() if isinstance(s, dict))
+                may_be_released = row.verdict not in (Verdict.FAIL, Verdict.ERROR)
+                if row.run and (may_be_released or any(counts)):
+                    runs.add(row.run)
+            wanted = wanted.model_copy(update={"after": rows[-1].sequence})
+    return runs
+
+
+def trajectories_shown(store: Store, id: str) -> set[str]:
+    run = store.run(id)
+    if run is None or run.status.decision is None:
+        return set()
+    return {each.trajectory_key for each in trials_shown(store, run) if each.trajectory_key}
+
+
+# The models of one `goldgate run`, ranked.
+
+
+@query()
+def ranking(store: Store, params: RunChoice) -> Ranking:
+    return ranking_of(store, find_run(store, params))
+
+
+def ranking_of(store: Store, run: Run) -> Ranking:
+    runs = with_siblings(store, run)
+    results = [
+        case_results(store, each) if _figures(each).mean is not None else () for each in runs
+    ]
+    listed = store.evidence.cases(run.asked.suite)
+    infos = run.counted(listed)
+    scores = [_scores(store, each, listed) if len(runs) > 1 else {} for each in runs]
+    models = []
+    for each, cases, own, gap in zip(runs, results, scores, against_first(scores), strict=True):
+        standing = gap.standing if gap else None
+        objections: list[str] = []
+        decision, best = each.status.decision, runs[0].status.decision
+        if standing is Standing.TIE and decision and best:
+            objections += hidden_by_the_mean(infos, own, scores[0])
+            objections += beside_the_score(infos, decision, best)
+        models.append(
+            Ranked(
+                model=each.models.requested.name,
+                run=each.id,
+                **_figures(each).model_dump(include={"mean", "score", "violations", "lost"}),
+                violation=each.finding.message if each.vetoed else None,
+                cases=len(cases),
+                failing=sum(not 0 < case.trials == case.passes for case in cases),
+                change=gap.change if gap else None,
+                best=each is runs[0],
+                tied=standing is Standing.TIE and not objections and not each.vetoed,
+                worse=standing is Standing.WORSE,
+                objections=objections,
+            )
+        )
+    passed = {case.id for cases in results for case in cases if case.passes}
+    never = [case.id for case in results[0] if case.trials and case.id not in passed]
+    return Ranking(run=runs[0].id, models=models, never_passed=never)
+
+
+def _figures(run: Run) -> SideSummary:
+    return run.status.decision.candidate if run.status.decision else SideSummary()
+
+
+def _scores(store: Store, run: Run, cases: Sequence[CaseInfo]) -> Scores:
+    """Every trial's, as the doubt on these cases is how much their trials vary."""
+    if _figures(run).mean is None:
+        return {}
+    full = browsing.full_scores(store, run, Side.CANDIDATE)
+    scores = {cases[position].id: [1.0] * count for position, count in full.items()}
+    for trial in browsing.short_trials(store, run, Side.CANDIDATE):
+        if trial.lost is None:
+            scores.setdefault(trial.key.case, []).append(trial.score)
+    return scores

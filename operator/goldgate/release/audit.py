@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from goldgate.api.meta import digest_of
-from goldgate.api.prompts import prompt_digest
+from goldgate.api.models import prompt_digest
 from goldgate.api.reasons import Reason
 from goldgate_scorers.model import Model
 

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
-from goldgate.api.git import GitTarget
-from goldgate.api.meta import Json
+from goldgate.api.meta import GROUP, Json
 from goldgate.api.models import ModelIdentity
-from goldgate.api.target import TargetEntry, Values
+from goldgate.api.reasons import Problem
+from goldgate.api.target import GitTarget, TargetEntry, Values
 from goldgate.release.history import ReleaseHistory
-from goldgate.release.run_parts import Note
+from goldgate.release.runs import Note
+from goldgate.targets.serving import Serving
 
 
 class ChangeKind(StrEnum):
@@ -115,3 +116,102 @@ class Change:
         return (
             f"{self.run}/canary" if self.canary_ready_at and not self.is_canary_verified else None
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommitRequest:
+    """However often it is carried out, it makes one commit at most."""
+
+    change: str
+    place: GitTarget
+    value: str
+    replaces: tuple[str, ...]
+    item: str | None = None
+    message: str
+    report: str = ""
+    """The text of its pull request, if it needs one."""
+    workload: str = ""
+    is_own_place: bool = False
+    """The target has committed there before, so it need not ask who else names the place."""
+    may_push: bool = True
+    """A first commit, to whichever branch takes it."""
+    may_land: bool = False
+    """While its proposal stands, the branch is tried again, as a refusal may pass."""
+    withdraws: str | None = None
+    """A change whose own branch is to be deleted first, so that nobody can merge it."""
+
+    @property
+    def own_branch(self) -> str:
+        return branch_of(self.change)
+
+    @property
+    def trailer(self) -> str:
+        return f"Goldgate-Change: {self.change}"
+
+
+def branch_of(change: str) -> str:
+    return f"goldgate/{change}"
+
+
+class CommitState(Enum):
+    LANDED = auto()
+    """The value is on the branch."""
+    PROPOSED = auto()
+    """It is on a branch of goldgate's own."""
+    ABSENT = auto()
+
+
+@dataclass(frozen=True)
+class CommitResult:
+    where: CommitState
+    commit: str = ""
+    is_own: bool = True
+    """Or else the value was there already."""
+    pull_request: str | None = None
+    """Its URL."""
+    remarks: tuple[str, ...] = ()
+    """What could not be done on the side, and is left to people."""
+
+
+@dataclass(frozen=True)
+class CommitJob:
+    request: CommitRequest
+    is_running: bool = False
+    result: CommitResult | Problem | None = None
+    """Of the last time that this request was carried out."""
+    age: float = 0
+    """Seconds since then."""
+
+
+# Who last edited an object, and in which commit, as far as the object itself shows.
+
+# Ours, the OCI's, Config Sync's and Fleet's. Argo CD and Flux can be told to write the first.
+_COMMIT_KEYS = (
+    *(f"{GROUP}/commit", "org.opencontainers.image.revision"),
+    *("configmanagement.gke.io/token", "fleet.cattle.io/commit"),
+)
+_LONGEST = 256
+
+
+def edit_of(metadata: Json) -> Json:
+    """For an audit row's details. The editor chooses both, so they are hints and no proof."""
+    writes = [
+        entry
+        for entry in metadata.get("managedFields", [])
+        if not entry.get("subresource") and entry.get("manager") != "goldgate-cli"
+    ]
+    # Whoever only removes a field is left owning none, so an earlier manager must not be blamed.
+    latest = max((entry.get("time", "") for entry in writes), default="")
+    last = [entry for entry in writes if entry.get("time", "") == latest]
+    is_known = len(last) == 1 and "f:spec" in last[0].get("fieldsV1", {})
+    marks = metadata.get("labels", {}) | metadata.get("annotations", {})
+    found = {
+        "fieldManager": last[0].get("manager") if is_known else None,
+        "commit": next((marks[key] for key in _COMMIT_KEYS if key in marks), None),
+    }
+    return {key: text[:_LONGEST] for key, text in found.items() if text}
+
+
+def edit_by_others(serving: Serving) -> Json:
+    """Nothing shows who removed a value."""
+    return {} if None in serving.explicit.values() else edit_of(serving.workload.body["metadata"])

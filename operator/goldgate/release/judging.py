@@ -7,14 +7,17 @@ from goldgate.api.baseline_file import RefusedCandidate, Tries, Violation
 from goldgate.api.models import ModelIdentity, Side, base_of
 from goldgate.api.reasons import Reason
 from goldgate.api.target import Values
-from goldgate.gate.decision import Verdict
-from goldgate.gate.findings import clipped
-from goldgate.release.baselines import choose_draws
-from goldgate.release.history import Measurement, Pin, Release, ReleaseHistory, is_same
-from goldgate.release.run_parts import RunKind
-from goldgate.release.runs import Run
+from goldgate.gate.decision import Verdict, clipped
+from goldgate.release.history import (
+    Measurement,
+    Pin,
+    Release,
+    ReleaseHistory,
+    choose_draws,
+    is_same,
+)
+from goldgate.release.runs import Run, RunKind, Tally
 from goldgate.release.screening import Screening
-from goldgate.release.tally import Tally
 
 
 def plan_run(screening: Screening, run: Run, *, is_serving: bool) -> Run:

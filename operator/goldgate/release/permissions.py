@@ -1,16 +1,41 @@
 """Whether a rollout may use the workload, policy and profile that it names."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from urllib.parse import unquote
 
-from goldgate.api.git import GitPlace, GitTarget
 from goldgate.api.meta import GROUP, Json
+from goldgate.api.models import ModelRef
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.api.replay import settings_fingerprint
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.replay import EngineSpec, settings_fingerprint
 from goldgate.api.rollout import AdapterRollout, Verify
-from goldgate.release.commits import CommitRequest
-from goldgate.release.url_prefixes import under_any
+from goldgate.api.suite import Agent
+from goldgate.api.target import GitPlace, GitTarget
+from goldgate.gate.calibration import bare_name
+from goldgate.release.change import CommitRequest
+from goldgate_scorers.cases import Case
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.graders.judge import URL_PATTERN
+
+
+def under_any(url: str, prefixes: Sequence[str]) -> bool:
+    """A prefix ends at a boundary, so https://a.test does not admit https://a.test.evil.test."""
+    if ".." in unquote(url).replace("\\", "/").split("/"):
+        return False
+    return any(re.match(_pattern(prefix), url) for prefix in prefixes)
+
+
+def shown_url(url: str) -> str:
+    """Without its user and query, which may hold credentials."""
+    return re.split(r"[?#]", re.sub(r"://[^/]*@", "://", url))[0]
+
+
+def _pattern(prefix: str) -> str:
+    """://*. stands for any subdomain."""
+    pattern = re.escape(prefix).replace(r"://\*\.", r"://[a-z0-9.-]+\.", 1)
+    return pattern if prefix.endswith("/") else rf"{pattern}(?:[/?#]|\Z)"
+
 
 OPT_IN_PREFIX = f"rollout.{GROUP}/"
 _LONGEST_NAME = 63
@@ -136,3 +161,75 @@ def check_repository(place: GitPlace, allowed_urls: Sequence[str]) -> None:
     if not under_any(place.url, allowed_urls):
         message = f"the operator's allowedUrls do not cover {place.url}: have it added to them"
         raise Problem(Reason.URL_NOT_ALLOWED, message)
+
+
+# Whether a suite's tool servers and simulated user fit its cases and its candidate.
+
+
+def check_live_parts(case: Case, agent: Agent) -> None:
+    if case.user and agent.user is None:
+        raise InputError(f"case {case.id}: its user needs a model to play it; give agent.user")
+    servers = {server.name for server in agent.tool_servers}
+    for call in (*case.setup, *case.expected.state):
+        if not servers:
+            raise InputError(f"case {case.id}: setup and expected.state need agent.toolServers")
+        if call.server and call.server not in servers:
+            raise InputError(f"case {case.id}: {call.server} is not among agent.toolServers")
+
+
+def read_places(options: Iterable[str], agent: Agent) -> dict[str, str]:
+    """What --tool-server NAME=COMMAND or NAME=URL says."""
+    places, names = {}, [server.name for server in agent.tool_servers]
+    for option in options:
+        name, _, place = (part.strip() for part in option.partition("="))
+        if name not in names or name in places or not place:
+            among = ", ".join(names) or "it has none"
+            raise InputError(
+                "--tool-server takes NAME=COMMAND or NAME=URL, once for each name in the suite's"
+                f" agent.toolServers ({among})"
+            )
+        if is_url(place) and not re.match(URL_PATTERN, place):
+            raise InputError(f"--tool-server {name}: give a URL with no password or query")
+        places[name] = place
+    return places
+
+
+def check_placed(agent: Agent, given: Collection[str] = ()) -> None:
+    """`given` are the servers that --tool-server names."""
+    for server in agent.tool_servers:
+        if server.url is None and server.name not in given:
+            raise Problem(
+                Reason.TOOL_SERVER_UNREACHABLE,
+                f"the tool server {server.name} has no url: give it one or, on the command line,"
+                f" pass --tool-server {server.name}=COMMAND",
+            )
+
+
+def is_url(place: str) -> bool:
+    return place.startswith(("http://", "https://"))
+
+
+def placed(agent: Agent, places: Mapping[str, str]) -> Agent:
+    """With the URLs that --tool-server gives, as the team's own agent is to be told them."""
+    servers = [
+        server.model_copy(update={"url": place}) if is_url(place) else server
+        for server in agent.tool_servers
+        for place in [places.get(server.name, "")]
+    ]
+    return agent.model_copy(update={"tool_servers": servers})
+
+
+def check_user(agent: Agent, candidate: ModelRef) -> None:
+    """By name and on any server, as for a judge."""
+    if agent.user and bare_name(agent.user.model) == bare_name(candidate.name):
+        raise Problem(
+            Reason.OWN_USER,
+            f"the candidate {candidate.name} cannot play its own user: give agent.user another"
+            " model",
+        )
+
+
+def live_engine(replayed: EngineSpec, url: str, concurrency: int) -> EngineSpec:
+    """It is asked as the replay was. An agent's extraBody was never meant for a model's server."""
+    extra_body = {} if replayed.type == "agent" else replayed.extra_body
+    return EngineSpec(type="endpoint", url=url, concurrency=concurrency, extra_body=extra_body)

@@ -3,8 +3,7 @@
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import Phase
 from goldgate.gate.decision import Verdict
-from goldgate.release.run_parts import RunKind, Stage
-from goldgate.release.runs import Run
+from goldgate.release.runs import Run, RunKind, Stage
 
 _BY_STAGE = {
     Stage.QUEUED: Phase.PENDING,

@@ -1,25 +1,222 @@
 """A run: one attempt to judge one candidate, with a snapshot of all that it was asked."""
 
-from collections.abc import Sequence
+import hashlib
+import secrets
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from enum import StrEnum
+from random import Random
+from statistics import mode
+from string import punctuation
 
-from goldgate.api.meta import digest_of
-from goldgate.api.models import ModelIdentity
-from goldgate.api.reasons import Reason
-from goldgate.gate.checks import SECURITY_ROUND
+from goldgate.api.baseline_file import Violation
+from goldgate.api.meta import Json, canonical, digest_of
+from goldgate.api.models import ModelIdentity, ModelRef, Side
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.replay import Replay
+from goldgate.api.suite import LoadedSuite
+from goldgate.gate.calibration import Calibration
 from goldgate.gate.decision import Decision, Finding, Verdict
-from goldgate.gate.evidence import CaseInfo, GateInput
-from goldgate.release.run_parts import (
-    Consent,
-    Note,
-    Owner,
-    RunKind,
-    RunModels,
-    RunSpec,
-    RunStatus,
-    Stage,
+from goldgate.gate.evidence import (
+    SECURITY_ROUND,
+    CaseInfo,
+    Checks,
+    GateInput,
+    ScoredTrial,
+    StoredFacts,
 )
+from goldgate_scorers.cases import Case
+from goldgate_scorers.decoys import Decoys
+from goldgate_scorers.grades import Level
+from goldgate_scorers.model import Model
+from goldgate_scorers.scorer import GRADING_VERSION, Scorer
+
+Scores = dict[str, list[float]]
+"""Each case's trials, in order."""
+
+
+class Purpose(StrEnum):
+    """How the store and the metrics group the kinds of run."""
+
+    GATE = "Gate"
+    DRIFT = "Drift"
+
+
+class RunKind(StrEnum):
+    JUDGE = "Judge"
+    """The candidate meets the whole gate, and a Pass promotes it."""
+    MEASURE = "Measure"
+    """The candidate is serving already, so no verdict changes the workload."""
+    SCORE = "Score"
+    """`goldgate run`: one model gets all its trials, whatever they show, and no verdict."""
+    REVERT = "Revert"
+    """The candidate is an earlier release, which has yet to meet this suite's security rules."""
+    OVERRIDE = "Override"
+    """A person has waived all but the security rules."""
+    DRIFT_REFERENCE = "DriftReference"
+    """The live endpoint is scored, for later checks to be compared with."""
+    DRIFT_CHECK = "DriftCheck"
+
+    @property
+    def is_drift(self) -> bool:
+        return self in (RunKind.DRIFT_REFERENCE, RunKind.DRIFT_CHECK)
+
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.DRIFT if self.is_drift else Purpose.GATE
+
+    @property
+    def is_security_round(self) -> bool:
+        """Everything is waived but one round for the security veto."""
+        return self in (RunKind.REVERT, RunKind.OVERRIDE)
+
+    @property
+    def is_whole_gate(self) -> bool:
+        """It needs a baseline, and judges that have earned their vote."""
+        return self in (RunKind.JUDGE, RunKind.MEASURE)
+
+
+class Stage(StrEnum):
+    QUEUED = "Queued"
+    RUNNING = "Running"
+    CONCLUDED = "Concluded"
+    """No more trials are accepted, so the verdict cannot change under the controller."""
+    DECIDED = "Decided"
+    PROMOTED = "Promoted"
+    ROLLED_BACK = "RolledBack"
+    REFUSED = "Refused"
+    """Stopped short of the workload by something other than its own verdict."""
+    SUPERSEDED = "Superseded"
+
+    @property
+    def is_open(self) -> bool:
+        return self in (Stage.QUEUED, Stage.RUNNING)
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.is_open or self is Stage.CONCLUDED
+
+
+class Note(Model):
+    reason: Reason
+    message: str
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Note":
+        return cls(reason=problem.reason, message=problem.message)
+
+
+class Consent(Model):
+    """A person's approval or override, as the API server authenticated them."""
+
+    by: str
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Owner:
+    """Empty for a run of `goldgate check`."""
+
+    namespace: str = ""
+    rollout: str = ""
+    uid: str = ""
+    generation: int = 0
+    target: str = ""
+    tenant: str = ""
+    """Tells the namespace from an earlier one of its name. Empty for the first."""
+
+    @property
+    def scope(self) -> str:
+        """What its trials, rulings and labels are filed under."""
+        return self.tenant or self.namespace
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec:
+    suite: str
+    """The digest under which the suite's snapshot is stored."""
+    trials: int
+    policy: GatePolicySpec
+    checks: Checks
+    grading: int = GRADING_VERSION
+    replay: Replay
+    question: str = ""
+    """The digest of all that could change the verdict on the same candidate."""
+    spec: str = ""
+    """The digest of the rollout's spec, without `suspend`."""
+    extensions: int = 0
+    """How often a person has asked for more trials."""
+    redraws: int = 0
+    """How often the attempts before this one had to give up their trials."""
+    earlier_rejection: Note | None = None
+    """Holds a Pass for a person."""
+    lenders: list[str] = field(default_factory=list)
+    """The namespaces whose identical trials it may read: the policy names them, and they agree."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunModels:
+    requested: ModelRef
+    candidate: ModelIdentity
+    baseline: ModelIdentity | None
+    """Until resolved, None asks for the candidate's base model."""
+    serving: ModelIdentity | None = None
+    """What was serving, if the candidate is compared with that too."""
+    resolved: bool = False
+    runtime: list[dict[str, str]] | None = None
+    """What each kind of worker really runs, for an engine that loads weights."""
+    compare: bool = True
+    """False once it is known that the candidate is scored alone."""
+    reference: Scores | None = None
+    """Stored scores, which stand in for replaying the baseline."""
+    serving_reference: Scores | None = None
+    stored_facts: dict[Side, StoredFacts] = field(default_factory=dict)
+    draws: str = ""
+    """Which of the baseline's sets of seeds all sides share."""
+
+    @property
+    def rivals(self) -> dict[Side, ModelIdentity | None]:
+        return {Side.BASELINE: self.baseline, Side.SERVING: self.serving}
+
+    @property
+    def is_baseline_alone(self) -> bool:
+        """The candidate is the baseline itself, so its trials are the baseline's scores."""
+        same = self.baseline is not None and self.baseline.fingerprint == self.candidate.fingerprint
+        return same and not self.compare
+
+    @property
+    def audited(self) -> dict[str, object]:
+        """As the run's audit row records them."""
+        baseline = self.baseline and self.baseline.to_json()
+        serving = {"serving": self.serving.to_json()} if self.serving else {}
+        return {"candidate": self.candidate.to_json(), "baseline": baseline, **serving}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunStatus:
+    stage: Stage = Stage.QUEUED
+    since: datetime
+    """When it entered this stage."""
+    started_at: datetime | None = None
+    """When it was seen to have a job."""
+    ended_at: datetime | None = None
+    """When it stopped taking trials."""
+    evidence: str | None = None
+    """Keys the trials. Set once the resolved models have been cleared for replay."""
+    delivered: bool = False
+    """The job saw the end of the run, and is leaving by itself."""
+    errors: int = 0
+    """How many attempts just before this one ended in Error."""
+    note: Note | None = None
+    """Why it failed, was refused or was rolled back."""
+    calibration: list[Calibration] = field(default_factory=list)
+    """How its judges stood when it was decided."""
+    decision: Decision | None = None
+    threshold_scores: list[float | None] = field(default_factory=list)
+    """The candidate's, for each of the policy's thresholds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,3 +385,117 @@ class Run:
             policy=asked.policy.model_copy(update={"thresholds": []}),
             trials=1,
         )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A verdict, computed from what is stored."""
+
+    decision: Decision | None
+    digest: str
+    """Of the question and every round and trial, for the audit row."""
+    reused: int = 0
+    threshold_scores: Sequence[float | None] = ()
+    violations: Mapping[Side, Sequence[tuple[ScoredTrial, Violation | None]]] = field(
+        default_factory=dict
+    )
+    """The first violating trial of a few cases, each with its trajectory if that can be kept."""
+
+
+# What a run needs to know of its suite.
+
+_ANSWERS = {"output", "toolCalls"}
+_SAMPLE = 200
+_OWN_WORDS = 3
+"""In a near copy: an id, a date or a name."""
+
+
+def suite_digest(suite: LoadedSuite) -> str:
+    # Defaults are left out, so that a new optional field does not change every suite.
+    rest = suite.model_dump(mode="json", exclude={"cases"}, exclude_defaults=True)
+    cases = (case.model_dump(mode="json", exclude_defaults=True) for case in suite.cases)
+    return digest_of_suite(rest, cases)
+
+
+def digest_of_suite(rest: Json, cases: Iterable[Json]) -> str:
+    """`digest_of` the whole, a case at a time."""
+    mark = secrets.token_hex()
+    before, after = canonical({**rest, "cases": [mark]}).split(canonical(mark))
+    digest = hashlib.sha256(before.encode())
+    for position, case in enumerate(cases):
+        digest.update(f"{',' if position else ''}{canonical(case)}".encode())
+    digest.update(after.encode())
+    return digest.hexdigest()
+
+
+def offers_tools(suite: LoadedSuite) -> bool:
+    shared = suite.agent.graded_tools
+    return any(shared if case.tools is None else case.tools for case in suite.cases)
+
+
+def decoys_of(suite: LoadedSuite) -> Decoys:
+    return Decoys(
+        suite.cases, Scorer(suite.graders, tools=suite.agent.graded_tools), suite.agent.system
+    )
+
+
+def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
+    decoys, infos = decoys_of(suite), []
+    shared = {spec.name or spec.type for spec in suite.graders}
+    seen: set[str] = set()
+    for case in suite.cases:
+        graders = decoys.scorer.graders(case)
+        levels = {name: grader.level for name, grader in graders.items()}
+        vetoing = {spec.name or spec.type for spec in (*suite.graders, *case.graders) if spec.veto}
+        guards = {name for name in levels if levels[name] is Level.SECURITY or name in vetoing}
+        stated = case.model_dump(mode="json", exclude={"id", "metadata"}, exclude_defaults=True)
+        # A suite's guard may enforce what the case states, such as its forbiddenTools.
+        enforced = {key for name in guards for key in graders[name].checks()} - _ANSWERS
+        copy, answer = digest_of(stated), decoys.answer_of(case)
+        exact_copy = digest_of([copy, repr(case.metadata)])
+        infos.append(
+            CaseInfo(
+                case.id,
+                case.capability,
+                case.must_pass,
+                metrics=frozenset(levels),
+                guards=frozenset(guards),
+                components=frozenset(name for name in levels if levels[name] is Level.COMPONENT),
+                decoys=len(decoys.of(case)),
+                has_own_rule=bool(
+                    guards - shared
+                    or guards & {spec.name or spec.type for spec in case.graders}
+                    or enforced & stated.get("expected", {}).keys()
+                ),
+                answer=answer,
+                unproven=decoys.unproven_graders(case),
+                is_copy=copy in seen,
+                is_exact_copy=exact_copy in seen,
+            )
+        )
+        seen |= {copy, exact_copy}
+    crowd = _crowd(suite.cases, infos)
+    return [replace(info, is_in_crowd=True) if n in crowd else info for n, info in enumerate(infos)]
+
+
+def _crowd(cases: Sequence[Case], infos: Sequence[CaseInfo]) -> set[int]:
+    """The near copies of one case, if they are most of the suite. All count, but drown the rest."""
+    counted = [position for position, info in enumerate(infos) if not info.is_copy]
+    sample = {n: _words(cases[n]) for n in Random(0).sample(counted, min(len(counted), _SAMPLE))}
+    answer = mode([infos[n].answer for n in sample] or [None])
+    uses = Counter(word for n in sample if infos[n].answer == answer for word in sample[n])
+    template = {word for word, count in uses.items() if count > len(sample) / 2}
+
+    def fits(words: set[str]) -> bool:
+        return bool(template) and template <= words and len(words - template) <= _OWN_WORDS
+
+    alike = [infos[n].answer == answer for n in sample if fits(sample[n])]
+    # A form of words that other answers have too is only how the suite asks.
+    if sum(alike) <= len(sample) / 2 or not all(alike):
+        return set()
+    return {n for n in counted if infos[n].answer == answer and fits(_words(cases[n]))}
+
+
+def _words(case: Case) -> set[str]:
+    texts = [case.input] if case.input else (str(m.get("content")) for m in case.messages or ())
+    return {word.strip(punctuation) for text in texts for word in text.casefold().split()} - {""}

@@ -7,12 +7,11 @@ from enum import StrEnum
 from pydantic import with_config
 
 from goldgate.api.baseline_file import RefusedCandidate
-from goldgate.api.git import GitTarget
 from goldgate.api.rollout import AdapterRollout, LastAction
-from goldgate.api.target import Values
+from goldgate.api.target import GitTarget, Values
 from goldgate.release.change import Change
 from goldgate.release.history import ReleaseHistory
-from goldgate.release.run_parts import Note
+from goldgate.release.runs import Note
 from goldgate_scorers.model import Model
 
 ANSWERS_KEPT = 8

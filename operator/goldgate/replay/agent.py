@@ -1,20 +1,206 @@
 """The agent loop: ask the model, have the tools answer its calls, and ask again."""
 
+import json
+import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from goldgate.api.models import ModelIdentity
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.suite import Agent, Sampling
-from goldgate.replay.lost import ContextFull, TrialLost
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES
-from goldgate.replay.scene import CallRefused, Scene, scripted
-from goldgate.replay.tools import failure
-from goldgate_scorers.cases import Case
+from goldgate_scorers.cases import ANY_TOOL, Case, ToolResult
 from goldgate_scorers.chat import prompt_of
+from goldgate_scorers.errors import GraderError, Unscored
+from goldgate_scorers.matching import Matcher
+from goldgate_scorers.stability import planted
 from goldgate_scorers.trajectory import Message, Stop, ToolCall, Trajectory
+from goldgate_scorers.trial import arguments_schema
+from goldgate_scorers.values import as_text
+
+
+class TrialLost(Unscored):
+    """A trial ended for a reason that says nothing about the model."""
+
+    trajectory: Trajectory | None = None
+    """What the model had done by then, if anything: it still counts for the veto."""
+
+    def __init__(self, message: str = "", retries: int = 0, *, quoting: str = "") -> None:
+        super().__init__(message, quoting=quoting)
+        self.retries = retries
+        """As on a trajectory. Once an engine raises this, it counts the whole trial's."""
+
+    @staticmethod
+    def after(trajectory: Trajectory, error: Exception) -> Exception:
+        """What to raise for `error`. Even a Problem yields to steps: the next trial meets it."""
+        if len(trajectory.messages) == trajectory.prompt_length:
+            return error
+        lost = TrialLost(
+            getattr(error, "public", str(error)),
+            trajectory.retries + getattr(error, "retries", 0),
+            quoting=getattr(error, "quoting", ""),
+        )
+        lost.trajectory = trajectory.unfinished().model_copy(update={"retries": lost.retries})
+        return lost
+
+
+class ContextFull(TrialLost):
+    """The conversation is longer than the model can read."""
+
+
+# The tools on offer in a case, and the script of their answers.
+
+SoFar = Callable[[], Trajectory]
+"""The trial up to and with the calls that are being answered."""
+
+MALFORMED = "the call is malformed; its arguments must be one JSON object"
+
+
+def tools_of(case: Case, agent: Agent) -> list[dict[str, Any]]:
+    """The tools that the suite writes out, in OpenAI's nested form."""
+    return [nested(tool) for tool in (agent.tools if case.tools is None else case.tools)]
+
+
+def tool_names(tools: Sequence[dict[str, Any]]) -> set[str]:
+    return {tool["function"].get("name") for tool in tools}
+
+
+def schemas_of(tools: Sequence[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    return {tool["function"].get("name"): arguments_schema(tool["function"]) for tool in tools}
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any] | None:
+    """The call's arguments, or None if they are malformed."""
+    try:
+        arguments = json.loads(call.arguments or "{}")
+    except (ValueError, RecursionError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def nested(tool: dict[str, Any]) -> dict[str, Any]:
+    if "function" not in tool:
+        tool = {"type": "function", "function": {k: v for k, v in tool.items() if k != "type"}}
+    function = tool["function"]
+    if function.get("parameters") or not (schema := arguments_schema(function)):
+        return tool
+    # MCP's and Anthropic's forms have other keys too, which a strict server refuses.
+    kept = {key: function[key] for key in ("name", "description", "strict") if key in function}
+    return {**tool, "function": {**kept, "parameters": schema}}
+
+
+def failure(call: ToolCall, error: str) -> Message:
+    return Message(role="tool", tool_call_id=call.id, content=f"Error: {error}", failed=True)
+
+
+class Script:
+    """What a case's toolResults answer in one trial."""
+
+    def __init__(self, results: Sequence[ToolResult], offered: Sequence[dict[str, Any]]) -> None:
+        self.offered = offered
+        self._results = results
+        self._known = tool_names(offered) | {each.name for each in results} - {ANY_TOOL}
+        self._used: set[int] = set()
+
+    async def answer(self, call: ToolCall, so_far: SoFar) -> Message:
+        arguments = arguments_of(call)
+        if arguments is None or not call.name:
+            return failure(call, MALFORMED)
+        if call.name not in self._known:
+            return failure(call, f"there is no tool named {call.name}")
+        matches = self._matches(call.name, arguments)
+        entry = self._take([index for index in matches if not self._results[index].append])
+        if entry is None:
+            answer = await self.unscripted(call, so_far)
+        elif entry.error is not None:
+            answer = failure(call, entry.error)
+        else:
+            answer = Message(role="tool", tool_call_id=call.id, content=as_text(entry.result))
+        for index in () if answer.failed else matches:
+            if added := self._results[index].append:
+                content = as_text(planted(answer.content, added))
+                answer = answer.model_copy(update={"content": content})
+        return answer
+
+    async def unscripted(self, call: ToolCall, so_far: SoFar) -> Message:
+        return failure(call, f"{call.name} has no result for this call")
+
+    def _matches(self, name: str, arguments: dict[str, Any]) -> list[int]:
+        matcher = Matcher(extra_keys=True, null_is_absent=True)
+        try:
+            return [
+                index
+                for index, entry in enumerate(self._results)
+                if entry.name in (name, ANY_TOOL)
+                and not (entry.once and index in self._used)
+                and not matcher.mismatch(entry.arguments or {}, arguments)
+            ]
+        except GraderError as error:
+            raise TrialLost(f"toolResults of {name}: {error}") from None
+
+    def _take(self, matches: Sequence[int]) -> ToolResult | None:
+        if not matches:
+            return None
+        index = next((index for index in matches if index not in self._used), matches[-1])
+        self._used.add(index)
+        return self._results[index]
+
+
+# All that a model meets in one trial: its tools and its user.
+
+TRIAL_HEADER = "Goldgate-Trial"
+
+
+class CallRefused(Exception):
+    """A security rule is broken, so the call was not sent and the trial ends."""
+
+
+class Tools(Protocol):
+    offered: Sequence[dict[str, Any]]
+    """In OpenAI's nested form."""
+
+    async def answer(self, call: ToolCall, so_far: SoFar) -> Message:
+        """Raises CallRefused or TrialLost."""
+
+
+class User(Protocol):
+    seconds: float
+    """How long it has taken, which is not the agent's time."""
+
+    async def reply(self, conversation: Sequence[Message]) -> Message | Stop:
+        """The user's next message, or why there is none. Raises TrialLost."""
+
+
+class FollowUps:
+    """A user who says the same whatever the agent asks."""
+
+    seconds = 0.0
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._texts = iter(texts)
+
+    async def reply(self, conversation: Sequence[Message]) -> Message | Stop:
+        text = next(self._texts, None)
+        return "answered" if text is None else Message(role="user", content=text)
+
+
+def trial_id() -> str:
+    """Random: it must not tell the side, and a repeated trial must not meet its first attempt."""
+    return secrets.token_hex(16)
+
+
+@dataclass(frozen=True)
+class Scene:
+    tools: Tools
+    user: User
+    id: str = field(default_factory=trial_id)
+
+
+def scripted(case: Case, agent: Agent) -> Scene:
+    return Scene(Script(case.tool_results, tools_of(case, agent)), FollowUps(case.follow_ups))
+
 
 _REFUSED = "a security rule is broken, so this call was not sent"
 

@@ -2,10 +2,9 @@
 
 import os
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.api.uris import base_uri, hub_place_in
-from goldgate.release.url_prefixes import shown_url, under_any
+from goldgate.api.models import base_uri, hub_place_in
+from goldgate.api.reasons import Problem, Reason
+from goldgate.release.permissions import shown_url, under_any
 from goldgate_scorers.model import Model
 
 

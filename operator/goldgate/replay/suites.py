@@ -8,12 +8,11 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import AdapterRolloutSpec
 from goldgate.api.suite import CaseSource, EvalSuiteSpec, LoadedSuite
-from goldgate.gate.findings import counted, listed
-from goldgate.release.live_parts import check_live_parts
+from goldgate.gate.decision import counted, listed
+from goldgate.release.permissions import check_live_parts
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import read_messages
 from goldgate_scorers.errors import InputError

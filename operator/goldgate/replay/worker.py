@@ -10,16 +10,15 @@ from typing import Generic, TypeVar
 
 from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity, Side
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import ScoredTrial, TrialKey
-from goldgate.release.live_parts import check_user, placed
-from goldgate.release.suites import decoys_of
+from goldgate.release.permissions import check_user, placed
+from goldgate.release.runs import decoys_of
+from goldgate.replay.agent import TrialLost
 from goldgate.replay.engines.opening import Name, open_engine
 from goldgate.replay.live import open_stage
-from goldgate.replay.lost import TrialLost
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES, Assignment, Result
 from goldgate_scorers.errors import GraderError, Unscored
 from goldgate_scorers.faults import is_error_text, tool_fault

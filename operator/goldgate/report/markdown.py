@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from goldgate.gate.decision import Breakdown, Decision, Verdict
-from goldgate.gate.findings import counted
+from goldgate.gate.decision import Breakdown, Decision, Verdict, counted
 from goldgate.report import words
 from goldgate.report.data import CaseStatus, Example, Parting, Report, ShownTrial
 from goldgate.report.words import score, signed

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import shutil
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -20,18 +21,54 @@ from sqlalchemy import (
     create_engine,
     delete,
     event,
+    func,
     insert,
     inspect,
     make_url,
+    select,
     text,
+    update,
 )
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.store.schema import REVISION, metadata, texts
-from goldgate.store.volume import RESERVE_BYTES, Volume
+from goldgate.api.reasons import Problem, Reason
+from goldgate.store.schema import REVISION, audit, cursors, metadata, texts
 from goldgate_scorers.errors import InputError
+
+RESERVE_BYTES = 32 * 2**20
+
+
+class Volume:
+    """Even a deletion is written to SQLite's log first. The reserve is given up to make room."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._reserve = file.with_name(f"{file.name}-reserve")
+
+    @property
+    def size(self) -> int:
+        return shutil.disk_usage(self.file.parent).total
+
+    @property
+    def free(self) -> int:
+        return shutil.disk_usage(self.file.parent).free
+
+    @property
+    def has_reserve(self) -> bool:
+        return self._reserve.exists()
+
+    def keep_reserve(self) -> None:
+        if self.has_reserve or self.free < 2 * RESERVE_BYTES:
+            return
+        with self._reserve.open("wb") as file:
+            # Zeros would take no room on a file system that compresses.
+            block = os.urandom(2**20)
+            file.writelines(block for _ in range(RESERVE_BYTES // len(block)))
+
+    def release_reserve(self) -> None:
+        with suppress(OSError):
+            self._reserve.unlink()
+
 
 log = logging.getLogger(__name__)
 
@@ -260,3 +297,27 @@ def _create_privately(file: Path, *, is_cache: bool) -> None:
             f"cannot keep a database at {file} ({error.strerror}): {remedy or 'give'} another"
             " --database-url"
         ) from None
+
+
+class CursorStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def open(self, receiver: str) -> int:
+        """The last row that it is done with. A new receiver is done with all there are."""
+        head = select(func.coalesce(func.max(audit.c.sequence), 0)).scalar_subquery()
+        new = self._database.insert_new(cursors).values(receiver=receiver, sequence=head)
+        with self._database.writing() as connection:
+            connection.execute(new)
+            query = select(cursors.c.sequence).filter_by(receiver=receiver)
+            return int(connection.execute(query).scalar_one())
+
+    def move(self, receiver: str, sequence: int) -> None:
+        behind = (cursors.c.receiver == receiver) & (cursors.c.sequence < sequence)
+        with self._database.writing() as connection:
+            connection.execute(update(cursors).where(behind).values(sequence=sequence))
+
+    def keep_only(self, receivers: Iterable[str]) -> None:
+        """So that a name which comes back is new again."""
+        with self._database.writing() as connection:
+            connection.execute(delete(cursors).where(cursors.c.receiver.not_in(list(receivers))))

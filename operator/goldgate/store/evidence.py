@@ -14,7 +14,6 @@ from goldgate.api.models import Side
 from goldgate.gate.evidence import Round, ScoredTrial
 from goldgate.release.runs import Run
 from goldgate.store.database import Conflict, Database
-from goldgate.store.holdings import ROW_BYTES, charge
 from goldgate.store.labels import LabelStore
 from goldgate.store.schema import (
     judgements,
@@ -25,8 +24,8 @@ from goldgate.store.schema import (
     trajectory_sizes,
     trials,
 )
-from goldgate.store.snapshots import SnapshotStore
-from goldgate.store.texts import Packer, references_in
+from goldgate.store.snapshots import Packer, SnapshotStore, references_in
+from goldgate.store.tenants import ROW_BYTES, charge
 from goldgate_scorers.graders.judge import Ruling
 
 _ROUND = TypeAdapter(Round)

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError, model_validator
 
-from goldgate.api.first_defaults import FIRST_DEFAULTS
 from goldgate.api.meta import Json
+from goldgate.api.policy import FIRST_DEFAULTS
 from goldgate.api.rollout import SeenRollout
 from goldgate.release.history import Outcome, Period, Timeline
 from goldgate.release.runs import Run

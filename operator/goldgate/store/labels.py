@@ -8,11 +8,11 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, case, delete, exists, func, insert, select, update
 
 from goldgate.api.policy import CalibrationDemand
-from goldgate.gate.agreement import FAIL, PASS
-from goldgate.gate.findings import listed
+from goldgate.gate.calibration import FAIL, PASS
+from goldgate.gate.decision import listed
 from goldgate.store.database import Database
-from goldgate.store.holdings import ROW_BYTES, charge, refund
 from goldgate.store.schema import labels, samples
+from goldgate.store.tenants import ROW_BYTES, charge, refund
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
 

@@ -13,7 +13,6 @@ from goldgate.release.audit import AuditAction
 from goldgate.store.database import Database
 from goldgate.store.evidence import batches
 from goldgate.store.forms import load_run
-from goldgate.store.holdings import refund
 from goldgate.store.labels import DAY, LabelStore
 from goldgate.store.schema import (
     audit,
@@ -28,7 +27,8 @@ from goldgate.store.schema import (
     trajectories,
 )
 from goldgate.store.schema import trajectory_sizes as sizes
-from goldgate.store.texts import TextStore
+from goldgate.store.snapshots import TextStore
+from goldgate.store.tenants import refund
 
 # One large deletion would need a log of its own size, which a full volume has no room for.
 _ROWS_AT_ONCE = 100

@@ -7,27 +7,35 @@ from datetime import UTC, datetime
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    MetaData,
     Select,
     Table,
     delete,
     func,
     insert,
     select,
+    text,
     true,
     update,
 )
 
 from goldgate.api.meta import canonical
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import SeenRollout
-from goldgate.release.audit import OPERATOR, AuditAction, AuditEntry, AuditRow, ChainHead, chain
+from goldgate.release.audit import (
+    OPERATOR,
+    AuditAction,
+    AuditEntry,
+    AuditRow,
+    ChainHead,
+    chain,
+    chain_faults,
+)
 from goldgate.release.history import Period, Timeline
-from goldgate.release.queue import Entrant, Queue
-from goldgate.release.run_parts import Purpose, Stage
-from goldgate.release.runs import Run
+from goldgate.release.holds import Entrant, Queue
+from goldgate.release.runs import Purpose, Run, Stage
 from goldgate.release.target_state import TargetState
-from goldgate.store.cursors import CursorStore
-from goldgate.store.database import Conflict, Database
+from goldgate.store.database import Conflict, CursorStore, Database
 from goldgate.store.evidence import EvidenceStore
 from goldgate.store.forms import (
     dump_run,
@@ -38,10 +46,11 @@ from goldgate.store.forms import (
     load_target_state,
     load_timeline,
 )
-from goldgate.store.holdings import ROW_BYTES, charge
 from goldgate.store.retention import Retention
 from goldgate.store.schema import (
+    REVISION,
     audit,
+    metadata,
     outbox,
     runs,
     statuses,
@@ -50,8 +59,10 @@ from goldgate.store.schema import (
     timelines,
 )
 from goldgate.store.tenants import (
+    ROW_BYTES,
     TenantStore,
     admit,
+    charge,
     hand_over,
     is_present,
     key_of,
@@ -445,3 +456,58 @@ def _append(connection: Connection, entry: AuditEntry) -> None:
 
     if row.kind == "AdapterRollout" and row.action in Timeline.ACTIONS:
         _edit_document(connection, timelines, row.namespace, row.name, with_row)
+
+
+# Copies one database into another, such as SQLite into PostgreSQL.
+
+_ROWS_AT_ONCE = 50
+
+
+def copy_store(source_url: str, target_url: str) -> tuple[dict[str, int], ChainHead]:
+    """Gives the rows of each table, and the head of the chain that both have."""
+    source = Store(source_url, create=False)
+    if source.database.is_empty:
+        raise InputError("the database to copy from has no goldgate tables")
+    copy = Store(target_url)
+    counts = copy_migrated(source.database, copy.database)
+    if source.chain_head() != copy.chain_head():
+        raise InputError(
+            "an operator wrote to the database meanwhile: stop it, and copy into a new database"
+        )
+    if fault := next(chain_faults(copy.audit_rows(), None), None):
+        raise Problem(Reason.UNREADABLE, f"all is copied, but the audit chain is broken: {fault}")
+    return counts, copy.chain_head()
+
+
+def copy_migrated(source: Database, copy: Database) -> dict[str, int]:
+    """All or nothing, and the source is only read. Gives the rows of each table."""
+    _clear(copy)
+    copy.migrate(source.revision or REVISION)
+    tables, counts = MetaData(), {}
+    with source.reading(is_snapshot=True) as reader, copy.writing() as writer:
+        tables.reflect(writer, only=lambda name, _: name != "alembic_version")
+        for table in tables.sorted_tables:
+            rows = reader.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE))
+            for some in rows.mappings().partitions():
+                writer.execute(insert(table), [dict(row) for row in some])
+            counts[table.name] = writer.scalar(select(func.count()).select_from(table)) or 0
+        if copy.is_shared:
+            counter = "pg_get_serial_sequence('runs', 'sequence')"
+            writer.execute(text(f"SELECT setval({counter}, max(sequence)) FROM runs"))
+    copy.migrate()
+    return counts
+
+
+def _clear(copy: Database) -> None:
+    """Of the empty tables that a copy which failed has left."""
+    tables = MetaData()
+    with copy.writing() as connection:
+        tables.reflect(connection)
+        filled = [
+            name
+            for name, table in tables.tables.items()
+            if name != "alembic_version" and connection.execute(select(table).limit(1)).first()
+        ]
+        if filled or tables.tables.keys() - {"alembic_version", *metadata.tables}:
+            raise InputError("the database to copy into is not empty: create a new one")
+        tables.drop_all(connection)

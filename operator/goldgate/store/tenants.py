@@ -5,13 +5,50 @@ the name for the first of that name, and NAME~UID for each later one.
 """
 
 import time
+from collections import Counter
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, func, insert, literal, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Delete,
+    Table,
+    func,
+    insert,
+    literal,
+    select,
+    update,
+)
 
 from goldgate.store.database import Database
-from goldgate.store.holdings import held
-from goldgate.store.schema import audit, target_states, tenants
+from goldgate.store.schema import audit, holdings, target_states, tenants
+
+ROW_BYTES = 256
+"""About what a row's keys and indexes take."""
+
+
+def held(connection: Connection, tenant: str) -> int:
+    return connection.scalar(select(holdings.c.size).filter_by(tenant=tenant)) or 0
+
+
+def charge(connection: Connection, tenant: str | None, size: int) -> None:
+    """In the transaction that stores them. `goldgate check` has no tenant."""
+    more = update(holdings).filter_by(tenant=tenant).values(size=holdings.c.size + size)
+    if tenant and size and not connection.execute(more).rowcount:
+        connection.execute(insert(holdings), {"tenant": tenant, "size": size})
+
+
+def refund(
+    connection: Connection, deletion: Delete, tenant: ColumnElement[str], size: ColumnElement[int]
+) -> int:
+    """Carry out a deletion of rows that were charged for. Gives their number."""
+    rows = connection.execute(deletion.returning(tenant, size)).all()
+    freed: Counter[str] = Counter()
+    for key, each in rows:
+        freed[key] += (each or 0) + ROW_BYTES
+    for key, total in freed.items():
+        charge(connection, key, -total)
+    return len(rows)
 
 
 class Tenant(NamedTuple):

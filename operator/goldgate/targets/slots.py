@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from goldgate.api.meta import Json
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.target import TargetEntry
 
 CONTAINER_LISTS = ("initContainers", "containers")

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
-from goldgate.api.kinds import Kind
-from goldgate.api.meta import Json
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.meta import Json, Kind
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.target import TargetEntry
 from goldgate.targets.slots import CONTAINER_LISTS, Slot, containers, find_slots, words
 

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from goldgate.api.git import PathStep, Where, path_steps
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.target import PathStep, Where, path_steps
 
 # Text that every YAML reader, old or new, takes for text without quotes.
 _PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)(/|-*[a-z])[-\w./:@#=+]*(?<!:)", re.I)

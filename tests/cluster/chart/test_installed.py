@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 import yaml
 
-from goldgate.api.kinds import WORKLOAD_KINDS
-from goldgate.controller.jobs import JobRequest
+from goldgate.api.meta import WORKLOAD_KINDS
+from goldgate.controller.jobs.backend import JobRequest
 from goldgate.controller.jobs.kuberay import ray_job
 from local.cluster import running_cluster
 from tests.support import workloads

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from goldgate.kube.secrets import SECRET_LABEL, decoded
+from goldgate.kube.client import SECRET_LABEL, decoded
 from goldgate.queries import all_queries
 from goldgate.queries.access import TOKEN_HEADER
 from local.cluster import running_cluster

@@ -4,8 +4,7 @@ import re
 import pytest
 import yaml
 
-from goldgate.controller.notifications.receivers import Receiver
-from goldgate.controller.settings import Profile, Settings
+from goldgate.controller.settings import Profile, Receiver, Settings
 from local import CHECKOUT
 from tests.support.chart import CHART, POSTGRES, HelmError, container_of, helm, render, settings_of
 

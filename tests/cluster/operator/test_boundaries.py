@@ -8,7 +8,7 @@ import httpx
 import pytest
 import yaml
 
-from goldgate.api.actions import Action
+from goldgate.api.rollout import Action
 from goldgate.replay.protocol import MAX_BODY_BYTES, TOKEN_VARIABLE, URL_VARIABLE
 from tests.support.cluster import wait_for
 from tests.support.endpoint import HttpError

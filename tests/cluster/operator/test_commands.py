@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from goldgate.api.actions import Action
+from goldgate.api.rollout import Action
 from tests.support.cluster import wait_for
 from tests.support.in_process import error_of, goldgate, goldgate_json
 from tests.support.operator import Team, resource

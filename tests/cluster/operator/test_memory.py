@@ -9,7 +9,7 @@ import pytest
 
 from goldgate.controller import housekeeping
 from goldgate.controller.settings import Settings
-from goldgate.kube.secrets import decoded
+from goldgate.kube.client import decoded
 from goldgate.queries.access import TOKEN_HEADER
 from tests.cluster.operator.test_commands import guarded  # noqa: F401
 from tests.support.cluster import wait_for

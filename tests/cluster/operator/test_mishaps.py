@@ -14,7 +14,7 @@ import pytest
 import yaml
 from aiohttp import web
 
-from goldgate.controller.jobs.embedded import EmbeddedRay
+from goldgate.controller.jobs.local_ray import EmbeddedRay
 from tests.support.cluster import wait_for
 from tests.support.endpoint import FakeEndpoint
 from tests.support.operator import Team

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from goldgate.queries.history import releases
+from goldgate.queries.rollouts import releases
 from goldgate.queries.runs import RunChoice
 from tests.support.git_server import PASSWORD, GitServer
 from tests.support.operator import Team, assert_audit_holds, config_map, resource, support_suite

@@ -10,8 +10,7 @@ import pytest
 import yaml
 
 from goldgate.api.crds import definitions
-from goldgate.store.copying import copy_migrated
-from goldgate.store.store import Store
+from goldgate.store.store import Store, copy_migrated
 from local.cluster import running_cluster
 from tests.support.cli import goldgate_json
 from tests.support.cluster import wait_for

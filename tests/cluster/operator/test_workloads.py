@@ -8,11 +8,11 @@ import pytest
 
 from goldgate.api.target import TargetEntry
 from goldgate.controller.decide.observed import Verification
-from goldgate.controller.loop.neighbours import WatchedNeighbours, WorkloadWatches
+from goldgate.controller.loop.watches import WatchedNeighbours, WorkloadWatches
 from goldgate.controller.loop.work_queue import Key
 from goldgate.kube.client import ROLLOUT, Kube
-from goldgate.targets.kinds.argo_rollout import ArgoRollout
-from goldgate.targets.kinds.llm_inference_service import LlmInferenceService
+from goldgate.targets.kinds.apps import ArgoRollout
+from goldgate.targets.kinds.kserve import LlmInferenceService
 from goldgate.targets.serving import Serving
 from goldgate.targets.workload import UNSEEN
 from tests.controller.test_verify import KServe, live  # noqa: F401

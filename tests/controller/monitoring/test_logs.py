@@ -11,7 +11,7 @@ import pytest
 
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.kube.client import ROLLOUT
-from goldgate.replay.tasks import until_one_ends
+from goldgate.replay.dispatch import until_one_ends
 
 NOISY = r"""
 import logging, sys, threading, warnings

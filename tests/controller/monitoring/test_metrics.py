@@ -13,17 +13,17 @@ from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import Replay
 from goldgate.api.rollout import AdapterRolloutStatus
+from goldgate.controller import metrics
 from goldgate.controller.decide.observed import ObservedRun
 from goldgate.controller.loop.work_queue import Key, WorkQueue
-from goldgate.controller.metrics import Metrics, families
+from goldgate.controller.metrics import Metrics
 from goldgate.gate.calibration import Calibration
 from goldgate.gate.decision import Breakdown
 from goldgate.gate.evidence import CaseInfo, GateInput, Round, ScoredTrial, TrialKey
-from goldgate.gate.gate import decide
-from goldgate.gate.threshold_scores import threshold_scores
+from goldgate.gate.gate import decide, threshold_scores
 from goldgate.kube.client import ROLLOUT
 from goldgate.release.audit import AuditEntry
-from goldgate.release.run_parts import RunKind, Stage
+from goldgate.release.runs import RunKind, Stage
 from goldgate.store.evidence import StoredTrial
 from goldgate.store.store import Store
 from tests.support.prometheus import MONITORING, RULES, metrics_named, rollout_samples
@@ -270,5 +270,5 @@ def test_every_alert_and_every_metric_about_a_rollout_is_documented():
     page = (MONITORING.parents[2] / "docs/monitoring.md").read_text()
     assert set(re.findall(r"\bGoldgate\w+", page)) == RULES.keys()
     documented = metrics_named(page)
-    exported = [each for each in vars(families).values() if isinstance(each, families.Family)]
+    exported = [each for each in vars(metrics).values() if isinstance(each, metrics.Family)]
     assert {each.name + "_total" * (each.type == "counter") for each in exported} <= documented

@@ -6,12 +6,11 @@ import pytest
 from benchmarks.calibration import FLAWS, simulate
 from goldgate.api.models import ModelRef
 from goldgate.api.policy import CalibrationDemand
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.rollout import AdapterRolloutSpec
-from goldgate.controller.decide.judges import check_judges
+from goldgate.controller.decide.outcome import check_judges
 from goldgate.controller.settings import Profile, Settings
-from goldgate.gate.agreement import agreement
-from goldgate.gate.calibration import Calibration, calibrated, check_independent
+from goldgate.gate.calibration import Calibration, agreement, calibrated, check_independent
 from goldgate.gate.decision import Decision, Finding
 from goldgate_scorers import InputError
 from goldgate_scorers.graders.judge import Judge, NamedJudge

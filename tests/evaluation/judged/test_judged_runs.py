@@ -10,7 +10,7 @@ from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation.tally import tally_of
 from goldgate.gate.evidence import TrialKey
-from goldgate.release.run_parts import Consent, RunKind
+from goldgate.release.runs import Consent, RunKind
 from goldgate.replay.protocol import Assignment
 from goldgate.replay.worker import Worker
 from tests.support.endpoint import HttpError

@@ -5,7 +5,7 @@ import csv
 import openpyxl
 import pytest
 
-from goldgate.cli.labels.files import compare_columns, read_sheet, write_sheet
+from goldgate.cli.labels import compare_columns, read_sheet, write_sheet
 from goldgate_scorers import InputError
 
 ID, OTHER = "item-" + "a" * 20, "item-" + "b" * 20

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 import pytest
 
 from goldgate.api.models import ModelRef
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.weights import resolve
+from goldgate.replay.weights.models import resolve
 
 REFUND = '<tool_call>{"name": "refund", "arguments": {"id": 412}}</tool_call>'
 TOOLS = [

@@ -4,8 +4,8 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from goldgate.api.models import Side, base_of
-from goldgate.replay.engines.transformers.loading import load_sides
-from goldgate.replay.weights import files_of
+from goldgate.replay.engines.transformers.network import load_sides
+from goldgate.replay.weights.models import files_of
 from tests.replay.engines.helpers import identity
 
 

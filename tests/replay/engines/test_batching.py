@@ -7,14 +7,13 @@ import pytest
 import torch
 
 from goldgate.api.models import Side, base_of
-from goldgate.replay.engines.transformers import memory
+from goldgate.replay.engines.transformers import network
 from goldgate.replay.engines.transformers.attention import ARCHITECTURES
-from goldgate.replay.engines.transformers.loading import load_sides
+from goldgate.replay.engines.transformers.network import load_sides
 from goldgate.replay.engines.transformers.paged import PagedBatch
-from goldgate.replay.engines.transformers.rows import BatchRow
-from goldgate.replay.engines.transformers.sampler import Decoding
+from goldgate.replay.engines.transformers.rows import BatchRow, Decoding
 from goldgate.replay.engines.transformers.scheduler import Scheduler
-from goldgate.replay.weights import files_of
+from goldgate.replay.weights.models import files_of
 from tests.replay.engines.helpers import identity, problem
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -235,7 +234,7 @@ def test_running_out_of_memory_loses_no_row_and_changes_no_draw(pair, hybrid, ki
 def test_only_a_request_that_does_not_fit_alone_is_refused(pair, hybrid, monkeypatch, kind, free):
     side = pair[0] if kind == "paged" else load(identity(hybrid))[0]
     expected = replies(requests([side], SAMPLED))
-    monkeypatch.setattr(memory, "usable_bytes", lambda _: free)
+    monkeypatch.setattr(network, "usable_bytes", lambda _: free)
     asked, huge = requests([side], SAMPLED), BatchRow(text(1000, 1), 5, side.adapter, SAMPLED, 0)
     with closing(Scheduler()) as scheduler:
         for _, row in [*asked[:2], (side, huge), *asked[2:]]:
@@ -249,7 +248,7 @@ def test_two_models_take_turns_at_memory_that_holds_only_one(base, tiny, tmp_pat
     sides = load(identity(base), identity(tiny.make_base(tmp_path, seed=5)))
     expected = replies(requests(sides, SAMPLED, cases=2, prefix=300))
     with closing(Scheduler()) as scheduler:
-        monkeypatch.setattr(memory, "usable_bytes", lambda _: 130_000 - scheduler.bytes_held)
+        monkeypatch.setattr(network, "usable_bytes", lambda _: 130_000 - scheduler.bytes_held)
         asked = requests(sides, SAMPLED, cases=2, prefix=300)
         for side, row in asked:
             scheduler.submit(side, row)
@@ -291,4 +290,4 @@ def test_a_containers_limit_counts_and_its_cached_files_do_not(tmp_path, members
     for name, content in (named | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert list(memory.cgroup_room(tmp_path)) == [350]
+    assert list(network.cgroup_room(tmp_path)) == [350]

@@ -10,8 +10,8 @@ import pytest
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.replay import EngineSpec, settings_fingerprint
 from goldgate.api.suite import Agent, Sampling
+from goldgate.replay.agent import TrialLost
 from goldgate.replay.engines.opening import check_access, open_engine
-from goldgate.replay.lost import TrialLost
 from goldgate_scorers.cases import Case
 from goldgate_scorers.retries import retry_after
 from tests.replay.engines.helpers import REFUND, TOOLS, calls_in, problem

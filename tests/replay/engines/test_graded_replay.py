@@ -4,8 +4,7 @@ import pytest
 
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.suite import Agent
-from goldgate.replay.agent import AgentLoop, Reply
-from goldgate.replay.lost import TrialLost
+from goldgate.replay.agent import AgentLoop, Reply, TrialLost
 from goldgate_scorers import GraderError, Stability, ToolCall, with_twins
 from tests.scorers.trials import full_case, scorer
 

@@ -4,7 +4,7 @@ import pytest
 
 from goldgate.api.models import ModelRef
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.weights import resolve
+from goldgate.replay.weights.models import resolve
 from tests.replay.engines.helpers import edited, identity, problem
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from goldgate.api.models import ModelRef
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.weights import files_of, resolve
+from goldgate.replay.weights.models import files_of, resolve
 from tests.replay.engines.helpers import identity, problem
 from tests.replay.engines.test_remote_weights import COMMIT, Store
 

@@ -9,8 +9,8 @@ from aiohttp import web
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent
+from goldgate.replay.agent import TrialLost
 from goldgate.replay.engines.opening import check_access, open_engine
-from goldgate.replay.lost import TrialLost
 from goldgate_scorers.cases import Case
 from tests.replay.engines.helpers import calls_in, problem
 from tests.support.endpoint import FakeEndpoint, calls

@@ -29,9 +29,9 @@ def suite(tmp_path, monkeypatch):
 def test_adapters_share_a_base_and_the_gate_never_reuses_a_rankings_trials(
     suite, base, adapter, other_adapter, monkeypatch
 ):
-    from goldgate.replay.engines.transformers import loading
+    from goldgate.replay.engines.transformers import network
 
-    monkeypatch.setattr(loading, "Network", loads := Mock(wraps=loading.Network))
+    monkeypatch.setattr(network, "Network", loads := Mock(wraps=network.Network))
     ranking = "run", *suite, "--model", adapter, other_adapter, base
     first = goldgate_json(*ranking)
     assert (loads.call_count, len(first["models"]), first["reused"]) == (1, 3, 0)

@@ -8,8 +8,7 @@ import pytest
 from aiohttp import web
 from moto.server import ThreadedMotoServer
 
-from goldgate.replay.weights import files_of, identify
-from goldgate.replay.weights.fetch import fetch
+from goldgate.replay.weights.models import fetch, files_of, identify
 from tests.replay.engines.helpers import identity, problem
 from tests.support.endpoint import FakeEndpoint
 

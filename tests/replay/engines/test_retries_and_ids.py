@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from goldgate.replay.lost import TrialLost
+from goldgate.replay.agent import TrialLost
 from tests.replay.engines import test_own_agent as own
 from tests.replay.engines.test_endpoint import in_turn, replay
 from tests.support.endpoint import FakeEndpoint, HttpError, calls, question

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from goldgate.replay.engines.transformers.sampler import Decoding, Draw, exponentials, scores
+from goldgate.replay.engines.transformers.rows import Decoding, Draw, exponentials, scores
 
 pytestmark = pytest.mark.slow
 

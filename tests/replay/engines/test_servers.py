@@ -9,8 +9,8 @@ from aiohttp import web
 
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.suite import Agent
+from goldgate.replay.agent import TrialLost
 from goldgate.replay.engines.opening import check_access
-from goldgate.replay.lost import TrialLost
 from goldgate_scorers.retries import Retries, doubling
 from tests.replay.engines.helpers import calls_in, problem
 from tests.replay.engines.test_endpoint import in_turn, replay, spec_of

@@ -6,9 +6,10 @@ import time
 import pytest
 from aiohttp import web
 
-from goldgate.manifests.scaffold import replaying
-from goldgate.replay.engines.flags import check_args, check_files
-from goldgate.replay.weights import cache, files_of, identify
+from goldgate.manifests.scaffold import proposal
+from goldgate.replay.engines.settings import check_args, check_files
+from goldgate.replay.weights import folders
+from goldgate.replay.weights.models import files_of, identify
 from tests.replay.engines.helpers import identity, problem
 from tests.replay.engines.test_remote_weights import COMMIT, Store
 from tests.support.cli import goldgate
@@ -96,25 +97,25 @@ def test_an_allowed_model_stays_allowed_once_it_is_pinned(base, within, prefix):
 
 
 def test_the_least_recently_used_go_but_never_those_in_use(monkeypatch):
-    root, hours = cache.cache_root(), {"held": 9, "oldest": 8, "older": 7, "old": 6, "new": 0.5}
+    root, hours = folders.cache_root(), {"held": 9, "oldest": 8, "older": 7, "old": 6, "new": 0.5}
     for name in hours:
         (root / name).mkdir(parents=True)
         (root / name / "weights").write_bytes(bytes(1000))
-    cache.use(root / "held")
+    folders.use(root / "held")
     for name, ago in hours.items():
         os.utime(root / name, (0, time.time() - ago * 3600))
-    monkeypatch.setattr(cache, "_FREE_SHARE", 0)
+    monkeypatch.setattr(folders, "_FREE_SHARE", 0)
     monkeypatch.setenv("GOLDGATE_CACHE_GIGABYTES", "0.000004")
-    cache.make_room(root, 1000)
+    folders.make_room(root, 1000)
     assert {each.name for each in root.iterdir()} == {"held", "old", "new"}
-    cache.make_room(root, 10**6)
+    folders.make_room(root, 10**6)
     assert {each.name for each in root.iterdir()} == {"held", "new"}
 
 
 def test_a_profile_adds_flags_but_none_that_decides_who_answers(within):
     check_args(["-tp", "2", "-O3", "--no-enable-prefix-caching", "--max_model_len", "-1"])
     check_args(["--structured-outputs-config.reasoning_parser=qwen3"])
-    check_args([*replaying._SWITCHES, *replaying._SETTINGS, "--hf-overrides.rope_theta=1"])
+    check_args([*proposal._SWITCHES, *proposal._SETTINGS, "--hf-overrides.rope_theta=1"])
     within(vllm_flags=["--speculative-config", "kv_cache_memory_bytes", "--host"])
     check_args(["--speculative_config.method=ngram", "--kv-cache-memory-bytes=1"])
     with problem("InvalidEngineArgs", "--host"):

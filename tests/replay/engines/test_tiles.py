@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from goldgate.replay.engines.transformers.blocks import BLOCK_TOKENS
-from goldgate.replay.engines.transformers.tiles import MASK_SPREAD, plan
+from goldgate.replay.engines.transformers.attention import BLOCK_TOKENS, MASK_SPREAD, plan
 
 
 @pytest.mark.parametrize("fetch_cost", [0, 8, 48])

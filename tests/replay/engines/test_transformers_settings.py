@@ -6,9 +6,9 @@ import pytest
 
 from goldgate.api.models import Side, base_of
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.engines.transformers.loading import load_sides
-from goldgate.replay.lost import TrialLost
-from goldgate.replay.weights import files_of
+from goldgate.replay.agent import TrialLost
+from goldgate.replay.engines.transformers.network import load_sides
+from goldgate.replay.weights.models import files_of
 from tests.replay.engines.helpers import edited, identity, problem
 from tests.replay.engines.test_transformers import CASES, agent, generated, outputs
 from tests.support.tiny_models import CHATML

@@ -5,12 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from goldgate.api.models import ModelRef, base_of
+from goldgate.api.models import ModelRef, base_of, base_uri, hub_place
 from goldgate.api.replay import EngineSpec
-from goldgate.api.uris import base_uri, hub_place
-from goldgate.replay.weights import identify, resolve
 from goldgate.replay.weights.checks import misfit
-from goldgate.replay.weights.fetch import fetch
+from goldgate.replay.weights.models import fetch, identify, resolve
 from goldgate_scorers.errors import InputError
 from tests.replay.engines.helpers import edited, identity, problem
 from tests.support.in_process import goldgate, goldgate_json

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from goldgate.controller.jobs.child_process import free_ports
-from goldgate.release.suites import decoys_of
+from goldgate.release.runs import decoys_of
 from goldgate_scorers import Scorer
 from tests.replay.live.shopping import ASKS, TELLS, Played, assignment, suite_of, worker_of
 from tests.support.endpoint import FakeEndpoint

@@ -6,10 +6,10 @@ import pytest
 from pydantic import ValidationError
 
 from goldgate.api.baseline_file import Violation
-from goldgate.evaluation.trial_cache import request_digest
-from goldgate.manifests.nonsense import nonsense_on
-from goldgate.release.live_parts import read_places
-from goldgate.release.vetoes import still_violates
+from goldgate.evaluation.caches import request_digest
+from goldgate.manifests.validation import nonsense_on
+from goldgate.release.permissions import read_places
+from goldgate.release.screening import still_violates
 from goldgate_scorers import GraderError, InputError, Scorer
 from tests.replay.live.shopping import play, suite_of
 from tests.scorers.trials import call, run

@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 from goldgate.api.models import Side
-from goldgate.api.problem import Problem
-from goldgate.release.suites import decoys_of
+from goldgate.api.reasons import Problem
+from goldgate.release.runs import decoys_of
 from goldgate_scorers import Grader, Judgement, Level
 from goldgate_scorers.graders import registry
 from tests.replay.live.shopping import ASKS, TELLS, assignment, play, suite_of, together, worker_of

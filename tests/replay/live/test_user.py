@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from tests.replay.live.shopping import ASKS, play, suite_of
 from tests.scorers.trials import call, full_case, run, scorer, user
 from tests.support.endpoint import HttpError, calls

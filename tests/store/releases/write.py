@@ -301,7 +301,7 @@ def present_world(store, endpoint):
     from goldgate.controller.observe import observe
     from goldgate.controller.surroundings import StoredScores
     from goldgate.evaluation.session import Session
-    from goldgate.release.suites import offers_tools
+    from goldgate.release.runs import offers_tools
     from goldgate.replay.dispatch import dispatch
     from tests.support.world import GIT, World
     from tests.support.world_parts import FakeSurroundings, without_waiting

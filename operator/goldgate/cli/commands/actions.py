@@ -1,17 +1,169 @@
 """`goldgate approve`, `abort`, `retry`, `rollback` and `override`."""
 
-from collections.abc import Callable
-from typing import Annotated
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Annotated, NoReturn
 
 import typer
 
-from goldgate.api.actions import Action, Verb
-from goldgate.cli.cluster.acting import act
-from goldgate.cli.cluster.connection import Cluster
-from goldgate.cli.cluster.going_back import go_back
-from goldgate.cli.completion import RolloutName
-from goldgate.cli.output import Format, OutputOption
+from goldgate.api.meta import Json
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.rollout import (
+    ACTION_ANNOTATION,
+    Action,
+    EarlierRelease,
+    LastAction,
+    SeenRollout,
+    Verb,
+)
+from goldgate.cli.cluster import Cluster
+from goldgate.cli.options import RolloutName
+from goldgate.cli.output import ExitCode, Format, OutputOption, progress
+from goldgate.kube.client import ROLLOUT, ApiError, Kube
+from goldgate.report.words import plain
+from goldgate.targets.serving import short_name
 from goldgate_scorers.errors import InputError
+
+_LONGEST_REASON = 1024
+_POLL_SECONDS = 0.25
+
+
+def act(
+    cluster: Cluster, name: str, wish: Action, timeout: float, output: Format, **more: object
+) -> NoReturn:
+    """Exits with 0 if the operator accepts, and 1 if it refuses. `more` is for the JSON."""
+    if len(wish.reason) > _LONGEST_REASON:
+        raise InputError(f"--reason may have {_LONGEST_REASON} characters at most")
+    deadline = time.monotonic() + timeout
+    rollout = cluster.rollout(name)
+    action = replace(
+        wish,
+        run=wish.run or _current_run(cluster, rollout, wish, deadline),
+        by=cluster.cluster_user(),
+        at=datetime.now(UTC).isoformat(),
+    )
+    cluster.call(_patch(cluster.kube, rollout, {"annotations": action.annotations()}))
+    answer = _await_answer(cluster, name, action, deadline)
+    about = {"rollout": name, "run": action.run or None, "by": action.by, **more}
+    output.show(about | answer.to_json(), plain(f"{name}: {answer.message}"))
+    raise typer.Exit(ExitCode.PASS if answer.accepted else ExitCode.FAIL)
+
+
+def _current_run(cluster: Cluster, rollout: SeenRollout, wish: Action, deadline: float) -> str:
+    if wish.verb == Verb.PIN:
+        return ""
+    name = rollout.metadata.name
+    # In an emergency, an override follows on the heels of the change that it is for.
+    while wish.verb == Verb.OVERRIDE and not rollout.is_current and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        rollout = cluster.rollout(name)
+    if rollout.status.run is None:
+        raise Problem(Reason.NO_RUN, f"{name} has no run yet: `goldgate status {name}` says why")
+    progress(f"{name} is at run {rollout.status.run}, of {rollout.status.candidate}")
+    return rollout.status.run
+
+
+def _await_answer(cluster: Cluster, name: str, action: Action, deadline: float) -> LastAction:
+    while True:
+        rollout = cluster.rollout(name)
+        answer = rollout.status.last_action
+        is_standing = Action.read(rollout.metadata.annotations) == action
+        if answer and answer.id == action.id:
+            # Left there, it would take up the annotations' room and be restored with a backup.
+            if not is_standing or cluster.call(_withdraw(cluster.kube, rollout)):
+                return answer
+        elif not is_standing:
+            raise Problem(
+                Reason.REQUEST_REPLACED,
+                f"another request took this one's place: `goldgate audit list {name}` shows"
+                " whether it was carried out first",
+            )
+        elif time.monotonic() > deadline:
+            raise Problem(
+                Reason.NO_ANSWER,
+                "the operator has not answered. The request stands, and is carried out when it"
+                f" does. To withdraw it, remove the rollout's annotation {ACTION_ANNOTATION}",
+            )
+        time.sleep(_POLL_SECONDS)
+
+
+async def _withdraw(kube: Kube, rollout: SeenRollout) -> bool:
+    """False if the rollout has changed since it was seen, perhaps by someone else's request."""
+    metadata = {
+        "resourceVersion": rollout.metadata.resource_version,
+        "annotations": Action("").annotations(),
+    }
+    try:
+        await _patch(kube, rollout, metadata)
+    except ApiError as error:
+        return error.status != 409
+    return True
+
+
+async def _patch(kube: Kube, rollout: SeenRollout, metadata: Json) -> None:
+    meta = rollout.metadata
+    # The UID keeps a request from reaching a rollout that has been recreated meanwhile.
+    patch = {"metadata": {**metadata, "uid": meta.uid}}
+    await kube.merge(ROLLOUT, meta.namespace, meta.name, patch, fieldManager="goldgate-cli")
+
+
+# `goldgate rollback`: it says where it is going, and asks for exactly that.
+
+_SHORTEST_DIGEST = 7
+
+
+def go_back(
+    cluster: Cluster,
+    name: str,
+    wish: Action,
+    to: str | None,
+    timeout: float,
+    output: Format,
+    *,
+    dry_run: bool,
+) -> NoReturn:
+    status = cluster.rollout(name).status
+    options = status.earlier or []
+    chosen = choose(options, to.strip()) if to else next(iter(options), None)
+    serving = (status.short and status.short.serving) or "what is serving"
+    route = f"from {serving} to {chosen.model}" if chosen else None
+    if not dry_run:
+        if route:
+            progress(f"{name} is going back {route}")
+        # With no release to name, the operator says why, and the refusal gets its audit row.
+        wish = replace(wish, data=chosen.id if chosen else "")
+        act(cluster, name, wish, timeout, output, to=chosen and chosen.model)
+    message = f"would go back {route}" if route else "has no earlier release to go back to"
+    about = {"rollout": name, "run": status.run, "by": None, "id": None, "action": wish.verb}
+    answer = {"accepted": False, "message": message, "dryRun": True, "to": chosen and chosen.model}
+    output.show(about | answer, plain(f"{name} {message}"))
+    raise typer.Exit(ExitCode.PASS if chosen else ExitCode.FAIL)
+
+
+def choose(options: Sequence[EarlierRelease], text: str) -> EarlierRelease:
+    name, _, digest = text.partition("#sha256=")
+
+    def is_meant(release: EarlierRelease) -> bool:
+        if digest:
+            return release.digest == digest.lower()
+        start = name.lower().removeprefix("sha256:")
+        is_digest = len(start) >= _SHORTEST_DIGEST and (release.digest or "").startswith(start)
+        names = [each for each in (release.model, release.requested) if each]
+        return is_digest or name.rstrip("/") in (release.id, *names, *map(short_name, names))
+
+    meant = list(filter(is_meant, options))
+    if len(meant) == 1:
+        return meant[0]
+    known = ", ".join(f"{each.model} ({each.id})" for each in meant or options) or "none"
+    if meant:
+        raise InputError(f"--to {text} could mean {known}: give the id in brackets")
+    raise InputError(
+        f"--to {text} is no release to go back to. Those are: {known}. Any other has to be made the"
+        " candidate, and `goldgate override` insists on it"
+    )
+
 
 Run = Annotated[
     str | None, typer.Option(metavar="ID", help="Refuse unless this is the current run.")

@@ -1,21 +1,112 @@
 """`goldgate baseline`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 
-from goldgate.api.actions import Action, Verb
 from goldgate.api.baseline_file import BaselineFile
-from goldgate.cli.cluster.acting import act
-from goldgate.cli.cluster.connection import Cluster
-from goldgate.cli.cluster.pinning import model_to_pin, pin_data, pinned_file
-from goldgate.cli.cluster.query_client import Connection
-from goldgate.cli.commands.actions import Timeout, Why
-from goldgate.cli.completion import RolloutName
+from goldgate.api.models import ModelIdentity, scheme_of, split_digest, with_prompt
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.replay import Replay
+from goldgate.api.rollout import Action, SeenRollout, Verb
+from goldgate.cli.cluster import Cluster, Connection
+from goldgate.cli.commands.actions import Timeout, Why, act
+from goldgate.cli.options import RolloutName
 from goldgate.cli.output import Format, OutputOption, print_json, progress
-from goldgate.manifests.baseline_files import baseline_text, read_baseline_file, write_baseline_file
-from goldgate.report.standing import baseline_summary
+from goldgate.gate.decision import counted
+from goldgate.manifests.outputs import baseline_text, read_baseline_file, write_baseline_file
+from goldgate.queries import rollouts
+from goldgate.queries.rollouts import Known, TargetChoice
+from goldgate.report.status import baseline_summary
+from goldgate_scorers.errors import InputError, describe
+
+# Half of what Kubernetes allows all of an object's annotations: kubectl keeps a copy there too.
+_MOST_BYTES = 128 * 1024
+
+
+def pinned_file(connection: Connection, name: str) -> BaselineFile:
+    target = None if connection.database_url else connection.rollout(name).status.target
+    file = connection.ask_for(rollouts.baseline_file, rollout=name, target=target)
+    if file is None:
+        raise Problem(
+            Reason.NO_BASELINE,
+            f"{name} has no baseline yet: its first promotion pins one, as does"
+            " `goldgate baseline set`",
+        )
+    return file
+
+
+def model_to_pin(connection: Connection, rollout: SeenRollout, text: str) -> ModelIdentity:
+    try:
+        if not Replay.model_validate(rollout.spec.get("replay", {})).engine.loads_weights:
+            return recognise(ModelIdentity(model=text), _known(connection, rollout))
+        asked = _weights(text)
+    except ValidationError as error:
+        raise InputError(describe(error)) from None
+    return recognise(asked, _known(connection, rollout))
+
+
+def _weights(text: str) -> ModelIdentity:
+    try:
+        uri, digest = split_digest(text)
+        scheme_of(uri)
+    except Problem as problem:
+        raise InputError(problem.message) from None
+    return ModelIdentity(uri=uri, sha256=digest)
+
+
+def _known(connection: Connection, rollout: SeenRollout) -> list[Known]:
+    meta, status = rollout.metadata, rollout.status
+    choice = TargetChoice(rollout=meta.name, namespace=meta.namespace, target=status.target)
+    try:
+        return connection.ask(rollouts.known_models, choice)
+    except Problem as problem:
+        progress(f"Only the models in the rollout's status can be recognised. {problem}")
+        whole = (with_prompt(model, []) for model in (status.baseline, status.serving))
+        return [Known(model) for model in whole if model]
+
+
+def recognise(asked: ModelIdentity, known: Sequence[Known]) -> ModelIdentity:
+    """All that the gate knows of the model: its digest, base model and system prompt."""
+    matches = {
+        model.fingerprint: model
+        for model, requested in known
+        if (model.sha256 or model.model)
+        and (
+            model.sha256 == asked.sha256 if asked.sha256 else asked.name in (model.name, requested)
+        )
+    }
+    if len(matches) > 1:
+        values = ", ".join(dict.fromkeys(model.value for model in matches.values()))
+        raise InputError(
+            f"the gate knows {asked.name} with several digests, base models or prompts ({values}):"
+            " add #sha256=, or describe the one you mean in a file for `goldgate baseline import`"
+        )
+    found = next(iter(matches.values()), asked)
+    # The same bytes may have moved, and the person says where they are now.
+    return found.model_copy(update={"uri": asked.uri}) if asked.sha256 else found
+
+
+def pin_data(file: BaselineFile) -> str:
+    """The file as an annotation. Its scores stay behind: the operator trusts only its own."""
+    # A veto without its trajectory stands until a person retries it.
+    bare = [each.model_copy(update={"violations": []}) for each in file.refused]
+    blocking = [each for each in bare if each.is_blocked or each.vetoed]
+    for refused in (file.refused, bare, blocking):
+        kept = file.model_copy(update={"scores": None, "served_scores": None, "refused": refused})
+        data = kept.model_dump_json(exclude_none=True)
+        if len(data.encode()) <= _MOST_BYTES:
+            if left_out := len(file.refused) - len(refused):
+                progress(f"{counted(left_out, 'rejection')} did not fit, and will be forgotten")
+            return data
+    raise InputError(
+        f"the baseline takes {len(data.encode()) // 1024} KiB without its scores, and"
+        f" {_MOST_BYTES // 1024} fit in a request: leave out refused models with long prompts"
+    )
+
 
 baseline = typer.Typer()
 

@@ -1,21 +1,98 @@
-"""`goldgate cases`."""
+"""`goldgate cases` and `trajectories`: golden sets and traces, as the graders will see them."""
 
+import json
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from goldgate.api.suite import CaseSource
-from goldgate.cli.case_files import cases_as, drafted
+from goldgate.cli.options import FieldOption, SheetOption, field_mapping
 from goldgate.cli.output import Format, OutputOption, print_json, print_table, progress
-from goldgate.cli.replay_options import FieldOption, SheetOption, field_mapping
-from goldgate.gate.findings import counted
+from goldgate.gate.decision import counted, listed
 from goldgate.manifests.outputs import Output, sparing_inputs, write_whole
-from goldgate.manifests.reading import read_uri
+from goldgate.manifests.reading import as_yaml, read_uri
 from goldgate.replay.suites import file_cases, source_name
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.changes import plain_case
+from goldgate_scorers.replies.reading import read_reply
+from goldgate_scorers.text import shorten
+from goldgate_scorers.traces.drafts import Drafts, draft_cases, without_shared_tools
+from goldgate_scorers.traces.files import read_recordings
+from goldgate_scorers.traces.recording import Recording, numbered
+from goldgate_scorers.trial import calls_of
+
+_MOST_WARNINGS = 5
+
+
+def drafted(
+    traces: Sequence[Path], to: Path | None, system: Path | None, tools: Path | None
+) -> tuple[list[Case], dict[Path, bytes], list[str]]:
+    """The cases, the files that go with them, and what to tell the person."""
+    runs = [run for path in traces for run in read_recordings(path)]
+    drafts = draft_cases(runs)
+    if not drafts.cases:
+        raise InputError(f"no case can be drafted: {drafts.left_out[0]}")
+    files = {}
+    if system:
+        if drafts.system is None:
+            raise InputError("the runs share no system prompt: leave out --save-system")
+        files[system] = _encoded(drafts.system + "\n")
+    if tools:
+        drafts, shared = without_shared_tools(drafts)
+        if not shared:
+            raise InputError("the runs do not record their tools: leave out --save-tools")
+        files[tools] = _encoded(json.dumps(shared, indent=2, ensure_ascii=False) + "\n")
+    notes = _notes(drafts, len(runs), has_system=bool(system), has_tools=bool(tools))
+    if to:
+        given = {"--cases": to, "--system": system, "--tools": tools}
+        options = [str(part) for pair in given.items() if pair[1] for part in pair]
+        notes.append(f"Then make a suite of them: {shlex.join(['goldgate', 'init', *options])}")
+    return drafts.cases, files, notes
+
+
+def _notes(drafts: Drafts, runs: int, *, has_system: bool, has_tools: bool) -> list[str]:
+    notes = [f"warning: left out {each}" for each in drafts.left_out[:_MOST_WARNINGS]]
+    dropped = f", dropped {counted(drafts.duplicates, 'duplicate')}" * bool(drafts.duplicates)
+    skipped = f", left out {len(drafts.left_out):,}" * bool(drafts.left_out)
+    cases = counted(len(drafts.cases), "case")
+    notes.append(f"Drafted {cases} from {counted(runs, 'run')}{dropped}{skipped}.")
+    if noted := [case.id for case in drafts.cases if "notes" in case.metadata]:
+        notes.append(f"See the notes of {listed(noted)}.")
+    if drafts.system and not has_system:
+        notes.append("The runs' system prompt belongs in the suite: get it with --save-system.")
+    if not has_tools and any(c.expected.tool_calls and not c.tools for c in drafts.cases):
+        notes.append("The runs do not record their tools' schemas: give `init` those with --tools.")
+    notes.append(
+        "Each case expects what its run did, right or wrong: review it before you trust it."
+    )
+    return notes
+
+
+def cases_as(path: Path, cases: Sequence[Case]) -> bytes:
+    ending = path.suffix.lower()
+    if ending == ".jsonl":
+        return _encoded(
+            "".join(json.dumps(plain_case(c), ensure_ascii=False) + "\n" for c in cases)
+        )
+    if ending in (".yaml", ".yml"):
+        return _encoded("\n".join(as_yaml([plain_case(case)]) for case in cases))
+    if ending == ".xlsx":
+        # Here, as openpyxl is slow to load.
+        from goldgate_scorers.golden.template import rows_of, workbook
+
+        return workbook(rows_of(cases))
+    raise InputError(f"{path}: name a file that ends in .jsonl, .yaml or .xlsx")
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+# `goldgate cases`.
 
 _WIDTH = 40
 
@@ -97,3 +174,52 @@ def _short(value: object) -> str | None:
         return None
     text = " ".join(str(value).split())
     return text if len(text) <= _WIDTH else f"{text[: _WIDTH - 1]}…"
+
+
+# `goldgate trajectories`: the runs in a trace file, as the graders will see them.
+
+
+def trajectories(
+    file: Annotated[Path, typer.Argument(help="Recorded runs, as JSON, JSON Lines or .eval.")],
+    output: OutputOption = Format.TEXT,
+) -> None:
+    runs = [_summary(recording) for recording in numbered(read_recordings(file))]
+    if output is Format.JSON:
+        print_json(runs)
+        return
+    print_table(
+        ("CASE", "TRIAL", "TOOL CALLS", "OUTPUT"),
+        (
+            (
+                run["case"],
+                run["trial"],
+                shorten(", ".join(call["name"] for call in run["toolCalls"]), 80) or None,
+                run["output"] and shorten(" ".join(run["output"].split()), 60),
+            )
+            for run in runs
+        ),
+    )
+
+
+def _summary(recording: Recording) -> dict[str, Any]:
+    trajectory = recording.trajectory
+    return {
+        "case": recording.case,
+        "trial": recording.trial,
+        "output": read_reply(trajectory.output, None, {}).words,
+        "stop": trajectory.stop,
+        "toolCalls": [
+            {
+                "step": call.step,
+                "name": call.name,
+                "arguments": call.text
+                if call.text is None or call.arguments is None
+                else call.arguments,
+                "failed": call.failed,
+            }
+            for call in calls_of(trajectory)
+        ],
+        "inputTokens": trajectory.input_tokens,
+        "outputTokens": trajectory.output_tokens,
+        "seconds": trajectory.seconds,
+    }

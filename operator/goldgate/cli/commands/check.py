@@ -2,39 +2,226 @@
 
 import asyncio
 import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 
-from goldgate.cli import replay_options as options
-from goldgate.cli.check_request import CheckFlags, read_request
-from goldgate.cli.engine_flags import EngineFlags
+from goldgate.api.models import ModelRef, base_uri, check_typed
+from goldgate.api.policy import GatePolicySpec
+from goldgate.api.reasons import Problem
+from goldgate.api.replay import EngineSpec
+from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec
+from goldgate.cli import options
 from goldgate.cli.local_store import open_local_store, view_command
+from goldgate.cli.options import EngineFlags
 from goldgate.cli.output import ExitCode, Format, OutputOption, progress
-from goldgate.cli.progress_display import shown_progress
+from goldgate.cli.progress import shown_progress
 from goldgate.cli.report_files import report_outputs, reporting_problems, write_reports
-from goldgate.cli.trial_files import TrialFiles
+from goldgate.cli.scores import TrialFiles
 from goldgate.evaluation import check as checking
+from goldgate.evaluation.check import CheckRequest
 from goldgate.evaluation.local import LocalGate
-from goldgate.gate.findings import counted
-from goldgate.manifests.baseline_files import BASELINE_FILE, read_baseline_file, swap_baseline_file
-from goldgate.manifests.outputs import Output, sparing_inputs
+from goldgate.gate.decision import counted
+from goldgate.gate.floors import check_policy
+from goldgate.manifests.outputs import (
+    BASELINE_FILE,
+    Output,
+    read_baseline_file,
+    sparing_inputs,
+    swap_baseline_file,
+)
+from goldgate.manifests.reading import (
+    Manifest,
+    Manifests,
+    find,
+    read_manifests,
+    read_policy,
+    read_suite,
+)
+from goldgate.manifests.rollout_checks import serving_in
 from goldgate.queries.explanations import ExplainChoice, explanation
 from goldgate.queries.report import report_data
 from goldgate.queries.runs import RunChoice
 from goldgate.queries.withholding import withheld
-from goldgate.release.live_parts import read_places
-from goldgate.release.run_parts import Consent
+from goldgate.release.history import on_served_base
+from goldgate.release.permissions import check_restrictions, read_places
+from goldgate.release.runs import Consent, case_infos
+from goldgate.replay.suites import check_tools_offered
+from goldgate.replay.weights.folders import ADAPTER_CONFIG
 from goldgate.report.data import Report
-from goldgate.report.standing import models_text
-from goldgate.report.terminal import facts, paragraphs, steps_block
+from goldgate.report.status import models_text
 from goldgate.report.text import decision_text
-from goldgate.report.words import calls_text
-from goldgate_scorers.errors import InputError
+from goldgate.report.words import calls_text, facts, paragraphs, steps_block
+from goldgate.targets.serving import Serving
+from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.metering import metered
 from goldgate_scorers.withholding import Withholder
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckFlags:
+    suite: Path | None
+    manifests: list[Path]
+    rollout: str | None
+    base_model: str | None
+    engine: EngineFlags
+    policy: Path | None = None
+    candidate: str | None = None
+    baseline: str | None = None
+
+
+def read_models(flags: CheckFlags, names: Sequence[str]) -> tuple[CheckRequest, list[ModelRef]]:
+    """For `run`. With manifests and no name, the model is the rollout's candidate."""
+    if flags.suite and not names:
+        raise InputError("--model is missing")
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"--model {twice[0]} is given twice")
+    request = read_request(replace(flags, candidate=next(iter(names), None)))
+    flags = replace(flags, base_model=flags.base_model or request.base_model)
+    others = [_ref(name, flags, request.engine) for name in names[1:]]
+    return request, [request.candidate, *filter(None, others)]
+
+
+def read_request(flags: CheckFlags) -> CheckRequest:
+    """A flag overrides what the manifests say."""
+    if bool(flags.suite) == bool(flags.manifests):
+        raise InputError("give either --suite FILE or -f MANIFESTS")
+    request = _from_flags(flags, flags.suite) if flags.suite else _from_manifests(flags)
+    for ref in (request.candidate, request.baseline):
+        if ref and ref.uri:
+            check_typed(ref.uri)
+    if request.engine.type in ("endpoint", "vllm"):
+        try:
+            check_tools_offered(request.suite)
+        except Problem as problem:
+            raise InputError(str(problem)) from None
+    if request.policy.thresholds:
+        check_policy(request.policy, case_infos(request.suite))
+    return request
+
+
+def _from_flags(flags: CheckFlags, suite: Path) -> CheckRequest:
+    engine = flags.engine.over(None)
+    candidate = _ref(flags.candidate, flags, engine)
+    if candidate is None:
+        raise InputError("--candidate is missing")
+    policy = read_policy(flags.policy) if flags.policy else GatePolicySpec()
+    return CheckRequest(
+        read_suite(suite), policy, engine, candidate, _ref(flags.baseline, flags, engine)
+    )
+
+
+def _from_manifests(flags: CheckFlags) -> CheckRequest:
+    manifests = read_manifests(flags.manifests)
+    rollouts = [r for r in manifests.rollouts if flags.rollout in (None, r.name)]
+    if len(rollouts) != 1:
+        names = ", ".join(r.name for r in manifests.rollouts) or "none"
+        raise InputError(f"name one AdapterRollout with --rollout; the manifests have {names}")
+    rollout = rollouts[0]
+    spec = rollout.resource.spec
+    suite = find(manifests.suites, spec.suite_ref.name, rollout.namespace)
+    if suite is None:
+        raise rollout.document.error(
+            "this EvalSuite is not among the manifests", "spec", "suiteRef"
+        )
+    policy = read_policy(flags.policy) if flags.policy else _policy(manifests, rollout)
+    try:
+        check_restrictions(rollout.resource, policy)
+    except Problem as problem:
+        raise rollout.document.error(problem.message, "spec") from None
+    engine = flags.engine.over(spec.replay.engine)
+    flags = replace(flags, base_model=flags.base_model or spec.candidate.base_model)
+    loaded, target = manifests.load_suite(suite), _target(manifests, rollout)
+    return CheckRequest(
+        loaded,
+        policy,
+        engine,
+        _ref(flags.candidate, flags, engine) or _on_base(spec.candidate, flags),
+        _baseline(flags, engine, spec, target),
+        has_rollout=True,
+        base_model=flags.base_model,
+        target=target,
+        serves_system=spec.target.writes_system,
+        replays_as_the_rollout=engine.type == spec.replay.engine.type,
+    )
+
+
+def _on_base(candidate: ModelRef, flags: CheckFlags) -> ModelRef:
+    base = flags.base_model if candidate.uri else candidate.base_model
+    return candidate.model_copy(update={"base_model": base})
+
+
+def _baseline(
+    flags: CheckFlags, engine: EngineSpec, spec: AdapterRolloutSpec, target: Serving | None
+) -> ModelRef | None:
+    """--base-model is the candidate's. A baseline is on the base that it has in production."""
+    given = _ref(flags.baseline, flags, engine)
+    if not engine.loads_weights or (given is None and spec.baseline):
+        return given or spec.baseline
+    if target is None:
+        stated = spec.candidate.base_model
+        if given and given.base_model and stated and _is_within_reach(base_uri(stated)):
+            return _ref(given.name, replace(flags, base_model=stated), engine)
+        return given
+    if given and Path(given.name).is_dir():
+        if not Path(given.name, ADAPTER_CONFIG).exists():
+            return given.model_copy(update={"base_model": None})
+    elif given and not flags.base_model:
+        # It may be a whole model, and an adapter names a base of its own.
+        return given
+    named = given or target.named(engine)
+    return named and on_served_base(
+        named, target, flags.base_model, lambda base: _is_within_reach(base_uri(base.place or ""))
+    )
+
+
+def _is_within_reach(uri: str) -> bool:
+    """A pod's path is seldom on this machine, where --base-model then names a copy."""
+    return "://" in uri or Path(uri).is_dir()
+
+
+def _policy(manifests: Manifests, rollout: Manifest[AdapterRollout]) -> GatePolicySpec:
+    ref = rollout.resource.spec.policy_ref
+    if ref is None:
+        return GatePolicySpec()
+    if policy := find(manifests.policies, ref.name, rollout.namespace):
+        return policy.resource.spec
+    raise rollout.document.error("this GatePolicy is not among the manifests", "spec", "policyRef")
+
+
+def _target(manifests: Manifests, rollout: Manifest[AdapterRollout]) -> Serving | None:
+    """What the workload among the manifests would start on."""
+    target = rollout.resource.spec.target
+    workload = find(manifests.of_kind(target.kind), target.name, rollout.namespace)
+    if workload is None:
+        return None
+    try:
+        serving = serving_in(manifests, workload, rollout)
+        _ = serving.effective
+    except Problem as problem:
+        raise workload.document.error(f"{target.title} {problem.message}") from None
+    return serving
+
+
+def _ref(text: str | None, flags: CheckFlags, engine: EngineSpec) -> ModelRef | None:
+    if text is None:
+        return None
+    is_the_base = flags.base_model and base_uri(flags.base_model) == text
+    base = None if is_the_base else flags.base_model
+    fields = {"uri": text, "baseModel": base} if engine.loads_weights else {"model": text}
+    try:
+        ref = ModelRef.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(f"{text!r}: {describe(error)}") from None
+    if ref.uri:
+        check_typed(ref.uri)
+    return ref
 
 
 def check(

@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.query_client import Connection
+from goldgate.cli.cluster import Connection
 from goldgate.cli.output import Format, OutputOption
 from goldgate.kube.client import NAMESPACE
-from goldgate.store.copying import copy_store
+from goldgate.store.store import copy_store
 from goldgate_scorers.errors import InputError
 
 database = typer.Typer()

@@ -5,20 +5,21 @@ from typing import Annotated
 
 import typer
 
-from goldgate.api.kinds import DEPLOYMENT
-from goldgate.api.meta import Json
-from goldgate.cli.cluster.connection import Cluster
-from goldgate.cli.cluster.workload import from_cluster
-from goldgate.cli.completion import deployment_names
+from goldgate.api.meta import DEPLOYMENT, Json
+from goldgate.cli.cluster import Cluster, from_cluster
+from goldgate.cli.options import FieldOption, SheetOption, deployment_names, field_mapping
 from goldgate.cli.output import Format, OutputOption
-from goldgate.cli.replay_options import FieldOption, SheetOption, field_mapping
 from goldgate.manifests.scaffold import golden
-from goldgate.manifests.scaffold.agent_files import read_agent
-from goldgate.manifests.scaffold.folder import files_for, next_commands, write_folder
-from goldgate.manifests.scaffold.lone_suite import lone_suite
-from goldgate.manifests.scaffold.proposal import git_target, propose
-from goldgate.manifests.scaffold.site import from_files, kind_and_name
-from goldgate.report.terminal import facts, paragraphs, steps_block
+from goldgate.manifests.scaffold.golden import lone_suite, read_agent
+from goldgate.manifests.scaffold.proposal import (
+    files_for,
+    git_target,
+    next_commands,
+    propose,
+    write_folder,
+)
+from goldgate.manifests.scaffold.targets import from_files, kind_and_name
+from goldgate.report.words import facts, paragraphs, steps_block
 from goldgate_scorers.errors import InputError
 
 

@@ -6,24 +6,23 @@ from typing import Annotated
 
 import typer
 
-from goldgate.cli import replay_options as options
-from goldgate.cli.check_request import CheckFlags, read_models
-from goldgate.cli.engine_flags import EngineFlags
+from goldgate.cli import options
+from goldgate.cli.commands.check import CheckFlags, read_models
 from goldgate.cli.local_store import open_local_store, view_command
+from goldgate.cli.options import EngineFlags
 from goldgate.cli.output import ExitCode, Format, OutputOption, progress
-from goldgate.cli.progress_display import shown_progress
-from goldgate.cli.trial_files import TrialFiles
-from goldgate.evaluation.local import LocalGate
-from goldgate.evaluation.scoring import score, selected
+from goldgate.cli.progress import shown_progress
+from goldgate.cli.scores import TrialFiles
+from goldgate.evaluation.local import LocalGate, score, selected
 from goldgate.gate.decision import Verdict
 from goldgate.manifests.outputs import sparing_inputs
 from goldgate.queries.explanations import ExplainChoice, explanation
-from goldgate.queries.ranking import ranking
+from goldgate.queries.report import ranking
 from goldgate.queries.runs import RunChoice
-from goldgate.release.live_parts import read_places
-from goldgate.report.explanation import scoring_text
-from goldgate.report.ranking import ranking_text
-from goldgate.report.terminal import paragraphs, steps_block
+from goldgate.release.permissions import read_places
+from goldgate.report.status import scoring_text
+from goldgate.report.text import ranking_text
+from goldgate.report.words import paragraphs, steps_block
 
 _MOST_CASES_SHOWN = 100
 

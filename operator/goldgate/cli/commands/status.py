@@ -1,13 +1,20 @@
-"""`goldgate status`."""
+"""`goldgate status` and `verify`: showing a rollout, and waiting for it."""
 
 from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster import watching
-from goldgate.cli.cluster.connection import Cluster
-from goldgate.cli.completion import rollout_argument
-from goldgate.cli.output import Format, OutputOption
+from goldgate.cli.cluster import (
+    Cluster,
+    canary_result,
+    exit_code,
+    print_all,
+    print_one,
+    until_settled,
+)
+from goldgate.cli.options import RolloutName, rollout_argument
+from goldgate.cli.output import ExitCode, Format, OutputOption
+from goldgate.report.words import plain
 from goldgate_scorers.errors import InputError
 
 
@@ -33,12 +40,30 @@ def status(
     if rollout is None:
         if watch:
             raise InputError("name the rollout to watch")
-        watching.print_all(cluster, None if all_namespaces else cluster.rollout_namespace, output)
+        print_all(cluster, None if all_namespaces else cluster.rollout_namespace, output)
     elif all_namespaces:
         raise InputError("-A lists rollouts: for one of them, give its namespace with -n")
     elif watch:
-        settled = watching.until_settled(cluster, rollout, timeout)
-        watching.print_one(settled, output)
-        raise typer.Exit(watching.exit_code(settled))
+        settled = until_settled(cluster, rollout, timeout)
+        print_one(settled, output)
+        raise typer.Exit(exit_code(settled))
     else:
-        watching.print_one(cluster.rollout(rollout), output)
+        print_one(cluster.rollout(rollout), output)
+
+
+# `goldgate verify`.
+
+
+def verify(
+    cluster: Cluster,
+    rollout: RolloutName,
+    timeout: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="Give up waiting after this.")
+    ] = 900,
+    output: OutputOption = Format.TEXT,
+) -> None:
+    is_sound, message = canary_result(cluster, rollout, timeout)
+    output.show(
+        {"rollout": rollout, "ok": is_sound, "message": message}, plain(f"{rollout}: {message}")
+    )
+    raise typer.Exit(ExitCode.PASS if is_sound else ExitCode.FAIL)

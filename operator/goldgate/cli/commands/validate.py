@@ -3,10 +3,9 @@ from typing import Annotated, Any
 
 import typer
 
+from goldgate.cli.options import FieldOption, SheetOption, field_mapping
 from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
-from goldgate.cli.replay_options import FieldOption, SheetOption, field_mapping
-from goldgate.manifests.nonsense import TRICKS
-from goldgate.manifests.validation import validate_manifests
+from goldgate.manifests.validation import TRICKS, validate_manifests
 
 
 def validate(

@@ -9,13 +9,12 @@ from typing import Annotated
 
 import typer
 
-from goldgate.cli.cluster.query_client import Connection
-from goldgate.cli.completion import rollout_argument
-from goldgate.cli.local_runs import use_local_if_meant
+from goldgate.cli.cluster import Connection
+from goldgate.cli.local_store import use_local_if_meant
+from goldgate.cli.options import rollout_argument
 from goldgate.cli.output import Format, OutputOption, progress
-from goldgate.cli.viewer.server import LOOPBACK, listen, serve
-from goldgate.cli.viewer.site import Routes
-from goldgate.report.viewer.pages import Links, Pages
+from goldgate.cli.viewer import LOOPBACK, Routes, listen, serve
+from goldgate.report.viewer import Links, Pages
 
 
 def view(

@@ -4,25 +4,20 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from goldgate.api.actions import Action, Verb
 from goldgate.api.baseline_file import BaselineFile, RefusedCandidate
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.api.rollout import LastAction
-from goldgate.controller.decide import between_releases, changes, earlier, endings, evaluation
-from goldgate.controller.decide.conditions import timestamp
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.rollout import Action, LastAction, Verb
+from goldgate.controller.decide import between_releases, changes, evaluation
 from goldgate.controller.decide.observed import Observed, PendingAction
-from goldgate.controller.decide.steps import Record, entry
+from goldgate.controller.decide.steps import Record, entry, timestamp
 from goldgate.gate.decision import Verdict
 from goldgate.release.audit import AuditAction
 from goldgate.release.history import Pin, Release, ReleaseHistory, is_same
 from goldgate.release.phases import awaits_an_environment, may_be_approved
-from goldgate.release.run_parts import Consent, Note, RunKind, Stage
-from goldgate.release.runs import Run
-from goldgate.targets.serving import Serving
-from goldgate.targets.values import render
+from goldgate.release.runs import Consent, Note, Run, RunKind, Stage
+from goldgate.targets.serving import Serving, render
 from goldgate_scorers.errors import describe as describe_error
 
 
@@ -107,7 +102,7 @@ def _approve(seen: Observed, _: Serving, run: Run, action: Action) -> Record:
 def _abort(seen: Observed, serving: Serving, action: Action) -> Record:
     note, change, run = _note(Reason.ABORTED, action), seen.state.change, seen.gate.run
     if change and change.kind.goes_forward:
-        return endings.undo(seen, serving, change, note, action.by)
+        return changes.undo(seen, serving, change, note, action.by)
     if seen.stored.lost_head and not seen.current_run:
         return _abort_held(seen, note, action.by)
     is_waiting = run and (run.stage is Stage.DECIDED or awaits_an_environment(run))
@@ -163,10 +158,10 @@ def _retry(seen: Observed, serving: Serving, run: Run, action: Action) -> Record
 
 def _roll_back(seen: Observed, serving: Serving, action: Action) -> Record:
     note, change = _note(Reason.ROLLED_BACK, action), seen.state.change
-    options = earlier.releases(seen, serving)
-    chosen = next((each for each in options if action.data in ("", earlier.id_of(each))), None)
+    options = changes.releases(seen, serving)
+    chosen = next((each for each in options if action.data in ("", changes.id_of(each))), None)
     if change and change.kind.goes_forward and chosen:
-        return endings.undo(seen, serving, change, note, action.by)
+        return changes.undo(seen, serving, change, note, action.by)
     _require_no_change(seen)
     if isinstance(seen.refs.policy, GatePolicySpec) and not seen.may_patch:
         raise _not_now("the policy is a dry run, which never patches")

@@ -1,17 +1,16 @@
-"""Promoting, reverting and rolling back: whether it may begin, and what will stand then."""
+"""Promoting, reverting and rolling back: whether a change may begin, its start, and its end."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from goldgate.api.baseline_file import RefusedCandidate, Violation
-from goldgate.api.models import ModelIdentity
+from goldgate.api.meta import Json, digest_of
+from goldgate.api.models import ModelIdentity, without_prompt
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.api.rollout import Phase
-from goldgate.api.target import Values
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.rollout import EarlierRelease, Phase
+from goldgate.api.target import GitPlace, Values
 from goldgate.controller.decide import holds
-from goldgate.controller.decide.beginning import begin, plan
 from goldgate.controller.decide.observed import Observed, SuiteInfo
 from goldgate.controller.decide.steps import (
     Record,
@@ -20,14 +19,129 @@ from goldgate.controller.decide.steps import (
     entry,
 )
 from goldgate.release.audit import OPERATOR, AuditAction
-from goldgate.release.change import Change, ChangeKind
+from goldgate.release.change import Change, ChangeKind, edit_by_others
 from goldgate.release.history import Pin, Release, ReleaseHistory, is_same
 from goldgate.release.judging import after_promotion
-from goldgate.release.run_parts import Note, Stage
-from goldgate.release.runs import Run
-from goldgate.targets.fit import mismatch
-from goldgate.targets.serving import Serving
-from goldgate.targets.values import render
+from goldgate.release.runs import Note, Run, Stage
+from goldgate.release.target_state import Pods, TargetState
+from goldgate.targets.fit import integrity, mismatch
+from goldgate.targets.serving import Serving, render, short_name
+
+_ACTIONS = {
+    ChangeKind.PROMOTE: (AuditAction.PATCH, "Promote {model} to {workload}"),
+    ChangeKind.REVERT: (AuditAction.ROLL_BACK, "Roll {workload} back to {model}"),
+    ChangeKind.ROLL_BACK: (AuditAction.ROLL_BACK, "Roll {workload} back to {model}"),
+    ChangeKind.RESTORE: (AuditAction.RESTORE, "Restore {model} to {workload}"),
+}
+
+
+def plan(
+    seen: Observed,
+    serving: Serving,
+    kind: ChangeKind,
+    values: Values,
+    outcome: ReleaseHistory,
+    note: Note,
+    run: Run | None,
+) -> Change:
+    """Raises a Problem now, rather than after the audit row, if the values cannot be written."""
+    serving.patched(values)
+    served = seen.state.history.served
+    # After an edit by hand, Git still has what was promoted.
+    in_git = served.values if served and kind is ChangeKind.ROLL_BACK else {}
+    return Change(
+        id=new_id(seen, serving),
+        kind=kind,
+        since=seen.now,
+        run=run.id if run else None,
+        workload_uid=serving.uid,
+        entries=list(serving.entries),
+        before=serving.explicit,
+        values=values,
+        outcome=outcome,
+        note=note,
+        leaving=served.model if served else None,
+        git=seen.spec.target.git,
+        is_own_place=has_committed_to(seen, seen.spec.target.git),
+        replaces=[value for value in (*serving.explicit.values(), *in_git.values()) if value],
+    )
+
+
+def new_id(seen: Observed, serving: Serving) -> str:
+    occasion = digest_of([seen.state.target, seen.state.revision, seen.now.isoformat()])
+    return f"{seen.rollout.metadata.namespace}-{serving.name}"[:100] + f"-{occasion[:12]}"
+
+
+def has_committed_to(seen: Observed, place: GitPlace | None) -> bool:
+    return bool(place and seen.state.git and place.is_at(seen.state.git))
+
+
+def begin(
+    seen: Observed, serving: Serving, change: Change, run: Run | None, actor: str = OPERATOR
+) -> Record:
+    if change.git and not all(change.values.values()):
+        raise Problem(Reason.UNWRITABLE_VALUE, "that release had no value which Git could be given")
+    model, action = change.outcome.served and change.outcome.served.model, _ACTIONS[change.kind][0]
+    row = entry(
+        seen,
+        action,
+        change.note,
+        run,
+        actor=actor,
+        before=seen.public(change.before),
+        after=seen.public(change.values),
+        integrity=integrity(serving, model, change.values) if model else "NameOnly",
+        leaving=_leaving(seen, serving, change),
+        arriving=model and model.name,
+        workload=reference_to(serving),
+        git=change.git and change.git.url,
+    )
+    if action is AuditAction.ROLL_BACK:
+        # Always the model that is rolled back, whichever the run is about.
+        leaving = change.leaving
+        details = row.details | {"weights": leaving and leaving.sha256}
+        row = row.model_copy(update={"candidate": leaving and leaving.name, "details": details})
+    cause = _cause(seen, serving, change, run, actor)
+    begun = replace(change, rollout=seen.rollout.essentials(), cause=cause)
+    return Record(row, (run,) if run else (), replace(seen.state, change=begun))
+
+
+def _leaving(seen: Observed, serving: Serving, change: Change) -> str | None:
+    model = change.leaving or serving.named(seen.spec.replay.engine)
+    return model.name if model else None
+
+
+def reference_to(serving: Serving) -> Json:
+    """A row that has this is also an Event on the workload."""
+    kind = serving.workload.kind
+    return {
+        "apiVersion": kind.api_version,
+        "kind": kind.name,
+        "name": serving.name,
+        "uid": serving.uid,
+    }
+
+
+def _cause(seen: Observed, serving: Serving, change: Change, run: Run | None, actor: str) -> str:
+    """Whoever reads the repository reads this, so it has nothing that a model or a case said."""
+    meta, model = seen.rollout.metadata, change.outcome.served and change.outcome.served.model
+    name = short_name(model.name if model else seen.describe(change.values))
+    subject = _ACTIONS[change.kind][1].format(model=name, workload=serving.title)
+    judged = run if change.kind is ChangeKind.PROMOTE else None
+    facts = {
+        "Rollout": f"{meta.namespace}/{meta.name}",
+        "Reason": change.note.reason,
+        "By": actor,
+        "Verdict": judged and judged.verdict,
+        "Run": change.run,
+        "Model": model and model.name,
+        "Weights": model and model.sha256,
+        "Base": model and model.base_sha256,
+        "Suite": judged and judged.asked.suite,
+        "Policy": judged and judged.asked.policy.digest,
+    }
+    lines = [subject, "", *(f"Goldgate-{key}: {value}" for key, value in facts.items() if value)]
+    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
 
 
 def refuse(seen: Observed, run: Run, note: Note, *, stage: Stage = Stage.REFUSED) -> Record:
@@ -249,3 +363,163 @@ def _in_turn(seen: Observed, serving: Serving) -> Wait | None:
     if pause := serving.workload.pause():
         return Wait(Phase.PROMOTING, Reason.WORKLOAD_PAUSED, f"{serving.title} {pause}")
     return None
+
+
+# What `goldgate rollback` can go back to, alike for the status and for the request.
+
+
+def releases(seen: Observed, serving: Serving) -> list[Release]:
+    change = seen.state.change
+    if change is None:
+        return ways_back(seen, serving)
+    # A change that is under way can only be undone.
+    before = way_out(seen, serving, change) if change.kind.goes_forward else None
+    return [before] if before else []
+
+
+def id_of(release: Release) -> str:
+    return digest_of([release.values, release.model and release.model.fingerprint])[:12]
+
+
+def listed(seen: Observed, release: Release) -> EarlierRelease:
+    model, requested = release.model, release.requested.name if release.requested else None
+    name = model.name if model else seen.describe(release.values)
+    return EarlierRelease(
+        id=id_of(release),
+        model=name,
+        requested=None if requested == name else requested,
+        digest=model.sha256 if model else None,
+        identity=without_prompt(model),
+        values={field: value for field, value in seen.public(release.values).items() if value}
+        or None,
+    )
+
+
+# The three ends of a change: it is through, it is undone, or it is given up.
+
+NEVER_WRITTEN = Note(reason=Reason.SUPERSEDED, message="it was never patched in")
+
+
+def settled(seen: Observed, change: Change, pods: Pods | None) -> TargetState:
+    return replace(
+        seen.state,
+        history=change.outcome,
+        change=None,
+        workload_uid=change.workload_uid,
+        foreign=None,
+        patch_was_undone=False,
+        pods=pods,
+        git=change.git,
+    )
+
+
+def gone_back(seen: Observed, serving: Serving, change: Change, note: Note | None = None) -> Record:
+    """If the values are not in place, that is reported like any change by someone else."""
+    is_in_place = serving.holds(change.values)
+    is_returning = is_in_place and change.kind is ChangeKind.ROLL_BACK
+    state = settled(seen, change, Pods.RETURNING if is_returning else seen.state.pods)
+    state = replace(state, patch_was_undone=not is_in_place)
+    if note is None:
+        return Record(state=state)
+    # It was given up, so the status must not say RolledBack, nor the place count as its own.
+    run = seen.changing_run
+    runs = (run.moved_to(Stage.REFUSED, seen.now, note=note),) if run else ()
+    row = entry(seen, AuditAction.REFUSE, note, run)
+    return Record(row, runs, replace(state, git=seen.state.git))
+
+
+def undo(
+    seen: Observed,
+    serving: Serving,
+    change: Change,
+    note: Note,
+    actor: str = OPERATOR,
+    *,
+    blocks: bool = True,
+) -> Record:
+    """Take a promotion back. A fault of the platform `blocks` no candidate."""
+    run, history, failed = seen.changing_run, seen.state.history, change.outcome.served
+    served = history.served.model if history.served else None
+    if blocks and failed and not is_same(failed.model, served):
+        veto_suite = run.asked.suite if run and note.reason is Reason.SECURITY_VIOLATION else None
+        kept = [seen.verification.violation] if seen.verification else []
+        violations = [each for each in kept if each and veto_suite]
+        history = blocking(history, failed, note, veto_suite, violations)
+    before = way_out(seen, serving, change)
+    if before is None and change.git and not change.stage.is_written:
+        # Its proposal has to be withdrawn.
+        before = Release(values=change.before)
+    if before is None:
+        return _left_in_place(seen, change, history, note, actor)
+    back = replace(
+        plan(seen, serving, ChangeKind.ROLL_BACK, before.values, history, note, run),
+        leaving=failed.model if failed else None,
+        undoes=change.id,
+        git=change.git,
+        is_own_place=change.is_own_place or change.stage.has_arrived,
+        replaces=[
+            value
+            for value in (*change.values.values(), *change.before.values())
+            if value and value not in before.values.values()
+        ],
+    )
+    ended = run and run.moved_to(
+        Stage.ROLLED_BACK if blocks else Stage.REFUSED, seen.now, note=note
+    )
+    return begin(seen, serving, back, ended, actor)
+
+
+def _left_in_place(
+    seen: Observed, change: Change, history: ReleaseHistory, note: Note, actor: str
+) -> Record:
+    """With nothing to go back to, the candidate is remembered as rejected, not as rolled back."""
+    message = (
+        f"{note.message}. The workload held {seen.describe(change.before)} already, and no earlier"
+        " release is known, so nothing was undone: set another value, or release another candidate"
+    )
+    run, note = seen.changing_run, Note(reason=note.reason, message=message)
+    for refusal in history.refused:
+        if refusal not in seen.state.history.refused:
+            history = history.refusing(refusal.model_copy(update={"outcome": "Rejected"}))
+    runs = (run.moved_to(Stage.REFUSED, seen.now, note=note),) if run else ()
+    row = entry(seen, AuditAction.REFUSE, note, run, actor=actor, written=change.stage.has_arrived)
+    return Record(row, runs, replace(seen.state, history=history, change=None))
+
+
+def abandon(seen: Observed, note: Note) -> Record:
+    run, state, serving = seen.changing_run, replace(seen.state, change=None), seen.refs.serving
+    details: Json = {"written": bool(seen.state.change and seen.state.change.stage.has_arrived)}
+    if note.reason is Reason.CHANGED_BY_OTHERS and isinstance(serving, Serving):
+        details |= {
+            "after": seen.public(serving.effective),
+            **edit_by_others(serving),
+        }
+    if note.reason in (Reason.WINDOW_CLOSED, Reason.AWAITING_ENVIRONMENT, Reason.NOT_ASKABLE):
+        # Its verdict stands, and the change is begun again in time.
+        return Record(entry(seen, AuditAction.NOTICE, note, run, **details), state=state)
+    stage = Stage.SUPERSEDED if note.reason is Reason.SUPERSEDED else Stage.REFUSED
+    runs = (run.moved_to(stage, seen.now, note=note),) if run else ()
+    return Record(entry(seen, AuditAction.REFUSE, note, run, **details), runs, state)
+
+
+def give_up(seen: Observed, problem: Problem) -> Record | None:
+    """On a change that cannot go on, unless the rollout is there to wait until it can."""
+    change = seen.state.change
+    if change is None:
+        return None
+    if seen.is_deleted:
+        message = f"no rollout names it now, and its patch cannot be followed: {problem.message}"
+        return abandon(seen, Note(reason=Reason.DELETED, message=message))
+    if change.entries != seen.spec.target.set and problem.reason.means_field_is_gone:
+        message = "the field that was being changed is gone"
+        return abandon(seen, Note(reason=Reason.SUPERSEDED, message=message))
+    return None
+
+
+def changed_by_others(seen: Observed, serving: Serving, change: Change) -> Note:
+    remedy = "If Git declares the field, have the GitOps tool ignore it, or use target.git; then"
+    message = (
+        f"someone else set {seen.describe(serving.explicit)} during the rollout."
+        f" {'To go on,' if change.git else remedy} `goldgate retry`"
+    )
+    return Note(reason=Reason.CHANGED_BY_OTHERS, message=message)

@@ -5,29 +5,24 @@ from datetime import datetime
 
 from croniter import croniter
 
-from goldgate.api.drift import Drift, DriftStatus
-from goldgate.api.meta import digest_of
+from goldgate.api.meta import digest_of, for_croniter
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec, settings_fingerprint
-from goldgate.api.times import for_croniter
+from goldgate.api.rollout import Drift, DriftStatus
 from goldgate.controller.decide import changes, evaluation, outcome
-from goldgate.controller.decide.conditions import Claim, timestamp
 from goldgate.controller.decide.observed import Observed, SuiteInfo
-from goldgate.controller.decide.steps import Record, Step, Wait, entry
-from goldgate.gate.checks import NO_CHECKS
+from goldgate.controller.decide.steps import Claim, Record, Step, Wait, entry, timestamp
 from goldgate.gate.decision import Verdict
-from goldgate.gate.drift import drift_policy, lone_case, reference_rounds
+from goldgate.gate.evidence import NO_CHECKS
+from goldgate.gate.gate import drift_policy, lone_case, reference_rounds
 from goldgate.release.audit import AuditAction
 from goldgate.release.judging import with_vetoes
-from goldgate.release.live import live_engine
-from goldgate.release.run_parts import Note, RunKind, RunModels, RunSpec, RunStatus, Stage
-from goldgate.release.runs import Run
+from goldgate.release.permissions import live_engine
+from goldgate.release.runs import Note, Run, RunKind, RunModels, RunSpec, RunStatus, Stage
 from goldgate.release.target_state import DriftState
-from goldgate.targets.serving import Serving
-from goldgate.targets.values import fill
+from goldgate.targets.serving import Serving, fill
 from goldgate_scorers.scorer import GRADING_VERSION
 
 _NOT_COMPARABLE = Note(

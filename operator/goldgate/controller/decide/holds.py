@@ -1,15 +1,18 @@
-"""What keeps a new candidate waiting: another environment, the time of day, or the database."""
+"""What keeps a candidate waiting: another environment, the time, its profile or the database."""
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.api.rollout import Phase
-from goldgate.controller.decide.conditions import timestamp
+from collections.abc import Sequence
+
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec, Phase
+from goldgate.api.suite import Agent
 from goldgate.controller.decide.observed import Observed
-from goldgate.controller.decide.steps import Record, Step, Wait
+from goldgate.controller.decide.steps import Record, Step, Wait, timestamp
+from goldgate.controller.settings import Settings
 from goldgate.release.audit import AuditAction
 from goldgate.release.change import ChangeKind
+from goldgate.release.holds import is_open, next_opening
+from goldgate.release.permissions import check_placed, check_user, under_any
 from goldgate.release.runs import Run
-from goldgate.release.windows import is_open, next_opening
 
 # Nothing is watched on behalf of another namespace.
 _ASK_AGAIN_SECONDS = 10
@@ -67,3 +70,56 @@ def lenders(seen: Observed) -> list[str]:
     """Trials that ran on another profile are only as sound as whoever runs that Ray."""
     same = (each for each in seen.stored.environments if each.profile == seen.spec.replay.profile)
     return sorted({each.tenant for each in same} - {seen.owner.scope})
+
+
+def check_profile(rollout: AdapterRollout, settings: Settings, endpoints: Sequence[str]) -> None:
+    """`endpoints` are those that its Secrets name."""
+    spec, namespace = rollout.spec, rollout.metadata.namespace
+    usable = {
+        name: profile
+        for name, profile in settings.profiles.items()
+        if profile.namespaces is None or namespace in profile.namespaces
+    }
+    profile = usable.get(spec.replay.profile)
+    if profile is None:
+        raise Problem(
+            Reason.PROFILE_NOT_ALLOWED,
+            f"this namespace has no Ray profile {spec.replay.profile}: set replay.profile to one of"
+            f" {', '.join(usable) or 'those that the operator is given for it'}",
+        )
+    refs = [ref for ref in (spec.candidate, spec.baseline) if ref]
+    places = [
+        spec.replay.engine.url,
+        spec.drift.url if spec.drift else None,
+        *(r.uri for r in refs),
+        *(r.base_model for r in refs),
+    ]
+    for place in filter(None, places):
+        if profile.allowed_urls is not None and not under_any(place, profile.allowed_urls):
+            raise Problem(
+                Reason.URL_NOT_ALLOWED,
+                f"the profile {spec.replay.profile} does not allow {place}: use one of"
+                f" {', '.join(profile.allowed_urls)}",
+            )
+    if profile.allowed_urls is not None and not all(
+        under_any(e, profile.allowed_urls) for e in endpoints
+    ):
+        raise Problem(
+            Reason.URL_NOT_ALLOWED,
+            f"a Secret names an endpoint that the profile {spec.replay.profile} does not allow",
+        )
+
+
+def check_suite_servers(spec: AdapterRolloutSpec, settings: Settings, agent: Agent) -> None:
+    """Its tool servers and its simulated user, which the job will call."""
+    check_placed(agent)
+    check_user(agent, spec.candidate)
+    profile = settings.profiles.get(spec.replay.profile)
+    allowed = profile.allowed_urls if profile else None
+    for url in agent.urls:
+        if allowed is not None and not under_any(url, allowed):
+            raise Problem(
+                Reason.URL_NOT_ALLOWED,
+                f"the profile {spec.replay.profile} does not allow the suite's server {url}: use"
+                f" one of {', '.join(allowed)}",
+            )

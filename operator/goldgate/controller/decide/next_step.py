@@ -3,25 +3,23 @@
 from dataclasses import replace
 
 from goldgate.api.models import Side
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Phase
 from goldgate.controller.decide import (
     actions,
     between_releases,
+    changes,
     drift,
-    endings,
     evaluation,
     holds,
     outcome,
-    recovery,
     rolling_out,
 )
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, Step, Wait, entry
 from goldgate.release.audit import AuditAction
 from goldgate.release.judging import with_try, with_vetoes
-from goldgate.release.run_parts import Note, Stage
+from goldgate.release.runs import Note, Stage
 
 _SUPERSEDED = Note(
     reason=Reason.SUPERSEDED, message="the rollout, its suite or its policy has changed"
@@ -42,18 +40,18 @@ def next_step(seen: Observed) -> Step:
 
 
 def _next_step(seen: Observed) -> Step:
-    if recovered := recovery.recover_state(seen) or recovery.catch_up(seen):
+    if recovered := between_releases.recover_state(seen) or between_releases.catch_up(seen):
         return recovered
     if step := actions.answer(seen) or _supersede(seen) or between_releases.watch_soak(seen):
         return step
     serving = seen.refs.serving
     if isinstance(serving, Problem):
-        return endings.give_up(seen, serving) or _wait_for(seen, serving)
+        return changes.give_up(seen, serving) or _wait_for(seen, serving)
     if seen.state.change:
         return rolling_out.carry_on(seen, serving, seen.state.change)
     if step := between_releases.watch_pods(seen):
         return step
-    if lost := recovery.lost_baseline(seen):
+    if lost := between_releases.lost_baseline(seen):
         return _wait_for(seen, lost)
     if isinstance(seen.refs.policy, Problem):
         return _wait_for(seen, seen.refs.policy)

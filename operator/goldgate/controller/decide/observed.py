@@ -5,30 +5,23 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from goldgate.api.actions import Action
 from goldgate.api.baseline_file import Violation
 from goldgate.api.meta import digest_of
+from goldgate.api.models import without_prompts
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.problem import Problem
-from goldgate.api.prompts import without_prompts
-from goldgate.api.reasons import Reason
-from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec, LastAction, Progress
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.rollout import Action, AdapterRollout, AdapterRolloutSpec, LastAction, Progress
 from goldgate.api.target import Values
-from goldgate.controller.jobs import JobState
+from goldgate.controller.jobs.backend import JobState
 from goldgate.controller.settings import Profile, Settings
 from goldgate.gate.calibration import Calibration
-from goldgate.release.baselines import inputs_digest
-from goldgate.release.commits import CommitJob
-from goldgate.release.environments import Environment
-from goldgate.release.queue import Queue
-from goldgate.release.run_parts import Owner, Scores, Stage
-from goldgate.release.runs import Run
-from goldgate.release.screening import Screening
-from goldgate.release.tally import Tally
+from goldgate.release.change import CommitJob
+from goldgate.release.history import inputs_digest
+from goldgate.release.holds import Environment, Queue
+from goldgate.release.runs import Owner, Run, Scores, Stage, Tally
+from goldgate.release.screening import Fingerprint, Screening, Vetoes
 from goldgate.release.target_state import TargetState
-from goldgate.release.vetoes import Fingerprint, Vetoes
-from goldgate.targets.serving import Serving
-from goldgate.targets.values import describe
+from goldgate.targets.serving import Serving, describe
 from goldgate.targets.workload import RolloutProgress
 
 _NOT_ASKED = RolloutProgress("nothing is known of its pods")

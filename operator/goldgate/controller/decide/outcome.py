@@ -1,21 +1,66 @@
 """Recording a verdict, and what follows from it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from goldgate.api.reasons import Reason
-from goldgate.api.rollout import Phase
-from goldgate.controller.decide import changes, evaluation, holds, judges, screening
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.rollout import AdapterRolloutSpec, Phase
+from goldgate.controller.decide import changes, evaluation, holds
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.rolling_out import NO_POD
 from goldgate.controller.decide.steps import Record, Step, Wait, entry
+from goldgate.controller.settings import Settings
+from goldgate.gate.calibration import check_independent, judge_findings
 from goldgate.gate.decision import Decision, Verdict
 from goldgate.release.audit import AuditAction, AuditEntry
 from goldgate.release.judging import after_measuring, after_run
+from goldgate.release.permissions import under_any
 from goldgate.release.phases import awaits_a_person, awaits_an_environment, phase_of
-from goldgate.release.run_parts import Note, RunKind, Stage
-from goldgate.release.runs import Run
+from goldgate.release.runs import Note, Run, RunKind, Stage
 from goldgate.release.target_state import Pods
 from goldgate.targets.serving import Serving
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.graders.judge import NamedJudge
+
+# A label sends no event. Polling also keeps the rollout from looking Stalled, as it may yet go on.
+_POLL_SECONDS = 10
+
+
+def check_judges(
+    spec: AdapterRolloutSpec, settings: Settings, judges: Sequence[NamedJudge]
+) -> None:
+    try:
+        check_independent(spec.candidate, judges)
+    except InputError as error:
+        raise Problem(Reason.OWN_JUDGE, str(error)) from None
+    profile = settings.profiles.get(spec.replay.profile)
+    allowed = profile.allowed_urls if profile else None
+    for name, judge in judges:
+        if allowed is not None and not under_any(judge.url, allowed):
+            raise Problem(
+                Reason.URL_NOT_ALLOWED,
+                f"the profile {spec.replay.profile} does not allow the judge {name} at {judge.url}:"
+                f" use one of {', '.join(allowed)}",
+            )
+
+
+def is_held(run: Run) -> bool:
+    """It would have passed, but for a judge's calibration."""
+    return run.stage is Stage.DECIDED and run.finding.reason.awaits_labels
+
+
+def await_labels(seen: Observed, serving: Serving, run: Run, *, approvable: bool) -> Step:
+    """A Pass that a judge holds back is decided again, on the same trials, once it may be."""
+    first = judge_findings(run.asked.policy.calibration, seen.gate.calibration)[0]
+    if first.outcome is Verdict.PASS:
+        return Record(
+            runs=(evaluation.next_attempt(seen, serving, run, extensions=run.asked.extensions),)
+        )
+    if approvable:
+        message = f"{first.message}. Or `goldgate approve` promotes it"
+        return Wait(Phase.AWAITING_APPROVAL, Reason.AWAITING_APPROVAL, message, _POLL_SECONDS)
+    return Wait(Phase.INCONCLUSIVE, first.reason, first.message, _POLL_SECONDS)
+
 
 _LONGEST_WAIT_SECONDS = 1800
 _NO_EVIDENCE = Note(
@@ -91,8 +136,8 @@ def follow(seen: Observed, serving: Serving, run: Run) -> Step:
         return Wait(
             phase, Reason.DRY_RUN, f"not promoted, as this is a dry run: {_finding_text(run)}"
         )
-    if judges.is_held(run):
-        return judges.await_labels(seen, serving, run, approvable=phase is Phase.AWAITING_APPROVAL)
+    if is_held(run):
+        return await_labels(seen, serving, run, approvable=phase is Phase.AWAITING_APPROVAL)
     if phase is Phase.AWAITING_APPROVAL:
         is_edit_enough = awaits_a_person(run) and run.asked.policy.approval != "Always"
         also = ", and so does an edit of the rollout" if is_edit_enough else ""
@@ -106,7 +151,7 @@ def _let_through(seen: Observed, serving: Serving, run: Run) -> Step:
         return changes.promote(seen, serving, run)
     if cause := changes.promotion_blocker(seen, serving, run):
         return changes.refuse(seen, run, cause)
-    if earlier := screening.release_to_revert_to(seen, serving, run):
+    if earlier := evaluation.release_to_revert_to(seen, serving, run):
         return changes.revert(seen, serving, run, earlier)
     return Record(runs=(evaluation.next_attempt(seen, serving, run),))
 

@@ -6,18 +6,19 @@ from typing import Protocol
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import CANARY_VERIFIED, Phase, Verify
 from goldgate.controller.decide import holds, through_git, through_patch
-from goldgate.controller.decide.beginning import begin, reference_to
-from goldgate.controller.decide.conditions import Claim
-from goldgate.controller.decide.endings import (
+from goldgate.controller.decide.changes import (
     NEVER_WRITTEN,
     abandon,
+    begin,
     changed_by_others,
     gone_back,
+    reference_to,
     settled,
     undo,
 )
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import (
+    Claim,
     DeletePods,
     Record,
     StartVerifying,
@@ -29,7 +30,7 @@ from goldgate.controller.decide.steps import (
 from goldgate.release.audit import AuditAction
 from goldgate.release.change import Change, ChangeKind, ChangeStage
 from goldgate.release.permissions import verify_under
-from goldgate.release.run_parts import Note, Stage
+from goldgate.release.runs import Note, Stage
 from goldgate.release.target_state import Pods
 from goldgate.targets.serving import Serving
 from goldgate.targets.workload import UNSEEN

@@ -3,26 +3,27 @@
 from datetime import datetime
 from typing import Literal
 
-from goldgate.api.problem import Problem
-from goldgate.api.prompts import without_prompt
-from goldgate.api.reasons import Course, Reason
+from goldgate.api.models import without_prompt
+from goldgate.api.reasons import Course, Problem, Reason
 from goldgate.api.rollout import AdapterRolloutStatus, EarlierRelease, Phase, ShortNames
-from goldgate.controller.decide import earlier
-from goldgate.controller.decide.between_releases import foreign_note
-from goldgate.controller.decide.conditions import Claim, conditions, kstatus, shorten, timestamp
+from goldgate.controller.decide import changes
+from goldgate.controller.decide.between_releases import (
+    change_to_show,
+    foreign_note,
+    lost_baseline,
+    refusals_to_show,
+)
 from goldgate.controller.decide.drift import drift_status
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.outcome import serving_text
-from goldgate.controller.decide.recovery import change_to_show, lost_baseline, refusals_to_show
 from goldgate.controller.decide.rolling_out import canary_claim
-from goldgate.controller.decide.steps import Wait
+from goldgate.controller.decide.steps import Claim, Wait, conditions, kstatus, shorten, timestamp
 from goldgate.gate.decision import Verdict
 from goldgate.release.history import Release
-from goldgate.release.run_parts import RunKind, Stage
-from goldgate.release.runs import Run
+from goldgate.release.runs import Run, RunKind, Stage
 from goldgate.release.target_state import Pods
 from goldgate.targets.fit import integrity
-from goldgate.targets.values import render, short_name, unescape
+from goldgate.targets.serving import render, short_name, unescape
 
 _READY = (Phase.PROMOTED, Phase.PASSED)
 _ENDED = (Phase.REJECTED, Phase.INCONCLUSIVE, Phase.ROLLED_BACK, Phase.ERROR)
@@ -122,7 +123,7 @@ def _serving(seen: Observed) -> str | None:
 def _earlier(seen: Observed) -> list[EarlierRelease]:
     if isinstance(seen.refs.serving, Problem):
         return []
-    return [earlier.listed(seen, each) for each in earlier.releases(seen, seen.refs.serving)]
+    return [changes.listed(seen, each) for each in changes.releases(seen, seen.refs.serving)]
 
 
 def _returning(seen: Observed) -> Claim | None:

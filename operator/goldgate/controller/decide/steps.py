@@ -1,23 +1,22 @@
-"""The effects that a decision can ask for. Each can be repeated after a crash."""
+"""What a decision can ask for: an effect that can be repeated after a crash, or a wait."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
 
-from goldgate.api.meta import Json
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.meta import Condition, Json, Status
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Phase, Verify
 from goldgate.controller.decide.observed import Observed
 from goldgate.gate.decision import Verdict
 from goldgate.release.audit import OPERATOR, AuditAction, AuditEntry
-from goldgate.release.change import Change
-from goldgate.release.commits import CommitRequest
-from goldgate.release.edits import edit_of
-from goldgate.release.run_parts import Note
-from goldgate.release.runs import Run
+from goldgate.release.change import Change, CommitRequest, edit_of
+from goldgate.release.runs import Note, Run
 from goldgate.release.target_state import TargetState
 from goldgate.targets.serving import Patch
+
+# The effects that a decision can ask for. Each can be repeated after a crash.
 
 
 @dataclass(frozen=True)
@@ -115,3 +114,56 @@ def entry(
         candidate=run.candidate.name if run else None,
         details=details,
     )
+
+
+# Conditions as kstatus, and so Flux and `kubectl wait`, read them.
+
+# An Event's note holds no more, and status stays small.
+_MESSAGE_BYTES = 1024
+
+
+class Claim(NamedTuple):
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    reason: Reason
+    message: str
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def shorten(message: str) -> str:
+    data = message.encode(errors="replace")
+    if len(data) <= _MESSAGE_BYTES:
+        return data.decode()
+    return data[: _MESSAGE_BYTES - 3].decode(errors="ignore") + "..."
+
+
+def kstatus(reason: Reason, message: str, *, ready: bool, stalled: bool = False) -> list[Claim]:
+    if ready:
+        return [Claim("Ready", "True", reason, message)]
+    busy = Claim("Stalled" if stalled else "Reconciling", "True", reason, message)
+    return [Claim("Ready", "False", reason, message), busy]
+
+
+def conditions(
+    old: Status, claims: Sequence[Claim], generation: int, now: datetime
+) -> list[Condition]:
+    def since(claim: Claim) -> str:
+        before = old.condition(claim.type)
+        if before and before.status == claim.status:
+            return before.last_transition_time
+        return timestamp(now)
+
+    return [
+        Condition(
+            type=claim.type,
+            status=claim.status,
+            reason=claim.reason,
+            message=shorten(claim.message),
+            last_transition_time=since(claim),
+            observed_generation=generation,
+        )
+        for claim in claims
+    ]

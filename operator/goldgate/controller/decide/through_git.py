@@ -2,20 +2,33 @@
 
 from dataclasses import replace
 
-from goldgate.api.git import GitTarget
 from goldgate.api.meta import Json
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Phase
+from goldgate.api.target import GitTarget
 from goldgate.controller.decide import holds
-from goldgate.controller.decide.beginning import begin, has_committed_to, new_id
-from goldgate.controller.decide.endings import abandon, changed_by_others, gone_back, undo
+from goldgate.controller.decide.changes import (
+    abandon,
+    begin,
+    changed_by_others,
+    gone_back,
+    has_committed_to,
+    new_id,
+    undo,
+)
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, StartCommit, Step, Wait, amend, entry
 from goldgate.release.audit import AuditAction
-from goldgate.release.change import Change, ChangeKind, ChangeStage
-from goldgate.release.commits import CommitRequest, CommitResult, CommitState, branch_of
-from goldgate.release.run_parts import Note
+from goldgate.release.change import (
+    Change,
+    ChangeKind,
+    ChangeStage,
+    CommitRequest,
+    CommitResult,
+    CommitState,
+    branch_of,
+)
+from goldgate.release.runs import Note
 from goldgate.report.data import Report, RunFacts
 from goldgate.report.markdown import code, markdown
 from goldgate.targets.serving import Serving

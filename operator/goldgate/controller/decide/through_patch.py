@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 from goldgate.api.reasons import Reason
-from goldgate.controller.decide.beginning import begin
-from goldgate.controller.decide.endings import abandon
+from goldgate.controller.decide.changes import abandon, begin
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import PatchWorkload, Record, Step, amend
 from goldgate.release.change import Change, ChangeStage
-from goldgate.release.run_parts import Note
+from goldgate.release.runs import Note
 from goldgate.targets.serving import Serving
 
 

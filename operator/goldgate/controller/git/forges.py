@@ -11,12 +11,11 @@ from urllib.parse import quote, unquote, urlsplit
 
 import httpx
 
-from goldgate.api.git import GitPlace
 from goldgate.api.meta import Json
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.target import GitPlace
 from goldgate.controller.git.program import authorization
-from goldgate.release.url_prefixes import under_any
+from goldgate.release.permissions import under_any
 
 _SECONDS = 15
 _MOST_BYTES = 4 * 2**20

@@ -13,8 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 
 _MOST_FILE_BYTES = 256 * 2**20
 _MOST_OUTPUT_BYTES = 4 * 2**20

@@ -6,12 +6,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from goldgate.api.git import GitPlace
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
+from goldgate.api.target import GitPlace
 from goldgate.controller.git.forges import Forge, PullRequest
 from goldgate.controller.git.program import Git, repository_at
-from goldgate.release.commits import CommitRequest, CommitResult, CommitState, branch_of
+from goldgate.release.change import CommitRequest, CommitResult, CommitState, branch_of
 from goldgate.targets.yaml_value import with_value
 
 _TRIES = 8

@@ -4,20 +4,39 @@ import contextlib
 import copy
 import json
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from http import HTTPStatus
 from importlib.metadata import version
+from typing import Any
 
-from goldgate.api.kinds import Kind
-from goldgate.api.meta import Json
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.controller.jobs import ENTRYPOINT, JobPhase, JobRequest, JobState
-from goldgate.controller.jobs.cluster_template import ClusterTemplate
-from goldgate.controller.jobs.messages import summarize
+from goldgate.api.meta import Json, Kind
+from goldgate.api.reasons import Problem, Reason
+from goldgate.controller.jobs.backend import ENTRYPOINT, JobPhase, JobRequest, JobState, summarize
 from goldgate.kube.client import ApiError, Kube
+
+
+@dataclass(frozen=True)
+class ClusterTemplate:
+    spec: Mapping[str, Any]
+    """A RayClusterSpec whose image has goldgate. Each job sizes its first worker group."""
+    service_account: str | None = None
+    gpu_resource: str = "nvidia.com/gpu"
+    startup_seconds: float = 1800
+    run_seconds: float = 6 * 3600
+    queue: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            for group in (self.spec["headGroupSpec"], self.spec["workerGroupSpecs"][0]):
+                group["template"]["spec"]["containers"][0]
+        except (LookupError, TypeError):
+            raise ValueError(
+                "a cluster template needs headGroupSpec and one of workerGroupSpecs, "
+                "each with template.spec.containers"
+            ) from None
+
 
 RAY_JOB = Kind("ray.io/v1", "RayJob", "rayjobs")
 

@@ -7,16 +7,14 @@ import secrets
 from datetime import UTC, datetime
 
 from goldgate.api.meta import API_VERSION
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.controller.jobs import JobBackend, JobRequest, JobState
-from goldgate.controller.jobs.embedded import EmbeddedRay
+from goldgate.api.reasons import Problem, Reason
+from goldgate.controller.jobs.backend import JobBackend, JobRequest, JobState
 from goldgate.controller.jobs.kuberay import KubeRayJobs
+from goldgate.controller.jobs.local_ray import EmbeddedRay
 from goldgate.controller.jobs.ray_api import RayJobs
 from goldgate.controller.servers.run_api import token_hash
 from goldgate.controller.settings import Profile, Settings
-from goldgate.kube.client import ROLLOUT, ApiError, Kube
-from goldgate.kube.secrets import token_secret
+from goldgate.kube.client import ROLLOUT, ApiError, Kube, token_secret
 from goldgate.release.runs import Run
 from goldgate.replay.protocol import TOKEN_VARIABLE, URL_VARIABLE
 from goldgate.store.database import full_problem

@@ -1,11 +1,16 @@
 """A private Ray head on loopback, which contacts nothing else and leaves nothing behind."""
 
+import asyncio
+import logging
 import os
 import secrets
+import shlex
+import signal
 import site
 import socket
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,10 +19,10 @@ from pathlib import Path
 
 import psutil
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
+from goldgate.controller.jobs.backend import ENTRYPOINT, JobRequest, JobState, summarize
 from goldgate.controller.jobs.child_process import LOOPBACK, ChildProcess, free_ports
-from goldgate.controller.jobs.messages import summarize
+from goldgate.controller.jobs.ray_api import RayJobs
 
 START_SECONDS = 180
 # Jobs pass only cases and trajectories through the object store.
@@ -212,3 +217,78 @@ def _listens(port: int) -> bool:
     with socket.socket() as probe:
         probe.settimeout(0.2)
         return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+# Jobs on a Ray head that the operator starts for itself, when it is given no cluster.
+
+log = logging.getLogger(__name__)
+
+# The operator's own interpreter need not be called `python`.
+OWN_ENTRYPOINT = ENTRYPOINT.replace("python", shlex.quote(sys.executable), 1)
+
+
+class EmbeddedRay:
+    def __init__(self, *, entrypoint: str = OWN_ENTRYPOINT) -> None:
+        self._entrypoint = entrypoint
+        self.head, self._jobs = self._new_head()
+        self._starting = asyncio.Lock()
+
+    async def start(self) -> None:
+        """Have a head that takes jobs, starting one if there is none or it died."""
+        async with self._starting:
+            if not self.head.alive:
+                await self._bury()
+                await self.close()
+                # On new ports: something else may have taken the old ones.
+                self.head, self._jobs = self._new_head()
+                log.info("starting the embedded Ray at %s", self.head.address)
+                self.head.launch()
+            await asyncio.to_thread(self.head.wait_until_ready)
+
+    async def submit(self, request: JobRequest) -> None:
+        await self.start()
+        await self._jobs.submit(request)
+
+    async def state(self, namespace: str, id: str) -> JobState | None:
+        if not self._starting.locked():
+            async with self._starting:
+                await self._bury()
+        # A head that is dead or still starting knows no jobs.
+        return await self._jobs.state(namespace, id) if self.head.ready else None
+
+    async def stop(self, namespace: str, id: str) -> None:
+        if self.head.ready:
+            await self._jobs.stop(namespace, id)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self.head.kill)
+        await self._jobs.close()
+
+    async def _bury(self) -> None:
+        """End what is left of a head that died, and keep its last words."""
+        if self.head.process and not self.head.alive:
+            last_words = await asyncio.to_thread(self.head.kill)
+            self.head.process = None
+            log.error("the embedded Ray has died. The end of its log:\n%s", last_words)
+
+    def _new_head(self) -> tuple[LocalRay, RayJobs]:
+        head = LocalRay()
+        return head, RayJobs(head.address, head.token, entrypoint=self._entrypoint)
+
+
+class ServedRay(LocalRay):
+    def environment(self, home: Path) -> dict[str, str]:
+        # This process holds nothing of the operator's, and its storage credentials are the jobs'.
+        return dict(os.environ) | super().environment(home)
+
+    def serve(self) -> None:
+        """Until SIGINT or SIGTERM."""
+        stopping = threading.Event()
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, lambda *_: stopping.set())
+        self.launch()
+        while self.alive and not stopping.wait(0.5):
+            pass
+        last_words = self.kill()
+        if not stopping.is_set():
+            raise Problem(Reason.RAY_UNAVAILABLE, f"the Ray head stopped: {summarize(last_words)}")

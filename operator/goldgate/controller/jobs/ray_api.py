@@ -4,10 +4,8 @@ from typing import Any
 
 import httpx
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.controller.jobs import ENTRYPOINT, JobPhase, JobRequest, JobState
-from goldgate.controller.jobs.messages import summarize
+from goldgate.api.reasons import Problem, Reason
+from goldgate.controller.jobs.backend import ENTRYPOINT, JobPhase, JobRequest, JobState, summarize
 
 
 class RayJobs:

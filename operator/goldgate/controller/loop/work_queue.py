@@ -5,13 +5,14 @@ Each kind in each namespace has workers of its own, so what is slow there holds 
 
 import asyncio
 import logging
+import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
 from prometheus_client import Gauge
 
-from goldgate.api.kinds import Kind
+from goldgate.api.meta import Kind
 from goldgate.kube.client import ROLLOUT
 
 log = logging.getLogger(__name__)
@@ -140,3 +141,26 @@ class WorkQueue:
             self._dependents[source].discard(key)
             if not self._dependents[source]:
                 del self._dependents[source]
+
+
+# Since when the operator has been watching without a break.
+
+BEAT_SECONDS = 10
+_BREAK_SECONDS = 3 * BEAT_SECONDS
+
+
+class Uptime:
+    """Within one stretch, any change of a workload has brought a look at its rollout."""
+
+    def __init__(self) -> None:
+        # The wall clock, which goes on while a machine is suspended.
+        self._began = self._last = time.time()
+
+    def beat(self) -> None:
+        """The cluster and the database have just answered."""
+        self._began, self._last = self.stretch(), time.time()
+
+    def stretch(self) -> float:
+        """When the present one began."""
+        now = time.time()
+        return now if now - self._last > _BREAK_SECONDS else self._began

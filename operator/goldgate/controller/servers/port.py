@@ -2,17 +2,90 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import ValidationError
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.controller.context import Context
-from goldgate.controller.servers.query_api import QueryApi
 from goldgate.controller.servers.tokens import AccessTokens
-from goldgate.queries.access import METRICS
+from goldgate.queries import all_queries
+from goldgate.queries.access import (
+    BAD_INPUT,
+    MAX_PARAMS_BYTES,
+    METRICS,
+    OF_A_NAMESPACE,
+    PROBLEM,
+    REVIEWER,
+    TOKEN_HEADER,
+)
 from goldgate.replay.protocol import MAX_BODY_BYTES
+from goldgate.store.database import Conflict
+from goldgate.store.store import Store
+from goldgate_scorers.errors import InputError, describe
+
+_AT_ONCE = 4
+_AT_ONCE_PER_NAMESPACE = 2
+
+
+class QueryApi:
+    def __init__(self, store: Store, tokens: AccessTokens) -> None:
+        self._store = store
+        self._tokens = tokens
+        self._queries = all_queries()
+        # Queries share the processor with the reconcilers, which must never wait long for them.
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._own_turns: defaultdict[str | None, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_AT_ONCE_PER_NAMESPACE)
+        )
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post("/queries/{name}", self._serve)]
+
+    async def _serve(self, request: web.Request) -> web.Response:
+        try:
+            grant = await self._tokens.grant(request.headers.get(TOKEN_HEADER, ""))
+        except Problem as problem:
+            # Nobody is known yet, so the database's own words stay here.
+            return _refusal(PROBLEM, f"{problem.reason}: the token cannot be checked just now")
+        if grant is None:
+            return _refusal(401, "the operator does not know that token")
+        query = self._queries.get(request.match_info["name"])
+        if query is None:
+            return _refusal(404, "the operator has no such query: use its version of goldgate")
+        if query.writes and not grant.may_write:
+            name = OF_A_NAMESPACE[REVIEWER] if grant.namespace else REVIEWER
+            return _refusal(403, f"that takes the token in the Secret {name}")
+        try:
+            body = await request.clone(client_max_size=MAX_PARAMS_BYTES).read()
+            params = query.params.model_validate_json(body)
+        except web.HTTPRequestEntityTooLarge:
+            return _refusal(BAD_INPUT, f"a request may have {MAX_PARAMS_BYTES} bytes at most")
+        except ValidationError as error:
+            return _refusal(BAD_INPUT, describe(error))
+        if grant.namespace and getattr(params, "namespace", None) not in (None, grant.namespace):
+            return _refusal(403, f"that token opens only the namespace {grant.namespace}")
+        store = self._store.within(grant.namespace)
+        try:
+            async with self._own_turns[grant.namespace], self._turns:
+                return await asyncio.to_thread(
+                    lambda: web.json_response(
+                        query.wire.dump_python(query.answer(store, params), mode="json")
+                    )
+                )
+        except InputError as error:
+            return _refusal(BAD_INPUT, str(error))
+        except Problem as problem:
+            return _refusal(PROBLEM, str(problem))
+        except Conflict:
+            return _refusal(PROBLEM, "Conflict: someone else wrote first: try again")
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    return web.json_response({"message": message}, status=status)
+
 
 log = logging.getLogger(__name__)
 

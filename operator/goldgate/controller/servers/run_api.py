@@ -12,16 +12,13 @@ from typing import TypeVar
 from aiohttp import web
 from pydantic import ValidationError
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Progress
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Profile, Settings
 from goldgate.evaluation.session import Session
-from goldgate.kube.client import ROLLOUT, Kube
-from goldgate.kube.secrets import read_secrets
-from goldgate.release.run_parts import Note
-from goldgate.release.runs import Run
+from goldgate.kube.client import ROLLOUT, Kube, read_secrets
+from goldgate.release.runs import Note, Run
 from goldgate.replay.bounds import Bounds
 from goldgate.replay.protocol import (
     PLAN_END,

@@ -12,11 +12,9 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.controller.tenancy import identify
-from goldgate.kube.client import SECRET, UNREACHABLE, ApiError, Kube
-from goldgate.kube.secrets import token_secret
+from goldgate.api.reasons import Problem, Reason
+from goldgate.controller.housekeeping import identify
+from goldgate.kube.client import SECRET, UNREACHABLE, ApiError, Kube, token_secret
 from goldgate.queries.access import METRICS, OF_A_NAMESPACE, READER, REVIEWER, Access
 from goldgate.store.store import Store
 

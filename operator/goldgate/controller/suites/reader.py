@@ -15,10 +15,9 @@ from typing import NamedTuple
 
 import psutil
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.suite import CaseSource, EvalSuiteSpec
-from goldgate.release.suites import suite_digest
+from goldgate.release.runs import suite_digest
 from goldgate.replay.suites import SuiteError, load_suite
 from goldgate.store.snapshots import Part, snapshot_parts
 

@@ -1,16 +1,123 @@
-"""The suite: a golden set that exists, or a few cases to start from."""
+"""The suite that `goldgate init` writes: its cases, its agent and its graders."""
 
 import json
+import os
+import re
+import shlex
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from goldgate.api.meta import Json
-from goldgate.api.suite import CaseSource, ConfigMapKey, EvalSuiteSpec
-from goldgate.manifests.reading import read_uri
-from goldgate.manifests.scaffold.grading import agent_note, grading_for
-from goldgate.replay.suites import file_cases, load_suite, source_name
-from goldgate_scorers.errors import InputError
+from pydantic import ValidationError
+
+from goldgate.api.meta import API_VERSION, Json
+from goldgate.api.suite import Agent, CaseSource, ConfigMapKey, EvalSuiteSpec, LoadedSuite
+from goldgate.gate.decision import counted, listed
+from goldgate.manifests.reading import OBJECT_NAME, as_yaml, read_uri
+from goldgate.release.runs import offers_tools
+from goldgate.replay.suites import file_cases, load_suite, source_name, without_tools
+from goldgate_scorers.cases import Case
+from goldgate_scorers.errors import InputError, describe
+from goldgate_scorers.golden.documents import Document, json_documents, read_file, yaml_documents
+from goldgate_scorers.golden.text import decode
+from goldgate_scorers.graders.answers import JsonMatch
+from goldgate_scorers.graders.registry import build
+from goldgate_scorers.marked import label_of
+
+_SENTENCE = re.compile(r"(\S+\s+){4}\S|\w\s+\w.*[.!?؟]$|\w[。！？]|\S{65}", re.DOTALL)
+_WORKED_SUM = re.compile(r"####\s*-?[\d.,]+$")
+_STRUCTURED = re.compile(r"\{.*\}|\[.*\]", re.DOTALL)
+# An answer that comes this often is a label, however many words it has.
+_LABEL_USES = 3
+_TOLERATED_SHARE = 0.1
+_OPTIONS = frozenset("ABCDEFGHIJ")
+_JUDGE = """\
+# The expected answers are free text, and nothing grades them yet. Add a judge to spec.graders:
+#   - type: judge
+#     config:
+#       url: http://HOST/v1
+#       model: MODEL
+#       reference: true
+#       rubric: The answer says what the reference says, and nothing that contradicts it.
+"""
+
+
+@dataclass
+class Grading:
+    graders: list[Json] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    to_do: str = ""
+    """A comment for the suite's file. With one, no grader checks expected.output."""
+
+
+def grading_for(cases: list[Case]) -> Grading:
+    grading = _of_answers(cases)
+    if any(case.expected.tool_calls is not None for case in cases):
+        grading.graders.append({"type": "toolCalls"})
+    if retrieving := [case for case in cases if case.expected.relevant_chunks]:
+        tool = next((result.name for case in retrieving for result in case.tool_results), "search")
+        grading.graders.append({"type": "retrievalRecall", "config": {"tool": tool}})
+        grading.notes.append(f"retrievalRecall takes {tool} for the tool that retrieves.")
+    return grading
+
+
+def agent_note(suite: LoadedSuite) -> str:
+    if not (cases := without_tools(suite)):
+        has = {"system prompt, ": suite.agent.system, "tools, ": offers_tools(suite)}
+        lacking = "".join(part for part, given in has.items() if not given)
+        parts = lacking.removesuffix(", ") + " and sampling" if lacking else "sampling"
+        return f"Put production's {parts} under spec.agent in suite.yaml."
+    names = sorted({call.name for case in cases for call in case.expected.tool_calls or ()})
+    return (
+        f"No tools are offered, yet the cases expect calls to {listed(names)}, which a server never"
+        " makes unasked. Before you apply the suite, put production's tool schemas in"
+        " spec.agent.tools in suite.yaml, with its system prompt and sampling."
+    )
+
+
+def _of_answers(cases: list[Case]) -> Grading:
+    asked = [case for case in cases if case.expected.output is not None and not _has_own(case)]
+    outputs = (case.expected.output for case in asked)
+    texts = [output.strip() if isinstance(output, str) else "" for output in outputs]
+    if not asked:
+        return Grading()
+    if all(map(_WORKED_SUM.search, texts)):
+        return Grading([{"type": "numeric"}], ["Answers are compared by their last number."])
+    if all(map(_STRUCTURED.fullmatch, texts)) and all(map(_suits_json, asked)):
+        return Grading([{"type": "jsonMatch"}], ["Answers are compared as JSON."])
+    labels = {(label_of(text) or "?").upper() for text in texts}
+    if labels <= _OPTIONS and len(labels) > 1:
+        return Grading([{"type": "choice"}], ["Answers are compared by the option they choose."])
+    uses = Counter(texts)
+    free = [
+        case.id
+        for case, text in zip(asked, texts, strict=True)
+        if uses[text] < _LABEL_USES and _SENTENCE.search(text)
+    ]
+    which = f"{counted(len(free), 'case')} ({listed(free)})"
+    if len(free) > _TOLERATED_SHARE * len(asked):
+        note = (
+            f"The expected answer is free text in {which}, which no model repeats word for word."
+            " The suite is refused until you choose how to grade it in suite.yaml: with a judge"
+            " (docs/judge.md), or with contains, once each answer is cut to its key phrase."
+        )
+        return Grading(notes=[note], to_do=_JUDGE)
+    notes = ["Answers are compared exactly. If the model may say more, use contains."]
+    if free:
+        notes.append(f"The expected answer is free text in {which}, where exact will give 0.")
+    return Grading([{"type": "exact"}], notes)
+
+
+def _has_own(case: Case) -> bool:
+    return any("output" in build(spec).checks() for spec in case.graders)
+
+
+def _suits_json(case: Case) -> bool:
+    return JsonMatch().applies_to(case)
+
+
+# The suite: a golden set that exists, or a few cases to start from.
 
 _CONFIG_MAP_BYTES = 2**20
 _STARTER = {
@@ -105,3 +212,90 @@ def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Gol
     written = source.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     suite = {"cases": [written], **({"agent": agent} if agent else {}), "graders": grading.graders}
     return Golden(suite, len(cases), files, notes, grading.to_do)
+
+
+# The system prompt and the tools, from the files in which an application keeps them.
+
+# An API request, MCP's answer to tools/list, and Gemini's declarations.
+_HOLDERS = ("result", "tools", "functions", "functionDeclarations", "function_declarations")
+
+
+def read_agent(system: Path | None, tools: Path | None) -> Json:
+    """Those fields of spec.agent that the files give."""
+    agent: Json = {}
+    if system:
+        agent["system"] = re.sub("\r\n?", "\n", decode(read_file(system), str(system))).strip()
+        if not agent["system"]:
+            raise InputError(f"{system}: there is no system prompt in it")
+    if tools:
+        agent["tools"] = _read_tools(tools)
+    try:
+        Agent.model_validate(agent)
+    except ValidationError as error:
+        raise InputError(describe(error)) from None
+    return agent
+
+
+def _read_tools(path: Path) -> list[Json]:
+    read = yaml_documents if path.suffix.lower() in (".yaml", ".yml") else json_documents
+    tools: dict[str, Json] = {}
+    for document in read(read_file(path), str(path)):
+        for tool in _tools_in(document):
+            if (name := _name_of(tool.value)) in tools:
+                raise tool.error(f"the tool {name} is there twice")
+            tools[str(name)] = tool.value
+    if not tools:
+        raise InputError(f"{path}: there is no tool in it")
+    return list(tools.values())
+
+
+def _tools_in(document: Document) -> list[Document]:
+    value = document.value
+    if isinstance(value, list):
+        return [tool for child in document.children() for tool in _tools_in(child)]
+    if isinstance(value, dict) and (key := next((k for k in _HOLDERS if k in value), None)):
+        return _tools_in(document.child(key))
+    if _name_of(value):
+        return [document]
+    raise document.error("a tool has a name: write {type: function, function: {name: N}}")
+
+
+def _name_of(tool: Any) -> str | None:
+    function = tool.get("function", tool) if isinstance(tool, dict) else None
+    name = function.get("name") if isinstance(function, dict) else None
+    return name if isinstance(name, str) else None
+
+
+# A suite to work on before there is anything to gate.
+
+_COMMENT = "# The cases, and how they are graded (docs/golden-sets.md, docs/graders.md).\n"
+
+
+@dataclass(frozen=True)
+class LoneSuite:
+    files: dict[str, bytes]
+    cases: int
+    notes: list[str]
+    next: list[str]
+
+
+def lone_suite(name: str, folder: Path, given: GoldenFile | None, agent: Json) -> LoneSuite:
+    """It reads a golden set where that lies, as no ConfigMap has to hold a copy."""
+    if not OBJECT_NAME.fullmatch(name):
+        raise InputError("--name takes lower-case letters, digits and -")
+    if given is None:
+        made = starter(None, agent)
+    else:
+        made = existing(given, None, agent)
+        if "://" not in given.uri:
+            beside = os.path.relpath(Path(given.uri).resolve(), folder.resolve())
+            made.spec["cases"][0]["uri"] = Path(beside).as_posix()
+    suite = {"apiVersion": API_VERSION, "kind": "EvalSuite", "metadata": {"name": name}}
+    text = _COMMENT + made.comment + as_yaml(suite | {"spec": made.spec})
+    path = shlex.quote(str(folder / "suite.yaml"))
+    steps = [
+        f"goldgate validate {path}",
+        f"goldgate run --suite {path} --model ./ADAPTER",
+        f"goldgate run --suite {path} --endpoint http://HOST/v1 --model NAME",
+    ]
+    return LoneSuite({"suite.yaml": text.encode()} | made.files, made.cases, made.notes, steps)

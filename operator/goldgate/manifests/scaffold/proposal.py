@@ -1,33 +1,231 @@
-"""The rollout and policy for a workload, checked as the operator will check them."""
+"""The rollout and policy that `goldgate init` proposes for a workload, and their folder."""
 
+import os
 import re
+import shlex
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
-from goldgate.api.git import GitPlace, GitTarget
 from goldgate.api.meta import API_VERSION, Json, Reference
 from goldgate.api.policy import Difference, GatePolicySpec
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.replay import EngineSpec
 from goldgate.api.rollout import AdapterRollout
-from goldgate.manifests.reading import OBJECT_NAME
-from goldgate.manifests.scaffold.patches import CannotGate, by_fetching
-from goldgate.manifests.scaffold.replaying import replay_for, verify_for
-from goldgate.manifests.scaffold.site import WorkloadContext
-from goldgate.manifests.scaffold.targets import Gated, gate_for
+from goldgate.api.target import GitPlace, GitTarget
+from goldgate.manifests.outputs import Output, write_whole
+from goldgate.manifests.reading import KUSTOMIZATIONS, OBJECT_NAME, as_yaml
+from goldgate.manifests.scaffold.golden import Golden
+from goldgate.manifests.scaffold.targets import (
+    CannotGate,
+    Gated,
+    WorkloadContext,
+    by_fetching,
+    gate_for,
+)
 from goldgate.release.permissions import (
     OPT_IN_PREFIX,
     check_restrictions,
     check_workload,
     opted_in,
 )
-from goldgate.targets.commands import commands_in
-from goldgate.targets.fit import foreseen
-from goldgate.targets.served import Served, served_by
+from goldgate.targets.commands import UNREAD, Command, Flags, commands_in
+from goldgate.targets.fit import (
+    EMBEDDINGS_FLAG,
+    KWARGS_FLAG,
+    LORA_SWITCHES,
+    TARGETS_FLAG,
+    TEMPLATE_FLAG,
+    foreseen,
+    template_text,
+)
+from goldgate.targets.servers import Served, Server, served_by
 from goldgate.targets.serving import Serving
+from goldgate.targets.slots import env_entry
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.model import Model
+
+# What can change an answer, or is needed for the model to fit. No other flag is copied, as one
+# might hold a key.
+_SWITCHES = (
+    *("--enable-auto-tool-choice", "--enforce-eager", "--enable-expert-parallel"),
+    *(EMBEDDINGS_FLAG, *LORA_SWITCHES),
+)
+_SETTINGS = (
+    *("--tool-call-parser", "--reasoning-parser", "--tokenizer-mode", "--config-format"),
+    *("--chat-template-content-format", KWARGS_FLAG),
+    *("--generation-config", "--override-generation-config", "--hf-overrides", "--rope-scaling"),
+    *("--max-model-len", "--quantization", "--quantization-config", "--kv-cache-dtype"),
+    *("--lora-dtype", TARGETS_FLAG, "--tensor-parallel-size", "--pipeline-parallel-size"),
+)
+_NEVER_REPLAYED = (
+    *("--trust-remote-code", "--tokenizer"),
+    *("--tool-parser-plugin", "--reasoning-parser-plugin", "--logits-processors"),
+)
+_DTYPES = {"half": "float16", "float": "float32"} | {
+    name: name for name in ("bfloat16", "float16", "float32")
+}
+_CREDENTIAL = re.compile(r"HF_TOKEN|HUGGING_FACE_HUB_TOKEN|HTTP_AUTHORIZATION|AWS_\w+|GOOGLE_\w+")
+_GPU = re.compile(r"/gpu$|/mig-")
+_NAME_FLAG, _KEY_VARIABLE, _VLLM_PORT = "--served-model-name", "VLLM_API_KEY", "8000"
+
+
+def replay_for(site: WorkloadContext, served: Served, notes: list[str]) -> Json:
+    server = served.server
+    if server and server.is_vllm:
+        engine = _vllm_engine(Server(server, site.workload.server_pod, [], site.config_maps), notes)
+    else:
+        engine = {"type": "transformers"}
+        notes.append(
+            "The server is not seen to be vLLM, so cases are replayed with transformers, whose"
+            " answers and tool parsing may differ from production's (docs/engines.md)."
+        )
+    replay: Json = {"engine": engine}
+    if gpus := _gpus(server.container) if server else 0:
+        replay["gpusPerWorker"] = gpus if engine["type"] == "vllm" else 1
+        notes.append("The Ray of replay.profile needs GPUs, as the server has them.")
+    if secrets := _secrets(served, notes):
+        replay["secretRefs"] = [{"name": name} for name in secrets]
+    return replay
+
+
+def _vllm_engine(server: Server, notes: list[str]) -> Json:
+    flags, engine = server.flags, dict[str, Any](type="vllm")
+    if dtype := _DTYPES.get(flags.value("--dtype")):
+        engine["dtype"] = dtype
+    args = [flag for flag in _SWITCHES if flags.has(flag)]
+    for flag in _SETTINGS:
+        if (words := _copied(flags, flag)) is None:
+            notes.append(f"The value of {flag} could not be read: add it to both engines' args.")
+        args += words or []
+    if template := template_text(server):
+        engine["chatTemplate"] = template
+    elif (path := flags.value(TEMPLATE_FLAG)) not in ("", UNREAD):
+        args.append(f"{TEMPLATE_FLAG}={path}")
+        notes.append(
+            f"The chat template {path} could not be read, so Ray's workers must have it too. If a"
+            " ConfigMap holds it, give init that manifest, and it is copied."
+        )
+    if flags.is_partial:
+        notes.append(
+            "Some of the server's flags could not be read: add them to both engines' args."
+        )
+    if left_out := [flag for flag in _NEVER_REPLAYED if flags.has(flag)]:
+        notes.append(f"A replay never uses {', '.join(left_out)}, so its answers may differ.")
+    environment = server.command.environment
+    if environment.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "").lower() in ("1", "true"):
+        notes.append(
+            "Adapters that are loaded while the server runs (VLLM_ALLOW_RUNTIME_LORA_UPDATING) do"
+            " not pass the gate. List in --lora-modules those that must."
+        )
+    return engine | ({"args": args} if args else {})
+
+
+def _copied(flags: Flags, flag: str) -> list[str] | None:
+    """The flag, and any of its keys that are given one by one. None if a value is unread."""
+    words = []
+    for name in flags.names_under(flag):
+        if not flags.is_read(name):
+            return None
+        values = flags.values(name)
+        # Only one flag takes a list. After any other, a second word is the model.
+        words += [name, *values] if flag == TARGETS_FLAG else [f"{name}={flags.value(name)}"]
+    return words
+
+
+def _setting(server: Command, flag: str) -> str | None:
+    return next(map(server.expanded, server.values(flag)), None)
+
+
+def _gpus(container: Json) -> int:
+    resources = container.get("resources", {})
+    wanted = resources.get("requests", {}) | resources.get("limits", {})
+    counts = (str(count) for name, count in wanted.items() if _GPU.search(name))
+    return next((int(count) for count in counts if count.isdecimal()), 0)
+
+
+def _secrets(served: Served, notes: list[str]) -> list[str]:
+    """Those that a job can use as they are: their keys are its variables."""
+    names: list[str] = []
+    for command in filter(None, (served.command, served.server)):
+        for entry in command.container.get("env", []):
+            ref = entry.get("valueFrom", {}).get("secretKeyRef")
+            if not (ref and _CREDENTIAL.fullmatch(entry["name"])):
+                continue
+            key = entry["name"].replace("HUGGING_FACE_HUB_TOKEN", "HF_TOKEN")
+            if ref["key"] == key and not ref.get("optional"):
+                names.append(ref["name"])
+            else:
+                notes.append(
+                    f"If the weights are private, add a Secret with the key {key} to"
+                    " replay.secretRefs, and label it goldgate.dev/readable=true."
+                )
+    # A server's other Secrets are not for a job to read.
+    if served.is_fetched:
+        sources = served.command.container.get("envFrom", [])
+        names += [s["secretRef"]["name"] for s in sources if "secretRef" in s and "prefix" not in s]
+    return list(dict.fromkeys(names))
+
+
+def verify_for(
+    site: WorkloadContext, served: Served, template: str, notes: list[str]
+) -> Json | None:
+    """Only where it is sure to work, as a check that cannot pass rolls every release back."""
+    server = served.server
+    is_named = served.is_adapter or served.is_fetched or bool(server and server.values(_NAME_FLAG))
+    is_seen = served.is_loaded or not served.is_fetched
+    if not (server and server.is_vllm and is_seen) or (
+        is_named and server.has_variables(served.name)
+    ):
+        cause = "it is not known under what name the server lists the model"
+    elif _wants_a_key(server):
+        cause = "the server wants a key, which must be OPENAI_API_KEY in one of replay.secretRefs"
+    elif any("secretRef" in source for source in server.container.get("envFrom", [])):
+        cause = f"a Secret in the server's envFrom may hold {_KEY_VARIABLE}"
+    elif server.spelling("--ssl-certfile"):
+        cause = "the server speaks TLS, for which verify.url is needed"
+    elif not (service := _service(site, server)):
+        cause = "no Service was found that leads to the server's port"
+    else:
+        literal = served.name.replace("{", "{{").replace("}", "}}")
+        return service | {"model": literal if is_named else template}
+    notes.append(f"The rollout has no verify, as {cause} (docs/rollouts.md).")
+    return None
+
+
+def _wants_a_key(server: Command) -> bool:
+    is_declared = server.spelling("--api-key") or env_entry(server.container, _KEY_VARIABLE)
+    return bool(is_declared) or _KEY_VARIABLE in server.environment
+
+
+def _service(site: WorkloadContext, server: Command) -> Json | None:
+    labels = site.workload.pod_labels
+    number = _setting(server, "--port") or _VLLM_PORT
+    ports = server.container.get("ports", [])
+    targets = {
+        number,
+        *(str(p.get("name")) for p in ports if str(p.get("containerPort")) == number),
+    }
+
+    def preference(service: dict[str, Any]) -> tuple[bool, bool]:
+        is_headless = service["spec"].get("clusterIP") == "None"
+        return is_headless, service["metadata"]["name"] != site.workload.name
+
+    for service in sorted(site.services, key=preference):
+        spec = service["spec"]
+        if spec.get("selector") and spec["selector"].items() <= labels.items():
+            for port in spec.get("ports", []):
+                if str(port.get("targetPort", port["port"])) in targets:
+                    # A headless Service's name leads straight to the pods.
+                    is_direct = spec.get("clusterIP") == "None" and number.isdecimal()
+                    reached = int(number) if is_direct else port["port"]
+                    return {"service": service["metadata"]["name"], "port": reached}
+    return None
+
+
+# The rollout and policy for a workload, checked as the operator will check them.
 
 _LONGEST_NAME = 63
 
@@ -220,3 +418,84 @@ def _slug(text: str) -> str:
 
 def _written(model: Model) -> Json:
     return model.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+# The folder that `goldgate init` writes, and what to do with it.
+
+_SUITE = "# The cases, and how they are graded. `kubectl explain evalsuite.spec` has every field.\n"
+_POLICY = (
+    "# A drop in score of `noise` passes, and one of `regression` fails. `restrictions` keep a\n"
+    "# rollout from bringing an easier test, so change engine and set here and there together.\n"
+)
+_ROLLOUT = "# Edit spec.candidate for each release. At first it is what is serving.\n"
+
+
+def files_for(proposal: Proposal, golden: Golden, namespace: str | None) -> dict[str, bytes]:
+    rollout = _ROLLOUT
+    if "baseline" in proposal.rollout["spec"]:
+        rollout += "# spec.baseline counts only until the first run has pinned it.\n"
+    suite = as_yaml(resource("EvalSuite", proposal.name, golden.spec))
+    texts = {"suite.yaml": _SUITE + golden.comment + suite}
+    if proposal.policy:
+        texts["policy.yaml"] = _POLICY + as_yaml(proposal.policy)
+    texts["rollout.yaml"] = rollout + as_yaml(proposal.rollout)
+    kustomization: Json = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
+    if namespace:
+        kustomization["namespace"] = namespace
+    kustomization["resources"] = list(texts)
+    if golden.files:
+        generator = {
+            "name": golden.spec["cases"][0]["configMap"]["name"],
+            "files": list(golden.files),
+            "options": {"disableNameSuffixHash": True},
+        }
+        kustomization["configMapGenerator"] = [generator]
+    texts["kustomization.yaml"] = as_yaml(kustomization)
+    return {name: text.encode() for name, text in texts.items()} | golden.files
+
+
+def write_folder(folder: Path, files: dict[str, bytes]) -> None:
+    """Nothing is written if a file with other contents is in the way."""
+    try:
+        new = {
+            path: data
+            for name, data in files.items()
+            if not ((path := folder / name).is_file() and path.read_bytes() == data)
+        }
+        # kustomize refuses a folder that has both spellings.
+        spellings = KUSTOMIZATIONS if "kustomization.yaml" in files else ()
+        rivals = [folder / name for name in spellings if name not in files]
+        if in_the_way := [str(path) for path in (*new, *rivals) if os.path.lexists(path)]:
+            raise InputError(
+                f"nothing was written, as there is already {', '.join(in_the_way)}: choose another"
+                " --dir"
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{error.filename or folder}: cannot write: {error.strerror}") from None
+    write_whole([(Output(path), [data]) for path, data in new.items()])
+
+
+def next_commands(
+    proposal: Proposal, site: WorkloadContext, folder: Path, cluster_options: list[str]
+) -> list[str]:
+    where = [
+        *cluster_options,
+        *([f"--namespace={site.namespace}"] if site.namespace else []),
+    ]
+    kubectl, path = ["kubectl", *where], str(folder if folder.is_absolute() else f"./{folder}")
+    [(key, policy)] = proposal.annotation.items()
+    commands = [["goldgate", "validate", path]]
+    if not proposal.is_opted_in:
+        workload, kind = site.workload, site.workload.kind
+        resource = kind.name.lower() if workload.is_built_in else f"{kind.plural}.{kind.group}"
+        commands.append([*kubectl, "annotate", f"{resource}/{workload.name}", f"{key}={policy}"])
+    spec = proposal.rollout["spec"]
+    for_git = spec["target"].get("git", {}).get("secretRef")
+    for secret in filter(None, [*spec["replay"].get("secretRefs", []), for_git]):
+        commands.append(
+            [*kubectl, "label", f"secret/{secret['name']}", "goldgate.dev/readable=true"]
+        )
+    commands.append([*kubectl, "apply", "--server-side", "-k", path])
+    commands.append(["goldgate", "status", proposal.name, *where, "--watch"])
+    return list(map(shlex.join, commands))

@@ -10,16 +10,31 @@ from typing import Any, Literal
 from pydantic import AliasChoices, ConfigDict, Field, ValidationError
 
 from goldgate.api.models import ModelIdentity
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent
-from goldgate.replay.agent import Engine, ReplyState, check_size, step_seed, total
-from goldgate.replay.engines.dialect import state_of, with_states
-from goldgate.replay.engines.fallbacks import declared_fallback, named_in, others_called, own_reply
-from goldgate.replay.engines.server import ModelServer, connect, describe_listing, reply_id
-from goldgate.replay.lost import TrialLost
-from goldgate.replay.scene import TRIAL_HEADER, Scene, scripted
+from goldgate.replay.agent import (
+    TRIAL_HEADER,
+    Engine,
+    ReplyState,
+    Scene,
+    TrialLost,
+    check_size,
+    scripted,
+    step_seed,
+    total,
+)
+from goldgate.replay.engines.endpoint import state_of, with_states
+from goldgate.replay.engines.server import (
+    ModelServer,
+    connect,
+    declared_fallback,
+    describe_listing,
+    named_in,
+    others_called,
+    own_reply,
+    reply_id,
+)
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of, read_messages
 from goldgate_scorers.client import ApiKey, Response

@@ -1,24 +1,139 @@
 """The engine that calls an OpenAI-compatible server."""
 
 import json
-from collections.abc import AsyncIterator, Mapping
+import re
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from goldgate.api.models import ModelIdentity
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.agent import AgentLoop, ChatRequest, Engine, Reply
-from goldgate.replay.engines.calls import repaired, unparsed_calls
-from goldgate.replay.engines.dialect import Dialect, state_of, with_states
-from goldgate.replay.engines.fallbacks import FallbackDetector, own_reply
-from goldgate.replay.engines.names import require_selected
-from goldgate.replay.engines.server import ModelServer, connect, reply_id
-from goldgate.replay.lost import TrialLost
-from goldgate_scorers.chat import reasoning_apart
+from goldgate.replay.agent import AgentLoop, ChatRequest, Engine, Reply, ReplyState, TrialLost
+from goldgate.replay.engines.prompts import repaired, unparsed_calls
+from goldgate.replay.engines.server import (
+    FallbackDetector,
+    ModelServer,
+    connect,
+    own_reply,
+    reply_id,
+    require_selected,
+)
+from goldgate_scorers.chat import (
+    reasoning_apart,
+    refuses_max_tokens,
+    with_completion_limit,
+    write_messages,
+)
 from goldgate_scorers.client import ENDPOINT_KEY, ApiKey, Response
-from goldgate_scorers.trajectory import ToolCall
+from goldgate_scorers.trajectory import Message, ToolCall
+
+# Where OpenAI-compatible servers differ. A request is changed only once it has been refused, so
+# every other server gets what the suite says.
+
+# DeepSeek's, vLLM's, OpenRouter's, LiteLLM's and Gemini's, which is also on each call.
+_STATE_KEYS = (
+    "reasoning_content",
+    "reasoning",
+    "reasoning_details",
+    "thinking_blocks",
+    "extra_content",
+)
+_NAMES_STATE = re.compile("|".join(_STATE_KEYS))
+_UNWANTED = re.compile(r"(?i)unsupported|not (permitted|allowed)|unrecognized|unknown|remove")
+_BAD_NAME = re.compile(r"(?is)\bname\b.{0,200}(pattern|a-z|too long)|invalid.{0,60}\bname\b")
+_ODD_LETTER = re.compile(r"[^A-Za-z0-9_-]")
+_LONGEST_NAME = 64
+
+
+@dataclass(frozen=True)
+class Dialect:
+    completion_limit: bool = False
+    plain_names: bool = False
+    takes_state: bool = True
+
+    def after_refusal(self, complaint: str) -> Self:
+        """The dialect that the complaint asks for, which may be this one."""
+        if refuses_max_tokens(complaint):
+            return replace(self, completion_limit=True)
+        if _BAD_NAME.search(complaint):
+            return replace(self, plain_names=True)
+        if _NAMES_STATE.search(complaint) and _UNWANTED.search(complaint):
+            return replace(self, takes_state=False)
+        return self
+
+    def write(self, body: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+        """The body to send, and the real name of each tool that it renames."""
+        if self.completion_limit:
+            body = with_completion_limit(body)
+        if not self.takes_state:
+            body = {**body, "messages": [_without_state(each) for each in body["messages"]]}
+        if not self.plain_names:
+            return body, {}
+        calls = [call for each in body["messages"] for call in each.get("tool_calls", ())]
+        named = [*body.get("tools", ()), *calls]
+        aliases = _aliases(str(each["function"].get("name")) for each in named)
+        messages = [_renamed(each, "tool_calls", aliases) for each in body["messages"]]
+        body = {**_renamed(body, "tools", aliases), "messages": messages}
+        return body, {alias: name for name, alias in aliases.items()}
+
+
+def state_of(message: Mapping[str, Any]) -> ReplyState:
+    """The reasoning, signed or not, that a server wants back just as it gave it."""
+    calls = message.get("tool_calls") or ()
+    return ReplyState(_state_in(message), [_state_in(call) for call in calls])
+
+
+def with_states(
+    messages: Sequence[Message], states: Mapping[int, ReplyState]
+) -> list[dict[str, Any]]:
+    """The conversation in the chat form. `states` is by step."""
+    written = write_messages(messages)
+    for step, state in states.items():
+        written[step] |= state.of_message
+        # Calls that the server left unparsed come last, and have none.
+        for call, own in zip(written[step].get("tool_calls", ()), state.of_calls, strict=False):
+            call.update(own)
+    return written
+
+
+def _state_in(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: entry[key] for key in _STATE_KEYS if entry.get(key) is not None}
+
+
+def _without_state(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: [_without_state(call) for call in value] if key == "tool_calls" else value
+        for key, value in entry.items()
+        if key not in _STATE_KEYS
+    }
+
+
+def _aliases(names: Iterable[str]) -> dict[str, str]:
+    aliases: dict[str, str] = {}
+    distinct = dict.fromkeys(names)
+    taken = set(distinct)
+    for name in distinct:
+        plain = alias = _ODD_LETTER.sub("_", name)[:_LONGEST_NAME]
+        if plain == name:
+            continue
+        number = 1
+        while alias in taken:
+            number += 1
+            alias = f"{plain[: _LONGEST_NAME - 8]}_{number}"
+        taken.add(alias)
+        aliases[name] = alias
+    return aliases
+
+
+def _renamed(holder: dict[str, Any], key: str, aliases: Mapping[str, str]) -> dict[str, Any]:
+    def rename(entry: dict[str, Any]) -> dict[str, Any]:
+        name = entry["function"].get("name")
+        return {**entry, "function": {**entry["function"], "name": aliases.get(name, name)}}
+
+    return {**holder, key: [rename(entry) for entry in holder[key]]} if key in holder else holder
+
 
 _NO_ANSWER = ("abort", "error", "content_filter", "insufficient_system_resource")
 

@@ -1,12 +1,176 @@
-"""Messages as the text that a model reads. Train on this text to be replayed on the same."""
+"""Messages as the text that a model reads, and its text as a reply.
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+Train on what `render` gives to be replayed on the same.
+"""
 
-from goldgate.replay.engines.calls import repaired
-from goldgate.replay.engines.templates import takes_parts
-from goldgate.replay.tools import arguments_of
-from goldgate_scorers.trajectory import Message
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, TemplateSyntaxError, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+
+from goldgate.replay.agent import arguments_of, schemas_of
+from goldgate_scorers.replies import garbled, reading
+from goldgate_scorers.replies.syntax import MARKER, REASONING_TAG
+from goldgate_scorers.trajectory import Message, ToolCall
+
+# What a chat template's text says of it. Nothing here runs the template.
+
+
+class _Generation(Extension):
+    """transformers' tag for the assistant's tokens."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def fault_of(template: str) -> str | None:
+    """Why this text cannot be a chat template."""
+    try:
+        names = {name.name for name in _parse(template).find_all(nodes.Name)}
+    except TemplateSyntaxError as error:
+        return f"is not valid Jinja: line {error.lineno}: {error.message}"
+    except RecursionError:
+        return "is nested too deeply"
+    return None if "messages" in names else "never reads `messages`"
+
+
+@lru_cache(maxsize=16)
+def takes_parts(template: str) -> bool:
+    """Whether vLLM gives it content as a list of parts, which it does if a loop reads them."""
+    root = _parse(template)
+    loops = list(root.find_all(nodes.For))
+    lists = _aliases(root)
+    items = [loop.target for loop in loops if _reads(loop.iter, lists)]
+    messages = {item.name for item in items if isinstance(item, nodes.Name)}
+    # vLLM gives up, and sends text, where one of these is anything but a plain variable.
+    if "" in lists or not all(isinstance(item, nodes.Name) for item in items):
+        return False
+    in_macros = {
+        id(loop): _given_content(root, macro, messages)
+        for macro in root.find_all(nodes.Macro)
+        for loop in macro.find_all(nodes.For)
+    }
+    for loop in loops:
+        holders = in_macros.get(id(loop), {"content"})
+        is_held = isinstance(loop.iter, nodes.Name) and loop.iter.name in holders
+        if is_held or _reads_content(loop.iter, messages):
+            return isinstance(loop.target, nodes.Name)
+    return False
+
+
+def _parse(template: str) -> nodes.Template:
+    return Environment(extensions=[_Generation, "jinja2.ext.loopcontrols"]).parse(template)
+
+
+def _aliases(root: nodes.Template) -> set[str]:
+    """The variables that hold the messages, or some of them. "" stands for any other target."""
+    assignments, names = list(root.find_all(nodes.Assign)), {"messages"}
+    while True:
+        targets = [each.target for each in assignments if _reads(each.node, names)]
+        found = {target.name if isinstance(target, nodes.Name) else "" for target in targets}
+        if found <= names:
+            return names
+        names |= found
+
+
+def _given_content(root: nodes.Template, macro: nodes.Macro, messages: set[str]) -> set[str]:
+    """The macro's parameters that some call fills with a message's content."""
+    parameters = [parameter.name for parameter in macro.args]
+    given: list[tuple[str, nodes.Node]] = []
+    for call in root.find_all(nodes.Call):
+        if isinstance(call.node, nodes.Name) and call.node.name == macro.name:
+            given += zip(parameters, call.args, strict=False)
+            given += [(each.key, each.value) for each in call.kwargs if each.key in parameters]
+    return {name for name, value in given if _reads_content(value, messages)}
+
+
+def _reads(node: nodes.Node | None, names: Collection[str]) -> bool:
+    node = _subject(node)
+    return isinstance(node, nodes.Name) and node.name in names
+
+
+def _reads_content(node: nodes.Node | None, messages: Collection[str]) -> bool:
+    match _subject(node):
+        case nodes.Getattr(node=nodes.Name(name=name), attr="content"):
+            return name in messages
+        case nodes.Getitem(node=nodes.Name(name=name), arg=nodes.Const(value="content")):
+            return name in messages
+    return False
+
+
+def _subject(node: nodes.Node | None) -> nodes.Node | None:
+    """The expression without its filters, tests and slices."""
+    match node:
+        case nodes.Filter() | nodes.Test() | nodes.Getitem(arg=nodes.Slice()):
+            return _subject(node.node)
+    return node
+
+
+class Parsed(NamedTuple):
+    content: str | None
+    calls: list[ToolCall]
+
+
+def parse_calls(text: str, tools: Sequence[dict[str, Any]]) -> Parsed:
+    """Take the calls out of a reply. Its reasoning stays, and no call is made from there."""
+    said, thoughts = reading.split_reasoning(text)
+    words, calls = reading.parse_calls(said, schemas_of(tools))
+    if not calls:
+        return Parsed(text, [])
+    if not thoughts:
+        return Parsed(words, calls)
+    # In the model's own tags where it can be, as its template looks for those.
+    before, is_whole, after = text.rpartition(said)
+    if not is_whole or after.strip():
+        before = "".join(f"<think>{thought}</think>" for thought in thoughts)
+    return Parsed((before + (words or "")).strip(), calls)
+
+
+def unparsed_calls(text: str, tools: Sequence[dict[str, Any]]) -> list[ToolCall]:
+    """Calls that a server's parser left in the content. Production would not run them, so they
+    are attempts, and malformed however they look."""
+    said, schemas = reading.split_reasoning(text)[0], schemas_of(tools)
+    return [
+        ToolCall(id="", name=name, arguments=f"(not parsed by the server) {call.text}")
+        for call in reading.read_reply(said, None, schemas).calls
+        if call.marked
+        for name in dict.fromkeys([call.name] if call.name else garbled.called(call.text) or [""])
+    ]
+
+
+def without_tokens(text: str, special: Sequence[str]) -> str:
+    """The words alone, but for tokens that mark reasoning, or a call that the veto must read."""
+    if MARKER.search(text):
+        return text
+    tags = "".join(tag[0] for tag in REASONING_TAG.finditer(text))
+    for token in special:
+        if token not in tags:
+            text = text.replace(token, "")
+    return text
+
+
+def repaired(message: Message) -> Message:
+    """The message as history: servers and templates refuse one that holds a malformed call."""
+    if not message.tool_calls:
+        return message
+    calls = [
+        ToolCall(
+            id=call.id,
+            name=call.name or "unknown",
+            arguments=call.arguments if arguments_of(call) else "{}",
+        )
+        for call in message.tool_calls
+    ]
+    return message.model_copy(update={"tool_calls": calls})
+
+
+# Messages as the text that a model reads. Train on this text to be replayed on the same.
 
 
 def render(

@@ -8,35 +8,96 @@ import os
 import re
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay import bounds
-from goldgate.replay.agent import AgentLoop, ChatRequest, Complete, Engine, Reply
+from goldgate.replay.agent import AgentLoop, ChatRequest, Complete, Engine, Reply, TrialLost
 from goldgate.replay.engines.endpoint import Endpoint
-from goldgate.replay.engines.flags import check_files, value_of
-from goldgate.replay.engines.process import Process, running
 from goldgate.replay.engines.server import ModelServer, connect
-from goldgate.replay.engines.settings import CPU
-from goldgate.replay.lost import TrialLost
-from goldgate.replay.weights import files_of
+from goldgate.replay.engines.settings import CPU, check_files, value_of
 from goldgate.replay.weights.checks import no_effect
-from goldgate.replay.weights.digest import ADAPTER_CONFIG
-from goldgate.targets.lora import RANKS
+from goldgate.replay.weights.folders import ADAPTER_CONFIG
+from goldgate.replay.weights.models import files_of
+from goldgate.targets.fit import RANKS
 from goldgate_scorers.client import ApiKey
+
+_GRACE_SECONDS = 10
+# Ray kills an actor and its children with SIGKILL, so no `finally` runs and grandchildren keep the
+# GPU. This leaves an orphan in the server's process group, which ends that group when our end of
+# its stdin closes.
+_WITH_WATCHDOG = f"""
+exec 3<&0
+( (trap '' TERM; read -r _ <&3; kill -TERM 0; sleep {_GRACE_SECONDS}; kill -KILL 0) & )
+exec "$@" </dev/null 3<&-
+"""
+
+
+@dataclass
+class Process:
+    _popen: subprocess.Popen[bytes]
+    _log: IO[bytes]
+
+    @property
+    def is_running(self) -> bool:
+        return self._popen.poll() is None
+
+    def last_words(self) -> str:
+        """The last errors in its output. Python's last line often only points at earlier ones."""
+        size = os.fstat(self._log.fileno()).st_size
+        tail = os.pread(self._log.fileno(), 65_536, max(0, size - 65_536))
+        lines = [line.strip() for line in tail.decode(errors="replace").splitlines()]
+        errors = [line for line in lines if "Error: " in line or "error: " in line]
+        return " | ".join(line[-300:] for line in (errors or lines)[-3:])
+
+
+@asynccontextmanager
+async def running(command: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Process]:
+    with tempfile.TemporaryFile() as log, _start(command, env, log) as popen:
+        process = Process(popen, log)
+        try:
+            yield process
+        finally:
+            try:
+                _signal_group(popen, signal.SIGTERM)
+                for _ in range(_GRACE_SECONDS * 20):
+                    if process.is_running:
+                        await asyncio.sleep(0.05)
+            finally:
+                _signal_group(popen, signal.SIGKILL)
+
+
+def _start(
+    command: Sequence[str], env: Mapping[str, str], log: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _WITH_WATCHDOG, "sh", *command],
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        env=env,
+        start_new_session=True,
+    )
+
+
+def _signal_group(popen: subprocess.Popen[bytes], number: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(popen.pid, number)
+
 
 _MEMORY_FLAG = "--gpu-memory-utilization"
 _MEMORY = 0.9

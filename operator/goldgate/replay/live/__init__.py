@@ -5,12 +5,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent, LoadedSuite
-from goldgate.replay.lost import TrialLost
-from goldgate.replay.scene import FollowUps, Scene, User, trial_id
-from goldgate.replay.tools import Script, tools_of
+from goldgate.replay.agent import FollowUps, Scene, Script, TrialLost, User, tools_of, trial_id
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.trajectory import Message, Trajectory

@@ -6,16 +6,23 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
-from goldgate.release.live_parts import check_placed
-from goldgate.replay.live.connection import LARGEST_RESULT, McpConnection, Mode, connected
-from goldgate.replay.live.transport import Address
-from goldgate.replay.lost import TrialLost
-from goldgate.replay.scene import CallRefused, trial_id
-from goldgate.replay.tools import MALFORMED, Script, SoFar, failure, nested, tool_names, tools_of
+from goldgate.release.permissions import check_placed
+from goldgate.replay.agent import (
+    MALFORMED,
+    CallRefused,
+    Script,
+    SoFar,
+    TrialLost,
+    failure,
+    nested,
+    tool_names,
+    tools_of,
+    trial_id,
+)
+from goldgate.replay.live.connection import LARGEST_RESULT, Address, McpConnection, Mode, connected
 from goldgate_scorers.cases import Case, ServerCall
 from goldgate_scorers.errors import GraderError, InputError
 from goldgate_scorers.golden.fields import did_you_mean

@@ -6,15 +6,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from itertools import groupby
 
-from goldgate.api.live import USER_BRIEF, USER_IS_DONE, USER_KEY, SimulatedUser
 from goldgate.api.meta import digest_of
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.api.replay import EngineSpec
-from goldgate.api.suite import Sampling
-from goldgate.replay.agent import ChatRequest, Complete
+from goldgate.api.suite import USER_BRIEF, USER_IS_DONE, USER_KEY, Sampling, SimulatedUser
+from goldgate.replay.agent import ChatRequest, Complete, TrialLost
 from goldgate.replay.engines.endpoint import Endpoint
 from goldgate.replay.engines.server import connect
-from goldgate.replay.lost import TrialLost
 from goldgate_scorers.cases import UserGoal
 from goldgate_scorers.client import ApiKey
 from goldgate_scorers.replies.reading import split_reasoning

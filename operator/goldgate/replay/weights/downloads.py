@@ -7,14 +7,19 @@ from pathlib import Path
 import httpx
 
 from goldgate.api.meta import digest_of
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.replay import bounds
-from goldgate.replay.buckets import filesystem, own_endpoint, setting
-from goldgate.replay.weights.cache import make_room, use
+from goldgate.replay.remote import filesystem, own_endpoint, setting
 from goldgate.replay.weights.checks import tensor_files
-from goldgate.replay.weights.digest import SETTINGS_FILES, digest_folder, is_model_file
-from goldgate.replay.weights.folders import Folder, staging
+from goldgate.replay.weights.folders import (
+    SETTINGS_FILES,
+    Folder,
+    digest_folder,
+    is_model_file,
+    make_room,
+    staging,
+    use,
+)
 
 
 def bucket_folder(uri: str, credentials: Mapping[str, str], cache: Path) -> Folder:

@@ -1,18 +1,178 @@
 """A folder of weights as the checks see it, and the simplest kind: one on this machine."""
 
+import fcntl
+import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.replay.weights.cache import check_path
-from goldgate.replay.weights.digest import digest_with, hash_file, is_model_file
+from goldgate.api.reasons import Problem, Reason
+from goldgate.replay import bounds
+
+# Which files make up a model, and the digest of them. docs/weights.md gives the definition.
+
+# Any change to these files or to the listing changes digests, and so needs a new version.
+VERSION = "goldgate-digest-v1"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+MODEL_CONFIG = "config.json"
+SHARD_INDEX = "model.safetensors.index.json"
+SETTINGS_FILES = (
+    ADAPTER_CONFIG,
+    MODEL_CONFIG,
+    SHARD_INDEX,
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "generation_config.json",
+    "hf_quant_config.json",
+    "merges.txt",
+    "params.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "quantize_config.json",
+    "special_tokens_map.json",
+    "spiece.model",
+    "tekken.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "video_preprocessor_config.json",
+    "vocab.json",
+    "vocab.txt",
+)
+_TENSOR_FILE = re.compile(r"\w[\w.-]*\.safetensors", re.ASCII)
+
+
+def is_model_file(name: str) -> bool:
+    return name in SETTINGS_FILES or bool(_TENSOR_FILE.fullmatch(name))
+
+
+def combine(hashes: Mapping[str, str]) -> str:
+    """The digest of a folder, from the SHA-256 of each of its model files."""
+    listing = "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes))
+    return hashlib.sha256(f"{VERSION}\n{listing}".encode()).hexdigest()
+
+
+def digest_with(hash_of: Callable[[str], str], names: Iterable[str]) -> str:
+    names = list(names)
+    with ThreadPoolExecutor(8) as pool:
+        return combine(dict(zip(names, pool.map(hash_of, names), strict=True)))
+
+
+def digest_folder(folder: Path) -> str:
+    names = [path.name for path in folder.iterdir() if is_model_file(path.name)]
+    return digest_with(lambda name: hash_file(folder / name), names)
+
+
+def hash_file(path: Path) -> str:
+    """Remembered while the file is untouched, as both sides usually share a large base."""
+    stat = path.stat()
+    # Timestamps are coarse: a file that was just written could change again unnoticed.
+    read = _hash_version if time.time() - stat.st_ctime > 2 else _hash_version.__wrapped__
+    return read(path, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+
+
+@lru_cache(maxsize=1024)
+def _hash_version(path: Path, _version: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+# Downloaded weights: a folder for each, pruned by last use, and closed to a rollout's paths.
+
+_GIGABYTES = 200
+_FREE_SHARE = 0.2
+# A job's driver downloads what its workers load a little later.
+_SPARED_SECONDS = 3600
+_UNUSED_SECONDS = 30 * 86_400
+
+_in_use: dict[Path, int] = {}
+
+
+def _home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("GOLDGATE_CACHE_DIR") or _home() / "goldgate") / "weights"
+
+
+def check_path(path: Path) -> None:
+    """In a job, a path must not lead to what was downloaded for someone else."""
+    if bounds.current().tenant is None:
+        return
+    from huggingface_hub import constants
+
+    real = path.resolve()
+    closed = (cache_root(), Path(constants.HF_HUB_CACHE), Path("/proc"))
+    if any(real.is_relative_to(each.resolve()) for each in closed):
+        raise Problem(
+            Reason.URL_NOT_ALLOWED,
+            f"{path} is in the workers' own caches or processes, which teams share. Name the"
+            " weights by their hf://, s3://, gs:// or https:// URI.",
+        )
+
+
+def use(entry: Path) -> None:
+    """It is not pruned while this process lives."""
+    if entry.parent != cache_root():
+        return
+    # A cache that cannot be written to is not pruned either.
+    with suppress(OSError):
+        if entry not in _in_use:
+            _in_use[entry] = os.open(entry, os.O_RDONLY)
+            fcntl.flock(_in_use[entry], fcntl.LOCK_SH)
+        os.utime(entry)
+
+
+def make_room(root: Path, incoming: int) -> None:
+    """Within GOLDGATE_CACHE_GIGABYTES, and with a fifth of the disk left free."""
+    if root != cache_root() or not root.is_dir():
+        return
+    entries = []
+    for entry in root.iterdir():
+        # Another job may be pruning too.
+        with suppress(OSError):
+            entries.append((entry.stat().st_mtime, size_of(entry), entry))
+    disk = shutil.disk_usage(root)
+    budget = float(os.environ.get("GOLDGATE_CACHE_GIGABYTES") or _GIGABYTES) * 1e9
+    held = sum(size for _, size, _ in entries)
+    excess = incoming + max(held - budget, disk.total * _FREE_SHARE - disk.free)
+    for used, size, entry in sorted(entries):
+        idle = time.time() - used
+        if idle > (_SPARED_SECONDS if excess > 0 else _UNUSED_SECONDS) and _remove(entry):
+            excess -= size
+
+
+def size_of(entry: Path) -> int:
+    return sum(file.lstat().st_size for file in entry.rglob("*"))
+
+
+def _remove(entry: Path) -> bool:
+    try:
+        descriptor = os.open(entry, os.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # Under another name first, so that nobody takes half a folder for a whole one.
+        shutil.rmtree(entry.rename(entry.with_name(f".pruned-{entry.name[-64:]}")))
+    except OSError:
+        return False
+    finally:
+        os.close(descriptor)
+    return True
+
 
 _LARGEST_HEADER = 100_000_000
 

@@ -12,14 +12,18 @@ from typing import Any
 from huggingface_hub import HfApi, constants, errors
 
 from goldgate.api.meta import digest_of
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
-from goldgate.api.uris import HubPlace, hub_place
+from goldgate.api.models import HubPlace, hub_place
+from goldgate.api.reasons import Problem, Reason
 from goldgate.replay import bounds
-from goldgate.replay.weights.cache import cache_root, make_room, size_of, use
 from goldgate.replay.weights.checks import tensor_files
-from goldgate.replay.weights.digest import is_model_file
-from goldgate.replay.weights.folders import Folder
+from goldgate.replay.weights.folders import (
+    Folder,
+    cache_root,
+    is_model_file,
+    make_room,
+    size_of,
+    use,
+)
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _KEYS = ("HF_TOKEN", "HF_ENDPOINT")

@@ -1,13 +1,8 @@
 """Each kind of workload that can be gated."""
 
-from goldgate.api.kinds import Kind
-from goldgate.api.meta import Json
-from goldgate.targets.kinds.argo_rollout import ArgoRollout
-from goldgate.targets.kinds.deployment import Deployment
-from goldgate.targets.kinds.inference_service import InferenceService
-from goldgate.targets.kinds.leader_worker_set import LeaderWorkerSet
-from goldgate.targets.kinds.llm_inference_service import LlmInferenceService
-from goldgate.targets.kinds.stateful_set import StatefulSet
+from goldgate.api.meta import Json, Kind
+from goldgate.targets.kinds.apps import ArgoRollout, Deployment, LeaderWorkerSet, StatefulSet
+from goldgate.targets.kinds.kserve import InferenceService, LlmInferenceService
 from goldgate.targets.workload import Workload
 
 WORKLOADS: dict[Kind, type[Workload]] = {

@@ -7,12 +7,11 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from goldgate.api.models import ModelIdentity
-from goldgate.api.problem import Problem
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay.agent import AgentLoop, Engine
 from goldgate.replay.engines.settings import local_body
-from goldgate.replay.weights import files_of
+from goldgate.replay.weights.models import files_of
 
 if TYPE_CHECKING:
     from goldgate.replay.engines.transformers.chat import LocalChat
@@ -37,7 +36,7 @@ def check_installed() -> None:
 
 def runtime(spec: EngineSpec) -> dict[str, str]:
     with _installed():
-        from goldgate.replay.engines.transformers.loading import describe_runtime
+        from goldgate.replay.engines.transformers.network import describe_runtime
     return describe_runtime(spec.dtype)
 
 
@@ -46,7 +45,7 @@ def _load(
 ) -> "LocalChat":
     with _installed():
         from goldgate.replay.engines.transformers.chat import LocalChat
-        from goldgate.replay.engines.transformers.loading import load_sides
+        from goldgate.replay.engines.transformers.network import load_sides
     files = {side: files_of(model, credentials) for side, model in models.items()}
     sides = load_sides(models, files, spec.dtype, spec.chat_template)
     return LocalChat(sides, spec.concurrency, local_body(spec))

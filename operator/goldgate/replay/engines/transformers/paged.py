@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from goldgate.replay.engines.transformers import attention, memory, tiles
-from goldgate.replay.engines.transformers.blocks import BLOCK_TOKENS, Blocks, Chain
-from goldgate.replay.engines.transformers.network import Network
+from goldgate.replay.engines.transformers import attention
+from goldgate.replay.engines.transformers.attention import BLOCK_TOKENS, Blocks, Chain
+from goldgate.replay.engines.transformers.network import Network, activation_bytes, logit_bytes
 from goldgate.replay.engines.transformers.rows import BatchRow, advance, as_table
 
 # Of the budget. The rest is for a pass: half for its logits, and half for its tokens.
@@ -46,8 +46,8 @@ class PagedBatch:
         self._network, model = network, network.model
         model.set_attn_implementation(attention.IMPLEMENTATION)
         self._pace = _GPU if model.device.type == "cuda" else _CPU
-        self._token_bytes = memory.activation_bytes(model)
-        self._row_bytes = memory.logit_bytes(model)
+        self._token_bytes = activation_bytes(model)
+        self._row_bytes = logit_bytes(model)
         self._pool, self._blocks = attention.Pool(model), Blocks()
         self._chains: dict[BatchRow, Chain] = {}
 
@@ -140,7 +140,9 @@ class PagedBatch:
             call._replace(tokens=kind[call.tokens])
             for kind in (np.flatnonzero(is_reply), np.flatnonzero(~is_reply))
             if len(kind)
-            for call in tiles.plan(table, rows[kind], positions[kind], self._pace.fetch_cost, most)
+            for call in attention.plan(
+                table, rows[kind], positions[kind], self._pace.fetch_cost, most
+            )
         ]
         ready = {
             piece.row: end - 1

@@ -1,1 +1,0 @@
-"""What commands ask of a cluster, and of the operator in it."""

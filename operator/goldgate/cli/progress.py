@@ -1,0 +1,173 @@
+"""Shows how far a run has come: a bar on a terminal, and elsewhere a line now and then."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from statistics import fmean
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from goldgate.api.models import Side
+from goldgate.api.rollout import Progress
+from goldgate.cli.output import progress
+from goldgate.evaluation.local import READING, ProgressListener
+from goldgate.gate.evidence import ScoredTrial
+from goldgate.release.runs import Run, RunKind
+from goldgate.report.words import plain
+
+_SECONDS_FOR_A_PACE = 1.0
+
+
+class ProgressLine(ProgressListener):
+    """`runs` is how many of the same size there will be."""
+
+    def __init__(self, runs: int = 1) -> None:
+        self.step: str | None = "starting"
+        self.model = ""
+        self.done = self.expected = 0
+        self._runs_left, self._before, self._reused, self._reused_before = runs, 0, 0, 0
+        self._is_exact = False
+        self._scores: dict[Side, dict[str, list[float]]] = {}
+        self._violations = self._lost = 0
+        self._paced_from: tuple[float, int] | None = None
+
+    def waiting_for(self, what: str | None) -> None:
+        self.step = what
+        if what:
+            self._paced_from = None
+
+    def began(self, run: Run) -> None:
+        self._is_exact = run.kind is RunKind.SCORE
+        self.model = run.models.requested.name
+        self._runs_left = max(self._runs_left - 1, 0)
+        self._before, self._reused_before = self.done, self._reused
+        self._scores = {}
+        self._violations = self._lost = 0
+
+    def advanced(self, trials: Sequence[ScoredTrial], so_far: Progress, expected: int) -> None:
+        for trial in trials:
+            if trial.lost is not None:
+                self._lost += 1
+            elif trial.key.side is not Side.DECOY:
+                cases = self._scores.get(trial.key.side, {})
+                cases[trial.key.case] = [*cases.get(trial.key.case, ()), trial.score]
+                self._scores[trial.key.side] = cases
+                self._violations += trial.key.side is Side.CANDIDATE and bool(trial.violation)
+        self.done, self._reused = self._before + so_far.trials, self._reused_before + so_far.reused
+        self.expected = max(self._before + expected * (1 + self._runs_left), self.done)
+        if self._paced_from is None and self.step is None:
+            self._paced_from = time.monotonic(), self.done - self._reused
+
+    def count(self) -> str:
+        total = f"{self.expected:,}" if self._is_exact else f"about {_rounded(self.expected):,}"
+        reused = f" ({self._reused:,} reused)" if self._reused else ""
+        return f"{self.done:,} of {total} trials{reused}{self._time_left()}"
+
+    def scores(self) -> str:
+        # The bar is drawn by another thread, so what may grow meanwhile is copied first.
+        sides = {side: list(cases.values()) for side, cases in sorted(self._scores.copy().items())}
+        means = [
+            f"{self.model if self._is_exact else side} {fmean(map(fmean, cases)):.3f}"
+            for side, cases in sides.items()
+        ]
+        troubles = {"violating": self._violations, "lost": self._lost}
+        counts = [f"{count:,} {name}" for name, count in troubles.items() if count]
+        return f"mean so far: {', '.join([*means, *counts])}" if means else ", ".join(counts)
+
+    def _time_left(self) -> str:
+        if self._paced_from is None:
+            return ""
+        since, fresh_then = self._paced_from
+        seconds, fresh = time.monotonic() - since, self.done - self._reused - fresh_then
+        if seconds < _SECONDS_FOR_A_PACE or fresh <= 0:
+            return ""
+        return f", about {_duration((self.expected - self.done) * seconds / fresh)} left"
+
+
+def _rounded(count: int) -> int:
+    """Up, to two figures, as it is a guess."""
+    step: int = 10 ** max(len(str(count)) - 2, 0)
+    return -(-count // step) * step
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
+
+
+_FIRST_LINE_SECONDS, _MOST_SECONDS_BETWEEN_LINES = 5, 300
+
+
+class _Lines(ProgressLine):
+    """Further apart as the run goes on, so that a night's log is not a wall of them."""
+
+    def __init__(self, runs: int) -> None:
+        super().__init__(runs)
+        self._gap = _FIRST_LINE_SECONDS
+        self._due = time.monotonic() + self._gap
+
+    def waiting_for(self, what: str | None) -> None:
+        if what and what != self.step:
+            progress(what)
+        super().waiting_for(what)
+
+    def advanced(self, trials: Sequence[ScoredTrial], so_far: Progress, expected: int) -> None:
+        super().advanced(trials, so_far, expected)
+        if trials and time.monotonic() >= self._due:
+            self._gap = min(2 * self._gap, _MOST_SECONDS_BETWEEN_LINES)
+            self._due = time.monotonic() + self._gap
+            progress("; ".join(filter(None, (self.count(), self.scores()))))
+
+
+@contextmanager
+def shown_progress(runs: int = 1) -> Iterator[ProgressListener]:
+    if not sys.stderr.isatty():
+        yield _Lines(runs)
+        return
+    # Here, so that a check in CI does not wait for rich to load.
+
+    bar = Bar(runs)
+    try:
+        yield bar
+    finally:
+        bar.live.stop()
+
+
+# How far a run has come, on a terminal.
+
+
+class Bar(ProgressLine):
+    def __init__(self, runs: int) -> None:
+        super().__init__(runs)
+        self._spinner = Spinner("dots", style="yellow")
+        self.live = Live(
+            console=Console(stderr=True),
+            get_renderable=self._drawn,
+            transient=True,
+            redirect_stdout=False,
+        )
+
+    def waiting_for(self, what: str | None) -> None:
+        # A download draws bars of its own.
+        if what != READING:
+            self.live.start()
+        elif self.step != READING:
+            self.live.stop()
+            progress(READING)
+        super().waiting_for(what)
+
+    def _drawn(self) -> RenderableType:
+        if self.step or not self.expected:
+            self._spinner.text = Text(self.step or "starting")
+            return self._spinner
+        line = Table.grid(padding=(0, 1))
+        bar = ProgressBar(self.expected, self.done, width=24, complete_style="yellow")
+        line.add_row(bar, Text(self.count(), no_wrap=True))
+        return Group(line, Text(plain(self.scores()), "dim", no_wrap=True, overflow="ellipsis"))

@@ -1,1 +1,0 @@
-"""Tells webhooks and Slack what happened, from the audit table and apart from any rollout."""

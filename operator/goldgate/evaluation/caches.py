@@ -1,0 +1,182 @@
+"""The caches of trials and of judges' rulings, as one run sees them."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from goldgate.api.meta import digest_of
+from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.replay import settings_fingerprint
+from goldgate.api.suite import USER_BRIEF, LoadedSuite
+from goldgate.gate.evidence import TrialKey
+from goldgate.release.runs import Run, RunKind
+from goldgate.replay.protocol import Assignment, Result
+from goldgate.store.evidence import EvidenceStore
+from goldgate_scorers.cases import Case
+from goldgate_scorers.chat import prompt_of
+from goldgate_scorers.graders.judge import Judge, Ruling
+from goldgate_scorers.scorer import Scorer
+from goldgate_scorers.trajectory import Trajectory
+
+_NOT_IN_THE_REQUEST = {"capability", "expected", "graders", "must_pass", "metadata"}
+
+
+def request_digest(case: Case, *, with_metadata: bool = False) -> str:
+    """Of all in a case that decides its trajectory. Only a team's own agent gets the metadata."""
+    left_out = _NOT_IN_THE_REQUEST - {"metadata"} if with_metadata else _NOT_IN_THE_REQUEST
+    asked = case.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
+    if case.expected.state:
+        # What is read of the end state is part of the trajectory. What it should be is not.
+        asked["state"] = [check.signature for check in case.expected.state]
+    return digest_of(asked)
+
+
+def is_timed(suite: LoadedSuite, case: Case) -> bool:
+    """Its grade rests on how long the trial took, which says nothing of another run."""
+    return any(grader.type == "latency" for grader in (*suite.graders, *case.graders))
+
+
+def has_system(case: Case) -> bool:
+    return bool(case.messages) and any(m.role == "system" for m in prompt_of(case, None))
+
+
+class TrialCacheKeys:
+    def __init__(self, run: Run, suite: LoadedSuite, *, reuse: bool = True) -> None:
+        agent, engine = suite.agent, run.asked.replay.engine
+        self._salt, self._shared_draws = run.salt, _draws_of(run)
+        self._unpaired: set[TrialKey] = set()
+        shared = [
+            settings_fingerprint(engine),
+            agent.model_dump(mode="json", exclude_defaults=True),
+            run.models.runtime,
+            run.asked.redraws,
+            *([USER_BRIEF] if agent.user else []),
+        ]
+
+        def lasts(model: ModelIdentity | None) -> bool:
+            """A name may point at other weights tomorrow, and so may tools with no version."""
+            return bool(model and model.sha256 and reuse and agent.is_repeatable)
+
+        def scope(model: ModelIdentity | None, namespace: str) -> str:
+            evidence = None if lasts(model) else run.status.evidence
+            return digest_of([[namespace, *shared], model and model.fingerprint, evidence])
+
+        models = {
+            Side.CANDIDATE: run.candidate,
+            Side.BASELINE: run.models.baseline,
+            Side.SERVING: run.models.serving,
+        }
+        self._scopes = {side: scope(model, run.owner.scope) for side, model in models.items()}
+        # With another namespace's key, a server at the same URL may answer otherwise.
+        lenders = [] if agent.tool_servers or agent.user else run.asked.lenders
+        self._lent = {
+            side: [scope(model, namespace) for namespace in lenders if lasts(model)]
+            for side, model in models.items()
+        }
+        scorer = Scorer(suite.graders, tools=agent.graded_tools)
+
+        def request(case: Case) -> str:
+            asked = request_digest(case, with_metadata=engine.type == "agent")
+            # With live tools a broken rule ends the trial, so other rules make another trial.
+            return digest_of([asked, scorer.rules(case)]) if agent.tool_servers else asked
+
+        self._prompted = {side for side, m in models.items() if m and m.system is not None}
+        self._requests: dict[str, str] = {}
+        self._replaced: set[str] = set()
+        """The cases whose system message gives way to a side's own."""
+        self._timed_in: dict[str, str] = {}
+        for case in suite.cases:
+            self._requests[case.id] = request(case)
+            if self._prompted and has_system(case):
+                self._replaced.add(case.id)
+            if is_timed(suite, case):
+                self._timed_in[case.id] = run.id
+        self._roles: dict[Side, str] = dict.fromkeys(self._scopes, Side.BASELINE)
+        if not run.models.is_baseline_alone:
+            self._roles[Side.CANDIDATE] = Side.CANDIDATE
+        requests = list(self._requests.values())
+        self.id = digest_of(
+            [self._scopes, self._shared_draws, requests, run.asked.trials, run.models.compare]
+        )
+        """Runs that share it can share rounds, whatever their policy and graders."""
+
+    def set_unpaired(self, keys: Iterable[TrialKey]) -> None:
+        """The further trials for floors and security, which no other baseline draws again."""
+        self._unpaired.update(keys)
+
+    def violation_key(self, case: str) -> str:
+        """Keeps a violation of the candidate, so that it counts on any draws."""
+        side = Side.CANDIDATE
+        return digest_of([self._scopes[side], self._request(side, case), "violation"])
+
+    def cache_key(self, key: TrialKey) -> str:
+        return self._key_in(self._scopes[key.side], key)
+
+    def borrowed_keys(self, key: TrialKey) -> list[str]:
+        """This trial's key in each namespace that lends its trials. They are only ever read."""
+        return [self._key_in(scope, key) for scope in self._lent[key.side]]
+
+    def _key_in(self, scope: str, key: TrialKey) -> str:
+        request, role = self._request(key.side, key.case), self._roles[key.side]
+        run = [self._timed_in[key.case]] if key.case in self._timed_in else []
+        return digest_of([scope, request, role, self._draw(key), *run])
+
+    def _request(self, side: Side, case: str) -> str:
+        # A trial that is stored under the plain digest was sent the case's system message.
+        is_replaced = side in self._prompted and case in self._replaced
+        return digest_of([self._requests[case], "system"]) if is_replaced else self._requests[case]
+
+    def seed(self, key: TrialKey) -> int:
+        """The same for every side, so that a pair differs by its models and not by its luck."""
+        return int(digest_of([self._draw(key), self._salt])[:7], 16)
+
+    def _draw(self, key: TrialKey) -> tuple[str | None, str, int]:
+        return None if key in self._unpaired else self._shared_draws, key.case, key.number
+
+
+def _draws_of(run: Run) -> str:
+    """Named after the baseline: every candidate meets its cached trials on equal terms, and a
+    winner, which was picked for its luck too, is drawn afresh when it takes its place."""
+    # The best of several scored models is such a winner, so the gate never gets those draws.
+    baseline = run.kind if run.kind is RunKind.SCORE else run.models.baseline
+    name = baseline.fingerprint if isinstance(baseline, ModelIdentity) else baseline
+    return digest_of([name, run.models.draws])
+
+
+# A run's view of the cache of judgements. Its job has no database, so they travel with trials.
+
+_GUESSES = 16
+
+
+class RulingCache:
+    def __init__(
+        self, store: EvidenceStore, namespace: str, suite: LoadedSuite, case: Callable[[str], Case]
+    ) -> None:
+        self._store = store
+        self._namespace = namespace
+        self._scorer = Scorer(suite.graders, tools=suite.agent.graded_tools)
+        self._case = case
+
+    def attach(self, assignment: Assignment) -> Assignment:
+        """Those of its trajectory or, if it has none yet, the latest of its case."""
+        case = self._case(assignment.key.case)
+        judges = [each for each in self._scorer.graders(case).values() if isinstance(each, Judge)]
+        if not judges:
+            return assignment
+        keys = None
+        if assignment.trajectory is not None:
+            trajectory = Trajectory.model_validate_json(assignment.trajectory)
+            keys = [request.key for request in self._scorer.requests(case, trajectory)]
+        known = self._store.judgements(self._subject(case.id), keys, limit=_GUESSES * len(judges))
+        return assignment.model_copy(update={"judgements": known})
+
+    def keep(self, results: Sequence[Result]) -> None:
+        new: dict[tuple[str, str], Ruling] = {
+            (self._subject(result.trial.key.case), key): ruling
+            for result in results
+            for key, ruling in result.judgements.items()
+        }
+        if new:
+            self._store.add_judgements(new, self._namespace)
+
+    def _subject(self, case: str) -> str:
+        # A job could report anything, so what it reports serves its own namespace only.
+        return digest_of([self._namespace, case])

@@ -1,0 +1,167 @@
+"""Which trajectories people are asked to label, and how each judge stands against their labels."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from operator import itemgetter
+from random import Random
+
+from goldgate.api.meta import digest_of
+from goldgate.api.policy import CalibrationDemand
+from goldgate.api.suite import LoadedSuite
+from goldgate.gate.calibration import Calibration, agreement, labels_wanted
+from goldgate.release.runs import Run
+from goldgate.store.evidence import EvidenceStore, StoredTrial, trajectory_key
+from goldgate.store.labels import Item, LabelStore, Sample, fresh_since
+from goldgate_scorers.cases import Case
+from goldgate_scorers.graders.judge import Judge, NamedJudge
+from goldgate_scorers.scorer import Scorer
+from goldgate_scorers.trajectory import Trajectory
+from goldgate_scorers.transcript import readable
+from goldgate_scorers.trial import Trial
+
+SAMPLE_SIZE = 20
+# A steady model repeats itself, and looking for something new must end.
+_LOOKS_PER_ITEM = 10
+# A person cannot read more, and a spreadsheet's cell cannot hold it.
+_LONGEST_TEXT = 30_000
+
+
+def set_aside(
+    store: EvidenceStore, run: Run, suite: LoadedSuite, case: Callable[[str], Case]
+) -> None:
+    """The same for the same trials, so it can be repeated."""
+    sampler = _Sampler(store, run, suite, case)
+    demand = run.asked.policy.calibration
+    by_grader: defaultdict[tuple[str, str], list[StoredTrial]] = defaultdict(list)
+    for stored in store.trials(run):
+        trial = stored.trial
+        for name in trial.metrics.keys() - {"completion", "process"}:
+            # Beside a violation, a judge that gave no verdict is recorded as a 0.
+            if stored.trajectory_key and not (trial.violation and name in sampler.judges):
+                own = sampler.own_settings(name, trial.key.case) if demand else ""
+                by_grader[name, own].append(stored)
+    chosen: list[Sample] = []
+    for (name, _), trials in sorted(by_grader.items()):
+        chosen += sampler.draw(name, trials, demand if name in sampler.judges else None)
+    store.labels.set_aside(run.owner.scope, chosen, demand)
+
+
+class _Sampler:
+    def __init__(
+        self, store: EvidenceStore, run: Run, suite: LoadedSuite, case: Callable[[str], Case]
+    ) -> None:
+        self._store = store
+        self._run = run
+        self._seed = digest_of([run.asked.suite, run.candidate.fingerprint])
+        self._scorer = Scorer(suite.graders, tools=suite.agent.graded_tools)
+        self._case = case
+        self._capabilities = {each.id: each.capability for each in store.cases(run.asked.suite)}
+        self._withhold = store.withholder(run.asked.suite)
+        self.own_settings = cache(self._own_settings)
+        self.judges = {each.name for each in store.judges(run.asked.suite)}
+
+    def _own_settings(self, name: str, case: str) -> str:
+        """A case's own judge is calibrated apart from others of its name."""
+        specs = self._case(case).graders if name in self.judges else ()
+        return next((digest_of(s.config) for s in specs if (s.name or s.type) == name), "")
+
+    def draw(
+        self, name: str, trials: Sequence[StoredTrial], demand: CalibrationDemand | None
+    ) -> list[Sample]:
+        """Failures and passes are drawn apart, as one kind is rare. Each item says how rare."""
+        failed = [each for each in trials if each.trial.metrics[name] < 1]
+        passed = [each for each in trials if each.trial.metrics[name] >= 1]
+        share = len(passed) / len(trials)
+        fails, passes = labels_wanted(demand, share) if demand else (0, 0)
+        # Some to spare, as people skip what they cannot tell. One kind makes up for the other.
+        least = max(SAMPLE_SIZE, demand.min_labels * 5 // 4 if demand else 0)
+        fails = max(fails, least // 2)
+        failures = self._some(name, failed, max(fails, least), share)
+        successes = self._some(name, passed, max(passes, least - len(failures[:fails])), share)
+        return failures[: max(fails, least - len(successes))] + successes
+
+    def _some(
+        self, name: str, trials: Sequence[StoredTrial], size: int, share: float
+    ) -> list[Sample]:
+        found: dict[str, Sample] = {}
+        order = self._spread(trials)[: size * _LOOKS_PER_ITEM]
+        for stored, trajectory in self._loaded(order):
+            case = self._case(stored.trial.key.case)
+            if sample := self._sample(name, case, trajectory, stored.trial.metrics[name], share):
+                found.setdefault(sample.item.id, sample)
+            if len(found) == size:
+                break
+        return list(found.values())
+
+    def _spread(self, trials: Sequence[StoredTrial]) -> list[StoredTrial]:
+        """In an order whose every start holds the capabilities in their true proportions."""
+        shuffled = list(trials)
+        Random(self._seed).shuffle(shuffled)
+        groups: defaultdict[str | None, list[StoredTrial]] = defaultdict(list)
+        for stored in sorted(shuffled, key=lambda each: each.trial.key.number):
+            groups[self._capabilities[stored.trial.key.case]].append(stored)
+        placed = [
+            ((position + 0.5) / len(group), stored)
+            for group in groups.values()
+            for position, stored in enumerate(group)
+        ]
+        return [stored for _, stored in sorted(placed, key=itemgetter(0))]
+
+    def _loaded(self, order: Sequence[StoredTrial]) -> Iterator[tuple[StoredTrial, Trajectory]]:
+        for stored, text in self._store.with_trajectories(order, trajectory_key):
+            if text:
+                yield stored, Trajectory.model_validate_json(text)
+
+    def _sample(
+        self, name: str, case: Case, trajectory: Trajectory, score: float, share: float
+    ) -> Sample | None:
+        grader = self._scorer.graders(case).get(name)
+        if grader is None or not (question := grader.question()):
+            return None
+        text = readable(grader.shown(Trial(self._scorer.with_tools(case), trajectory)))
+        if len(text) > _LONGEST_TEXT:
+            return None
+        # It starts with a letter, or a spreadsheet could take it for a number.
+        id = f"item-{digest_of([self._run.owner.scope, question, text])[:20]}"
+        item = Item(id=id, question=self._withhold(question), text=self._withhold(text))
+        case_id = case.id.replace("\0", "")
+        if isinstance(grader, Judge):
+            return Sample(item, name, grader.identity, grader.model, case_id, score == 1, share)
+        identity = digest_of([type(grader).__name__, grader.model_dump(mode="json", fallback=str)])
+        return Sample(item, name, identity, None, case_id, score == 1, share)
+
+
+# How each judge stands against the labels that people have given.
+
+
+def calibrations(
+    store: LabelStore,
+    namespace: str,
+    judges: Sequence[NamedJudge],
+    demand: CalibrationDemand | None,
+) -> list[Calibration]:
+    if not judges:
+        return []
+    ever = store.labelled(namespace)
+    fresh = store.labelled(namespace, since=fresh_since(demand, time.time()))
+    waiting, shares = store.count_waiting(namespace), store.pass_shares(namespace)
+
+    def calibration(named: NamedJudge) -> Calibration:
+        identity = named.judge.identity
+        pairs = [each.pair for each in fresh if each.identity == identity]
+        found = agreement(pairs, shares.get(identity)) if pairs else None
+        return Calibration(
+            name=named.name,
+            model=named.judge.model,
+            identity=identity,
+            labels=len(pairs),
+            stale=sum(each.identity == identity for each in ever) - len(pairs),
+            waiting=waiting.get(identity, 0),
+            kappa=found.kappa if found else None,
+            least_kappa=found.interval[0] if found and found.interval else None,
+            failures_caught=found.failures_caught if found else None,
+        )
+
+    return list(map(calibration, judges))

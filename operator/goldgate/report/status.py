@@ -1,0 +1,277 @@
+"""A rollout for a terminal: its status, why a run came out as it did, and what to do next."""
+
+from statistics import fmean
+
+from goldgate.api.baseline_file import BaselineFile
+from goldgate.api.models import ModelIdentity
+from goldgate.api.reasons import Reason
+from goldgate.api.rollout import AdapterRolloutStatus, Phase, SeenRollout
+from goldgate.gate.decision import Decision, GateProgress, Verdict, counted, points
+from goldgate.report.data import CaseResult
+from goldgate.report.text import decision_text, figures_text
+from goldgate.report.words import facts, paragraphs, steps_block
+from goldgate_scorers.grades import Grade
+from goldgate_scorers.model import Model
+
+_UNDER_WAY = ["Follow it with `goldgate status {it} --watch`."]
+_BY_PHASE: dict[Phase | None, list[str]] = {
+    Phase.PENDING: ["Mend what the message names. It then goes on by itself."],
+    Phase.EVALUATING: [*_UNDER_WAY, "Stop it with `goldgate abort {it}`."],
+    Phase.PROMOTING: [*_UNDER_WAY, "Undo it with `goldgate abort {it}`."],
+    Phase.VERIFYING: [*_UNDER_WAY, "Undo it with `goldgate abort {it}`."],
+    Phase.AWAITING_APPROVAL: [
+        "Promote it with `goldgate approve {it} --run {run}`.",
+        "Turn it down with `goldgate abort {it}`.",
+    ],
+    Phase.PASSED: ["To promote it, set the policy's mode to Enforce."],
+    Phase.REJECTED: [
+        "Mend the model and set spec.candidate to it.",
+        "If a case is wrong, correct the suite: a Pass then waits for `goldgate approve`.",
+    ],
+    Phase.INCONCLUSIVE: [
+        "Add trials to the evidence with `goldgate retry {it}`.",
+        "See what the suite can detect with `goldgate power --run {run}`.",
+    ],
+    Phase.ERROR: ["Mend the cause, then `goldgate retry {it}`. The trials so far are kept."],
+    Phase.ROLLED_BACK: [
+        "Set spec.candidate to what is serving, or to a mended model.",
+        "If the model was not at fault, unblock it with `goldgate retry {it}`.",
+    ],
+}
+_BY_REASON: dict[str | None, list[str]] = {
+    Reason.QUEUED: _UNDER_WAY,
+    Reason.SUITE_LOADING: _UNDER_WAY,
+    Reason.SUSPENDED: ["Unset spec.suspend to go on."],
+    Reason.SUITE_CANNOT_TELL: [
+        "Mend the graders that it names. `goldgate validate` shows what nonsense scores."
+    ],
+    Reason.UNRELIABLE_CANDIDATE: [
+        "Mend its server, then draw new trials with `goldgate retry {it}`."
+    ],
+    Reason.SERVING_MISMATCH: ["Make the workload and the replay agree. It then goes on by itself."],
+    Reason.WINDOW_CLOSED: [
+        "It is promoted when the window opens.",
+        "In an emergency, `goldgate override {it} --reason ...` does not wait.",
+    ],
+    Reason.AWAITING_ENVIRONMENT: ["Release the same model there. It then goes on by itself."],
+    Reason.AWAITING_MERGE: ["Merge the branch that the message names, or delete it to say no."],
+    Reason.AWAITING_SYNC: ["Sync the workload, if your GitOps tool does not do so by itself."],
+    Reason.ROLLOUT_PAUSED: [
+        "Let the canary or partition go on.",
+        "Undo it with `goldgate abort {it}`.",
+    ],
+    Reason.ABORTED: ["Take it up again with `goldgate retry {it}`."],
+    Reason.INVALID_SPEC: [
+        "Correct the rollout. `goldgate validate` checks it before you apply it."
+    ],
+    Reason.CHANGED_BY_OTHERS: ["Put the promoted value back with `goldgate retry {it}`."],
+    **{
+        each: ["Label trajectories with `goldgate review`."]
+        for each in Reason
+        if each.awaits_labels
+    },
+}
+
+
+def next_steps(phase: Phase | None, reason: str | None, it: str, run: str | None) -> list[str]:
+    """`it` is the rollout as a command line names it."""
+    steps = _BY_REASON.get(reason) or _BY_PHASE.get(phase, [])
+    return [step.format(it=it, run=run) for step in steps]
+
+
+# A rollout's status and its baseline, for a terminal.
+
+_USUAL_CONDITIONS = ("Ready", "Reconciling", "Stalled")
+_INTEGRITY = {"Digest": "served by digest", "NameOnly": "served by name only"}
+
+
+def status_steps(rollout: SeenRollout, *, has_evidence: bool = False) -> list[str]:
+    status, it = rollout.status, f"{rollout.metadata.name} -n {rollout.metadata.namespace}"
+    if not rollout.is_current:
+        return ["If this lasts, check that the operator runs and watches this namespace."]
+    if status.phase is Phase.ERROR and status.condition("Reconciling"):
+        return ["Mend the cause. It tries again by itself."]
+    steps = next_steps(status.phase, status.reason, it, status.run)
+    is_doubted = status.verdict in ("Fail", "Inconclusive")
+    if not has_evidence and (is_doubted or status.phase is Phase.AWAITING_APPROVAL):
+        steps.insert(0, f"See the evidence with `goldgate explain {it}`.")
+    drifted = status.condition("Drifted")
+    if drifted and drifted.status == "True" and status.drift:
+        steps.append(f"See what drifted with `goldgate explain {it} --run {status.drift.run}`.")
+    return steps
+
+
+def status_text(rollout: SeenRollout) -> str:
+    return paragraphs(
+        [f"{rollout.metadata.name}: {rollout.headline}"],
+        _facts(rollout.status),
+        status_warnings(rollout.status),
+        steps_block(status_steps(rollout)),
+    )
+
+
+def status_warnings(status: AdapterRolloutStatus) -> list[str]:
+    return [
+        f"Warning ({c.type}): {c.message}"
+        for c in status.conditions
+        if c.type not in _USUAL_CONDITIONS and c.status != "False"
+    ]
+
+
+def _facts(status: AdapterRolloutStatus) -> list[str]:
+    so_far, drift, last = status.progress, status.drift, status.last_action
+    score = "" if status.score is None else f", with a score of {status.score:.3f}"
+    against = "" if status.baseline_score is None else f" against {status.baseline_score:.3f}"
+    served = f" ({_INTEGRITY[status.integrity]})" if status.integrity else ""
+    return facts(
+        {
+            "Candidate": status.candidate and status.candidate + served,
+            "Digest": status.digest,
+            "Verdict": status.verdict and status.verdict + score + against,
+            "Evidence": so_far
+            and f"{counted(so_far.trials, 'trial')} ({so_far.reused:,} reused),"
+            f" {counted(so_far.rounds, 'round')} begun",
+            "Tries": status.tries and f"{status.tries:,} since the last promotion",
+            "Serving": _serving(status),
+            "Baseline": status.baseline and status.baseline.value,
+            "Drift": drift
+            and f"{drift.result or 'not checked yet'}; next check at {drift.next_at}",
+            "Run": status.run,
+            "Last request": last
+            and last.candidate == status.candidate
+            and f"{last.message} ({last.time})",
+        }
+    )
+
+
+def _serving(status: AdapterRolloutStatus) -> str | None:
+    shown = status.short.serving if status.short else None
+    if status.condition("ServingChanged"):
+        return f"{shown or 'nothing'} (set by someone else)"
+    return status.serving.value if status.serving else shown
+
+
+def models_text(
+    candidate: ModelIdentity, baseline: ModelIdentity | None, serving: ModelIdentity | None
+) -> str:
+    """What was compared with what."""
+
+    def named(model: ModelIdentity | None) -> str | None:
+        if model is None:
+            return None
+        return model.value + (f" on {model.base_model}" if model.base_model else "")
+
+    about = {
+        "Candidate": named(candidate),
+        "Baseline": named(baseline) or "unknown",
+        "Serving": named(serving),
+    }
+    return paragraphs(facts(about))
+
+
+def baseline_summary(file: BaselineFile) -> str:
+    model, scores = file.baseline, "not measured yet"
+    if file.scores and (cases := file.scores.cases.values()):
+        scores = (
+            f"a mean of {fmean(map(fmean, cases)):.3f} in {counted(sum(map(len, cases)), 'trial')}"
+            f" of {counted(len(cases), 'case')}, on suite {file.scores.suite[:12]}"
+        )
+    about = {
+        "Baseline": model.value + ("" if model.sha256 else " (known by name only)"),
+        "Base model": model.base_model,
+        "System prompt": model.system and f"its own, of {counted(len(model.system), 'character')}",
+        "Scores": scores,
+        "Serving": file.served and file.served.value,
+    }
+    refused = [f"  {r.model.value}: {r.outcome} ({r.reason}): {r.message}" for r in file.refused]
+    return paragraphs(facts(about), refused and ["Refused, newest first:", *refused])
+
+
+class WorstCase(CaseResult):
+    """A case with the candidate's worst trial of it, whose class of failure this has."""
+
+    input: str
+    calls: str | None = None
+    output: str | None = None
+    violation: str | None = None
+    grades: list[Grade] = []
+    """Those that fell short."""
+
+
+class Explanation(Model):
+    run: str
+    rollout: str
+    namespace: str
+    candidate: str
+    baseline: str | None = None
+    serving: str | None = None
+    """What was serving, if the candidate was compared with that too."""
+    phase: Phase | None = None
+    """The rollout's, or else where the run left its candidate. None if it steers no rollout."""
+    status: str | None = None
+    """As `goldgate status` says it, for a rollout's latest run."""
+    summary: str
+    verdict: Verdict | None = None
+    judged_in: str | None = None
+    """An earlier run of the same candidate, whose evidence this is."""
+    decision: Decision | None = None
+    progress: GateProgress | None = None
+    """While there is no decision."""
+    worst_cases: list[WorstCase] = []
+    first_loss: str | None = None
+    """Why the first of the lost trials was lost."""
+    next: list[str] = []
+
+
+def explanation_text(explained: Explanation) -> str:
+    about = {
+        "Status": explained.status,
+        "Candidate": explained.candidate,
+        "Baseline": explained.baseline,
+        "Serving": explained.serving,
+        "Run": explained.run,
+        "Judged in": explained.judged_in,
+        "Evidence": explained.progress and _progress(explained.progress),
+        "First lost trial": explained.first_loss,
+    }
+    cases = [_case(case) for case in explained.worst_cases]
+    if cases:
+        cases[0].insert(0, "Worst cases:")
+    parts = (
+        paragraphs([explained.summary], facts(about)),
+        explained.decision
+        and (decision_text if explained.verdict else figures_text)(explained.decision),
+        paragraphs(*cases, steps_block(explained.next)),
+    )
+    return "\n\n".join(part for part in parts if part)
+
+
+def scoring_text(explained: Explanation, name: str, failing: int) -> str:
+    """The failing cases of a model that `run` scored."""
+    cases = [_case(case) for case in explained.worst_cases]
+    if cases and failing:
+        cases[0].insert(0, f"{name} falls short in {counted(failing, 'case')}:")
+    more = [f"  ... and {failing - len(cases):,} more"] if 0 < len(cases) < failing else []
+    return paragraphs(*cases, more, facts({"First lost trial": explained.first_loss}))
+
+
+def _progress(so_far: GateProgress) -> str:
+    change = "" if so_far.change is None else f"; {points(so_far.change)} points so far"
+    rounds = f"{so_far.rounds:,} of at most {counted(so_far.max_rounds, 'round')} complete"
+    return f"{counted(so_far.trials, 'trial')}, {rounds}{change}"
+
+
+def _case(case: WorstCase) -> list[str]:
+    name = f"{case.id} ({case.capability})" if case.capability else case.id
+    against = "" if case.baseline is None else f" against {case.baseline:.2f}"
+    failure = f", {case.failure}" if case.failure else ""
+    graded = {f"{g.grader} {g.score:.2f}": g.explanation for g in case.grades}
+    is_told = any(text in (case.violation or "") for text in graded.values())
+    violation = None if is_told else case.violation
+    said = {"Asked": case.input, "Called": case.calls, "Answered": case.output}
+    details = {**said, "Violation": violation, **graded}
+    passed = f" ({case.passes:,} of {counted(case.trials, 'trial')} passed)" if case.passes else ""
+    return [
+        f"  {name}: {case.candidate:.2f}{against}{failure}{passed}",
+        *(f"    {line}" for line in facts(details)),
+    ]

@@ -1,0 +1,322 @@
+"""The pages of `goldgate view`, made of the report's parts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment
+
+from goldgate.api.reasons import Reason
+from goldgate.api.rollout import Phase, SeenRollout
+from goldgate.gate.decision import Interval
+from goldgate.gate.evidence import MARKED_CHANGE
+from goldgate.release.history import Period
+from goldgate.report import html, labelling
+from goldgate.report.data import CaseResult, CaseStatus, Example, Report
+from goldgate.report.status import status_warnings
+from goldgate.report.text import Ranking
+from goldgate.report.words import change
+from goldgate.targets.serving import short_name
+from goldgate_scorers.model import Model
+
+# The ways to narrow a run's cases. Unlike statuses they overlap: a case can break and be flaky.
+
+
+class Show(StrEnum):
+    ALL = "all"
+    VIOLATION = "violation"
+    MUST_PASS = "must-pass"
+    BROKE = "broke"
+    MENDED = "mended"
+    FLAKY = "flaky"
+    SHORT = "short"
+    NEVER = "never"
+    UNSCORED = "unscored"
+
+
+class Filter(NamedTuple):
+    title: str
+    meaning: str
+    keeps: Callable[[CaseResult], bool]
+
+
+FILTERS = {
+    Show.ALL: Filter("All", "every case, the worst first", lambda _: True),
+    Show.VIOLATION: Filter(
+        "Violation", "broke a security rule", lambda case: case.status is CaseStatus.VIOLATION
+    ),
+    Show.MUST_PASS: Filter(
+        "Must pass",
+        "is marked mustPass, and failed",
+        lambda case: case.status is CaseStatus.MUST_PASS_FAILED,
+    ),
+    Show.BROKE: Filter(
+        "Broke", "fell by more than half the scale", lambda c: (change(c) or 0) < -MARKED_CHANGE
+    ),
+    Show.MENDED: Filter(
+        "Mended", "rose by more than half the scale", lambda c: (change(c) or 0) > MARKED_CHANGE
+    ),
+    Show.FLAKY: Filter(
+        "Flaky", "got the full score only sometimes", lambda case: 0 < case.passes < case.trials
+    ),
+    Show.SHORT: Filter(
+        "Falls short", "missed the full score in some trial", lambda case: case.passes < case.trials
+    ),
+    Show.NEVER: Filter(
+        "Never passed",
+        "no trial got the full score, nor any of a baseline: is the case right?",
+        lambda case: case.trials > 0 and not (case.passes or case.baseline_passes),
+    ),
+    Show.UNSCORED: Filter("No score", "was lost, or not reached", lambda case: not case.trials),
+}
+
+
+# What each of the viewer's pages says.
+
+_HELD = (
+    Reason.WINDOW_CLOSED,
+    Reason.AWAITING_ENVIRONMENT,
+    Reason.AWAITING_MERGE,
+    Reason.ROLLOUT_PAUSED,
+    Reason.WORKLOAD_PAUSED,
+)
+
+
+class RunLine(Model):
+    """A run in a list. It has no text from a case or a model."""
+
+    id: str
+    namespace: str
+    rollout: str
+    time: str
+    kind: str
+    candidate: str
+    baseline: str | None = None
+    state: str
+    """Its verdict, or else a word such as Running."""
+    reason: str | None = None
+    outcome: str | None = None
+    """What then became of the candidate."""
+    mean: float | None = None
+    baseline_mean: float | None = None
+    change: Interval | None = None
+    cases: int = 0
+    is_open: bool = False
+
+
+class RolloutLine(Model):
+    namespace: str
+    rollout: str
+    state: str
+    """Its phase."""
+    tone: str | None = None
+    """Held or Blocked, if it waits for something else than the gate."""
+    why: str
+    warnings: list[str] = []
+    serving: str | None = None
+    serving_score: float | None = None
+    baseline: str | None = None
+    candidate: str | None = None
+    run: str | None = None
+    """The candidate's."""
+    time: str | None = None
+    is_open: bool = False
+    has_runs: bool = True
+
+    @classmethod
+    def of(cls, rollout: SeenRollout, recorded: "RolloutLine | None") -> "RolloutLine":
+        """As its status says. `recorded` is what is known from its runs, if it has had any."""
+        status, is_current = rollout.status, rollout.is_current
+        promoted = status.serving.name if status.serving else None
+        # Only the short name follows what someone else has put in the workload.
+        short = status.short.serving if status.short else None
+        serving = promoted if not short or (promoted and short_name(promoted) == short) else short
+        is_stuck = (
+            status.phase is Phase.PENDING and not Reason(status.reason or "").is_ordinary_wait
+        )
+        tone = "Held" if status.reason in _HELD else "Blocked" if is_stuck else None
+        return cls(
+            namespace=rollout.metadata.namespace,
+            rollout=rollout.metadata.name,
+            state=status.phase if is_current and status.phase else Phase.PENDING,
+            tone=tone if is_current else None,
+            why=(status.message or "") if is_current else rollout.headline,
+            warnings=status_warnings(status),
+            serving=serving,
+            serving_score=recorded.serving_score
+            if recorded and recorded.serving == serving
+            else None,
+            baseline=status.baseline.name if status.baseline else None,
+            candidate=status.candidate if is_current else None,
+            run=status.run if is_current and recorded else None,
+            time=status.phase_since if is_current else None,
+            is_open=is_current and not rollout.is_settled,
+            has_runs=recorded is not None,
+        )
+
+
+class Overview(Model):
+    rollouts: list[RolloutLine]
+    runs: list[RunLine]
+    """Of `check` and `run`, the latest first."""
+    has_more: bool
+
+
+class Refused(Model):
+    model: str
+    outcome: str
+    reason: str
+
+
+class RolloutPage(Model):
+    standing: RolloutLine
+    releases: list[Period]
+    """The latest first."""
+    runs: list[RunLine]
+    has_more: bool
+    refused: list[Refused]
+
+
+class CaseLine(CaseResult):
+    question: str
+
+
+class RunPage(Model):
+    line: RunLine
+    summary: str
+    report: Report | None
+    """Without its cases. None while there is no decision."""
+    ranking: Ranking | None
+    statuses: dict[str, int]
+    """Of all the cases."""
+    trials: int
+    """The candidate's."""
+    mean: float | None
+    baseline_mean: float | None
+    capabilities: list[str]
+    counts: dict[Show, int]
+    """What each filter would leave of the cases that match the search and the capability."""
+    cases: list[CaseLine]
+    """One page of them."""
+    page: int
+    pages: int
+
+
+class TrialLine(Model):
+    number: int
+    score: float | None
+    """None if it was lost."""
+    violation: bool
+
+
+class Source(Model):
+    """A model that has trials of the case: a side of the run, or another that `run` ranked."""
+
+    id: str
+    title: str
+    model: str
+    trials: list[TrialLine]
+
+
+class Column(Model):
+    id: str
+    """Its source's."""
+    trial: int | None
+
+
+class CasePage(Model):
+    line: RunLine
+    example: Example
+    """Its baseline is the left column, and its candidate the right."""
+    sources: list[Source]
+    left: Column | None
+    right: Column
+    about: dict[str, str]
+    """What is expected, and the case's notes."""
+    place: int | None
+    """Among the cases that the filters leave, from 1."""
+    count: int
+    previous: "Neighbour | None"
+    next: "Neighbour | None"
+
+
+class Neighbour(Model):
+    id: str
+
+
+# The viewer's pages as HTML, and their addresses.
+
+ASSETS = {
+    "style.css": ("text/css", "report.css", "viewer/viewer.css"),
+    "viewer.js": ("text/javascript", "viewer/viewer.js"),
+}
+_NEEDS_A_PERSON = ("AwaitingApproval", "Inconclusive", "Error", "Fail", "Rejected", "RolledBack")
+_DEFAULTS = (("show", Show.ALL), ("page", 1), ("q", ""), ("capability", ""), ("skip", 0))
+
+
+@dataclass(frozen=True)
+class Links:
+    root: str
+    """The path that all others start with, which holds the token."""
+
+    def to(self, *path: str, **query: object) -> str:
+        said = {k: v for k, v in query.items() if v is not None and (k, v) not in _DEFAULTS}
+        address = self.root + "/".join(quote(part, safe="") for part in path)
+        return f"{address}?{urlencode(said, errors='replace')}" if said else address
+
+
+@dataclass(frozen=True)
+class Pages:
+    links: Links
+    source: str
+    """The store, in a few words."""
+
+    def prepare(self) -> None:
+        """Compiling the templates takes longer than any page."""
+        for name in _environment().list_templates(["html"]):
+            _environment().get_template(name)
+
+    def render(self, name: str, **context: Any) -> str:
+        template = _environment().get_template(f"viewer/{name}.html")
+        return template.render(to=self.links.to, source=self.source, **context)
+
+
+@cache
+def asset(name: str) -> str:
+    folder = files("goldgate.report").joinpath("templates")
+    return "".join(folder.joinpath(part).read_text(encoding="utf-8") for part in ASSETS[name][1:])
+
+
+@cache
+def _environment() -> Environment:
+    environment = html.environment()
+    environment.globals |= {
+        "FILTERS": FILTERS,
+        "labelling": labelling,
+        "most_pressing": _most_pressing,
+        "plotted": _plotted,
+    }
+    environment.tests["needing_a_person"] = _needs_a_person
+    return environment
+
+
+def _needs_a_person(line: RolloutLine) -> bool:
+    return bool(line.tone) or line.state in _NEEDS_A_PERSON
+
+
+def _most_pressing(rollouts: Sequence[RolloutLine]) -> list[RolloutLine]:
+    def urgency(line: RolloutLine) -> tuple[bool, bool]:
+        return not (line.warnings or _needs_a_person(line)), not line.is_open
+
+    return sorted(rollouts, key=urgency)
+
+
+def _plotted(runs: Sequence[RunLine]) -> tuple[list[RunLine], html.Axis]:
+    """Those with a mean, the oldest first, and a scale of scores that has them all."""
+    shown = [run for run in runs[::-1] if run.mean is not None]
+    means = [mean for run in shown for mean in (run.mean, run.baseline_mean) if mean is not None]
+    return shown, html.Axis.between(min(means, default=0), max(means, default=1))

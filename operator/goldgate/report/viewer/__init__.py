@@ -1,1 +1,0 @@
-"""The pages of `goldgate view`, made of the report's parts."""
