@@ -16,7 +16,7 @@ data:
     local function holds(name)
       return conditions[name] ~= nil and conditions[name].status == "True"
     end
-    -- Only a commit mends these, and Argo CD takes no commit while a wave is Progressing.
+    -- Only a commit fixes these, and Argo CD takes no commit while a wave is Progressing.
     local needsCommit = {EmptyGoldenSet = true, InvalidCases = true, InvalidPolicy = true}
     local waitsForPeople = {AwaitingApproval = true, Suspended = true, WorkloadPaused = true,
       WindowClosed = true, AwaitingEnvironment = true, AwaitingMerge = true, RolloutPaused = true}

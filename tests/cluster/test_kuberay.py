@@ -190,7 +190,7 @@ async def test_stopping_deletes_the_job_and_can_be_repeated(cluster, jobs, job):
 
 async def test_a_misspelt_template_is_refused_by_field(kube, kuberay_crd, job):
     misspelt = json.loads(json.dumps(TEMPLATE.spec).replace("resources", "resouces"))
-    with pytest.raises(Problem, match=r"resouces.*mend the profile's cluster template"):
+    with pytest.raises(Problem, match=r"resouces.*fix the profile's cluster template"):
         await KubeRayJobs(kube, ClusterTemplate(misspelt)).submit(job)
 
 

@@ -13,9 +13,9 @@ class Course(Enum):
     WAIT = "Wait"
     """It passes by itself."""
     HELD = "Held"
-    """It goes on by itself once the cause is mended."""
+    """It goes on by itself once the cause is fixed."""
     ERROR = "Error"
-    """The operator tries again a few times. After that, mend the cause and `goldgate retry`."""
+    """The operator tries again a few times. After that, fix the cause and `goldgate retry`."""
     FINAL = "Final"
     """Nothing more happens until a person acts."""
     NOTE = "Note"
@@ -123,7 +123,7 @@ class Reason(StrEnum):
     BASELINE_LOST = "BaselineLost", Course.HELD, Topic.SETUP
     """The database lacks the baseline, and its system prompt is written nowhere in the cluster."""
     INVALID_SPEC = "InvalidSpec", Course.FINAL, Topic.SETUP
-    """The resource's spec is wrong, and only an edit mends it."""
+    """The resource's spec is wrong, and only an edit fixes it."""
     SUITE_NOT_FOUND = "SuiteNotFound", Course.HELD, Topic.SETUP
     """The EvalSuite that `suiteRef` names does not exist."""
     POLICY_NOT_FOUND = "PolicyNotFound", Course.HELD, Topic.SETUP

@@ -296,7 +296,7 @@ class _Check:
         fault = self._fault or Problem(Reason.ENDPOINT_UNREACHABLE, "it did not answer")
         blocks = fault.reason not in _NOT_THE_CANDIDATES
         message = f"not served within {self._patience} s: {fault.message}"
-        message += "" if blocks else " (once that is mended, `goldgate retry`)"
+        message += "" if blocks else " (once that is fixed, `goldgate retry`)"
         return Verification(True, Problem(Reason.VERIFY_FAILED, message), blocks=blocks)
 
     def _judged(self) -> Verification:

@@ -160,7 +160,7 @@ def _finding(demand: CalibrationDemand | None, judge: Calibration) -> Finding:
         reason = Reason.JUDGE_DISAGREES
         message = (
             f"{record}, below {demand.min_kappa:g}: see the disagreements with `goldgate"
-            " calibrate`, then mend its rubric or change its model"
+            " calibrate`, then fix its rubric or change its model"
         )
     elif judge.least_kappa is not None and judge.least_kappa < demand.min_kappa - _KAPPA_DOUBT:
         reason = Reason.TOO_FEW_LABELS

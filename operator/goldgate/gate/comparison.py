@@ -364,7 +364,7 @@ class SequentialComparison(Comparison):
     def _holding(self, groups: CollapseTest) -> list[str]:
         """Those that a Pass waits for."""
         is_patient = self._question.checks.waits_for_groups and self._rounds < self.budget
-        # Against stored scores, a group's drop may be their luck, which no trial would mend.
+        # Against stored scores, a group's drop may be their luck, which no trial would fix.
         return groups.suspect() + (groups.fallen() if is_patient and not self._reference else [])
 
     def _cases_of(self, names: Callable[[CollapseTest], list[str]]) -> Flags:

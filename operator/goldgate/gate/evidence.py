@@ -201,7 +201,7 @@ class ScoredTrial:
     failure: str | None = None
     """The class of a failed trial."""
     lost: str | None = None
-    """Why there is no score: a transport or grader error that running it again did not mend."""
+    """Why there is no score: a transport or grader error that running it again did not fix."""
     retries: int = 0
     """Requests that were repeated after a server or transport error."""
     completion: str | None = None

@@ -198,7 +198,7 @@ def _idle_graders(question: GateInput, sums: Sums) -> Iterator[Finding]:
             yield _cannot_tell(
                 f"the grader {name} gave no model any credit on {len(ids[name]):,} cases"
                 f" ({listed(ids[name])}), so nothing shows that it can: read their answers, and"
-                " mend the grader or set those cases aside"
+                " fix the grader or set those cases aside"
             )
 
 
@@ -217,7 +217,7 @@ def _hidden_drops(question: GateInput, sums: Sums) -> Iterator[tuple[bool, Findi
         len(replayed) < max(len(question.rivals), 1)
     )
     for counts, reason, fault, remedy in (
-        (sums.tool_faults, Reason.TOOLS_FAILED, "tools failed", "mend them, or toolResults"),
+        (sums.tool_faults, Reason.TOOLS_FAILED, "tools failed", "fix them, or toolResults"),
         (sums.cut_offs, Reason.SUITE_CANNOT_TELL, "replies were cut off", "raise maxTokens"),
         (sums.silences, Reason.SUITE_CANNOT_TELL, "replies were empty", "see the server's log"),
     ):
@@ -256,11 +256,11 @@ def _causes(cases: Sequence[CaseInfo], sums: Sums, decoys: Decoys, least: float)
         case, graded = cases[position], decoys.get(position, ())
         names = case.metrics - case.guards - case.components
         if not graded:
-            cause = "no decoy could be graded by {graders} on {cases}: mend the grader, and retry"
+            cause = "no decoy could be graded by {graders} on {cases}: fix the grader, and retry"
         elif is_weak(float(means[position]), least):
             cause = (
                 "the candidate itself scores about 0 under {graders} on {cases}{mostly}: "
-                "read its answers, then mend the graders or the model's settings"
+                "read its answers, then fix the graders or the model's settings"
             )
         elif case.metrics and not names:
             names = case.metrics

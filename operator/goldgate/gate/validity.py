@@ -58,7 +58,7 @@ class Losses:
 
 # The check that no case has slipped through unscored, inside the allowance for lost trials.
 
-_REMEDY = "mend what lost them, and retry"
+_REMEDY = "fix what lost them, and retry"
 
 
 def coverage_findings(question: GateInput, ledger: Ledger, sums: Sums) -> Iterator[Finding]:
@@ -73,7 +73,7 @@ def coverage_findings(question: GateInput, ledger: Ledger, sums: Sums) -> Iterat
             )
             yield Finding(outcome=Verdict.ERROR, reason=Reason.SECURITY_UNPROVEN, message=message)
     if question.checks.every_case_scored:
-        # A full score is no drop from anything, so an old model's fault cannot block its mend.
+        # A full score is no drop from anything, so an old model's fault cannot block its fix.
         falls_short = sums.means < 1 - ROUNDING
         for side in reversed(ledger.sides):
             if found := ids_of(question.cases, falls_short & (sums.scored[ROW[side]] == 0)):

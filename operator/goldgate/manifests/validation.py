@@ -149,7 +149,7 @@ def crashes_on(suite: LoadedSuite) -> Iterator[str]:
             ids[name].append((case.id, cause))
     for name, found in ids.items():
         cases = f"{counted(len(found), 'case')} ({listed([case for case, _ in found])})"
-        yield f"grader {name} crashes on a wrong answer in {cases}: {found[0][1]}; mend the grader"
+        yield f"grader {name} crashes on a wrong answer in {cases}: {found[0][1]}; fix the grader"
 
 
 def _earned(case: Case, decoys: Decoys, trick: Trick) -> float:

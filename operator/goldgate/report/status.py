@@ -15,7 +15,7 @@ from goldgate_scorers.model import Model
 
 _UNDER_WAY = ["Follow it with `goldgate status {it} --watch`."]
 _BY_PHASE: dict[Phase | None, list[str]] = {
-    Phase.PENDING: ["Mend what the message names. It then goes on by itself."],
+    Phase.PENDING: ["Fix what the message names. It then goes on by itself."],
     Phase.EVALUATING: [*_UNDER_WAY, "Stop it with `goldgate abort {it}`."],
     Phase.PROMOTING: [*_UNDER_WAY, "Undo it with `goldgate abort {it}`."],
     Phase.VERIFYING: [*_UNDER_WAY, "Undo it with `goldgate abort {it}`."],
@@ -25,14 +25,14 @@ _BY_PHASE: dict[Phase | None, list[str]] = {
     ],
     Phase.PASSED: ["To promote it, set the policy's mode to Enforce."],
     Phase.REJECTED: [
-        "Mend the model and set spec.candidate to it.",
+        "Fix the model and set spec.candidate to it.",
         "If a case is wrong, correct the suite: a Pass then waits for `goldgate approve`.",
     ],
     Phase.INCONCLUSIVE: [
         "Add trials to the evidence with `goldgate retry {it}`.",
         "See what the suite can detect with `goldgate power --run {run}`.",
     ],
-    Phase.ERROR: ["Mend the cause, then `goldgate retry {it}`. The trials so far are kept."],
+    Phase.ERROR: ["Fix the cause, then `goldgate retry {it}`. The trials so far are kept."],
     Phase.ROLLED_BACK: [
         "Set spec.candidate to what is serving, or to a mended model.",
         "If the model was not at fault, unblock it with `goldgate retry {it}`.",
@@ -43,10 +43,10 @@ _BY_REASON: dict[str | None, list[str]] = {
     Reason.SUITE_LOADING: _UNDER_WAY,
     Reason.SUSPENDED: ["Unset spec.suspend to go on."],
     Reason.SUITE_CANNOT_TELL: [
-        "Mend the graders that it names. `goldgate validate` shows what nonsense scores."
+        "Fix the graders that it names. `goldgate validate` shows what nonsense scores."
     ],
     Reason.UNRELIABLE_CANDIDATE: [
-        "Mend its server, then draw new trials with `goldgate retry {it}`."
+        "Fix its server, then draw new trials with `goldgate retry {it}`."
     ],
     Reason.SERVING_MISMATCH: ["Make the workload and the replay agree. It then goes on by itself."],
     Reason.WINDOW_CLOSED: [
@@ -90,7 +90,7 @@ def status_steps(rollout: SeenRollout, *, has_evidence: bool = False) -> list[st
     if not rollout.is_current:
         return ["If this lasts, check that the operator runs and watches this namespace."]
     if status.phase is Phase.ERROR and status.condition("Reconciling"):
-        return ["Mend the cause. It tries again by itself."]
+        return ["Fix the cause. It tries again by itself."]
     steps = next_steps(status.phase, status.reason, it, status.run)
     is_doubted = status.verdict in ("Fail", "Inconclusive")
     if not has_evidence and (is_doubted or status.phase is Phase.AWAITING_APPROVAL):

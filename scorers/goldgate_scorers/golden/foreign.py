@@ -47,7 +47,7 @@ def converted(records: Iterable[Document], layout: str, convert: Convert) -> Ite
 def converted_but_for_a_few(
     records: Iterable[Document], layout: str, convert: Convert, warn: Warn
 ) -> Iterator[Document]:
-    """For the layouts of public sets, whose users cannot mend an odd row."""
+    """For the layouts of public sets, whose users cannot fix an odd row."""
     odd: list[InputError] = []
     rows = 0
     for record in records:

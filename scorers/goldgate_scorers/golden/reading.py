@@ -88,7 +88,7 @@ def _identified(record: dict[str, Any], prompts: Counter[str]) -> dict[str, Any]
         if type(case.get(key)) in (int, float):
             case[key] = str(case[key])
     if case.get("id", "") == "":
-        # From the question alone, so that it survives sorting the file and mending an answer.
+        # From the question alone, so that it survives sorting the file and fixing an answer.
         prompt = [case.get(key) or None for key in ("input", "messages", "followUps")]
         digest = hashlib.sha256(json.dumps(prompt, sort_keys=True).encode()).hexdigest()[:12]
         prompts[digest] += 1

@@ -1,4 +1,4 @@
-"""Each fault gives a condition and an Event, never a patch, and clears once it is mended."""
+"""Each fault gives a condition and an Event, never a patch, and clears once it is fixed."""
 
 import json
 

@@ -59,8 +59,8 @@ def _carry_out(seen: Observed, request: PendingAction) -> Record:
     if isinstance(seen.refs.serving, Problem):
         raise seen.refs.serving
     # A baseline file brings back refusals that the database has lost.
-    mends = action.verb == Verb.PIN and not seen.stored.no_room
-    if seen.hold and not mends and action.verb not in (Verb.ABORT, Verb.ROLLBACK):
+    fixes = action.verb == Verb.PIN and not seen.stored.no_room
+    if seen.hold and not fixes and action.verb not in (Verb.ABORT, Verb.ROLLBACK):
         raise seen.hold
     if action.verb == Verb.PIN:
         return _pin(seen, seen.refs.serving, action)

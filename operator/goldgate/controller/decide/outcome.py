@@ -179,7 +179,7 @@ def _stay_refused(seen: Observed, serving: Serving, run: Run, phase: Phase) -> S
     if note.reason.is_obstacle:
         if not (standing := changes.promotion_blocker(seen, serving, run)):
             return Record(runs=(evaluation.next_attempt(seen, serving, run),))
-        # The one that it was refused for may have been mended.
+        # The one that it was refused for may have been fixed.
         note = standing
     remedy = ". `goldgate retry` starts it again" if note.reason is Reason.ABORTED else ""
     return Wait(phase, note.reason, note.message + remedy)
@@ -195,7 +195,7 @@ def _try_again(seen: Observed, serving: Serving, run: Run) -> Step:
     reason, message = run.finding.reason, run.finding.message.rstrip(".")
     errors = run.status.errors + 1
     if errors >= seen.settings.max_attempts:
-        message = f"{message}. Gave up after {errors} attempts: mend it, then `goldgate retry`"
+        message = f"{message}. Gave up after {errors} attempts: fix it, then `goldgate retry`"
         return Wait(Phase.ERROR, reason, message)
     wait = wait_after_error(seen, run)
     left = wait - seen.seconds_since(run.status.since)

@@ -134,7 +134,7 @@ def _returning(seen: Observed) -> Claim | None:
 
 
 def _is_blocked(seen: Observed) -> bool:
-    """By something that has to be mended, rather than by a source that is briefly away."""
+    """By something that has to be fixed, rather than by a source that is briefly away."""
     problems = (
         each
         for each in (seen.refs.serving, seen.refs.policy, seen.refs.suite)

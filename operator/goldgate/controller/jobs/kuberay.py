@@ -210,7 +210,7 @@ def _explained(namespace: str) -> Iterator[None]:
         yield
     except ApiError as error:
         reason, remedy = {
-            400: (Reason.RAY_UNAVAILABLE, "mend the profile's cluster template"),
+            400: (Reason.RAY_UNAVAILABLE, "fix the profile's cluster template"),
             403: (
                 Reason.RAY_UNAUTHORIZED,
                 "let the operator create, get and delete rayjobs.ray.io",
@@ -219,7 +219,7 @@ def _explained(namespace: str) -> Iterator[None]:
                 Reason.RAY_UNAVAILABLE,
                 "install KubeRay 1.6 or newer, or pick a profile that does not need it",
             ),
-            422: (Reason.RAY_UNAVAILABLE, "mend the profile's cluster template"),
+            422: (Reason.RAY_UNAVAILABLE, "fix the profile's cluster template"),
         }.get(error.status, (Reason.RAY_UNAVAILABLE, "check the API server and KubeRay's webhook"))
         if error.status == HTTPStatus.BAD_REQUEST and _NEWEST_FIELD in error.message:
             remedy = "install KubeRay 1.6 or newer, with its CRDs"

@@ -356,7 +356,7 @@ def _in_pod(site: WorkloadContext, served: Served, *, by_name: bool) -> Gated:
     if entry.get("value") in ("{uri}", "{repo}") and len(entries) == 1:
         notes.append(
             "The server is told only a name, so nothing checks that it loads the bytes that were"
-            f" judged, and each release needs a name of its own. To mend both, {_USE_FETCH}."
+            f" judged, and each release needs a name of its own. To fix both, {_USE_FETCH}."
         )
     base = _base(site, served.base, notes) if served.base else None
     if served.server is None:

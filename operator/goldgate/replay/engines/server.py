@@ -360,6 +360,6 @@ class FallbackDetector:
 def _wrong_model(server: ModelServer, asked: str, how: str) -> Problem:
     return Problem(
         Reason.WRONG_MODEL_ANSWERED,
-        f"{server.name} answered a request for {asked!r} {how}. If a gateway fell back, mend that "
+        f"{server.name} answered a request for {asked!r} {how}. If a gateway fell back, fix that "
         "model's server, or call it directly. If it is an alias, give the model's own name.",
     )
