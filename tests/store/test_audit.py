@@ -5,9 +5,11 @@ import zlib
 import pytest
 from sqlalchemy import select, update
 
+from goldgate.api.reasons import Reason
 from goldgate.queries.audit import Clearances
-from goldgate.release.audit import AuditAction, AuditRow
-from goldgate.store.schema import texts
+from goldgate.release.audit import AuditAction, AuditEntry, AuditRow
+from goldgate.store.schema import texts, timelines
+from goldgate.store.store import Store
 from tests.support.history import filled_once
 from tests.support.in_process import goldgate, goldgate_json
 
@@ -40,6 +42,24 @@ def test_an_untouched_table_has_every_verdict_borne_out(history):
         "anchored": True,
         "faults": [],
     }
+
+
+def test_a_timeline_is_charged_for_and_stops_growing(tmp_path, monkeypatch):
+    monkeypatch.setattr("goldgate.release.history.PERIODS_KEPT", 5)
+    store = Store.open(f"sqlite:///{tmp_path}/goldgate.db")
+    sizes, charges = [], []
+    for n in range(100, 120):
+        values = {"before": {"ADAPTER": f"v{n - 1}"}, "after": {"ADAPTER": f"v{n}"}}
+        about = {"namespace": "prod", "name": "support", "message": "", "candidate": f"v{n}"}
+        held = store.tenants.held("prod")
+        store.record(AuditEntry(action="Patch", reason=Reason.PASSED, details=values, **about))
+        sizes.append(len(store.database.scalar(select(timelines.c.document))))
+        charges.append(store.tenants.held("prod") - held)
+
+    assert [p.model for p in store.periods("prod", "support")] == [f"v{n}" for n in range(115, 120)]
+    assert len(set(sizes[10:])) == 1
+    # The audit rows are of one size, so the rest of a charge is what the timeline grew by.
+    assert charges[2] - charges[8] == sizes[2] - sizes[1] > 0
 
 
 def test_expired_trajectories_are_no_fault(history):

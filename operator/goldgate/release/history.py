@@ -28,6 +28,7 @@ from goldgate.targets.serving import Serving, unescape
 from goldgate_scorers.model import Model
 
 RELEASES_KEPT = 5
+PERIODS_KEPT = 500
 REFUSALS_KEPT = 100
 VIOLATION_BYTES_KEPT = 4 * 2**20
 
@@ -246,7 +247,7 @@ class Timeline:
     ACTIONS = (AuditAction.DECIDE, *_CHANGES, *_ENDINGS)
 
     periods: list[Period] = field(default_factory=list)
-    """Oldest first."""
+    """The last PERIODS_KEPT, oldest first, as the whole is rewritten with each row."""
     by_values: dict[str, Period] = field(default_factory=dict)
     """The last period that had some values, by their digest."""
     decided: _Event | None = None
@@ -285,7 +286,7 @@ class Timeline:
         """When the last period ended is not known."""
         if self._is_under_way:
             self._amend(outcome=Outcome.INTERRUPTED)
-        self.periods.append(Period(outcome=Outcome.GAP, until=until))
+        self._append(Period(outcome=Outcome.GAP, until=until))
         self.uncommitted = None
 
     @property
@@ -331,12 +332,18 @@ class Timeline:
             # It comes back on the strength of the verdict that first let it in.
             about |= earlier.model_dump(include={"digest", "verdict", "run"})
             self._begin(Outcome.RESTORED, event.arriving or self._name(event.after), time, **about)
+        # Moved to the end, so that the values which were longest out of use are forgotten first.
+        self.by_values.pop(digest_of(event.after), None)
         self.by_values[digest_of(event.after)] = self.periods[-1]
+        self.by_values = dict([*self.by_values.items()][-PERIODS_KEPT:])
 
     def _begin(self, outcome: Outcome, model: str | None, time: str | None, **about: Any) -> None:
         if self.periods:
             self._amend(until=time)
-        self.periods.append(Period(outcome=outcome, model=model, **{"from": time}, **about))
+        self._append(Period(outcome=outcome, model=model, **{"from": time}, **about))
+
+    def _append(self, period: Period) -> None:
+        self.periods = [*self.periods, period][-PERIODS_KEPT:]
 
     def _withdraw(self) -> None:
         self.periods.pop()
