@@ -149,7 +149,7 @@ async def _lead(context: Context, lease: Lease | None, tokens: AccessTokens) -> 
         nonlocal is_first_look
         # Evidence outlives its rollouts.
         past = await asyncio.to_thread(store.namespaces)
-        tenants.update(past.intersection(context.settings.namespaces or past))
+        tenants.update(filter(context.settings.watches, past))
         # Their rollouts may have been deleted while no operator was watching.
         for run in await asyncio.to_thread(store.open_runs):
             context.queue.add(Key(ROLLOUT, run.owner.namespace, run.owner.rollout), routine=True)
@@ -157,7 +157,7 @@ async def _lead(context: Context, lease: Lease | None, tokens: AccessTokens) -> 
             context.queue.add(key, routine=True)
         for seen in await asyncio.to_thread(store.statuses) if is_first_look else ():
             key = Key(ROLLOUT, seen.metadata.namespace, seen.metadata.name)
-            if key.namespace in (context.settings.namespaces or [key.namespace]):
+            if context.settings.watches(key.namespace):
                 context.queue.add(key, routine=True)
         is_first_look = False
 

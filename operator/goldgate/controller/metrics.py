@@ -120,12 +120,11 @@ class Counters:
             _add(recorded, ROLLBACKS, row.rows, row.first_at, row.reason)
 
         spent, last_run, open_runs = dict(self.spent), self.last_run, set()
-        unread = runs_since(store, namespace, name, after=last_run, also=self.open_runs)
-        for sequence, run in unread:
-            last_run = max(last_run, sequence)
+        for run in runs_since(store, namespace, name, after=last_run, also=self.open_runs):
+            last_run = max(last_run, run.sequence)
             if run.stage.is_open:
-                open_runs.add(sequence)
-            elif cost := cost_of(store, sequence, run):
+                open_runs.add(run.sequence)
+            elif cost := cost_of(store, run):
                 _add_cost(spent, cost)
         return Counters(recorded, spent, last_run, frozenset(open_runs))
 

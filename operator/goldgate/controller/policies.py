@@ -19,7 +19,6 @@ from goldgate.gate.floors import check_policy
 from goldgate.kube.client import POLICY, SUITE
 from goldgate.release.audit import AuditAction, AuditEntry, without_private_text
 from goldgate.release.change import edit_of
-from goldgate.store.browsing import last_row
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError, describe
 
@@ -86,7 +85,7 @@ async def reconcile_policy(context: Context, key: Key) -> float | None:
 
 def _entry(store: Store, key: Key, body: Json | None) -> AuditEntry | None:
     """If it has changed since its last row."""
-    last = last_row(store, key.namespace, POLICY.name, key.name)
+    last = store.last_row(key.namespace, POLICY.name, key.name)
     before = _bounded(last.details["after"]) if last else None
     after = _bounded(without_private_text(body.get("spec", {}))) if body else None
     meta = body["metadata"] if body else {}

@@ -1,5 +1,6 @@
 """The operator's settings. Rollouts can choose among them, but never add to them."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, Literal, Self
 
@@ -124,3 +125,11 @@ class Settings(Model):
     """Unset: yes, unless the operator listens on loopback."""
     notifications: dict[str, Receiver] = {}
     """Webhooks and Slack channels, by name."""
+
+    @property
+    def scopes(self) -> Sequence[str | None]:
+        """The namespaces to list objects in. None stands for the whole cluster."""
+        return self.namespaces or [None]
+
+    def watches(self, namespace: str) -> bool:
+        return not self.namespaces or namespace in self.namespaces

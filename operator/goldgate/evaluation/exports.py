@@ -101,7 +101,7 @@ def regradable(
             f"the input or tools of {counted(len(changed), 'case')} ({listed(changed)}) have"
             " changed, so the stored trials are left out: `goldgate run` draws new ones"
         )
-    if store.evidence.agent(digest) != suite.agent:
+    if store.evidence.suite(digest).agent != suite.agent:
         warnings.append("the suite's agent has changed, and these are the old one's trials")
     if gone:
         warnings.append(f"no trajectory is kept of {counted(gone, 'trial')}, lost or expired")

@@ -137,7 +137,7 @@ class Session:
         # by the same path, or its chances could rest on the very trials that it now picks.
         is_any_sample = planned.sides is None and planned.number > self._run.asked.trials
         draws = self._path if is_any_sample else self._path_after(planned)
-        self._enqueue(self._add_round(self._store.fix_round(self._run, draws, planned)))
+        self._enqueue(self._add_round(self._store.save_round(self._run, draws, planned)))
         return True
 
     def _add_round(self, round_: Round) -> list[TrialKey]:

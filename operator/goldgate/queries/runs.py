@@ -46,7 +46,7 @@ def _gathered(store: Store, run: Run) -> Sequence[CaseResult]:
     return tuple(sorted(_results(store, run, before, after), key=worst_first)) if has_trials else ()
 
 
-_kept = browsing.kept_once_closed(_gathered)
+_kept = browsing.cached_once_closed(_gathered)
 _Trials = tuple[dict[int, int], dict[str, list[ScoredTrial]]]
 
 
@@ -121,10 +121,9 @@ def find_run(store: Store, choice: RunChoice) -> Run:
 
 
 def namespace_of(store: Store, choice: RunChoice) -> str:
-    namespaces = (
-        [choice.namespace] if choice.namespace else store.namespaces_of(choice.rollout or "")
-    )
-    if len(namespaces) > 1:
+    if choice.namespace:
+        return choice.namespace
+    if len(namespaces := store.namespaces(rollout=choice.rollout or "")) > 1:
         raise InputError(f"{choice.rollout} is in {', '.join(namespaces)}: choose one with -n")
     return next(iter(namespaces), "")
 

@@ -1,4 +1,4 @@
-"""Reading runs, trials and audit rows a part at a time."""
+"""Reading runs, trials and audit rows a part at a time, and adding up what they cost."""
 
 import json
 from collections.abc import Callable, Collection, Iterator
@@ -24,6 +24,9 @@ from goldgate_scorers.model import Model
 _TRIALS = TypeAdapter(list[ScoredTrial])
 _HAS_FULL_SCORE = trials.c.grade.is_(None) & ~trials.c.lost
 
+_MODELS = (Side.CANDIDATE, Side.BASELINE, Side.SERVING)
+_RUNS_PER_QUERY = 100
+PAGE = 200
 T = TypeVar("T")
 
 
@@ -34,7 +37,7 @@ class _Closed:
     run: Run = field(compare=False)
 
 
-def kept_once_closed(read: Callable[[Store, Run], T]) -> Callable[[Store, Run], T]:
+def cached_once_closed(read: Callable[[Store, Run], T]) -> Callable[[Store, Run], T]:
     """Remembers the answer for the last few runs whose trials can no longer change."""
 
     @lru_cache(maxsize=8)
@@ -51,47 +54,35 @@ def kept_once_closed(read: Callable[[Store, Run], T]) -> Callable[[Store, Run], 
 
 
 def full_scores(store: Store, run: Run, side: Side) -> dict[int, int]:
-    """By the case's position, how many trials had one. Only the others have a grade stored."""
+    """Count the trials with a full score, by the case's position. They store no grade."""
     query = select(trials.c.position, func.count()).where(_of(run, side), _HAS_FULL_SCORE)
-    with store.database.reading() as connection:
-        return dict(connection.execute(query.group_by(trials.c.position)).all())
+    return dict(store.database.rows(query.group_by(trials.c.position)))
 
 
 def short_trials(store: Store, run: Run, side: Side) -> list[ScoredTrial]:
-    """Those that fell short of the full score, or were lost."""
+    """The trials that fell short of the full score, or were lost."""
     query = select(trials.c.trial).where(_of(run, side), ~_HAS_FULL_SCORE)
-    with store.database.reading() as connection:
-        texts = connection.scalars(query.order_by(*trials.c["position", "number"]))
-        return _TRIALS.validate_json(f"[{','.join(texts)}]")
+    texts = store.database.scalars(query.order_by(*trials.c["position", "number"]))
+    return _TRIALS.validate_json(f"[{','.join(texts)}]")
 
 
-@kept_once_closed
+@cached_once_closed
 def count_reused(store: Store, run: Run) -> int:
     query = select(func.count()).where(_of(run, *_MODELS), trials.c.reused)
-    with store.database.reading() as connection:
-        return connection.scalar(query) or 0
+    return store.database.scalar(query) or 0
 
 
 def trials_of_case(store: Store, run: Run, side: Side, position: int) -> list[StoredTrial]:
     return list(store.evidence.trials_where(_of(run, side) & (trials.c.position == position)))
 
 
-@kept_once_closed
+@cached_once_closed
 def first_lost(store: Store, run: Run) -> StoredTrial | None:
     return next(store.evidence.trials_where(_of(run, *_MODELS) & trials.c.lost, limit=1), None)
 
 
-_MODELS = (Side.CANDIDATE, Side.BASELINE, Side.SERVING)
-
-
 def _of(run: Run, *sides: Side) -> ColumnElement[bool]:
-    is_wanted = trials.c.side.in_([side.value for side in sides])
-    return counting_for(run) & is_wanted
-
-
-# Audit rows for people to read, including rows that someone has damaged.
-
-PAGE = 200
+    return counting_for(run) & trials.c.side.in_([side.value for side in sides])
 
 
 class RowFilter(Model):
@@ -101,7 +92,7 @@ class RowFilter(Model):
     until: str | None = None
     sequence: int | None = Field(default=None, ge=0, lt=2**31)
     namespace: str | None = None
-    """The one that has this name now, and no earlier one."""
+    """The namespace that has this name now, and no earlier one."""
     name: str | None = None
     run: str | None = None
     action: str | None = None
@@ -111,7 +102,7 @@ class RowFilter(Model):
 
 
 def page_of_rows(store: Store, wanted: RowFilter) -> list[AuditRow]:
-    """The oldest that match. A page that is not full is the last."""
+    """The oldest matching rows, even damaged ones. A page that is not full is the last."""
     columns: list[Any] = [c for c in audit.c if c is not audit.c.details]
     query = (
         select(*columns, cast(audit.c.details, Text).label("details"))
@@ -133,16 +124,6 @@ def page_of_rows(store: Store, wanted: RowFilter) -> list[AuditRow]:
         return [_row(columns) for columns in found]
 
 
-def last_row(store: Store, namespace: str, kind: str, name: str) -> AuditRow | None:
-    query = select(audit).filter_by(namespace=namespace, kind=kind, name=name)
-    query = query.where(is_present(audit))
-    with store.database.reading() as connection:
-        row = (
-            connection.execute(query.order_by(audit.c.sequence.desc()).limit(1)).mappings().first()
-        )
-        return AuditRow(**row) if row else None
-
-
 def _row(columns: RowMapping) -> AuditRow:
     try:
         return AuditRow(**{**columns, "details": json.loads(columns["details"])})
@@ -161,11 +142,6 @@ def _row(columns: RowMapping) -> AuditRow:
         )
 
 
-# What a rollout has decided and spent so far, by its namespace and name.
-
-_RUNS_PER_QUERY = 100
-
-
 class RowCount(NamedTuple):
     verdict: str | None
     reason: str
@@ -174,7 +150,7 @@ class RowCount(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """Of one run's job."""
+    """What one run's job spent."""
 
     purpose: Purpose
     ended_at: datetime
@@ -185,7 +161,7 @@ class Cost(NamedTuple):
 
 
 def count_rows(store: Store, namespace: str, name: str, action: AuditAction) -> list[RowCount]:
-    """In the order in which each verdict and reason first came."""
+    """Count a rollout's rows by verdict and reason, in the order in which each first came."""
     query = (
         select(audit.c.verdict, audit.c.reason, func.count(), func.min(audit.c.time))
         .filter_by(namespace=namespace, name=name, action=action)
@@ -193,39 +169,36 @@ def count_rows(store: Store, namespace: str, name: str, action: AuditAction) -> 
         .group_by(audit.c.verdict, audit.c.reason)
         .order_by(func.min(audit.c.sequence))
     )
-    with store.database.reading() as connection:
-        found = connection.execute(query).all()
+    found = store.database.rows(query)
     return [RowCount(v, reason, n, datetime.fromisoformat(at)) for v, reason, n, at in found]
 
 
 def runs_since(
     store: Store, namespace: str, name: str, *, after: int, also: Collection[int]
-) -> Iterator[tuple[int, Run]]:
-    """With their sequences, oldest first: those past `after`, and those in `also`."""
+) -> Iterator[Run]:
+    """A rollout's runs, oldest first: those past the sequence `after`, and those in `also`."""
     wanted = of_rollout(namespace, name) & ((runs.c.sequence > after) | runs.c.sequence.in_(also))
     last = 0
     while True:
         page = store.runs_where(wanted & (runs.c.sequence > last), limit=_RUNS_PER_QUERY)
-        yield from ((run.sequence, run) for run in page)
+        yield from page
         if len(page) < _RUNS_PER_QUERY:
             return
         last = page[-1].sequence
 
 
-def cost_of(store: Store, sequence: int, run: Run) -> Cost | None:
-    """Of a run that has ended, without the trials of earlier attempts. None if it had no job."""
+def cost_of(store: Store, run: Run) -> Cost | None:
+    """The cost of an ended run, without earlier attempts' trials. None if it had no job."""
     if run.status.ended_at is None or not (run.status.started_at or run.status.delivered):
         return None
     query = select(func.count(), func.count().filter(trials.c.reused)).where(
         trials.c.evidence == run.status.evidence,
-        trials.c.run == sequence,
+        trials.c.run == run.sequence,
         trials.c.side != Side.DECOY.value,
     )
-    with store.database.reading() as connection:
-        stored, reused = connection.execute(query).one()
+    [(stored, reused)] = store.database.rows(query)
     # Two replicas' clocks may disagree, and a total must never fall.
-    seconds = max(
-        (run.status.ended_at - (run.status.started_at or run.status.ended_at)).total_seconds(), 0
-    )
+    ended_at = run.status.ended_at
+    seconds = max((ended_at - (run.status.started_at or ended_at)).total_seconds(), 0)
     gpus = run.asked.replay.workers * run.asked.replay.gpus_per_worker
-    return Cost(run.kind.purpose, run.status.ended_at, seconds, gpus, stored - reused, reused)
+    return Cost(run.kind.purpose, ended_at, seconds, gpus, stored - reused, reused)

@@ -1,23 +1,28 @@
-"""The connection to SQLite or PostgreSQL."""
+"""The connection to SQLite or PostgreSQL, SQLite's volume, and the cursors of notifications."""
 
 import logging
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple, cast
 
 from sqlalchemy import (
     Column,
     Connection,
+    Delete,
     Engine,
     Insert,
     MetaData,
+    Row,
+    Select,
     String,
     Table,
+    Update,
     create_engine,
     delete,
     event,
@@ -35,11 +40,27 @@ from goldgate.api.reasons import Problem, Reason
 from goldgate.store.schema import REVISION, audit, cursors, metadata, texts
 from goldgate_scorers.errors import InputError
 
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
 RESERVE_BYTES = 32 * 2**20
+_FOR_ROLLBACKS = RESERVE_BYTES // 2
+_DISK_FULL = ("SQLITE_FULL", "53100")
+# They keep a frozen operator from holding locks that its successor needs. They are set for each
+# transaction, as PgBouncer refuses them as options, and only where the user has set none.
+_TIMEOUTS = """
+SELECT set_config(name, value, true)
+FROM (VALUES ('idle_in_transaction_session_timeout', '10s'), ('lock_timeout', '30s')) v(name, value)
+WHERE current_setting(name) = '0'
+"""
+_versions = Table(
+    "alembic_version", MetaData(), Column("version_num", String(32), primary_key=True)
+)
 
 
 class Volume:
-    """Even a deletion is written to SQLite's log first. The reserve is given up to make room."""
+    """SQLite's disk, with a reserve to give up when full, as even a deletion needs room."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -70,29 +91,19 @@ class Volume:
             self._reserve.unlink()
 
 
-log = logging.getLogger(__name__)
-
-_FOR_ROLLBACKS = RESERVE_BYTES // 2
-_DISK_FULL = ("SQLITE_FULL", "53100")
-# They keep a frozen operator from holding locks that its successor needs. They are set for each
-# transaction, as PgBouncer refuses them as options, and only where the user has set none.
-_TIMEOUTS = """
-SELECT set_config(name, value, true)
-FROM (VALUES ('idle_in_transaction_session_timeout', '10s'), ('lock_timeout', '30s')) v(name, value)
-WHERE current_setting(name) = '0'
-"""
-_versions = Table(
-    "alembic_version", MetaData(), Column("version_num", String(32), primary_key=True)
-)
-
-
 class Sizes(NamedTuple):
-    """In bytes. PostgreSQL does not tell what its disk has."""
+    """The database's size in bytes. PostgreSQL does not tell what its disk has."""
 
     used: int
     available: int | None = None
     """Free on the volume, or for reuse within the file."""
     volume: int | None = None
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while some := list(islice(rest, size)):
+        yield some
 
 
 def full_problem() -> Problem:
@@ -154,7 +165,7 @@ class Database:
                 raise Problem(Reason.DATABASE_VERSION, message) from error
 
     def _create_tables(self) -> None:
-        """Without loading Alembic, as `check` starts from nothing on every CI machine."""
+        """Create the tables without Alembic, as `check` starts empty on every CI machine."""
         with self.writing() as connection:
             # Another process may have been quicker.
             if not inspect(connection).get_table_names():
@@ -193,8 +204,24 @@ class Database:
             connection.exec_driver_sql(_TIMEOUTS if self.is_shared else "BEGIN IMMEDIATE")
             yield connection
 
+    def rows(self, query: Select[*Ts]) -> Sequence[Row[*Ts]]:
+        with self.reading() as connection:
+            return connection.execute(query).all()
+
+    def scalars(self, query: Select[T]) -> list[T]:
+        return [value for (value,) in self.rows(query)]
+
+    def scalar(self, query: Select[T]) -> T | None:
+        with self.reading() as connection:
+            return connection.scalar(query)
+
+    def write(self, statement: Insert | Update | Delete) -> int:
+        """Run one statement in its own transaction, and return how many rows it changed."""
+        with self.writing() as connection:
+            return connection.execute(statement).rowcount
+
     def has_room(self) -> bool:
-        """For more than ways back. The volume counts as full while those still fit."""
+        """Whether there is room for more than rollbacks, which still fit in a full volume."""
         if not self.is_full and self._is_short():
             log.error("the database's volume is full, but for the room that rollbacks need")
             self.is_full = True
@@ -235,10 +262,8 @@ class Database:
         if self._is_short():
             raise full_problem()
         row = {"digest": "probe", "namespace": "", "permanent": False, "size": 0}
-        with self.writing() as connection:
-            connection.execute(self.insert_new(texts), row | {"data": os.urandom(2**20)})
-        with self.writing() as connection:
-            connection.execute(delete(texts).filter_by(digest="probe"))
+        self.write(self.insert_new(texts).values(**row, data=os.urandom(2**20)))
+        self.write(delete(texts).filter_by(digest="probe"))
         self.is_full = False
 
     def insert_new(self, table: Table) -> Insert:
@@ -285,7 +310,7 @@ def _engine(address: str, create: bool, is_cache: bool) -> Engine:
 
 
 def _create_privately(file: Path, *, is_cache: bool) -> None:
-    """It holds cases and trajectories. SQLite gives its other files the same mode."""
+    """Create the file for its owner only. SQLite gives its other files the same mode."""
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         if is_cache or not file.exists():
@@ -304,20 +329,16 @@ class CursorStore:
         self._database = database
 
     def open(self, receiver: str) -> int:
-        """The last row that it is done with. A new receiver is done with all there are."""
+        """Return the last audit row that a receiver has handled. A new one starts at the end."""
         head = select(func.coalesce(func.max(audit.c.sequence), 0)).scalar_subquery()
-        new = self._database.insert_new(cursors).values(receiver=receiver, sequence=head)
-        with self._database.writing() as connection:
-            connection.execute(new)
-            query = select(cursors.c.sequence).filter_by(receiver=receiver)
-            return int(connection.execute(query).scalar_one())
+        database = self._database
+        database.write(database.insert_new(cursors).values(receiver=receiver, sequence=head))
+        return database.scalar(select(cursors.c.sequence).filter_by(receiver=receiver)) or 0
 
     def move(self, receiver: str, sequence: int) -> None:
         behind = (cursors.c.receiver == receiver) & (cursors.c.sequence < sequence)
-        with self._database.writing() as connection:
-            connection.execute(update(cursors).where(behind).values(sequence=sequence))
+        self._database.write(update(cursors).where(behind).values(sequence=sequence))
 
     def keep_only(self, receivers: Iterable[str]) -> None:
-        """So that a name which comes back is new again."""
-        with self._database.writing() as connection:
-            connection.execute(delete(cursors).where(cursors.c.receiver.not_in(list(receivers))))
+        """Forget all other receivers, so that a name which comes back starts afresh."""
+        self._database.write(delete(cursors).where(cursors.c.receiver.not_in(list(receivers))))

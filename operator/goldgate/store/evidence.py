@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import TypeVar
 
 from pydantic import TypeAdapter
@@ -13,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, func, insert, select
 from goldgate.api.models import Side
 from goldgate.gate.evidence import Round, ScoredTrial
 from goldgate.release.runs import Run
-from goldgate.store.database import Conflict, Database
+from goldgate.store.database import Conflict, Database, batches
 from goldgate.store.labels import LabelStore
 from goldgate.store.schema import (
     judgements,
@@ -30,7 +29,7 @@ from goldgate_scorers.graders.judge import Ruling
 
 _ROUND = TypeAdapter(Round)
 _TRIAL = TypeAdapter(ScoredTrial)
-_ROW_BYTES = 512
+_TRAJECTORY_ROW_BYTES = 512
 """About what a trajectory's keys and indexes take."""
 
 T = TypeVar("T")
@@ -52,21 +51,15 @@ def trajectory_key(stored: StoredTrial) -> str | None:
 
 
 def counting_for(run: Run) -> ColumnElement[bool]:
-    """Its own trials and earlier attempts'. What an earlier attempt lost, this one runs again."""
+    """Select a run's trials and those of earlier attempts, but for the ones that they lost."""
     counts = (trials.c.run == run.sequence) | ((trials.c.run < run.sequence) & ~trials.c.lost)
     return (trials.c.evidence == run.status.evidence) & counts
 
 
 def _require_open(connection: Connection, run: Run) -> None:
-    """And keep it so until the transaction ends: a verdict's evidence must not grow."""
+    """Check that a run is open, and lock it so: a verdict's evidence must not grow."""
     if not connection.scalar(select(runs.c.open).where(runs.c.id == run.id).with_for_update()):
         raise Conflict(f"run {run.id} is closed")
-
-
-def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    rest = iter(items)
-    while some := list(islice(rest, size)):
-        yield some
 
 
 class EvidenceStore(SnapshotStore):
@@ -80,10 +73,9 @@ class EvidenceStore(SnapshotStore):
             .where(rounds.c.evidence == run.status.evidence, rounds.c.run <= run.sequence)
             .order_by(rounds.c.number)
         )
-        with self._database.reading() as connection:
-            return [_ROUND.validate_json(text) for text in connection.scalars(query)]
+        return [_ROUND.validate_json(text) for text in self._database.scalars(query)]
 
-    def fix_round(self, run: Run, draws: str, planned: Round) -> Round:
+    def save_round(self, run: Run, draws: str, planned: Round) -> Round:
         """Store the next round. An earlier one with the same `draws` wins, as it is cached."""
         earlier = select(rounds.c.round).where(
             rounds.c.draws == draws, rounds.c.number == planned.number
@@ -105,8 +97,7 @@ class EvidenceStore(SnapshotStore):
     ) -> Iterator[StoredTrial]:
         query = select(*trials.c["trial", "position", "reused", "grade", "trajectory"])
         query = query.where(condition).order_by(*trials.c["side", "position", "number"])
-        with self._database.reading() as connection:
-            rows = connection.execute(query.limit(limit)).all()
+        rows = self._database.rows(query.limit(limit))
         for trial, *rest in rows:
             yield StoredTrial(_TRIAL.validate_json(trial), *rest)
 
@@ -142,7 +133,7 @@ class EvidenceStore(SnapshotStore):
     ) -> None:
         now = time.time()
         rows = [
-            {"key": key, "trajectory": text, "size": len(text.encode()) + _ROW_BYTES}
+            {"key": key, "trajectory": text, "size": len(text.encode()) + _TRAJECTORY_ROW_BYTES}
             | {"namespace": namespace, "stored_at": now}
             for key, text in packed.items()
         ]
@@ -155,13 +146,13 @@ class EvidenceStore(SnapshotStore):
         return {k for some in batches(keys, 5000) for k in self._by_key(trajectories.c.key, some)}
 
     def trajectories(self, keys: Sequence[str]) -> dict[str, str]:
-        """As JSON, for those that have not expired."""
+        """The trajectories that have not expired, as JSON by key."""
         return {key: text for key, text in self.with_trajectories(keys, str) if text}
 
     def with_trajectories(
         self, items: Iterable[T], key_of: Callable[[T], str | None]
     ) -> Iterator[tuple[T, str | None]]:
-        """Each with its trajectory as JSON, if one is stored. Few are in memory at a time."""
+        """Pair each item with its trajectory's JSON, if stored. Few are in memory at a time."""
         for some in batches(items, 50):
             keys = list(map(key_of, some))
             found = self._by_key(trajectories.c.trajectory, list(filter(None, keys)))
@@ -177,22 +168,20 @@ class EvidenceStore(SnapshotStore):
         if not keys:
             return {}
         query = select(trajectories.c.key, column.label("value"))
-        with self._database.reading() as connection:
-            return dict(connection.execute(query.where(trajectories.c.key.in_(keys))).all())
+        return dict(self._database.rows(query.where(trajectories.c.key.in_(keys))))
 
     def judgements(
         self, subject: str, keys: Sequence[str] | None, *, limit: int
     ) -> dict[str, Ruling]:
-        """Those with these keys, or else the latest."""
+        """A judge's rulings that have these keys, or else its latest."""
         query = select(judgements.c.key, judgements.c.ruling).filter_by(subject=subject)
         if keys is not None:
             query = query.where(judgements.c.key.in_(keys))
-        with self._database.reading() as connection:
-            rows = connection.execute(query.order_by(judgements.c.stored_at.desc()).limit(limit))
-            return {key: Ruling.model_validate_json(text) for key, text in rows}
+        rows = self._database.rows(query.order_by(judgements.c.stored_at.desc()).limit(limit))
+        return {key: Ruling.model_validate_json(text) for key, text in rows}
 
     def add_judgements(self, new: Mapping[tuple[str, str], Ruling], tenant: str) -> None:
-        """By subject and key."""
+        """Store rulings, which are given by subject and key."""
         now = time.time()
         rows = [
             {"subject": subject, "key": key, "stored_at": now, "ruling": ruling.model_dump_json()}

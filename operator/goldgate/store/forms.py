@@ -47,7 +47,7 @@ def load_timeline(text: str | None) -> Timeline:
 
 
 def load_status(text: str | None) -> SeenRollout | None:
-    """None too if it cannot be read: the operator then stores it afresh."""
+    """Read a stored status. None if it is unreadable: the operator then stores it afresh."""
     try:
         return SeenRollout.model_validate_json(text) if text else None
     except ValidationError:

@@ -35,9 +35,9 @@ class Sample(NamedTuple):
     item: Item
     grader: str
     identity: str
-    """Of the grader's settings. A judge's is that of its model and rubric."""
+    """The digest of the grader's settings, or of a judge's model and rubric."""
     model: str | None
-    """A judge's."""
+    """The model of a judge."""
     case_id: str
     passed: bool
     pass_share: float
@@ -64,7 +64,7 @@ class Labelled(Model):
 
 
 class LabelStore:
-    """Each namespace has its own, so that no team vouches for another's judge."""
+    """Items and labels. Each namespace has its own, so no team vouches for another's judge."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -91,19 +91,17 @@ class LabelStore:
                 _delete(connection, *unlabelled, samples.c.stored_at < cutoff)
 
     def graders(self) -> dict[str, list[str]]:
-        """By namespace, those that have items."""
+        """The graders that have items, by namespace."""
         query = select(samples.c.namespace, samples.c.grader).distinct()
         found = defaultdict(list)
-        with self._database.reading() as connection:
-            for namespace, grader in sorted(connection.execute(query)):
-                found[namespace].append(grader)
+        for namespace, grader in sorted(self._database.rows(query)):
+            found[namespace].append(grader)
         return dict(found)
 
     def items(self, namespace: str, ids: Sequence[str]) -> list[Item]:
         query = select(samples.c.item, samples.c.shown).filter_by(namespace=namespace)
-        with self._database.reading() as connection:
-            rows = connection.execute(query.where(samples.c.item.in_(ids)))
-            found = {id: text for id, text in rows if text}
+        rows = self._database.rows(query.where(samples.c.item.in_(ids)))
+        found = {id: text for id, text in rows if text}
         if unknown := [id for id in ids if id not in found]:
             raise InputError(
                 f"no item {listed(unknown)} is set aside here, or its text has expired"
@@ -111,7 +109,7 @@ class LabelStore:
         return [Item.model_validate_json(found[id]) for id in ids]
 
     def waiting(self, namespace: str, *, grader: str | None = None, limit: int) -> list[Item]:
-        """Judges' first. Within a question, in an order that says nothing of the grades."""
+        """The items to label, judges' first, in an order that says nothing of the grades."""
         wanted = [samples.c.grader == grader] if grader else []
         query = (
             select(func.min(samples.c.shown))
@@ -124,11 +122,10 @@ class LabelStore:
                 samples.c.item,
             )
         )
-        with self._database.reading() as connection:
-            return [Item.model_validate_json(t) for t in connection.scalars(query.limit(limit))]
+        return [Item.model_validate_json(t) for t in self._database.scalars(query.limit(limit))]
 
     def add(self, namespace: str, by: str, given: Mapping[str, bool]) -> None:
-        """All or none. A person's new label for an item replaces their old one."""
+        """Store all the labels or none. A person's new label replaces their old one."""
         known = select(samples.c.item).filter_by(namespace=namespace)
         with self._database.writing(is_bulk=True) as connection:
             if unknown := sorted(given.keys() - set(connection.scalars(known))):
@@ -159,9 +156,8 @@ class LabelStore:
             .order_by(labels.c.labelled_at.desc())
         )
         votes = defaultdict(list)
-        with self._database.reading() as connection:
-            for row in connection.execute(query):
-                votes[row.item, row.identity].append(row)
+        for row in self._database.rows(query):
+            votes[row.item, row.identity].append(row)
         return [
             Labelled(
                 item=last.item,
@@ -179,23 +175,21 @@ class LabelStore:
         ]
 
     def count_waiting(self, namespace: str) -> dict[str, int]:
-        """By the grader's identity."""
+        """Count the items that wait for a label, by the grader's identity."""
         query = (
             select(samples.c.identity, func.count())
             .where(samples.c.namespace == namespace, _is_waiting())
             .group_by(samples.c.identity)
         )
-        with self._database.reading() as connection:
-            return dict(connection.execute(query).all())
+        return dict(self._database.rows(query))
 
     def pass_shares(self, namespace: str) -> dict[str, float | None]:
-        """By the grader's identity, in the runs of its labelled items, or else in all."""
+        """Each grader's pass rate in the runs of its labelled items, or else in all its runs."""
         share = samples.c.pass_share
         is_labelled = samples.c.item.in_(select(labels.c.item))
         mean = func.coalesce(func.avg(case((is_labelled, share))), func.avg(share))
         query = select(samples.c.identity, mean).filter_by(namespace=namespace)
-        with self._database.reading() as connection:
-            return dict(connection.execute(query.group_by(samples.c.identity)).all())
+        return dict(self._database.rows(query.group_by(samples.c.identity)))
 
     def expire(self, *, days: float) -> None:
         self._drop_texts(samples.c.stored_at < time.time() - max(days, SAMPLE_DAYS) * DAY)
@@ -204,7 +198,7 @@ class LabelStore:
         self._drop_texts(samples.c.namespace == namespace)
 
     def _drop_texts(self, which: ColumnElement[bool]) -> None:
-        """Labels stay, with the grades that they are compared with."""
+        """Delete the items' texts. Labels stay, with the grades that they are compared with."""
         rest = which, samples.c.shown.is_not(None)
         sizes = select(samples.c.namespace, func.sum(func.length(samples.c.shown))).where(*rest)
         with self._database.writing() as connection:

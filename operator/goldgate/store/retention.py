@@ -10,8 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, select, tuple_, update
 
 from goldgate.release.audit import AuditAction
-from goldgate.store.database import Database
-from goldgate.store.evidence import batches
+from goldgate.store.database import Database, batches
 from goldgate.store.forms import load_run
 from goldgate.store.labels import DAY, LabelStore
 from goldgate.store.schema import (
@@ -35,7 +34,7 @@ _ROWS_AT_ONCE = 100
 
 
 class StorageUse(NamedTuple):
-    """Bytes, by namespace."""
+    """The bytes stored, by namespace."""
 
     trajectories: Counter[str]
     suites: Counter[str]
@@ -53,28 +52,25 @@ class Retention:
         own = select(sizes.c.namespace, func.sum(sizes.c.size)).group_by(sizes.c.namespace)
         groups = texts.c.permanent, texts.c.namespace
         shared = select(*groups, func.sum(texts.c.size)).group_by(*groups)
-        with self._database.reading() as connection:
-            records: Counter[str] = Counter(
-                dict(connection.execute(select(*holdings.c["tenant", "size"])).all())
-            )
-            usage = StorageUse(Counter(dict(connection.execute(own).all())), Counter(), records)
-            for is_permanent, namespace, size in connection.execute(shared):
-                (usage.suites if is_permanent else usage.trajectories)[namespace] += size
+        rows = self._database.rows
+        records = Counter(dict(rows(select(holdings.c.tenant, holdings.c.size))))
+        usage = StorageUse(Counter(dict(rows(own))), Counter(), records)
+        for is_permanent, namespace, size in rows(shared):
+            (usage.suites if is_permanent else usage.trajectories)[namespace] += size
         return usage
 
     def expire(self, *, days: float, spared: Collection[str] = ()) -> None:
-        """Trajectories and their judgements, and in time the copies set aside for review."""
+        """Delete old trajectories and rulings, and in time the copies set aside for review."""
         cutoff = time.time() - days * DAY
-        with self._database.reading() as connection:
-            old = select(trajectories.c.key).where(trajectories.c.stored_at < cutoff)
-            keys = [key for key in connection.scalars(old) if key not in spared]
+        old = select(trajectories.c.key).where(trajectories.c.stored_at < cutoff)
+        keys = [key for key in self._database.scalars(old) if key not in spared]
         for some in batches(keys, _ROWS_AT_ONCE):
             self._delete(some)
         self._delete_rulings(judgements.c.stored_at < cutoff)
         LabelStore(self._database).expire(days=days)
 
     def free(self, tenant: str) -> None:
-        """All of a tenant that is gone, but for its labels and what the audit rows rest on."""
+        """Delete what a departed tenant stored, but for its labels and the audit's evidence."""
         for some in batches((key for key, _ in self._oldest(tenant, ())), _ROWS_AT_ONCE):
             self._delete(some)
         self._delete_rulings(judgements.c.tenant == tenant)
@@ -86,7 +82,7 @@ class Retention:
             self._free_suites(tenant)
 
     def _free_suites(self, tenant: str) -> None:
-        """The versions that no run was given, and that no other tenant has had."""
+        """Delete a tenant's suite versions that no run used and no other tenant has had."""
         owner = func.coalesce(audit.c.tenant, audit.c.namespace)
         loaded = select(owner, audit.c.details).filter_by(action=AuditAction.CHANGE_CASES)
         with self._database.reading() as connection:
@@ -117,16 +113,14 @@ class Retention:
     def _delete_rulings(self, which: ColumnElement[bool]) -> None:
         key, size = (judgements.c.subject, judgements.c.key), func.length(judgements.c.ruling)
         some = tuple_(*key).in_(select(*key).where(which).limit(10 * _ROWS_AT_ONCE))
-        is_left = True
-        while is_left:
+        deletion = delete(judgements).where(some)
+        while True:
             with self._database.writing() as connection:
-                is_left = (
-                    refund(connection, delete(judgements).where(some), judgements.c.tenant, size)
-                    > 0
-                )
+                if not refund(connection, deletion, judgements.c.tenant, size):
+                    return
 
     def shed(self, excess: int, spared: Collection[str] = ()) -> int:
-        """The oldest of whichever namespace has most, until enough is freed. Gives what was."""
+        """Delete the largest namespace's oldest trajectories, and return the bytes freed."""
         held, freed = self.usage().trajectories, 0
         oldest = {namespace: self._oldest(namespace, spared) for namespace in held}
         step = 1
@@ -147,22 +141,20 @@ class Retention:
         query = select(*order, sizes.c.size).filter_by(namespace=namespace).order_by(*order)
         while True:
             later = sizes.c.stored_at >= after[0], tuple_(*order) > after
-            with self._database.reading() as connection:
-                rows = connection.execute(query.where(*later).limit(10 * _ROWS_AT_ONCE)).all()
+            rows = self._database.rows(query.where(*later).limit(10 * _ROWS_AT_ONCE))
             if not rows:
                 return
             yield from ((key, size) for _, key, size in rows if key not in spared)
             after = rows[-1][0], rows[-1][1]
 
     def _delete(self, keys: Sequence[str]) -> int:
-        """Gives the size of the texts that went with them."""
+        """Delete trajectories, and return the size of the texts that went with them."""
         with self._database.writing() as connection:
             for table in (trajectories, sizes):
                 connection.execute(delete(table).where(table.c.key.in_(keys)))
             uses = delete(text_uses).where(text_uses.c.trajectory.in_(keys))
-            return _delete_unused(
-                connection, sorted(set(connection.scalars(uses.returning(text_uses.c.text))))
-            )
+            used = set(connection.scalars(uses.returning(text_uses.c.text)))
+            return _delete_unused(connection, sorted(used))
 
 
 def _delete_unused(connection: Connection, digests: Sequence[str]) -> int:

@@ -1,4 +1,4 @@
-"""Each version of a suite, for good. An edit stores only the cases that it changed."""
+"""Each version of a suite, for good, and the long texts that suites and trajectories share."""
 
 import base64
 import hashlib
@@ -13,12 +13,12 @@ from typing import Any, overload
 
 from pydantic import TypeAdapter, field_serializer
 from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement, Connection, bindparam, select, update
+from sqlalchemy import ColumnElement, Connection, select, update
 
-from goldgate.api.suite import Agent, LoadedSuite
+from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import CaseInfo
 from goldgate.release.runs import case_infos, digest_of_suite, suite_digest
-from goldgate.store.database import Database
+from goldgate.store.database import Database, batches
 from goldgate.store.schema import suites, texts
 from goldgate_scorers.cases import Case
 from goldgate_scorers.graders.judge import NamedJudge, judges_in
@@ -32,7 +32,6 @@ _LONG = 512
 _MARK = "\0"
 _REFERENCE = re.compile(r'"(?<!\\")\\u0000([-\w]{32})"')
 _DIGESTS_PER_QUERY = 2000
-_WITH_DIGESTS = select(texts.c.digest, texts.c.data).where(texts.c.digest.in_(bindparam("digests")))
 
 
 class Packer:
@@ -81,9 +80,9 @@ class TextStore:
     def add(
         self, connection: Connection, new: Mapping[str, bytes], namespace: str, *, permanent: bool
     ) -> None:
-        """A suite's are permanent. The others last while a trajectory uses them."""
+        """Store texts. A suite's are permanent, and others last while a trajectory uses them."""
         known: set[str] = set()
-        for digests in _batches(list(new)):
+        for digests in batches(new, _DIGESTS_PER_QUERY):
             wanted = texts.c.digest.in_(digests)
             if permanent:
                 connection.execute(
@@ -97,13 +96,13 @@ class TextStore:
             connection.execute(self._database.insert_new(texts), rows)
 
     def shallow(self, document: str) -> str:
-        """What it stands for, if it is one reference. The references in that stay."""
+        """Resolve a document that is one reference, and leave the references within it."""
         if not (reference := _REFERENCE.fullmatch(document)):
             return document
         return _opened(self._fetched([reference[1]])[reference[1]])
 
     def within(self, documents: Iterable[str]) -> set[str]:
-        """The digests of all that they refer to, at any depth."""
+        """The digests of all texts that the documents refer to, at any depth."""
         found: set[str] = set()
         new = set().union(*map(references_in, documents))
         while new:
@@ -119,7 +118,7 @@ class TextStore:
         return self.unpacker([document])(document)
 
     def unpacker(self, documents: Iterable[str]) -> Callable[[str], str]:
-        """For any of these, with few queries. It raises KeyError if a text is gone."""
+        """A function that unpacks any of these documents. It raises KeyError if a text is gone."""
         stored = self._fetched(set().union(*map(references_in, documents)))
         return lambda document: self._whole(document, stored, {})
 
@@ -139,10 +138,9 @@ class TextStore:
         return _REFERENCE.sub(text_of, document)
 
     def _fetched(self, digests: Iterable[str]) -> dict[str, bytes]:
-        stored: dict[str, bytes] = {}
-        for wanted in _batches(list(digests)):
-            with self._database.reading() as connection:
-                stored |= dict(connection.execute(_WITH_DIGESTS, {"digests": wanted}).all())
+        query, stored = select(texts.c.digest, texts.c.data), dict[str, bytes]()
+        for wanted in batches(digests, _DIGESTS_PER_QUERY):
+            stored |= dict(self._database.rows(query.where(texts.c.digest.in_(wanted))))
         return stored
 
 
@@ -151,11 +149,6 @@ def _opened(data: bytes) -> str:
         return zlib.decompress(data).decode()
     except zlib.error as error:
         raise ValueError("a stored text is damaged") from error
-
-
-def _batches(digests: list[str]) -> Iterator[list[str]]:
-    step = _DIGESTS_PER_QUERY
-    return (digests[start : start + step] for start in range(0, len(digests), step))
 
 
 _CASES = TypeAdapter(list[CaseInfo])
@@ -190,7 +183,7 @@ def snapshot_parts(suite: LoadedSuite, digest: str) -> Iterator[Part]:
 
 
 class StoredCases(Sequence[Case]):
-    """Read as they are asked for, so that a large suite is never in memory whole."""
+    """A suite's cases, read on demand, so that a large suite is never in memory whole."""
 
     def __init__(self, texts: TextStore, packed: list[str]) -> None:
         self._texts = texts
@@ -212,8 +205,7 @@ class StoredCases(Sequence[Case]):
         return map(Case.model_validate_json, self.as_json())
 
     def as_json(self) -> Iterator[str]:
-        for start in range(0, len(self), _CASES_PER_QUERY):
-            some = self._packed[start : start + _CASES_PER_QUERY]
+        for some in batches(self._packed, _CASES_PER_QUERY):
             yield from map(self._texts.unpacker(some), some)
 
 
@@ -250,16 +242,14 @@ class SnapshotStore:
                     connection.execute(self._database.insert_new(suites), row)
 
     def has_suite(self, digest: str) -> bool:
-        with self._database.reading() as connection:
-            return bool(connection.scalar(select(suites.c.digest).filter_by(digest=digest)))
+        return bool(self._database.scalar(select(suites.c.digest).filter_by(digest=digest)))
 
     def fill_in_traits(self, digest: str, suite: LoadedSuite) -> None:
-        """Working them out takes the suite's graders, which a migration may not have."""
+        """Add the traits that an old snapshot lacks. A migration has no graders to do it with."""
         row = suites.c.digest == digest
         lacking = row & suites.c.more_traits.is_(None)
-        with self._database.reading() as connection:
-            if connection.scalar(select(suites.c.digest).where(lacking)) is None:
-                return
+        if self._database.scalar(select(suites.c.digest).where(lacking)) is None:
+            return
         traits = _traits(case_infos(suite))
         with self._database.writing() as connection:
             # Stored verdicts rest on what is there already.
@@ -273,7 +263,7 @@ class SnapshotStore:
         return _StoredSuite.model_validate_json(rest).model_copy(update={"cases": cases})
 
     def stored_digest(self, digest: str) -> str:
-        """Of the JSON that is stored, so that no later field or default has a part in it."""
+        """The digest of the stored JSON, in which no later field or default has a part."""
         rest, cases = self._outline(digest)
         return digest_of_suite(json.loads(rest), map(json.loads, cases.as_json()))
 
@@ -286,9 +276,6 @@ class SnapshotStore:
     def case(self, digest: str, id: str) -> Case:
         """Raises KeyError."""
         return self._outline(digest)[1][self.positions(digest)[id]]
-
-    def agent(self, digest: str) -> Agent:
-        return self.suite(digest).agent
 
     def judges(self, digest: str) -> list[NamedJudge]:
         if digest not in self._judges:
@@ -326,15 +313,14 @@ class SnapshotStore:
         return cases
 
     def _row(self, column: ColumnElement[str], digest: str) -> str:
-        with self._database.reading() as connection:
-            text = connection.scalar(select(column).where(suites.c.digest == digest))
+        text = self._database.scalar(select(column).where(suites.c.digest == digest))
         if text is None:
             raise KeyError(digest)
         return text
 
 
 def _traits(cases: list[CaseInfo]) -> dict[str, str]:
-    """By column."""
+    """The cases' traits as JSON, by column."""
     first = _TRAITS.dump_json([(c.guards, c.components, c.decoys) for c in cases])
     more = _CASES.dump_json(cases, exclude=_IN_EARLIER_COLUMNS, exclude_defaults=True)
     return {"traits": first.decode(), "more_traits": more.decode()}

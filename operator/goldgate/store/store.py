@@ -8,6 +8,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     MetaData,
+    RowMapping,
     Select,
     Table,
     delete,
@@ -35,17 +36,9 @@ from goldgate.release.history import Period, Timeline
 from goldgate.release.holds import Entrant, Queue
 from goldgate.release.runs import Purpose, Run, Stage
 from goldgate.release.target_state import TargetState
+from goldgate.store import forms
 from goldgate.store.database import Conflict, CursorStore, Database
 from goldgate.store.evidence import EvidenceStore
-from goldgate.store.forms import (
-    dump_run,
-    dump_target_state,
-    dump_timeline,
-    load_run,
-    load_status,
-    load_target_state,
-    load_timeline,
-)
 from goldgate.store.retention import Retention
 from goldgate.store.schema import (
     REVISION,
@@ -72,6 +65,8 @@ from goldgate.store.tenants import (
 from goldgate_scorers.errors import InputError
 
 _ROWS_PER_QUERY = 500
+_ROWS_COPIED_AT_ONCE = 50
+_MARKS = select(audit.c.sequence, audit.c.hash)
 
 
 class Store:
@@ -104,7 +99,7 @@ class Store:
         return (table.c.namespace == self.tenant) & is_present(table)
 
     def admit(self, namespace: str, uid: str, created: str) -> bool:
-        """True if the name was another namespace's, of which this one inherits nothing."""
+        """Bind a name to a namespace. True if it was another's, of which nothing is inherited."""
         with self.database.writing() as connection:
             if is_new := admit(connection, namespace, uid, created):
                 message = (
@@ -157,7 +152,7 @@ class Store:
         return next(iter(found), None)
 
     def runs_of(self, namespace: str, rollout: str, *, skip: int = 0, limit: int) -> list[Run]:
-        """The latest first. Those of `check` and `run` have neither a namespace nor a rollout."""
+        """A rollout's runs, the latest first. Local runs have no namespace and no rollout."""
         own = of_rollout(namespace, rollout)
         return self.runs_where(own, latest_first=True, skip=skip, limit=limit)
 
@@ -165,41 +160,31 @@ class Store:
         return self.runs_where(runs.c.series == run.series)
 
     def rollouts(self) -> list[tuple[str, str]]:
-        """The namespace and name of each that has had a run."""
+        """The namespace and name of each rollout that has had a run."""
         query = select(runs.c.namespace, runs.c.rollout).where(runs.c.rollout != "").distinct()
-        with self.database.reading() as connection:
-            rows = connection.execute(query.where(self.visible(runs), is_present(runs)))
-            return sorted((namespace, name) for namespace, name in rows)
+        rows = self.database.rows(query.where(self.visible(runs), is_present(runs)))
+        return sorted((namespace, name) for namespace, name in rows)
 
-    def namespaces_of(self, rollout: str) -> list[str]:
-        query = select(runs.c.namespace).filter_by(rollout=rollout).distinct()
-        query = query.where(self.visible(runs))
-        with self.database.reading() as connection:
-            return sorted(connection.scalars(query))
-
-    def namespaces(self) -> set[str]:
-        query = select(runs.c.namespace).where(self.visible(runs)).distinct()
-        with self.database.reading() as connection:
-            return set(connection.scalars(query)) - {""}
+    def namespaces(self, **equal_to: str) -> list[str]:
+        """The namespaces that have runs, in order. `equal_to` filters by column."""
+        query = select(runs.c.namespace).filter_by(**equal_to).where(self.visible(runs))
+        return sorted(filter(None, self.database.scalars(query.distinct())))
 
     def attempts(self, series: str) -> int:
-        with self.database.reading() as connection:
-            return connection.scalar(select(func.count()).where(runs.c.series == series)) or 0
+        return self.database.scalar(select(func.count()).where(runs.c.series == series)) or 0
 
     def open_runs(self) -> list[Run]:
         return self.runs_where(runs.c.open)
 
     def open_run_ids(self) -> set[str]:
-        with self.database.reading() as connection:
-            return set(connection.scalars(select(runs.c.id).where(runs.c.open)))
+        return set(self.database.scalars(select(runs.c.id).where(runs.c.open)))
 
     def queue(self, run: Run) -> Queue:
-        """That of the run's profile."""
+        """The open runs on this run's Ray profile."""
         here = runs.c.profile == run.asked.replay.profile
         entrants = select(runs.c.id, runs.c.namespace, runs.c.has_job).where(runs.c.open, here)
-        with self.database.reading() as connection:
-            rows = connection.execute(entrants.order_by(runs.c.sequence))
-            return Queue([Entrant(*row) for row in rows])
+        rows = self.database.rows(entrants.order_by(runs.c.sequence))
+        return Queue([Entrant(*row) for row in rows])
 
     def ended_runs_with_jobs(self) -> list[Run]:
         return self.runs_where(runs.c.has_job & ~runs.c.open)
@@ -215,15 +200,14 @@ class Store:
         query = select(runs.c.run, runs.c.sequence, runs.c.revision)
         query = query.where(condition, self.visible(runs)).offset(skip).limit(limit)
         order = runs.c.sequence.desc() if latest_first else runs.c.sequence
-        with self.database.reading() as connection:
-            rows = connection.execute(query.order_by(order)).all()
-        return [load_run(*row) for row in rows]
+        rows = self.database.rows(query.order_by(order))
+        return [forms.load_run(*row) for row in rows]
 
     def issue_start_token(self, id: str, token_hash: str) -> None:
         self._set(runs.c.id == id, start_token=token_hash, run_token=None, has_job=True)
 
     def trade_token(self, id: str, start_hash: str, run_hash: str) -> bool:
-        """Works once. Only a repeat of the same trade, whose answer was lost, works again."""
+        """Swap a start token for a run token, once. Only the very same swap can be repeated."""
         unspent = runs.c.run_token.is_(None) | (runs.c.run_token == run_hash)
         valid = (runs.c.id == id) & runs.c.open & (runs.c.start_token == start_hash)
         return self._set(valid & unspent, run_token=run_hash)
@@ -236,8 +220,7 @@ class Store:
         self._set(runs.c.id == id, has_job=False, start_token=None, run_token=None)
 
     def _set(self, condition: ColumnElement[bool], **values: object) -> bool:
-        with self.database.writing() as connection:
-            return connection.execute(update(runs).where(condition).values(**values)).rowcount > 0
+        return self.database.write(update(runs).where(condition).values(**values)) > 0
 
     def target_state(self, target: str) -> TargetState:
         query = select(target_states.c.state, target_states.c.revision)
@@ -245,14 +228,16 @@ class Store:
             row = connection.execute(query.filter_by(target=place_of(connection, target))).first()
         if row is None or self.tenant not in (None, target.partition("/")[0]):
             return TargetState(target=target)
-        return load_target_state(*row)
+        return forms.load_target_state(*row)
 
     def changing(self) -> list[TargetState]:
         """The targets whose patch is not yet seen through."""
         query = select(target_states.c.target, target_states.c.state, target_states.c.revision)
         query = query.where(target_states.c.state.contains('"change":{'))
         with self.database.reading() as connection:
-            states = {place: load_target_state(*row) for place, *row in connection.execute(query)}
+            states = {
+                place: forms.load_target_state(*row) for place, *row in connection.execute(query)
+            }
             return [
                 state
                 for place, state in states.items()
@@ -261,15 +246,15 @@ class Store:
 
     def periods(self, namespace: str, rollout: str) -> list[Period]:
         """What the rollout had serving when, oldest first."""
-        return load_timeline(self._document(timelines, namespace, rollout)).periods
+        return forms.load_timeline(self._document(timelines, namespace, rollout)).periods
 
     def statuses(self, namespace: str | None = None) -> list[SeenRollout]:
         found = self._documents(statuses, **({} if namespace is None else {"namespace": namespace}))
-        return list(filter(None, map(load_status, found)))
+        return list(filter(None, map(forms.load_status, found)))
 
     def status(self, namespace: str, rollout: str) -> SeenRollout | None:
-        """As the operator last wrote it. None if it is deleted, or could not be stored."""
-        return load_status(self._document(statuses, namespace, rollout))
+        """A rollout's last written status. None if it is deleted, or could not be stored."""
+        return forms.load_status(self._document(statuses, namespace, rollout))
 
     def set_status(self, namespace: str, rollout: str, seen: SeenRollout | None) -> None:
         """A full volume keeps its room for rollbacks, so there the old status is only removed."""
@@ -284,17 +269,14 @@ class Store:
 
     def _documents(self, table: Table, **equal_to: str) -> list[str]:
         query = select(table.c.document).filter_by(**equal_to)
-        with self.database.reading() as connection:
-            return list(connection.scalars(query.where(self.visible(table), is_present(table))))
+        return list(self.database.scalars(query.where(self.visible(table), is_present(table))))
 
     def suite_version(self, namespace: str, name: str) -> str | None:
         """The digest that an EvalSuite had when it was last audited."""
         query = select(suite_versions.c.digest).filter_by(
             namespace=self.tenants.key(namespace), name=name
         )
-        with self.database.reading() as connection:
-            digest: str | None = connection.scalar(query)
-        return digest
+        return self.database.scalar(query)
 
     def set_suite_version(self, entry: AuditEntry, digest: str) -> None:
         key = {"namespace": self.tenants.key(entry.namespace), "name": entry.name}
@@ -304,7 +286,7 @@ class Store:
             _append(connection, entry)
 
     def audit_rows(self, *, after: int = 0, **equal_to: str | int) -> Iterator[AuditRow]:
-        """Oldest first, a page at a time. `equal_to` filters by column."""
+        """Audit rows, oldest first and a page at a time. `equal_to` filters by column."""
         query = select(audit).filter_by(**equal_to).limit(_ROWS_PER_QUERY)
         if equal_to.keys() & {"name", "target"}:
             # The story of one object, which a namesake in an earlier namespace is no part of.
@@ -318,8 +300,7 @@ class Store:
         return self._audit_rows(select(audit).where(waiting).limit(_ROWS_PER_QUERY))
 
     def announced(self, sequence: int) -> None:
-        with self.database.writing() as connection:
-            connection.execute(delete(outbox).filter_by(sequence=sequence))
+        self.database.write(delete(outbox).filter_by(sequence=sequence))
 
     def _audit_rows(self, query: Select[*tuple[object, ...]]) -> list[AuditRow]:
         query = query.where(self.visible(audit))
@@ -327,21 +308,25 @@ class Store:
             rows = connection.execute(query.order_by(audit.c.sequence)).mappings()
             return [AuditRow(**row) for row in rows]
 
+    def last_row(self, namespace: str, kind: str, name: str) -> AuditRow | None:
+        row = self._last(select(audit), namespace=namespace, kind=kind, name=name)
+        return AuditRow(**row) if row else None
+
     def last_mark(self, namespace: str, rollout: str) -> str | None:
-        """Of the rollout's last audit row."""
-        query = select(audit.c.sequence, audit.c.hash).order_by(audit.c.sequence.desc()).limit(1)
-        query = query.filter_by(namespace=namespace, name=rollout, kind="AdapterRollout")
-        with self.database.reading() as connection:
-            row = connection.execute(query.where(is_present(audit))).mappings().first()
+        """The sequence and hash of a rollout's last audit row."""
+        row = self._last(_MARKS, namespace=namespace, kind="AdapterRollout", name=rollout)
         return ChainHead(**row).mark if row else None
+
+    def _last(self, query: Select[*tuple[object, ...]], **equal_to: str) -> RowMapping | None:
+        with self.database.reading() as connection:
+            return _last_row(connection, query.filter_by(**equal_to).where(is_present(audit)))
 
     def has_row(self, mark: str) -> bool:
         sequence, _, hash_ = mark.partition(":")
         if not (sequence.isdecimal() and len(sequence) < 10):
             return False
         query = select(audit.c.hash).filter_by(sequence=int(sequence))
-        with self.database.reading() as connection:
-            return bool(connection.scalar(query) == hash_)
+        return bool(self.database.scalar(query) == hash_)
 
     def chain_head(self) -> ChainHead:
         with self.database.reading() as connection:
@@ -353,7 +338,7 @@ def of_rollout(namespace: str, rollout: str) -> ColumnElement[bool]:
 
 
 def _save_run(connection: Connection, run: Run) -> None:
-    text = dump_run(run)
+    text = forms.dump_run(run)
     values = {"open": run.stage.is_open, "revision": run.revision + 1, "run": text}
     before = connection.scalar(select(func.length(runs.c.run)).filter_by(id=run.id))
     charge(connection, run.owner.scope, len(text) - (before or -ROW_BYTES))
@@ -377,7 +362,7 @@ def _save_run(connection: Connection, run: Run) -> None:
 
 def _save_target_state(connection: Connection, state: TargetState) -> None:
     place = place_of(connection, state.target)
-    text = dump_target_state(state)
+    text = forms.dump_target_state(state)
     values = {"revision": state.revision + 1, "state": text}
     before = connection.scalar(select(func.length(target_states.c.state)).filter_by(target=place))
     charge(connection, place.partition("/")[0], len(text) - (before or -ROW_BYTES))
@@ -417,10 +402,10 @@ def _change_tenant(
     actor: str = OPERATOR,
     **details: str,
 ) -> None:
-    """Its audit row, and the end of the runs whose rollouts went with the other namespace."""
+    """Audit a change of tenant, and end the runs that the other namespace left open."""
     left = select(runs.c.run, runs.c.sequence, runs.c.revision)
     for row in connection.execute(left.filter_by(namespace=namespace, open=True)).all():
-        _save_run(connection, load_run(*row).moved_to(Stage.SUPERSEDED, datetime.now(UTC)))
+        _save_run(connection, forms.load_run(*row).moved_to(Stage.SUPERSEDED, datetime.now(UTC)))
     entry = AuditEntry(
         action=why[0],
         reason=why[1],
@@ -435,9 +420,12 @@ def _change_tenant(
     _append(connection, entry)
 
 
+def _last_row(connection: Connection, query: Select[*tuple[object, ...]]) -> RowMapping | None:
+    return connection.execute(query.order_by(audit.c.sequence.desc()).limit(1)).mappings().first()
+
+
 def _head(connection: Connection) -> ChainHead:
-    last = select(audit.c.sequence, audit.c.hash).order_by(audit.c.sequence.desc()).limit(1)
-    return ChainHead(**(connection.execute(last).mappings().first() or {}))
+    return ChainHead(**(_last_row(connection, _MARKS) or {}))
 
 
 def _append(connection: Connection, entry: AuditEntry) -> None:
@@ -450,21 +438,16 @@ def _append(connection: Connection, entry: AuditEntry) -> None:
     connection.execute(insert(outbox), {"sequence": row.sequence})
 
     def with_row(text: str | None) -> str:
-        timeline = load_timeline(text)
+        timeline = forms.load_timeline(text)
         timeline.add(row)
-        return dump_timeline(timeline)
+        return forms.dump_timeline(timeline)
 
     if row.kind == "AdapterRollout" and row.action in Timeline.ACTIONS:
         _edit_document(connection, timelines, row.namespace, row.name, with_row)
 
 
-# Copies one database into another, such as SQLite into PostgreSQL.
-
-_ROWS_AT_ONCE = 50
-
-
 def copy_store(source_url: str, target_url: str) -> tuple[dict[str, int], ChainHead]:
-    """Gives the rows of each table, and the head of the chain that both have."""
+    """Copy one database into another. Returns each table's rows and the chain's head."""
     source = Store(source_url, create=False)
     if source.database.is_empty:
         raise InputError("the database to copy from has no goldgate tables")
@@ -480,14 +463,14 @@ def copy_store(source_url: str, target_url: str) -> tuple[dict[str, int], ChainH
 
 
 def copy_migrated(source: Database, copy: Database) -> dict[str, int]:
-    """All or nothing, and the source is only read. Gives the rows of each table."""
+    """Copy all or nothing, migrate the copy, and return the number of rows in each table."""
     _clear(copy)
     copy.migrate(source.revision or REVISION)
     tables, counts = MetaData(), {}
     with source.reading(is_snapshot=True) as reader, copy.writing() as writer:
         tables.reflect(writer, only=lambda name, _: name != "alembic_version")
         for table in tables.sorted_tables:
-            rows = reader.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE))
+            rows = reader.execute(select(table).execution_options(yield_per=_ROWS_COPIED_AT_ONCE))
             for some in rows.mappings().partitions():
                 writer.execute(insert(table), [dict(row) for row in some])
             counts[table.name] = writer.scalar(select(func.count()).select_from(table)) or 0
@@ -499,7 +482,7 @@ def copy_migrated(source: Database, copy: Database) -> dict[str, int]:
 
 
 def _clear(copy: Database) -> None:
-    """Of the empty tables that a copy which failed has left."""
+    """Drop the empty tables that a failed copy has left, and refuse any others."""
     tables = MetaData()
     with copy.writing() as connection:
         tables.reflect(connection)

@@ -27,12 +27,8 @@ ROW_BYTES = 256
 """About what a row's keys and indexes take."""
 
 
-def held(connection: Connection, tenant: str) -> int:
-    return connection.scalar(select(holdings.c.size).filter_by(tenant=tenant)) or 0
-
-
 def charge(connection: Connection, tenant: str | None, size: int) -> None:
-    """In the transaction that stores them. `goldgate check` has no tenant."""
+    """Count bytes against a tenant's quota. `goldgate check` has no tenant."""
     more = update(holdings).filter_by(tenant=tenant).values(size=holdings.c.size + size)
     if tenant and size and not connection.execute(more).rowcount:
         connection.execute(insert(holdings), {"tenant": tenant, "size": size})
@@ -84,7 +80,7 @@ def place_of(connection: Connection, target: str) -> str:
 
 
 def tenants_named(connection: Connection, namespace: str) -> list[Tenant]:
-    """The latest first."""
+    """Every tenant that has had this name, the latest first."""
     query = select(tenants).filter_by(namespace=namespace).order_by(tenants.c.began_at.desc())
     return [Tenant(*row) for row in connection.execute(query)]
 
@@ -141,19 +137,16 @@ class TenantStore:
             return key_of(connection, namespace)
 
     def held(self, namespace: str) -> int:
-        with self._database.reading() as connection:
-            return held(connection, key_of(connection, namespace))
+        own = holdings.c.tenant == _present_key(literal(namespace))
+        return self._database.scalar(select(holdings.c.size).where(own)) or 0
 
     def uid(self, namespace: str) -> str | None:
-        """Of the namespace that the name stands for, unless that is known to be gone."""
+        """The UID of the namespace that the name stands for, unless that is known to be gone."""
         query = select(tenants.c.uid).filter_by(namespace=namespace, is_present=True, ended_at=None)
-        with self._database.reading() as connection:
-            uid: str | None = connection.scalar(query)
-        return uid
+        return self._database.scalar(query)
 
     def all(self) -> list[Tenant]:
-        with self._database.reading() as connection:
-            return [Tenant(*row) for row in connection.execute(select(tenants))]
+        return [Tenant(*row) for row in self._database.rows(select(tenants))]
 
     def end(self, namespace: str, uid: str | None) -> None:
         """The namespace is gone. `uid` is what the name stood for before that was found."""
