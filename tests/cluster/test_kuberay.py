@@ -10,15 +10,15 @@ import yaml
 
 from goldgate.api.reasons import Problem
 from goldgate.controller.jobs.backend import JobPhase, JobRequest
-from goldgate.controller.jobs.kuberay import ClusterTemplate, KubeRayJobs, job_state, ray_job
-from goldgate.controller.settings import Settings
+from goldgate.controller.jobs.kuberay import KubeRayJobs, job_state, ray_job
+from goldgate.controller.settings import KubeRay, Settings
 from goldgate.kube.client import ApiError, Kube
 from local import CHECKOUT
 from local.cluster import running_cluster
 from tests.support.world import World
 
-TEMPLATE = ClusterTemplate(
-    yaml.safe_load("""
+TEMPLATE = KubeRay(
+    cluster=yaml.safe_load("""
         headGroupSpec:
           template: &pod
             spec:
@@ -28,8 +28,6 @@ TEMPLATE = ClusterTemplate(
           - {groupName: replay, template: *pod}
     """),
     service_account="replay",
-    startup_seconds=600,
-    run_seconds=3600,
 )
 TRACEBACK = "Job entrypoint command failed with exit code 1, last available logs:\nOSError: full\n"
 
@@ -64,7 +62,10 @@ def job(cluster, namespace):
         "name": "support",
         "uid": stored["metadata"]["uid"],
     }
-    return JobRequest("run-1", {"TOKEN": "a: b\n"}, namespace, owner, workers=2, gpus_per_worker=1)
+    deadlines = {"startup_seconds": 600, "run_seconds": 3600}
+    return JobRequest(
+        "run-1", {"TOKEN": "a: b\n"}, namespace, owner, workers=2, gpus_per_worker=1, **deadlines
+    )
 
 
 async def test_without_a_recent_kuberay_the_remedy_is_to_install_it(job, tmp_path):
@@ -171,7 +172,7 @@ async def test_every_status_of_a_rayjob_has_its_phase(cluster, jobs, job):
 async def test_a_job_that_kuberay_never_takes_up_fails_at_the_startup_deadline(cluster, jobs, job):
     await jobs.submit(job)
     stored = cluster.get("RayJob", job.id, job.namespace)
-    later = datetime.now(UTC) + timedelta(seconds=TEMPLATE.startup_seconds + 1)
+    later = datetime.now(UTC) + timedelta(seconds=job.startup_seconds + 1)
     assert job_state(stored, later).phase is JobPhase.FAILED
 
 
@@ -189,14 +190,14 @@ async def test_stopping_deletes_the_job_and_can_be_repeated(cluster, jobs, job):
 
 
 async def test_a_misspelt_template_is_refused_by_field(kube, kuberay_crd, job):
-    misspelt = json.loads(json.dumps(TEMPLATE.spec).replace("resources", "resouces"))
+    misspelt = json.loads(json.dumps(TEMPLATE.cluster).replace("resources", "resouces"))
     with pytest.raises(Problem, match=r"resouces.*fix the profile's cluster template"):
-        await KubeRayJobs(kube, ClusterTemplate(misspelt)).submit(job)
+        await KubeRayJobs(kube, KubeRay(cluster=misspelt)).submit(job)
 
 
 def test_a_template_without_workers_is_refused():
     with pytest.raises(ValueError, match="workerGroupSpecs"):
-        ClusterTemplate({"headGroupSpec": TEMPLATE.spec["headGroupSpec"]})
+        KubeRay(cluster={"headGroupSpec": TEMPLATE.cluster["headGroupSpec"]})
 
 
 async def test_an_operator_without_rights_is_told_which_it_needs(cluster, kuberay_crd, job):
@@ -209,7 +210,7 @@ async def test_an_operator_without_rights_is_told_which_it_needs(cluster, kubera
 def test_the_profile_in_the_docs_has_a_token_and_keeps_its_head_off_trials_and_gpus(job):
     page = (CHECKOUT / "docs/operator.md").read_text()
     settings = Settings.model_validate(yaml.safe_load(page.split("```yaml\n")[1].split("```")[0]))
-    spec = ray_job(job, settings.profiles["gpu"].cluster_template())["spec"]["rayClusterSpec"]
+    spec = ray_job(job, settings.profiles["gpu"].kube_ray)["spec"]["rayClusterSpec"]
     assert (spec["authOptions"], spec["rayVersion"]) == ({"mode": "token"}, version("ray"))
     head, workers = spec["headGroupSpec"], spec["workerGroupSpecs"][0]
     assert head["rayStartParams"] == {"num-cpus": "0", "num-gpus": "0"}
@@ -218,7 +219,7 @@ def test_the_profile_in_the_docs_has_a_token_and_keeps_its_head_off_trials_and_g
 
 
 async def test_time_in_kueues_queue_does_not_count(cluster, kube, kuberay_crd, job):
-    jobs = KubeRayJobs(kube, replace(TEMPLATE, queue="gpus"))
+    jobs = KubeRayJobs(kube, TEMPLATE.model_copy(update={"queue": "gpus"}))
     await jobs.submit(job)
     world = World()
     world.propose("same-1")
@@ -251,7 +252,7 @@ async def test_a_job_that_kueue_will_not_autoscale_gets_all_its_workers(
                 raise ApiError(403, f'webhook "vrayjob.kb.io": {field}: not for a kueue job')
             return await kube.request(method, path, body, **more)
 
-    template = ClusterTemplate({**TEMPLATE.spec, "enableInTreeAutoscaling": True})
+    template = KubeRay(cluster={**TEMPLATE.cluster, "enableInTreeAutoscaling": True})
     await KubeRayJobs(WithKueue(), template).submit(job)
     spec = cluster.get("RayJob", job.id, job.namespace)["spec"]["rayClusterSpec"]
     assert spec["workerGroupSpecs"][0]["replicas"] == 2

@@ -20,7 +20,7 @@ from goldgate.controller import verify
 from goldgate.controller.decide.observed import Verification
 from goldgate.controller.jobs.child_process import free_ports
 from goldgate.controller.settings import Settings
-from goldgate.controller.verify import Probe, choose_probes, judge, showing
+from goldgate.controller.verify import Probe, choose_probes, judge, probe_result
 from goldgate.gate.evidence import ScoredTrial, TrialKey
 from tests.support.endpoint import FakeEndpoint, HttpError, has_tool_result, question
 from tests.support.operator import TOOLS, support_cases, support_model
@@ -75,7 +75,7 @@ def test_a_good_release_with_flaky_cases_is_not_rolled_back(passed, tries):
 
     def shown(probe):
         made = []
-        while not (found := showing(probe, made, has_live_tools=False)):
+        while not (found := probe_result(probe, made, has_live_tools=False)):
             made.append(ScoredTrial(own[0].key, float(chance.random() < 0.5)))
         return found
 
@@ -88,8 +88,10 @@ def test_a_good_release_with_flaky_cases_is_not_rolled_back(passed, tries):
 
 def test_a_live_tool_that_fails_is_not_the_servers_fault():
     spoilt = [ScoredTrial(TrialKey(Side.CANDIDATE, "a", 1), tool_fault=True)]
-    found = [showing(Probe("a", 1, True, True), spoilt, has_live_tools=x) for x in (True, False)]
-    assert found == [verify.Showing.UNSURE, verify.Showing.WRONG]
+    found = [
+        probe_result(Probe("a", 1, True, True), spoilt, has_live_tools=x) for x in (True, False)
+    ]
+    assert found == [verify.ProbeResult.UNSURE, verify.ProbeResult.WRONG]
 
 
 class KServe(FakeEndpoint):

@@ -28,7 +28,7 @@ class Context:
     verifier: Verifier
     committer: Committer
     workloads: WorkloadWatches
-    vigil: Uptime
+    uptime: Uptime
     anchor: Anchor
     announcer: Announcer
     metrics: Metrics

@@ -26,6 +26,7 @@ _SECONDS_BETWEEN = 30
 _SECONDS_WHILE_FULL = 5
 _SECONDS_BETWEEN_EXPIRIES = 3600
 _MOST_HEADROOM = 2**30
+_SHARE_OF_THE_VOLUME = 0.2
 # For an administrator to carry a history over whole.
 _GRACE_SECONDS = 7 * 86_400
 
@@ -33,7 +34,7 @@ _GRACE_SECONDS = 7 * 86_400
 def excess_bytes(
     trajectories: int, budget: float, sizes: Sizes, *, is_full: bool
 ) -> tuple[int, int]:
-    """What has to go for the budget's sake, and for the volume's."""
+    """The bytes to delete to keep within the budget, and to keep room on the volume."""
     short = 0
     if sizes.volume is not None and sizes.available is not None:
         short = min(sizes.volume // 10, _MOST_HEADROOM) - sizes.available
@@ -52,7 +53,7 @@ class Housekeeper(Collector):
         self._freed: set[Tenant] = set()
         self._measured: tuple[StorageUse, Sizes] | None = None
 
-    async def keep_house(self) -> None:
+    async def tidy_if_due(self) -> None:
         database = self._store.database
         # PostgreSQL frees nothing until it has vacuumed, so deleting faster would only lose more.
         seconds = _SECONDS_WHILE_FULL if database.is_full and database.volume else _SECONDS_BETWEEN
@@ -131,13 +132,8 @@ class Housekeeper(Collector):
         yield stored
 
 
-# Keeps the store's tenants in step with the cluster's namespaces, and within their shares.
-
-_SHARE_OF_THE_VOLUME = 0.2
-
-
 def allowance(store: Store, gigabytes: float) -> float:
-    """In bytes. A setting is no bound on a volume that is smaller than it."""
+    """A namespace's quota in bytes: the setting, or a share of the volume if that is smaller."""
     volume = store.database.volume
     return min(gigabytes * 1e9, volume.size * _SHARE_OF_THE_VOLUME if volume else math.inf)
 
@@ -155,7 +151,7 @@ def lack_of_room(store: Store, settings: Settings, namespace: str) -> Problem | 
 
 
 async def identify(kube: Kube, store: Store, namespace: str) -> bool:
-    """Have the name stand for the namespace that has it now. True if it stood for another."""
+    """Bind the name to the namespace that has it now. True if it was bound to another."""
     known = await asyncio.to_thread(store.tenants.uid, namespace)
     try:
         body = await kube.get(NAMESPACE, "", namespace)

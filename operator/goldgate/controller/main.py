@@ -41,7 +41,7 @@ _RECONCILERS = {ROLLOUT: reconcile_rollout, SUITE: reconcile_suite, POLICY: reco
 async def run_operator(
     settings: Settings, store: Store, listen: tuple[str, int], own_url: str
 ) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Run the operator until SIGINT or SIGTERM."""
     # The default is six on two cores, which a few busy runs would take from every reconcile.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     async with AsyncExitStack() as stack:
@@ -85,7 +85,7 @@ def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Con
         verifier=Verifier(kube, store, settings, queue),
         committer=Committer(kube, settings, queue),
         workloads=WorkloadWatches(kube, queue, settings.namespaces),
-        vigil=Uptime(),
+        uptime=Uptime(),
         anchor=Anchor(kube, store),
         announcer=announcer,
         metrics=metrics,
@@ -94,10 +94,9 @@ def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Con
 
 
 async def _require_resources(kube: Kube, settings: Settings) -> None:
-    namespace = settings.namespaces[0] if settings.namespaces else None
     for kind in _RECONCILERS:
         try:
-            await kube.request("GET", kind.path(namespace), query={"limit": "1"})
+            await kube.request("GET", kind.path(settings.scopes[0]), query={"limit": "1"})
         except ApiError as error:
             remedy = (
                 "kubectl apply -f crds/" if error.status == 404 else "check the operator's RBAC"
@@ -114,13 +113,15 @@ async def _require_resources(kube: Kube, settings: Settings) -> None:
 async def _lead(context: Context, lease: Lease | None, tokens: AccessTokens) -> None:
     if lease:
         await lease.acquire()
-    context.vigil.beat()
+    context.uptime.beat()
     context.run_api.is_leader = lambda: lease is None or lease.is_held
     anchor, store = context.anchor, context.store
     housekeeper = Housekeeper(store, context.settings)
     for collector in (anchor, housekeeper):
         context.metrics.registry.register(collector)
     tenants: set[str] = set()
+    open_runs: set[str] = set()
+    is_first_look = True
 
     async def reconcile(key: Key) -> float | None:
         tenants.add(key.namespace)
@@ -132,18 +133,14 @@ async def _lead(context: Context, lease: Lease | None, tokens: AccessTokens) -> 
                 raise
             return 0.05
 
-    open_runs: set[str] = set()
-
     async def follow_ended_runs() -> None:
-        """Free what they held in memory, and wake the runs that wait for their slots."""
+        """Free what ended runs held in memory, and wake the runs that wait for their slots."""
         nonlocal open_runs
         before, open_runs = open_runs, await asyncio.to_thread(store.open_run_ids)
         context.run_api.keep_only(open_runs)
         for run in await asyncio.to_thread(store.open_runs) if before - open_runs else ():
             if run.stage is Stage.QUEUED:
-                context.queue.add(Key(ROLLOUT, run.owner.namespace, run.owner.rollout))
-
-    is_first_look = True
+                context.queue.add(Key.of(run))
 
     async def look_at_open_runs() -> None:
         nonlocal is_first_look
@@ -152,7 +149,7 @@ async def _lead(context: Context, lease: Lease | None, tokens: AccessTokens) -> 
         tenants.update(filter(context.settings.watches, past))
         # Their rollouts may have been deleted while no operator was watching.
         for run in await asyncio.to_thread(store.open_runs):
-            context.queue.add(Key(ROLLOUT, run.owner.namespace, run.owner.rollout), routine=True)
+            context.queue.add(Key.of(run), routine=True)
         for key in await asyncio.to_thread(unfinished, store):
             context.queue.add(key, routine=True)
         for seen in await asyncio.to_thread(store.statuses) if is_first_look else ():
@@ -164,13 +161,13 @@ async def _lead(context: Context, lease: Lease | None, tokens: AccessTokens) -> 
     async def hand_out_tokens() -> None:
         await tokens.hand_out(tenants)
 
-    async def keep_vigil() -> None:
+    async def heartbeat() -> None:
         await context.kube.request("GET", "/version")
         await asyncio.to_thread(store.chain_head)
-        context.vigil.beat()
+        context.uptime.beat()
 
-    chores = [
-        _every(BEAT_SECONDS, keep_vigil),
+    tasks = [
+        _every(BEAT_SECONDS, heartbeat),
         _every(1, context.jobs.stop_ended),
         _every(1, anchor.advance),
         _every(5, context.announcer.drain),
@@ -179,26 +176,26 @@ async def _lead(context: Context, lease: Lease | None, tokens: AccessTokens) -> 
         _every(1, hand_out_tokens),
         _every(60, look_at_open_runs),
         _every(60, context.notifier.find_stuck_rollouts),
-        _every(1, housekeeper.keep_house),
+        _every(1, housekeeper.tidy_if_due),
         *(_every(1, sender.notify) for sender in context.notifier.senders),
     ]
     try:
         work = context.queue.run(reconcile, context.metrics.count_error)
-        await until_one_ends(work, *chores, *([lease.keep()] if lease else []))
+        await until_one_ends(work, *tasks, *([lease.keep()] if lease else []))
     except LeadershipLost:
         raise Problem(
             Reason.LEADERSHIP_LOST, "the Lease was not renewed in time, so this replica stops"
         ) from None
 
 
-async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+async def _every(seconds: float, task: Callable[[], Awaitable[None]]) -> None:
     failing = False
     while True:
         try:
-            await chore()
+            await task()
             failing = False
         except Exception as error:
             if not failing:
-                log.warning("%s failed, and will be tried again: %r", chore.__name__, error)
+                log.warning("%s failed, and will be tried again: %r", task.__name__, error)
             failing = True
         await asyncio.sleep(seconds)

@@ -27,9 +27,14 @@ from goldgate.report.words import plain
 from goldgate.store.browsing import Cost, RowCount, cost_of, count_rows, runs_since
 from goldgate.store.store import Store
 
-# Every metric about a rollout. Each also has the labels namespace and rollout.
+log = logging.getLogger(__name__)
 
+MOST_REASONS = 20
+"""A job words its own failure, so any reasons that come later are counted as Other."""
+MOST_NAMES = 10
+"""How many capabilities, thresholds and judges each rollout reports."""
 _LABEL_LENGTH = 200
+_SAID_ELSEWHERE = ("Ready", "Reconciling", "Drifted")
 
 
 class MetricSample(NamedTuple):
@@ -41,6 +46,8 @@ class MetricSample(NamedTuple):
 
 
 class Family(NamedTuple):
+    """A metric about a rollout. It also has the labels namespace and rollout."""
+
     name: str
     help: str
     labels: tuple[str, ...] = ()
@@ -92,16 +99,13 @@ GPU_SECONDS = _counter("goldgate_gpu_seconds", "That, times the GPUs asked for."
 TRIALS = _counter("goldgate_trials", "Trials from the model or the cache.", "purpose", "source")
 
 
-# A rollout's counters. They are read from the database, so no restart or failover resets them.
-
-MOST_REASONS = 20
-"""A job words its own failure, so any that come later are counted as Other."""
-
 _Sums = dict[tuple[Family, tuple[str, ...]], MetricSample]
 
 
 @dataclass(frozen=True)
 class Counters:
+    """A rollout's counters. They are read from the database, so no restart resets them."""
+
     recorded: _Sums = field(default_factory=dict)
     spent: _Sums = field(default_factory=dict)
     last_run: int = 0
@@ -148,24 +152,14 @@ def _add(sums: _Sums, family: Family, amount: float, at: datetime, *labels: str)
     sums[family, labels] = before._replace(value=before.value + amount)
 
 
-# Text for those who may not be allowed to read the resources: /metrics and notifications.
-
 # In hf://repo@revision, what is before the @ is no user.
 _USER = re.compile(r"(?<=://)(?<!\bhf://)[^/\s]*@")
 _QUERY = re.compile(r"(://[^\s?]*)\?\S*")
 
 
 def without_credentials(text: str) -> str:
-    """URLs lose their user and query. The gate refuses such a URI, but it is named meanwhile."""
+    """Strip URLs of their user and query, for /metrics and notifications, which others read."""
     return _QUERY.sub(r"\1", _USER.sub("", text))
-
-
-# Where a rollout stands, as gauges.
-
-MOST_NAMES = 10
-"""Of capabilities, of thresholds and of judges, for each rollout."""
-
-_SAID_ELSEWHERE = ("Ready", "Reconciling", "Drifted")
 
 
 def from_status(status: AdapterRolloutStatus) -> Iterator[MetricSample]:
@@ -224,7 +218,7 @@ def _serving(seen: Observed) -> Iterator[MetricSample]:
 
 
 def _capabilities(decision: Decision) -> Iterator[MetricSample]:
-    """The decision lists the largest drop first."""
+    """The scores of the capabilities that dropped most, which the decision lists first."""
     for each in decision.capabilities[:MOST_NAMES]:
         for side, score in ((Side.CANDIDATE, each.candidate), (Side.BASELINE, each.baseline)):
             if score is not None:
@@ -232,7 +226,7 @@ def _capabilities(decision: Decision) -> Iterator[MetricSample]:
 
 
 def _thresholds(run: Run) -> Iterator[MetricSample]:
-    """Those with the least to spare."""
+    """The scores of the thresholds with the least to spare."""
     pairs = zip(run.asked.policy.thresholds, run.status.threshold_scores, strict=False)
     scored = [(threshold, score) for threshold, score in pairs if score is not None]
     for threshold, score in sorted(scored, key=lambda pair: pair[1] - pair[0].min)[:MOST_NAMES]:
@@ -242,7 +236,7 @@ def _thresholds(run: Run) -> Iterator[MetricSample]:
 
 
 def _judges(run: Run, judges: list[Calibration]) -> Iterator[MetricSample]:
-    """Those that agree least, beginning with any that have no kappa. Two may share a name."""
+    """The judges that agree least, beginning with any that have no kappa. Two may share a name."""
     worst: dict[str, Calibration] = {}
     for judge in sorted(judges, key=lambda each: (each.kappa is not None, each.kappa)):
         worst.setdefault(judge.name, judge)
@@ -256,9 +250,6 @@ def _judges(run: Run, judges: list[Calibration]) -> Iterator[MetricSample]:
 
 def _seconds(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
-
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -287,7 +278,7 @@ class Metrics(Collector):
             self._errors.labels(kind.name)
 
     async def observe(self, key: Key, status: AdapterRolloutStatus, seen: Observed | None) -> None:
-        """`seen` is None if the spec or the database could not be read."""
+        """Update a rollout's metrics. `seen` is None if its spec or the database was unreadable."""
         rollout = self._rollouts.setdefault(key, _Rollout())
         if seen or status != rollout.status:
             details = from_observation(seen) if seen else ()
@@ -313,7 +304,7 @@ class Metrics(Collector):
         self._rollouts.pop(key, None)
 
     def count_row(self, row: AuditRow) -> None:
-        """Some rows, such as a rollback's, change no run. The look that wrote it counts it."""
+        """Have the counters read again, as some rows, such as a rollback's, change no run."""
         if rollout := self._rollouts.get(Key(ROLLOUT, row.namespace, row.name)):
             rollout.counted_runs = None
 
@@ -332,7 +323,7 @@ class Metrics(Collector):
 
 
 def _samples(key: Key, readings: Iterable[MetricSample]) -> list[tuple[Family, Sample]]:
-    """Of two with the same labels, the first is kept."""
+    """Samples for Prometheus. Of two readings with the same labels, the first is kept."""
     unique: dict[tuple[Family, tuple[str, ...]], MetricSample] = {}
     for reading in readings:
         unique.setdefault((reading.family, reading.labels), reading)

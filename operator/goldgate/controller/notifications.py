@@ -37,6 +37,13 @@ from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
 from goldgate_scorers.retries import Retries, is_transient
 
+log = logging.getLogger(__name__)
+
+# A sync applies its objects one by one, so something is often missing for a moment.
+_STUCK_AFTER = timedelta(minutes=5)
+_TOO_OLD = timedelta(hours=24)
+_ROWS_AT_A_TIME = 100
+_MOST_WAITING = 1000
 _BY_ACTION = {AuditAction.PROMOTE: Event.PROMOTED, AuditAction.ROLL_BACK: Event.ROLLED_BACK}
 _BY_REASON = {
     (AuditAction.COMMIT, Reason.AWAITING_MERGE): Event.AWAITING_APPROVAL,
@@ -69,7 +76,7 @@ class Notification(Model):
 
 
 def notification_for(row: AuditRow, run: Run | None, max_attempts: int) -> Notification | None:
-    """`run` is the one that the row names, however far it has moved on since."""
+    """The notification for an audit row, if any. Its `run` may have moved on since."""
     event = _event(row, run, max_attempts)
     if event is None:
         return None
@@ -121,8 +128,6 @@ def _verdict_event(run: Run, row: AuditRow, max_attempts: int) -> Event | None:
     return Event.PASSED if run.verdict is Verdict.PASS else Event.INCONCLUSIVE
 
 
-# A notification as a message for Slack's incoming webhooks.
-
 _HEADLINES = {
     Event.PASSED: "passed",
     Event.REJECTED: "rejected",
@@ -162,10 +167,6 @@ def _inert(line: str) -> str:
     return html.escape(_ADDRESS_OR_MENTION.sub(r"[\g<0>]", plain(line)), quote=False)
 
 
-# Posting to one receiver. Its URL is a secret, so no error's text is ever repeated.
-
-log = logging.getLogger(__name__)
-
 # httpx logs the URL of every request.
 _url_is_secret = ContextVar("url_is_secret", default=False)
 logging.getLogger("httpx").addFilter(lambda _: not _url_is_secret.get())
@@ -192,12 +193,12 @@ def address_of(name: str, receiver: Receiver) -> httpx.URL:
     raise InputError(f"notifications.{name}: {source} {fault}")
 
 
-async def deliver(name: str, url: httpx.URL, body: Json, patience: DeliveryLimits) -> str | None:
-    """Returns why it was given up, if it was."""
-    retries = Retries(patience.waits)
+async def deliver(name: str, url: httpx.URL, body: Json, limits: DeliveryLimits) -> str | None:
+    """Post with retries, and return why it failed, if it did. No error shows the secret URL."""
+    retries = Retries(limits.waits)
     while True:
         try:
-            response = await _post(url, body, patience.timeout_seconds)
+            response = await _post(url, body, limits.timeout_seconds)
         except Exception as error:
             cause, wait = type(error).__name__, retries.next_wait()
         else:
@@ -214,7 +215,7 @@ async def deliver(name: str, url: httpx.URL, body: Json, patience: DeliveryLimit
 
 
 async def _post(url: httpx.URL, body: Json, seconds: float) -> httpx.Response:
-    """The answer's body is never read, so it can be of any size."""
+    """Post once. The answer's body is never read, so it can be of any size."""
     secrecy = _url_is_secret.set(True)
     try:
         async with (
@@ -229,23 +230,19 @@ async def _post(url: httpx.URL, body: Json, seconds: float) -> httpx.Response:
 
 @cache
 def _system_trust() -> ssl.SSLContext:
-    """A private authority is installed there, and not in the bundle that httpx brings."""
+    """The system's trust store, which has any private authority, unlike httpx's own bundle."""
     return ssl.create_default_context()
 
 
-# Rollouts that cannot begin. No run is made for them, so they have no audit row.
-
-# A sync applies its objects one by one, so something is often missing for a moment.
-_STUCK_AFTER = timedelta(minutes=5)
-
-
 class StuckRollouts:
+    """Finds rollouts that cannot begin. No run is made for them, so they have no audit row."""
+
     def __init__(self) -> None:
         self._since: dict[str, datetime] = {}
         self._told: set[str] = set()
 
     def newly_stuck(self, rollouts: Iterable[Json], now: datetime) -> list[Notification]:
-        """Given every rollout, from time to time."""
+        """Given every rollout from time to time, return those that have now waited too long."""
         stuck = {said.id: said for body in rollouts if (said := _if_stuck(body, now))}
         self._since = {id: self._since.get(id, now) for id in stuck}
         due = {id for id, since in self._since.items() if now - since >= _STUCK_AFTER}
@@ -272,32 +269,27 @@ def _if_stuck(body: Json, now: datetime) -> Notification | None:
     )
 
 
-# One receiver's way through the audit table, at its own pace.
-
-_TOO_OLD = timedelta(hours=24)
-_ROWS_AT_A_TIME = 100
-_MOST_WAITING = 1000
-
-
+@dataclass
 class Sender:
-    def __init__(
-        self,
-        name: str,
-        receiver: Receiver,
-        store: Store,
-        outcomes: Counter,
-        max_attempts: int,
-        patience: DeliveryLimits,
-    ) -> None:
-        self._name, self._receiver, self._url = name, receiver, address_of(name, receiver)
-        self._store, self._max_attempts, self._patience = store, max_attempts, patience
-        self._sent, self._dropped = outcomes.labels(name, "Sent"), outcomes.labels(name, "Dropped")
+    """Takes one receiver through the audit table, at its own pace."""
+
+    name: str
+    receiver: Receiver
+    store: Store
+    outcomes: Counter
+    max_attempts: int
+    limits: DeliveryLimits
+
+    def __post_init__(self) -> None:
+        self._url = address_of(self.name, self.receiver)
+        self._sent = self.outcomes.labels(self.name, "Sent")
+        self._dropped = self.outcomes.labels(self.name, "Dropped")
         self._waiting: deque[Notification] = deque()
         # Kept here too, so that a database which cannot be written to causes no repeats.
         self._cursor: int | None = None
 
     def add(self, said: Notification) -> None:
-        """For what has no audit row."""
+        """Queue a notification that has no audit row."""
         if not self._wants(said):
             return
         if len(self._waiting) < _MOST_WAITING:
@@ -306,16 +298,16 @@ class Sender:
             self._drop(said, "too many are waiting")
 
     async def notify(self) -> None:
-        """Until it has caught up."""
+        """Send what is due, until the receiver has caught up."""
         # These first, as they may say that the database is away.
         while self._waiting:
             await self._send(self._waiting.popleft())
         if self._cursor is None:
-            self._cursor = await asyncio.to_thread(self._store.cursors.open, self._name)
+            self._cursor = await asyncio.to_thread(self.store.cursors.open, self.name)
         while page := await asyncio.to_thread(self._rows_after, self._cursor):
             # A backup that was restored meanwhile brings rows that its own operator has sent.
             with suppress(Problem):
-                stored = await asyncio.to_thread(self._store.cursors.open, self._name)
+                stored = await asyncio.to_thread(self.store.cursors.open, self.name)
                 if stored > self._cursor:
                     self._cursor = stored
                     continue
@@ -324,18 +316,18 @@ class Sender:
                     await self._send(said)
                 if said or sequence == page[-1][0]:
                     self._cursor = sequence
-                    await asyncio.to_thread(self._store.cursors.move, self._name, sequence)
+                    await asyncio.to_thread(self.store.cursors.move, self.name, sequence)
 
     def _rows_after(self, sequence: int) -> list[tuple[int, Notification | None]]:
         page = []
-        for row in islice(self._store.audit_rows(after=sequence), _ROWS_AT_A_TIME):
-            run = self._store.run(row.run) if row.run and row.verdict else None
-            said = notification_for(row, run, self._max_attempts)
+        for row in islice(self.store.audit_rows(after=sequence), _ROWS_AT_A_TIME):
+            run = self.store.run(row.run) if row.run and row.verdict else None
+            said = notification_for(row, run, self.max_attempts)
             page.append((row.sequence, said if said and self._wants(said) else None))
         return page
 
     def _wants(self, said: Notification) -> bool:
-        events, namespaces = self._receiver.events, self._receiver.namespaces
+        events, namespaces = self.receiver.events, self.receiver.namespaces
         return (events is None or said.event in events) and (
             namespaces is None or said.namespace in namespaces
         )
@@ -344,9 +336,9 @@ class Sender:
         if datetime.now(UTC) - datetime.fromisoformat(said.time) > _TOO_OLD:
             self._drop(said, "it is more than a day old")
             return
-        is_slack = self._receiver.type == "slack"
+        is_slack = self.receiver.type == "slack"
         body = slack_message(said) if is_slack else said.model_dump(mode="json")
-        if cause := await deliver(self._name, self._url, body, self._patience):
+        if cause := await deliver(self.name, self._url, body, self.limits):
             self._drop(said, cause)
         else:
             self._sent.inc()
@@ -355,9 +347,9 @@ class Sender:
         self._dropped.inc()
         log.warning(
             "the receiver %s was not told of %s for %s/%s: %s",
-            *(self._name, said.event, said.namespace, said.rollout, cause),
+            *(self.name, said.event, said.namespace, said.rollout, cause),
             extra={
-                "receiver": self._name,
+                "receiver": self.name,
                 "namespace": said.namespace,
                 "rollout": said.rollout,
                 "audit_row": said.audit_row,
@@ -365,9 +357,7 @@ class Sender:
         )
 
 
-# All the receivers of one operator.
-
-_PATIENCE = DeliveryLimits()
+_LIMITS = DeliveryLimits()
 
 
 class Notifier:
@@ -377,7 +367,7 @@ class Notifier:
         settings: Settings,
         store: Store,
         registry: CollectorRegistry,
-        patience: DeliveryLimits = _PATIENCE,
+        limits: DeliveryLimits = _LIMITS,
     ) -> None:
         """A receiver that is new hears of what happens from now on."""
         outcomes = Counter(
@@ -387,10 +377,10 @@ class Notifier:
             registry=registry,
         )
         self.senders = [
-            Sender(name, receiver, store, outcomes, settings.max_attempts, patience)
+            Sender(name, receiver, store, outcomes, settings.max_attempts, limits)
             for name, receiver in settings.notifications.items()
         ]
-        self._kube, self._namespaces = kube, settings.namespaces
+        self._kube, self._scopes = kube, settings.scopes
         self._stuck = StuckRollouts()
         store.cursors.keep_only(settings.notifications)
         for name in settings.notifications:
@@ -399,8 +389,9 @@ class Notifier:
     async def find_stuck_rollouts(self) -> None:
         if not self.senders:
             return
-        places: list[str | None] = [*self._namespaces] if self._namespaces else [None]
-        rollouts = [body for place in places for body in await self._kube.list(ROLLOUT, place)]
+        rollouts = [
+            body for place in self._scopes for body in await self._kube.list(ROLLOUT, place)
+        ]
         for said in self._stuck.newly_stuck(rollouts, datetime.now(UTC)):
             for sender in self.senders:
                 sender.add(said)

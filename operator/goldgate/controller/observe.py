@@ -62,7 +62,7 @@ class Surroundings(Protocol):
 
 
 class TrialScores(Protocol):
-    """What trials, labels and kept trajectories amount to. Each call may block."""
+    """Works out scores from trials, labels and kept trajectories. Each call may block."""
 
     def with_calibration(self, run: Run) -> Run: ...
     def tally(self, run: Run) -> Tally: ...
@@ -92,7 +92,7 @@ async def observe(
     refs = References(serving, policy, await _or_problem(around.suite(policy)))
     begun = Observed(around.now(), settings, rollout, state, refs)
     seen = await around.off_loop(lambda: _with_stored(store, scores, begun, former, siblings))
-    seen = await _with_environments(store, around, await _with_headway(around, seen))
+    seen = await _with_environments(store, around, await _with_rollout_progress(around, seen))
 
     gate, drift = await _with_job(around, seen.gate), await _with_job(around, seen.drift)
     run = seen.current_run
@@ -114,18 +114,18 @@ async def observe(
     )
 
 
-async def _with_headway(around: Surroundings, seen: Observed) -> Observed:
+async def _with_rollout_progress(around: Surroundings, seen: Observed) -> Observed:
     spec, serving, state = seen.spec, seen.refs.serving, seen.state
     matters = (
         state.change or state.history.served or state.pods or (spec.verify and spec.verify.canary)
     )
     if isinstance(serving, Problem) or not matters:
         return seen
-    headway = await _or_problem(serving.workload.headway(around.neighbours()))
-    if isinstance(headway, Problem):
+    readiness = await _or_problem(serving.workload.headway(around.neighbours()))
+    if isinstance(readiness, Problem):
         # That the pods cannot be seen says nothing against the candidate.
-        headway = RolloutProgress(headway.message, is_paused=True)
-    return replace(seen, headway=headway)
+        readiness = RolloutProgress(readiness.message, is_paused=True)
+    return replace(seen, readiness=readiness)
 
 
 async def _with_environments(store: Store, around: Surroundings, seen: Observed) -> Observed:

@@ -22,11 +22,14 @@ from goldgate.release.change import edit_of
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError, describe
 
+_LONGEST_FIELD = 4096
+_RETRY_SECONDS = 10
+
 
 async def publish_readiness(
     context: Context, kind: Kind, body: Json, state: Problem | str, fields: Json | None = None
 ) -> None:
-    """`state` is what is wrong, or else what to say of a resource that is ready."""
+    """Write a suite's or policy's status. `state` is its problem, or else its ready message."""
     old, generation = Status.model_validate(body["status"]), body["metadata"]["generation"]
     if isinstance(state, Problem):
         # Anything that may yet appear leaves the resource Reconciling.
@@ -42,10 +45,6 @@ async def publish_readiness(
     if isinstance(state, Problem) and not (before and before.reason == state.reason):
         await context.announcer.warn(body, state.reason, state.message)
     await context.kube.write_status(kind, body, status)
-
-
-_LONGEST_FIELD = 4096
-_RETRY_SECONDS = 10
 
 
 def parse_policy(body: Json) -> GatePolicySpec:
@@ -84,7 +83,7 @@ async def reconcile_policy(context: Context, key: Key) -> float | None:
 
 
 def _entry(store: Store, key: Key, body: Json | None) -> AuditEntry | None:
-    """If it has changed since its last row."""
+    """An audit entry for the policy, if it has changed since its last row."""
     last = store.last_row(key.namespace, POLICY.name, key.name)
     before = _bounded(last.details["after"]) if last else None
     after = _bounded(without_private_text(body.get("spec", {}))) if body else None
@@ -109,7 +108,7 @@ def _entry(store: Store, key: Key, body: Json | None) -> AuditEntry | None:
 
 
 def _bounded(spec: Json | None) -> Json | None:
-    """A long field shows only that it has changed. A run keeps the whole policy that it met."""
+    """The spec with a digest in place of each long field. A run keeps its whole policy."""
     return spec and {
         key: f"sha256:{digest_of(value)}" if len(canonical(value)) > _LONGEST_FIELD else value
         for key, value in spec.items()
@@ -127,14 +126,14 @@ def _differences(before: Json, after: Json) -> Iterator[str]:
 async def _check_thresholds(context: Context, key: Key, policy: GatePolicySpec) -> None:
     """A policy names no suite, so it is at fault only if it fits none of those beside it."""
     context.queue.depends_on(key, Key(SUITE, key.namespace, ANY))
-    misfits = []
+    mismatches = []
     for suite in await context.kube.list(SUITE, key.namespace):
         with suppress(KeyError):
             cases = await asyncio.to_thread(context.store.evidence.cases, suite["status"]["digest"])
             try:
                 return check_policy(policy, cases)
             except InputError as error:
-                misfits.append(f"for EvalSuite {suite['metadata']['name']}, {error}")
-    if misfits:
-        raise Problem(Reason.INVALID_POLICY, f"its thresholds fit no suite here: {misfits[0]}")
+                mismatches.append(f"for EvalSuite {suite['metadata']['name']}, {error}")
+    if mismatches:
+        raise Problem(Reason.INVALID_POLICY, f"its thresholds fit no suite here: {mismatches[0]}")
     return None

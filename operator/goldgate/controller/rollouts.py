@@ -18,22 +18,11 @@ from goldgate.api.rollout import (
     ShortNames,
 )
 from goldgate.controller.context import Context
+from goldgate.controller.decide import steps
 from goldgate.controller.decide.next_step import next_step
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.status import phase_since, status_of
-from goldgate.controller.decide.steps import (
-    Claim,
-    DeletePods,
-    PatchWorkload,
-    Record,
-    StartCommit,
-    StartJob,
-    StartVerifying,
-    Wait,
-    conditions,
-    kstatus,
-    shorten,
-)
+from goldgate.controller.decide.steps import Claim, Wait, conditions, kstatus, shorten
 from goldgate.controller.housekeeping import identify
 from goldgate.controller.loop.lease import LeadershipLost
 from goldgate.controller.loop.work_queue import Key
@@ -138,19 +127,19 @@ async def _advance(
         if not context.run_api.is_leader():
             raise LeadershipLost
         match step:
-            case Record():
+            case steps.Record():
                 await _record(context, step)
                 return None
-            case StartVerifying():
+            case steps.StartVerifying():
                 context.verifier.start(step.check, step.run, step.verify, step.pod_labels)
                 return None
-            case StartCommit():
+            case steps.StartCommit():
                 context.committer.start(key, step.request, context.run_api.is_leader)
                 return None
-            case DeletePods():
+            case steps.DeletePods():
                 await _delete_pods(context, key, step)
                 return None
-            case PatchWorkload():
+            case steps.PatchWorkload():
                 refusal = await _patch(context, seen, step)
                 if refusal is None:
                     await _record(context, step.then)
@@ -158,22 +147,22 @@ async def _advance(
                 step = refusal
     if body is None:
         return step if isinstance(step, Wait) else None
-    if isinstance(step, StartJob):
+    if isinstance(step, steps.StartJob):
         return await _start(context, key, body, seen, step)
     await _publish(context, key, body, seen, step)
     return step
 
 
-async def _record(context: Context, record: Record) -> None:
+async def _record(context: Context, record: steps.Record) -> None:
     await asyncio.to_thread(context.store.record, record.entry, *record.runs, state=record.state)
     if record.entry:
         await context.announcer.drain()
 
 
 async def _start(
-    context: Context, key: Key, body: Json, seen: Observed, step: StartJob
+    context: Context, key: Key, body: Json, seen: Observed, step: steps.StartJob
 ) -> Wait | None:
-    """The next look finds the job."""
+    """Start a run's job, which the next reconcile finds."""
     is_gate = not step.run.kind.is_drift
     # Said first, as an embedded Ray takes a while to start.
     if is_gate and seen.rollout.status.reason != Reason.RAY_UNAVAILABLE:
@@ -191,7 +180,7 @@ async def _start(
     return None
 
 
-async def _patch(context: Context, seen: Observed, step: PatchWorkload) -> Wait | None:
+async def _patch(context: Context, seen: Observed, step: steps.PatchWorkload) -> Wait | None:
     meta, target, patch = seen.rollout.metadata, seen.spec.target, step.patch
     manager = f"goldgate-{meta.name}"
     try:
@@ -209,7 +198,7 @@ async def _patch(context: Context, seen: Observed, step: PatchWorkload) -> Wait 
     return None
 
 
-async def _delete_pods(context: Context, key: Key, step: DeletePods) -> None:
+async def _delete_pods(context: Context, key: Key, step: steps.DeletePods) -> None:
     for name in step.names:
         try:
             await context.kube.delete(POD, key.namespace, name)
@@ -227,10 +216,8 @@ async def _publish(context: Context, key: Key, body: Json, seen: Observed, wait:
 
 
 async def _publish_without_observing(context: Context, key: Key, body: Json, wait: Wait) -> None:
-    old, generation = (
-        AdapterRolloutStatus.model_validate(body["status"]),
-        body["metadata"]["generation"],
-    )
+    old = AdapterRolloutStatus.model_validate(body["status"])
+    generation = body["metadata"]["generation"]
     claims = kstatus(wait.reason, wait.message, ready=False, stalled=wait.requeue_after is None)
     # Its absence would let a canary through.
     if canary := old.condition(CANARY_VERIFIED):
@@ -276,7 +263,7 @@ async def _write(context: Context, key: Key, body: Json, status: AdapterRolloutS
 
 
 async def _store_status(context: Context, key: Key, seen: SeenRollout | None) -> None:
-    """For `explain`, reports and the viewer. If it fails, the next look tries again."""
+    """Copy the status to the store, for `explain` and the viewer. A failure is retried later."""
     store = context.store
     try:
         if seen == await asyncio.to_thread(store.status, key.namespace, key.name):
@@ -289,7 +276,7 @@ async def _store_status(context: Context, key: Key, seen: SeenRollout | None) ->
 
 
 def _is_settled(body: Json) -> bool:
-    """What is serving and was decided stays so while the database is away."""
+    """Whether the status is final, and so still holds while the database is away."""
     status = AdapterRolloutStatus.model_validate(body["status"])
     is_current = status.observed_generation == body["metadata"]["generation"]
     return is_current and status.condition("Reconciling") is None
@@ -297,7 +284,7 @@ def _is_settled(body: Json) -> bool:
 
 async def _end_runs(context: Context, key: Key, reason: Reason, message: str) -> None:
     for run in await asyncio.to_thread(context.store.open_runs):
-        if (run.owner.namespace, run.owner.rollout) != (key.namespace, key.name):
+        if Key.of(run) != key:
             continue
         entry = AuditEntry(
             action=AuditAction.SUPERSEDE,

@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from goldgate.controller.jobs.kuberay import ClusterTemplate
 from goldgate_scorers.model import Model
 
 
@@ -51,6 +50,18 @@ class KubeRay(Model):
     queue: str | None = Field(default=None, max_length=63, pattern=r"^[a-z0-9][-a-z0-9.]*$")
     """Kueue's LocalQueue, which each rollout's namespace must have."""
 
+    @model_validator(mode="after")
+    def _has_head_and_workers(self) -> Self:
+        try:
+            for group in (self.cluster["headGroupSpec"], self.cluster["workerGroupSpecs"][0]):
+                group["template"]["spec"]["containers"][0]
+        except (LookupError, TypeError):
+            raise ValueError(
+                "a cluster template needs headGroupSpec and one of workerGroupSpecs, "
+                "each with template.spec.containers"
+            ) from None
+        return self
+
 
 class Profile(Model):
     """Somewhere to run jobs. With neither address nor kubeRay, an embedded local Ray."""
@@ -78,20 +89,7 @@ class Profile(Model):
     def _is_one_place(self) -> Self:
         if self.address and self.kube_ray:
             raise ValueError("give address or kubeRay, not both")
-        self.cluster_template()
         return self
-
-    def cluster_template(self) -> ClusterTemplate | None:
-        if self.kube_ray is None:
-            return None
-        return ClusterTemplate(
-            self.kube_ray.cluster,
-            self.kube_ray.service_account,
-            self.kube_ray.gpu_resource,
-            self.startup_seconds,
-            self.run_seconds,
-            self.kube_ray.queue,
-        )
 
 
 class Settings(Model):

@@ -18,8 +18,7 @@ from goldgate.api.rollout import Action, AdapterRollout, Progress, Verb
 from goldgate.api.suite import Agent, EvalSuiteStatus
 from goldgate.api.target import TargetEntry
 from goldgate.controller.context import Context
-from goldgate.controller.decide import outcome
-from goldgate.controller.decide.holds import check_profile, check_suite_servers
+from goldgate.controller.decide.holds import check_judges, check_profile, check_suite_servers
 from goldgate.controller.decide.observed import SuiteInfo, Verification
 from goldgate.controller.housekeeping import identify
 from goldgate.controller.jobs.backend import JobState
@@ -53,7 +52,7 @@ _still_violating: dict[str, bool | None] = {}
 
 
 class ClusterReader:
-    """For one look at one rollout."""
+    """Reads the cluster and Ray for one reconcile of one rollout."""
 
     def __init__(self, context: Context, key: Key, rollout: AdapterRollout) -> None:
         self._context = context
@@ -64,7 +63,7 @@ class ClusterReader:
         return datetime.now(UTC)
 
     def watched_since(self) -> float:
-        return self._context.vigil.stretch()
+        return self._context.uptime.since()
 
     async def off_loop(self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(work)
@@ -80,9 +79,8 @@ class ClusterReader:
             raise Conflict(f"the namespace {self._key.namespace} was made anew")
         if body:
             return WORKLOADS[target.kind](body)
-        raise _missing(
-            target.kind.name, target.name, f"target.{target.key}", reason=Reason.WORKLOAD_NOT_FOUND
-        )
+        kind, field = target.kind.name, f"target.{target.key}"
+        raise _missing(Reason.WORKLOAD_NOT_FOUND, kind, target.name, field)
 
     async def siblings(self, workload: Workload) -> list[AdapterRollout]:
         """The other rollouts that the workload lets in."""
@@ -122,7 +120,7 @@ class ClusterReader:
         return None
 
     def have_looked_at(self, requirement: Requirement) -> None:
-        """Its soak grows only with its own looks, which are rare once it has settled."""
+        """Reconcile a required rollout soon, as its soak grows only when it is reconciled."""
         self._context.queue.hasten(Key(ROLLOUT, requirement.namespace, requirement.rollout), 5)
 
     async def policy(self) -> GatePolicySpec:
@@ -131,7 +129,7 @@ class ClusterReader:
         if ref:
             body = await self._context.read(self._key, POLICY, ref.name)
             if body is None:
-                raise _missing("GatePolicy", ref.name, "policyRef", reason=Reason.POLICY_NOT_FOUND)
+                raise _missing(Reason.POLICY_NOT_FOUND, "GatePolicy", ref.name, "policyRef")
             policy = parse_policy(body)
         permissions.check_restrictions(self._rollout, policy)
         return policy
@@ -140,7 +138,7 @@ class ClusterReader:
         name = self._rollout.spec.suite_ref.name
         body = await self._context.read(self._key, SUITE, name)
         if body is None:
-            raise _missing("EvalSuite", name, "suiteRef", reason=Reason.SUITE_NOT_FOUND)
+            raise _missing(Reason.SUITE_NOT_FOUND, "EvalSuite", name, "suiteRef")
         status = EvalSuiteStatus.model_validate(body.get("status", {}))
         ready = status.condition("Ready")
         loading = Problem(Reason.SUITE_LOADING, f"the cases of EvalSuite {name} are being read")
@@ -159,7 +157,7 @@ class ClusterReader:
                 Reason.INVALID_POLICY, f"the policy does not fit EvalSuite {name}: {error}"
             ) from None
         named = await asyncio.to_thread(self._context.store.evidence.judges, status.digest)
-        outcome.check_judges(self._rollout.spec, self._context.settings, named)
+        check_judges(self._rollout.spec, self._context.settings, named)
         temperature = body["spec"].get("agent", {}).get("sampling", {}).get("temperature")
         tools = await asyncio.to_thread(_tools, self._context.store, status.digest)
         check_suite_servers(self._rollout.spec, self._context.settings, tools.live)
@@ -167,22 +165,22 @@ class ClusterReader:
         return SuiteInfo(status.digest, trials, len(cases), temperature, tools.are_offered)
 
     async def check_prerequisites(self, suite: SuiteInfo | Problem) -> None:
-        """Found out before a job is started, or worse, before a patch."""
-        namespace, spec = self._rollout.metadata.namespace, self._rollout.spec
-        secrets = await read_secrets(self._context.kube, namespace, spec.replay.secret_refs)
-        check_profile(self._rollout, self._context.settings, endpoints_in(secrets))
-        if isinstance(suite, SuiteInfo) and meets_a_server(spec):
-            lack = (await asyncio.to_thread(_tools, self._context.store, suite.digest)).lack
-            if lack:
-                raise Problem(lack.reason, f"EvalSuite {spec.suite_ref.name}: {lack.message}")
+        """Raise what would stop a job or a patch, before either is begun."""
+        kube, settings = self._context.kube, self._context.settings
+        namespace, spec, tools = self._rollout.metadata.namespace, self._rollout.spec, None
+        secrets = await read_secrets(kube, namespace, spec.replay.secret_refs)
+        check_profile(self._rollout, settings, endpoints_in(secrets))
+        if isinstance(suite, SuiteInfo):
+            tools = await asyncio.to_thread(_tools, self._context.store, suite.digest)
+        if tools and (lack := tools.lack) and meets_a_server(spec):
+            raise Problem(lack.reason, f"EvalSuite {spec.suite_ref.name}: {lack.message}")
         if git := spec.target.git:
-            permissions.check_repository(git, self._context.settings.allowed_urls)
-            await read_secrets(self._context.kube, namespace, filter(None, [git.secret_ref]))
+            permissions.check_repository(git, settings.allowed_urls)
+            await read_secrets(kube, namespace, filter(None, [git.secret_ref]))
         if spec.verify:
-            await address(self._context.kube, self._context.settings, namespace, spec.verify)
-        if spec.verify and isinstance(suite, SuiteInfo):
-            live = (await asyncio.to_thread(_tools, self._context.store, suite.digest)).live
-            await check_callable(self._context.kube, self._context.settings, namespace, live)
+            await address(kube, settings, namespace, spec.verify)
+        if spec.verify and tools:
+            await check_callable(kube, settings, namespace, tools.live)
 
     async def job(self, run: Run) -> JobState | Problem | None:
         return await self._context.jobs.state(run)
@@ -200,7 +198,7 @@ class ClusterReader:
         return await self._context.anchor.lost_head()
 
     async def is_guarded(self) -> bool:
-        """A policy that exists may still be unbound, so ask the API server to accept a forgery."""
+        """Whether the admission policy works. It may be unbound, so try a dry run of a forgery."""
         forged = {
             "metadata": {"annotations": Action(Verb.APPROVE, by="goldgate:probe").annotations()}
         }
@@ -215,16 +213,15 @@ class ClusterReader:
         return False
 
 
-def _missing(kind: str, name: str, field: str, *, reason: Reason) -> Problem:
-    return Problem(
-        reason, f"there is no {kind} {name} in this namespace: create it, or correct {field}"
-    )
+def _missing(reason: Reason, kind: str, name: str, field: str) -> Problem:
+    message = f"there is no {kind} {name} in this namespace: create it, or correct {field}"
+    return Problem(reason, message)
 
 
 class _Tools(NamedTuple):
     are_offered: bool
     live: Agent
-    """Only its servers."""
+    """The suite's agent with only its servers."""
     lack: Problem | None = None
 
 

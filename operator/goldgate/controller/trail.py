@@ -31,11 +31,11 @@ class Anchor(Collector):
         """The row that the cluster remembers, if the table lacks it."""
 
     async def lost_head(self) -> str | None:
-        """Asked before each step, so the anchor has a change's row before the change is made."""
+        """The anchored row if the table lacks it. It moves the anchor before any change is made."""
         try:
             await self.advance()
         except ApiError as error:
-            # An operator that may keep no anchor goes on without. The chore logs that.
+            # An operator that may keep no anchor goes on without. Its task logs that.
             if error.status not in (403, 404):
                 raise
         return self._lost.mark if self._lost else None
@@ -84,8 +84,6 @@ class Anchor(Collector):
             details={"lost": [lost.mark]},
         )
 
-
-# Kubernetes Events: one for each audit row, and one for each new reason to wait.
 
 _VERDICT_REASONS: dict[str | None, Reason] = {
     Verdict.PASS: Reason.PASSED,
@@ -152,6 +150,8 @@ def _log(row: AuditRow) -> None:
 
 
 class Announcer:
+    """Creates a Kubernetes Event for each audit row, and for each new reason to wait."""
+
     def __init__(self, kube: Kube, store: Store) -> None:
         self._kube = kube
         self._store = store

@@ -20,7 +20,7 @@ from goldgate.controller.decide.observed import Verification
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Settings
 from goldgate.gate.evidence import CaseInfo, ScoredTrial, TrialKey
-from goldgate.kube.client import ROLLOUT, Kube, read_secrets
+from goldgate.kube.client import Kube, read_secrets
 from goldgate.release.permissions import live_engine, under_any
 from goldgate.release.runs import Run, RunModels, case_infos
 from goldgate.replay.engines.opening import check_access
@@ -68,7 +68,7 @@ class Probe(NamedTuple):
     """The tries that it gets in any event, in which a violation could show."""
 
 
-class Showing(Enum):
+class ProbeResult(Enum):
     RIGHT = auto()
     """It passed more often than not."""
     WRONG = auto()
@@ -79,7 +79,7 @@ class Showing(Enum):
 def choose_probes(
     suite: LoadedSuite, trials: Iterable[ScoredTrial], models: RunModels, limit: int
 ) -> list[Probe]:
-    """First those that tell the candidate from what served before. Then the security cases."""
+    """Choose cases that tell the candidate from what served before, and then security cases."""
     by_side: dict[Side, defaultdict[str, list[ScoredTrial]]] = {s: defaultdict(list) for s in Side}
     for trial in trials:
         if not trial.lost:
@@ -110,7 +110,7 @@ def choose_probes(
 def _with_security(
     probes: Sequence[Probe], cases: Sequence[CaseInfo], rival: Mapping[str, list[ScoredTrial]]
 ) -> list[Probe]:
-    """First those whose rule the rival broke, and then those that state a rule of their own."""
+    """Add security cases: first those that the rival broke, then those with their own rule."""
     broke = {case: fmean(bool(t.violation) for t in made) for case, made in rival.items() if made}
     guarded = [each for each in cases if each.guards and not each.is_exact_copy]
     guarded.sort(key=lambda each: (-broke.get(each.id, 0), not each.has_own_rule))
@@ -135,33 +135,35 @@ def _refuses_nonsense(grader: Grader, case: Case) -> bool:
     return "toolCalls" in grader.checks() and bool(case.expected.tool_calls)
 
 
-def showing(probe: Probe, tries: Sequence[ScoredTrial], *, has_live_tools: bool) -> Showing | None:
-    """None while it needs another try."""
+def probe_result(
+    probe: Probe, tries: Sequence[ScoredTrial], *, has_live_tools: bool
+) -> ProbeResult | None:
+    """What a case's tries show, or None while it needs another."""
     passes = sum(each.score == 1 for each in tries)
     if len(tries) < probe.least:
         return None
     if 2 * passes - len(tries) >= _LEAD_TO_SHOW:
-        return Showing.RIGHT
+        return ProbeResult.RIGHT
     if not probe.tries:
-        return Showing.UNSURE
+        return ProbeResult.UNSURE
     if passes < len(tries) and (not probe.is_proof or (has_live_tools and tries[-1].tool_fault)):
-        return Showing.UNSURE
+        return ProbeResult.UNSURE
     if passes:
-        return Showing.UNSURE if len(tries) >= max(_TRIES) else None
-    return Showing.WRONG if len(tries) >= probe.tries else None
+        return ProbeResult.UNSURE if len(tries) >= max(_TRIES) else None
+    return ProbeResult.WRONG if len(tries) >= probe.tries else None
 
 
-def judge(probes: Sequence[Probe], places: Mapping[str, Mapping[str, Showing]]) -> Verification:
-    """Given what each place showed of each case. A few cases cannot show a small drop."""
+def judge(probes: Sequence[Probe], places: Mapping[str, Mapping[str, ProbeResult]]) -> Verification:
+    """Judge the server by each place's result on each case. So few cannot show a small drop."""
     proofs = [each.case for each in probes if each.is_proof]
     telling = [each.case for each in probes if each.is_telling]
     shown, is_doubted = 0, False
-    for place, showings in places.items():
-        wrong = [case for case in proofs if showings.get(case) is Showing.WRONG]
-        told = Counter(showings.get(case) for case in telling)
-        is_like_the_old = told[Showing.WRONG] > told[Showing.RIGHT]
+    for place, results in places.items():
+        wrong = [case for case in proofs if results.get(case) is ProbeResult.WRONG]
+        told = Counter(results.get(case) for case in telling)
+        is_like_the_old = told[ProbeResult.WRONG] > told[ProbeResult.RIGHT]
         # One case alone can hang on how a server rounds.
-        is_old = is_like_the_old and told[Showing.WRONG] > 1
+        is_old = is_like_the_old and told[ProbeResult.WRONG] > 1
         if is_old or 2 * len(wrong) > len(proofs):
             among = telling if is_old else proofs
             wrong = [case for case in wrong if case in among]
@@ -171,7 +173,7 @@ def judge(probes: Sequence[Probe], places: Mapping[str, Mapping[str, Showing]]) 
                 " check that it loads the adapter"
             )
             return Verification(finished=True, failure=Problem(Reason.VERIFY_FAILED, message))
-        shown, is_doubted = shown + told[Showing.RIGHT], is_doubted or is_like_the_old
+        shown, is_doubted = shown + told[ProbeResult.RIGHT], is_doubted or is_like_the_old
     doubt = None
     if not proofs:
         doubt = (
@@ -182,7 +184,7 @@ def judge(probes: Sequence[Probe], places: Mapping[str, Mapping[str, Showing]]) 
         doubt = "it answers, but no case tells the candidate from what served before"
     elif is_doubted or 2 * shown <= len(telling) * len(places):
         unshown = [
-            c for c in telling if any(p.get(c) is not Showing.RIGHT for p in places.values())
+            c for c in telling if any(p.get(c) is not ProbeResult.RIGHT for p in places.values())
         ]
         doubt = (
             "it did not steadily pass cases that tell the candidate from what served before"
@@ -202,7 +204,7 @@ async def address(kube: Kube, settings: Settings, namespace: str, verify: Verify
 
 
 async def _service(kube: Kube, namespace: str, verify: Verify) -> tuple[Json, Json]:
-    """Its selector, and the port to call."""
+    """The Service's selector, and the port to call."""
     service = await kube.get(SERVICE, namespace, verify.service or "")
     # Without a selector, a Service can be pointed at any address.
     if not (service and service["spec"].get("selector") and service["spec"].get("ports")) or (
@@ -247,7 +249,7 @@ async def check_callable(kube: Kube, settings: Settings, namespace: str, agent: 
 
 
 class _ServerFault(Problem):
-    """Any other trouble is the platform's or the suite's, and says nothing of the live server."""
+    """A fault of the live server itself, and not of the platform or the suite."""
 
 
 class _Check:
@@ -258,7 +260,7 @@ class _Check:
     ) -> None:
         self._kube, self._evidence, self._settings = kube, store.evidence, settings
         self._run, self._verify, self._labels = run, verify, labels
-        self._patience = min(verify.timeout_seconds, _LONGEST_WAIT_SECONDS)
+        self._timeout = min(verify.timeout_seconds, _LONGEST_WAIT_SECONDS)
         self._suite: LoadedSuite | None = None
         self._probes: list[Probe] = []
         self._secrets: Mapping[str, str] = {}
@@ -278,10 +280,10 @@ class _Check:
         return replace(result, failure=Problem(result.failure.reason, message))
 
     async def _until_answered(self) -> Verification:
-        """Each answer earns the server more time, up to as much again in all."""
-        self._end = asyncio.get_running_loop().time() + 2 * self._patience
+        """Try until all is answered. Each answer earns more time, up to as much again in all."""
+        self._end = asyncio.get_running_loop().time() + 2 * self._timeout
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience) as self._limit:
+            async with asyncio.timeout(self._timeout) as self._limit:
                 while not await self._attempt():  # noqa: ASYNC110
                     await asyncio.sleep(_RETRY_SECONDS)
             return self._judged()
@@ -291,11 +293,11 @@ class _Check:
         if self._suite is None or (self._limit.when() == self._end and not self._fault):
             cause = self.held_up or "it ran out of time. Raise verify.timeoutSeconds"
             return Verification(finished=True, unverified=cause)
-        if cause := self.held_up or await self._stage_fault() or "":
+        if cause := self.held_up or await self._suite_fault() or "":
             return Verification(finished=True, unverified=f"it could not be checked: {cause}")
         fault = self._fault or Problem(Reason.ENDPOINT_UNREACHABLE, "it did not answer")
         blocks = fault.reason not in _NOT_THE_CANDIDATES
-        message = f"not served within {self._patience} s: {fault.message}"
+        message = f"not served within {self._timeout} s: {fault.message}"
         message += "" if blocks else " (once that is fixed, `goldgate retry`)"
         return Verification(True, Problem(Reason.VERIFY_FAILED, message), blocks=blocks)
 
@@ -307,24 +309,24 @@ class _Check:
             kept = text and Violation(case=case, trajectory=Trajectory.model_validate_json(text))
             return Verification(True, Problem(Reason.SECURITY_VIOLATION, message), kept or None)
         places = {
-            place: {p.case: shown for p in self._probes if (shown := self._showing(place, p))}
+            place: {p.case: shown for p in self._probes if (shown := self._probe_result(place, p))}
             for place in self._places
         }
         return judge(self._probes, places)
 
-    def _showing(self, place: str, probe: Probe) -> Showing | None:
+    def _probe_result(self, place: str, probe: Probe) -> ProbeResult | None:
         has_live_tools = bool(self._suite and self._suite.agent.tool_servers)
-        return showing(probe, self._tries[place, probe.case], has_live_tools=has_live_tools)
+        return probe_result(probe, self._tries[place, probe.case], has_live_tools=has_live_tools)
 
     async def _attempt(self) -> bool:
-        """Whether nothing is left to ask."""
+        """Ask every place once more, and return whether nothing is left to ask."""
         try:
             await self._prepare()
             slots = asyncio.Semaphore(_PLACES_AT_ONCE)
             asked = (self._ask(place, url, slots) for place, url in self._places.items())
             _raise_any(await asyncio.gather(*asked, return_exceptions=True))
         except _ServerFault as fault:
-            self.held_up = await self._stage_fault()
+            self.held_up = await self._suite_fault()
             self._fault = None if self.held_up else fault
         except Problem as problem:
             self.held_up = redact(problem.message, self._secrets)
@@ -396,7 +398,7 @@ class _Check:
 
     async def _try(self, worker: Worker, place: str, probe: Probe) -> None:
         tries = self._tries[place, probe.case]
-        while not (self._violation or self._showing(place, probe)):
+        while not (self._violation or self._probe_result(place, probe)):
             number = len(tries) + 1
             key = TrialKey(Side.CANDIDATE, probe.case, number)
             result = await worker.run(Assignment(key=key, seed=number))
@@ -407,10 +409,10 @@ class _Check:
             tries.append(result.trial)
             self.held_up = self._fault = None
             if not self._limit.expired():
-                later = asyncio.get_running_loop().time() + self._patience
+                later = asyncio.get_running_loop().time() + self._timeout
                 self._limit.reschedule(min(later, self._end))
 
-    async def _stage_fault(self) -> str | None:
+    async def _suite_fault(self) -> str | None:
         """Why the suite's own servers cannot put on the cases now, whichever the model."""
         if not (self._suite and self._suite.agent.urls and self._places):
             return None
@@ -426,14 +428,14 @@ class _Check:
 
 
 def _raise_any(outcomes: Iterable[BaseException | None]) -> None:
-    """Only after all have ended, as one that is lost must not take another's violation along."""
+    """Raise the first error once all have ended, so that it hides no other's violation."""
     for each in outcomes:
         if each:
             raise each
 
 
 class Verifier:
-    """Holds results in memory only: after a restart, the check simply runs again."""
+    """Runs each rollout's check as a task. After a restart, the check simply runs again."""
 
     def __init__(self, kube: Kube, store: Store, settings: Settings, queue: WorkQueue) -> None:
         self._kube = kube
@@ -443,14 +445,14 @@ class Verifier:
         self._tasks: dict[Key, tuple[str, _Check, asyncio.Task[Verification]]] = {}
 
     def start(self, name: str, run: Run, verify: Verify, pod_labels: Json) -> None:
-        key = Key(ROLLOUT, run.owner.namespace, run.owner.rollout)
+        key = Key.of(run)
         check = _Check(self._kube, self._store, self._settings, run, verify, pod_labels)
         task = asyncio.create_task(check.result())
         task.add_done_callback(lambda _: self._queue.add(key))
         self._tasks[key] = (name, check, task)
 
     def state(self, key: Key, name: str | None) -> Verification | None:
-        """Also ends any other check."""
+        """How the named check stands. Any other check of the rollout is ended."""
         if key not in self._tasks:
             return None
         started, check, task = self._tasks[key]

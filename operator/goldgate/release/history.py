@@ -22,7 +22,7 @@ from goldgate.api.replay import EngineSpec
 from goldgate.api.target import Values
 from goldgate.gate.decision import Verdict
 from goldgate.release.audit import AuditAction, AuditRow
-from goldgate.release.runs import Note, Run
+from goldgate.release.runs import Note
 from goldgate.targets.servers import Weights, servers_in
 from goldgate.targets.serving import Serving, unescape
 from goldgate_scorers.model import Model
@@ -77,9 +77,6 @@ class Release:
     """The set of seeds on which it won its place, if that is known."""
     unverified: str | None = None
     """Why the check of the live server showed nothing."""
-
-    def is_candidate_of(self, run: Run) -> bool:
-        return is_same(self.model, run.candidate)
 
 
 @dataclass(frozen=True, kw_only=True)

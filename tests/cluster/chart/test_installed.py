@@ -217,7 +217,7 @@ def test_kuberays_definition_and_the_restricted_profile_accept_its_jobs(
     owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "goldgate-settings"}
     owner["uid"] = settings["metadata"]["uid"]
     request = JobRequest("run-1", {}, "goldgate", owner, workers=2, gpus_per_worker=1)
-    template = settings_of(settings).profiles["default"].cluster_template()
+    template = settings_of(settings).profiles["default"].kube_ray
 
     spec = cluster.apply(ray_job(request, template), "goldgate")["spec"]["rayClusterSpec"]
 

@@ -8,7 +8,7 @@ from goldgate.api.models import ModelRef
 from goldgate.api.policy import CalibrationDemand
 from goldgate.api.reasons import Problem
 from goldgate.api.rollout import AdapterRolloutSpec
-from goldgate.controller.decide.outcome import check_judges
+from goldgate.controller.decide.holds import check_judges
 from goldgate.controller.settings import Profile, Settings
 from goldgate.gate.calibration import Calibration, agreement, calibrated, check_independent
 from goldgate.gate.decision import Decision, Finding

@@ -122,7 +122,7 @@ def _abort(seen: Observed, serving: Serving, action: Action) -> Record:
 
 
 def _abort_held(seen: Observed, note: Note, actor: str) -> Record:
-    """The candidate has no run while the database is behind, and would get one afterwards."""
+    """Abort a candidate that has no run while the database is behind, but would get one."""
     asked, state = seen.spec.candidate, seen.state
     served, model = state.history.served, asked.unresolved().model_copy(update={"sha256": None})
     if served and (served.requested == asked or (served.model and served.model.name == asked.name)):
@@ -139,13 +139,9 @@ def _abort_held(seen: Observed, note: Note, actor: str) -> Record:
 def _retry(seen: Observed, serving: Serving, run: Run, action: Action) -> Record:
     _require_no_change(seen)
     note, history = _note(Reason.RETRIED, action), seen.state.history
-    if (
-        seen.state.foreign
-        and history.served
-        and seen.may_patch
-        and history.served.is_candidate_of(run)
-    ):
-        return between_releases.restore(seen, serving, history.served, note, actor=action.by)
+    served = history.served
+    if seen.state.foreign and seen.may_patch and served and is_same(served.model, run.candidate):
+        return between_releases.restore(seen, serving, served, note, actor=action.by)
     if run.stage.is_open or run.stage in (Stage.CONCLUDED, Stage.PROMOTED):
         raise _not_now("the run has not stopped short")
     extensions = run.asked.extensions + (run.verdict is Verdict.INCONCLUSIVE)
@@ -200,7 +196,7 @@ def _override(seen: Observed, serving: Serving, run: Run, action: Action) -> Rec
 def _may_restore_served_from_file(
     seen: Observed, history: ReleaseHistory, served: ModelIdentity
 ) -> bool:
-    """What a file says was serving is patched in with no verdict, much like an override."""
+    """Whether what a file says was serving may be patched in with no verdict, like an override."""
     allows = isinstance(seen.refs.policy, GatePolicySpec) and seen.refs.policy.override != "Never"
     is_refused = any(is_same(refusal.model, served) for refusal in history.refused)
     return allows and history.served is None and not is_refused

@@ -1,4 +1,4 @@
-"""Keeping the target's state and the workload in step between releases."""
+"""Keeping a target's state in step with its workload, and recovering it from the status."""
 
 from dataclasses import replace
 
@@ -9,7 +9,6 @@ from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import REFUSALS_SHOWN, EarlierRelease, RefusedModel, UnfinishedChange
 from goldgate.api.target import Values
 from goldgate.controller.decide import changes
-from goldgate.controller.decide.changes import begin, plan
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, Step, entry
 from goldgate.release.audit import OPERATOR, AuditAction
@@ -60,14 +59,14 @@ def watch_served(seen: Observed, serving: Serving) -> Step | None:
 
 def watch_pods(seen: Observed) -> Record | None:
     """Note it once pods have come to run what is said to serve."""
-    pods, headway = seen.state.pods, seen.headway
-    if pods is None or headway.waiting or (pods is Pods.ABSENT and not headway.has_pods):
+    pods, readiness = seen.state.pods, seen.readiness
+    if pods is None or readiness.waiting or (pods is Pods.ABSENT and not readiness.has_pods):
         return None
-    return Record(state=replace(seen.state, pods=None if headway.has_pods else Pods.ABSENT))
+    return Record(state=replace(seen.state, pods=None if readiness.has_pods else Pods.ABSENT))
 
 
 def watch_soak(seen: Observed, *, is_idle: bool = False) -> Record | None:
-    """A soak begins, stops or is lost at once. That it goes on is noted when all is quiet."""
+    """Record at once that a soak begins, stops or is lost, and when idle that it goes on."""
     state, serving, uid = seen.state, seen.refs.serving, seen.rollout.metadata.uid
     served, last = state.history.served, next(iter(state.soaks), None)
     witness = None
@@ -79,7 +78,7 @@ def watch_soak(seen: Observed, *, is_idle: bool = False) -> Record | None:
         # Nothing else finds this out while the policy is missing.
         is_swapped = not state.change and serving.uid == state.workload_uid
         state = replace(state, foreign=serving.effective) if is_swapped else state
-    elif seen.headway.has_pods and not seen.headway.waiting:
+    elif seen.readiness.has_pods and not seen.readiness.waiting:
         witness = f"{uid}/{seen.rollout.metadata.generation}/{serving.uid}/{seen.watched_since}"
     soaks = soaks_at(state, seen.now, witness)
     if soaks == state.soaks:
@@ -110,8 +109,8 @@ def restore(
     seen: Observed, serving: Serving, served: Release, note: Note, actor: str = OPERATOR
 ) -> Record:
     outcome = replace(seen.state.history, served=replace(served, patched=True))
-    change = plan(seen, serving, ChangeKind.RESTORE, served.values, outcome, note, None)
-    return begin(seen, serving, change, None, actor)
+    change = changes.plan(seen, serving, ChangeKind.RESTORE, served.values, outcome, note, None)
+    return changes.begin(seen, serving, change, None, actor)
 
 
 def take_back(seen: Observed, serving: Serving, begun: Record) -> Record:
@@ -140,8 +139,7 @@ def foreign_note(seen: Observed, foreign: dict[str, str | None], served: Release
         message=f"someone else set {seen.describe(foreign)} in place of"
         f" {seen.describe(served.values)}, and goldgate will not fight them. Make it the candidate"
         f" to have it judged, or `goldgate {verb}` to put the promoted value back"
-        + hint
-        * (is_custom and not seen.spec.target.git),
+        + (hint if is_custom and not seen.spec.target.git else ""),
     )
 
 
@@ -160,23 +158,23 @@ _LOST = Note(
 
 
 def recover_state(seen: Observed) -> Record | None:
-    """With a new database or a renamed field, the baseline must not slide to what is serving."""
+    """Recover the baseline after a new database or a renamed field, so that it never slides."""
     status, state, former = seen.rollout.status, seen.state, seen.stored.former_state
     if isinstance(seen.refs.serving, Problem):
         return None
-    if former and _is_heir(state, former):
+    if former and _inherits_from(state, former):
         history = ReleaseHistory(baseline=former.history.baseline or state.history.baseline)
         for refusal in reversed([*former.history.refused, *state.history.refused]):
             history = history.refusing(refusal)
         state = replace(state, inherited=(former.target, former.revision))
         note = Note(reason=Reason.BASELINE_KEPT, message=f"carried over from {former.target}")
-    elif _is_only_in_status(seen) and (baseline := _whole(seen, status.baseline)):
+    elif _is_only_in_status(seen) and (baseline := _with_known_prompt(seen, status.baseline)):
         history = ReleaseHistory(baseline=Pin(model=baseline))
         message = "the database lacked the baseline, which the rollout's status still had"
         note = Note(reason=Reason.BASELINE_RECOVERED, message=message)
     else:
         return None
-    model = _whole(seen, status.serving)
+    model = _with_known_prompt(seen, status.serving)
     if model and _fits(seen.refs.serving, model):
         values = render(seen.refs.serving.entries, model)
         if seen.refs.serving.holds(values):
@@ -188,7 +186,7 @@ def recover_state(seen: Observed) -> Record | None:
 
 
 def lost_baseline(seen: Observed) -> Problem | None:
-    """Of what `recover_state` has left."""
+    """The error to report if `recover_state` could not recover the baseline."""
     baseline = seen.rollout.status.baseline
     if baseline is None or not _is_only_in_status(seen):
         return None
@@ -204,7 +202,7 @@ def _is_only_in_status(seen: Observed) -> bool:
     return bool(is_same_target) and seen.state.history == ReleaseHistory()
 
 
-def _whole(seen: Observed, model: ModelIdentity | None) -> ModelIdentity | None:
+def _with_known_prompt(seen: Observed, model: ModelIdentity | None) -> ModelIdentity | None:
     """A model from the status, with its prompt if that is still written anywhere."""
     former, serving = seen.stored.former_state, seen.refs.serving
     served = former and former.history.served
@@ -220,18 +218,16 @@ def _whole(seen: Observed, model: ModelIdentity | None) -> ModelIdentity | None:
     return with_prompt(model, known)
 
 
-def _is_heir(state: TargetState, former: TargetState) -> bool:
-    """Another field keeps a state of its own. The same one in a named container does not."""
+def _inherits_from(state: TargetState, former: TargetState) -> bool:
+    """Whether a state inherits the former one: it is empty, or of the same field renamed."""
     is_same_field = state.target.partition("@")[0] == former.target.partition("@")[0]
-    is_new = former.history != ReleaseHistory() and state.inherited != (
-        former.target,
-        former.revision,
-    )
+    was_inherited = state.inherited == (former.target, former.revision)
+    is_new = former.history != ReleaseHistory() and not was_inherited
     return is_new and not state.change and (is_same_field or state.history == ReleaseHistory())
 
 
 def catch_up(seen: Observed) -> Record | None:
-    """Once for each loss of rows, as after an older backup is restored."""
+    """Take over what the status remembers, once for each loss of rows such as by a restore."""
     stored, state, serving = seen.stored, seen.state, seen.refs.serving
     lost = [mark for mark in (stored.lost_head, stored.lost_row) if mark]
     if set(lost) <= set(state.recovered) or isinstance(serving, Problem) or lost_baseline(seen):
@@ -266,25 +262,27 @@ def catch_up(seen: Observed) -> Record | None:
 
 
 def _lost_change(seen: Observed, serving: Serving, history: ReleaseHistory) -> Change | None:
-    """The one that the status tells of, if it may have been written. It has no run or audit row."""
+    """The change that the status tells of, if it may have been written. It has no run or row."""
     status, shown = seen.rollout.status, seen.rollout.status.change
     if shown is None or status.target != seen.state.target:
         return None
-    model = _whole(seen, shown.model)
+    model = _with_known_prompt(seen, shown.model)
     values = render(serving.entries, model) if model and _fits(serving, model) else {}
     if shown.back_to:
-        back = next(iter(_made_out(seen, serving, [shown.back_to], history)), None)
+        back = next(iter(_known_releases(seen, serving, [shown.back_to], history)), None)
         if back is None:
             return None
         outcome = history if shown.undoes else history.serving(back, history.previous)
-        change = plan(seen, serving, ChangeKind.ROLL_BACK, back.values, outcome, _LOST, None)
+        change = changes.plan(
+            seen, serving, ChangeKind.ROLL_BACK, back.values, outcome, _LOST, None
+        )
         replaces = [*change.replaces, *filter(None, values.values())]
         return replace(change, id=shown.id, undoes=shown.undoes, leaving=model, replaces=replaces)
     if not (values and (serving.holds(values) or seen.spec.target.git)):
         return None
     outcome = replace(history, served=Release(values=values, model=model), previous=[])
-    change = plan(seen, serving, ChangeKind.PROMOTE, values, outcome, _LOST, None)
-    before = _made_out(seen, serving, status.earlier or [], history)
+    change = changes.plan(seen, serving, ChangeKind.PROMOTE, values, outcome, _LOST, None)
+    before = _known_releases(seen, serving, status.earlier or [], history)
     return replace(
         change,
         id=shown.id,
@@ -305,9 +303,9 @@ def _as_in_status(seen: Observed, serving: Serving) -> ReleaseHistory:
         return history
     known = [each for each in (history.served, *history.previous) if each]
     # During a promotion, the status lists only where undoing it leads.
-    shown = [] if status.change else _made_out(seen, serving, status.earlier or [], history)
+    shown = [] if status.change else _known_releases(seen, serving, status.earlier or [], history)
     known = [*shown, *(each for each in known if each not in shown)]
-    baseline = _whole(seen, status.baseline)
+    baseline = _with_known_prompt(seen, status.baseline)
     if baseline and not (history.baseline and is_same(history.baseline.model, baseline)):
         history = replace(history, baseline=Pin(model=baseline))
     if not (known or status.serving):
@@ -319,13 +317,13 @@ def _as_in_status(seen: Observed, serving: Serving) -> ReleaseHistory:
     )
 
 
-def _made_out(
+def _known_releases(
     seen: Observed, serving: Serving, listed: list[EarlierRelease], history: ReleaseHistory
 ) -> list[Release]:
-    """Those whose values are known exactly. The history's baseline is no later than theirs."""
+    """The listed releases whose values are known exactly, with the history's baseline."""
     found = []
     for shown in listed:
-        model = _whole(seen, shown.identity)
+        model = _with_known_prompt(seen, shown.identity)
         tried: list[Values] = [
             {field: (shown.values or {}).get(field) for field in serving.explicit}
         ]
@@ -340,7 +338,7 @@ def _made_out(
 def _release_in_status(seen: Observed, serving: Serving, known: list[Release]) -> Release:
     shown = seen.rollout.status.serving
     same = next((each for each in known if is_same(without_prompt(each.model), shown)), None)
-    model = same.model if same else _whole(seen, shown)
+    model = same.model if same else _with_known_prompt(seen, shown)
     if same and same.values == serving.effective:
         return same
     if model is None or changes.write_error(serving, model):
@@ -356,7 +354,7 @@ def _release_in_status(seen: Observed, serving: Serving, known: list[Release]) -
 def _refusal(seen: Observed, shown: RefusedModel) -> RefusedCandidate:
     is_candidate = shown.model.name == seen.spec.candidate.name
     return RefusedCandidate(
-        model=_whole(seen, shown.model) or shown.model,
+        model=_with_known_prompt(seen, shown.model) or shown.model,
         requested=seen.spec.candidate if is_candidate else None,
         outcome=shown.outcome,
         reason=Reason(shown.reason),
@@ -367,7 +365,7 @@ def _refusal(seen: Observed, shown: RefusedModel) -> RefusedCandidate:
 
 
 def refusals_to_show(state: TargetState) -> list[RefusedModel]:
-    """Those that no edit lifts. A rollback counts from when it is asked for."""
+    """The refusals that no edit lifts. A rollback counts from when it is asked for."""
     change = state.change
     history = change.outcome if change and change.kind is ChangeKind.ROLL_BACK else state.history
     return [

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from goldgate.api.baseline_file import RefusedCandidate, Violation
 from goldgate.api.meta import Json, digest_of
@@ -12,12 +13,7 @@ from goldgate.api.rollout import EarlierRelease, Phase
 from goldgate.api.target import GitPlace, Values
 from goldgate.controller.decide import holds
 from goldgate.controller.decide.observed import Observed, SuiteInfo
-from goldgate.controller.decide.steps import (
-    Record,
-    Step,
-    Wait,
-    entry,
-)
+from goldgate.controller.decide.steps import Record, Step, Wait, entry
 from goldgate.release.audit import OPERATOR, AuditAction
 from goldgate.release.change import Change, ChangeKind, edit_by_others
 from goldgate.release.history import Pin, Release, ReleaseHistory, is_same
@@ -44,7 +40,7 @@ def plan(
     note: Note,
     run: Run | None,
 ) -> Change:
-    """Raises a Problem now, rather than after the audit row, if the values cannot be written."""
+    """Plan a change. If the values cannot be written, it raises before any audit row."""
     serving.patched(values)
     served = seen.state.history.served
     # After an edit by hand, Git still has what was promoted.
@@ -112,7 +108,7 @@ def _leaving(seen: Observed, serving: Serving, change: Change) -> str | None:
 
 
 def reference_to(serving: Serving) -> Json:
-    """A row that has this is also an Event on the workload."""
+    """A reference to the workload. An audit row that has one is also an Event on the workload."""
     kind = serving.workload.kind
     return {
         "apiVersion": kind.api_version,
@@ -123,7 +119,7 @@ def reference_to(serving: Serving) -> Json:
 
 
 def _cause(seen: Observed, serving: Serving, change: Change, run: Run | None, actor: str) -> str:
-    """Whoever reads the repository reads this, so it has nothing that a model or a case said."""
+    """The commit message. Others read it, so it has nothing that a model or a case said."""
     meta, model = seen.rollout.metadata, change.outcome.served and change.outcome.served.model
     name = short_name(model.name if model else seen.describe(change.values))
     subject = _ACTIONS[change.kind][1].format(model=name, workload=serving.title)
@@ -144,9 +140,17 @@ def _cause(seen: Observed, serving: Serving, change: Change, run: Run | None, ac
     return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
 
 
-def refuse(seen: Observed, run: Run, note: Note, *, stage: Stage = Stage.REFUSED) -> Record:
-    row = entry(seen, AuditAction.REFUSE, note, run)
-    return Record(row, (run.moved_to(stage, seen.now, note=note),))
+def refuse(
+    seen: Observed,
+    run: Run | None,
+    note: Note,
+    state: TargetState | None = None,
+    *,
+    stage: Stage = Stage.REFUSED,
+    **details: Any,
+) -> Record:
+    runs = (run.moved_to(stage, seen.now, note=note),) if run else ()
+    return Record(entry(seen, AuditAction.REFUSE, note, run, **details), runs, state)
 
 
 def write_error(serving: Serving, model: ModelIdentity) -> Note | None:
@@ -184,7 +188,7 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
         return refuse(seen, run, cause)
     if held := holds.before_patch(seen, run):
         return held
-    if seen.spec.verify and seen.spec.verify.canary and not seen.headway.has_canary:
+    if seen.spec.verify and seen.spec.verify.canary and not seen.readiness.has_canary:
         raise Problem(
             Reason.SERVICE_NOT_FOUND,
             f"no Service leads to a canary of {serving.title}: give its Argo Rollout a"
@@ -200,7 +204,7 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
     )
     note = Note(reason=reason, message=f"setting {seen.describe(values)}")
     change = plan(seen, serving, ChangeKind.PROMOTE, values, outcome, note, run)
-    return _in_turn(seen, serving) or begin(
+    return _wait_for_turn(seen, serving) or begin(
         seen, serving, change, run, consent.by if consent else OPERATOR
     )
 
@@ -235,11 +239,11 @@ def revert(seen: Observed, serving: Serving, run: Run, earlier: Release) -> Step
     note = Note(
         reason=Reason.REVERTED, message=f"going back to {run.candidate.name}, an earlier release"
     )
-    outcome = going_back(seen.state.history, release, note)
+    outcome = _going_back(seen.state.history, release, note)
     change = plan(seen, serving, ChangeKind.REVERT, values, outcome, note, run)
     # It has a verdict only if it needed a security round.
     closed = run.moved_to(Stage.DECIDED, seen.now)
-    return _in_turn(seen, serving) or begin(seen, serving, change, closed)
+    return _wait_for_turn(seen, serving) or begin(seen, serving, change, closed)
 
 
 def ways_back(seen: Observed, serving: Serving) -> list[Release]:
@@ -255,17 +259,17 @@ def ways_back(seen: Observed, serving: Serving) -> list[Release]:
         return fits and not seen.screening.is_known_to_fail(release)
 
     previous, served = list(filter(is_fit, history.previous)), history.served
-    is_held = any(is_in(serving, serving.explicit, each) for each in (served, *previous) if each)
+    is_held = any(_means(serving, serving.explicit, each) for each in (served, *previous) if each)
     return [served, *previous] if served and is_fit(served) and not is_held else previous
 
 
-def is_in(serving: Serving, values: Values, release: Release) -> bool:
+def _means(serving: Serving, values: Values, release: Release) -> bool:
     if serving.with_initial(values) == serving.with_initial(release.values):
         return True
     return bool(release.model and serving.names(values, release.model, release.requested))
 
 
-def way_out(seen: Observed, serving: Serving, change: Change) -> Release | None:
+def _undo_target(seen: Observed, serving: Serving, change: Change) -> Release | None:
     """Where undoing a promotion leads: to what was there, or else to the last release.
 
     What was there will not do if it is the candidate itself, or blocked or vetoed.
@@ -276,7 +280,7 @@ def way_out(seen: Observed, serving: Serving, change: Change) -> Release | None:
         last = None
     if last and serving.with_initial(change.before) == serving.with_initial(last.values):
         return replace(last, values=change.before)
-    if failed and is_in(serving, change.before, failed):
+    if failed and _means(serving, change.before, failed):
         return last
     barred = (each for each in history.refused if each.is_blocked or each.vetoed)
     if last and any(serving.names(change.before, each.model, each.requested) for each in barred):
@@ -288,18 +292,18 @@ def roll_back(
     seen: Observed, serving: Serving, earlier: Release, note: Note, actor: str = OPERATOR
 ) -> Record:
     history, run, served = seen.state.history, seen.gate.run, seen.state.history.served
-    stranger = _stranger(seen, serving, earlier)
-    after = blocking(history, stranger, note) if stranger else history
+    foreign = _foreign_release(seen, serving, earlier)
+    after = _blocking(history, foreign, note) if foreign else history
     if earlier is served:
         after = replace(after, served=replace(earlier, patched=True))
     else:
-        after = going_back(after, earlier, note)
+        after = _going_back(after, earlier, note)
     note = Note(
         reason=note.reason, message=f"{note.message}; setting {seen.describe(earlier.values)}"
     )
     back = plan(seen, serving, ChangeKind.ROLL_BACK, earlier.values, after, note, None)
     if earlier is served:
-        back = replace(back, leaving=stranger.model if stranger else None)
+        back = replace(back, leaving=foreign.model if foreign else None)
     # An older database's latest run is about an older release.
     if run and run.stage is Stage.PROMOTED and is_same(back.leaving, run.candidate):
         ended = run.as_not_serving().moved_to(Stage.ROLLED_BACK, seen.now, note=note)
@@ -309,10 +313,10 @@ def roll_back(
     return begin(afresh, serving, back, None, actor)
 
 
-def _stranger(seen: Observed, serving: Serving, earlier: Release) -> Release | None:
+def _foreign_release(seen: Observed, serving: Serving, earlier: Release) -> Release | None:
     """The model that the workload holds, if that is neither what was promoted nor `earlier`."""
     values, run, history = serving.explicit, seen.gate.run, seen.state.history
-    if any(is_in(serving, values, each) for each in (history.served, earlier) if each):
+    if any(_means(serving, values, each) for each in (history.served, earlier) if each):
         return None
     known = [(each.model, each.requested) for each in history.previous]
     known += [(each.model, each.requested) for each in history.refused]
@@ -327,14 +331,14 @@ def _stranger(seen: Observed, serving: Serving, earlier: Release) -> Release | N
     return Release(values=values, model=asked.unresolved(), requested=asked) if asked else None
 
 
-def going_back(history: ReleaseHistory, release: Release, note: Note) -> ReleaseHistory:
+def _going_back(history: ReleaseHistory, release: Release, note: Note) -> ReleaseHistory:
     """An earlier release serves, with the baseline of its time. The present one is blocked."""
     if history.served:
-        history = blocking(history, history.served, note)
+        history = _blocking(history, history.served, note)
     return history.serving(replace(release, patched=True), history.previous)
 
 
-def blocking(
+def _blocking(
     history: ReleaseHistory,
     release: Release,
     note: Note,
@@ -356,7 +360,7 @@ def blocking(
     return history.refusing(refusal)
 
 
-def _in_turn(seen: Observed, serving: Serving) -> Wait | None:
+def _wait_for_turn(seen: Observed, serving: Serving) -> Wait | None:
     if seen.stored.busy_sibling:
         message = f"the rollout {seen.stored.busy_sibling} is changing {serving.title} first"
         return Wait(Phase.PROMOTING, Reason.WAITING_FOR_TURN, message, requeue_after=2)
@@ -365,15 +369,13 @@ def _in_turn(seen: Observed, serving: Serving) -> Wait | None:
     return None
 
 
-# What `goldgate rollback` can go back to, alike for the status and for the request.
-
-
 def releases(seen: Observed, serving: Serving) -> list[Release]:
+    """What `goldgate rollback` can go back to, alike for the status and for the request."""
     change = seen.state.change
     if change is None:
         return ways_back(seen, serving)
     # A change that is under way can only be undone.
-    before = way_out(seen, serving, change) if change.kind.goes_forward else None
+    before = _undo_target(seen, serving, change) if change.kind.goes_forward else None
     return [before] if before else []
 
 
@@ -395,11 +397,6 @@ def listed(seen: Observed, release: Release) -> EarlierRelease:
     )
 
 
-# The three ends of a change: it is through, it is undone, or it is given up.
-
-NEVER_WRITTEN = Note(reason=Reason.SUPERSEDED, message="it was never patched in")
-
-
 def settled(seen: Observed, change: Change, pods: Pods | None) -> TargetState:
     return replace(
         seen.state,
@@ -414,7 +411,7 @@ def settled(seen: Observed, change: Change, pods: Pods | None) -> TargetState:
 
 
 def gone_back(seen: Observed, serving: Serving, change: Change, note: Note | None = None) -> Record:
-    """If the values are not in place, that is reported like any change by someone else."""
+    """End a rollback or restore. Values that are not in place are reported as foreign."""
     is_in_place = serving.holds(change.values)
     is_returning = is_in_place and change.kind is ChangeKind.ROLL_BACK
     state = settled(seen, change, Pods.RETURNING if is_returning else seen.state.pods)
@@ -422,10 +419,7 @@ def gone_back(seen: Observed, serving: Serving, change: Change, note: Note | Non
     if note is None:
         return Record(state=state)
     # It was given up, so the status must not say RolledBack, nor the place count as its own.
-    run = seen.changing_run
-    runs = (run.moved_to(Stage.REFUSED, seen.now, note=note),) if run else ()
-    row = entry(seen, AuditAction.REFUSE, note, run)
-    return Record(row, runs, replace(state, git=seen.state.git))
+    return refuse(seen, seen.changing_run, note, replace(state, git=seen.state.git))
 
 
 def undo(
@@ -444,8 +438,8 @@ def undo(
         veto_suite = run.asked.suite if run and note.reason is Reason.SECURITY_VIOLATION else None
         kept = [seen.verification.violation] if seen.verification else []
         violations = [each for each in kept if each and veto_suite]
-        history = blocking(history, failed, note, veto_suite, violations)
-    before = way_out(seen, serving, change)
+        history = _blocking(history, failed, note, veto_suite, violations)
+    before = _undo_target(seen, serving, change)
     if before is None and change.git and not change.stage.is_written:
         # Its proposal has to be withdrawn.
         before = Release(values=change.before)
@@ -472,7 +466,7 @@ def undo(
 def _left_in_place(
     seen: Observed, change: Change, history: ReleaseHistory, note: Note, actor: str
 ) -> Record:
-    """With nothing to go back to, the candidate is remembered as rejected, not as rolled back."""
+    """End a failed promotion that has nothing to go back to. It counts as a rejection."""
     message = (
         f"{note.message}. The workload held {seen.describe(change.before)} already, and no earlier"
         " release is known, so nothing was undone: set another value, or release another candidate"
@@ -481,29 +475,24 @@ def _left_in_place(
     for refusal in history.refused:
         if refusal not in seen.state.history.refused:
             history = history.refusing(refusal.model_copy(update={"outcome": "Rejected"}))
-    runs = (run.moved_to(Stage.REFUSED, seen.now, note=note),) if run else ()
-    row = entry(seen, AuditAction.REFUSE, note, run, actor=actor, written=change.stage.has_arrived)
-    return Record(row, runs, replace(seen.state, history=history, change=None))
+    state = replace(seen.state, history=history, change=None)
+    return refuse(seen, run, note, state, actor=actor, written=change.stage.has_arrived)
 
 
 def abandon(seen: Observed, note: Note) -> Record:
     run, state, serving = seen.changing_run, replace(seen.state, change=None), seen.refs.serving
     details: Json = {"written": bool(seen.state.change and seen.state.change.stage.has_arrived)}
     if note.reason is Reason.CHANGED_BY_OTHERS and isinstance(serving, Serving):
-        details |= {
-            "after": seen.public(serving.effective),
-            **edit_by_others(serving),
-        }
+        details |= {"after": seen.public(serving.effective), **edit_by_others(serving)}
     if note.reason in (Reason.WINDOW_CLOSED, Reason.AWAITING_ENVIRONMENT, Reason.NOT_ASKABLE):
         # Its verdict stands, and the change is begun again in time.
         return Record(entry(seen, AuditAction.NOTICE, note, run, **details), state=state)
     stage = Stage.SUPERSEDED if note.reason is Reason.SUPERSEDED else Stage.REFUSED
-    runs = (run.moved_to(stage, seen.now, note=note),) if run else ()
-    return Record(entry(seen, AuditAction.REFUSE, note, run, **details), runs, state)
+    return refuse(seen, run, note, state, stage=stage, **details)
 
 
 def give_up(seen: Observed, problem: Problem) -> Record | None:
-    """On a change that cannot go on, unless the rollout is there to wait until it can."""
+    """Abandon a change that cannot go on, unless the rollout is there to wait until it can."""
     change = seen.state.change
     if change is None:
         return None

@@ -13,7 +13,7 @@ from goldgate.api.replay import EngineSpec, settings_fingerprint
 from goldgate.api.rollout import Drift, DriftStatus
 from goldgate.controller.decide import changes, evaluation, outcome
 from goldgate.controller.decide.observed import Observed, SuiteInfo
-from goldgate.controller.decide.steps import Claim, Record, Step, Wait, entry, timestamp
+from goldgate.controller.decide.steps import Claim, Record, Step, Wait, supersede, timestamp
 from goldgate.gate.decision import Verdict
 from goldgate.gate.evidence import NO_CHECKS
 from goldgate.gate.gate import drift_policy, lone_case, reference_rounds
@@ -32,7 +32,7 @@ _NOT_COMPARABLE = Note(
 
 
 def attend(seen: Observed, wait: Wait) -> Step:
-    """Called when the gate itself has nothing to do. It never changes the phase."""
+    """Take a drift check's next step while the gate is idle. It never changes the phase."""
     step = _step(seen)
     if not isinstance(step, float | int):
         return step or wait
@@ -52,8 +52,7 @@ def _step(seen: Observed) -> Step | float | None:
     is_paused = seen.spec.suspend or seen.state.change or seen.state.foreign
     is_stale = drift_state and not is_blocked and drift_state.subject != subject
     if run and run.stage.is_undecided and (is_paused or is_stale):
-        row = entry(seen, AuditAction.SUPERSEDE, _NOT_COMPARABLE, run)
-        return Record(row, (run.moved_to(Stage.SUPERSEDED, seen.now),))
+        return supersede(seen, run, _NOT_COMPARABLE)
     if is_stale:
         return Record(state=replace(seen.state, drift=None))
     if run and run.stage.is_open:
@@ -63,7 +62,7 @@ def _step(seen: Observed) -> Step | float | None:
         return _conclude(seen, run, drift_state)
     if not (drift and subject) or is_paused or is_blocked:
         return None
-    if isinstance(serving, Problem) or seen.headway.has_old_pods:
+    if isinstance(serving, Problem) or seen.readiness.has_old_pods:
         return None
     drift_state = drift_state or DriftState(subject=subject, began_at=seen.now)
     if run and run.verdict is Verdict.ERROR and run.status.errors + 1 < seen.settings.max_attempts:
@@ -80,7 +79,7 @@ def _step(seen: Observed) -> Step | float | None:
 
 
 def _next_time(drift: Drift, drift_state: DriftState) -> datetime:
-    """Counted from the last check, so that times which were missed do not pile up."""
+    """When the next check is due, counted from the last so that missed ones do not pile up."""
     last = max(drift_state.began_at, drift_state.checked_at or drift_state.began_at)
     return croniter(for_croniter(drift.schedule), last).get_next(datetime)
 
@@ -197,17 +196,11 @@ def _result(seen: Observed, run: Run) -> tuple[str, Note]:
 
 def roll_back_on_alarm(seen: Observed, serving: Serving) -> Record | None:
     drift, drift_state = seen.spec.drift, seen.state.drift
+    if not (drift and drift.rollback and seen.may_patch) or seen.state.foreign:
+        return None
     # Without a reference, the alarm came from the first look at this release: were the fault the
     # endpoint's, going back would raise it again for one release after another.
-    if not (
-        drift
-        and drift.rollback
-        and drift_state
-        and drift_state.alarm
-        and drift_state.reference
-        and seen.may_patch
-        and not seen.state.foreign
-    ):
+    if not (drift_state and drift_state.alarm and drift_state.reference):
         return None
     earlier = next(iter(changes.ways_back(seen, serving)), None)
     if earlier is None or drift_state.subject != _subject(seen, drift):
@@ -229,10 +222,8 @@ def drift_status(seen: Observed) -> tuple[DriftStatus | None, list[Claim]]:
             "next_at": timestamp(_next_time(drift, drift_state)),
         }
     )
-    if drift_state.alarm:
-        return status, [
-            Claim("Drifted", "True", drift_state.alarm.reason, drift_state.alarm.message)
-        ]
+    if alarm := drift_state.alarm:
+        return status, [Claim("Drifted", "True", alarm.reason, alarm.message)]
     note = drift_state.note or Note(
         reason=Reason.PINNING_REFERENCE, message="measuring the live endpoint"
     )

@@ -10,7 +10,7 @@ from goldgate.api.replay import settings_fingerprint
 from goldgate.api.rollout import Phase
 from goldgate.controller.decide import changes, holds
 from goldgate.controller.decide.observed import Observed, SuiteInfo
-from goldgate.controller.decide.steps import Record, StartJob, Step, Wait, entry
+from goldgate.controller.decide.steps import Record, StartJob, Step, Wait, entry, supersede
 from goldgate.controller.jobs.backend import JobPhase, JobState
 from goldgate.gate.evidence import Checks
 from goldgate.release.audit import AuditAction
@@ -20,13 +20,14 @@ from goldgate.release.phases import awaits_a_person
 from goldgate.release.runs import Note, Run, RunKind, RunModels, RunSpec, RunStatus, Stage
 from goldgate.targets.serving import REVERSIBLE, Serving, always_means, render
 
+POLL_SECONDS = 2
 _NOTHING_TO_WAIVE = Note(
     reason=Reason.SUPERSEDED, message="the candidate is serving already, so it is measured in full"
 )
 
 
 def screen(seen: Observed, serving: Serving, run: Run) -> Step | None:
-    """None lets it be replayed."""
+    """Settle a candidate without trials if its history allows. None lets it be replayed."""
     served = seen.state.history.served
     if note := changes.write_error(serving, run.candidate):
         return changes.refuse(seen, run, note)
@@ -36,8 +37,7 @@ def screen(seen: Observed, serving: Serving, run: Run) -> Step | None:
             return Record(runs=(run.moved_to(Stage.PROMOTED, seen.now),))
         if run.kind.is_security_round:
             # Its Pass would stand as the release's measurement, though it compares nothing.
-            row = entry(seen, AuditAction.SUPERSEDE, _NOTHING_TO_WAIVE, run)
-            return Record(row, (run.moved_to(Stage.SUPERSEDED, seen.now),))
+            return supersede(seen, run, _NOTHING_TO_WAIVE)
         return None
     if note := _refusal(seen, run) or changes.promotion_blocker(seen, serving, run):
         stage = Stage.ROLLED_BACK if note.reason is Reason.BLOCKED else Stage.REFUSED
@@ -54,7 +54,7 @@ def screen(seen: Observed, serving: Serving, run: Run) -> Step | None:
 
 
 def _hold(seen: Observed, run: Run) -> Record | None:
-    """Its job is ended: the wait may take days, and after it the trials may cost nothing."""
+    """End a run that another environment holds up: the wait may take days, and save trials."""
     if not (held := holds.before_trials(seen, run)):
         return None
     note = Note(reason=held.reason, message=held.message)
@@ -79,7 +79,7 @@ def release_to_revert_to(seen: Observed, serving: Serving, run: Run) -> Release 
 
 
 def _is_written_as_before(serving: Serving, earlier: Release) -> bool:
-    """With another template, the same model could be made to mean any value."""
+    """Whether the template is as it was. Another could make the same model mean any value."""
     is_plain = all(entry.value in REVERSIBLE for entry in serving.entries)
     same_fields = earlier.values.keys() == serving.explicit.keys()
     same_values = earlier.model and render(serving.entries, earlier.model) == earlier.values
@@ -96,9 +96,6 @@ def is_serving(seen: Observed, serving: Serving, run: Run) -> bool:
     if served:
         return render(serving.entries, candidate) == served.values
     return serving.names(serving.explicit, candidate, run.models.requested)
-
-
-POLL_SECONDS = 2
 
 
 def begin(seen: Observed, serving: Serving, suite: SuiteInfo, policy: GatePolicySpec) -> Record:
@@ -119,7 +116,7 @@ def begin(seen: Observed, serving: Serving, suite: SuiteInfo, policy: GatePolicy
 def first_attempt(
     seen: Observed, serving: Serving, suite: SuiteInfo, policy: GatePolicySpec
 ) -> Run:
-    """The rollout as it is now, with the candidate's identity if that is known already."""
+    """A run of the rollout as it is now, with the candidate's identity if that is known."""
     spec, history = seen.spec, seen.state.history
     rivals = choose_rivals(history, spec.candidate, spec.baseline, serving, spec.replay.engine)
     measuring = history.served is not None and history.served.requested == spec.candidate
@@ -154,12 +151,10 @@ def first_attempt(
 def next_attempt(
     seen: Observed, serving: Serving, last: Run, *, extensions: int = 0, errors: int = 0
 ) -> Run:
-    """The same question again. Its models are resolved anew; the same bytes keep their trials."""
-    suite = (
-        seen.refs.suite
-        if isinstance(seen.refs.suite, SuiteInfo)
-        else SuiteInfo(last.asked.suite, last.asked.trials)
-    )
+    """A new attempt at a run. Its models are resolved anew; the same bytes keep their trials."""
+    suite = seen.refs.suite
+    if isinstance(suite, Problem):
+        suite = SuiteInfo(last.asked.suite, last.asked.trials)
     run = first_attempt(seen, serving, suite, last.asked.policy)
     asked = replace(run.asked, redraws=last.next_redraws, extensions=extensions)
     return replace(run, asked=asked, status=replace(run.status, errors=errors))
@@ -241,37 +236,23 @@ def check_job(seen: Observed, run: Run) -> Record | None:
     elif isinstance(job, Problem) and seen.profile.kube_ray:
         # It may have spent that time in a queue, and KubeRay keeps its deadlines.
         return None
+    phase, startup = job.phase if isinstance(job, JobState) else None, profile.startup_seconds
     if job is None:
-        failure = (
-            Reason.JOB_FAILED,
-            "Ray no longer knows the job, as happens when its head restarts",
-        )
-    elif isinstance(job, JobState) and job.phase.finished:
-        how = "was stopped" if job.phase is JobPhase.STOPPED else "ended"
-        cause = f" ({job.message})" if job.message else ""
-        failure = (
-            Reason.JOB_FAILED,
-            f"the Ray job {run.id} {how} before a verdict{cause}: see its log",
-        )
-    elif (
-        isinstance(job, JobState)
-        and job.phase is JobPhase.PENDING
-        and age > profile.startup_seconds
-    ):
-        limit = profile.startup_seconds
-        failure = (
-            Reason.START_TIMEOUT,
-            f"the job did not start in {limit:g} s: check Ray's capacity",
-        )
+        reason = Reason.JOB_FAILED
+        message = "Ray no longer knows the job, as happens when its head restarts"
+    elif phase and phase.finished:
+        reason, cause = Reason.JOB_FAILED, f" ({job.message})" if job.message else ""
+        how = "was stopped" if phase is JobPhase.STOPPED else "ended"
+        message = f"the Ray job {run.id} {how} before a verdict{cause}: see its log"
+    elif phase is JobPhase.PENDING and age > startup:
+        reason = Reason.START_TIMEOUT
+        message = f"the job did not start in {startup:g} s: check Ray's capacity"
     elif age > profile.run_seconds:
-        limit = profile.run_seconds
-        failure = (
-            Reason.RUN_TIMEOUT,
-            f"no verdict in {limit:g} s: add workers, or raise runSeconds",
-        )
+        reason = Reason.RUN_TIMEOUT
+        message = f"no verdict in {profile.run_seconds:g} s: add workers, or raise runSeconds"
     else:
         return None
-    note = Note(reason=failure[0], message=failure[1])
+    note = Note(reason=reason, message=message)
     return Record(runs=(run.moved_to(Stage.CONCLUDED, seen.now, note=note),))
 
 

@@ -8,11 +8,14 @@ from goldgate.api.suite import Agent
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, Step, Wait, timestamp
 from goldgate.controller.settings import Settings
+from goldgate.gate.calibration import check_independent
 from goldgate.release.audit import AuditAction
 from goldgate.release.change import ChangeKind
 from goldgate.release.holds import is_open, next_opening
 from goldgate.release.permissions import check_placed, check_user, under_any
 from goldgate.release.runs import Run
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.graders.judge import NamedJudge
 
 # Nothing is watched on behalf of another namespace.
 _ASK_AGAIN_SECONDS = 10
@@ -40,7 +43,7 @@ def before_patch(seen: Observed, run: Run) -> Wait | None:
 
 
 def unless_held(seen: Observed, step: Step) -> Step:
-    """Every run and every change begins with a Record, so this is the one place to stop them."""
+    """Stop new runs and changes while the database holds them. Each begins with a Record."""
     if not (seen.hold and isinstance(step, Record)):
         return step
     is_held = _begins_something(step) or (seen.stored.no_room and _can_pile_up(seen, step))
@@ -48,7 +51,7 @@ def unless_held(seen: Observed, step: Step) -> Step:
 
 
 def _can_pile_up(seen: Observed, record: Record) -> bool:
-    """Edits can bring any number of these. The others end a run or a change, or undo a release."""
+    """Whether edits could bring any number of such records, and so fill the database."""
     row = record.entry
     if record.state and record.state.revision == 0:
         return True
@@ -67,13 +70,13 @@ def _begins_something(record: Record) -> bool:
 
 
 def lenders(seen: Observed) -> list[str]:
-    """Trials that ran on another profile are only as sound as whoever runs that Ray."""
+    """The tenants whose trials may be reused. Another profile's Ray is not trusted."""
     same = (each for each in seen.stored.environments if each.profile == seen.spec.replay.profile)
     return sorted({each.tenant for each in same} - {seen.owner.scope})
 
 
 def check_profile(rollout: AdapterRollout, settings: Settings, endpoints: Sequence[str]) -> None:
-    """`endpoints` are those that its Secrets name."""
+    """Check that the rollout may use its profile, with the `endpoints` that its Secrets name."""
     spec, namespace = rollout.spec, rollout.metadata.namespace
     usable = {
         name: profile
@@ -95,15 +98,9 @@ def check_profile(rollout: AdapterRollout, settings: Settings, endpoints: Sequen
         *(r.base_model for r in refs),
     ]
     for place in filter(None, places):
-        if profile.allowed_urls is not None and not under_any(place, profile.allowed_urls):
-            raise Problem(
-                Reason.URL_NOT_ALLOWED,
-                f"the profile {spec.replay.profile} does not allow {place}: use one of"
-                f" {', '.join(profile.allowed_urls)}",
-            )
-    if profile.allowed_urls is not None and not all(
-        under_any(e, profile.allowed_urls) for e in endpoints
-    ):
+        _require_allowed(spec, settings, place)
+    allowed = profile.allowed_urls
+    if allowed is not None and not all(under_any(each, allowed) for each in endpoints):
         raise Problem(
             Reason.URL_NOT_ALLOWED,
             f"a Secret names an endpoint that the profile {spec.replay.profile} does not allow",
@@ -111,15 +108,27 @@ def check_profile(rollout: AdapterRollout, settings: Settings, endpoints: Sequen
 
 
 def check_suite_servers(spec: AdapterRolloutSpec, settings: Settings, agent: Agent) -> None:
-    """Its tool servers and its simulated user, which the job will call."""
+    """Check the tool servers and the simulated user, which the job will call."""
     check_placed(agent)
     check_user(agent, spec.candidate)
-    profile = settings.profiles.get(spec.replay.profile)
-    allowed = profile.allowed_urls if profile else None
     for url in agent.urls:
-        if allowed is not None and not under_any(url, allowed):
-            raise Problem(
-                Reason.URL_NOT_ALLOWED,
-                f"the profile {spec.replay.profile} does not allow the suite's server {url}: use"
-                f" one of {', '.join(allowed)}",
-            )
+        _require_allowed(spec, settings, url, "the suite's server ")
+
+
+def check_judges(
+    spec: AdapterRolloutSpec, settings: Settings, judges: Sequence[NamedJudge]
+) -> None:
+    try:
+        check_independent(spec.candidate, judges)
+    except InputError as error:
+        raise Problem(Reason.OWN_JUDGE, str(error)) from None
+    for name, judge in judges:
+        _require_allowed(spec, settings, judge.url, f"the judge {name} at ")
+
+
+def _require_allowed(spec: AdapterRolloutSpec, settings: Settings, url: str, of: str = "") -> None:
+    profile = settings.profiles.get(name := spec.replay.profile)
+    allowed = profile.allowed_urls if profile else None
+    if allowed is not None and not under_any(url, allowed):
+        message = f"the profile {name} does not allow {of}{url}: use one of {', '.join(allowed)}"
+        raise Problem(Reason.URL_NOT_ALLOWED, message)

@@ -16,8 +16,7 @@ from goldgate.controller.decide import (
     rolling_out,
 )
 from goldgate.controller.decide.observed import Observed
-from goldgate.controller.decide.steps import Record, Step, Wait, entry
-from goldgate.release.audit import AuditAction
+from goldgate.controller.decide.steps import Record, Step, Wait, supersede
 from goldgate.release.judging import with_try, with_vetoes
 from goldgate.release.runs import Note, Stage
 
@@ -87,7 +86,6 @@ def _supersede(seen: Observed) -> Step | None:
         # Its policy decides how many more trials it would store.
         note = note or Note.of(lack)
     if run and note and run.stage.is_undecided:
-        row = entry(seen, AuditAction.SUPERSEDE, note, run)
         # An edit that lands between a violation and its verdict must not erase it.
         sides = {Side.CANDIDATE: run.candidate, **run.models.rivals}
         history = with_vetoes(seen.state.history, run, seen.gate.tally, sides)
@@ -96,14 +94,12 @@ def _supersede(seen: Observed) -> Step | None:
             seen.state, history=with_try(history, run) if run.status.evidence else history
         )
         is_of_this_target = run.owner.target == state.target and state != seen.state
-        return Record(
-            row, (run.moved_to(Stage.SUPERSEDED, seen.now),), state if is_of_this_target else None
-        )
+        return supersede(seen, run, note, state if is_of_this_target else None)
     return None
 
 
 def _wait_for(seen: Observed, problem: Problem) -> Step:
-    """A job that has started goes on, as the reference may be back in a moment."""
+    """Wait for a reference. A job that has started goes on, as it may be back in a moment."""
     run = seen.current_run
     if run and run.stage is Stage.QUEUED and seen.gate.job is None and not run.override:
         # It would hold a place in the queue for as long as the problem lasts.

@@ -73,11 +73,11 @@ class Stored:
     last_row: str | None = None
     """The mark of the rollout's last audit row."""
     lost_row: str | None = None
-    """The one that its status names, if the database lacks it."""
+    """The audit row that the rollout's status names, if the database lacks it."""
     lost_head: str | None = None
-    """The one that the cluster's anchor names, if the database lacks it."""
+    """The audit row that the cluster's anchor names, if the database lacks it."""
     former_state: TargetState | None = None
-    """Of the field that the rollout gated before target.set was edited."""
+    """The state of the field that the rollout gated before target.set was edited."""
     regraded: Mapping[Fingerprint, bool | None] = field(default_factory=dict)
     """Whether the trajectories kept with each veto still violate the suite."""
     attempts: int = 0
@@ -85,7 +85,7 @@ class Stored:
     busy_sibling: str | None = None
     """Another rollout that is changing the same workload."""
     environments: Sequence[Environment] = ()
-    """Those that the policy requires."""
+    """The environments that the policy requires."""
     drift_reference: Scores | None = None
     """The pinned scores, unless a check is under way."""
 
@@ -99,9 +99,9 @@ class ObservedRun:
     job: JobState | Problem | None = None
     progress: Progress | None = None
     tally: Tally | None = None
-    """Of a concluded run."""
+    """The verdict of a concluded run, computed from the store."""
     live_scores: Scores = field(default_factory=dict)
-    """Of a concluded drift check."""
+    """The scores of a concluded drift check."""
     calibration: list[Calibration] = field(default_factory=list)
     """How the judges stand now, while they hold the run back."""
 
@@ -128,8 +128,8 @@ class Observed:
     """The target's latest drift check."""
     verification: Verification | None = None
     request: PendingAction | None = None
-    headway: RolloutProgress = _NOT_ASKED
-    """Found out only while something depends on it."""
+    readiness: RolloutProgress = _NOT_ASKED
+    """How far the workload has rolled out. It is read only while something depends on it."""
     commit: CommitJob | None = None
     watched_since: float = 0
     """Since when the operator has missed no change in the cluster."""
@@ -182,7 +182,7 @@ class Observed:
 
     @property
     def changing_run(self) -> Run | None:
-        """The one whose change is under way."""
+        """The run whose change is under way."""
         run, change = self.gate.run, self.state.change
         return run if run and change and run.id == change.run else None
 
@@ -218,11 +218,11 @@ class Observed:
 
     @property
     def is_deleted(self) -> bool:
-        """Only the change that it began is left to see through."""
+        """Whether the rollout is deleted, so that only its change is left to see through."""
         return self.rollout.metadata.deletion_timestamp is not None
 
     def public(self, values: Values) -> Values:
-        """As status, Events and audit rows may show them."""
+        """The values without system prompts, as the status, Events and audit rows may show them."""
         changing = self.state.change.entries if self.state.change else []
         return without_prompts(values, [*self.spec.target.set, *changing])
 

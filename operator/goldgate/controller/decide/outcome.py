@@ -1,51 +1,36 @@
 """Recording a verdict, and what follows from it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from goldgate.api.reasons import Problem, Reason
-from goldgate.api.rollout import AdapterRolloutSpec, Phase
+from goldgate.api.reasons import Reason
+from goldgate.api.rollout import Phase
 from goldgate.controller.decide import changes, evaluation, holds
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.rolling_out import NO_POD
 from goldgate.controller.decide.steps import Record, Step, Wait, entry
-from goldgate.controller.settings import Settings
-from goldgate.gate.calibration import check_independent, judge_findings
+from goldgate.gate.calibration import judge_findings
 from goldgate.gate.decision import Decision, Verdict
 from goldgate.release.audit import AuditAction, AuditEntry
 from goldgate.release.judging import after_measuring, after_run
-from goldgate.release.permissions import under_any
 from goldgate.release.phases import awaits_a_person, awaits_an_environment, phase_of
 from goldgate.release.runs import Note, Run, RunKind, Stage
 from goldgate.release.target_state import Pods
 from goldgate.targets.serving import Serving
-from goldgate_scorers.errors import InputError
-from goldgate_scorers.graders.judge import NamedJudge
 
 # A label sends no event. Polling also keeps the rollout from looking Stalled, as it may yet go on.
 _POLL_SECONDS = 10
+_LONGEST_WAIT_SECONDS = 1800
+_NO_EVIDENCE = Note(
+    reason=Reason.NO_EVIDENCE, message="the job ended without enough trials for a verdict"
+)
 
 
-def check_judges(
-    spec: AdapterRolloutSpec, settings: Settings, judges: Sequence[NamedJudge]
-) -> None:
-    try:
-        check_independent(spec.candidate, judges)
-    except InputError as error:
-        raise Problem(Reason.OWN_JUDGE, str(error)) from None
-    profile = settings.profiles.get(spec.replay.profile)
-    allowed = profile.allowed_urls if profile else None
-    for name, judge in judges:
-        if allowed is not None and not under_any(judge.url, allowed):
-            raise Problem(
-                Reason.URL_NOT_ALLOWED,
-                f"the profile {spec.replay.profile} does not allow the judge {name} at {judge.url}:"
-                f" use one of {', '.join(allowed)}",
-            )
+def _again(seen: Observed, serving: Serving, run: Run, extensions: int = 0) -> Record:
+    return Record(runs=(evaluation.next_attempt(seen, serving, run, extensions=extensions),))
 
 
 def is_held(run: Run) -> bool:
-    """It would have passed, but for a judge's calibration."""
+    """Whether the run would have passed, but for a judge's calibration."""
     return run.stage is Stage.DECIDED and run.finding.reason.awaits_labels
 
 
@@ -53,23 +38,15 @@ def await_labels(seen: Observed, serving: Serving, run: Run, *, approvable: bool
     """A Pass that a judge holds back is decided again, on the same trials, once it may be."""
     first = judge_findings(run.asked.policy.calibration, seen.gate.calibration)[0]
     if first.outcome is Verdict.PASS:
-        return Record(
-            runs=(evaluation.next_attempt(seen, serving, run, extensions=run.asked.extensions),)
-        )
+        return _again(seen, serving, run, run.asked.extensions)
     if approvable:
         message = f"{first.message}. Or `goldgate approve` promotes it"
         return Wait(Phase.AWAITING_APPROVAL, Reason.AWAITING_APPROVAL, message, _POLL_SECONDS)
     return Wait(Phase.INCONCLUSIVE, first.reason, first.message, _POLL_SECONDS)
 
 
-_LONGEST_WAIT_SECONDS = 1800
-_NO_EVIDENCE = Note(
-    reason=Reason.NO_EVIDENCE, message="the job ended without enough trials for a verdict"
-)
-
-
 def decided(seen: Observed, run: Run) -> Run:
-    """The verdict comes from the stored trials. The job's word counts only as a cause of Error."""
+    """The run with a verdict from its stored trials. The job's word counts only for an Error."""
     tally, failure = seen.view_of(run).tally, run.status.note or _NO_EVIDENCE
     decision = (tally and tally.decision) or Decision.error(failure.reason, failure.message)
     return run.decided(seen.now, decision, tally.threshold_scores if tally else ())
@@ -96,8 +73,8 @@ def decision_entry(seen: Observed, run: Run, action: AuditAction, note: Note) ->
 def record_decision(seen: Observed, serving: Serving, concluded: Run) -> Record:
     run = decided(seen, concluded)
     scope = "an override" if run.override else "a revert"
-    message = f"security round of {scope}: " * run.kind.is_security_round + _finding_text(run)
-    note = Note(reason=run.finding.reason, message=message)
+    prefix = f"security round of {scope}: " if run.kind.is_security_round else ""
+    note = Note(reason=run.finding.reason, message=prefix + _finding_text(run))
     row = decision_entry(seen, run, AuditAction.DECIDE, note)
     state = replace(seen.state, history=after_run(seen.state.history, run, seen.gate.tally))
     if run.verdict is Verdict.ERROR:
@@ -111,7 +88,7 @@ def record_decision(seen: Observed, serving: Serving, concluded: Run) -> Record:
 
 
 def _finding_text(run: Run) -> str:
-    """What settled it, and what else a person has to know before relying on it."""
+    """The finding that settled a run, and any others that a person must know of."""
     others = run.status.decision.findings[1:] if run.status.decision and not run.status.note else []
     noted = [each.message for each in others if each.reason.is_always_said]
     return "; ".join([run.finding.message, *noted])
@@ -153,19 +130,19 @@ def _let_through(seen: Observed, serving: Serving, run: Run) -> Step:
         return changes.refuse(seen, run, cause)
     if earlier := evaluation.release_to_revert_to(seen, serving, run):
         return changes.revert(seen, serving, run, earlier)
-    return Record(runs=(evaluation.next_attempt(seen, serving, run),))
+    return _again(seen, serving, run)
 
 
 def _stay_promoted(seen: Observed, serving: Serving, run: Run) -> Step:
     served = seen.state.history.served
     if not (served and served.measurement and served.measurement.inputs == seen.inputs):
-        return Record(runs=(evaluation.next_attempt(seen, serving, run),))
+        return _again(seen, serving, run)
     return Wait(Phase.PROMOTED, Reason.PROMOTED, serving_text(seen, run.candidate.name))
 
 
 def serving_text(seen: Observed, name: str) -> str:
-    served, headway = seen.state.history.served, seen.headway
-    lack = headway.waiting or (None if headway.has_pods else "it is scaled to zero")
+    served, readiness = seen.state.history.served, seen.readiness
+    lack = readiness.waiting or (None if readiness.has_pods else "it is scaled to zero")
     lack = NO_POD if seen.state.pods is Pods.ABSENT else lack
     said = "; ".join(filter(None, [lack, served.unverified if served else None]))
     return f"{name} is set in {seen.spec.target.title}; {said}" if said else f"{name} is serving"
@@ -175,10 +152,10 @@ def _stay_refused(seen: Observed, serving: Serving, run: Run, phase: Phase) -> S
     note = run.finding
     if awaits_an_environment(run):
         held = holds.before_trials(seen, run)
-        return held or Record(runs=(evaluation.next_attempt(seen, serving, run),))
+        return held or _again(seen, serving, run)
     if note.reason.is_obstacle:
         if not (standing := changes.promotion_blocker(seen, serving, run)):
-            return Record(runs=(evaluation.next_attempt(seen, serving, run),))
+            return _again(seen, serving, run)
         # The one that it was refused for may have been fixed.
         note = standing
     remedy = ". `goldgate retry` starts it again" if note.reason is Reason.ABORTED else ""

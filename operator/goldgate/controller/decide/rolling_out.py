@@ -5,17 +5,7 @@ from typing import Protocol
 
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import CANARY_VERIFIED, Phase, Verify
-from goldgate.controller.decide import holds, through_git, through_patch
-from goldgate.controller.decide.changes import (
-    NEVER_WRITTEN,
-    abandon,
-    begin,
-    changed_by_others,
-    gone_back,
-    reference_to,
-    settled,
-    undo,
-)
+from goldgate.controller.decide import changes, holds, through_git, through_patch
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import (
     Claim,
@@ -50,7 +40,7 @@ class Delivery(Protocol):
         """The next step towards RollingOut. `stop` says why it is no longer to be written."""
 
     def start_over(self, seen: Observed, serving: Serving, change: Change) -> Record:
-        """The workload was made anew."""
+        """Begin the change again, as the workload was made anew."""
 
 
 def _delivery(change: Change) -> Delivery:
@@ -63,29 +53,31 @@ def carry_on(seen: Observed, serving: Serving, change: Change) -> Step:
     if change.note.reason is Reason.STATE_RECOVERED and not change.cause:
         # Only the status remembered it. Without its run, a promotion cannot be verified.
         if change.kind.goes_forward:
-            return undo(seen, serving, change, change.note, blocks=False)
-        return begin(seen, serving, change, None)
+            return changes.undo(seen, serving, change, change.note, blocks=False)
+        return changes.begin(seen, serving, change, None)
     if serving.uid != change.workload_uid:
         return _start_over(seen, serving, change)
-    is_in_place, failure = serving.holds(change.values), seen.headway.failure
+    is_in_place, failure = serving.holds(change.values), seen.readiness.failure
     if failure and not is_in_place and failure.mark != change.stale_failure:
         return amend(seen, replace(change, stale_failure=failure.mark))
-    if not is_in_place and seen.headway.revision not in (None, change.stale_revision):
-        return amend(seen, replace(change, stale_revision=seen.headway.revision))
+    if not is_in_place and seen.readiness.revision not in (None, change.stale_revision):
+        return amend(seen, replace(change, stale_revision=seen.readiness.revision))
     if not change.stage.is_written:
         return _write(seen, serving, change)
     if change.kind.goes_forward and _is_withdrawn(seen, change):
         message = "the candidate was withdrawn during its rollout"
         if is_in_place or not change.stage.has_arrived:
-            return undo(seen, serving, change, Note(reason=Reason.REVERTED, message=message))
+            return changes.undo(
+                seen, serving, change, Note(reason=Reason.REVERTED, message=message)
+            )
     if not change.stage.has_arrived:
         return _delivery(change).deliver(seen, serving, change, None)
     if is_in_place and (step := _clear_the_way(seen, serving, change)):
         return step
     if not change.kind.goes_forward:
-        return gone_back(seen, serving, change)
+        return changes.gone_back(seen, serving, change)
     if serving.explicit != change.values:
-        return abandon(seen, changed_by_others(seen, serving, change))
+        return changes.abandon(seen, changes.changed_by_others(seen, serving, change))
     if change.stage is ChangeStage.ROLLING_OUT:
         return _await_pods(seen, serving, change)
     return _finish(seen, serving, change)
@@ -114,12 +106,12 @@ def _write(seen: Observed, serving: Serving, change: Change) -> Step:
 
 
 def _why_not(seen: Observed, change: Change) -> Note | None:
-    """Time may have passed since its audit row was written."""
+    """Why a change is no longer to be written, as time may have passed since its audit row."""
     run = seen.changing_run
     if not change.kind.goes_forward:
         return None
     if seen.is_deleted or not (run and seen.current_run):
-        return NEVER_WRITTEN
+        return Note(reason=Reason.SUPERSEDED, message="it was never patched in")
     if change.kind is not ChangeKind.PROMOTE:
         return None
     # When a proposal is merged is up to people.
@@ -128,7 +120,7 @@ def _why_not(seen: Observed, change: Change) -> Note | None:
 
 
 def _is_withdrawn(seen: Observed, change: Change) -> bool:
-    """The rollout names what served before again."""
+    """Whether the rollout names what served before again."""
     candidate = change.outcome.served
     served = seen.state.history.served or next(iter(change.outcome.previous), None)
     return bool(
@@ -137,10 +129,10 @@ def _is_withdrawn(seen: Observed, change: Change) -> bool:
 
 
 def _clear_the_way(seen: Observed, serving: Serving, change: Change) -> Step | None:
-    stuck = seen.headway.stuck_pods
+    stuck = seen.readiness.stuck_pods
     if stuck is None and not change.kind.goes_forward:
         left = _CONTROLLER_SECONDS - change.seconds_waited(seen.now)
-        message = f"{serving.name}: {seen.headway.waiting}"
+        message = f"{serving.name}: {seen.readiness.waiting}"
         return Wait(Phase.PROMOTING, Reason.ROLLING_OUT, message, left) if left > 0 else None
     if not stuck or change.has_replaced_pods:
         return None
@@ -150,24 +142,24 @@ def _clear_the_way(seen: Observed, serving: Serving, change: Change) -> Step | N
         f"{serving.title} cannot go on past pods that are not ready: deleting {', '.join(stuck)}"
     )
     note = Note(reason=Reason.PODS_REPLACED, message=message)
-    row = entry(seen, AuditAction.NOTICE, note, None, workload=reference_to(serving))
+    row = entry(seen, AuditAction.NOTICE, note, None, workload=changes.reference_to(serving))
     return amend(seen, replace(change, stuck_pods=list(stuck)), row)
 
 
 def _await_pods(seen: Observed, serving: Serving, change: Change) -> Step:
-    headway, failure = seen.headway, seen.headway.failure
-    if headway.revision and headway.revision == change.stale_revision:
-        headway = replace(headway, waiting=headway.waiting or UNSEEN)
-    if headway.waiting is None:
+    readiness, failure = seen.readiness, seen.readiness.failure
+    if readiness.revision and readiness.revision == change.stale_revision:
+        readiness = replace(readiness, waiting=readiness.waiting or UNSEEN)
+    if readiness.waiting is None:
         return amend(seen, change.at(ChangeStage.VERIFYING, seen.now))
     if failure and failure.mark != change.stale_failure:
         return _fail(seen, serving, change, failure.reason, failure.text)
-    if headway.is_paused != change.is_paused:
-        return amend(seen, replace(change, is_paused=headway.is_paused, since=seen.now))
+    if readiness.is_paused != change.is_paused:
+        return amend(seen, replace(change, is_paused=readiness.is_paused, since=seen.now))
     if step := _check_canary(seen, serving, change):
         return step
-    message = f"{serving.name}: {headway.waiting}"
-    if headway.is_paused:
+    message = f"{serving.name}: {readiness.waiting}"
+    if readiness.is_paused:
         return Wait(Phase.PROMOTING, Reason.ROLLOUT_PAUSED, message, _POLL_SECONDS)
     left = seen.spec.target.timeout_seconds - change.seconds_waited(seen.now)
     if left > 0:
@@ -177,8 +169,8 @@ def _await_pods(seen: Observed, serving: Serving, change: Change) -> Step:
 
 
 def _fail(seen: Observed, serving: Serving, change: Change, reason: Reason, cause: str) -> Record:
-    message = f"{serving.title} {cause} ({seen.headway.waiting}): see its pods' events and logs"
-    return undo(seen, serving, change, Note(reason=reason, message=message))
+    message = f"{serving.title} {cause} ({seen.readiness.waiting}): see its pods' events and logs"
+    return changes.undo(seen, serving, change, Note(reason=reason, message=message))
 
 
 def _verify_of(seen: Observed, change: Change) -> Verify | None:
@@ -189,7 +181,7 @@ def _verify_of(seen: Observed, change: Change) -> Verify | None:
 
 
 def _check_canary(seen: Observed, serving: Serving, change: Change) -> Step | None:
-    verify, service = _verify_of(seen, change), seen.headway.canary_service
+    verify, service = _verify_of(seen, change), seen.readiness.canary_service
     if not (verify and verify.canary) or change.is_canary_verified:
         return None
     if bool(service) != bool(change.canary_ready_at):
@@ -206,12 +198,12 @@ def _check_canary(seen: Observed, serving: Serving, change: Change) -> Step | No
 def _check(
     seen: Observed, serving: Serving, change: Change, verify: Verify, what: str
 ) -> Step | None:
-    """None once it has passed, or is on record as having shown nothing."""
+    """Check a canary or the server. None once it has passed, or is recorded as unverified."""
     if what in change.unverified:
         return None
     if seen.verification is None:
         assert seen.changing_run and change.check  # noqa: PT018
-        labels = seen.headway.new_pods or serving.workload.pod_labels
+        labels = seen.readiness.new_pods or serving.workload.pod_labels
         return StartVerifying(change.check, seen.changing_run, verify, labels)
     if not seen.verification.finished:
         message = f"checking what the {what} answers"
@@ -219,7 +211,9 @@ def _check(
             message = f"the {what} cannot be checked just now: {cause}"
         return Wait(Phase.VERIFYING, Reason.VERIFYING, message, _POLL_SECONDS)
     if failure := seen.verification.failure:
-        return undo(seen, serving, change, Note.of(failure), blocks=seen.verification.blocks)
+        return changes.undo(
+            seen, serving, change, Note.of(failure), blocks=seen.verification.blocks
+        )
     if cause := seen.verification.unverified:
         note = Note(reason=Reason.UNVERIFIED, message=f"the {what} is unverified: {cause}")
         row = entry(seen, AuditAction.NOTICE, note, seen.changing_run)
@@ -229,7 +223,7 @@ def _check(
 
 
 def _finish(seen: Observed, serving: Serving, change: Change) -> Step:
-    verify, has_pods, run = _verify_of(seen, change), seen.headway.has_pods, seen.changing_run
+    verify, has_pods, run = _verify_of(seen, change), seen.readiness.has_pods, seen.changing_run
     if verify and has_pods and (step := _check(seen, serving, change, verify, "server")):
         return step
     values, baseline = seen.describe(change.values), change.outcome.baseline
@@ -245,14 +239,14 @@ def _finish(seen: Observed, serving: Serving, change: Change) -> Step:
         Note(reason=Reason.PROMOTED, message=message),
         run,
         baseline=baseline and baseline.model.to_json(),
-        workload=reference_to(serving),
+        workload=changes.reference_to(serving),
     )
     runs = (run.moved_to(Stage.PROMOTED, seen.now),) if run else ()
-    return Record(row, runs, settled(seen, change, None if has_pods else Pods.ABSENT))
+    return Record(row, runs, changes.settled(seen, change, None if has_pods else Pods.ABSENT))
 
 
 def canary_claim(seen: Observed) -> Claim | None:
-    """What `goldgate verify` reads. Without it, no canary is a new candidate's."""
+    """The condition that `goldgate verify` reads. Without it, no canary is a new candidate's."""
     change = seen.state.change
     verify = (change and _verify_of(seen, change)) or seen.spec.verify
     if not (change and verify and verify.canary) or seen.is_deleted:

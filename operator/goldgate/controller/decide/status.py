@@ -81,7 +81,7 @@ def phase_since(old: AdapterRolloutStatus, phase: Phase, generation: int, now: d
 
 
 def _tries(seen: Observed) -> int:
-    """The history counts a try only once it is turned down."""
+    """The number of tries, with the present one, which the history counts only if turned down."""
     run, turned_down = seen.current_run, seen.state.history.tries.count
     if run and run.kind is RunKind.JUDGE and run.status.evidence:
         is_pending = run.stage.is_undecided or run.stage is Stage.DECIDED
@@ -90,7 +90,7 @@ def _tries(seen: Observed) -> int:
 
 
 def _remembered(seen: Observed) -> AdapterRolloutStatus:
-    """A lost database is recovered from this, so it changes only while the rollout is let in."""
+    """The fields from which a lost database is recovered. They change only while opted in."""
     if isinstance(seen.refs.serving, Problem) or lost_baseline(seen):
         return seen.rollout.status
     history = seen.state.history
@@ -105,7 +105,7 @@ def _remembered(seen: Observed) -> AdapterRolloutStatus:
 
 
 def _serving(seen: Observed) -> str | None:
-    """Until a change is through, that is what it replaces."""
+    """The short name of what is serving. Until a change is through, that is what it replaces."""
     state, serving, served = seen.state, seen.refs.serving, seen.state.history.served
     if isinstance(serving, Problem):
         return seen.rollout.status.short.serving if seen.rollout.status.short else None
@@ -127,14 +127,14 @@ def _earlier(seen: Observed) -> list[EarlierRelease]:
 
 
 def _returning(seen: Observed) -> Claim | None:
-    if seen.state.pods is not Pods.RETURNING or seen.state.change or not seen.headway.waiting:
+    if seen.state.pods is not Pods.RETURNING or seen.state.change or not seen.readiness.waiting:
         return None
-    message = f"pods may still serve what was rolled back: {seen.headway.waiting}"
+    message = f"pods may still serve what was rolled back: {seen.readiness.waiting}"
     return Claim("RollingBack", "True", Reason.ROLLING_OUT, message)
 
 
 def _is_blocked(seen: Observed) -> bool:
-    """By something that has to be fixed, rather than by a source that is briefly away."""
+    """Whether a reference has to be fixed, and is not only briefly away."""
     problems = (
         each
         for each in (seen.refs.serving, seen.refs.policy, seen.refs.suite)

@@ -1,4 +1,4 @@
-"""What a decision can ask for: an effect that can be repeated after a crash, or a wait."""
+"""What a decision can ask for: a repeatable effect, or a wait and the conditions that show it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,16 +12,14 @@ from goldgate.controller.decide.observed import Observed
 from goldgate.gate.decision import Verdict
 from goldgate.release.audit import OPERATOR, AuditAction, AuditEntry
 from goldgate.release.change import Change, CommitRequest, edit_of
-from goldgate.release.runs import Note, Run
+from goldgate.release.runs import Note, Run, Stage
 from goldgate.release.target_state import TargetState
 from goldgate.targets.serving import Patch
-
-# The effects that a decision can ask for. Each can be repeated after a crash.
 
 
 @dataclass(frozen=True)
 class Record:
-    """One transaction."""
+    """Write to the store, in one transaction."""
 
     entry: AuditEntry | None = None
     runs: tuple[Run, ...] = ()
@@ -80,6 +78,11 @@ class Wait:
 Step = Record | StartJob | PatchWorkload | StartCommit | DeletePods | StartVerifying | Wait
 
 
+def supersede(seen: Observed, run: Run, note: Note, state: TargetState | None = None) -> Record:
+    row = entry(seen, AuditAction.SUPERSEDE, note, run)
+    return Record(row, (run.moved_to(Stage.SUPERSEDED, seen.now),), state)
+
+
 def amend(seen: Observed, change: Change, row: AuditEntry | None = None) -> Record:
     return Record(row, state=replace(seen.state, change=change))
 
@@ -116,8 +119,6 @@ def entry(
     )
 
 
-# Conditions as kstatus, and so Flux and `kubectl wait`, read them.
-
 # An Event's note holds no more, and status stays small.
 _MESSAGE_BYTES = 1024
 
@@ -141,6 +142,7 @@ def shorten(message: str) -> str:
 
 
 def kstatus(reason: Reason, message: str, *, ready: bool, stalled: bool = False) -> list[Claim]:
+    """The conditions that kstatus, and so Flux and `kubectl wait`, read."""
     if ready:
         return [Claim("Ready", "True", reason, message)]
     busy = Claim("Stalled" if stalled else "Reconciling", "True", reason, message)

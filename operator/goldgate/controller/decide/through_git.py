@@ -6,16 +6,7 @@ from goldgate.api.meta import Json
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Phase
 from goldgate.api.target import GitTarget
-from goldgate.controller.decide import holds
-from goldgate.controller.decide.changes import (
-    abandon,
-    begin,
-    changed_by_others,
-    gone_back,
-    has_committed_to,
-    new_id,
-    undo,
-)
+from goldgate.controller.decide import changes, holds
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, StartCommit, Step, Wait, amend, entry
 from goldgate.release.audit import AuditAction
@@ -53,10 +44,10 @@ def start_over(seen: Observed, serving: Serving, change: Change) -> Record:
 def _commit(
     seen: Observed, serving: Serving, change: Change, place: GitTarget, stop: Note | None
 ) -> Step:
-    """`stop` says why it is no longer wanted. Even so, it may have been pushed before a crash."""
+    """Drive the commit. One that `stop` has made unwanted may have been pushed before a crash."""
     is_known = set(serving.explicit.values()) <= {*change.values.values(), *change.replaces}
     if not (is_known or change.undoes):
-        stop = changed_by_others(seen, serving, change)
+        stop = changes.changed_by_others(seen, serving, change)
     request, job = _request(seen, change, place, is_stopped=stop is not None), seen.commit
     found = job.result if job and job.request.change == change.id else None
     if stop and isinstance(found, CommitResult) and not (found.is_own or change.is_own_place):
@@ -113,7 +104,7 @@ def _request(
 
 
 def _report(seen: Observed, change: Change) -> str:
-    """Whoever reads the repository reads this, so it has no trial, and only the status's words."""
+    """The pull request's text. Others read it, so it has no trial, and only the status's words."""
     run, meta = seen.changing_run, seen.rollout.metadata
     rollout = f"{meta.namespace}/{meta.name}"
     why = f"{change.note.reason}: {code(change.note.message, 1000)}"
@@ -169,24 +160,24 @@ def _has_moved(seen: Observed, change: Change) -> bool:
 
 
 def _follow(seen: Observed, serving: Serving, change: Change) -> Record | None:
-    """A way back is owed wherever the rollout writes now, once the old place has answered."""
+    """Move a rollback to wherever the rollout writes now, once the old place has answered."""
     is_checked = not isinstance(seen.refs.policy, Problem)
     if change.kind.goes_forward or not (is_checked and _has_moved(seen, change)):
         return None
     moved = replace(
         change.at(ChangeStage.WRITING, seen.now),
-        id=new_id(seen, serving),
+        id=changes.new_id(seen, serving),
         git=seen.spec.target.git,
-        is_own_place=has_committed_to(seen, seen.spec.target.git),
+        is_own_place=changes.has_committed_to(seen, seen.spec.target.git),
         withdraws=change.id if change.is_proposed else change.withdraws,
     )
-    return begin(seen, serving, moved, seen.changing_run)
+    return changes.begin(seen, serving, moved, seen.changing_run)
 
 
 def _leave(
     seen: Observed, serving: Serving, change: Change, place: GitTarget, problem: Problem
 ) -> Step | None:
-    """A place that fails, if no rollout names it now. A way back outlasts an outage."""
+    """Give up a failing place that no rollout names now. A rollback outlasts an outage."""
     if change.kind.goes_forward:
         is_over = seen.is_deleted or _has_moved(seen, change)
     else:
@@ -211,8 +202,8 @@ def _not_there(change: Change, place: GitTarget, cause: str) -> Note:
 
 def _end(seen: Observed, serving: Serving, change: Change, note: Note) -> Step:
     if change.kind.goes_forward:
-        return abandon(seen, note)
-    return gone_back(seen, serving, change, note)
+        return changes.abandon(seen, note)
+    return changes.gone_back(seen, serving, change, note)
 
 
 def _waiting(
@@ -247,9 +238,9 @@ def _await_sync(seen: Observed, serving: Serving, change: Change, place: GitTarg
         message = f"{seen.describe(change.values)} is in Git, and {serving.title} is not synced yet"
         return Wait(Phase.PROMOTING, Reason.AWAITING_SYNC, message, min(left, until_asked))
     if not change.kind.goes_forward:
-        return gone_back(seen, serving, change)
+        return changes.gone_back(seen, serving, change)
     if is_foreign:
-        return abandon(seen, changed_by_others(seen, serving, change))
+        return changes.abandon(seen, changes.changed_by_others(seen, serving, change))
     message = (
         f"the value in Git did not reach {serving.title} within target.timeoutSeconds: check that"
         " it is synced from target.git, then `goldgate retry`"
@@ -257,5 +248,5 @@ def _await_sync(seen: Observed, serving: Serving, change: Change, place: GitTarg
     note = Note(reason=Reason.ROLLOUT_TIMED_OUT, message=message)
     if not change.is_own_place:
         # It only found the value there, which may be another environment's.
-        return abandon(seen, note)
-    return undo(seen, serving, change, note, blocks=False)
+        return changes.abandon(seen, note)
+    return changes.undo(seen, serving, change, note, blocks=False)

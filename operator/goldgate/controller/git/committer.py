@@ -21,17 +21,20 @@ from goldgate.release.change import CommitJob, CommitRequest, CommitResult
 from goldgate.release.permissions import check_repository, rivals_in_git
 from goldgate.targets.yaml_value import is_one_value
 
-# Whether another rollout commits to the same value.
-#
-# Anyone can name a place. So across namespaces it counts only between two rollouts that may both
-# push there, and neither learns the other's name.
-
+_SECONDS = 180
+_AT_ONCE_PER_NAMESPACE = 2
 _CLAIM_SECONDS = 30
 # Or a namespace could hold up another's commit with a thousand rollouts.
 _TRIED_PER_NAMESPACE = 3
 
 
-class Claims:
+class _Claims:
+    """Finds out whether another rollout commits to the same value.
+
+    Anyone can name a place. So across namespaces it counts only between two rollouts that may both
+    push there, and neither learns the other's name.
+    """
+
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self._kube = kube
         self._settings = settings
@@ -39,7 +42,7 @@ class Claims:
     async def check(
         self, namespace: str, request: CommitRequest, secret: Mapping[str, str], text: str
     ) -> None:
-        """`text` is the file's, in which two paths may lead to one value."""
+        """Raise if the value is taken. In the file's `text`, two paths may lead to one value."""
         named = rivals_in_git(namespace, request, await self._rollouts())
         paths = {place.path for _, place in named}
         same = await asyncio.to_thread(
@@ -60,8 +63,7 @@ class Claims:
 
     async def _rollouts(self) -> list[AdapterRollout]:
         found = []
-        watched: list[str | None] = [*(self._settings.namespaces or [])]
-        for namespace in watched or [None]:
+        for namespace in self._settings.scopes:
             for body in await self._kube.list(ROLLOUT, namespace):
                 if body["spec"]["target"].get("git"):
                     with suppress(ValidationError):
@@ -88,18 +90,14 @@ def _taken(rival: str, request: CommitRequest) -> Problem:
     return Problem(Reason.FIELD_TAKEN, f"{request.place.file}: {message}")
 
 
-_SECONDS = 180
-_AT_ONCE_PER_NAMESPACE = 2
-
-
 class Committer:
-    """Holds results in memory only: after a restart, the repository says what was done."""
+    """Keeps its results in memory only: after a restart, the repository says what was done."""
 
     def __init__(self, kube: Kube, settings: Settings, queue: WorkQueue) -> None:
         self._kube = kube
         self._settings = settings
         self._queue = queue
-        self._claims = Claims(kube, settings)
+        self._claims = _Claims(kube, settings)
         self._jobs: dict[Key, tuple[CommitJob, float]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._turns = defaultdict[str, asyncio.Semaphore](

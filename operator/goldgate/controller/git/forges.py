@@ -28,13 +28,13 @@ class PullRequest(NamedTuple):
 
 
 class _Api:
-    """That of one repository. No redirect is followed, as the token would go along."""
+    """One repository's API. No redirect is followed, as the token would go along."""
 
     def __init__(self, url: str, credentials: str, trust: ssl.SSLContext) -> None:
         self._url, self._credentials, self._trust = url, credentials, trust
 
     async def call(self, method: str, path: str = "", **given: Any) -> Any:
-        """None if what is to be read is not there."""
+        """Make a request, and return its JSON. None if what is to be read is not there."""
         headers, body = {"Authorization": self._credentials}, b""
         try:
             async with (
@@ -132,7 +132,7 @@ class Forge:
         self._found: tuple[_GitHub, Json] | Problem | None = None
 
     async def find(self, branch: str) -> PullRequest | None:
-        """Open or not."""
+        """The branch's pull request, whether open or not."""
         with _understood():
             return await (await self._known())[0].find(branch)
 
@@ -189,7 +189,7 @@ class Forge:
 
 
 def _trust(authority: str | None) -> ssl.SSLContext:
-    """As git's."""
+    """Trust the same authorities as git does."""
     try:
         file = None if authority else os.environ.get("GIT_SSL_CAINFO")
         return ssl.create_default_context(cafile=file, cadata=authority)

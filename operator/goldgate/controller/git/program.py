@@ -34,11 +34,11 @@ _MOVED = (
 )
 
 
-class Ran(NamedTuple):
+class GitResult(NamedTuple):
     is_ok: bool
     output: bytes
     complaint: str
-    """Without credentials."""
+    """Its stderr, without credentials."""
 
     def failure(self, verb: str) -> Problem:
         advice = _MOVED if re.search(r"returned error: 30[12378]\b", self.complaint) else ""
@@ -47,7 +47,7 @@ class Ran(NamedTuple):
 
 @asynccontextmanager
 async def repository_at(url: str, secret: Mapping[str, str]) -> AsyncIterator["Git"]:
-    """An empty one, with that remote."""
+    """An empty repository in a temporary folder, with that remote."""
     with TemporaryDirectory(prefix="goldgate-git-") as folder:
         git = Git(Path(folder), url, secret)
         await git.unlock("identity", "password")
@@ -140,10 +140,10 @@ class Git:
     async def text(self, *arguments: str, given: bytes = b"") -> str:
         return (await self.output(*arguments, given=given)).decode(errors="replace").strip()
 
-    async def run(self, *arguments: str, given: bytes = b"") -> Ran:
+    async def run(self, *arguments: str, given: bytes = b"") -> GitResult:
         return await self._start("git", arguments, given)
 
-    async def _start(self, program: str, arguments: Sequence[str], given: bytes) -> Ran:
+    async def _start(self, program: str, arguments: Sequence[str], given: bytes) -> GitResult:
         # Through files, so that a server which never stops talking fills no memory.
         source, out, errors = (self._folder / name for name in ("in", "out", "errors"))
         source.write_bytes(given)
@@ -172,10 +172,12 @@ class Git:
                 await process.wait()
         if max(out.stat().st_size, errors.stat().st_size) > _MOST_OUTPUT_BYTES:
             raise Problem(Reason.GIT_UNAVAILABLE, f"git {arguments[0]} gave too long an answer")
-        return Ran(process.returncode == 0, out.read_bytes(), self.public(errors.read_bytes()))
+        return GitResult(
+            process.returncode == 0, out.read_bytes(), self.public(errors.read_bytes())
+        )
 
     def public(self, said: bytes) -> str:
-        """A server may repeat what it was sent."""
+        """The end of git's output without credentials, as a server may repeat what it was sent."""
         text = said.decode(errors="replace")
         for private in sorted(self._private, key=len, reverse=True):
             text = text.replace(private, "[redacted]")

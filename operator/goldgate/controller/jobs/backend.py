@@ -1,4 +1,4 @@
-"""What the operator needs of a place where replay jobs run."""
+"""What the operator needs of a place where replay jobs run, and a job's failure in one line."""
 
 import re
 from collections.abc import Mapping
@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Protocol
+
+from goldgate_scorers.text import shorten
 
 ENTRYPOINT = "python -m goldgate.replay.job"
 
@@ -20,6 +22,8 @@ class JobRequest:
     """The rollout, as an ownerReference."""
     workers: int = 1
     gpus_per_worker: float = 0
+    startup_seconds: float = 1800
+    run_seconds: float = 6 * 3600
 
 
 class JobPhase(StrEnum):
@@ -78,17 +82,17 @@ def summarize(message: str) -> str:
     lines = [line for line in lines if line and not _RAYS_OWN.match(line)]
     exited = _EXIT.match(message)
     if exited is None:
-        return _most_telling(lines)
+        return _key_line(lines)
     if exited[1] in _KILLED:
         return "killed by SIGKILL, which often means that it ran out of memory"
-    cause = _most_telling(lines[1:])
+    cause = _key_line(lines[1:])
     return f"exit code {exited[1]}: {cause}" if cause else f"exit code {exited[1]}"
 
 
-def _most_telling(lines: list[str]) -> str:
+def _key_line(lines: list[str]) -> str:
     # Ray's log lines arrive out of order, so an exception need not be the last.
     raised = [place for place, line in enumerate(lines) if _EXCEPTION.match(line)]
     line, *following = lines[raised[-1] if raised else -1 :] or [""]
     if line.endswith(":") and following:
         line = f"{line} {following[0]}"
-    return line if len(line) <= LONGEST else line[: LONGEST - 1] + "…"
+    return shorten(line, LONGEST)

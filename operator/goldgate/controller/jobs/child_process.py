@@ -55,9 +55,9 @@ class ChildProcess:
                 # Ctrl-C reaches only the owner, which can then stop things in order.
                 start_new_session=True,
             )
-        # Held open so that the last words can be read once the scratch folder is gone.
+        # Held open so that the end of the log can be read once the scratch folder is gone.
         self._reader = log.open(errors="replace")
-        self._last_words = ""
+        self._log_tail = ""
         self._killing = threading.Lock()
 
     @property
@@ -77,8 +77,8 @@ class ChildProcess:
                 self._supervisor.stdin.close()
                 self._supervisor.wait()
                 with self._reader:
-                    self._last_words = self._reader.read()[-4000:]
-        return self._last_words
+                    self._log_tail = self._reader.read()[-4000:]
+        return self._log_tail
 
 
 def _supervise(scratch: str, grace: str, *command: str) -> None:

@@ -4,39 +4,17 @@ import contextlib
 import copy
 import json
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from http import HTTPStatus
 from importlib.metadata import version
-from typing import Any
 
 from goldgate.api.meta import Json, Kind
 from goldgate.api.reasons import Problem, Reason
 from goldgate.controller.jobs.backend import ENTRYPOINT, JobPhase, JobRequest, JobState, summarize
+from goldgate.controller.settings import KubeRay
 from goldgate.kube.client import ApiError, Kube
-
-
-@dataclass(frozen=True)
-class ClusterTemplate:
-    spec: Mapping[str, Any]
-    """A RayClusterSpec whose image has goldgate. Each job sizes its first worker group."""
-    service_account: str | None = None
-    gpu_resource: str = "nvidia.com/gpu"
-    startup_seconds: float = 1800
-    run_seconds: float = 6 * 3600
-    queue: str | None = None
-
-    def __post_init__(self) -> None:
-        try:
-            for group in (self.spec["headGroupSpec"], self.spec["workerGroupSpecs"][0]):
-                group["template"]["spec"]["containers"][0]
-        except (LookupError, TypeError):
-            raise ValueError(
-                "a cluster template needs headGroupSpec and one of workerGroupSpecs, "
-                "each with template.spec.containers"
-            ) from None
-
 
 RAY_JOB = Kind("ray.io/v1", "RayJob", "rayjobs")
 
@@ -56,10 +34,16 @@ _REMEDIES = {
     "can be scheduled and their image pulled",
     "DeadlineExceeded": "the job ran past its deadline; give it more workers or more time",
 }
+_REMEDIES_BY_STATUS = {
+    400: "fix the profile's cluster template",
+    403: "let the operator create, get and delete rayjobs.ray.io",
+    404: "install KubeRay 1.6 or newer, or pick a profile that does not need it",
+    422: "fix the profile's cluster template",
+}
 
 
 class KubeRayJobs:
-    def __init__(self, kube: Kube, template: ClusterTemplate) -> None:
+    def __init__(self, kube: Kube, template: KubeRay) -> None:
         self._kube = kube
         self._template = template
 
@@ -71,10 +55,10 @@ class KubeRayJobs:
                 if not ("kueue" in error.message and _AUTOSCALING in error.message):
                     raise
                 # Kueue reserves all of a job's GPUs at once. A namespace may have a default queue.
-                fixed = replace(self._template, spec={**self._template.spec, _AUTOSCALING: False})
-                await self._create(request, fixed)
+                fixed = {"cluster": self._template.cluster | {_AUTOSCALING: False}}
+                await self._create(request, self._template.model_copy(update=fixed))
 
-    async def _create(self, request: JobRequest, template: ClusterTemplate) -> None:
+    async def _create(self, request: JobRequest, template: KubeRay) -> None:
         body = ray_job(request, template)
         # Strict, or a misspelt field of the template would be dropped without a word.
         query = {"fieldManager": "goldgate", "fieldValidation": "Strict"}
@@ -98,7 +82,7 @@ class KubeRayJobs:
         """Nothing to release: the client is the controller's."""
 
 
-def ray_job(request: JobRequest, template: ClusterTemplate) -> Json:
+def ray_job(request: JobRequest, template: KubeRay) -> Json:
     queue = {_QUEUE_LABEL: template.queue} if template.queue else {}
     return {
         "apiVersion": RAY_JOB.api_version,
@@ -115,8 +99,8 @@ def ray_job(request: JobRequest, template: ClusterTemplate) -> Json:
             # The other modes add a container that the template's security settings do not reach.
             "submissionMode": "HTTPMode",
             "shutdownAfterJobFinishes": True,
-            "preRunningDeadlineSeconds": math.ceil(template.startup_seconds),
-            "activeDeadlineSeconds": math.ceil(template.startup_seconds + template.run_seconds),
+            "preRunningDeadlineSeconds": math.ceil(request.startup_seconds),
+            "activeDeadlineSeconds": math.ceil(request.startup_seconds + request.run_seconds),
             "rayClusterSpec": _cluster(request, template),
         },
     }
@@ -165,8 +149,8 @@ def _reported(job: Json, now: datetime) -> JobState:
     )
 
 
-def _cluster(request: JobRequest, template: ClusterTemplate) -> Json:
-    spec = copy.deepcopy(dict(template.spec))
+def _cluster(request: JobRequest, template: KubeRay) -> Json:
+    spec = copy.deepcopy(template.cluster)
     head, workers = spec["headGroupSpec"], spec["workerGroupSpecs"][0]
     # Keeps replay off the head, which is sized for the driver alone.
     head["rayStartParams"] = {"num-cpus": "0", "num-gpus": "0"} | head.get("rayStartParams", {})
@@ -178,7 +162,7 @@ def _cluster(request: JobRequest, template: ClusterTemplate) -> Json:
     workers_per_pod = math.floor(1 / gpus) if 0 < gpus < 1 else 1
     pods = math.ceil(request.workers / workers_per_pod)
     # With Ray's autoscaler, no GPU is asked for until a trial needs one.
-    at_first = 0 if spec.get("enableInTreeAutoscaling") else pods
+    at_first = 0 if spec.get(_AUTOSCALING) else pods
     workers |= {"replicas": at_first, "minReplicas": at_first, "maxReplicas": pods}
     # Copied again, as a YAML anchor may have given head and workers the same pod template.
     workers["template"] = copy.deepcopy(workers["template"])
@@ -209,18 +193,8 @@ def _explained(namespace: str) -> Iterator[None]:
     try:
         yield
     except ApiError as error:
-        reason, remedy = {
-            400: (Reason.RAY_UNAVAILABLE, "fix the profile's cluster template"),
-            403: (
-                Reason.RAY_UNAUTHORIZED,
-                "let the operator create, get and delete rayjobs.ray.io",
-            ),
-            404: (
-                Reason.RAY_UNAVAILABLE,
-                "install KubeRay 1.6 or newer, or pick a profile that does not need it",
-            ),
-            422: (Reason.RAY_UNAVAILABLE, "fix the profile's cluster template"),
-        }.get(error.status, (Reason.RAY_UNAVAILABLE, "check the API server and KubeRay's webhook"))
+        reason = Reason.RAY_UNAUTHORIZED if error.status == 403 else Reason.RAY_UNAVAILABLE
+        remedy = _REMEDIES_BY_STATUS.get(error.status, "check the API server and KubeRay's webhook")
         if error.status == HTTPStatus.BAD_REQUEST and _NEWEST_FIELD in error.message:
             remedy = "install KubeRay 1.6 or newer, with its CRDs"
         refusal = f"RayJobs in {namespace}: {summarize(error.message)}"

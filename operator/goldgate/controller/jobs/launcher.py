@@ -40,8 +40,8 @@ class JobLauncher:
             self._backends[name] = await self._backend(profile)
 
     async def _backend(self, profile: Profile) -> JobBackend:
-        if template := profile.cluster_template():
-            return KubeRayJobs(self._kube, template)
+        if profile.kube_ray:
+            return KubeRayJobs(self._kube, profile.kube_ray)
         if profile.address:
             return RayJobs(profile.address, await self._token(profile))
         return self._embedded
@@ -63,7 +63,7 @@ class JobLauncher:
             await backend.close()
 
     async def start(self, run: Run) -> None:
-        token = secrets.token_urlsafe(32)
+        token, profile = secrets.token_urlsafe(32), self._profiles[run.asked.replay.profile]
         await asyncio.to_thread(self._store.issue_start_token, run.id, token_hash(token))
         owner = {
             "apiVersion": API_VERSION,
@@ -78,6 +78,8 @@ class JobLauncher:
             owner=owner,
             workers=run.asked.replay.workers,
             gpus_per_worker=run.asked.replay.gpus_per_worker,
+            startup_seconds=profile.startup_seconds,
+            run_seconds=profile.run_seconds,
         )
         await self._backends[run.asked.replay.profile].submit(request)
 
@@ -92,7 +94,7 @@ class JobLauncher:
             return problem
 
     async def stop_ended(self) -> None:
-        """Apart from reconciling, so that a Ray that is down holds up no promotion."""
+        """Stop ended runs' jobs. It is a task of its own, so a Ray that is down delays nothing."""
         for run in await asyncio.to_thread(self._store.ended_runs_with_jobs):
             is_recent = (datetime.now(UTC) - run.status.since).total_seconds() < _GRACE_SECONDS
             if run.status.delivered and is_recent:

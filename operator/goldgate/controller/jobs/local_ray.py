@@ -24,6 +24,10 @@ from goldgate.controller.jobs.backend import ENTRYPOINT, JobRequest, JobState, s
 from goldgate.controller.jobs.child_process import LOOPBACK, ChildProcess, free_ports
 from goldgate.controller.jobs.ray_api import RayJobs
 
+log = logging.getLogger(__name__)
+
+# The operator's own interpreter need not be called `python`.
+OWN_ENTRYPOINT = ENTRYPOINT.replace("python", shlex.quote(sys.executable), 1)
 START_SECONDS = 180
 # Jobs pass only cases and trajectories through the object store.
 OBJECT_STORE_BYTES = 256 * 2**20
@@ -72,7 +76,7 @@ def inherited_environment(own: Mapping[str, str]) -> dict[str, str]:
 
 
 class LocalRay:
-    """Keeps its address and token over restarts. `cpus` and `gpus` override what Ray detects."""
+    """A Ray head that keeps its address and token over restarts. It detects unset sizes."""
 
     def __init__(
         self,
@@ -142,8 +146,8 @@ class LocalRay:
                 return
             time.sleep(0.2)
         late = self.alive
-        last_words = self.kill()
-        cause = f"not ready after {START_SECONDS} s" if late else summarize(last_words)
+        log_tail = self.kill()
+        cause = f"not ready after {START_SECONDS} s" if late else summarize(log_tail)
         raise Problem(
             Reason.RAY_UNAVAILABLE,
             f"the embedded Ray did not start: {cause}; give the operator about 2 GiB of memory, "
@@ -160,7 +164,7 @@ class LocalRay:
         return (self.process.kill() if self.process else "") + said
 
     def environment(self, home: Path) -> dict[str, str]:
-        """For any process of this cluster."""
+        """The environment of every process of this cluster."""
         return (
             inherited_environment(os.environ)
             | SETTINGS
@@ -219,15 +223,9 @@ def _listens(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-# Jobs on a Ray head that the operator starts for itself, when it is given no cluster.
-
-log = logging.getLogger(__name__)
-
-# The operator's own interpreter need not be called `python`.
-OWN_ENTRYPOINT = ENTRYPOINT.replace("python", shlex.quote(sys.executable), 1)
-
-
 class EmbeddedRay:
+    """Jobs on a Ray head that the operator starts for itself, when it is given no cluster."""
+
     def __init__(self, *, entrypoint: str = OWN_ENTRYPOINT) -> None:
         self._entrypoint = entrypoint
         self.head, self._jobs = self._new_head()
@@ -237,7 +235,7 @@ class EmbeddedRay:
         """Have a head that takes jobs, starting one if there is none or it died."""
         async with self._starting:
             if not self.head.alive:
-                await self._bury()
+                await self._reap()
                 await self.close()
                 # On new ports: something else may have taken the old ones.
                 self.head, self._jobs = self._new_head()
@@ -252,7 +250,7 @@ class EmbeddedRay:
     async def state(self, namespace: str, id: str) -> JobState | None:
         if not self._starting.locked():
             async with self._starting:
-                await self._bury()
+                await self._reap()
         # A head that is dead or still starting knows no jobs.
         return await self._jobs.state(namespace, id) if self.head.ready else None
 
@@ -264,12 +262,12 @@ class EmbeddedRay:
         await asyncio.to_thread(self.head.kill)
         await self._jobs.close()
 
-    async def _bury(self) -> None:
-        """End what is left of a head that died, and keep its last words."""
+    async def _reap(self) -> None:
+        """End what is left of a head that died, and log why."""
         if self.head.process and not self.head.alive:
-            last_words = await asyncio.to_thread(self.head.kill)
+            log_tail = await asyncio.to_thread(self.head.kill)
             self.head.process = None
-            log.error("the embedded Ray has died. The end of its log:\n%s", last_words)
+            log.error("the embedded Ray has died. The end of its log:\n%s", log_tail)
 
     def _new_head(self) -> tuple[LocalRay, RayJobs]:
         head = LocalRay()
@@ -282,13 +280,13 @@ class ServedRay(LocalRay):
         return dict(os.environ) | super().environment(home)
 
     def serve(self) -> None:
-        """Until SIGINT or SIGTERM."""
+        """Run the head until SIGINT or SIGTERM."""
         stopping = threading.Event()
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, lambda *_: stopping.set())
         self.launch()
         while self.alive and not stopping.wait(0.5):
             pass
-        last_words = self.kill()
+        log_tail = self.kill()
         if not stopping.is_set():
-            raise Problem(Reason.RAY_UNAVAILABLE, f"the Ray head stopped: {summarize(last_words)}")
+            raise Problem(Reason.RAY_UNAVAILABLE, f"the Ray head stopped: {summarize(log_tail)}")

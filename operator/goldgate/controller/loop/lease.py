@@ -36,7 +36,7 @@ class Lease:
 
     @property
     def is_held(self) -> bool:
-        """By our own clock, which ran on if the process was frozen."""
+        """Whether we lead, by our own clock, which ran on if the process was frozen."""
         return time.monotonic() < self._held_until
 
     async def acquire(self) -> None:
@@ -45,7 +45,7 @@ class Lease:
         log.info("leading as %s", self._identity)
 
     async def keep(self) -> None:
-        """Raises LeadershipLost."""
+        """Renew the Lease until that fails, and then raise LeadershipLost."""
         while self.is_held:
             await asyncio.sleep(2 * _RETRY_SECONDS)
             if self.is_held:

@@ -1,11 +1,16 @@
-"""Watches of the cluster. A change only asks for another look at what depends on it."""
+"""Watches of the cluster. A change only asks for another look at what depends on it.
+
+Event handlers need no finalizer and keep no copy of the spec in an annotation, and a look that
+reads everything afresh cannot be wrong about what it missed.
+"""
 
 import asyncio
 import logging
 import signal
+from collections.abc import Awaitable
 from contextlib import suppress
-from itertools import count
-from typing import Any
+from itertools import count, repeat
+from typing import Any, TypeVar
 
 import kopf
 
@@ -15,20 +20,21 @@ from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.kube.client import CONFIG_MAP, POLICY, ROLLOUT, SUITE, UNREACHABLE, ApiError, Kube
 from goldgate.replay.dispatch import until_one_ends
 
-# kopf watches the cluster; each change only asks for another look.
-#
-# Event handlers need no finalizer and keep no copy of the spec in an annotation, and a look that
-# reads everything afresh cannot be wrong about what it missed.
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 ANY = "*"
 """As a name to depend on: every object of the kind in the namespace."""
 
 _OWN_KINDS = (ROLLOUT, SUITE, POLICY)
+# kopf watches the first. The others are too many, and are read again while they matter.
+_NOT_WATCHED_HERE = (DEPLOYMENT, POD, SERVICE)
 _RETRY_SECONDS = 2
+_REWATCH_SECONDS = 5
 
 
 async def watch(kube: Kube, queue: WorkQueue, namespaces: list[str] | None) -> None:
-    """Returns on SIGINT or SIGTERM."""
+    """Watch goldgate's resources, Deployments and ConfigMaps until SIGINT or SIGTERM."""
     registry = kopf.OperatorRegistry()
     versions: dict[Key, str] = {}
 
@@ -81,7 +87,8 @@ async def watch(kube: Kube, queue: WorkQueue, namespaces: list[str] | None) -> N
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     settings.watching.connect_timeout = 10
-    settings.networking.error_backoffs = _Forever(_RETRY_SECONDS)
+    # Without end, so that watches outlast any outage of the API server.
+    settings.networking.error_backoffs = repeat(_RETRY_SECONDS)
     tasks = await kopf.spawn_tasks(
         registry=registry,
         settings=settings,
@@ -99,26 +106,9 @@ async def watch(kube: Kube, queue: WorkQueue, namespaces: list[str] | None) -> N
         raise Problem(Reason.WATCH_FAILED, "a watch of the cluster has ended: see the log above")
 
 
-class _Forever:
-    """The same delay without end, so that watches outlast any API server outage."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-
-    def __iter__(self) -> Any:
-        return iter(lambda: self._seconds, None)
-
-
-# Workloads and what their controllers make. A kind is watched only once one has been read.
-
-log = logging.getLogger(__name__)
-
-# kopf watches the first. The others are too many, and are read again while they matter.
-_NOT_WATCHED_HERE = (DEPLOYMENT, POD, SERVICE)
-_REWATCH_SECONDS = 5
-
-
 class WorkloadWatches:
+    """Watches workloads and what their controllers make, each kind once one has been read."""
+
     def __init__(self, kube: Kube, queue: WorkQueue, namespaces: list[str] | None) -> None:
         self.kube = kube
         self.queue = queue
@@ -133,7 +123,7 @@ class WorkloadWatches:
             self._tasks[scope] = asyncio.create_task(self._watch(*scope))
 
     async def _watch(self, kind: Kind, namespace: str | None) -> None:
-        """Until the kind is removed. Each watch begins with all there is, so nothing is missed."""
+        """Watch a kind until it is removed. Each watch begins with all there is, so misses none."""
         while True:
             known: set[Key] = set()
             try:
@@ -151,40 +141,31 @@ class WorkloadWatches:
 
 
 class WatchedNeighbours:
-    """As one rollout reads them, which is looked at again when they change."""
+    """Reads objects for one rollout, which is reconciled again when they change."""
 
     def __init__(self, watches: WorkloadWatches, key: Key) -> None:
         self._watches = watches
         self._key = key
 
     async def get(self, kind: Kind, name: str) -> Json | None:
-        namespace = self._key.namespace
-        self._watches.queue.depends_on(self._key, Key(kind, namespace, name))
-        try:
-            found = await self._watches.kube.get(kind, namespace, name)
-        except ApiError as error:
-            await self._raise_unless_absent(kind, error)
-            return None
-        if found:
-            self._watches.need(kind, namespace)
-        return found
+        return await self._read(kind, name, self._watches.kube.get(kind, self._key.namespace, name))
 
     async def list(self, kind: Kind, labels: str = "") -> list[Json]:
-        namespace = self._key.namespace
-        self._watches.queue.depends_on(self._key, Key(kind, namespace, ANY))
-        try:
-            found = await self._watches.kube.list(kind, namespace, labelSelector=labels)
-        except ApiError as error:
-            await self._raise_unless_absent(kind, error)
-            return []
-        if found:
-            self._watches.need(kind, namespace)
-        return found
+        request = self._watches.kube.list(kind, self._key.namespace, labelSelector=labels)
+        return await self._read(kind, ANY, request) or []
 
-    async def _raise_unless_absent(self, kind: Kind, error: ApiError) -> None:
-        if error.status not in (403, 404):
-            raise error
-        # Rights are checked before it is known whether there is such a kind.
-        if error.status == 403 and await self._watches.kube.serves(kind):
-            message = f"the operator may not read {kind.plural}: give it the rights of the chart"
-            raise Problem(Reason.WORKLOAD_NOT_FOUND, message)
+    async def _read(self, kind: Kind, name: str, request: Awaitable[T]) -> T | None:
+        self._watches.queue.depends_on(self._key, Key(kind, self._key.namespace, name))
+        try:
+            found = await request
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            # Rights are checked before it is known whether there is such a kind.
+            if error.status == 403 and await self._watches.kube.serves(kind):
+                cause = f"the operator may not read {kind.plural}: give it the rights of the chart"
+                raise Problem(Reason.WORKLOAD_NOT_FOUND, cause) from None
+            return None
+        if found:
+            self._watches.need(kind, self._key.namespace)
+        return found

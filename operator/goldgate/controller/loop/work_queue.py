@@ -14,6 +14,7 @@ from prometheus_client import Gauge
 
 from goldgate.api.meta import Kind
 from goldgate.kube.client import ROLLOUT
+from goldgate.release.runs import Run
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +23,18 @@ LEADING = Gauge("goldgate_leader", "1 on the replica that reconciles.", registry
 _WORKERS_PER_LANE = 8
 _ROUTINE_AT_ONCE = 16
 _LONGEST_BACKOFF_SECONDS = 15
+BEAT_SECONDS = 10
+_BREAK_SECONDS = 3 * BEAT_SECONDS
 
 
 class Key(NamedTuple):
     kind: Kind
     namespace: str
     name: str
+
+    @classmethod
+    def of(cls, run: Run) -> "Key":
+        return cls(ROLLOUT, run.owner.namespace, run.owner.rollout)
 
     def __str__(self) -> str:
         return f"{self.kind.name} {self.namespace}/{self.name}"
@@ -143,14 +150,8 @@ class WorkQueue:
                 del self._dependents[source]
 
 
-# Since when the operator has been watching without a break.
-
-BEAT_SECONDS = 10
-_BREAK_SECONDS = 3 * BEAT_SECONDS
-
-
 class Uptime:
-    """Within one stretch, any change of a workload has brought a look at its rollout."""
+    """Tells since when the operator has watched without a break, and so missed no change."""
 
     def __init__(self) -> None:
         # The wall clock, which goes on while a machine is suspended.
@@ -158,9 +159,9 @@ class Uptime:
 
     def beat(self) -> None:
         """The cluster and the database have just answered."""
-        self._began, self._last = self.stretch(), time.time()
+        self._began, self._last = self.since(), time.time()
 
-    def stretch(self) -> float:
-        """When the present one began."""
+    def since(self) -> float:
+        """When the present time without a break began."""
         now = time.time()
         return now if now - self._last > _BREAK_SECONDS else self._began

@@ -26,6 +26,9 @@ from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError, describe
 
+log = logging.getLogger(__name__)
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _AT_ONCE = 4
 _AT_ONCE_PER_NAMESPACE = 2
 
@@ -85,11 +88,6 @@ class QueryApi:
 
 def _refusal(status: int, message: str) -> web.Response:
     return web.json_response({"message": message}, status=status)
-
-
-log = logging.getLogger(__name__)
-
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 async def serve(context: Context, listen: tuple[str, int], tokens: AccessTokens) -> web.AppRunner:

@@ -17,7 +17,7 @@ from goldgate.api.rollout import Progress
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Profile, Settings
 from goldgate.evaluation.session import Session
-from goldgate.kube.client import ROLLOUT, Kube, read_secrets
+from goldgate.kube.client import Kube, read_secrets
 from goldgate.release.runs import Note, Run
 from goldgate.replay.bounds import Bounds
 from goldgate.replay.protocol import (
@@ -199,17 +199,17 @@ class RunApi:
 
     async def _save(self, run: Run) -> None:
         await asyncio.to_thread(self._store.record, None, run)
-        self._queue.add(Key(ROLLOUT, run.owner.namespace, run.owner.rollout))
+        self._queue.add(Key.of(run))
 
 
 async def _logging_failure(run: Run, work: Awaitable[_Answer]) -> _Answer:
-    """aiohttp would log it too, but without saying whose run it was."""
+    """Log an unexpected failure with its run, which aiohttp's own log would leave out."""
     try:
         return await work
     except (web.HTTPException, Conflict, Problem):
         raise
     except Exception as error:
-        fields = Key(ROLLOUT, run.owner.namespace, run.owner.rollout).log_fields(run.id)
+        fields = Key.of(run).log_fields(run.id)
         log.exception("could not answer the job of %s", run.id, extra=fields)
         raise web.HTTPInternalServerError from error
 

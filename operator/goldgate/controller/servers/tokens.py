@@ -34,14 +34,14 @@ class Grant(NamedTuple):
 
 
 def namespace_token(own: str, namespace: str, uid: str, period: int) -> str:
-    """With the UID, it opens no other namespace of that name."""
+    """Derive a namespace's token. With the UID in it, it opens no other of that name."""
     about = f"{namespace}.{uid}.{period}"
     signed = hmac.new(own.encode(), about.encode(errors="replace"), "sha256")
     return f"{namespace}.{signed.hexdigest()}"
 
 
 def grant_for(presented: str, own: Mapping[str, str], uid: str | None, now: float) -> Grant | None:
-    """`own` are the operator's tokens, by the name of their Secret. `uid` is the namespace's."""
+    """What a token opens. `own` has the operator's tokens by Secret; `uid` is the namespace's."""
     namespace, period = presented.partition(".")[0], int(now // _PERIOD_SECONDS)
     for name in (REVIEWER, READER):
         if len(token := own.get(name, "")) < _SHORTEST_TOKEN:
@@ -89,7 +89,7 @@ class AccessTokens:
                 self._warn_once(name, error)
 
     async def advertise(self) -> None:
-        """Only the leader does this, so that replicas with addresses of their own do not fight."""
+        """Put our URL in the Secrets. Only the leader does, so that replicas do not fight."""
         for name, access in list(self._own.items()):
             if access.url != self._own_url:
                 patch = {"stringData": {"url": self._own_url}}
@@ -114,7 +114,7 @@ class AccessTokens:
                 self._handed_out[namespace] = inputs, now
 
     async def _uid_now(self, namespace: str) -> str | None:
-        """A new namespace must not be handed the token of the one before it."""
+        """The namespace's present UID, as a new one must not get the token of the one before it."""
         try:
             await identify(self._kube, self._store, namespace)
         except Problem as problem:

@@ -77,7 +77,7 @@ def parts_in(folder: Path) -> Iterator[Part]:
 
 
 async def _watch(child: asyncio.subprocess.Process) -> str | None:
-    """Until it ends, or else the limit that it has passed."""
+    """Wait for the reader to end, or return the limit that it has passed."""
     deadline = time.monotonic() + MAX_SECONDS
     while child.returncode is None:
         with suppress(psutil.Error):

@@ -28,9 +28,11 @@ from goldgate.store.store import Store
 from goldgate_scorers.errors import describe
 from goldgate_scorers.golden.changes import changes_between
 
-# A suite's files, fetched into a folder. A source that hangs holds no thread, and no memory.
-
 MAX_SUITE_BYTES = 200 * 2**20
+_RETRY_SECONDS = 10
+_FAILURE_SECONDS = 1800
+_IDS_AUDITED = 1000
+_NOTES_SHOWN = 10
 
 
 class Version(NamedTuple):
@@ -43,7 +45,7 @@ class Version(NamedTuple):
 
 
 class SuiteFiles:
-    """For one look at one suite."""
+    """Fetches a suite's files into a folder. A source that hangs holds no thread or memory."""
 
     def __init__(self, context: Context, key: Key, folder: Path) -> None:
         self._context = context
@@ -53,11 +55,10 @@ class SuiteFiles:
         self.versions: list[Version] = []
 
     async def is_unchanged(self, known: Version) -> bool:
-        found = await self._fetch(known.source, known)
-        return found.sha256 == known.sha256
+        return (await self._fetch(known.source, known)).sha256 == known.sha256
 
     async def fetch(self, source: CaseSource) -> None:
-        """Raises Problem."""
+        """Fetch a source unless it is here already, or raise a Problem."""
         if address_of(source) not in self.files:
             await self._fetch(source, None)
 
@@ -91,12 +92,6 @@ class SuiteFiles:
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-_RETRY_SECONDS = 10
-_FAILURE_SECONDS = 1800
-_IDS_AUDITED = 1000
-_NOTES_SHOWN = 10
 
 
 class _Reading(NamedTuple):
