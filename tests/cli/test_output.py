@@ -9,7 +9,7 @@ from pkgutil import iter_modules
 
 import pytest
 
-from goldgate.cli import commands
+from goldgate.cli import app, commands
 from tests.support import in_process
 from tests.support.cli import goldgate
 
@@ -23,7 +23,7 @@ def test_any_language_is_printed_whatever_the_locale(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("args", "loaded"), [(["--help"], []), (["compare", "--help"], ["compare"])]
+    ("args", "loaded"), [(["--help"], []), (["compare", "--help"], ["scores"])]
 )
 def test_only_the_command_that_is_asked_for_is_loaded(args, loaded):
     script = (
@@ -40,7 +40,8 @@ def test_only_the_command_that_is_asked_for_is_loaded(args, loaded):
 def test_every_module_of_commands_is_listed_and_every_listed_command_loads():
     table = in_process.goldgate("--help").stdout.partition("Commands:\n")[2]
     listed = [line.split()[0] for line in table.splitlines()]
-    assert {each.name for each in iter_modules(commands.__path__)} - {*listed} == {"actions"}
+    modules = {app._MODULES.get(name, name) for name in listed}
+    assert {each.name for each in iter_modules(commands.__path__)} == modules
     for name in listed:
         assert f" {name} [OPTIONS]" in in_process.goldgate(name, "--help").stdout
 

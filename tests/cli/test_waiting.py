@@ -4,8 +4,8 @@ import pytest
 
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Action, SeenRollout
-from goldgate.cli.cluster import until_settled
 from goldgate.cli.commands.actions import act
+from goldgate.cli.commands.status import until_settled
 from goldgate.cli.output import Format
 from tests.support.in_process import error_of
 

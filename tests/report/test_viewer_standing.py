@@ -8,7 +8,7 @@ from goldgate.api.suite import LoadedSuite
 from goldgate.cli.viewer import Routes
 from goldgate.queries.explanations import ExplainChoice, explanation
 from goldgate.queries.rollouts import OverviewChoice, overview
-from goldgate.report.viewer import Links, Pages
+from goldgate.report.viewer import Pages
 from tests.support.world import World
 
 
@@ -28,7 +28,7 @@ def site_of(world, *, is_deleted=False):
         kube=SimpleNamespace(list=lambda *_: rollouts),
         call=lambda answer: answer,
     )
-    return Routes(connection, Pages(Links("/t/"), "cluster"), "team")
+    return Routes(connection, Pages("/t/", "cluster"), "team")
 
 
 def test_a_pass_that_a_window_holds_says_until_when():

@@ -16,9 +16,6 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from goldgate.api.reasons import Problem
-from goldgate.cli.output import ExitCode
-
 # Each is the function or Typer of its name, in the module of its name unless it shares one.
 _COMMANDS = {
     "rollback": "Go back to an earlier release, and block the present one.",
@@ -172,7 +169,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Those that come before a command."""
+    """The options that come before a command."""
 
 
 def main() -> None:
@@ -202,8 +199,10 @@ def program() -> None:
     main()
 
 
-def _explain(error: Exception) -> ExitCode:
-    # Here, as it loads pydantic, which `--help` can do without.
+def _explain(error: Exception) -> int:
+    # Here, as they load pydantic, which `--help` can do without.
+    from goldgate.api.reasons import Problem
+    from goldgate.cli.output import ExitCode
     from goldgate_scorers.errors import InputError
 
     if isinstance(error, InputError | Problem):

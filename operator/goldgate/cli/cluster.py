@@ -1,10 +1,10 @@
-"""How a command reaches the cluster and the store, and follows a rollout there."""
+"""How a command reaches the cluster, and the store: through the operator, or directly."""
 
 import asyncio
 import getpass
 import re
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,22 +15,16 @@ from urllib.parse import urlsplit
 import aiohttp
 import typer
 
-from goldgate.api.meta import DEPLOYMENT, SERVICE, Json, Kind
-from goldgate.api.policy import GatePolicy
+from goldgate.api.meta import SERVICE
 from goldgate.api.reasons import Problem, Reason
-from goldgate.api.rollout import CANARY_VERIFIED, Phase, SeenRollout
-from goldgate.cli.output import ExitCode, Format, print_json, print_table, progress
+from goldgate.api.rollout import SeenRollout
 from goldgate.kube.client import (
-    CONFIG_MAP,
-    POLICY,
     ROLLOUT,
-    SUITE,
     TIMEOUT_SECONDS,
     UNREACHABLE,
     ApiError,
     Kube,
 )
-from goldgate.manifests.scaffold.targets import WorkloadContext, template_holder
 from goldgate.queries import P, Query, R
 from goldgate.queries.access import (
     BAD_INPUT,
@@ -42,18 +36,22 @@ from goldgate.queries.access import (
     Access,
     read_access,
 )
-from goldgate.report.status import status_steps, status_text
 from goldgate.store.store import Store, copy_migrated
-from goldgate.targets.kinds import WORKLOADS
-from goldgate.targets.serving import config_map_names
 from goldgate_scorers.errors import InputError
 
 T = TypeVar("T")
 
+_USUAL_NAMESPACE = "goldgate"
+# A namespace's token is replaced from time to time, and `view` runs for hours.
+_TOKEN_SECONDS = 300
+_SERVICE_HOST = re.compile(
+    r"(?P<name>[a-z][-a-z0-9]*)(\.(?P<namespace>[-a-z0-9]+)\.svc(\.[-a-z0-9.]*)?)?"
+)
+
 
 @dataclass
 class Cluster:
-    """Each field is an option. Nothing is opened until it is needed."""
+    """A way to the cluster. Each field is an option, and nothing is opened until needed."""
 
     namespace: Annotated[
         str | None,
@@ -110,16 +108,6 @@ class Cluster:
         return str(review["status"]["userInfo"]["username"])
 
 
-# The way from a command to the store: through the operator's query API, or directly.
-
-_USUAL_NAMESPACE = "goldgate"
-# A namespace's token is replaced from time to time, and `view` runs for hours.
-_TOKEN_SECONDS = 300
-_SERVICE_HOST = re.compile(
-    r"(?P<name>[a-z][-a-z0-9]*)(\.(?P<namespace>[-a-z0-9]+)\.svc(\.[-a-z0-9.]*)?)?"
-)
-
-
 @dataclass
 class Connection(Cluster):
     """The store: opened here with --database-url, or else asked through the operator."""
@@ -160,7 +148,7 @@ class Connection(Cluster):
         return query.wire.validate_python(answer)
 
     def ask_for(self, query: Query[P, R], /, **fields: object) -> R:
-        """In the namespace that the options name, unless the fields name one."""
+        """Ask a query in the namespace that the options name, unless the fields name one."""
         return self.ask(query, query.parse({"namespace": self.scope, **fields}))
 
     @property
@@ -169,12 +157,12 @@ class Connection(Cluster):
         return None if self.database_url else self.operator()[1].tenant
 
     def labeller(self, on_behalf_of: str | None) -> str:
-        """With a database, the user is the login name, which nothing vouches for."""
+        """Who gives labels. With a database that is the login name, which nothing vouches for."""
         user = getpass.getuser() if self.database_url else self.cluster_user()
         return f"{on_behalf_of} (via {user})" if on_behalf_of else user
 
     def operator(self, *, writes: bool = False) -> tuple[str, Access]:
-        """Its namespace, and how to reach it."""
+        """The operator's namespace, and how to reach it."""
         if time.monotonic() > self._found_until:
             self._found, self._found_until = {}, time.monotonic() + _TOKEN_SECONDS
         if writes not in self._found:
@@ -297,132 +285,3 @@ async def _post(url: str, body: Any, headers: dict[str, str]) -> Any:
     if response.status >= 300:
         raise ApiError(response.status, answer.get("message", ""))
     return answer
-
-
-def from_cluster(cluster: Cluster, kind: Kind, name: str) -> WorkloadContext:
-    """Only reads."""
-    kube, namespace = cluster.kube, cluster.rollout_namespace
-    body = cluster.call(kube.get(kind, namespace, name))
-    if body is None:
-        raise InputError(f"there is no {kind.name} {name} in namespace {namespace}")
-    workload = WORKLOADS[kind](body)
-    if holder := template_holder(workload):
-        return from_cluster(cluster, DEPLOYMENT, holder)
-
-    def listed(kind: Kind) -> dict[str, Json]:
-        # Without a name, this gives the list, or nothing where goldgate is not installed yet.
-        found = cluster.call(kube.get(kind, namespace, "")) or {}
-        return {item["metadata"]["name"]: item for item in found.get("items", [])}
-
-    maps, initial = listed(CONFIG_MAP), config_map_names(workload)
-    return WorkloadContext(
-        workload,
-        namespace,
-        {each: found.get("data", {}) for each, found in maps.items() if each in initial},
-        list(listed(SERVICE).values()),
-        {(CONFIG_MAP.name, each) for each in maps}
-        | {(kind.name, each) for kind in (SUITE, ROLLOUT) for each in listed(kind)},
-        {each: GatePolicy.model_validate(found).spec for each, found in listed(POLICY).items()},
-    )
-
-
-# Showing and following rollouts, with no right but to read them.
-
-_POLL_SECONDS = 1
-_EXIT_CODES: dict[Phase | None, ExitCode] = {
-    Phase.PROMOTED: ExitCode.PASS,
-    Phase.PASSED: ExitCode.PASS,
-    Phase.REJECTED: ExitCode.FAIL,
-    Phase.ROLLED_BACK: ExitCode.FAIL,
-    Phase.INCONCLUSIVE: ExitCode.INCONCLUSIVE,
-    Phase.AWAITING_APPROVAL: ExitCode.INCONCLUSIVE,
-    Phase.PENDING: ExitCode.INCONCLUSIVE,
-}
-
-
-def exit_code(settled: SeenRollout) -> ExitCode:
-    return _EXIT_CODES.get(settled.status.phase, ExitCode.ERROR)
-
-
-def until_settled(cluster: Cluster, name: str, timeout: float | None) -> SeenRollout:
-    return _until(cluster, name, timeout, lambda rollout: rollout.is_settled)
-
-
-def canary_result(cluster: Cluster, name: str, timeout: float) -> tuple[bool, str]:
-    if not cluster.rollout(name).spec.get("verify", {}).get("canary"):
-        raise InputError(f"{name} does not check its canary: set spec.verify.canary")
-
-    def is_answered(rollout: SeenRollout) -> bool:
-        said = rollout.status.condition(CANARY_VERIFIED)
-        return said.status != "Unknown" if said else rollout.is_current
-
-    said = _until(cluster, name, timeout, is_answered).status.condition(CANARY_VERIFIED)
-    return (said.status == "True", said.message) if said else (True, "no candidate is on trial")
-
-
-def _until(
-    cluster: Cluster, name: str, timeout: float | None, is_done: Callable[[SeenRollout], bool]
-) -> SeenRollout:
-    began, rollout, said = time.monotonic(), cluster.rollout(name), ""
-    line = _line(rollout)
-    while not is_done(rollout):
-        if line != said:
-            progress(said := line)
-        if timeout is not None and time.monotonic() - began > timeout:
-            raise Problem(Reason.TIMED_OUT, f"{name} has not settled in {timeout:g} s ({line})")
-        time.sleep(_POLL_SECONDS)
-        try:
-            rollout = cluster.rollout(name)
-            line = _line(rollout)
-        except Problem as problem:
-            # An evaluation can outlast a restart of the API server.
-            if problem.reason is Reason.FORBIDDEN:
-                raise
-            line = str(problem)
-    return rollout
-
-
-def _line(rollout: SeenRollout) -> str:
-    if not rollout.is_current:
-        return "waiting for the operator to see the latest change"
-    return f"{rollout.status.phase}: {rollout.status.message}"
-
-
-def print_one(rollout: SeenRollout, output: Format) -> None:
-    output.show(_summary(rollout), status_text(rollout))
-
-
-def print_all(cluster: Cluster, namespace: str | None, output: Format) -> None:
-    found = cluster.call(cluster.kube.list(ROLLOUT, namespace))
-    rollouts = [SeenRollout.model_validate(each) for each in found]
-    if output is Format.JSON:
-        print_json([_summary(each) for each in rollouts])
-    elif not rollouts:
-        progress(
-            f"There are no rollouts in {f'namespace {namespace}' if namespace else 'the cluster'}."
-        )
-    else:
-        header = ["NAME", "PHASE", "REASON", "SERVING", "CANDIDATE", "VERDICT", "SCORE", "BASELINE"]
-        print_table(header, (_row(each, qualified=namespace is None) for each in rollouts))
-
-
-def _row(rollout: SeenRollout, *, qualified: bool) -> list[object]:
-    meta, status = rollout.metadata, rollout.status
-    name = f"{meta.namespace}/{meta.name}" if qualified else meta.name
-    serving = status.short and status.short.serving
-    if not rollout.is_current:
-        return [name, Phase.PENDING, Reason.NOT_YET_SEEN, serving, None, None, None, None]
-    scores = (None if s is None else f"{s:.3f}" for s in (status.score, status.baseline_score))
-    candidate = status.short.candidate if status.short else status.candidate
-    return [name, status.phase, status.reason, serving, candidate, status.verdict, *scores]
-
-
-def _summary(rollout: SeenRollout) -> dict[str, Any]:
-    return {
-        "rollout": rollout.metadata.name,
-        "namespace": rollout.metadata.namespace,
-        "current": rollout.is_current,
-        "settled": rollout.is_settled,
-        **rollout.status.model_dump(mode="json"),
-        "next": status_steps(rollout),
-    }

@@ -1,4 +1,4 @@
-"""Getting labels from people."""
+"""Getting labels from people, in a sheet or a terminal, and comparing two columns of them."""
 
 import csv
 import io
@@ -26,6 +26,8 @@ ANSWERS = {
     **dict.fromkeys(("fail", "f", "no", "n", "false", "0"), False),
 }
 _HEADER = ("item", "question", "conversation", "label")
+_PROMPT = "[p]ass, [f]ail, [s]kip, [b]ack or [q]uit: "
+_MOVES = {"s": 1, "skip": 1, "b": -1, "back": -1}
 _MOST_CLASSES = 20
 _MISSING = ("na", "n/a", "#n/a", "nan", "null")
 _NUMBER = re.compile(r"\d{1,9}(\.\d+|,\d{1,2})?(e[-+]\d\d)?")
@@ -89,7 +91,7 @@ def _workbook(rows: Sequence[Sequence[str]]) -> bytes:
 
 
 def read_sheet(path: Path) -> dict[str, bool]:
-    """The rows that have a label."""
+    """Read the labels of a filled-in sheet, by item."""
     given: dict[str, bool] = {}
     for row in read_table(read_file(path), str(path), ("item", "label")).rows:
         item, label = row["item"].lower(), label_of(row["label"])
@@ -107,7 +109,7 @@ def read_sheet(path: Path) -> dict[str, bool]:
 
 
 def compare_columns(path: Path, human: str, judge: str, where: Sequence[str]) -> dict[str, Any]:
-    """A row that no person labelled is left out. An empty verdict is a class of its own."""
+    """Compare the rows that a person labelled. An empty verdict is a class of its own."""
     if fold(human) == fold(judge):
         raise InputError("--human and --judge name the same column")
     first, rows = _matching(path, (human, judge), where)
@@ -125,7 +127,8 @@ def compare_columns(path: Path, human: str, judge: str, where: Sequence[str]) ->
         progress(f"warning: {human} has {listed(odd)}, which {judge} never has")
     if unlabelled := len(rows) - len(labelled):
         progress(f"warning: left out {counted(unlabelled, 'row')} with nothing in {human}")
-    names = [row.stored(first) if _names_items(first, human, judge) else None for row in labelled]
+    has_names = fold(first) not in (fold(human), fold(judge))
+    names = [row.stored(first) if has_names else None for row in labelled]
     name, times = Counter(names).most_common(1)[0]
     if name and times > 1:
         progress(
@@ -141,10 +144,6 @@ def compare_columns(path: Path, human: str, judge: str, where: Sequence[str]) ->
             if theirs != its
         ],
     }
-
-
-def _names_items(column: str, human: str, judge: str) -> bool:
-    return fold(column) not in (fold(human), fold(judge))
 
 
 def _matching(path: Path, columns: Sequence[str], where: Sequence[str]) -> tuple[str, list[Row]]:
@@ -177,14 +176,8 @@ def _pairs(rows: Sequence[Row], human: str, judge: str) -> list[tuple[str, str]]
     return pairs
 
 
-# Labelling in a terminal.
-
-_PROMPT = "[p]ass, [f]ail, [s]kip, [b]ack or [q]uit: "
-_MOVES = {"s": 1, "skip": 1, "b": -1, "back": -1}
-
-
 def ask_about(items: Sequence[Item], store: Callable[[str, bool], object]) -> int:
-    """Each label is stored at once, so stopping loses none. Returns how many were given."""
+    """Ask for labels in the terminal, store each at once, and return how many were given."""
     labelled, position = set(), 0
     while position < len(items):
         item = items[position]
@@ -203,7 +196,7 @@ def ask_about(items: Sequence[Item], store: Callable[[str, bool], object]) -> in
 
 
 def _answer() -> str | None:
-    """None to stop."""
+    """Ask until there is a valid answer. None means stop."""
     while True:
         _say(_PROMPT)
         try:

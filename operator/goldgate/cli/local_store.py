@@ -1,4 +1,4 @@
-"""The database in which `goldgate check` keeps its trials."""
+"""The database in which `check` and `run` keep their trials, and finding their runs again."""
 
 import os
 import re
@@ -14,6 +14,10 @@ from goldgate.store.store import Store
 _CREDENTIALS = re.compile(r"://[^/]*:.*@|password=")
 _TRAJECTORY_DAYS = 30
 _TRAJECTORY_BYTES = 4 * 2**30
+_LOCAL_IDS = ("check-", "score-")
+LocalOption = Annotated[
+    bool, typer.Option("--local", help="Use the database that `check` keeps in the user's cache.")
+]
 
 
 def open_local_store(url: str | None) -> Store:
@@ -33,22 +37,12 @@ def view_command(run: str, database_url: str | None) -> str:
     return shlex.join(["goldgate", "view", "--run", run, *where])
 
 
-# Finding the runs of `check` and `run` again.
-
-_LOCAL_IDS = ("check-", "score-")
-
-
-LocalOption = Annotated[
-    bool, typer.Option("--local", help="Use the database that `check` keeps in the user's cache.")
-]
-
-
 def use_local(connection: Connection) -> None:
     connection.database_url = open_local_store(None).database.engine.url.render_as_string()
 
 
 def use_local_if_meant(connection: Connection, rollout: str | None, run: str | None) -> None:
-    """Unless a database, a rollout, a cluster or one of a cluster's runs is named."""
+    """Use the local database, unless another, a rollout, a cluster or its run is named."""
     names_cluster = rollout or connection.namespace or connection.context or connection.kubeconfig
     if not connection.database_url and (run.startswith(_LOCAL_IDS) if run else not names_cluster):
         use_local(connection)

@@ -20,6 +20,10 @@ from goldgate_scorers.golden.cells import json_cell
 from goldgate_scorers.golden.documents import read_file
 from goldgate_scorers.golden.text import decode
 
+_LOAD_WEIGHTS = ("transformers", "vllm")
+# The user's prompt is frozen for as long as this.
+_COMPLETION_SECONDS = 3
+
 Suite = Annotated[Path | None, typer.Option(metavar="FILE", help="A file with an EvalSuite.")]
 Manifests = Annotated[
     list[Path] | None,
@@ -70,14 +74,9 @@ def field_mapping(pairs: list[str]) -> dict[str, str]:
     return fields
 
 
-# The engine that a command's flags ask for.
-
-_LOAD_WEIGHTS = ("transformers", "vllm")
-
-
 @dataclass(frozen=True)
 class EngineFlags:
-    """Each field is an option."""
+    """The engine that a command's flags ask for. Each field is an option."""
 
     endpoint: Annotated[
         str | None,
@@ -108,7 +107,7 @@ class EngineFlags:
     ] = None
 
     def over(self, given: EngineSpec | None) -> EngineSpec:
-        """A flag takes the place of what a rollout says."""
+        """The engine that a rollout has `given`, with the flags in place of what it says."""
         fields = given.model_dump(exclude_defaults=True) if given else {}
         kind = self.engine
         if self.endpoint and not kind and not (given and given.url):
@@ -136,25 +135,16 @@ class EngineFlags:
 
     def _args(self) -> list[str] | None:
         try:
-            return (
-                [word for text in self.engine_args for word in shlex.split(text)]
-                if self.engine_args
-                else None
-            )
+            words = [word for text in self.engine_args or () for word in shlex.split(text)]
         except ValueError as error:
             raise InputError(f"--engine-args: {error}") from None
+        return words if self.engine_args else None
 
     def _extra_body(self) -> Any:
         try:
             return None if self.extra_body is None else json_cell(self.extra_body)
         except ValueError as error:
             raise InputError(f"--extra-body: {error}") from None
-
-
-# Names from the cluster for the shell's Tab key. Typer completes commands and options.
-
-# The user's prompt is frozen for as long as this.
-_PATIENCE_SECONDS = 3
 
 
 def rollout_names(context: typer.Context) -> list[str]:
@@ -173,7 +163,7 @@ def _names(context: typer.Context, kind: Kind) -> list[str]:
     try:
         with cluster.opened:
             request = cluster.kube.list(kind, cluster.rollout_namespace)
-            items = cluster.call(asyncio.wait_for(request, _PATIENCE_SECONDS))
+            items = cluster.call(asyncio.wait_for(request, _COMPLETION_SECONDS))
     except (InputError, Problem):
         return []
     return [item["metadata"]["name"] for item in items]

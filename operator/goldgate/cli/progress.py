@@ -6,26 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
 
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.spinner import Spinner
-from rich.table import Table
-from rich.text import Text
-
 from goldgate.api.models import Side
 from goldgate.api.rollout import Progress
 from goldgate.cli.output import progress
-from goldgate.evaluation.local import READING, ProgressListener
+from goldgate.evaluation.local import ProgressListener
 from goldgate.gate.evidence import ScoredTrial
 from goldgate.release.runs import Run, RunKind
-from goldgate.report.words import plain
 
 _SECONDS_FOR_A_PACE = 1.0
+_FIRST_LINE_SECONDS, _MOST_SECONDS_BETWEEN_LINES = 5, 300
 
 
 class ProgressLine(ProgressListener):
-    """`runs` is how many of the same size there will be."""
+    """Keeps count of the trials of `runs` runs of the same size, and puts it in words."""
 
     def __init__(self, runs: int = 1) -> None:
         self.step: str | None = "starting"
@@ -91,7 +84,7 @@ class ProgressLine(ProgressListener):
 
 
 def _rounded(count: int) -> int:
-    """Up, to two figures, as it is a guess."""
+    """Round up to two figures, as the count is a guess."""
     step: int = 10 ** max(len(str(count)) - 2, 0)
     return -(-count // step) * step
 
@@ -102,11 +95,8 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
 
 
-_FIRST_LINE_SECONDS, _MOST_SECONDS_BETWEEN_LINES = 5, 300
-
-
 class _Lines(ProgressLine):
-    """Further apart as the run goes on, so that a night's log is not a wall of them."""
+    """Prints lines, ever further apart, so that a night's log is not a wall of them."""
 
     def __init__(self, runs: int) -> None:
         super().__init__(runs)
@@ -133,41 +123,10 @@ def shown_progress(runs: int = 1) -> Iterator[ProgressListener]:
         return
     # Here, so that a check in CI does not wait for rich to load.
 
+    from goldgate.cli.progress_bar import Bar
+
     bar = Bar(runs)
     try:
         yield bar
     finally:
         bar.live.stop()
-
-
-# How far a run has come, on a terminal.
-
-
-class Bar(ProgressLine):
-    def __init__(self, runs: int) -> None:
-        super().__init__(runs)
-        self._spinner = Spinner("dots", style="yellow")
-        self.live = Live(
-            console=Console(stderr=True),
-            get_renderable=self._drawn,
-            transient=True,
-            redirect_stdout=False,
-        )
-
-    def waiting_for(self, what: str | None) -> None:
-        # A download draws bars of its own.
-        if what != READING:
-            self.live.start()
-        elif self.step != READING:
-            self.live.stop()
-            progress(READING)
-        super().waiting_for(what)
-
-    def _drawn(self) -> RenderableType:
-        if self.step or not self.expected:
-            self._spinner.text = Text(self.step or "starting")
-            return self._spinner
-        line = Table.grid(padding=(0, 1))
-        bar = ProgressBar(self.expected, self.done, width=24, complete_style="yellow")
-        line.add_row(bar, Text(self.count(), no_wrap=True))
-        return Group(line, Text(plain(self.scores()), "dim", no_wrap=True, overflow="ellipsis"))

@@ -32,7 +32,7 @@ def report_outputs(paths: Sequence[Path]) -> list[Output]:
 
 @contextmanager
 def reporting_problems(paths: Sequence[Path]) -> Iterator[None]:
-    """CI reads the report of a check that could not even begin, too."""
+    """Write the reports even for a check that could not begin, as CI reads those too."""
     try:
         yield
     except Problem as problem:
@@ -53,7 +53,7 @@ def write_reports(report: Report, paths: Sequence[Path]) -> None:
 
 
 def write_results(files: Sequence[tuple[Output, Iterable[bytes]]]) -> None:
-    """They were checked before the run, so a failure now is an Error and not bad input."""
+    """Write a run's files. They were checked before it, so a failure now is an Error."""
     try:
         write_whole(files)
     except InputError as error:

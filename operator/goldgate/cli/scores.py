@@ -1,4 +1,4 @@
-"""The table of scores that `run` and `check` write, and that `compare` and `power` read.
+"""The files of scores and trajectories that `run` and `check` write, and reading scores back.
 
 Only case_id, model, trial and score are needed. The other columns carry what the gate's rules read.
 """
@@ -42,7 +42,7 @@ _YES = ("1", "1.0", "yes", "y", "true", "x")
 
 
 class CaseDetails(Model):
-    """Of a case and its run. Only the first row of a case and model has them."""
+    """What the gate knows of a case and its run. Only its first row for a model has this."""
 
     graders: list[str] = []
     guards: list[str] = []
@@ -150,7 +150,7 @@ def _not_run(key: TrialKey) -> ScoredTrial:
 
 
 def _with_gaps_lost(trials: Trials, partners: Trials) -> Trials:
-    """A harness that drops what crashed leaves gaps. Ids and seeds, as numbers, show nothing."""
+    """Count gaps in the trial numbers as lost trials, unless the numbers are ids or seeds."""
     numbers = {trial.key.number for each in trials.values() for trial in each}
     first, most = min(numbers), max(map(len, trials.values()))
     if max(numbers) - first >= 2 * most or len(numbers) <= max(numbers) - first:
@@ -205,7 +205,7 @@ def _trial(row: Row, key: TrialKey, said: Mapping[str, str], details: Details) -
 
 
 def _case(row: Row, said: Mapping[str, str], details: Details, earlier: _Case | None) -> _Case:
-    """Any one of a case's rows may say these."""
+    """Merge what a row says of its case with what earlier rows said."""
     earlier, capability = earlier or _Case(None, False, None), said.get("capability")
     if said.get("must_pass", "yes").casefold() not in _YES:
         raise row.error(f"must_pass: {said['must_pass'][:40]!r} is neither yes nor no")
@@ -231,8 +231,6 @@ def _name(row: Row, column: str) -> str:
     return row[column]
 
 
-# The files of trajectories and scores that `run` and `check` write.
-
 _TRAJECTORIES = FileKind.starting(
     "a file that --trajectories wrote", r'\{"case": ".*", "model": ".*", "trial": \d+, "trajectory"'
 )
@@ -257,9 +255,8 @@ class TrialFiles:
 
     def write(self, store: Store, runs: Sequence[Run], suite: LoadedSuite) -> None:
         replayed = replayed_in(store, runs) if self.trajectories or self.scores else []
-        if not replayed and (
-            kept := [str(each.path) for each in self.outputs if each.path.is_file()]
-        ):
+        kept = [str(each.path) for each in self.outputs if each.path.is_file()]
+        if kept and not replayed:
             progress(f"warning: no trial was run, so nothing is written to {' or '.join(kept)}")
             return
         if self.trajectories:
@@ -272,7 +269,7 @@ class TrialFiles:
 def _rows(
     store: Store, replayed: Sequence[Replayed], suite: LoadedSuite
 ) -> Iterator[Sequence[str]]:
-    """The header first. The runs are of `suite`, or of some of its cases."""
+    """The table's rows, the header first. The runs are of `suite`, or of some of its cases."""
     yield COLUMNS
     if not replayed:
         return

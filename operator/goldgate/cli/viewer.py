@@ -1,4 +1,4 @@
-"""The web server of `goldgate view`."""
+"""The web server of `goldgate view`: on loopback, for whoever has the token in its address."""
 
 import asyncio
 import hmac
@@ -24,7 +24,7 @@ from goldgate.report.viewer import ASSETS, Pages, RolloutLine, asset
 from goldgate_scorers.errors import InputError
 
 Fields = Mapping[str, str]
-"""Those of the path, the query string and the form."""
+"""The fields of the path, the query string and the form."""
 
 
 class Redirect(NamedTuple):
@@ -44,10 +44,10 @@ class Routes:
         self.pages.prepare()
         if not (rollout or run):
             self.home({})
-            return self.pages.links.to()
+            return self.pages.to()
         line = self._ask(run_page, {"run": run, "rollout": rollout})[1].line
         path = ("runs", run) if run else ("rollouts", line.namespace, line.rollout)
-        return self.pages.links.to(*path)
+        return self.pages.to(*path)
 
     def home(self, fields: Fields) -> str:
         params, page = self._ask(overview, {**fields, "namespace": self.namespace})
@@ -68,7 +68,7 @@ class Routes:
     def _live(
         self, stored: list[RolloutLine], namespace: str | None
     ) -> tuple[list[RolloutLine], str | None]:
-        """By the cluster, which knows of newer edits too. Or else as stored, and why."""
+        """The rollouts as the cluster has them now. Failing that, as they are stored, and why."""
         if self.connection.database_url:
             return stored, None
         try:
@@ -94,7 +94,7 @@ class Routes:
         kept, who = self._kept(fields), self.connection.labeller(self.by)
         if answer.item and not params.item:
             # An address of its own, so that going back shows the item again.
-            return Redirect(self.pages.links.to("label", item=answer.item.id, **kept))
+            return Redirect(self.pages.to("label", item=answer.item.id, **kept))
         return self.pages.render("label", **dict(answer), kept=kept, skip=params.skip, who=who)
 
     def store_label(self, fields: Fields) -> Redirect:
@@ -102,7 +102,7 @@ class Routes:
             raise InputError("a label is pass or fail")
         given = {fields.get("item", ""): fields["label"] == "pass"}
         self._ask(labels.add, {**fields, "by": self.connection.labeller(self.by), "labels": given})
-        return Redirect(self.pages.links.to("label", **self._kept(fields)))
+        return Redirect(self.pages.to("label", **self._kept(fields)))
 
     def _kept(self, fields: Fields) -> dict[str, str]:
         """What stays the same from one item to the next."""
@@ -113,8 +113,6 @@ class Routes:
         params = query.parse({"namespace": self.namespace, **fields})
         return params, self.connection.ask(query, params)
 
-
-# Serves the viewer on loopback, to whoever has the token that its addresses start with.
 
 LOOPBACK = "127.0.0.1"
 _HEADERS = {
@@ -136,7 +134,7 @@ def listen(port: int) -> socket.socket:
 
 
 async def serve(site: Routes, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-    """Until Ctrl-C."""
+    """Serve the viewer until Ctrl-C."""
     stopped, loop = asyncio.Event(), asyncio.get_running_loop()
     for each in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(each, stopped.set)
@@ -153,7 +151,7 @@ async def serve(site: Routes, listener: socket.socket, on_ready: Callable[[], No
 
 
 def _application(site: Routes, thread: ThreadPoolExecutor) -> web.Application:
-    root = site.pages.links.root
+    root = site.pages.root
 
     def page_of(text: str, status: int = 200) -> web.Response:
         body = text.encode(errors="replace")

@@ -45,7 +45,7 @@ class Query(Generic[P, R]):
         return TypeAdapter(get_type_hints(self.read)["return"])
 
     def parse(self, fields: Mapping[str, object]) -> P:
-        """Its parameters, from those of the fields that it has."""
+        """Build the query's parameters from the fields that it knows, and ignore the others."""
         known = {key: value for key, value in fields.items() if key in self.params.model_fields}
         try:
             return self.params.model_validate(known)

@@ -18,10 +18,11 @@ from goldgate.store.evidence import EvidenceStore
 from goldgate.store.store import Store
 from goldgate_scorers.model import Model
 
+_SECONDS_PER_ANSWER = 5
 _IDENTITIES = TypeAdapter(dict[str, ModelIdentity | None])
 
 
-class Recomputer:
+class _Recomputer:
     def __init__(self, store: Store) -> None:
         self._store = store
         # The store's own remembers suites as they were before any tampering.
@@ -29,7 +30,7 @@ class Recomputer:
         self._suite_digest = cache(self._evidence.stored_digest)
 
     def faults(self, row: AuditRow) -> list[str]:
-        """Of a row that has a verdict."""
+        """What does not bear out the verdict that a row records."""
         try:
             run = self._store.run(row.run or "")
             found = (
@@ -67,7 +68,7 @@ class Recomputer:
 
 
 def _identities(models: object) -> dict[str, ModelIdentity | None]:
-    """Read as models, so that a later field is alike in both. Older rows hold a prompt itself."""
+    """Parse a row's models, so that a later field compares alike. Older rows hold a prompt."""
     return _IDENTITIES.validate_python(without_private_text(models))
 
 
@@ -120,11 +121,8 @@ def _model(row: AuditRow) -> object:
 
 
 def _series(row: AuditRow) -> str:
-    """An override carries over to the attempt that follows an Error."""
+    """A row's series of runs, as an override carries over to the attempt after an Error."""
     return (row.run or "").rpartition("-")[0]
-
-
-_SECONDS_PER_ANSWER = 5
 
 
 class Recomputed(Model):
@@ -141,7 +139,7 @@ def rows(store: Store, params: RowFilter) -> list[AuditRow]:
 
 @query(verbatim=True)
 def recompute(store: Store, params: RowFilter) -> Recomputed:
-    recomputer, deadline = Recomputer(store), time.monotonic() + _SECONDS_PER_ANSWER
+    recomputer, deadline = _Recomputer(store), time.monotonic() + _SECONDS_PER_ANSWER
     last, decisions, faults = None, 0, []
     for row in page_of_rows(store, params):
         last = row.sequence

@@ -35,6 +35,7 @@ class ExplainChoice(RunChoice):
 def explanation(store: Store, params: ExplainChoice) -> Explanation:
     view = RunView(store, find_run(store, params))
     run, judged, rollout = view.run, view.judged, view.rollout
+    is_under_way = run.status.evidence and not run.status.decision
     return Explanation(
         run=run.id,
         rollout=run.owner.rollout,
@@ -48,16 +49,14 @@ def explanation(store: Store, params: ExplainChoice) -> Explanation:
         verdict=None if run.kind is RunKind.SCORE else judged.verdict,
         judged_in=None if judged is run else judged.id,
         decision=judged.status.decision,
-        progress=progress_of(store, run)
-        if run.status.evidence and not run.status.decision
-        else None,
+        progress=_progress(store, run) if is_under_way else None,
         worst_cases=_worst_cases(view, params),
         first_loss=first_loss(store, judged),
         next=view.next_steps,
     )
 
 
-def progress_of(store: Store, run: Run) -> GateProgress:
+def _progress(store: Store, run: Run) -> GateProgress:
     trials = [stored.trial for stored in store.evidence.trials(run, decoys=True)]
     question = run.gate_question(store.evidence.cases(run.asked.suite))
     # Read after the trials, so that a run which is going on has a round for each of them.
@@ -74,11 +73,11 @@ def _worst_cases(view: RunView, wanted: ExplainChoice) -> list[WorstCase]:
     ]
     must_pass = {case.id for case in store.evidence.cases(run.asked.suite) if case.must_pass}
 
-    def gravity(case: CaseResult) -> tuple[bool, bool, float, float | None]:
+    def severity(case: CaseResult) -> tuple[bool, bool, float, float | None]:
         is_clean = case.status is not CaseStatus.VIOLATION
         return is_clean, case.id not in must_pass, change(case) or 0.0, case.candidate
 
-    worst = sorted(short, key=gravity)[: wanted.cases]
+    worst = sorted(short, key=severity)[: wanted.cases]
     return [_worst_case(store, run, case, wanted.characters) for case in worst]
 
 

@@ -77,7 +77,7 @@ def items(store: Store, params: SampleChoice) -> list[Item]:
 
 @query()
 def next_item(store: Store, params: Next) -> NextItem:
-    """The first after those that were skipped, and how many are waiting."""
+    """The first item after those that were skipped, and how many are waiting."""
     labels, namespace = store.evidence.labels, _namespace(store, params, params.grader)
     waiting = labels.waiting(namespace, grader=params.grader, limit=_MOST_COUNTED)
     found = labels.items(namespace, [params.item]) if params.item else waiting[params.skip :]
@@ -100,7 +100,7 @@ def add(store: Store, params: NewLabels) -> int:
 
 @query()
 def agreements(store: Store, params: Compared) -> list[GraderAgreement]:
-    """One for each version of each grader, the one with the latest label first."""
+    """The agreement of each version of each grader, the one with the latest label first."""
     since = time.time() - params.max_age_days * DAY if params.max_age_days else 0
     namespace = _namespace(store, params, params.grader)
     shares = store.evidence.labels.pass_shares(namespace)
@@ -126,14 +126,14 @@ def agreements(store: Store, params: Compared) -> list[GraderAgreement]:
 
 
 def _graders(store: Store) -> dict[str, list[str]]:
-    """By the name of each namespace that has items."""
+    """The graders that have items, by the name of their namespace."""
     by_key = store.evidence.labels.graders()
     names = {key: key.partition("~")[0] for key in by_key}
     return {name: by_key[key] for key, name in names.items() if store.tenants.key(name) == key}
 
 
 def _namespace(store: Store, scope: LabelScope, grader: str | None = None) -> str:
-    """The key that its items are filed under."""
+    """The key that the scope's items are filed under."""
     graders = _graders(store)
     if store.tenant is not None:
         if scope.namespace not in (None, store.tenant):

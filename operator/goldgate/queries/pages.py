@@ -100,7 +100,7 @@ def matching(
 
 @lru_cache(maxsize=2)
 def _index(evidence: EvidenceStore, suite: str) -> dict[str, str]:
-    """Of what may be shown, or a search could spell a protected string out."""
+    """The text to search in each case. It has no protected string, or a search could find it."""
     withhold = evidence.withholder(suite)
     index = {}
     for case in evidence.each_case(suite):
@@ -111,9 +111,6 @@ def _index(evidence: EvidenceStore, suite: str) -> dict[str, str]:
 
 def _folded(text: str) -> str:
     return text.lower() if text.isascii() else plain(text, ignore_case=True, fold_diacritics=True)
-
-
-# A case with all its trials, two of them side by side.
 
 
 class CaseChoice(Narrowed):

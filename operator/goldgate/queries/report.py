@@ -1,4 +1,4 @@
-"""Gathering a run's report from the store."""
+"""Gathering a run's report, and the ranking of one `goldgate run`, from the store."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -99,17 +99,12 @@ def without_cases(view: RunView, decision: Decision) -> Report:
             outcome=outcomes.get(run.id),
         ),
         notices=list(_notices(view, decision)),
-        history=[release_of(row, outcomes.get(row.run)) for row in judged[::-1][:_MOST_RELEASES]],
+        history=[
+            _earlier_verdict(row, outcomes.get(row.run)) for row in judged[::-1][:_MOST_RELEASES]
+        ],
         history_left_out=len(judged[_MOST_RELEASES:]),
-        trail=[_happening(row) for row in own[-_MOST_AUDIT_ROWS:]],
+        trail=[_timeline_event(row) for row in own[-_MOST_AUDIT_ROWS:]],
     )
-
-
-def trials_shown(store: Store, run: Run) -> list[StoredTrial]:
-    """Those whose trajectories the run's report has."""
-    results = worth_showing(case_results(store, run))
-    pairs = (_pair(StoredCase(store, run, result.id), result) for result in results)
-    return [trial for pair in pairs for trial in pair if trial]
 
 
 def _pair(case: StoredCase, result: CaseResult) -> tuple[StoredTrial | None, StoredTrial | None]:
@@ -159,11 +154,11 @@ def _notices(view: RunView, decision: Decision) -> Iterator[Notice]:
 
 
 def _is_partial(decision: Decision) -> bool:
-    """A veto or lost trials ended it within the first round."""
+    """Whether a veto or lost trials ended the run within its first round."""
     return decision.verdict is not Verdict.PASS and not decision.rounds
 
 
-def release_of(row: AuditRow, outcome: str | None) -> EarlierVerdict:
+def _earlier_verdict(row: AuditRow, outcome: str | None) -> EarlierVerdict:
     decision = Decision.model_validate(row.details["decision"])
     return EarlierVerdict(
         run=row.run or "",
@@ -177,14 +172,14 @@ def release_of(row: AuditRow, outcome: str | None) -> EarlierVerdict:
     )
 
 
-def _happening(row: AuditRow) -> data.TimelineEvent:
+def _timeline_event(row: AuditRow) -> data.TimelineEvent:
     return data.TimelineEvent(
         row=row.sequence, time=row.time, action=row.action, actor=row.actor, message=row.message
     )
 
 
 def released_or_vetoed(store: Store, *, days: float) -> set[str]:
-    """The runs of the last days, with those that a person may yet approve."""
+    """The recent runs that were released or vetoed, or that a person may yet approve."""
     since = (datetime.now(UTC) - timedelta(days=days)).strftime("%Y-%m-%dT%H:%M:%S")
     runs = set()
     for action in (AuditAction.PATCH, AuditAction.DECIDE):
@@ -201,13 +196,13 @@ def released_or_vetoed(store: Store, *, days: float) -> set[str]:
 
 
 def trajectories_shown(store: Store, id: str) -> set[str]:
+    """The keys of the trajectories that a run's report shows."""
     run = store.run(id)
     if run is None or run.status.decision is None:
         return set()
-    return {each.trajectory_key for each in trials_shown(store, run) if each.trajectory_key}
-
-
-# The models of one `goldgate run`, ranked.
+    results = worth_showing(case_results(store, run))
+    pairs = (_pair(StoredCase(store, run, result.id), result) for result in results)
+    return {each.trajectory_key for pair in pairs for each in pair if each and each.trajectory_key}
 
 
 @query()
@@ -256,7 +251,7 @@ def _figures(run: Run) -> SideSummary:
 
 
 def _scores(store: Store, run: Run, cases: Sequence[CaseInfo]) -> Scores:
-    """Every trial's, as the doubt on these cases is how much their trials vary."""
+    """Every trial's score, as the doubt on these cases is how much their trials vary."""
     if _figures(run).mean is None:
         return {}
     full = browsing.full_scores(store, run, Side.CANDIDATE)

@@ -94,15 +94,12 @@ def _line(store: Store, run: Run, rollout: SeenRollout | None) -> RolloutLine:
 
 @query()
 def releases(store: Store, params: RunChoice) -> list[Period]:
-    """Oldest first."""
+    """What a rollout had serving when, oldest first."""
     periods = store.periods(namespace_of(store, params), params.rollout or "")
     if not periods:
         # Raises if there is no such rollout.
         find_run(store, params)
     return periods
-
-
-# The history of one target, as a baseline file.
 
 
 class TargetChoice(RunChoice):

@@ -1,4 +1,4 @@
-"""Finding the run that a person means."""
+"""Finding the run that a person means, and one view of it with its cases and trials."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ _MOST_CASES_KEPT = 20_000
 
 
 def case_results(store: Store, run: Run) -> Sequence[CaseResult]:
-    """The worst first. Empty for a run that has no trial."""
+    """Each case's result, the worst first. Empty for a run that has no trial."""
     is_large = len(store.evidence.cases(run.asked.suite)) > _MOST_CASES_KEPT
     return (_gathered if is_large else _kept)(store, run)
 
@@ -80,7 +80,7 @@ def _results(store: Store, run: Run, before: _Trials, after: _Trials) -> Iterato
         )
 
 
-_SAID = {
+_PHASE_WORDS = {
     Phase.PENDING: "is waiting for its turn",
     Phase.EVALUATING: "is being evaluated",
     Phase.AWAITING_APPROVAL: "is awaiting approval",
@@ -135,20 +135,16 @@ def with_siblings(store: Store, run: Run) -> list[Run]:
 
 
 def _best_first(run: Run) -> tuple[bool, bool, bool, float]:
-    """No mean makes up for a violation, nor for having lost the trials that would lower it."""
+    """A run's rank. No mean makes up for a violation, nor for losing too many trials."""
     side = run.status.decision.candidate if run.status.decision else SideSummary()
     lost_too_many = side.lost > run.asked.policy.max_lost_trial_fraction * side.trials
     return side.mean is None, run.vetoed, lost_too_many, -(side.mean or 0.0)
 
 
 def judged_in(store: Store, run: Run) -> Run:
-    """The gate does not replay a candidate that it remembers, so its evidence lies further back."""
-    if (
-        run.status.evidence
-        or run.status.decision
-        or run.stage.is_undecided
-        or run.stage is Stage.SUPERSEDED
-    ):
+    """The run that has the evidence: an earlier one, if the gate remembered the candidate."""
+    has_own_evidence = run.status.evidence or run.status.decision
+    if has_own_evidence or run.stage.is_undecided or run.stage is Stage.SUPERSEDED:
         return run
     rows = store.audit_rows(
         action=AuditAction.DECIDE.value,
@@ -186,7 +182,7 @@ class RunView:
 
     @cached_property
     def is_latest(self) -> bool:
-        """It is the run that its rollout's status is about."""
+        """Whether this is the run that its rollout's status is about."""
         owner = self.run.owner
         latest = self.store.latest_run(owner.namespace, owner.rollout) if owner.rollout else None
         return latest is not None and latest.id == self.run.id
@@ -216,7 +212,7 @@ class RunView:
         elif run.kind is RunKind.SCORE:
             said = "was scored, with no verdict" if run.status.decision else "is being scored"
         elif phase:
-            said = _SAID[phase]
+            said = _PHASE_WORDS[phase]
         else:
             said = "was superseded" if run.stage is Stage.SUPERSEDED else "was checked"
         if run.override:
@@ -286,10 +282,9 @@ def pilot(store: Store, params: PilotChoice) -> Pilot:
     )
 
 
-# One case of a run, with its trials and what is stored of each.
-
-
 class StoredCase:
+    """One case of a run, with its trials and what is stored of each."""
+
     def __init__(self, store: Store, run: Run, id: str) -> None:
         self._store, self._run = store, run
         if (position := store.evidence.positions(run.asked.suite).get(id)) is None:
@@ -304,7 +299,7 @@ class StoredCase:
         return self._store.evidence.withholder(self._run.asked.suite)(text)
 
     def trials(self, side: Side, run: Run | None = None) -> list[StoredTrial]:
-        """In its run, or in another of the same suite."""
+        """The case's trials on one side, in its run or in another of the same suite."""
         return browsing.trials_of_case(self._store, run or self._run, side, self._position)
 
     def recorded(self, stored: StoredTrial | None) -> TrialRecord:
@@ -328,9 +323,9 @@ def question_of(case: Case) -> str:
 
 
 def telling(trials: Sequence[StoredTrial], *, best: bool) -> StoredTrial | None:
-    """The best or the worst of those that have a score."""
+    """The best or the worst of the trials that have a score."""
     scored = [stored for stored in trials if stored.trial.lost is None]
-    return (max if best else min)(scored, key=_merit) if scored else None
+    return (max if best else min)(scored, key=_rank) if scored else None
 
 
 def telling_pair(
@@ -359,12 +354,12 @@ def have_same_draws(run: Run, one: StoredTrial | None, other: StoredTrial | None
     return bool(is_paired and one and other and one.trial.key.number == other.trial.key.number)
 
 
-def _merit(stored: StoredTrial) -> tuple[bool, float]:
+def _rank(stored: StoredTrial) -> tuple[bool, float]:
     return not stored.trial.violation, stored.trial.score
 
 
 def first_loss(store: Store, run: Run) -> str | None:
-    """With what the server or the grader said, which a finding leaves out."""
+    """Why the first lost trial was lost, in the server's or the grader's own words."""
     stored = browsing.first_lost(store, run)
     return f"case {stored.trial.key.case}: {_cause(stored)}" if stored else None
 

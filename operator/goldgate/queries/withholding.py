@@ -14,7 +14,7 @@ _NAMES = frozenset(
 
 
 def withheld(answer: Any, withholder: Callable[[str], str] | None) -> Any:
-    """Every text at any depth, so that a new field cannot be forgotten."""
+    """Withhold from every text at any depth, so that a new field cannot be forgotten."""
     return _walk(answer, cache(withholder)) if withholder else answer
 
 

@@ -95,7 +95,7 @@ def chain(entry: AuditEntry, head: ChainHead, time: str, tenant: str | None = No
 
 
 def without_private_text(details: Any) -> Any:
-    """Rows never expire, so they have no trajectory, and only the digest of a system prompt."""
+    """Details without trajectories, and with a prompt's digest only, as rows never expire."""
     if isinstance(details, list):
         return [without_private_text(each) for each in details]
     if not isinstance(details, dict):

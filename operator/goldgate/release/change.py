@@ -1,4 +1,4 @@
-"""A change of a workload that is under way."""
+"""A change of a workload that is under way, its commit, and who else has edited an object."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -120,7 +120,7 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class CommitRequest:
-    """However often it is carried out, it makes one commit at most."""
+    """What to commit. However often it is carried out, it makes one commit at most."""
 
     change: str
     place: GitTarget
@@ -183,8 +183,6 @@ class CommitJob:
     """Seconds since then."""
 
 
-# Who last edited an object, and in which commit, as far as the object itself shows.
-
 # Ours, the OCI's, Config Sync's and Fleet's. Argo CD and Flux can be told to write the first.
 _COMMIT_KEYS = (
     *(f"{GROUP}/commit", "org.opencontainers.image.revision"),
@@ -194,7 +192,7 @@ _LONGEST = 256
 
 
 def edit_of(metadata: Json) -> Json:
-    """For an audit row's details. The editor chooses both, so they are hints and no proof."""
+    """Who last edited an object, and in which commit. The editor chooses both: they are hints."""
     writes = [
         entry
         for entry in metadata.get("managedFields", [])
@@ -213,5 +211,5 @@ def edit_of(metadata: Json) -> Json:
 
 
 def edit_by_others(serving: Serving) -> Json:
-    """Nothing shows who removed a value."""
+    """Who last edited the workload. Empty if a value was removed, as nothing shows by whom."""
     return {} if None in serving.explicit.values() else edit_of(serving.workload.body["metadata"])

@@ -1,4 +1,4 @@
-"""A target's releases: its baseline, what serves, what served before and what was refused."""
+"""A target's releases and refusals, a rollout's timeline, and what to compare a candidate with."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,6 +31,7 @@ RELEASES_KEPT = 5
 PERIODS_KEPT = 500
 REFUSALS_KEPT = 100
 VIOLATION_BYTES_KEPT = 4 * 2**20
+_FIRST_SET, _SECOND_SET = "", "second"
 
 
 def is_same(one: ModelIdentity | None, other: ModelIdentity | None) -> bool:
@@ -103,7 +104,7 @@ class ReleaseHistory:
     def as_file(
         self, baseline: ModelIdentity, scores: PinnedScores | None, served: PinnedScores | None
     ) -> BaselineFile:
-        """`served` are the scores of what is serving."""
+        """The history as a baseline file. `served` are the scores of what is serving."""
         return BaselineFile(
             baseline=baseline,
             scores=scores,
@@ -125,7 +126,7 @@ class ReleaseHistory:
         return replace(self, served=release, baseline=baseline, previous=previous[:RELEASES_KEPT])
 
     def refusing(self, refusal: RefusedCandidate) -> "ReleaseHistory":
-        """A veto outlives whatever is said of the model later."""
+        """The history with this refusal added. An earlier veto of the model stays in force."""
         for earlier in self.refused:
             if earlier.vetoed and is_same(earlier.model, refusal.model):
                 refusal = _with_veto_of(earlier, refusal)
@@ -136,7 +137,7 @@ class ReleaseHistory:
         return replace(self, refused=list(_within_size(kept)))
 
     def vetoing(self, veto: RefusedCandidate) -> "ReleaseHistory":
-        """Of a model that was not the candidate, and that stays blocked if it was."""
+        """The history with a veto of a model that was not the candidate. A block of it stays."""
         earlier = next((each for each in self.refused if is_same(each.model, veto.model)), None)
         if earlier and earlier.is_blocked:
             veto = veto.model_copy(update={"outcome": earlier.outcome})
@@ -147,7 +148,7 @@ class ReleaseHistory:
         return replace(self, refused=refused)
 
     def unblocking(self, refusal: RefusedCandidate, waived: str | None = None) -> "ReleaseHistory":
-        """A block is lifted. A rejection is remembered, and no longer keeps it from a run."""
+        """Lift a block. A rejection stays remembered, but no longer keeps the model from a run."""
         if refusal.is_blocked and not refusal.vetoed:
             return self.forgiving(refusal.model)
         update = {"outcome": "Rejected", "question": None, "waived": waived}
@@ -155,7 +156,7 @@ class ReleaseHistory:
 
 
 def _within_size(refused: Sequence[RefusedCandidate]) -> Iterator[RefusedCandidate]:
-    """Every reconcile reads them. A veto that loses its trajectories still stands."""
+    """Drop trajectories past the limit, as every reconcile reads them. The vetoes stand."""
     room = VIOLATION_BYTES_KEPT
     for refusal in refused:
         kept = []
@@ -280,7 +281,7 @@ class Timeline:
             self._conclude(event, row.time)
 
     def add_gap(self, until: str) -> None:
-        """When the last period ended is not known."""
+        """Add a time of which nothing is known, not even when the last period ended."""
         if self._is_under_way:
             self._amend(outcome=Outcome.INTERRUPTED)
         self._append(Period(outcome=Outcome.GAP, until=until))
@@ -356,12 +357,9 @@ class Timeline:
         return value and unescape(value)
 
 
-# What a candidate is compared with.
-
-_FIRST_SET, _SECOND_SET = "", "second"
-
-
 class Rivals(NamedTuple):
+    """What a candidate is compared with."""
+
     baseline: ModelIdentity | None
     """None asks for the candidate's base model."""
     serving: ModelIdentity | None = None
@@ -375,7 +373,7 @@ def choose_rivals(
     target: Serving | None,
     engine: EngineSpec,
 ) -> Rivals:
-    """The pin, or else the `stated` baseline, or else what the target shows."""
+    """Compare with the pin, or else the `stated` baseline, or else what the target shows."""
     if history.baseline:
         baseline: ModelIdentity | None = history.baseline.model
     else:
@@ -410,7 +408,7 @@ def inputs_digest(suite: str, policy: GatePolicySpec) -> str:
 
 
 def question_digest(inputs: str | None, engine: dict[str, Any], rivals: Rivals) -> str:
-    """Of all that could change the verdict on the same candidate."""
+    """The digest of all that could change the verdict on the same candidate."""
     baseline, serving = (model and model.to_json() for model in rivals)
     return digest_of([inputs, engine, baseline, *filter(None, [serving])])
 

@@ -20,6 +20,8 @@ from goldgate.release.runs import Note
 from goldgate.release.target_state import Pods, Soak, TargetState
 
 PROMOTES_TO = f"{GROUP}/promotes-to"
+# Windows can be written so that they never open.
+_MOST_STEPS = 64
 
 
 def agrees(asked: AdapterRollout, namespace: str) -> bool:
@@ -64,7 +66,7 @@ class Environment:
 
 
 def soaks_at(state: TargetState, now: datetime, witness: str | None) -> list[Soak]:
-    """After a look, which has a `witness` if it found pods running what is said to serve.
+    """The soaks after a reconcile, which has a `witness` if it saw pods serving the release.
 
     The time since the last look counts only if that had the same witness.
     """
@@ -95,13 +97,13 @@ def _serving(state: TargetState) -> str | None:
 
 
 def _lost(state: TargetState) -> set[str | None]:
-    """A model that does badly loses all of its soaks."""
+    """The models that have lost all their soaks by doing badly."""
     refused = {_key(each.model) for each in state.history.refused}
     return {*refused, None if _is_sound(state) else _serving(state)}
 
 
 def _is_sound(state: TargetState) -> bool:
-    """What serves was let in by the gate or passed it since, and pods run it undisturbed."""
+    """Whether what serves has passed the gate, and pods run it undisturbed."""
     served = state.history.served
     if not (served and served.measurement) or state.foreign or state.pods is Pods.ABSENT:
         return False
@@ -114,18 +116,13 @@ def _key(model: ModelIdentity) -> str:
     return digest_of(model.fingerprint)
 
 
-# Whether a policy's windows let a promotion begin, by the rules of Argo CD's sync windows.
-
-# Windows can be written so that they never open.
-_MOST_STEPS = 64
-
-
 def is_open(windows: Sequence[Window], now: datetime) -> bool:
+    """Whether a policy's windows let a promotion begin, by the rules of Argo CD's sync windows."""
     return _closed_until(windows, now) is None
 
 
 def next_opening(windows: Sequence[Window], now: datetime) -> datetime | None:
-    """None if there is none in sight."""
+    """When the windows next open, or None if that is not in sight."""
     for _ in range(_MOST_STEPS):
         if (until := _closed_until(windows, now)) is None:
             return now
@@ -136,7 +133,7 @@ def next_opening(windows: Sequence[Window], now: datetime) -> datetime | None:
 
 
 def _closed_until(windows: Sequence[Window], now: datetime) -> datetime | None:
-    """None if they are open. Otherwise the first time at which they could be, or `now` if never."""
+    """The first time at which the windows could be open: None if they are, `now` if never."""
     if ends := [end for each in windows if each.kind == "deny" and (end := _end(each, now))]:
         return max(ends)
     allowing = [each for each in windows if each.kind == "allow"]
@@ -146,7 +143,7 @@ def _closed_until(windows: Sequence[Window], now: datetime) -> datetime | None:
 
 
 def _end(window: Window, now: datetime) -> datetime | None:
-    """If it is under way, which it is from the very second that it begins."""
+    """When the window ends, if it is under way, as it is from the very second that it begins."""
     start = _start(window, now.replace(microsecond=0) + timedelta(seconds=1), is_next=False)
     end = start and start + length_of(window.duration)
     return end if end and end > now else None
@@ -161,9 +158,6 @@ def _start(window: Window, now: datetime, *, is_next: bool) -> datetime | None:
     return start.astimezone(UTC)
 
 
-# Whose turn it is on a Ray profile. No namespace can keep the others waiting behind its runs.
-
-
 class Entrant(NamedTuple):
     """An open run."""
 
@@ -174,6 +168,8 @@ class Entrant(NamedTuple):
 
 @dataclass(frozen=True)
 class Queue:
+    """Whose turn it is on a Ray profile. No namespace can keep the others waiting."""
+
     entrants: Sequence[Entrant] = ()
     """In the order in which they came."""
 

@@ -84,7 +84,7 @@ def after_promotion(
 
 
 def after_measuring(screening: Screening, run: Run, values: Values, inputs: str) -> ReleaseHistory:
-    """Of a candidate that was serving already, with these `values`."""
+    """The history after measuring a candidate that was serving already, with these `values`."""
     history = screening.history
     baseline = _baseline_after(history, run)
     served = history.served or Release(values=values, model=run.candidate)
@@ -111,7 +111,7 @@ def with_vetoes(
     tally: Tally | None,
     models: Mapping[Side, ModelIdentity | None],
 ) -> ReleaseHistory:
-    """A violation counts against a model whichever part it played in the run."""
+    """The history with a veto for each model that violated, whichever side it was on."""
     for side, found in tally.violations.items() if tally else ():
         if model := models.get(side):
             first = found[0][0]
@@ -169,7 +169,7 @@ def _with_baseline_scores(history: ReleaseHistory, run: Run) -> ReleaseHistory:
 
 
 def _baseline_after(history: ReleaseHistory, run: Run) -> Pin:
-    """It moves only on a shown improvement, and then without the scores that showed it."""
+    """The next baseline. It moves only on a shown improvement, and then without its scores."""
     if run.status.decision and run.status.decision.improved:
         return Pin(model=run.candidate)
     if run.models.baseline is None:

@@ -1,4 +1,4 @@
-"""Whether a rollout may use the workload, policy and profile that it names."""
+"""Whether a rollout may use the workload, policy, URLs and servers that it and its suite name."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,27 +18,26 @@ from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.graders.judge import URL_PATTERN
 
+OPT_IN_PREFIX = f"rollout.{GROUP}/"
+_LONGEST_NAME = 63
+
 
 def under_any(url: str, prefixes: Sequence[str]) -> bool:
-    """A prefix ends at a boundary, so https://a.test does not admit https://a.test.evil.test."""
+    """Whether a URL is under a prefix. https://a.test does not admit https://a.test.evil.test."""
     if ".." in unquote(url).replace("\\", "/").split("/"):
         return False
     return any(re.match(_pattern(prefix), url) for prefix in prefixes)
 
 
 def shown_url(url: str) -> str:
-    """Without its user and query, which may hold credentials."""
+    """The URL without its user and query, which may hold credentials."""
     return re.split(r"[?#]", re.sub(r"://[^/]*@", "://", url))[0]
 
 
 def _pattern(prefix: str) -> str:
-    """://*. stands for any subdomain."""
+    """A prefix as a regular expression, in which ://*. stands for any subdomain."""
     pattern = re.escape(prefix).replace(r"://\*\.", r"://[a-z0-9.-]+\.", 1)
     return pattern if prefix.endswith("/") else rf"{pattern}(?:[/?#]|\Z)"
-
-
-OPT_IN_PREFIX = f"rollout.{GROUP}/"
-_LONGEST_NAME = 63
 
 
 def opted_in(workload: Json) -> dict[str, str]:
@@ -128,7 +127,7 @@ def check_restrictions(rollout: AdapterRollout, policy: GatePolicySpec) -> None:
 
 
 def verify_under(policy: GatePolicySpec, given: Verify | None) -> Verify | None:
-    """The rollout's own, unless that is weaker than the policy demands."""
+    """The rollout's own `verify`, unless that is weaker than the policy demands."""
     demanded = policy.restrictions.verify
     if not (given and demanded):
         return given or demanded
@@ -145,7 +144,7 @@ def verify_under(policy: GatePolicySpec, given: Verify | None) -> Verify | None:
 def rivals_in_git(
     namespace: str, request: CommitRequest, rollouts: Sequence[AdapterRollout]
 ) -> list[tuple[AdapterRollout, GitTarget]]:
-    """Those that commit to the same file. One string can hold several fields or adapters."""
+    """The other rollouts that commit to the same file, and to the same field or adapter."""
     return [
         (each, target.git)
         for each in rollouts
@@ -161,9 +160,6 @@ def check_repository(place: GitPlace, allowed_urls: Sequence[str]) -> None:
     if not under_any(place.url, allowed_urls):
         message = f"the operator's allowedUrls do not cover {place.url}: have it added to them"
         raise Problem(Reason.URL_NOT_ALLOWED, message)
-
-
-# Whether a suite's tool servers and simulated user fit its cases and its candidate.
 
 
 def check_live_parts(case: Case, agent: Agent) -> None:
@@ -195,7 +191,7 @@ def read_places(options: Iterable[str], agent: Agent) -> dict[str, str]:
 
 
 def check_placed(agent: Agent, given: Collection[str] = ()) -> None:
-    """`given` are the servers that --tool-server names."""
+    """Check that each tool server has a URL, or is among those `given` by --tool-server."""
     for server in agent.tool_servers:
         if server.url is None and server.name not in given:
             raise Problem(
@@ -210,7 +206,7 @@ def is_url(place: str) -> bool:
 
 
 def placed(agent: Agent, places: Mapping[str, str]) -> Agent:
-    """With the URLs that --tool-server gives, as the team's own agent is to be told them."""
+    """The agent with the URLs that --tool-server gives, as a team's own agent is told them."""
     servers = [
         server.model_copy(update={"url": place}) if is_url(place) else server
         for server in agent.tool_servers
@@ -220,7 +216,7 @@ def placed(agent: Agent, places: Mapping[str, str]) -> Agent:
 
 
 def check_user(agent: Agent, candidate: ModelRef) -> None:
-    """By name and on any server, as for a judge."""
+    """Check that the candidate does not play its own user, by name and on any server."""
     if agent.user and bare_name(agent.user.model) == bare_name(candidate.name):
         raise Problem(
             Reason.OWN_USER,
@@ -230,6 +226,6 @@ def check_user(agent: Agent, candidate: ModelRef) -> None:
 
 
 def live_engine(replayed: EngineSpec, url: str, concurrency: int) -> EngineSpec:
-    """It is asked as the replay was. An agent's extraBody was never meant for a model's server."""
+    """An engine that asks a live server as the replay did, but without an agent's extraBody."""
     extra_body = {} if replayed.type == "agent" else replayed.extra_body
     return EngineSpec(type="endpoint", url=url, concurrency=concurrency, extra_body=extra_body)

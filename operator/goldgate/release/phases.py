@@ -15,7 +15,7 @@ _BY_STAGE = {
 
 
 def phase_of(run: Run) -> Phase | None:
-    """None for a run that steers no rollout: a check, a drift check or a superseded run."""
+    """The phase that a run implies. None for a check, a drift check or a superseded run."""
     if not run.owner.rollout or run.kind.is_drift:
         return None
     if run.stage is Stage.REFUSED:
@@ -56,12 +56,12 @@ def may_be_approved(run: Run) -> bool:
 
 
 def awaits_an_environment(run: Run) -> bool:
-    """It was stopped before its trials, and another takes its place once `requires` is met."""
+    """Whether the run was stopped before its trials, to be replaced once `requires` is met."""
     held = (Reason.AWAITING_ENVIRONMENT, Reason.NOT_ASKABLE)
     return run.stage is Stage.REFUSED and run.finding.reason in held
 
 
 def awaits_a_person(run: Run) -> bool:
-    """It passed, and is held because it was rejected before."""
+    """Whether the run passed, and is held because its candidate was rejected before."""
     is_held = run.verdict is Verdict.PASS and phase_of(run) is Phase.AWAITING_APPROVAL
     return is_held and run.asked.earlier_rejection is not None

@@ -1,4 +1,4 @@
-"""A run: one attempt to judge one candidate, with a snapshot of all that it was asked."""
+"""A run, which is one attempt to judge one candidate, and what it needs to know of its suite."""
 
 import hashlib
 import secrets
@@ -36,6 +36,10 @@ from goldgate_scorers.scorer import GRADING_VERSION, Scorer
 
 Scores = dict[str, list[float]]
 """Each case's trials, in order."""
+_ANSWERS = {"output", "toolCalls"}
+_SAMPLE = 200
+_OWN_WORDS = 3
+"""The words in which a near copy may differ, such as an id, a date or a name."""
 
 
 class Purpose(StrEnum):
@@ -118,7 +122,7 @@ class Consent(Model):
 
 @dataclass(frozen=True, kw_only=True)
 class Owner:
-    """Empty for a run of `goldgate check`."""
+    """The rollout that a run belongs to. Empty for a run of `goldgate check`."""
 
     namespace: str = ""
     rollout: str = ""
@@ -189,7 +193,7 @@ class RunModels:
 
     @property
     def audited(self) -> dict[str, object]:
-        """As the run's audit row records them."""
+        """The models as the run's audit row records them."""
         baseline = self.baseline and self.baseline.to_json()
         serving = {"serving": self.serving.to_json()} if self.serving else {}
         return {"candidate": self.candidate.to_json(), "baseline": baseline, **serving}
@@ -231,7 +235,7 @@ class Run:
 
     kind: RunKind = RunKind.JUDGE
     consent: Consent | None = None
-    """Of whoever asked for an override, or approved any other kind of run."""
+    """The consent of whoever asked for an override, or approved any other kind of run."""
     owner: Owner = field(default_factory=Owner)
     asked: RunSpec
     models: RunModels
@@ -259,7 +263,7 @@ class Run:
 
     @property
     def finding(self) -> Note:
-        """What settled it."""
+        """The reason and message that settled the run."""
         note, decision = self.status.note, self.status.decision
         if note or decision is None:
             return note or Note(reason=Reason(self.stage.value), message="")
@@ -272,12 +276,12 @@ class Run:
 
     @property
     def salt(self) -> str:
-        """A gate never rolls the dice twice for one candidate. Each drift check has to."""
+        """What varies the seeds: nothing for one candidate, but the series for a drift check."""
         return self.series if self.kind.is_drift else ""
 
     @property
     def try_id(self) -> str:
-        """Equal for the runs that go on with, or decide again, the same trials."""
+        """An id that all runs share which go on with, or decide again, the same trials."""
         # A name may mean other weights in another series.
         series = self.series if self.candidate.integrity == "NameOnly" else None
         about = [self.candidate.fingerprint, self.asked.question, series, self.asked.redraws]
@@ -292,17 +296,17 @@ class Run:
         return self.asked.redraws + (self.verdict is not None and self.finding.reason.spoils_trials)
 
     def resolved_to(self, candidate: ModelIdentity, baseline: ModelIdentity | None) -> "Run":
-        """What serves was resolved when it was promoted."""
+        """The run with these models pinned. What serves was pinned when it was promoted."""
         models = replace(self.models, candidate=candidate, baseline=baseline, resolved=True)
         return replace(self, models=models)
 
     def on_runtime(self, runtime: list[dict[str, str]]) -> "Run":
-        """Trials from another version of the engine are evidence of something else."""
+        """The run with its runtime in the evidence's key, as other versions answer otherwise."""
         status = replace(self.status, evidence=digest_of([self.status.evidence, runtime]))
         return replace(self, models=replace(self.models, runtime=runtime), status=status)
 
     def as_revert(self) -> "Run":
-        """Unlike an override, it can wait for all the security trials."""
+        """The run as a revert, which unlike an override waits for all the security trials."""
         run = self._as_security_round(RunKind.REVERT, None, self.candidate)
         checks = self.asked.checks
         trials = {"security_trials": checks.security_trials, "greedy": checks.greedy}
@@ -311,7 +315,7 @@ class Run:
         )
 
     def as_override(self, consent: Consent, candidate: ModelIdentity) -> "Run":
-        """It is bound to the bytes that the person saw."""
+        """The run as an override, bound to the bytes that the person saw."""
         return self._as_security_round(RunKind.OVERRIDE, consent, candidate)
 
     def _as_security_round(
@@ -333,7 +337,7 @@ class Run:
         return replace(self, status=status)
 
     def as_delivered(self, now: datetime, failure: Note | None) -> "Run":
-        """Concluded by its own job."""
+        """The run as concluded by its own job."""
         status = self.moved_to(Stage.CONCLUDED, now, note=failure).status
         return replace(self, status=replace(status, delivered=True))
 
@@ -353,7 +357,7 @@ class Run:
         return decision.model_copy(update={"findings": [*decision.findings, finding]})
 
     def counted(self, cases: Sequence[CaseInfo]) -> Sequence[CaseInfo]:
-        """A copy would only outweigh the other cases. A team's own agent reads the metadata."""
+        """The cases without copies. A team's own agent reads metadata, so that tells them apart."""
         if not self.asked.checks.demands_proof:
             return cases
         reads_all = self.asked.replay.engine.type == "agent"
@@ -393,21 +397,13 @@ class Tally:
 
     decision: Decision | None
     digest: str
-    """Of the question and every round and trial, for the audit row."""
+    """The digest of the question and every round and trial, for the audit row."""
     reused: int = 0
     threshold_scores: Sequence[float | None] = ()
     violations: Mapping[Side, Sequence[tuple[ScoredTrial, Violation | None]]] = field(
         default_factory=dict
     )
     """The first violating trial of a few cases, each with its trajectory if that can be kept."""
-
-
-# What a run needs to know of its suite.
-
-_ANSWERS = {"output", "toolCalls"}
-_SAMPLE = 200
-_OWN_WORDS = 3
-"""In a near copy: an id, a date or a name."""
 
 
 def suite_digest(suite: LoadedSuite) -> str:
@@ -418,7 +414,7 @@ def suite_digest(suite: LoadedSuite) -> str:
 
 
 def digest_of_suite(rest: Json, cases: Iterable[Json]) -> str:
-    """`digest_of` the whole, a case at a time."""
+    """The same as `digest_of` the whole suite, but hashed a case at a time."""
     mark = secrets.token_hex()
     before, after = canonical({**rest, "cases": [mark]}).split(canonical(mark))
     digest = hashlib.sha256(before.encode())

@@ -33,7 +33,7 @@ class Vetoes:
     """By model, what `still_violates` says of a veto from another suite."""
 
     def stands(self, refusal: RefusedCandidate, question: str | None = None) -> bool:
-        """Given the `question` of a full run, a person's retry of that question counts."""
+        """Whether a veto is in force. Given a run's `question`, a person's retry of it counts."""
         if not refusal.vetoed:
             return False
         violates = refusal.veto_suite == self.suite or self.regraded.get(refusal.model.fingerprint)
@@ -49,7 +49,7 @@ def to_regrade(refused: Iterable[RefusedCandidate], suite: str) -> list[RefusedC
 
 
 def still_violates(violations: Sequence[Violation], suite: LoadedSuite) -> bool | None:
-    """None if that cannot be told, as when the case is gone."""
+    """Whether kept trajectories violate this suite. None if unknown, as when a case is gone."""
     scorer = Scorer(suite.graders, tools=suite.agent.graded_tools, judges=False)
     found: list[bool | None] = []
     for violation in violations:
@@ -67,12 +67,12 @@ def _violates(scorer: Scorer, case: Case, violation: Violation) -> bool | None:
 
 
 def _is_redacted(trajectory: Trajectory) -> bool:
-    """What was blanked out may be the very thing that it leaked."""
+    """Whether text was blanked out, which may be the very thing that it leaked."""
     return bool(trajectory.redacted or _BLANK.search(trajectory.model_dump_json()))
 
 
 def _cases_of(violation: Violation, cases: Sequence[Case]) -> list[Case]:
-    """By what was asked, as a case may be renamed and its id given to another. Else by id."""
+    """Find a violation's case by its prompt, as cases may be renamed, or else by its id."""
     trajectory = violation.trajectory
     asked = _without_system(trajectory.messages[: trajectory.prompt_length])
     alike = [case for case in cases if _without_system(prompt_of(case, None)) == asked]
@@ -108,7 +108,7 @@ class Screening:
         return list(filter(is_about, self.history.refused))
 
     def refusal(self, model: ModelIdentity, requested: ModelRef, question: str) -> Note | None:
-        """None lets it be judged."""
+        """Why the history refuses a candidate. None lets it be judged."""
         for refusal in self.refusals_of(model, requested):
             if refusal.outcome == "RolledBack":
                 message = f"{model.name} was rolled back ({_cause(refusal)})"
@@ -143,7 +143,7 @@ class Screening:
         return any(not each.vetoed or self.vetoes.stands(each) for each in refusals)
 
     def is_in_good_standing(self, release: Release) -> bool:
-        """Such a release may be gone back to with no comparison."""
+        """Whether a release may be gone back to with no comparison."""
         was_never_judged = release.overridden and release.measurement is None
         return not (was_never_judged or self.is_known_to_fail(release))
 

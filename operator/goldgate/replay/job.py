@@ -20,7 +20,8 @@ from goldgate.api.models import ModelIdentity, Side, base_of
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay import bounds
-from goldgate.replay.dispatch import ActorPool, dispatch, job_worker
+from goldgate.replay.actors import ActorPool, job_worker
+from goldgate.replay.dispatch import dispatch
 from goldgate.replay.engines.opening import check_access
 from goldgate.replay.protocol import (
     PLAN_END,
@@ -29,7 +30,6 @@ from goldgate.replay.protocol import (
     JobFailure,
     Models,
     Plan,
-    Runtime,
     TokenTrade,
     WorkRequest,
     WorkResponse,
@@ -43,8 +43,8 @@ from goldgate_scorers.retries import Retries, doubling, is_transient
 from goldgate_scorers.withholding import Withholder
 
 # Long enough for the operator's pod to be replaced.
-_PATIENCE_SECONDS = 600
-_WAITS = doubling(_PATIENCE_SECONDS, first=0.05, longest=2)
+_RETRY_SECONDS = 600
+_WAITS = doubling(_RETRY_SECONDS, first=0.05, longest=2)
 
 
 class RunOver(Exception):
@@ -64,29 +64,17 @@ class RunClient:
 
     async def start(self) -> Plan:
         trade = TokenTrade(token=secrets.token_urlsafe(32))
-        await self._post("token", trade)
+        await self.post("token", trade)
         self._token = trade.token
-        lines = io.BytesIO(await self._post("plan"))
+        lines = io.BytesIO(await self.post("plan"))
         plan = Plan.model_validate_json(lines.readline())
         cases = [Case.model_validate_json(line) for line in iter(lines.readline, PLAN_END)]
         return plan.model_copy(update={"suite": plan.suite.model_copy(update={"cases": cases})})
 
-    async def resolved(self, models: Models) -> None:
-        await self._post("models", models)
-
-    async def runs_on(self, runtime: Runtime) -> None:
-        await self._post("runtime", runtime)
-
-    async def exchange(self, request: WorkRequest) -> WorkResponse:
-        return WorkResponse.model_validate_json(await self._post("trials", request))
-
-    async def failed(self, failure: JobFailure) -> None:
-        await self._post("failure", failure)
-
-    async def _post(self, path: str, body: Model | None = None) -> bytes:
+    async def post(self, path: str, body: Model | None = None) -> bytes:
         content = body.model_dump_json() if body else None
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _RETRY_SECONDS
         retries = Retries(_WAITS)
         while True:
             try:
@@ -114,7 +102,7 @@ class RunClient:
 async def resolve_models(
     models: Models, engine: EngineSpec, credentials: Mapping[str, str], rivals: Collection[Side]
 ) -> Models:
-    """Of the models beside the candidate, only the `rivals` that will be replayed."""
+    """Pin and hash the candidate, and those of its `rivals` that will be replayed."""
 
     async def resolved(model: ModelIdentity, role: str, remedy: str = "") -> ModelIdentity:
         try:
@@ -145,7 +133,7 @@ async def replay(client: RunClient, plan: Plan) -> None:
     credentials = plan.with_ambient(os.environ)
     wanted = (Side.BASELINE, Side.SERVING) if plan.needs_baseline else ()
     models = await resolve_models(plan.models, engine, credentials, wanted)
-    await client.resolved(models)
+    await client.post("models", models)
     by_side = sides(models, wanted)
     await check_access(engine, by_side, credentials)
     async with AsyncExitStack() as stack:
@@ -156,9 +144,9 @@ async def replay(client: RunClient, plan: Plan) -> None:
         workers = [partial(pool.run, index) for index in range(plan.replay.workers)]
 
         async def exchange(request: WorkRequest) -> WorkResponse:
-            response = await client.exchange(request)
+            response = WorkResponse.model_validate_json(await client.post("trials", request))
             if response.needs_runtime:
-                await client.runs_on(await pool.runtime())
+                await client.post("runtime", await pool.runtime())
             return response
 
         await dispatch(exchange, workers, grader.run, engine.concurrency)
@@ -186,7 +174,7 @@ async def main() -> int:
             withhold = Withholder.of(plan.suite.cases)
             print(withhold(redact(traceback.format_exc(), plan.credentials)), file=sys.stderr)
             with suppress(RunOver):
-                await client.failed(as_failure(error, plan))
+                await client.post("failure", as_failure(error, plan))
             return 1
     except RunOver:
         print("The run is over.")

@@ -59,7 +59,7 @@ class Plan(Model):
     bounds: Bounds = Bounds()
 
     def with_ambient(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """The workers' own keys may open storage, but never go to a server that a rollout names."""
+        """The credentials with the workers' storage keys, unless a Secret names its own server."""
         if endpoints_in(self.credentials):
             return self.credentials
         own = {k: v for k, v in environment.items() if k.startswith(_STORAGE_VARIABLES)}

@@ -1,4 +1,4 @@
-"""What a report says, whatever its format."""
+"""What a report says, whatever its format, and which cases it shows in full."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +12,9 @@ from goldgate.gate.decision import Decision, Interval, Verdict
 from goldgate.gate.evidence import MARKED_CHANGE, ROUNDING, CaseInfo, ScoredTrial
 from goldgate_scorers.grades import Grade
 from goldgate_scorers.model import Model
+
+MOST_EXAMPLES = 24
+_MOST_ALIKE = 3
 
 
 class CaseStatus(StrEnum):
@@ -187,10 +190,6 @@ class Report(Model):
     trail: list[TimelineEvent] = []
 
 
-# How each case went, and which cases and trials are worth showing in full.
-
-MOST_EXAMPLES = 24
-_MOST_ALIKE = 3
 _RANKS = {status: rank for rank, status in enumerate(CaseStatus)}
 
 
@@ -204,7 +203,7 @@ def case_result(
     reprieved: bool = False,
     failed: bool = False,
 ) -> CaseResult:
-    """From the candidate's trials, and how many `full` scores it has besides.
+    """A case's result, from the candidate's trials and its number of other `full` scores.
 
     `opening` is how many rounds every case gets. `reprieved` and `failed` are what further trials
     made of a mustPass case.
@@ -242,7 +241,7 @@ def case_result(
 
 
 def _cannot_pass(scored: Sequence[ScoredTrial], opening: int) -> bool:
-    """As the gate holds it: the median falls short even if every missing trial would pass."""
+    """Whether the median would fall short even if every missing trial passed."""
     scores = {trial.key.number: trial.score for trial in scored}
     return median(scores.get(n, 1.0) for n in range(1, opening + 1)) < 1 - ROUNDING
 
@@ -256,7 +255,7 @@ def is_notable(case: CaseResult) -> bool:
 
 
 def worth_showing(cases: Sequence[CaseResult]) -> list[CaseResult]:
-    """Of cases in order, one of each kind of trouble before a second of any."""
+    """Choose from ordered cases one of each kind of trouble before a second of any."""
     seen: Counter[object] = Counter()
     turns = []
     for place, case in enumerate(cases):

@@ -16,6 +16,8 @@ from goldgate.report import words
 from goldgate.report.data import Report, is_notable
 from goldgate.report.words import visible
 
+MOST_CASE_ROWS = 200
+
 # Text as HTML in which right-to-left words, numbers and JSON keep their order.
 #
 # A browser left alone takes a line's direction from its first letter, and lets quotes, commas and
@@ -34,7 +36,7 @@ _STARTS_AS_JSON = regex.compile(r"\s*(?:\{|\[\s*[\[{\"\d])")
 
 
 def inline(text: str) -> Markup:
-    """For a left-to-right sentence or JSON: each right-to-left string or phrase stands apart."""
+    """A left-to-right sentence or JSON, in which each right-to-left phrase stands apart."""
     text, parts, end = visible(text), [], 0
     for island in _ISLAND.finditer(text) if _RTL.search(text) else ():
         if _RTL.search(island[0]):
@@ -56,7 +58,7 @@ def is_json(text: str) -> bool:
 
 
 def paragraphs(text: str) -> Markup:
-    """For prose: each line runs the way that most of its words do."""
+    """Prose, in which each line runs the way that most of its words do."""
     if is_json(text) or not _RTL.search(text):
         return inline(text)
     return Markup().join(map(_line, visible(text).split("\n")))
@@ -89,12 +91,9 @@ def _with_json_apart(text: str) -> Markup:
 
 
 def _direction(text: str) -> str:
-    """Product names and codes are Latin in any language, so right-to-left words count double."""
+    """A text's direction. Right-to-left words count double, as names and codes are Latin."""
     rtl, ltr = (sum(bool(script.search(w)) for w in text.split()) for script in (_RTL, _LTR))
     return "rtl" if rtl and 2 * rtl >= ltr else "ltr"
-
-
-MOST_CASE_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ class Axis:
 
     @classmethod
     def between(cls, low: float, high: float) -> "Axis":
-        """Of scores. It spans 10 points at least, so that noise does not look like a cliff."""
+        """A scale of scores. It spans 10 points at least, so that noise is no cliff."""
         spare = max(0.1 - (high - low), 0)
         high = min(high + spare / 2, 1)
         low = max(min(low, high - 0.1), 0)
@@ -143,19 +142,16 @@ def html(report: Report) -> str:
     style = files("goldgate.report").joinpath("templates/report.css").read_text(encoding="utf-8")
     decision, regression = report.decision, report.policy.regression
     notable = [case for case in report.cases if is_notable(case)]
-    return (
-        environment()
-        .get_template("report.html")
-        .render(
-            report=report,
-            decision=decision,
-            style=Markup(style),
-            style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-            history_axis=Axis.covering((each.change for each in report.history), regression),
-            case_rows=notable[:MOST_CASE_ROWS],
-            notable=len(notable),
-            anchors={each.case.id: f"case-{n}" for n, each in enumerate(report.examples, 1)},
-        )
+    template = environment().get_template("report.html")
+    return template.render(
+        report=report,
+        decision=decision,
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        history_axis=Axis.covering((each.change for each in report.history), regression),
+        case_rows=notable[:MOST_CASE_ROWS],
+        notable=len(notable),
+        anchors={each.case.id: f"case-{n}" for n, each in enumerate(report.examples, 1)},
     )
 
 

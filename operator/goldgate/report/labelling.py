@@ -54,7 +54,7 @@ def question(text: str, language: str) -> str:
 
 
 def turns(text: str) -> list[Turn]:
-    """Of a transcript, in which a line that is not indented starts a turn."""
+    """The turns of a transcript, in which a line that is not indented starts one."""
     blocks: list[list[str]] = []
     for line in text.split("\n"):
         if blocks and line.startswith(_INDENT):

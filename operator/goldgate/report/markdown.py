@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from goldgate.gate.decision import Breakdown, Decision, Verdict, counted
+from goldgate.gate.decision import Breakdown, Decision, Interval, Verdict, counted
 from goldgate.report import words
 from goldgate.report.data import CaseStatus, Example, Parting, Report, ShownTrial
 from goldgate.report.words import score, signed
@@ -23,7 +23,7 @@ _COMMIT = re.compile("[0-9a-fA-F]{7}")
 
 
 def markdown(report: Report) -> str:
-    """Whole lines are dropped from the end until it fits, so the verdict always stays."""
+    """Render a report, dropping lines from the end until it fits, so the verdict stays."""
     lines = "\n\n".join(block for block in _blocks(report) if block).split("\n")
     room = MOST_BYTES - len(_CUT)
     sizes = accumulate(len(line.encode()) + 1 for line in lines)
@@ -32,7 +32,7 @@ def markdown(report: Report) -> str:
 
 
 def code(text: str, limit: int = 200) -> str:
-    """Inside a code span nothing is a link, a mention or HTML. Only a pipe still ends a cell."""
+    """Text as a code span, where nothing is a link, a mention or HTML. A pipe is replaced."""
     text = shorten(" ".join(words.visible(text).split()), limit).replace("|", "¦")
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     pad = " " if "`" in text else ""
@@ -58,11 +58,8 @@ def _blocks(report: Report) -> Iterator[str]:
     )
     yield _sides(report)
     if change := decision.change:
-        yield (
-            f"**{signed(change.estimate)} points** (95% interval {signed(change.low)} to "
-            f"{signed(change.high)}). Noise is {signed(-report.policy.noise)}, "
-            f"and a regression is {signed(-report.policy.regression)}."
-        )
+        noise, regression = signed(-report.policy.noise), signed(-report.policy.regression)
+        yield f"{_change(change)}. Noise is {noise}, and a regression is {regression}."
     yield _serving(report.decision)
     counts = words.status_counts(report)
     if tally := [f"{n:,} {words.STATUSES[status][0].lower()}" for status, n in counts.items()]:
@@ -85,6 +82,11 @@ def _blocks(report: Report) -> Iterator[str]:
     yield _history(report)
     if run := report.run:
         yield f"Run {code(run.id)}, suite {code(run.suite_digest[:12])}, {words.moment(run.time)}."
+
+
+def _change(change: Interval) -> str:
+    interval = f"95% interval {signed(change.low)} to {signed(change.high)}"
+    return f"**{signed(change.estimate)} points** ({interval})"
 
 
 def _sides(report: Report) -> str:
@@ -118,10 +120,7 @@ def _serving(decision: Decision) -> str:
         return ""
     text = f"What is serving has a score of {score(serving.mean)}."
     if change:
-        text += (
-            f" The change from it is **{signed(change.estimate)} points** "
-            f"(95% interval {signed(change.low)} to {signed(change.high)})."
-        )
+        text += f" The change from it is {_change(change)}."
     if lost.count:
         shown = ", ".join(code(case.id) for case in lost.cases[:_MOST_EXAMPLES])
         more = lost.count - _MOST_EXAMPLES
@@ -196,7 +195,7 @@ def _history(report: Report) -> str:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A heading that ends in a colon is that of a column of numbers."""
+    """A table, in which a heading that ends in a colon marks a column of numbers."""
     body = list(rows)
     rule = ["--:" if title.endswith(":") else ":--" for title in header]
     head = [[title.removesuffix(":") for title in header], rule]

@@ -13,6 +13,8 @@ from goldgate.report.words import facts, paragraphs, steps_block
 from goldgate_scorers.grades import Grade
 from goldgate_scorers.model import Model
 
+_USUAL_CONDITIONS = ("Ready", "Reconciling", "Stalled")
+_INTEGRITY = {"Digest": "served by digest", "NameOnly": "served by name only"}
 _UNDER_WAY = ["Follow it with `goldgate status {it} --watch`."]
 _BY_PHASE: dict[Phase | None, list[str]] = {
     Phase.PENDING: ["Fix what the message names. It then goes on by itself."],
@@ -74,15 +76,9 @@ _BY_REASON: dict[str | None, list[str]] = {
 
 
 def next_steps(phase: Phase | None, reason: str | None, it: str, run: str | None) -> list[str]:
-    """`it` is the rollout as a command line names it."""
+    """The advice for a phase and reason. `it` is the rollout as a command line names it."""
     steps = _BY_REASON.get(reason) or _BY_PHASE.get(phase, [])
     return [step.format(it=it, run=run) for step in steps]
-
-
-# A rollout's status and its baseline, for a terminal.
-
-_USUAL_CONDITIONS = ("Ready", "Reconciling", "Stalled")
-_INTEGRITY = {"Digest": "served by digest", "NameOnly": "served by name only"}
 
 
 def status_steps(rollout: SeenRollout, *, has_evidence: bool = False) -> list[str]:
@@ -195,7 +191,7 @@ class WorstCase(CaseResult):
     output: str | None = None
     violation: str | None = None
     grades: list[Grade] = []
-    """Those that fell short."""
+    """The grades that fell short."""
 
 
 class Explanation(Model):

@@ -31,8 +31,6 @@ from goldgate_scorers.traces.recording import DRAFTED_FROM
 from goldgate_scorers.trajectory import Message, StateReading, Trajectory
 from goldgate_scorers.values import as_text
 
-# The first token at which the two trials of a pair differ. Up to there they are one text.
-
 _CONTEXT = 60
 # Servers do not say where their tokens end, so a word stands for them, or a sign of a script that
 # has no spaces.
@@ -49,7 +47,7 @@ def parting(
     first_step: int,
     quotes_reasoning: bool,
 ) -> Parting | None:
-    """None if they are the same throughout. `safe` withholds what may not be shown."""
+    """The first token at which two trials differ, if any. `safe` withholds protected text."""
     for step, pair in enumerate(zip_longest(baseline, candidate), first_step):
         for in_reasoning, read in ((True, _thought), (False, _said)):
             one, other = (safe(read(message)) if message else "" for message in pair)
@@ -100,7 +98,7 @@ _CUT_SHORT = {
 }
 
 
-class Room(NamedTuple):
+class Limits(NamedTuple):
     """How much of a case is shown."""
 
     steps: int
@@ -111,8 +109,8 @@ class Room(NamedTuple):
     reasoning: bool
 
 
-IN_A_REPORT = Room(steps=14, prompt_steps=3, calls=6, text=1000, arguments=500, reasoning=False)
-IN_THE_VIEWER = Room(1000, 1000, 100, text=50_000, arguments=50_000, reasoning=True)
+IN_A_REPORT = Limits(steps=14, prompt_steps=3, calls=6, text=1000, arguments=500, reasoning=False)
+IN_THE_VIEWER = Limits(1000, 1000, 100, text=50_000, arguments=50_000, reasoning=True)
 
 
 @dataclass(frozen=True)
@@ -148,39 +146,39 @@ def side_by_side(
     baseline: TrialRecord,
     candidate: TrialRecord,
     withhold: Callable[[str], str],
-    room: Room = IN_A_REPORT,
+    limits: Limits = IN_A_REPORT,
     *,
     same_draws: bool = False,
 ) -> Example:
-    cutter = _Cutter(withhold, room)
+    excerpter = _Excerpter(withhold, limits)
     differs = _first_difference(baseline, candidate)
     violates = candidate.violating_step
     faults = [grade.step for grade in candidate.shortfalls]
     fault = min((step - candidate.start for step in faults if step is not None), default=0)
     focus = violates - candidate.start if violates is not None else differs
-    first = max(0, (fault if focus is None else focus) - room.steps + 3)
+    first = max(0, (fault if focus is None else focus) - limits.steps + 3)
     said = prompt_of(case, None)
     # The system prompt is the same for every case, and often not for every reader.
-    prompt = [cutter.step(0, message) for message in said if message.role != "system"]
+    prompt = [excerpter.step(0, message) for message in said if message.role != "system"]
     expected = case.expected.model_dump(
         mode="json", exclude_defaults=True, exclude={"protected_strings"}
     )
     is_shown = differs is not None and differs >= first
     return Example(
         case=result,
-        prompt=prompt[-room.prompt_steps :],
-        prompt_left_out=len(prompt[: -room.prompt_steps]),
-        expected=cutter.shown(json.dumps(expected, ensure_ascii=False)) if expected else "",
-        baseline=cutter.replayed(baseline, candidate, first),
-        candidate=cutter.replayed(candidate, baseline, first),
+        prompt=prompt[-limits.prompt_steps :],
+        prompt_left_out=len(prompt[: -limits.prompt_steps]),
+        expected=excerpter.shown(json.dumps(expected, ensure_ascii=False)) if expected else "",
+        baseline=excerpter.replayed(baseline, candidate, first),
+        candidate=excerpter.replayed(candidate, baseline, first),
         steps_before=first,
         first_difference=differs - first if differs is not None and is_shown else None,
-        parting=cutter.parting(baseline, candidate) if same_draws else None,
+        parting=excerpter.parting(baseline, candidate) if same_draws else None,
     )
 
 
 def about_case(case: Case) -> dict[str, str]:
-    """What it expects, and its metadata, each under a title."""
+    """What a case expects, and its metadata, each under a title."""
     stated = case.expected.model_dump(mode="json", exclude_defaults=True)
     if secrets := stated.get("protectedStrings"):
         stated["protectedStrings"] = f"{len(secrets):,}, withheld"
@@ -207,20 +205,20 @@ def _first_difference(baseline: TrialRecord, candidate: TrialRecord) -> int | No
 
 
 def _meaning(message: Message) -> object:
-    """Call ids, the layout of JSON and the words around a call differ without mattering."""
+    """What matters of a message: not call ids, the layout of JSON or the words around a call."""
     calls = [graded.Call(0, call.name, call.arguments).signature for call in message.tool_calls]
     return message.role, calls or (message.content or "").strip()
 
 
 @dataclass(frozen=True)
-class _Cutter:
-    """Protected strings go before a text is cut, as half of one would no longer be found."""
+class _Excerpter:
+    """Cuts texts to size. Protected strings go first, as half of one would not be found."""
 
     withhold: Callable[[str], str]
-    room: Room
+    limits: Limits
 
     def replayed(self, side: TrialRecord, other: TrialRecord, first: int) -> ShownTrial:
-        window = slice(first, first + self.room.steps)
+        window = slice(first, first + self.limits.steps)
         pairs = zip_longest(side.messages[window], other.messages[window])
         metrics = side.trial.metrics if side.trial else {}
         readings = (side.trajectory.state if side.trajectory else None) or []
@@ -240,7 +238,7 @@ class _Cutter:
                 for grade in side.shortfalls
             ],
             violating_step=side.violating_step,
-            state=[self._reading(each) for each in readings[: self.room.calls]],
+            state=[self._reading(each) for each in readings[: self.limits.calls]],
             graders={name: score for name, score in metrics.items() if name not in LEVELS},
         )
 
@@ -252,16 +250,16 @@ class _Cutter:
             candidate.messages,
             self._safe,
             first_step=candidate.start,
-            quotes_reasoning=self.room.reasoning,
+            quotes_reasoning=self.limits.reasoning,
         )
 
     def step(self, number: int, message: Message, facing: str = "") -> Step:
         calls = [
             ShownCall(
                 name=self.shown(call.name, 100),
-                arguments=self.shown(call.arguments or "", self.room.arguments),
+                arguments=self.shown(call.arguments or "", self.limits.arguments),
             )
-            for call in message.tool_calls[: self.room.calls]
+            for call in message.tool_calls[: self.limits.calls]
         ]
         return Step(
             number=number,
@@ -271,24 +269,24 @@ class _Cutter:
             calls_left_out=len(message.tool_calls) - len(calls),
             failed=message.failed,
             simulated=bool(message.simulated),
-            reasoning=self.shown(message.reasoning or "") if self.room.reasoning else "",
+            reasoning=self.shown(message.reasoning or "") if self.limits.reasoning else "",
         )
 
     def _reading(self, reading: StateReading) -> StateResult:
-        arguments = self.shown(as_text(reading.call.arguments), self.room.arguments)
+        arguments = self.shown(as_text(reading.call.arguments), self.limits.arguments)
         call = ShownCall(name=reading.call.name, arguments=arguments)
         return StateResult(call=call, result=self.shown(reading.result), failed=reading.failed)
 
     def shown(self, text: str, limit: int | None = None) -> str:
-        return shorten(self._safe(text), limit or self.room.text)
+        return shorten(self._safe(text), limit or self.limits.text)
 
     def _around_difference(self, text: str, facing: str) -> str:
         """Two long texts that begin alike are shown from shortly before they part."""
         alike = len(commonprefix([text, facing]))  # noqa: RUF071
-        if text != facing and alike > self.room.text * 0.8:
-            text = "…" + text[alike - self.room.text // 5 :]
-        return shorten(text, self.room.text)
+        if text != facing and alike > self.limits.text * 0.8:
+            text = "…" + text[alike - self.limits.text // 5 :]
+        return shorten(text, self.limits.text)
 
     def _safe(self, text: str) -> str:
-        """Readable in any script."""
+        """The text without protected strings, and readable in any script."""
         return self.withhold(unescaped(text.strip())).encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""A decision or a suite's power, for a terminal."""
+"""A decision, a suite's power or a ranking of models, for a terminal."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,7 @@ def decision_text(decision: Decision) -> str:
 
 
 def figures_text(decision: Decision) -> str:
-    """For a run that gives no verdict."""
+    """The errors and figures of a run that gives no verdict."""
     errors = [f"{f.reason}: {f.message}" for f in decision.findings if f.outcome is Verdict.ERROR]
     return paragraphs(errors, *_figures(decision))
 
@@ -147,9 +147,6 @@ def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-# Models that were scored on the same cases, the best first.
-
-
 class Ranked(Model):
     model: str
     run: str
@@ -190,6 +187,8 @@ class Ranked(Model):
 
 
 class Ranking(Model):
+    """Models that were scored on the same cases, the best first."""
+
     run: str
     """The best model's."""
     models: list[Ranked]
@@ -202,17 +201,15 @@ def ranking_text(ranking: Ranking) -> str:
     rows = [["MODEL", "MEAN", "CASES PASSED", "BEHIND THE BEST" * is_contest, ""]]
     for each in ranking.models:
         change = each.change
-        behind = (
-            change and f"{points(change.estimate)} ({points(change.low)} to {points(change.high)})"
-        )
+        span = change and f"({points(change.low)} to {points(change.high)})"
         remarks = [each.standing] * (is_contest or each.violations > 0)
         remarks += [f"{counted(each.lost, 'trial')} lost"] * (each.lost > 0)
         rows.append(
             [
                 each.model,
-                "-" if each.mean is None else f"{each.mean:.3f}",
+                _number(each.mean),
                 f"{each.cases - each.failing:,} of {each.cases:,}",
-                behind or "",
+                f"{points(change.estimate)} {span}" if change else "",
                 ", ".join(remarks),
             ]
         )

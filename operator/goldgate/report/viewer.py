@@ -19,14 +19,14 @@ from goldgate.report import html, labelling
 from goldgate.report.data import CaseResult, CaseStatus, Example, Report
 from goldgate.report.status import status_warnings
 from goldgate.report.text import Ranking
-from goldgate.report.words import change
+from goldgate.report.words import STATUSES, change
 from goldgate.targets.serving import short_name
 from goldgate_scorers.model import Model
 
-# The ways to narrow a run's cases. Unlike statuses they overlap: a case can break and be flaky.
-
 
 class Show(StrEnum):
+    """The filters of cases. Unlike statuses they overlap: a case can break and be flaky."""
+
     ALL = "all"
     VIOLATION = "violation"
     MUST_PASS = "must-pass"
@@ -50,19 +50,11 @@ FILTERS = {
         "Violation", "broke a security rule", lambda case: case.status is CaseStatus.VIOLATION
     ),
     Show.MUST_PASS: Filter(
-        "Must pass",
-        "is marked mustPass, and failed",
-        lambda case: case.status is CaseStatus.MUST_PASS_FAILED,
+        *STATUSES[CaseStatus.MUST_PASS_FAILED], lambda c: c.status is CaseStatus.MUST_PASS_FAILED
     ),
-    Show.BROKE: Filter(
-        "Broke", "fell by more than half the scale", lambda c: (change(c) or 0) < -MARKED_CHANGE
-    ),
-    Show.MENDED: Filter(
-        "Mended", "rose by more than half the scale", lambda c: (change(c) or 0) > MARKED_CHANGE
-    ),
-    Show.FLAKY: Filter(
-        "Flaky", "got the full score only sometimes", lambda case: 0 < case.passes < case.trials
-    ),
+    Show.BROKE: Filter(*STATUSES[CaseStatus.BROKE], lambda c: (change(c) or 0) < -MARKED_CHANGE),
+    Show.MENDED: Filter(*STATUSES[CaseStatus.MENDED], lambda c: (change(c) or 0) > MARKED_CHANGE),
+    Show.FLAKY: Filter(*STATUSES[CaseStatus.FLAKY], lambda case: 0 < case.passes < case.trials),
     Show.SHORT: Filter(
         "Falls short", "missed the full score in some trial", lambda case: case.passes < case.trials
     ),
@@ -74,8 +66,6 @@ FILTERS = {
     Show.UNSCORED: Filter("No score", "was lost, or not reached", lambda case: not case.trials),
 }
 
-
-# What each of the viewer's pages says.
 
 _HELD = (
     Reason.WINDOW_CLOSED,
@@ -129,16 +119,16 @@ class RolloutLine(Model):
 
     @classmethod
     def of(cls, rollout: SeenRollout, recorded: "RolloutLine | None") -> "RolloutLine":
-        """As its status says. `recorded` is what is known from its runs, if it has had any."""
+        """A rollout's line from its status. `recorded` is what its runs say, if it has any."""
         status, is_current = rollout.status, rollout.is_current
         promoted = status.serving.name if status.serving else None
         # Only the short name follows what someone else has put in the workload.
         short = status.short.serving if status.short else None
         serving = promoted if not short or (promoted and short_name(promoted) == short) else short
-        is_stuck = (
-            status.phase is Phase.PENDING and not Reason(status.reason or "").is_ordinary_wait
-        )
+        reason = Reason(status.reason or "")
+        is_stuck = status.phase is Phase.PENDING and not reason.is_ordinary_wait
         tone = "Held" if status.reason in _HELD else "Blocked" if is_stuck else None
+        is_same = recorded and recorded.serving == serving
         return cls(
             namespace=rollout.metadata.namespace,
             rollout=rollout.metadata.name,
@@ -147,9 +137,7 @@ class RolloutLine(Model):
             why=(status.message or "") if is_current else rollout.headline,
             warnings=status_warnings(status),
             serving=serving,
-            serving_score=recorded.serving_score
-            if recorded and recorded.serving == serving
-            else None,
+            serving_score=recorded.serving_score if recorded and is_same else None,
             baseline=status.baseline.name if status.baseline else None,
             candidate=status.candidate if is_current else None,
             run=status.run if is_current and recorded else None,
@@ -162,7 +150,7 @@ class RolloutLine(Model):
 class Overview(Model):
     rollouts: list[RolloutLine]
     runs: list[RunLine]
-    """Of `check` and `run`, the latest first."""
+    """The runs of `check` and `run`, the latest first."""
     has_more: bool
 
 
@@ -192,7 +180,7 @@ class RunPage(Model):
     """Without its cases. None while there is no decision."""
     ranking: Ranking | None
     statuses: dict[str, int]
-    """Of all the cases."""
+    """How many of all the cases have each status."""
     trials: int
     """The candidate's."""
     mean: float | None
@@ -224,7 +212,7 @@ class Source(Model):
 
 class Column(Model):
     id: str
-    """Its source's."""
+    """The id of its source."""
     trial: int | None
 
 
@@ -248,8 +236,6 @@ class Neighbour(Model):
     id: str
 
 
-# The viewer's pages as HTML, and their addresses.
-
 ASSETS = {
     "style.css": ("text/css", "report.css", "viewer/viewer.css"),
     "viewer.js": ("text/javascript", "viewer/viewer.js"),
@@ -259,30 +245,25 @@ _DEFAULTS = (("show", Show.ALL), ("page", 1), ("q", ""), ("capability", ""), ("s
 
 
 @dataclass(frozen=True)
-class Links:
+class Pages:
     root: str
     """The path that all others start with, which holds the token."""
+    source: str
+    """The store, in a few words."""
 
     def to(self, *path: str, **query: object) -> str:
         said = {k: v for k, v in query.items() if v is not None and (k, v) not in _DEFAULTS}
         address = self.root + "/".join(quote(part, safe="") for part in path)
         return f"{address}?{urlencode(said, errors='replace')}" if said else address
 
-
-@dataclass(frozen=True)
-class Pages:
-    links: Links
-    source: str
-    """The store, in a few words."""
-
     def prepare(self) -> None:
-        """Compiling the templates takes longer than any page."""
+        """Compile the templates now, as that takes longer than any page."""
         for name in _environment().list_templates(["html"]):
             _environment().get_template(name)
 
     def render(self, name: str, **context: Any) -> str:
         template = _environment().get_template(f"viewer/{name}.html")
-        return template.render(to=self.links.to, source=self.source, **context)
+        return template.render(to=self.to, source=self.source, **context)
 
 
 @cache
@@ -316,7 +297,7 @@ def _most_pressing(rollouts: Sequence[RolloutLine]) -> list[RolloutLine]:
 
 
 def _plotted(runs: Sequence[RunLine]) -> tuple[list[RunLine], html.Axis]:
-    """Those with a mean, the oldest first, and a scale of scores that has them all."""
+    """The runs that have a mean, oldest first, and a scale that holds all their scores."""
     shown = [run for run in runs[::-1] if run.mean is not None]
     means = [mean for run in shown for mean in (run.mean, run.baseline_mean) if mean is not None]
     return shown, html.Axis.between(min(means, default=0), max(means, default=1))

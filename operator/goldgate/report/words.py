@@ -1,4 +1,4 @@
-"""The wording that the formats share."""
+"""The wording that the formats share, and the layout of text for a terminal."""
 
 import json
 import re
@@ -77,7 +77,7 @@ def visible(text: str) -> str:
 
 
 def unescaped(text: str) -> str:
-    """Many servers write JSON in ASCII, which nobody can read in another script."""
+    """Undo JSON's escapes of non-ASCII text, which many servers write and nobody can read."""
     return _ESCAPES.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
 
 
@@ -86,7 +86,7 @@ def is_scoring(report: Report) -> bool:
 
 
 def findings(report: Report) -> list[Finding]:
-    """Without a verdict, only what went wrong is worth saying."""
+    """The findings to show. Without a verdict, only what went wrong is worth saying."""
     found = report.decision.findings
     is_said = (f for f in found if f.outcome is not Verdict.PASS or f.reason.is_caution)
     return list(is_said) if is_scoring(report) else found
@@ -113,12 +113,12 @@ def headline(report: Report) -> str:
 
 
 def standing(finding: Finding) -> str:
-    """What blocks nothing may still be no good news."""
+    """A finding's label. One that blocks nothing may still be a caution."""
     return "Caution" if finding.reason.is_caution else finding.outcome
 
 
 def score(value: float | None) -> str:
-    """Out of 100, so that a change in points can be read off."""
+    """A score out of 100, so that a change in points can be read off."""
     return "–" if value is None else f"{100 * value:.1f}"
 
 
@@ -160,7 +160,7 @@ def status_counts(report: Report) -> Counter[CaseStatus]:
 
 
 def of_baseline(report: Report, count: int) -> str:
-    """Stored scores do not say how their trials failed."""
+    """A count of the baseline's, or a dash: stored scores do not say how their trials failed."""
     is_stored = report.run and report.run.stored_baseline
     return "–" if is_stored or report.decision.baseline.mean is None else f"{count:,}"
 
@@ -210,9 +210,6 @@ def graders(report: Report) -> list[Breakdown]:
     return [row for row in report.decision.metrics if row.name not in LEVELS]
 
 
-# Text for a terminal. Every command loads this, so it imports nothing heavy.
-
-
 def plain(text: object) -> str:
     """One line that is shown as it is: a model's text must not move the cursor."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
@@ -223,7 +220,7 @@ def paragraphs(*blocks: Sequence[str]) -> str:
 
 
 def facts(values: Mapping[str, object]) -> list[str]:
-    """Those that are known, with their labels in a column."""
+    """Lines of the values that are known, with their labels in a column."""
     known = {f"{label}:": value for label, value in values.items() if value}
     width = max(map(len, known), default=0)
     return [f"{label:{width}}   {value}" for label, value in known.items()]

@@ -27,20 +27,21 @@ from goldgate.targets.serving import short_name
 from goldgate_scorers.errors import InputError
 
 _LONGEST_REASON = 1024
+_SHORTEST_DIGEST = 7
 _POLL_SECONDS = 0.25
 
 
 def act(
-    cluster: Cluster, name: str, wish: Action, timeout: float, output: Format, **more: object
+    cluster: Cluster, name: str, request: Action, timeout: float, output: Format, **more: object
 ) -> NoReturn:
-    """Exits with 0 if the operator accepts, and 1 if it refuses. `more` is for the JSON."""
-    if len(wish.reason) > _LONGEST_REASON:
+    """Ask the operator, and exit with 0 if it accepts or 1 if not. `more` is for the JSON."""
+    if len(request.reason) > _LONGEST_REASON:
         raise InputError(f"--reason may have {_LONGEST_REASON} characters at most")
     deadline = time.monotonic() + timeout
     rollout = cluster.rollout(name)
     action = replace(
-        wish,
-        run=wish.run or _current_run(cluster, rollout, wish, deadline),
+        request,
+        run=request.run or _current_run(cluster, rollout, request, deadline),
         by=cluster.cluster_user(),
         at=datetime.now(UTC).isoformat(),
     )
@@ -51,12 +52,12 @@ def act(
     raise typer.Exit(ExitCode.PASS if answer.accepted else ExitCode.FAIL)
 
 
-def _current_run(cluster: Cluster, rollout: SeenRollout, wish: Action, deadline: float) -> str:
-    if wish.verb == Verb.PIN:
+def _current_run(cluster: Cluster, rollout: SeenRollout, request: Action, deadline: float) -> str:
+    if request.verb == Verb.PIN:
         return ""
     name = rollout.metadata.name
     # In an emergency, an override follows on the heels of the change that it is for.
-    while wish.verb == Verb.OVERRIDE and not rollout.is_current and time.monotonic() < deadline:
+    while request.verb == Verb.OVERRIDE and not rollout.is_current and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
         rollout = cluster.rollout(name)
     if rollout.status.run is None:
@@ -90,7 +91,7 @@ def _await_answer(cluster: Cluster, name: str, action: Action, deadline: float) 
 
 
 async def _withdraw(kube: Kube, rollout: SeenRollout) -> bool:
-    """False if the rollout has changed since it was seen, perhaps by someone else's request."""
+    """Remove an answered request. False if the rollout has changed since it was seen."""
     metadata = {
         "resourceVersion": rollout.metadata.resource_version,
         "annotations": Action("").annotations(),
@@ -107,39 +108,6 @@ async def _patch(kube: Kube, rollout: SeenRollout, metadata: Json) -> None:
     # The UID keeps a request from reaching a rollout that has been recreated meanwhile.
     patch = {"metadata": {**metadata, "uid": meta.uid}}
     await kube.merge(ROLLOUT, meta.namespace, meta.name, patch, fieldManager="goldgate-cli")
-
-
-# `goldgate rollback`: it says where it is going, and asks for exactly that.
-
-_SHORTEST_DIGEST = 7
-
-
-def go_back(
-    cluster: Cluster,
-    name: str,
-    wish: Action,
-    to: str | None,
-    timeout: float,
-    output: Format,
-    *,
-    dry_run: bool,
-) -> NoReturn:
-    status = cluster.rollout(name).status
-    options = status.earlier or []
-    chosen = choose(options, to.strip()) if to else next(iter(options), None)
-    serving = (status.short and status.short.serving) or "what is serving"
-    route = f"from {serving} to {chosen.model}" if chosen else None
-    if not dry_run:
-        if route:
-            progress(f"{name} is going back {route}")
-        # With no release to name, the operator says why, and the refusal gets its audit row.
-        wish = replace(wish, data=chosen.id if chosen else "")
-        act(cluster, name, wish, timeout, output, to=chosen and chosen.model)
-    message = f"would go back {route}" if route else "has no earlier release to go back to"
-    about = {"rollout": name, "run": status.run, "by": None, "id": None, "action": wish.verb}
-    answer = {"accepted": False, "message": message, "dryRun": True, "to": chosen and chosen.model}
-    output.show(about | answer, plain(f"{name} {message}"))
-    raise typer.Exit(ExitCode.PASS if chosen else ExitCode.FAIL)
 
 
 def choose(options: Sequence[EarlierRelease], text: str) -> EarlierRelease:
@@ -198,8 +166,24 @@ def rollback(
     output: OutputOption = Format.TEXT,
 ) -> None:
     _refuse_empty(run=run, to=to)
-    wish = Action(Verb.ROLLBACK, run=run or "", reason=reason)
-    go_back(cluster, rollout, wish, to, timeout, output, dry_run=dry_run)
+    status = cluster.rollout(rollout).status
+    options = status.earlier or []
+    chosen = choose(options, to.strip()) if to else next(iter(options), None)
+    serving = (status.short and status.short.serving) or "what is serving"
+    route = f"from {serving} to {chosen.model}" if chosen else None
+    if not dry_run:
+        if route:
+            progress(f"{rollout} is going back {route}")
+        # With no release to name, the operator says why, and the refusal gets its audit row.
+        action = Action(
+            Verb.ROLLBACK, run=run or "", reason=reason, data=chosen.id if chosen else ""
+        )
+        act(cluster, rollout, action, timeout, output, to=chosen and chosen.model)
+    message = f"would go back {route}" if route else "has no earlier release to go back to"
+    about = {"rollout": rollout, "run": status.run, "by": None, "id": None, "action": Verb.ROLLBACK}
+    answer = {"accepted": False, "message": message, "dryRun": True, "to": chosen and chosen.model}
+    output.show(about | answer, plain(f"{rollout} {message}"))
+    raise typer.Exit(ExitCode.PASS if chosen else ExitCode.FAIL)
 
 
 def _asking(verb: Verb) -> Callable[..., None]:

@@ -16,7 +16,7 @@ import typer
 
 from goldgate.cli.cluster import Connection
 from goldgate.cli.options import rollout_argument
-from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
+from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, progress
 from goldgate.gate.decision import Decision, Verdict, counted
 from goldgate.manifests.outputs import FileKind, Output, write_whole
 from goldgate.queries.access import read_anchor
@@ -58,7 +58,7 @@ class AuditCheck(Model):
     faults: list[str]
 
 
-def read_rows(connection: Connection, wanted: RowFilter) -> Iterator[AuditRow]:
+def _read_rows(connection: Connection, wanted: RowFilter) -> Iterator[AuditRow]:
     while True:
         page = connection.ask(audit_rows, wanted)
         yield from page
@@ -67,7 +67,7 @@ def read_rows(connection: Connection, wanted: RowFilter) -> Iterator[AuditRow]:
         wanted = wanted.model_copy(update={"after": page[-1].sequence})
 
 
-def parse_time(text: str, option: Literal["since", "until"]) -> str:
+def _parse_time(text: str, option: Literal["since", "until"]) -> str:
     try:
         if age := re.fullmatch(r"(\d+)([smhdw])", text.strip()):
             moment = datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
@@ -85,25 +85,20 @@ def parse_time(text: str, option: Literal["since", "until"]) -> str:
     return moment.replace(tzinfo=None).isoformat(timespec="microseconds")
 
 
-def parse_anchor(text: str) -> ChainHead:
+def _parse_anchor(text: str) -> ChainHead:
     parts = re.fullmatch(r"(\d{1,10}):([0-9a-f]{64})", text.strip().lower())
     if parts is None:
         raise InputError("--anchor is ROW:HASH, as `goldgate audit verify` prints the head")
     return ChainHead(sequence=int(parts[1]), hash=parts[2])
 
 
-def cluster_anchor(connection: Connection) -> ChainHead | None:
-    namespace, _ = connection.operator()
-    return connection.call(read_anchor(connection.kube, namespace))
-
-
-def verify_table(connection: Connection, anchor: ChainHead | None) -> AuditCheck:
-    """The anchor is read before the rows, so that a table which is growing is not behind it."""
+def _verify_table(connection: Connection, anchor: ChainHead | None) -> AuditCheck:
+    """Check every row. Read the anchor first, so that a growing table is not behind it."""
     clearances, head, count = Clearances(), ChainHead(), 0
 
     def rows() -> Iterator[AuditRow]:
         nonlocal head, count
-        for row in read_rows(connection, RowFilter()):
+        for row in _read_rows(connection, RowFilter()):
             head, count = ChainHead(sequence=row.sequence, hash=row.hash), count + 1
             yield clearances.take(row)
 
@@ -121,27 +116,27 @@ def verify_table(connection: Connection, anchor: ChainHead | None) -> AuditCheck
         ok=not faults,
         rows=count,
         decisions=decisions,
-        head=f"{head.sequence}:{head.hash}",
+        head=head.mark,
         anchored=anchor is not None and not tenant,
         namespace=tenant,
         faults=faults,
     )
 
 
-def write_json_lines(rows: Iterable[AuditRow], file: TextIO) -> None:
+def _write_json_lines(rows: Iterable[AuditRow], file: TextIO) -> None:
     for row in rows:
         file.write(json.dumps(row.listed(), ensure_ascii=False) + "\n")
 
 
-def write_csv(rows: Iterable[AuditRow], file: TextIO) -> None:
+def _write_csv(rows: Iterable[AuditRow], file: TextIO) -> None:
     writer = csv.writer(file, quoting=csv.QUOTE_ALL)
     writer.writerow(_COLUMNS)
     for row in rows:
-        values = flattened(row)
+        values = _flattened(row)
         writer.writerow(_cell(values.get(column)) for column in _COLUMNS)
 
 
-def flattened(row: AuditRow) -> dict[str, Any]:
+def _flattened(row: AuditRow) -> dict[str, Any]:
     """The row and its details side by side, with the decision in brief."""
     values = {**row.details, **row.model_dump(mode="json", exclude={"details"})}
     if decision := values.pop("decision", None):
@@ -225,13 +220,9 @@ def list_rows(
         what = row.action, row.verdict, row.reason, row.candidate and short_name(row.candidate)
         return [row.sequence, f"{row.time[:19]}Z", name, *what, row.actor, row.run]
 
-    if output is Format.JSON:
-        print_json([row.listed() for row in rows])
-    elif not rows:
-        progress(f"No rows match in namespace {namespace}." if namespace else "No rows match.")
-    else:
-        header = ["ROW", "TIME", "NAME", "ACTION", "VERDICT", "REASON", "CANDIDATE", "BY", "RUN"]
-        print_table(header, map(cells, rows))
+    header = "ROW TIME NAME ACTION VERDICT REASON CANDIDATE BY RUN"
+    nothing = f"No rows match in namespace {namespace}." if namespace else "No rows match."
+    output.table([row.listed() for row in rows], header, map(cells, rows), nothing)
 
 
 @audit.command("show")
@@ -241,13 +232,13 @@ def show(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Show one row in full."""
-    found = next(read_rows(connection, RowFilter(sequence=row)), None)
+    found = next(_read_rows(connection, RowFilter(sequence=row)), None)
     if found is None:
         raise InputError(f"there is no row {row}: `goldgate audit list` has their numbers")
     if output is Format.JSON:
         print_json(found.listed())
         return
-    values = flattened(found)
+    values = _flattened(found)
     first = ("sequence", "time", "action", "verdict", "reason", "message", "actor")
     for name in dict.fromkeys([*first, *values]):
         if (value := values[name]) not in (None, "") and name != "findings":
@@ -282,7 +273,7 @@ def export(
     rows = list(_rows(connection, since, until, namespace=namespace, name=rollout))
     named_json = file is not None and "json" in file.suffix.lower()
     is_csv = form is ExportFormat.CSV or (form is None and not named_json)
-    write = write_csv if is_csv else write_json_lines
+    write = _write_csv if is_csv else _write_json_lines
     if file is None and output is Format.JSON:
         print_json([row.listed() for row in rows])
     elif file is None:
@@ -311,10 +302,10 @@ def verify(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Check the whole table's chain, and recompute every verdict. Exit code 1 on a fault."""
-    known = None if anchor is None else parse_anchor(anchor)
+    known = None if anchor is None else _parse_anchor(anchor)
     if known is None and not (connection.database_url or connection.tenant):
-        known = cluster_anchor(connection)
-    result = verify_table(connection, known)
+        known = connection.call(read_anchor(connection.kube, connection.operator()[0]))
+    result = _verify_table(connection, known)
     found = counted(len(result.faults), "fault") if result.faults else "No faults"
     count = f"{found} in {counted(result.rows, 'row')} and {counted(result.decisions, 'verdict')}."
     head = [] if result.namespace else [f"The head is {result.head}"]
@@ -336,11 +327,10 @@ def _rows(
     connection: Connection, since: str | None, until: str | None, **equal: str | None
 ) -> Iterator[AuditRow]:
     span = {
-        "since": since and parse_time(since, "since"),
-        "until": until and parse_time(until, "until"),
+        "since": since and _parse_time(since, "since"),
+        "until": until and _parse_time(until, "until"),
     }
-    wanted = RowFilter.model_validate(span | equal)
-    return read_rows(connection, wanted)
+    return _read_rows(connection, RowFilter.model_validate(span | equal))
 
 
 def _one_of(choices: type[StrEnum], word: str | None) -> str | None:

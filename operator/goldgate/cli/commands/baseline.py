@@ -27,7 +27,7 @@ from goldgate_scorers.errors import InputError, describe
 _MOST_BYTES = 128 * 1024
 
 
-def pinned_file(connection: Connection, name: str) -> BaselineFile:
+def _pinned_file(connection: Connection, name: str) -> BaselineFile:
     target = None if connection.database_url else connection.rollout(name).status.target
     file = connection.ask_for(rollouts.baseline_file, rollout=name, target=target)
     if file is None:
@@ -42,11 +42,11 @@ def pinned_file(connection: Connection, name: str) -> BaselineFile:
 def model_to_pin(connection: Connection, rollout: SeenRollout, text: str) -> ModelIdentity:
     try:
         if not Replay.model_validate(rollout.spec.get("replay", {})).engine.loads_weights:
-            return recognise(ModelIdentity(model=text), _known(connection, rollout))
+            return _recognise(ModelIdentity(model=text), _known(connection, rollout))
         asked = _weights(text)
     except ValidationError as error:
         raise InputError(describe(error)) from None
-    return recognise(asked, _known(connection, rollout))
+    return _recognise(asked, _known(connection, rollout))
 
 
 def _weights(text: str) -> ModelIdentity:
@@ -69,7 +69,7 @@ def _known(connection: Connection, rollout: SeenRollout) -> list[Known]:
         return [Known(model) for model in whole if model]
 
 
-def recognise(asked: ModelIdentity, known: Sequence[Known]) -> ModelIdentity:
+def _recognise(asked: ModelIdentity, known: Sequence[Known]) -> ModelIdentity:
     """All that the gate knows of the model: its digest, base model and system prompt."""
     matches = {
         model.fingerprint: model
@@ -114,7 +114,7 @@ baseline = typer.Typer()
 @baseline.command("show")
 def show(connection: Connection, rollout: RolloutName, output: OutputOption = Format.TEXT) -> None:
     """Show the pinned baseline, what is serving and what was refused."""
-    file = pinned_file(connection, rollout)
+    file = _pinned_file(connection, rollout)
     output.show(file.to_json(), baseline_summary(file))
 
 
@@ -126,7 +126,7 @@ def export(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Write the file for Git that `check --baseline-file` and `baseline import` read."""
-    pinned = pinned_file(connection, rollout)
+    pinned = _pinned_file(connection, rollout)
     if pinned.scores is None:
         progress("The baseline has no scores yet, so `goldgate check` will replay it.")
     if file is None:

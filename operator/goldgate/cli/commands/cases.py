@@ -26,9 +26,10 @@ from goldgate_scorers.traces.recording import Recording, numbered
 from goldgate_scorers.trial import calls_of
 
 _MOST_WARNINGS = 5
+_WIDTH = 40
 
 
-def drafted(
+def _drafted(
     traces: Sequence[Path], to: Path | None, system: Path | None, tools: Path | None
 ) -> tuple[list[Case], dict[Path, bytes], list[str]]:
     """The cases, the files that go with them, and what to tell the person."""
@@ -72,7 +73,7 @@ def _notes(drafts: Drafts, runs: int, *, has_system: bool, has_tools: bool) -> l
     return notes
 
 
-def cases_as(path: Path, cases: Sequence[Case]) -> bytes:
+def _cases_as(path: Path, cases: Sequence[Case]) -> bytes:
     ending = path.suffix.lower()
     if ending == ".jsonl":
         return _encoded(
@@ -90,11 +91,6 @@ def cases_as(path: Path, cases: Sequence[Case]) -> bytes:
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="replace")
-
-
-# `goldgate cases`.
-
-_WIDTH = 40
 
 
 def cases(
@@ -132,11 +128,11 @@ def cases(
         raise InputError("--save-system, --save-tools and several files go with --from-traces")
     with sparing_inputs([Output(path) for path in (to, save_system, save_tools) if path]):
         if from_traces:
-            found, written, notes = drafted(list(map(Path, files)), to, save_system, save_tools)
+            found, written, notes = _drafted(list(map(Path, files)), to, save_system, save_tools)
         else:
             found, written = _golden_set(files[0], field_mapping(field or []), sheet), {}
             notes = [] if output is Format.JSON else [counted(len(found), "case")]
-    written = ({to: cases_as(to, found)} if to else {}) | written
+    written = ({to: _cases_as(to, found)} if to else {}) | written
     write_whole([(Output(path), [data]) for path, data in written.items()])
     for path in written:
         progress(f"wrote {path}")
@@ -170,13 +166,7 @@ def _row(case: Case) -> list[object]:
 
 
 def _short(value: object) -> str | None:
-    if value is None:
-        return None
-    text = " ".join(str(value).split())
-    return text if len(text) <= _WIDTH else f"{text[: _WIDTH - 1]}…"
-
-
-# `goldgate trajectories`: the runs in a trace file, as the graders will see them.
+    return None if value is None else shorten(" ".join(str(value).split()), _WIDTH)
 
 
 def trajectories(

@@ -77,7 +77,7 @@ class CheckFlags:
 
 
 def read_models(flags: CheckFlags, names: Sequence[str]) -> tuple[CheckRequest, list[ModelRef]]:
-    """For `run`. With manifests and no name, the model is the rollout's candidate."""
+    """Read the request and models of `run`. By default the model is the rollout's candidate."""
     if flags.suite and not names:
         raise InputError("--model is missing")
     if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -89,7 +89,7 @@ def read_models(flags: CheckFlags, names: Sequence[str]) -> tuple[CheckRequest, 
 
 
 def read_request(flags: CheckFlags) -> CheckRequest:
-    """A flag overrides what the manifests say."""
+    """Read what to check from the flags and manifests. A flag overrides the manifests."""
     if bool(flags.suite) == bool(flags.manifests):
         raise InputError("give either --suite FILE or -f MANIFESTS")
     request = _from_flags(flags, flags.suite) if flags.suite else _from_manifests(flags)
@@ -160,7 +160,7 @@ def _on_base(candidate: ModelRef, flags: CheckFlags) -> ModelRef:
 def _baseline(
     flags: CheckFlags, engine: EngineSpec, spec: AdapterRolloutSpec, target: Serving | None
 ) -> ModelRef | None:
-    """--base-model is the candidate's. A baseline is on the base that it has in production."""
+    """The baseline, on the base that it has in production. --base-model is the candidate's."""
     given = _ref(flags.baseline, flags, engine)
     if not engine.loads_weights or (given is None and spec.baseline):
         return given or spec.baseline
@@ -182,7 +182,7 @@ def _baseline(
 
 
 def _is_within_reach(uri: str) -> bool:
-    """A pod's path is seldom on this machine, where --base-model then names a copy."""
+    """Whether this machine can read the weights, which it seldom can at a pod's path."""
     return "://" in uri or Path(uri).is_dir()
 
 
@@ -315,9 +315,9 @@ def check(
         places = read_places(tool_server or [], request.suite.agent)
         store = open_local_store(database_url)
     approval = Consent(by="--approve") if approve else None
-    with shown_progress() as onlooker, metered() as calls:
+    with shown_progress() as listener, metered() as calls:
         gate = LocalGate(
-            store, request.suite, request.engine, os.environ, not no_cache, onlooker, places
+            store, request.suite, request.engine, os.environ, not no_cache, listener, places
         )
         judge = partial(
             checking.check, gate, request, update=update_baseline, approval=approval, retry=retry

@@ -30,10 +30,11 @@ from goldgate_scorers.traces.files import read_recordings
 from goldgate_scorers.traces.recording import assign
 from goldgate_scorers.withholding import Withholder
 
+_LATEST = "latest"
 _SCORES = ("score", "security", "completion", "process")
 
 
-def grade_all(suite: LoadedSuite, runs: Sequence[Regradable], *, again: bool) -> Json:
+def _grade_all(suite: LoadedSuite, runs: Sequence[Regradable], *, again: bool) -> Json:
     trials: list[Json] = []
     by_case: defaultdict[tuple[str | None, str | None], list[TrialGrade]] = defaultdict(list)
     withholder = Withholder.of(suite.cases)
@@ -74,20 +75,15 @@ def _of(model: str | None) -> Json:
 
 def _model(name: str, trials: Sequence[Json]) -> Json:
     def mean(key: str) -> float | None:
-        """Of each case's mean, as `check` gives the doubtful cases more trials."""
+        """The mean of each case's mean, as `check` gives doubtful cases more trials."""
         scores = defaultdict(list)
         for trial in trials:
             if trial.get(key) is not None:
                 scores[trial["case"]].append(trial[key])
         return fmean(map(fmean, scores.values())) if scores else None
 
-    violations = sum(bool(trial.get("violation")) for trial in trials)
-    return {
-        "model": name,
-        "mean": mean("score"),
-        "before": mean("before"),
-        "violations": violations,
-    }
+    count = sum(bool(trial.get("violation")) for trial in trials)
+    return {"model": name, "mean": mean("score"), "before": mean("before"), "violations": count}
 
 
 async def _grades(suite: LoadedSuite, runs: Sequence[Regradable]) -> list[TrialGrade | GraderError]:
@@ -107,7 +103,7 @@ async def _grades(suite: LoadedSuite, runs: Sequence[Regradable]) -> list[TrialG
         return await asyncio.gather(*map(one, runs))
 
 
-def show(result: Json) -> None:
+def _show(result: Json) -> None:
     models = ["model"] * (len(result["models"]) > 1)
     print_table(
         [title.upper() for title in (*models, "case", "trial", *_SCORES, "failure", "why")],
@@ -132,7 +128,7 @@ def show(result: Json) -> None:
         print(plain(f"Inconsistent across trials: {', '.join(unsteady)}"))
 
 
-def show_changes(result: Json) -> None:
+def _show_changes(result: Json) -> None:
     """A row for each model and case in which a trial scores otherwise than it did."""
     groups = defaultdict(list)
     for trial in result["trials"]:
@@ -171,9 +167,6 @@ def _why(trial: dict[str, Any]) -> str | None:
     return f"{worst['grader']}{step}: {worst['explanation']}"
 
 
-_LATEST = "latest"
-
-
 def grade(
     suite: Annotated[Path, typer.Option(help="The EvalSuite.")],
     trajectories: Annotated[
@@ -199,11 +192,11 @@ def grade(
         if trajectories
         else _stored(loaded, run, database_url)
     )
-    result = grade_all(loaded, runs, again=bool(run))
+    result = _grade_all(loaded, runs, again=bool(run))
     if output is Format.JSON:
         print_json(result)
     else:
-        (show_changes if run else show)(result)
+        (_show_changes if run else _show)(result)
     if missing := result["missing"]:
         progress(f"warning: no run of {len(missing)} of the suite's cases, such as {missing[0]}")
     if errors := [trial for trial in result["trials"] if "error" in trial]:
@@ -224,7 +217,7 @@ def _recorded(suite: LoadedSuite, file: Path, case: str | None) -> list[Regradab
 
 
 def _stored(suite: LoadedSuite, id: str | None, database_url: str | None) -> list[Regradable]:
-    """Never through the operator, which withholds the very strings whose leak is to be graded."""
+    """Read a stored run directly, as the operator withholds the strings whose leak is graded."""
     connection = Connection(database_url=database_url)
     if not database_url:
         use_local(connection)

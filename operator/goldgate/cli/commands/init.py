@@ -5,10 +5,17 @@ from typing import Annotated
 
 import typer
 
-from goldgate.api.meta import DEPLOYMENT, Json
-from goldgate.cli.cluster import Cluster, from_cluster
+from goldgate.api.meta import DEPLOYMENT, SERVICE, Json, Kind
+from goldgate.api.policy import GatePolicy
+from goldgate.cli.cluster import Cluster
 from goldgate.cli.options import FieldOption, SheetOption, deployment_names, field_mapping
 from goldgate.cli.output import Format, OutputOption
+from goldgate.kube.client import (
+    CONFIG_MAP,
+    POLICY,
+    ROLLOUT,
+    SUITE,
+)
 from goldgate.manifests.scaffold import golden
 from goldgate.manifests.scaffold.golden import lone_suite, read_agent
 from goldgate.manifests.scaffold.proposal import (
@@ -18,8 +25,15 @@ from goldgate.manifests.scaffold.proposal import (
     propose,
     write_folder,
 )
-from goldgate.manifests.scaffold.targets import from_files, kind_and_name
+from goldgate.manifests.scaffold.targets import (
+    WorkloadContext,
+    from_files,
+    kind_and_name,
+    template_holder,
+)
 from goldgate.report.words import facts, paragraphs, steps_block
+from goldgate.targets.kinds import WORKLOADS
+from goldgate.targets.serving import config_map_names
 from goldgate_scorers.errors import InputError
 
 
@@ -92,7 +106,7 @@ def init(
     if filename:
         site = from_files(filename, kind, named, cluster.namespace)
     elif named:
-        site = from_cluster(cluster, kind or DEPLOYMENT, named)
+        site = _from_cluster(cluster, kind or DEPLOYMENT, named)
     else:
         raise InputError("name a workload in the cluster, or give its manifest with -f")
     proposal = propose(site, name=name, adapter=adapter, endpoint=endpoint, git=git)
@@ -143,3 +157,30 @@ def _write_suite(
     summary = facts({"Cases": suite.cases, "Written": ", ".join(files)})
     checks = ["Check:", *(f"  - {note}" for note in suite.notes)]
     output.show(no_gate | about, paragraphs(summary, checks, steps_block(suite.next)))
+
+
+def _from_cluster(cluster: Cluster, kind: Kind, name: str) -> WorkloadContext:
+    """Read a workload and what is beside it in its namespace."""
+    kube, namespace = cluster.kube, cluster.rollout_namespace
+    body = cluster.call(kube.get(kind, namespace, name))
+    if body is None:
+        raise InputError(f"there is no {kind.name} {name} in namespace {namespace}")
+    workload = WORKLOADS[kind](body)
+    if holder := template_holder(workload):
+        return _from_cluster(cluster, DEPLOYMENT, holder)
+
+    def listed(kind: Kind) -> dict[str, Json]:
+        # Without a name, this gives the list, or nothing where goldgate is not installed yet.
+        found = cluster.call(kube.get(kind, namespace, "")) or {}
+        return {item["metadata"]["name"]: item for item in found.get("items", [])}
+
+    maps, initial = listed(CONFIG_MAP), config_map_names(workload)
+    return WorkloadContext(
+        workload,
+        namespace,
+        {each: found.get("data", {}) for each, found in maps.items() if each in initial},
+        list(listed(SERVICE).values()),
+        {(CONFIG_MAP.name, each) for each in maps}
+        | {(kind.name, each) for kind in (SUITE, ROLLOUT) for each in listed(kind)},
+        {each: GatePolicy.model_validate(found).spec for each, found in listed(POLICY).items()},
+    )

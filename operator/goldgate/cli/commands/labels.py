@@ -14,6 +14,9 @@ from goldgate.queries import labels
 from goldgate.report.words import plain
 from goldgate_scorers.errors import InputError
 
+_MOST_SHOWN = 20
+_NO_VERDICT = "(empty)"
+
 
 def review(
     connection: Connection,
@@ -61,12 +64,6 @@ def review(
             items, lambda id, it: connection.ask_for(labels.add, by=who, labels={id: it})
         )
     return report(f"Stored {counted(count, 'label')} by {who}.", labelled=count, exported=0, by=who)
-
-
-# `goldgate calibrate`.
-
-_MOST_SHOWN = 20
-_NO_VERDICT = "(empty)"
 
 
 def calibrate(

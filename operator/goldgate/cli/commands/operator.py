@@ -1,14 +1,18 @@
 """The two servers: `goldgate operator` and `goldgate ray-head`."""
 
 import asyncio
+import io
 import logging
 import os
+import sys
+import threading
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
+from pythonjsonlogger.json import JsonFormatter
 
-from goldgate.cli.output import Format, OutputOption, json_handler
+from goldgate.cli.output import Format, OutputOption
 from goldgate.controller.jobs.local_ray import ServedRay
 from goldgate.controller.main import run_operator
 from goldgate.controller.settings import Profile, Settings
@@ -16,6 +20,46 @@ from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import read_file, yaml_documents
 from goldgate_scorers.golden.validation import validate
+
+_FIELDS = {
+    "timestamp": "time",
+    "levelname": "level",
+    "name": "logger",
+    "exc_info": "traceback",
+}
+_TRACEBACKS = ("Traceback (", "  + Exception Group Traceback (")
+
+
+def _json_handler() -> logging.Handler:
+    """Log each line as JSON, also sys.stderr, where Python and libraries report crashes."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        JsonFormatter(["levelname", "name", "message"], rename_fields=_FIELDS, timestamp=True)
+    )
+    sys.stderr = _AsRecords(handler)
+    return handler
+
+
+class _AsRecords(io.TextIOBase):
+    """A line is a record. A traceback comes in pieces, and is one record once it is flushed."""
+
+    def __init__(self, handler: "logging.StreamHandler[TextIO]") -> None:
+        self._handler = handler
+        self._held = threading.local()
+
+    def write(self, text: str) -> int:
+        self._held.text = held = getattr(self._held, "text", "") + text
+        if held.endswith("\n") and not held.startswith(_TRACEBACKS):
+            self.flush()
+        return len(text)
+
+    def flush(self) -> None:
+        text, self._held.text = getattr(self._held, "text", "").rstrip(), ""
+        if text:
+            record = logging.LogRecord("stderr", logging.ERROR, "", 0, text, None, None)
+            # Not through the handler, which reports its own failure on sys.stderr.
+            self._handler.stream.write(self._handler.format(record) + "\n")
+            self._handler.stream.flush()
 
 
 def parse_listen(text: str) -> tuple[str, int]:
@@ -45,7 +89,7 @@ def configure_logging(*, as_json: bool) -> None:
     logging.basicConfig(
         level=logging.WARNING,
         format="%(asctime)s %(levelname)s %(name)s %(message)s",
-        handlers=[json_handler() if as_json else logging.StreamHandler()],
+        handlers=[_json_handler() if as_json else logging.StreamHandler()],
     )
     logging.captureWarnings(True)
     logging.getLogger("goldgate").setLevel(logging.INFO)

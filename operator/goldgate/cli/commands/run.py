@@ -75,8 +75,8 @@ def run(
         chosen = chosen.model_copy(update={"trials": trials or chosen.trials})
         places = read_places(tool_server or [], chosen.agent)
         store = open_local_store(database_url)
-    with shown_progress(len(models)) as onlooker:
-        gate = LocalGate(store, chosen, request.engine, os.environ, not no_cache, onlooker, places)
+    with shown_progress(len(models)) as listener:
+        gate = LocalGate(store, chosen, request.engine, os.environ, not no_cache, listener, places)
         outcomes = asyncio.run(score(gate, models))
     if problem := outcomes[-1].problem:
         raise problem

@@ -8,7 +8,7 @@ import typer
 from goldgate.cli.cluster import Connection
 from goldgate.cli.local_store import use_local_if_meant
 from goldgate.cli.options import RolloutName, rollout_argument
-from goldgate.cli.output import Format, OutputOption, print_json, print_table, progress
+from goldgate.cli.output import Format, OutputOption
 from goldgate.cli.report_files import report_outputs, write_reports
 from goldgate.manifests.outputs import check_outputs
 from goldgate.queries.explanations import explanation
@@ -19,15 +19,13 @@ from goldgate.report.status import explanation_text
 from goldgate.report.words import headline, verdict
 from goldgate.targets.serving import short_name
 
+_LATEST = "this rollout's latest run. Default: the latest `check` or `run`."
+_USUAL_FILE = Path("goldgate-report.html")
+
 
 def explain(
     connection: Connection,
-    rollout: Annotated[
-        str | None,
-        rollout_argument(
-            "Explain this rollout's latest run. Default: the latest `check` or `run`."
-        ),
-    ] = None,
+    rollout: Annotated[str | None, rollout_argument(f"Explain {_LATEST}")] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Explain this run.")] = None,
     cases: Annotated[int, typer.Option(min=0, max=100, help="How many worst cases to show.")] = 5,
     output: OutputOption = Format.TEXT,
@@ -37,19 +35,9 @@ def explain(
     output.show(answer, explanation_text(answer))
 
 
-# `goldgate report`.
-
-_USUAL_FILE = Path("goldgate-report.html")
-
-
 def report(
     connection: Connection,
-    rollout: Annotated[
-        str | None,
-        rollout_argument(
-            "Report on this rollout's latest run. Default: the latest `check` or `run`."
-        ),
-    ] = None,
+    rollout: Annotated[str | None, rollout_argument(f"Report on {_LATEST}")] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Report on this run.")] = None,
     files: Annotated[
         list[Path] | None,
@@ -70,22 +58,12 @@ def report(
     output.show(found, f"{verdict(found)}: {headline(found)}")
 
 
-# `goldgate history`.
-
-
 def history(
-    connection: Connection,
-    rollout: RolloutName,
-    output: OutputOption = Format.TEXT,
+    connection: Connection, rollout: RolloutName, output: OutputOption = Format.TEXT
 ) -> None:
     found = connection.ask_for(releases, rollout=rollout)
-    if output is Format.JSON:
-        print_json(found)
-    elif not found:
-        progress(f"{rollout} has neither promoted nor measured anything yet.")
-    else:
-        header = ["MODEL", "FROM", "UNTIL", "OUTCOME", "BY", "REASON", "VERDICT", "RUN"]
-        print_table(header, map(_row, found))
+    nothing = f"{rollout} has neither promoted nor measured anything yet."
+    output.table(found, "MODEL FROM UNTIL OUTCOME BY REASON VERDICT RUN", map(_row, found), nothing)
 
 
 def _row(period: Period) -> list[object]:

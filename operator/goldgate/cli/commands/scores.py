@@ -19,6 +19,8 @@ from goldgate.queries.runs import pilot as stored_pilot
 from goldgate.report.text import decision_text, power_text
 from goldgate_scorers.errors import InputError
 
+_USUAL_TRIALS = 3
+
 
 def compare(
     scores: Annotated[Path, typer.Argument(help="A table of case_id, model, trial and score.")],
@@ -33,11 +35,6 @@ def compare(
     decision = recorded.compare(read_scores(scores).recorded(candidate, baseline), rules)
     output.show(decision.to_json(), decision_text(decision))
     raise typer.Exit(ExitCode[decision.verdict.name])
-
-
-# `goldgate power`: what a suite can detect, and what a decision will cost.
-
-_USUAL_TRIALS = 3
 
 
 def power(

@@ -14,7 +14,7 @@ from goldgate.cli.local_store import use_local_if_meant
 from goldgate.cli.options import rollout_argument
 from goldgate.cli.output import Format, OutputOption, progress
 from goldgate.cli.viewer import LOOPBACK, Routes, listen, serve
-from goldgate.report.viewer import Links, Pages
+from goldgate.report.viewer import Pages
 
 
 def view(
@@ -38,10 +38,8 @@ def view(
         use_local_if_meant(connection, rollout, run)
     namespace = None if all_namespaces else connection.scope
     source = source or ("this machine" if connection.database_url else "cluster")
-    links = Links(f"/{secrets.token_urlsafe(24)}/")
-    site = Routes(
-        connection, Pages(links, f"{source} · {namespace}" if namespace else source), namespace, by
-    )
+    source = f"{source} · {namespace}" if namespace else source
+    site = Routes(connection, Pages(f"/{secrets.token_urlsafe(24)}/", source), namespace, by)
     start = site.opened_at(rollout, run)
     listener = connection.opened.enter_context(listen(port))
     url = f"http://{LOOPBACK}:{listener.getsockname()[1]}{start}"
