@@ -171,7 +171,7 @@ def test_nothing_outlives_an_operator_that_is_killed(tmp_path):
     operator = """if True:
         import asyncio, sys
         from goldgate.controller.jobs import JobRequest
-        from goldgate.controller.jobs.embedded import EmbeddedRay
+        from goldgate.controller.jobs.local_ray import EmbeddedRay
 
         async def main():
             ray = EmbeddedRay(entrypoint=f'echo \\\\"$HOME\\\\" > {sys.argv[1]}; sleep 600')

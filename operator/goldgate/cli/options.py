@@ -45,14 +45,6 @@ NoCache = Annotated[bool, typer.Option("--no-cache", help="Reuse no earlier tria
 DatabaseUrl = Annotated[
     str | None, typer.Option(metavar="URL", help="Where to keep trials. Default: the user's cache.")
 ]
-Trajectories = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Write every trajectory as JSON Lines, for `grade`."),
-]
-Scores = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Write every score as CSV, for `compare` and `power`."),
-]
 FieldOption = Annotated[
     list[str] | None,
     typer.Option(

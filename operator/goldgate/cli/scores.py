@@ -7,8 +7,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 from unicodedata import normalize
 
+import typer
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
 from goldgate.api.models import Side
@@ -239,8 +241,16 @@ _SCORES = FileKind.starting("a file that --scores wrote", r"case_id,model,trial,
 
 @dataclass(frozen=True)
 class TrialFiles:
-    trajectories: Path | None
-    scores: Path | None
+    """The files of trials that a command writes. Each field is an option."""
+
+    trajectories: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write every trajectory as JSON Lines, for `grade`."),
+    ] = None
+    scores: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write every score as CSV, for `compare` and `power`."),
+    ] = None
 
     def __post_init__(self) -> None:
         if self.scores and self.scores.suffix.lower() != ".csv":

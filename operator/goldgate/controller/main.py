@@ -98,16 +98,13 @@ async def _require_resources(kube: Kube, settings: Settings) -> None:
         try:
             await kube.request("GET", kind.path(settings.scopes[0]), query={"limit": "1"})
         except ApiError as error:
-            remedy = (
-                "kubectl apply -f crds/" if error.status == 404 else "check the operator's RBAC"
-            )
-            raise Problem(
-                Reason.RESOURCE_UNAVAILABLE, f"cannot list {kind.plural} ({error}): {remedy}"
-            ) from None
+            is_missing = error.status == 404
+            remedy = "kubectl apply -f crds/" if is_missing else "check the operator's RBAC"
+            message = f"cannot list {kind.plural} ({error}): {remedy}"
+            raise Problem(Reason.RESOURCE_UNAVAILABLE, message) from None
         except UNREACHABLE as error:
-            raise Problem(
-                Reason.CLUSTER_UNREACHABLE, f"the API server does not answer: {error}"
-            ) from None
+            message = f"the API server does not answer: {error}"
+            raise Problem(Reason.CLUSTER_UNREACHABLE, message) from None
 
 
 async def _lead(context: Context, lease: Lease | None, tokens: AccessTokens) -> None:

@@ -112,10 +112,6 @@ class Counters:
     open_runs: frozenset[int] = frozenset()
     """Those up to `last_run` that are not in `spent` yet. An ended run is read only once."""
 
-    @property
-    def readings(self) -> list[MetricSample]:
-        return [*self.recorded.values(), *self.spent.values()]
-
     def updated(self, store: Store, namespace: str, name: str) -> "Counters":
         recorded: _Sums = {}
         for row in _bounded(count_rows(store, namespace, name, AuditAction.DECIDE)):
@@ -162,7 +158,7 @@ def without_credentials(text: str) -> str:
     return _QUERY.sub(r"\1", _USER.sub("", text))
 
 
-def from_status(status: AdapterRolloutStatus) -> Iterator[MetricSample]:
+def _from_status(status: AdapterRolloutStatus) -> Iterator[MetricSample]:
     yield PHASE.reading(1, status.phase or "", status.reason or "")
     if status.phase_since:
         yield PHASE_SINCE.reading(_seconds(status.phase_since))
@@ -187,7 +183,7 @@ def _drift(status: AdapterRolloutStatus) -> Iterator[MetricSample]:
             yield DRIFT_CHANGE.reading(drift.change)
 
 
-def from_observation(seen: Observed) -> Iterator[MetricSample]:
+def _from_observation(seen: Observed) -> Iterator[MetricSample]:
     yield from _serving(seen)
     run = seen.current_run
     if run is None or run.status.decision is None or run.verdict is Verdict.ERROR:
@@ -281,8 +277,8 @@ class Metrics(Collector):
         """Update a rollout's metrics. `seen` is None if its spec or the database was unreadable."""
         rollout = self._rollouts.setdefault(key, _Rollout())
         if seen or status != rollout.status:
-            details = from_observation(seen) if seen else ()
-            rollout.gauges = _samples(key, [*from_status(status), *details])
+            details = _from_observation(seen) if seen else ()
+            rollout.gauges = _samples(key, [*_from_status(status), *details])
             rollout.status = status
         views = (seen.gate, seen.drift) if seen else ()
         runs = [(view.run.id, view.run.revision) for view in views if view.run]
@@ -298,7 +294,8 @@ class Metrics(Collector):
         except ValueError as error:
             # A damaged row of long ago must not hold up the rollout.
             log.warning("could not count for %s: %r", key, error, extra=key.log_fields(status.run))
-        rollout.totals, rollout.counted_runs = _samples(key, rollout.counters.readings), runs
+        totals = rollout.counters.recorded | rollout.counters.spent
+        rollout.totals, rollout.counted_runs = _samples(key, totals.values()), runs
 
     def forget(self, key: Key) -> None:
         self._rollouts.pop(key, None)

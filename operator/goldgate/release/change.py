@@ -23,12 +23,12 @@ class ChangeKind(StrEnum):
 
     @property
     def goes_forward(self) -> bool:
-        """It puts the candidate in, and is undone if the pods do not take it."""
+        """Whether it puts the candidate in, and so is undone if the pods do not take it."""
         return self in (ChangeKind.PROMOTE, ChangeKind.REVERT)
 
 
 class ChangeStage(StrEnum):
-    """In order. A delivery leaves out those that it has no use for."""
+    """The stages of a change, in order. A delivery leaves out those that it has no use for."""
 
     WRITING = "Writing"
     AWAITING_MERGE = "AwaitingMerge"

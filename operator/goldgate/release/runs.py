@@ -74,12 +74,12 @@ class RunKind(StrEnum):
 
     @property
     def is_security_round(self) -> bool:
-        """Everything is waived but one round for the security veto."""
+        """Whether everything is waived but one round for the security veto."""
         return self in (RunKind.REVERT, RunKind.OVERRIDE)
 
     @property
     def is_whole_gate(self) -> bool:
-        """It needs a baseline, and judges that have earned their vote."""
+        """Whether the run needs a baseline, and judges that are calibrated."""
         return self in (RunKind.JUDGE, RunKind.MEASURE)
 
 

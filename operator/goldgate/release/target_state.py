@@ -65,7 +65,7 @@ class DriftState:
 @with_config(Model.model_config)
 @dataclass(frozen=True, kw_only=True)
 class TargetState:
-    """It is stored as it stands, parts and all, so a field that is renamed needs a migration."""
+    """What is remembered of a target. It is stored whole, so a renamed field needs a migration."""
 
     target: str
     revision: int = 0

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
@@ -24,7 +25,6 @@ from goldgate.api.meta import canonical
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import SeenRollout
 from goldgate.release.audit import (
-    OPERATOR,
     AuditAction,
     AuditEntry,
     AuditRow,
@@ -106,8 +106,8 @@ class Store:
                     "an earlier namespace of this name left a history, which this one does not"
                     " have. If it should, an administrator runs `goldgate database carry`"
                 )
-                why = AuditAction.NOTICE, Reason.NAMESPACE_REPLACED
-                _change_tenant(connection, namespace, uid, why, message)
+                why = {"action": AuditAction.NOTICE, "reason": Reason.NAMESPACE_REPLACED}
+                _change_tenant(connection, namespace, **why, uid=uid, message=message)
         return is_new
 
     def carry(self, namespace: str, uid: str, created: str, *, by: str, reason: str) -> bool:
@@ -124,8 +124,9 @@ class Store:
                 return False
             hand_over(connection, namespace, former.key, uid)
             message = f"the history of an earlier namespace was carried over by {by}: {reason}"
-            why = AuditAction.CARRY, Reason.HISTORY_CARRIED
-            _change_tenant(connection, namespace, uid, why, message, by, before=former.uid)
+            why = {"action": AuditAction.CARRY, "reason": Reason.HISTORY_CARRIED}
+            about = {"actor": by, "details": {"before": former.uid}}
+            _change_tenant(connection, namespace, **why, **about, uid=uid, message=message)
         return True
 
     def record(
@@ -393,31 +394,12 @@ def _edit_document(
     charge(connection, key["tenant"], after - before)
 
 
-def _change_tenant(
-    connection: Connection,
-    namespace: str,
-    uid: str,
-    why: tuple[AuditAction, Reason],
-    message: str,
-    actor: str = OPERATOR,
-    **details: str,
-) -> None:
+def _change_tenant(connection: Connection, namespace: str, **fields: Any) -> None:
     """Audit a change of tenant, and end the runs that the other namespace left open."""
     left = select(runs.c.run, runs.c.sequence, runs.c.revision)
     for row in connection.execute(left.filter_by(namespace=namespace, open=True)).all():
         _save_run(connection, forms.load_run(*row).moved_to(Stage.SUPERSEDED, datetime.now(UTC)))
-    entry = AuditEntry(
-        action=why[0],
-        reason=why[1],
-        message=message,
-        namespace=namespace,
-        kind="Namespace",
-        name=namespace,
-        uid=uid,
-        actor=actor,
-        details=details,
-    )
-    _append(connection, entry)
+    _append(connection, AuditEntry(namespace=namespace, kind="Namespace", name=namespace, **fields))
 
 
 def _last_row(connection: Connection, query: Select[*tuple[object, ...]]) -> RowMapping | None:

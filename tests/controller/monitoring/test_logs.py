@@ -15,7 +15,7 @@ from goldgate.replay.dispatch import until_one_ends
 
 NOISY = r"""
 import logging, sys, threading, warnings
-from goldgate.cli.operator_setup import configure_logging
+from goldgate.cli.commands.operator import configure_logging
 
 configure_logging(as_json=True)
 logging.getLogger("goldgate.test").info("two\nlines \ud800 مرحبا", extra={"rollout": "support"})

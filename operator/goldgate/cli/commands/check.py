@@ -276,8 +276,7 @@ def check(
     tool_server: options.ToolServers = None,
     no_cache: options.NoCache = False,
     database_url: options.DatabaseUrl = None,
-    trajectories: options.Trajectories = None,
-    scores: options.Scores = None,
+    files: TrialFiles,
     reports: Annotated[
         list[Path] | None,
         typer.Option(
@@ -291,7 +290,6 @@ def check(
     if update_baseline and not baseline_file:
         raise InputError("--update-baseline needs --baseline-file")
     reports = reports or []
-    files = TrialFiles(trajectories, scores)
     outputs = [*report_outputs(reports), *files.outputs]
     if baseline_file and update_baseline:
         outputs.append(Output(baseline_file, BASELINE_FILE))

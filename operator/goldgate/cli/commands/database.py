@@ -1,3 +1,5 @@
+"""`goldgate database`."""
+
 from typing import Annotated
 
 import typer

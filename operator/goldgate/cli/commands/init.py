@@ -110,11 +110,10 @@ def init(
     else:
         raise InputError("name a workload in the cluster, or give its manifest with -f")
     proposal = propose(site, name=name, adapter=adapter, endpoint=endpoint, git=git)
-    suite = (
-        golden.existing(golden_set, proposal.config_map, agent)
-        if golden_set
-        else golden.starter(proposal.config_map, agent)
-    )
+    if golden_set:
+        suite = golden.existing(golden_set, proposal.config_map, agent)
+    else:
+        suite = golden.starter(proposal.config_map, agent)
     folder = folder or Path(f"{proposal.name}-gate")
     files = files_for(proposal, suite, site.namespace)
     write_folder(folder, files)

@@ -50,8 +50,7 @@ def run(
     trials: Annotated[
         int | None, typer.Option(min=1, max=100, help="Trials of each case. Default: the suite's.")
     ] = None,
-    trajectories: options.Trajectories = None,
-    scores: options.Scores = None,
+    files: TrialFiles,
     filename: options.Manifests = None,
     rollout: options.Rollout = None,
     base_model: options.BaseModel = None,
@@ -61,7 +60,6 @@ def run(
     database_url: options.DatabaseUrl = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
-    files = TrialFiles(trajectories, scores)
     flags = CheckFlags(
         suite=suite,
         manifests=filename or [],

@@ -1,3 +1,5 @@
+"""`goldgate validate`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 

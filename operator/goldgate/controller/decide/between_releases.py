@@ -143,8 +143,6 @@ def foreign_note(seen: Observed, foreign: dict[str, str | None], served: Release
     )
 
 
-# Bringing a target's state up to what the rollout's status remembers.
-
 _CAUGHT_UP = Note(
     reason=Reason.STATE_RECOVERED,
     message="the database lacks rows that the cluster remembers: what it had under way is dropped,"

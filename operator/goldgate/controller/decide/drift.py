@@ -98,16 +98,8 @@ def _subject(seen: Observed, drift: Drift) -> str | None:
     served = seen.state.history.served
     if not (served and served.model and isinstance(seen.refs.suite, SuiteInfo)):
         return None
-    engine = settings_fingerprint(_engine(seen, drift))
-    return digest_of(
-        [
-            served.model.fingerprint,
-            seen.refs.suite.digest,
-            engine,
-            drift.model,
-            drift.reference_trials,
-        ]
-    )
+    model, engine = served.model.fingerprint, settings_fingerprint(_engine(seen, drift))
+    return digest_of([model, seen.refs.suite.digest, engine, drift.model, drift.reference_trials])
 
 
 def _begin(seen: Observed, drift: Drift, drift_state: DriftState, *, errors: int = 0) -> Record:

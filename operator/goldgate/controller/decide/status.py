@@ -113,9 +113,7 @@ def _serving(seen: Observed) -> str | None:
         return short_name(served.model.name)
     values = serving.effective
     if state.change and not state.change.undoes:
-        values = {
-            f: serving.initial.get(f) if v is None else v for f, v in state.change.before.items()
-        }
+        values = serving.with_initial(state.change.before)
     value = next(iter(seen.public(values).values()))
     return short_name(unescape(value)) if value else None
 
@@ -135,12 +133,8 @@ def _returning(seen: Observed) -> Claim | None:
 
 def _is_blocked(seen: Observed) -> bool:
     """Whether a reference has to be fixed, and is not only briefly away."""
-    problems = (
-        each
-        for each in (seen.refs.serving, seen.refs.policy, seen.refs.suite)
-        if isinstance(each, Problem)
-    )
-    return any(problem.reason.course is not Course.WAIT for problem in problems)
+    refs = seen.refs.serving, seen.refs.policy, seen.refs.suite
+    return any(isinstance(each, Problem) and each.reason.course is not Course.WAIT for each in refs)
 
 
 def _as_serving(seen: Observed, wait: Wait, served: Release) -> Wait:
@@ -190,11 +184,8 @@ def _warnings(
         claims.append(Claim("ServingFailsSuite", "True", last.finding.reason, last.finding.message))
     elif served.model and (veto := seen.screening.veto(served.model)):
         claims.append(Claim("ServingFailsSuite", "True", Reason.SECURITY_VIOLATION, veto.message))
-    if (
-        served.measurement
-        and (finding := served.measurement.finding).reason is Reason.SUITE_CANNOT_TELL
-    ):
-        claims.append(Claim("SuiteCannotTell", "True", finding.reason, finding.message))
+    if (last := served.measurement) and last.finding.reason is Reason.SUITE_CANNOT_TELL:
+        claims.append(Claim("SuiteCannotTell", "True", last.finding.reason, last.finding.message))
     if served.unverified:
         claims.append(Claim("Unverified", "True", Reason.UNVERIFIED, served.unverified))
     if note := seen.state.mismatch:

@@ -65,7 +65,6 @@ class JobBackend(Protocol):
 
 
 # Ray reports a failure with up to 20,000 characters of log. A condition has room for a line.
-
 LONGEST = 400
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")

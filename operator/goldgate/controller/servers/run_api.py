@@ -154,10 +154,8 @@ class RunApi:
         models = await _body(request, Models)
         if run.models.resolved:
             return
-        for asked, found in (
-            (run.candidate, models.candidate),
-            (run.models.baseline, models.baseline),
-        ):
+        pairs = (run.candidate, models.candidate), (run.models.baseline, models.baseline)
+        for asked, found in pairs:
             if asked and not (found and found.resolves(asked)):
                 raise web.HTTPBadRequest(text=f"that is not {asked.name}")
         await self._save(run.resolved_to(models.candidate, models.baseline))
