@@ -14,10 +14,10 @@ from pathlib import Path
 
 # Loaded before forking, so that a restart takes a moment rather than seconds.
 import alembic.command  # noqa: F401
-import goldgate.cli.operator_setup
 import kubernetes.aio.client.api_client
 import kubernetes.aio.config  # noqa: F401
 
+import goldgate.cli.commands.operator
 import goldgate.controller.main  # noqa: F401
 from goldgate.api.meta import DEPLOYMENT
 from goldgate.cli.app import main
