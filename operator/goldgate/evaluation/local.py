@@ -23,7 +23,7 @@ from goldgate.gate.evidence import SCORING, Checks, ScoredTrial
 from goldgate.release.runs import Run, RunKind, RunModels, RunSpec, RunStatus, Stage
 from goldgate.replay.dispatch import dispatch
 from goldgate.replay.engines.opening import Name, check_access, check_installed, runtime_of
-from goldgate.replay.job import resolve_models, sides
+from goldgate.replay.preflight import resolve_models, sides
 from goldgate.replay.protocol import Assignment, Models, Result, WorkRequest, WorkResponse
 from goldgate.replay.worker import Worker
 from goldgate.store.store import Store

@@ -10,31 +10,28 @@ import secrets
 import sys
 import time
 import traceback
-from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 import httpx
 
-from goldgate.api.models import ModelIdentity, Side, base_of
+from goldgate.api.models import Side
 from goldgate.api.reasons import Problem, Reason
-from goldgate.api.replay import EngineSpec
 from goldgate.replay import bounds
 from goldgate.replay.actors import ActorPool, job_worker
 from goldgate.replay.dispatch import dispatch
 from goldgate.replay.engines.opening import check_access
+from goldgate.replay.preflight import resolve_models, sides
 from goldgate.replay.protocol import (
     PLAN_END,
     TOKEN_VARIABLE,
     URL_VARIABLE,
     JobFailure,
-    Models,
     Plan,
     TokenTrade,
     WorkRequest,
     WorkResponse,
 )
-from goldgate.replay.weights.models import resolve
 from goldgate.replay.worker import redact
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
@@ -97,34 +94,6 @@ class RunClient:
                     " --advertise-url to an address that Ray can reach",
                 )
             await asyncio.sleep(wait)
-
-
-async def resolve_models(
-    models: Models, engine: EngineSpec, credentials: Mapping[str, str], rivals: Collection[Side]
-) -> Models:
-    """Pin and hash the candidate, and those of its `rivals` that will be replayed."""
-
-    async def resolved(model: ModelIdentity, role: str, remedy: str = "") -> ModelIdentity:
-        try:
-            return await asyncio.to_thread(resolve, model, engine, credentials)
-        except Problem as problem:
-            raise Problem(problem.reason, f"{role}{problem.message}{remedy}") from problem
-
-    candidate = await resolved(models.candidate, "")
-    baseline, serving = models.baseline, models.serving
-    if Side.BASELINE in rivals:
-        baseline = await resolved(baseline, "the baseline: ") if baseline else base_of(candidate)
-    if Side.SERVING in rivals and serving:
-        remedy = " To compare with the baseline alone, choose it with `goldgate baseline set`."
-        serving = await resolved(serving, "what is serving: ", remedy)
-    return Models(candidate=candidate, baseline=baseline, serving=serving)
-
-
-def sides(models: Models, rivals: Collection[Side]) -> dict[Side, ModelIdentity]:
-    """The models that an engine has to answer for."""
-    others = {Side.BASELINE: models.baseline, Side.SERVING: models.serving}
-    replayed = {side: model for side, model in others.items() if model and side in rivals}
-    return {Side.CANDIDATE: models.candidate, **replayed}
 
 
 async def replay(client: RunClient, plan: Plan) -> None:
