@@ -47,7 +47,7 @@ def test_the_budget_spares_what_the_reports_of_a_release_and_a_veto_show(
 
 FILL = """
 import json, os, sys
-from goldgate.api.problem import Problem
+from goldgate.api.reasons import Problem
 from goldgate.controller.housekeeping import Housekeeper
 from goldgate.controller.settings import Settings
 from goldgate.store.store import Store

@@ -8,7 +8,7 @@ from goldgate.api.suite import LoadedSuite
 from goldgate.cli.viewer import Routes
 from goldgate.queries.explanations import ExplainChoice, explanation
 from goldgate.queries.rollouts import OverviewChoice, overview
-from goldgate.report.viewer import Pages
+from goldgate.report.viewer_html import Pages
 from tests.support.world import World
 
 

@@ -20,7 +20,8 @@ from goldgate.queries import P, Query, R, labels
 from goldgate.queries.pages import case_page, run_page
 from goldgate.queries.rollouts import overview, rollout_page
 from goldgate.report.labelling import LANGUAGES
-from goldgate.report.viewer import ASSETS, Pages, RolloutLine, asset
+from goldgate.report.viewer import RolloutLine
+from goldgate.report.viewer_html import ASSETS, Pages, asset
 from goldgate_scorers.errors import InputError
 
 Fields = Mapping[str, str]

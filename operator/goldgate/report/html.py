@@ -14,7 +14,7 @@ from markupsafe import Markup
 from goldgate.gate.decision import Interval, counted
 from goldgate.report import words
 from goldgate.report.data import Report, is_notable
-from goldgate.report.words import visible
+from goldgate.report.words import is_json, visible
 
 MOST_CASE_ROWS = 200
 
@@ -32,7 +32,6 @@ _PHRASE = rf"{_LETTER}(?:[^\p{{Bidi_Class=L}}\n\"'(){{}}\[\]:,;]*[{_LETTER}\p{{M
 _ISLAND = regex.compile(f"{_QUOTED}|{_PHRASE}", regex.V1)
 _JSON = regex.compile(r"((?:\b[A-Za-z_]\w*+\()\{.*\}\)|\{.*\}|\[\s*+[\"\d].*\])")
 _TAG = regex.compile("(<[^>]*>)")
-_STARTS_AS_JSON = regex.compile(r"\s*(?:\{|\[\s*[\[{\"\d])")
 
 
 def inline(text: str) -> Markup:
@@ -51,10 +50,6 @@ def name(text: str) -> Markup:
     if _direction(_JSON.sub(" ", text)) == "ltr":
         return Markup('<bdi dir="ltr">{}</bdi>').format(text)
     return Markup('<bdi dir="rtl">{}</bdi>').format(_with_json_apart(text))
-
-
-def is_json(text: str) -> bool:
-    return bool(_STARTS_AS_JSON.match(text))
 
 
 def paragraphs(text: str) -> Markup:

@@ -20,8 +20,7 @@ from goldgate.report.data import (
     StateResult,
     Step,
 )
-from goldgate.report.html import is_json
-from goldgate.report.words import LEVELS, spaced, unescaped
+from goldgate.report.words import LEVELS, is_json, spaced, unescaped
 from goldgate_scorers import trial as graded
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of

@@ -23,6 +23,7 @@ _UNSEEN = re.compile(
     "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 _ESCAPES = re.compile(r"\\\\|((?:\\u(?!00[0-7])[0-9a-fA-F]{4})+)")
+_STARTS_AS_JSON = re.compile(r"\s*(?:\{|\[\s*[\[{\"\d])")
 _HEADLINES = {
     Reason.IMPROVED: "The candidate is better than the baseline",
     Reason.NO_REGRESSION: "The candidate holds the baseline",
@@ -79,6 +80,10 @@ def visible(text: str) -> str:
 def unescaped(text: str) -> str:
     """Undo JSON's escapes of non-ASCII text, which many servers write and nobody can read."""
     return _ESCAPES.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
+
+
+def is_json(text: str) -> bool:
+    return bool(_STARTS_AS_JSON.match(text))
 
 
 def is_scoring(report: Report) -> bool:

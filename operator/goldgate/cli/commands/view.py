@@ -14,7 +14,7 @@ from goldgate.cli.local_store import use_local_if_meant
 from goldgate.cli.options import rollout_argument
 from goldgate.cli.output import Format, OutputOption, progress
 from goldgate.cli.viewer import LOOPBACK, Routes, listen, serve
-from goldgate.report.viewer import Pages
+from goldgate.report.viewer_html import Pages
 
 
 def view(
