@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from goldgate.gate.gate import Gate, decide
+from goldgate.gate.gate import Gate, restored
 from goldgate_scorers.errors import InputError
 from tests.gate.driving import by_side, candidate_scores, drive, only, outcome, question, suite
 
@@ -17,7 +17,7 @@ def run(answer=None, cases=None, policy=None, checks=EARLY, **options):
     """The decision, and the trials by side and case."""
     asked = question(cases or suite(600), policy, checks=checks, **options)
     decision, rounds, trials = drive(asked, answer or by_side())
-    assert decide(asked, rounds, trials[::-1]) == decision
+    assert restored(asked, rounds, trials[::-1]).decision() == decision
     return decision, Counter((str(t.key.side), int(t.key.case)) for t in trials)
 
 

@@ -8,7 +8,7 @@ import pytest
 from goldgate.api.models import Side
 from goldgate.gate.decision import Decision
 from goldgate.gate.evidence import Round, ScoredTrial, TrialKey
-from goldgate.gate.gate import Gate, decide
+from goldgate.gate.gate import Gate, restored
 from goldgate.gate.sequential import reference_trials
 from goldgate_scorers.errors import InputError
 from tests.gate.driving import candidate_scores, decided, drive, outcome, question, suite, trial
@@ -67,7 +67,7 @@ def test_a_retry_keeps_the_evidence_and_extends_the_budget():
     asked = question(suite(10), {"max_trials": 8})
     first, rounds, trials = drive(asked, perfect)
     assert (*outcome(first), first.rounds) == ("Inconclusive", "TrialsExhausted", 8)
-    assert decide(replace(asked, extensions=1), rounds, trials) is None
+    assert restored(replace(asked, extensions=1), rounds, trials).decision() is None
     second, more_rounds, _ = drive(replace(asked, extensions=1), perfect)
     assert second.verdict == "Pass"
     assert more_rounds[:8] == rounds
@@ -102,7 +102,7 @@ def test_the_decision_does_not_depend_on_the_order_of_arrival():
     decision, rounds, trials = drive(question(), answer)
     for seed in range(3):
         random.Random(seed).shuffle(trials)
-        assert decide(question(), rounds[::-1], trials).to_json() == decision.to_json()
+        assert restored(question(), rounds[::-1], trials).decision().to_json() == decision.to_json()
     assert Decision.model_validate(decision.to_json()) == decision
 
 
@@ -153,7 +153,9 @@ def test_one_violation_by_the_candidate_vetoes_in_mid_round(side, vetoed):
 def test_a_violation_after_the_test_has_passed_still_vetoes():
     _, rounds, trials = drive(question(), lambda key: key.side == "candidate")
     late = ScoredTrial(TrialKey(Side.CANDIDATE, "0", 4), violation="leak", lost="the judge is down")
-    decision = decide(question(), [*rounds, replace(rounds[0], number=4)], [*trials, late])
+    decision = restored(
+        question(), [*rounds, replace(rounds[0], number=4)], [*trials, late]
+    ).decision()
     assert (*outcome(decision), decision.improved) == ("Fail", "SecurityViolation", False)
 
 
@@ -317,7 +319,9 @@ def test_the_figures_describe_both_sides_and_stay_small():
 
     asked = question(suite(200, capability=str))
     _, rounds, trials = drive(asked, perfect)
-    decision = decide(asked, rounds, [trial(t.key, candidate_scores(score)) for t in trials])
+    decision = restored(
+        asked, rounds, [trial(t.key, candidate_scores(score)) for t in trials]
+    ).decision()
     assert (decision.candidate.score, decision.candidate.median) == (pytest.approx(5 / 12), 0.5)
     assert decision.candidate.pass_k == pytest.approx([5 / 12, 1 / 3, 1 / 4])
     assert decision.candidate.failures == {"WrongTool": 300, "WrongAnswer": 50}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from goldgate.gate.gate import Gate, decide
+from goldgate.gate.gate import Gate, restored
 from goldgate.report.text import decision_text
 from tests.gate.driving import ALL_CHECKS, drive, question, suite, trial
 
@@ -47,7 +47,7 @@ def test_any_policy_and_scores_end_in_a_decision_that_can_be_recomputed(
     assert decision.findings[0].outcome == decision.verdict
     assert decision_text(decision).startswith(decision.verdict)
     json.dumps(decision.to_json(), allow_nan=False)
-    assert decide(asked, rounds, seen[::-1]) == decision
+    assert restored(asked, rounds, seen[::-1]).decision() == decision
     if decision.verdict == "Pass":
         assert decision.rounds >= trials
         assert decision.candidate.mean is not None
@@ -102,9 +102,9 @@ def test_with_every_check_on_neither_order_nor_later_rounds_change_the_verdict(s
     decision = gate.decision()
     assert decision.findings[0].outcome == decision.verdict
     json.dumps(decision.to_json(), allow_nan=False)
-    assert decide(asked, rounds, seen[::-1]) == decision
+    assert restored(asked, rounds, seen[::-1]).decision() == decision
     if decision.verdict == "Pass":
         assert {t.key.case for t in seen if t.key.side == "candidate"} == {c.id for c in cases}
     if decision.findings[0].reason != "TooManyLostTrials":
         late = [trial(key, lambda _: {"retries": 1, "completion": "same"}) for key in running]
-        assert decide(asked, rounds, late + seen).verdict == decision.verdict
+        assert restored(asked, rounds, late + seen).decision().verdict == decision.verdict

@@ -23,7 +23,7 @@ class Course(Enum):
 
 
 class Topic(Enum):
-    """The heading under which the docs list a reason."""
+    """The heading under which the docs list a reason. It also gives a finding its outcome."""
 
     PROGRESS = "A rollout under way"
     SETUP = "A rollout that cannot begin"

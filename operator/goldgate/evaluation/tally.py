@@ -12,7 +12,7 @@ from goldgate.evaluation.labelling import calibrations
 from goldgate.gate.calibration import Calibration, calibrated
 from goldgate.gate.decision import Decision
 from goldgate.gate.evidence import CaseInfo, GateInput, Round, ScoredTrial
-from goldgate.gate.gate import decide, threshold_scores
+from goldgate.gate.gate import restored
 from goldgate.release.runs import Run, Tally
 from goldgate.store.evidence import EvidenceStore, StoredTrial
 from goldgate_scorers.trajectory import Trajectory
@@ -66,12 +66,13 @@ def tally_of(store: EvidenceStore, run: Run) -> Tally:
     ):
         digest.update(digest_of(part).encode())
     reused = sum(s.reused for s in stored)
-    decision = decide(question, planned, scored)
+    gate = restored(question, planned, scored)
+    decision = gate.decision()
     return Tally(
         decision and qualified(store, run, decision),
         digest.hexdigest(),
         reused,
-        threshold_scores(question, planned, scored),
+        gate.threshold_scores(),
         _violations(store, stored),
     )
 

@@ -35,7 +35,7 @@ class Agreement(Model):
 
 
 def agreement(pairs: Iterable[tuple[str, str]], pass_share: float | None = None) -> Agreement:
-    """Of at least one pair of a person's label and a grader's.
+    """Measure the agreement in one or more pairs of a person's label and a grader's.
 
     Give the grader's `pass_share` in the whole run if the items were picked by their grades. The
     figures are then estimates for that run.
@@ -132,7 +132,7 @@ def calibrated(
 def judge_findings(
     demand: CalibrationDemand | None, judges: Sequence[Calibration]
 ) -> list[Finding]:
-    """Those that fall short first."""
+    """A finding for each judge, starting with those that fall short."""
     return gravest_first(_finding(demand, judge) for judge in judges)[:_MOST_FINDINGS]
 
 
@@ -142,9 +142,8 @@ def _finding(demand: CalibrationDemand | None, judge: Calibration) -> Finding:
     record = f"has {kappa} on {labels}" if judge.labels else "has no labels"
     if judge.failures_caught is not None:
         record += f" (it catches {judge.failures_caught:.0%} of real failures)"
-    outcome = Verdict.INCONCLUSIVE
     if demand is None:
-        outcome, reason = Verdict.PASS, Reason.JUDGE_UNCALIBRATED
+        reason = Reason.JUDGE_UNCALIBRATED
         message = f"is uncalibrated: it {record}, and the policy demands no calibration"
     elif judge.labels < demand.min_labels:
         is_stale = judge.labels + judge.stale >= demand.min_labels
@@ -167,10 +166,9 @@ def _finding(demand: CalibrationDemand | None, judge: Calibration) -> Finding:
         remedy = "label more with `goldgate review`" if judge.waiting else "add cases to label"
         message = f"{record}, which do not rule out one as low as {judge.least_kappa:.2f}: {remedy}"
     else:
-        outcome, reason = Verdict.PASS, Reason.JUDGE_CALIBRATED
+        reason = Reason.JUDGE_CALIBRATED
         message = f"{record}, and the policy demands {demand.min_kappa:g}"
-    named = f"the judge {judge.name} ({clipped(judge.model, 80)})"
-    return Finding(outcome=outcome, reason=reason, message=f"{named} {message}")
+    return Finding.of(reason, f"the judge {judge.name} ({clipped(judge.model, 80)}) {message}")
 
 
 def _remedy(judge: Calibration, wanted: int) -> str:
@@ -194,7 +192,7 @@ def labels_wanted(demand: CalibrationDemand, pass_share: float) -> tuple[int, in
 
 
 def check_independent(candidate: ModelRef, judges: Iterable[NamedJudge]) -> None:
-    """By name and on any server, as one server has many addresses."""
+    """Refuse a candidate with a judge's name. Servers are ignored, as one has many addresses."""
     for name, judge in judges:
         if bare_name(judge.model) == bare_name(candidate.name):
             raise InputError(

@@ -34,10 +34,10 @@ from goldgate.gate.sequential import (
     reference_trials,
 )
 
-SHARE_OF_FALSE_FAILS = 0.2
-"""Of a comparison's, for all capabilities and components. The test of the mean has the rest."""
+_SHARE_OF_FALSE_FAILS = 0.2
+"""The share of a comparison's false Fails that all its groups get. The mean has the rest."""
 _MOST_AT_RISK = 0.8
-PATIENCE = 25
+_PATIENCE = 25
 """A Pass waits for a capability whose collapse is on course to be shown by this round."""
 
 
@@ -60,8 +60,8 @@ class Groups(NamedTuple):
     of_components: bool = False
 
 
-def groups_of(question: GateInput, ledger: Ledger, *, is_stored: bool) -> list[Groups]:
-    """Those that have members. Stored scores are of whole trials only."""
+def _groups_of(question: GateInput, ledger: Ledger, *, is_stored: bool) -> list[Groups]:
+    """The kinds of group that have members. Stored scores hold no components."""
     policy, cases = question.policy, question.cases
     limit, components = policy.capability_regression, {} if is_stored else ledger.components.members
     rest = [position for position, case in enumerate(cases) if not case.is_in_crowd]
@@ -76,31 +76,20 @@ def groups_of(question: GateInput, ledger: Ledger, *, is_stored: bool) -> list[G
 
 
 class CollapseTest:
-    """Of groups of scores. One that has not collapsed is said to have in 1 run of `odds`."""
+    """Tests each group for a collapse. A sound one is said to collapse in 1 run of `odds`."""
 
-    def __init__(
-        self,
-        members: dict[str, list[int]],
-        limit: float,
-        odds: float,
-        reference: StoredBaseline | None,
-    ) -> None:
-        self.members = members
-        groups = list(members.values())
-        self._limit = limit
+    def __init__(self, groups: Groups, odds: float, reference: StoredBaseline | None) -> None:
+        self.groups, self._limit = groups, groups.limit
+        members = list(groups.members.values())
         self._bar = math.log(odds)
-        self._order = np.array([position for group in groups for position in group], dtype=int)
-        self._sizes = np.array([len(group) for group in groups], dtype=int)
+        self._order = np.concatenate(members)
+        self._sizes = np.array([len(each) for each in members], dtype=int)
         self._starts = self._sizes.cumsum() - self._sizes
-        self._errors = np.array([reference.error(g) if reference else 0.0 for g in groups])
-        self._log_wealth = np.zeros(len(groups))
-        self._log_wealth_against = np.zeros(len(groups))
-        self._staked = np.zeros(len(groups))
+        self._errors = np.array([reference.error(each) if reference else 0.0 for each in members])
+        self._log_wealth, self._log_wealth_against, self._staked = np.zeros((3, len(members)))
         self._rounds = 0
 
     def observe(self, drops: Drops) -> None:
-        if not self.members:
-            return
         chances = drops.chances[self._order]
         # A group with a case that had no chance gets no stake.
         weights = drops.chosen[self._order] / np.where(chances > 0, chances, 1)
@@ -115,36 +104,31 @@ class CollapseTest:
         self._rounds += 1
 
     def collapsed(self) -> list[str]:
-        """Shown to have dropped by more than `capabilityRegression`."""
-        return self._reaching(self._bar)
+        """The groups that are shown to have dropped by more than the limit."""
+        return self._with_wealth(self._log_wealth, self._bar, self._bar)
 
     def suspect(self) -> list[str]:
-        """A small capability needs more rounds to show a collapse than the suite needs to pass."""
-        return self._reaching(self._bar * min(self._rounds / PATIENCE, 1))
-
-    def fallen(self) -> list[str]:
-        """Those that look more collapsed than not, while there is time to show it."""
-        leads = self._log_wealth - self._log_wealth_against
-        return self._with_wealth(leads, ROUNDING, self._bar) if self._rounds < PATIENCE else []
-
-    def uncleared(self, rate: float) -> list[str]:
-        """Those whose collapse has not been ruled out, at this rate of error."""
-        bar = -math.log(rate)
-        cleared = set(self._with_wealth(self._log_wealth_against, bar, bar))
-        return [name for name in self.members if name not in cleared]
-
-    def _reaching(self, level: float) -> list[str]:
+        """The groups on course to show a collapse, for which a small one needs many rounds."""
+        level = self._bar * min(self._rounds / _PATIENCE, 1)
         return self._with_wealth(self._log_wealth, level, self._bar)
 
+    def fallen(self) -> list[str]:
+        """The groups that look more collapsed than not, while there is time to show it."""
+        leads = self._log_wealth - self._log_wealth_against
+        return self._with_wealth(leads, ROUNDING, self._bar) if self._rounds < _PATIENCE else []
+
+    def uncleared(self, rate: float) -> list[str]:
+        """The groups whose collapse has not been ruled out, at this rate of error."""
+        bar = -math.log(rate)
+        cleared = set(self._with_wealth(self._log_wealth_against, bar, bar))
+        return [name for name in self.groups.members if name not in cleared]
+
     def _with_wealth(self, log_wealth: Floats, level: float, bar: float) -> list[str]:
-        if not self.members or log_wealth.max() < level:
+        if log_wealth.max() < level:
             return []
         exposures = self._staked * self._sizes * self._errors
-        return [
-            name
-            for name, wealth, exposure in zip(self.members, log_wealth, exposures, strict=True)
-            if wealth - discount(exposure, bar) >= level
-        ]
+        bets = zip(self.groups.members, log_wealth, exposures, strict=True)
+        return [name for name, won, exposure in bets if won - discount(exposure, bar) >= level]
 
 
 _PAIRS_TO_SHOW = 4
@@ -152,17 +136,17 @@ _PAIRS_TO_SHOW = 4
 
 
 class Comparison(ABC):
-    """Either the gate's own, which asks for trials, or one of recorded scores."""
+    """What the gate's sequential comparison shares with that of recorded scores."""
 
     verdict: Verdict | None = None
 
     def __init__(self, question: GateInput, ledger: Ledger, side: Side, fail_rate: float) -> None:
         self.side, self._question, self._ledger = side, question, ledger
-        self._groups = groups_of(question, ledger, is_stored=question.rivals[side] is not None)
+        self._groups = _groups_of(question, ledger, is_stored=question.rivals[side] is not None)
         count = sum(len(groups.members) for groups in self._groups)
-        for_groups = fail_rate * SHARE_OF_FALSE_FAILS if count else 0.0
+        for_groups = fail_rate * _SHARE_OF_FALSE_FAILS if count else 0.0
         self._fail_rate = fail_rate - for_groups
-        """That of the test of the mean."""
+        """The rate of false Fails for the test of the mean."""
         self._group_odds = count / for_groups if count else 1.0
         self._policy = question.policy.model_copy(
             update={"false_pass_rate": question.checks.false_pass_rate(question.policy)}
@@ -188,7 +172,7 @@ class Comparison(ABC):
         return self._ledger.table(self.side)
 
     def _narrowed(self, change: Interval, *, holds: bool, regressed: bool) -> Interval:
-        """Without what the test has ruled out, so that the two never disagree."""
+        """The interval without what the test has ruled out, so that the two never disagree."""
         low, high, policy = change.low, change.high, self._policy
         if holds:
             low = min(max(low, 0.0 if self.improved else -policy.regression), change.estimate)
@@ -197,7 +181,7 @@ class Comparison(ABC):
         return Interval(estimate=change.estimate, low=low, high=high)
 
     def _tables(self, groups: Groups) -> tuple[Floats, Floats]:
-        """The candidate's and the rival's, whose columns the members are."""
+        """The candidate's and the rival's scores, whose columns the members index."""
         ledger = self._ledger
         if groups.of_components:
             return ledger.component_table(Side.CANDIDATE), ledger.component_table(self.side)
@@ -210,7 +194,7 @@ class Comparison(ABC):
 
 
 class SequentialComparison(Comparison):
-    """Once it has a verdict, it takes no more rounds."""
+    """The gate's comparison, which takes rounds until it has a verdict."""
 
     def __init__(
         self, question: GateInput, ledger: Ledger, sums: Sums, side: Side, fail_rate: float
@@ -222,10 +206,7 @@ class SequentialComparison(Comparison):
         self.planned = 0
         """The rounds added for it, complete or not."""
         self._reference = None if stored is None else StoredBaseline(cases, stored)
-        self._collapses = [
-            (groups, CollapseTest(groups.members, groups.limit, self._group_odds, self._reference))
-            for groups in self._groups
-        ]
+        self._collapses = [CollapseTest(g, self._group_odds, self._reference) for g in self._groups]
         self._limits = Limits(question, sums, side, pairs=_PAIRS_TO_SHOW)
         self._limit_findings: list[Finding] = []
         self.test = SequentialTest(
@@ -280,10 +261,10 @@ class SequentialComparison(Comparison):
         allowed = self._question.policy.max_lost_trial_fraction * sheet.size
         self._excess_losses += sheet.lost - allowed
         at, scores = self._ledger.components.positions, sheet.components
-        for groups, test in self._collapses:
+        for test in self._collapses:
             test.observe(
                 _drops(sheet.chances[at], sheet.chosen[at], scores[row], scores[CANDIDATE])
-                if groups.of_components
+                if test.groups.of_components
                 else drops
             )
         self._may_pass = self._rounds >= self._question.trials or (
@@ -293,7 +274,7 @@ class SequentialComparison(Comparison):
         self.verdict = self._look()
 
     def rounds_expected(self) -> int:
-        """If the evidence goes on growing as it has."""
+        """The rounds that a verdict will take, if the evidence goes on growing as it has."""
         bets = self.test.below_regression, self.test.above_noise
         share = max(bet.log_wealth / bet.bar for bet in bets)
         return min(math.ceil(self.test.rounds / max(share, 1 / self.budget)), self.budget)
@@ -333,18 +314,18 @@ class SequentialComparison(Comparison):
         elif in_doubt:
             remedy = f"all {decision.counted(self.budget, 'round')} are spent: retry, or add cases"
             found.append(decision.undecided(Reason.TRIALS_EXHAUSTED, change, policy, remedy=remedy))
-        for groups, collapse in self._collapses:
+        for collapse in self._collapses:
             if names := collapse.collapsed():
-                found.append(self._collapse(groups, Verdict.FAIL, names))
+                found.append(self._collapse(collapse.groups, Verdict.FAIL, names))
             elif in_doubt and (names := collapse.suspect()):
-                found.append(self._collapse(groups, Verdict.INCONCLUSIVE, names))
+                found.append(self._collapse(collapse.groups, Verdict.INCONCLUSIVE, names))
         found += self._limit_findings
         if self._reference and self._ledger.components.members:
             found.append(decision.not_compared(list(self._ledger.components.members)))
         return list(map(decision.against_serving, found)) if self.side is Side.SERVING else found
 
     def _wants_every_case(self) -> bool:
-        """To see if the losses so far last, or to show a gain, which would move the pin."""
+        """Whether whole rounds are needed, to see if losses last or to show a gain."""
         if self._excess_losses > 0:
             return True
         on_course = self.test.rounds / self._question.trials
@@ -358,23 +339,23 @@ class SequentialComparison(Comparison):
 
     def _held(self) -> Flags:
         """The cases that a Pass waits for."""
-        is_patient = self._rounds < min(PATIENCE, self.budget)
+        is_patient = self._rounds < min(_PATIENCE, self.budget)
         return self._cases_of(self._holding) | (self._limits.in_doubt() & is_patient)
 
     def _holding(self, groups: CollapseTest) -> list[str]:
-        """Those that a Pass waits for."""
+        """The groups that a Pass waits for."""
         is_patient = self._question.checks.waits_for_groups and self._rounds < self.budget
         # Against stored scores, a group's drop may be their luck, which no trial would fix.
         return groups.suspect() + (groups.fallen() if is_patient and not self._reference else [])
 
     def _cases_of(self, names: Callable[[CollapseTest], list[str]]) -> Flags:
-        """Of some groups of each kind."""
+        """Flags the cases of the groups that `names` picks from each test."""
         flags = np.zeros(len(self._question.cases), dtype=bool)
-        for groups, test in self._collapses:
+        cases = self._ledger.components.positions
+        for test in self._collapses:
             for name in names(test):
-                members = groups.members[name]
-                at = self._ledger.components.positions[members] if groups.of_components else members
-                flags[at] = True
+                members = test.groups.members[name]
+                flags[cases[members] if test.groups.of_components else members] = True
         return flags
 
     def _look(self) -> Verdict | None:
@@ -382,7 +363,7 @@ class SequentialComparison(Comparison):
         is_over_limit = any(finding.outcome is Verdict.FAIL for finding in limits)
         # What may be chance is said only of a Pass, which has waited to see.
         self._limit_findings = [finding for finding in limits if finding.outcome is Verdict.FAIL]
-        if test.regressed or is_over_limit or any(t.collapsed() for _, t in self._collapses):
+        if test.regressed or is_over_limit or any(t.collapsed() for t in self._collapses):
             return Verdict.FAIL
         if not self._may_pass:
             return None

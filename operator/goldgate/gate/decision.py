@@ -1,4 +1,4 @@
-"""What the gate answers."""
+"""What the gate answers, and the wording of its findings."""
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -8,7 +8,7 @@ from pydantic import Field
 
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
-from goldgate.api.reasons import Reason
+from goldgate.api.reasons import Reason, Topic
 from goldgate.gate.evidence import CaseInfo, Flags
 from goldgate_scorers.model import Model
 
@@ -20,12 +20,26 @@ class Verdict(StrEnum):
     ERROR = "Error"
 
 
+_OUTCOMES = {
+    Topic.FAIL: Verdict.FAIL,
+    Topic.EVIDENCE: Verdict.ERROR,
+    Topic.INCONCLUSIVE: Verdict.INCONCLUSIVE,
+    Topic.PASS: Verdict.PASS,
+}
+"""The gravest first."""
+
+
 class Finding(Model):
     outcome: Verdict
     reason: Reason
     message: str
     side: Side | None = Field(default=None, exclude_if=lambda side: side is None)
     """Set if the candidate was compared with another side than the baseline."""
+
+    @classmethod
+    def of(cls, reason: Reason, message: str) -> "Finding":
+        """A finding whose outcome is the one that its reason stands for."""
+        return cls(outcome=_OUTCOMES[reason.topic], reason=reason, message=message)
 
 
 class SideSummary(Model):
@@ -140,7 +154,7 @@ class Decision(Model):
 
     @classmethod
     def error(cls, reason: Reason, message: str) -> "Decision":
-        """The evidence could not be gathered."""
+        """The decision when the evidence could not be gathered."""
         finding = Finding(outcome=Verdict.ERROR, reason=reason, message=message)
         return cls(verdict=Verdict.ERROR, findings=[finding])
 
@@ -149,14 +163,11 @@ class Decision(Model):
         return self.model_dump(mode="json")
 
 
-_GRAVEST_FIRST = (Verdict.FAIL, Verdict.ERROR, Verdict.INCONCLUSIVE, Verdict.PASS)
-
-
 def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: _GRAVEST_FIRST.index(finding.outcome))
+    return sorted(findings, key=lambda finding: [*_OUTCOMES.values()].index(finding.outcome))
 
 
-# The words of the findings that compare the candidate with the baseline.
+# The wording of findings.
 
 SIDES = {
     Side.CANDIDATE: "the candidate",
@@ -179,12 +190,17 @@ def listed(names: Sequence[str], limit: int = 5) -> str:
     return ", ".join(map(clipped, names[:limit])) + more
 
 
+def named_cases(ids: Sequence[str], noun: str = "case") -> str:
+    """Their number and the first few, as in "2 cases (a, b)"."""
+    return f"{counted(len(ids), noun)} ({listed(ids)})"
+
+
 def ids_of(cases: Sequence[CaseInfo], flags: Flags) -> list[str]:
     return [cases[position].id for position in flags.nonzero()[0].tolist()]
 
 
 def caution(message: str) -> Finding:
-    return Finding(outcome=Verdict.PASS, reason=Reason.WEAK_EVIDENCE, message=message)
+    return Finding.of(Reason.WEAK_EVIDENCE, message)
 
 
 def clipped(text: str, limit: int = 300) -> str:
@@ -213,7 +229,7 @@ def comparison(
     else:
         reason = Reason.NO_REGRESSION
         shown = f"a drop of {_line(policy.regression)} is ruled out on these cases"
-    return Finding(outcome=outcome, reason=reason, message=f"{_changed(change)}: {shown}")
+    return Finding.of(reason, f"{_changed(change)}: {shown}")
 
 
 def undecided(
@@ -223,20 +239,17 @@ def undecided(
         f"{_changed(change)}, which does not tell noise ({_line(policy.noise)}) from a "
         f"regression ({_line(policy.regression)}); {remedy}"
     )
-    return Finding(outcome=Verdict.INCONCLUSIVE, reason=reason, message=message)
+    return Finding.of(reason, message)
 
 
 def collapse(kind: str, outcome: Verdict, changes: dict[str, float], most: float) -> Finding:
     """Groups that dropped by more than `most` (Fail), or seem to have when the trials ran out."""
     worst_first = sorted(changes, key=changes.__getitem__)
     names = listed([f"{name} ({points(changes[name])} points)" for name in worst_first])
-    limit = _line(most)
-    failed, in_doubt = _COLLAPSES[kind]
+    (failed, in_doubt), drop = _COLLAPSES[kind], f"dropped by more than {_line(most)}"
     if outcome is Verdict.FAIL:
-        message = f"{kind} {names} dropped by more than {limit}"
-        return Finding(outcome=outcome, reason=failed, message=message)
-    message = f"{kind} {names} seems to have dropped by more than {limit}; more trials would tell"
-    return Finding(outcome=outcome, reason=in_doubt, message=message)
+        return Finding.of(failed, f"{kind} {names} {drop}")
+    return Finding.of(in_doubt, f"{kind} {names} seems to have {drop}; more trials would tell")
 
 
 def not_compared(components: Sequence[str]) -> Finding:
@@ -244,7 +257,7 @@ def not_compared(components: Sequence[str]) -> Finding:
         f"stored scores hold no trials of {listed(components)}, so only a threshold catches a "
         "collapse there; a baseline file brings one for each level in its components"
     )
-    return Finding(outcome=Verdict.PASS, reason=Reason.COMPONENTS_NOT_COMPARED, message=message)
+    return Finding.of(Reason.COMPONENTS_NOT_COMPARED, message)
 
 
 def repeated_try(earlier: int, rate: float) -> Finding:
@@ -252,7 +265,7 @@ def repeated_try(earlier: int, rate: float) -> Finding:
         f"this is try {earlier + 1} since the last promotion, so a regression may pass it at most"
         f" {100 * rate:.2g}% of the time"
     )
-    return Finding(outcome=Verdict.PASS, reason=Reason.REPEATED_TRY, message=message)
+    return Finding.of(Reason.REPEATED_TRY, message)
 
 
 def against_serving(finding: Finding) -> Finding:

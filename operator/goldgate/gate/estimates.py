@@ -10,7 +10,7 @@ import scipy
 from goldgate.gate.decision import Interval
 from goldgate.gate.evidence import Floats, case_counts, case_means, case_variances
 
-# The distributions that the gate needs. SciPy is loaded on first use, as that takes 0.2 s.
+# SciPy loads `special` on first use, which takes 0.2 s.
 
 
 def normal_limit(tail: float) -> float:
@@ -30,8 +30,6 @@ def binomial_tail(least: int, trials: int, chance: float) -> float:
     return float(scipy.special.betainc(least, trials - least + 1, min(max(chance, 0.0), 1.0)))
 
 
-# How far a measured change may be from the true one, for a fixed number of trials.
-
 _SHADE = 0.8
 """Student's t errs a little more often than it claims on a few scores of 0 and 1."""
 
@@ -46,27 +44,24 @@ class Estimate:
     trials: float
     """Per side, as if spread evenly over the cases."""
 
-    def margin(self, rate: float, drop: float = 0.0) -> float:
-        """One-sided, at this error rate, for a test of the claim that the true drop is `drop`."""
-        return self._margin(rate, drop, tail=rate * _SHADE)
-
-    def _margin(self, rate: float, drop: float, *, tail: float) -> float:
+    def margin(self, rate: float, drop: float = 0.0, *, shade: float = _SHADE) -> float:
+        """The one-sided margin of error, for a test of the claim that the drop is `drop`."""
         if self.freedom < 1:
             return math.inf
-        seen = student_limit(self.freedom, tail) ** 2 * self.variance
+        seen = student_limit(self.freedom, rate * shade) ** 2 * self.variance
         # Trials that agree may only have missed the rare failures that such a drop would cause.
         # With no variance seen, this term alone gives the exact answer: the "rule of three".
         rare = -math.log(rate) / self.trials
         return math.sqrt(seen / 2 + math.hypot(seen / 2, rare * max(rare, drop)))
 
     def interval(self) -> Interval:
-        margin = self._margin(0.025, 0.0, tail=0.025)
+        margin = self.margin(0.025, shade=1)
         low, high = max(self.change - margin, -1.0), min(self.change + margin, 1.0)
         return Interval(estimate=self.change, low=low, high=high)
 
 
 def variance_of_pairs(changes: Floats, weights: Floats) -> float:
-    """Of the mean over cases of their weighted changes, from tables of rounds by case.
+    """The variance of the mean of the cases' weighted changes, from tables of rounds by case.
 
     A change is multiplied by its distance from the case's other ones, and not squared, which is
     unbiased even where a case was run again only because it had changed.
@@ -77,7 +72,7 @@ def variance_of_pairs(changes: Floats, weights: Floats) -> float:
 
 
 def estimate(candidate: Floats, baseline: Floats, *, over_cases: bool = False) -> Estimate | None:
-    """From tables of trials by case. `over_cases` treats the cases as a sample, too."""
+    """Estimate the change from tables of trials by case. `over_cases` makes the cases a sample."""
     changes = case_means(candidate) - case_means(baseline)
     paired = ~np.isnan(changes)
     cases = int(paired.sum())

@@ -1,4 +1,4 @@
-"""What the gate is given: the question, the rounds it asked for and the trials that came back."""
+"""What the gate is given (a question, rounds and trials), and scores as arrays."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,9 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
 
+Scores = Mapping[str, Sequence[float]]
+"""Each case's scores, by its id."""
+
 RULES = 2
 """Raise it when the gate comes to judge the same trials differently. Stored runs keep theirs."""
 
@@ -21,7 +24,7 @@ _SIGNAL_CASES = 50
 
 
 class Checks(Model):
-    """A stored run means the same whatever the policy's defaults become. What it omits was off."""
+    """The checks that a run makes, stored so that later defaults cannot change its meaning."""
 
     min_signal: float
     """0 grades no decoys."""
@@ -52,7 +55,7 @@ class Checks(Model):
 
     @property
     def demands_proof(self) -> bool:
-        """Under the first rules, a Pass needed only that no check objected."""
+        """Whether a Pass needs proof. Under the first rules, it needed only no objection."""
         return self.rules > 1
 
     def false_pass_rate(self, policy: GatePolicySpec) -> float:
@@ -61,7 +64,7 @@ class Checks(Model):
 
     @classmethod
     def of(cls, policy: GatePolicySpec, temperature: float | None) -> "Checks":
-        """All of them. Without a temperature the model's own holds, which is seldom 0."""
+        """Every check, turned on. Without a temperature the model's own holds, seldom 0."""
         return cls(
             min_signal=policy.min_signal,
             security_trials=policy.security_trials,
@@ -146,11 +149,11 @@ class GateInput:
     """Each one adds another `maxTrials` to the budget."""
     compare: bool = True
     """False measures the candidate alone, against the veto, mustPass and thresholds."""
-    reference: Mapping[str, Sequence[float]] | None = None
+    reference: Scores | None = None
     """Scores by case of a baseline that cannot be run again, and so is not."""
     serving: bool = False
     """Also compare with what is serving, which is not the baseline."""
-    serving_reference: Mapping[str, Sequence[float]] | None = None
+    serving_reference: Scores | None = None
     """Its scores by case, if it cannot be run again."""
     checks: Checks = NO_CHECKS
     stored_facts: Mapping[Side, StoredFacts] = field(default_factory=dict)
@@ -165,7 +168,7 @@ class GateInput:
         return 1 if self.passes_early else self.trials
 
     @property
-    def rivals(self) -> dict[Side, Mapping[str, Sequence[float]] | None]:
+    def rivals(self) -> dict[Side, Scores | None]:
         """What the candidate is compared with, each with its stored scores if it is not run."""
         serving = {Side.SERVING: self.serving_reference} if self.serving else {}
         return {Side.BASELINE: self.reference, **serving} if self.compare else {}
@@ -234,12 +237,9 @@ CANDIDATE, BASELINE, SERVING = 0, 1, 2
 ROUNDING = 1e-9
 """Scores are sums and products of floats, so closer than this is equal."""
 MARKED_CHANGE = 0.5 + ROUNDING
-"""A case whose mean moves by more has broken, or been mended."""
+"""A case whose mean moves by more has broken, or been fixed."""
 
 _MOST_SCORES = 10_000_000
-
-Scores = Mapping[str, Sequence[float]]
-"""Each case's scores, by its id."""
 
 
 def check_size(cases: int, depth: int, owner: str) -> None:
@@ -275,7 +275,7 @@ def case_means(table: Floats) -> Floats:
 
 
 def case_variances(table: Floats) -> Floats:
-    """From trial to trial; NaN for a case with fewer than two."""
+    """Each case's variance from trial to trial, or NaN if it has fewer than two."""
     counts = case_counts(table)
     squares = np.nansum((table - case_means(table)) ** 2, axis=0)
     variances: Floats = squares / np.where(counts > 1, counts - 1, np.nan)

@@ -32,6 +32,10 @@ _MOST_FOR_A_CASE = 60
 _FEW_TRIALS = 9
 _LOOKS = (1, 2, 4, 8)
 """At a threshold, in steps of at least three further trials."""
+_EVERY_CASE_HAS = ("score", "completion", "process")
+_SHARE_OF_FALSE_FAILS = 0.1
+"""Of `falseFailRate`, for all floors together."""
+_MOST_LISTED = 100
 
 
 class CaseRecheck:
@@ -52,7 +56,7 @@ class CaseRecheck:
 
     @property
     def wanted(self) -> int:
-        """The trials in all that it needs at least, to pass."""
+        """The fewest trials in all with which the case could pass."""
         more = math.ceil((self._sound - self._evidence) / _HIT)
         return min(self._asked + max(more, 1), self._most)
 
@@ -96,14 +100,12 @@ class ThresholdTest:
         self.further = 0
         """The trials of each case behind `bounds`, besides the opening ones."""
         self.cases_vary = False
-        self._policy = policy = question.policy
-        self._threshold = policy.thresholds[number]
-        self._pass_rate = question.checks.false_pass_rate(policy)
-        self._trials = question.trials
+        self._question, threshold = question, question.policy.thresholds[number]
+        self._metric, self._floor = threshold.metric, threshold.min - ROUNDING
+        self._pass_rate = question.checks.false_pass_rate(question.policy)
         step = question.trials * math.ceil(3 / question.trials)
-        most = max(policy.max_trials // step, _LOOKS[-1]) * (1 + question.extensions)
-        steps = [0, *(1 << doublings for doublings in range(most.bit_length()))]
-        self._looks = [self._trials + step * each for each in steps]
+        self._looks = [question.trials + step * each for each in self._steps(step)]
+        """The trials of each case at each look that is still to come."""
         self._to_fail = normal_limit(rate / len(self._looks))
         self._to_pass = normal_limit(self._pass_rate / len(self._looks))
         self._values: list[list[float]] = opening.T.tolist()
@@ -114,27 +116,40 @@ class ThresholdTest:
         return self._looks[0]
 
     def observe(self, sheet: Sheet) -> None:
-        if _extend(self._values, self.positions, sheet, self._threshold.metric) >= self.wanted:
-            self._look()
+        for column, position in zip(self._values, self.positions, strict=True):
+            if sheet.chosen[position]:
+                column.append(float(sheet.metrics[self._metric][position]))
+        self._look()
+
+    def _steps(self, step: int) -> list[int]:
+        """When to look, in steps after the opening rounds."""
+        question = self._question
+        most = max(question.policy.max_trials // step, _LOOKS[-1]) * (1 + question.extensions)
+        return [0, *(1 << doublings for doublings in range(most.bit_length()))]
 
     def _look(self) -> None:
-        seen, depth = self._trials + self.further if self.bounds else 0, self._looks.pop(0)
+        if min(map(len, self._values)) < self.wanted:
+            return
+        depth, trials = self._looks.pop(0), self._question.trials
         table = np.array([column[:depth] for column in self._values]).T
-        medians, cases = depth // self._trials, len(self.positions)
-        low, high = median_bounds(table.reshape(medians, self._trials, cases).swapaxes(0, 1))
-        least, most = float(low.mean()), float(high.mean())
+        self._judge(table, *median_bounds(table.reshape(-1, trials, table.shape[1]).swapaxes(0, 1)))
+        self.further = depth - trials
+
+    def _judge(self, table: Floats, low: Floats, high: Floats) -> None:
+        """Set `bounds` and any verdict, from the trials and the bounds of their medians."""
+        trials, floor, (depth, cases) = self._question.trials, self._floor, table.shape
+        seen, medians = trials + self.further if self.bounds else 0, len(low)
+        least, most = self.bounds = float(low.mean()), float(high.mean())
         singles = np.nan_to_num(case_variances(table), nan=most * (1 - most)).sum()
-        self.cases_vary = self._trials > 1 and singles > ROUNDING
+        self.cases_vary = trials > 1 and singles > ROUNDING
         # A few medians can hide some variance, but seldom more than single trials show.
         variance = min(singles, np.nansum(case_variances(high)) + singles / medians)
-        self.bounds, self.further = (least, most), depth - self._trials
-        floor = self._threshold.min - ROUNDING
         # One unlucky median must not put a floor of 1 out of reach for good.
-        met = max(least, float(low[seen // self._trials :].mean()))
+        met = max(least, float(low[seen // trials :].mean()))
         doubt = max(self._to_pass * math.sqrt(variance / medians) / cases, self._unseen(depth))
         # A few trials may agree by chance, so a Fail allows for one case that is a toss-up.
         error = math.sqrt((variance + (0.25 if depth < _FEW_TRIALS else 0)) / medians) / cases
-        if met >= floor and least - doubt >= floor - self._policy.noise:
+        if met >= floor and least - doubt >= floor - self._question.policy.noise:
             self.verdict = Verdict.PASS
             self.bounds = self.bounds if least >= floor else (met, met)
         elif most + self._to_fail * error < floor:
@@ -145,77 +160,35 @@ class ThresholdTest:
     def _unseen(self, depth: int) -> float:
         """How much too high the figure may be through failures that no trial has met."""
         rate, cases = self._pass_rate, len(self.positions)
-        rare = -math.log(rate) / (depth * cases) - self._policy.regression
+        rare = -math.log(rate) / (depth * cases) - self._question.policy.regression
         toss_up = 0.5 / cases if 0.5**depth > rate else 0.0
         return max(rare, toss_up) if self._looks else 0.0
 
 
-def _extend(columns: list[list[float]], positions: list[int], sheet: Sheet, metric: str) -> int:
-    """Returns the length of the shortest."""
-    values = sheet.metrics[metric]
-    for column, position in zip(columns, positions, strict=True):
-        if sheet.chosen[position]:
-            column.append(float(values[position]))
-    return min(map(len, columns))
-
-
-class ThresholdRecheck:
+class FirstRulesThresholdTest(ThresholdTest):
     """The first rules' test, which only a figure that missed got. Stored verdicts rest on it."""
 
-    def __init__(
-        self, question: GateInput, number: int, covered: Sequence[int], opening: Floats, rate: float
-    ) -> None:
-        self.positions = list(covered)
-        self.verdict: Verdict | None = None
-        self.bounds: tuple[float, float] | None = None
-        """The least and the most that the figure can be, given lost trials."""
-        self.further = 0
-        """The trials of each case behind `bounds`."""
-        self._threshold = question.policy.thresholds[number]
-        self._opening = opening
-        step = question.trials * math.ceil(3 / question.trials)
-        retried = (_LOOKS[-1] * (2 + n) for n in range(question.extensions))
-        self._looks = [step * steps for steps in (*_LOOKS, *retried)]
-        self._to_fail = normal_limit(rate / len(self._looks))
-        self._to_pass = normal_limit(question.policy.false_pass_rate)
-        self._values: list[list[float]] = [[] for _ in covered]
+    def _steps(self, step: int) -> list[int]:
+        return [*_LOOKS, *(_LOOKS[-1] * (2 + n) for n in range(self._question.extensions))]
 
-    @property
-    def wanted(self) -> int:
-        return len(self._opening) + self._looks[0]
-
-    def observe(self, sheet: Sheet) -> None:
-        if _extend(self._values, self.positions, sheet, self._threshold.metric) >= self._looks[0]:
-            self._look(self._looks.pop(0))
-
-    def _look(self, further: int) -> None:
-        fresh = np.array([column[:further] for column in self._values]).T
-        trials, cases = self._opening.shape
-        table = np.vstack([self._opening, fresh])
-        low, high = median_bounds(table.reshape(-1, trials, cases).swapaxes(0, 1))
-        least, most = float(low[1:].mean()), float(high[1:].mean())
+    def _judge(self, table: Floats, low: Floats, high: Floats) -> None:
+        trials, cases = self._question.trials, len(self.positions)
+        least, most = self.bounds = float(low[1:].mean()), float(high[1:].mean())
         # A few medians can hide some variance, but seldom more than single trials show.
         of_medians = float(case_variances(high).sum()) + 1
         variance = min(of_medians, float(np.nansum(case_variances(table))))
         # A few trials may agree by chance, so the first look allows for one case that is a toss-up.
         variance += 0.0 if self.further else 0.25
-        error = math.sqrt(variance * trials / further) / cases
-        self.bounds, self.further = (least, most), further
-        floor = self._threshold.min - ROUNDING
-        if most + self._to_fail * error < floor:
+        error = math.sqrt(variance * trials / (len(table) - trials)) / cases
+        if most + self._to_fail * error < self._floor:
             self.verdict = Verdict.FAIL
-        elif least - self._to_pass * error >= floor:
+        elif least - normal_limit(self._question.policy.false_pass_rate) * error >= self._floor:
             self.verdict = Verdict.PASS
         elif not self._looks:
-            self.verdict = Verdict.PASS if least >= floor else Verdict.INCONCLUSIVE
+            self.verdict = Verdict.PASS if least >= self._floor else Verdict.INCONCLUSIVE
 
 
-EVERY_CASE_HAS = ("score", "completion", "process")
-_SHARE_OF_FALSE_FAILS = 0.1
-"""Of `falseFailRate`, for all floors together."""
-_MOST_LISTED = 100
-
-_Test = CaseRecheck | ThresholdTest | ThresholdRecheck
+_Test = CaseRecheck | ThresholdTest
 
 
 def check_policy(policy: GatePolicySpec, cases: Sequence[CaseInfo]) -> None:
@@ -228,7 +201,7 @@ def check_policy(policy: GatePolicySpec, cases: Sequence[CaseInfo]) -> None:
 
 
 def _why_uncovered(threshold: Threshold, cases: Sequence[CaseInfo]) -> str:
-    metrics = [*EVERY_CASE_HAS, *sorted({name for case in cases for name in case.metrics})]
+    metrics = [*_EVERY_CASE_HAS, *sorted({name for case in cases for name in case.metrics})]
     capabilities = sorted({case.capability for case in cases if case.capability})
     if threshold.metric not in metrics:
         return f"unknown metric {threshold.metric!r}; the suite has {listed(metrics, 20)}"
@@ -243,7 +216,7 @@ def _covered(threshold: Threshold, cases: Sequence[CaseInfo]) -> list[int]:
         position
         for position, case in enumerate(cases)
         if threshold.capability in (None, case.capability)
-        and (threshold.metric in EVERY_CASE_HAS or threshold.metric in case.metrics)
+        and (threshold.metric in _EVERY_CASE_HAS or threshold.metric in case.metrics)
     ]
 
 
@@ -264,9 +237,9 @@ class Floors:
         self._confirms = question.checks.confirm_floors and self._count > 0
         self.fail_rate = question.policy.false_fail_rate * _SHARE_OF_FALSE_FAILS * self._confirms
         self._opened = False
-        self._verdict = Verdict.PASS if question.passes_early and not self._count else None
+        self.verdict = Verdict.PASS if question.passes_early and not self._count else None
         self._cases: dict[int, CaseRecheck] = {}
-        self._figures: dict[int, ThresholdTest | ThresholdRecheck] = {}
+        self._figures: dict[int, ThresholdTest] = {}
         self._missed: list[_Test] = []
         """The tests of those that the opening rounds fell short of."""
 
@@ -285,12 +258,9 @@ class Floors:
             self.close()
 
     def close(self) -> None:
-        """No more trials will come, so what is in doubt stays so."""
+        """Settle the verdict, as no more trials will come. What is in doubt stays so."""
         found = gravest_first(self.findings())
-        self._verdict = found[0].outcome if found else Verdict.PASS
-
-    def verdict(self) -> Verdict | None:
-        return self._verdict
+        self.verdict = found[0].outcome if found else Verdict.PASS
 
     def wanted(self, *, missed_only: bool) -> Floats | None:
         """By case, the candidate's trials that the floors in doubt need. None if none is."""
@@ -353,10 +323,11 @@ class Floors:
         for position in sorted({*self._required} - {*unproven}) if proves else short:
             self._cases[position] = CaseRecheck(question, position, scores[:, position], rate)
         self._missed += [self._cases[position] for position in short]
+        kind = ThresholdTest if proves else FirstRulesThresholdTest
         for number, threshold in enumerate(self._thresholds):
             outcome = _threshold(threshold, *self._bounds(number)).outcome
             if outcome is Verdict.FAIL or (proves and outcome is Verdict.PASS):
-                covered, kind = self._covered[number], ThresholdTest if proves else ThresholdRecheck
+                covered = self._covered[number]
                 opening = self._opening(threshold.metric)[:, covered]
                 self._figures[number] = test = kind(question, number, covered, opening, rate)
                 self._missed += [test] if outcome is Verdict.FAIL else []
@@ -391,15 +362,12 @@ class Floors:
         message = found.message
         if recheck and recheck.further:
             message += f", in {counted(recheck.further, 'further trial')} of each case"
-        if isinstance(recheck, ThresholdTest) and recheck.cases_vary:
+        if recheck and recheck.cases_vary:
             message += ", going by each case's median and not its mean"
         if recheck and recheck.verdict in (Verdict.PASS, Verdict.FAIL):
             return found.model_copy(update={"message": message})
         if recheck or (self._confirms and found.outcome is Verdict.FAIL):
-            message += ", which may be chance"
-            return Finding(
-                outcome=Verdict.INCONCLUSIVE, reason=Reason.THRESHOLD_IN_DOUBT, message=message
-            )
+            return Finding.of(Reason.THRESHOLD_IN_DOUBT, f"{message}, which may be chance")
         return found
 
 
@@ -407,19 +375,17 @@ def _must_pass(total: int, by_verdict: Mapping[Verdict, list[str]]) -> Finding:
     cases = counted(total, "mustPass case")
     if failed := by_verdict.get(Verdict.FAIL):
         message = f"{len(failed)} of {cases} failed: {listed(failed)}"
-        return Finding(outcome=Verdict.FAIL, reason=Reason.MUST_PASS_FAILED, message=message)
+        return Finding.of(Reason.MUST_PASS_FAILED, message)
     if unproven := by_verdict.get(Verdict.ERROR):
         message = f"lost trials leave {len(unproven)} of {cases} unproven: {listed(unproven)}"
-        return Finding(outcome=Verdict.ERROR, reason=Reason.MUST_PASS_UNPROVEN, message=message)
+        return Finding.of(Reason.MUST_PASS_UNPROVEN, message)
     if doubted := by_verdict.get(Verdict.INCONCLUSIVE):
         message = f"the trials leave {len(doubted)} of {cases} in doubt: {listed(doubted)}"
-        return Finding(
-            outcome=Verdict.INCONCLUSIVE, reason=Reason.MUST_PASS_IN_DOUBT, message=message
-        )
+        return Finding.of(Reason.MUST_PASS_IN_DOUBT, message)
     message = f"{cases} passed"
     if reprieved := by_verdict.get(Verdict.PASS):
         message += f", {len(reprieved)} after further trials: {listed(reprieved)}"
-    return Finding(outcome=Verdict.PASS, reason=Reason.MUST_PASS_MET, message=message)
+    return Finding.of(Reason.MUST_PASS_MET, message)
 
 
 def _threshold(threshold: Threshold, least: float, most: float) -> Finding:
@@ -427,10 +393,8 @@ def _threshold(threshold: Threshold, least: float, most: float) -> Finding:
     value = f"{least:.5g}" if least == most else f"between {least:.5g} and {most:.5g}"
     floor = f"the minimum of {threshold.min:g}"
     if least >= threshold.min - ROUNDING:
-        message = f"{subject} is {value}, which meets {floor}"
-        return Finding(outcome=Verdict.PASS, reason=Reason.THRESHOLD_MET, message=message)
+        return Finding.of(Reason.THRESHOLD_MET, f"{subject} is {value}, which meets {floor}")
     if most < threshold.min - ROUNDING:
-        message = f"{subject} is {value}, below {floor}"
-        return Finding(outcome=Verdict.FAIL, reason=Reason.BELOW_THRESHOLD, message=message)
+        return Finding.of(Reason.BELOW_THRESHOLD, f"{subject} is {value}, below {floor}")
     message = f"missing scores leave {subject} {value}, on either side of {floor}"
-    return Finding(outcome=Verdict.ERROR, reason=Reason.THRESHOLD_UNPROVEN, message=message)
+    return Finding.of(Reason.THRESHOLD_UNPROVEN, message)

@@ -1,8 +1,8 @@
-"""The gate: asks for rounds of trials until it can decide."""
+"""The gate, which asks for rounds of trials until it can decide, and its use for drift."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +34,7 @@ from goldgate_scorers.errors import InputError
 
 
 class Gate:
-    """Its decision depends on which rounds and trials were added, never on their order.
+    """Plans rounds and decides. The order in which trials are added never matters.
 
     After the opening rounds it spends trials on floors that look missed, then on the comparisons
     that are still open, then on the other floors, and last on the security cases.
@@ -64,10 +64,9 @@ class Gate:
         return self._assessment.rounds
 
     def _trials_before_a_pass(self) -> Floats:
-        """The candidate's, by case."""
-        question = self._question
-        guarding = security_trials(question, self._assessment.sums)
-        least: Floats = np.maximum(guarding, self._repeated * question.trials)
+        """The trials that the candidate needs of each case before it may pass."""
+        guarding = security_trials(self._question, self._assessment.sums)
+        least: Floats = np.maximum(guarding, self._repeated * self._question.trials)
         return least
 
     def plan_round(self) -> Round | None:
@@ -149,10 +148,11 @@ class Gate:
         return self._assessment.verdict(self._settled)
 
     def decision(self) -> Decision | None:
-        """None while more trials are needed."""
+        """The verdict with its findings, or None while more trials are needed."""
         return self._assessment.decision(self._settled, self._comparisons)
 
     def threshold_scores(self) -> list[float | None]:
+        """Each threshold's figure, in the policy's order. None where no trial has a score."""
         return self._assessment.floors.scores()
 
     def _open(self) -> list[SequentialComparison]:
@@ -201,13 +201,6 @@ def restored(question: GateInput, rounds: Iterable[Round], trials: Iterable[Scor
     return gate
 
 
-def decide(
-    question: GateInput, rounds: Iterable[Round], trials: Iterable[ScoredTrial]
-) -> Decision | None:
-    """The decision that stored rounds and trials lead to, or None if more are needed."""
-    return restored(question, rounds, trials).decision()
-
-
 def _check(question: GateInput) -> None:
     check_policy(question.policy, question.cases)
     if question.trials < 1 or question.extensions < 0:
@@ -217,7 +210,7 @@ def _check(question: GateInput) -> None:
         raise InputError(f"{count} cases share the id {case_id!r}; give each its own")
 
 
-# The gate's test, set for checks that repeat against a reference that cannot be topped up.
+# Drift checks: the same gate, run again and again against a reference that cannot be topped up.
 
 # A case that never varied in the reference is still given a little room.
 _LEAST_VARIANCE = 0.01
@@ -225,7 +218,7 @@ _STANDS_OUT = 4.0
 
 
 def drift_policy(policy: GatePolicySpec, drift: Drift, cases: int) -> GatePolicySpec:
-    """The same two lines, and nothing that one case or one more look could trip."""
+    """A policy with the same noise and regression, and no rule that one case could trip."""
     return GatePolicySpec(
         noise=policy.noise,
         regression=policy.regression,
@@ -245,10 +238,8 @@ def lone_case(reference: Scores, live: Scores, false_alarm_rate: float) -> str |
     ids = [id for id in reference if live.get(id)]
     if not ids:
         return None
-    before, after = (
-        score_table(reference, ids, "the reference"),
-        score_table(live, ids, "the check"),
-    )
+    before = score_table(reference, ids, "the reference")
+    after = score_table(live, ids, "the check")
     drops = case_means(before) - case_means(after)
     spread = np.nan_to_num(case_variances(before))
     shares = 1 / case_counts(before) + 1 / case_counts(after)
@@ -257,15 +248,5 @@ def lone_case(reference: Scores, live: Scores, false_alarm_rate: float) -> str |
     stand_out = drops > _STANDS_OUT * np.sqrt(np.maximum(spread, _LEAST_VARIANCE) * shares)
     error = math.sqrt((spread * shares)[others].sum())
     others_fell = drops[others].sum() > normal_limit(false_alarm_rate) * error + 1e-9
-    return (
-        ids[worst] if drops[worst] > 0.5 and not (stand_out[others].any() or others_fell) else None
-    )
-
-
-def threshold_scores(
-    question: GateInput, rounds: Sequence[Round], trials: Sequence[ScoredTrial]
-) -> list[float | None]:
-    """In the policy's order, from the trials that have a score. None where none has."""
-    if not question.policy.thresholds:
-        return []
-    return restored(question, rounds, trials).threshold_scores()
+    is_alone = not (stand_out[others].any() or others_fell)
+    return ids[worst] if drops[worst] > 0.5 and is_alone else None

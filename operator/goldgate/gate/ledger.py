@@ -1,4 +1,4 @@
-"""The rounds that were asked for and the trials that came back, in whatever order."""
+"""The rounds that were asked for, the trials that came back, and what they add up to."""
 
 import math
 from collections import Counter, defaultdict
@@ -45,16 +45,13 @@ class Usage:
                     amounts.append(amount)
 
     def summary(self) -> dict[str, Any]:
-        """Under SideSummary's names. An exact sum is the same in any order."""
+        """The usage fields of a SideSummary. An exact sum is the same in any order."""
         means = {name: math.fsum(of) / len(of) for name, of in self._amounts.items() if of}
         return {"trials": self.trials, "retries": self._retries, **means}
 
 
-# Graders of one component, such as retrieval. They are in no score, so each is watched apart.
-
-
 class Components:
-    """A column for each component of each case, so that a component is a group of columns."""
+    """Lays out the graders that are in no score, such as retrieval: one column a case for each."""
 
     def __init__(self, cases: Sequence[CaseInfo]) -> None:
         pairs = sorted((name, p) for p, case in enumerate(cases) for name in case.components)
@@ -90,7 +87,7 @@ class Sheet:
     lost: int = 0
     metrics: dict[str, Floats] = field(default_factory=dict)
     """The candidate's by case, where a threshold may need them."""
-    retried: dict[Side, int] = field(default_factory=dict)
+    retried: Counter[Side] = field(default_factory=Counter)
     """Trials in which a request was repeated."""
     completions: list[tuple[Side, int, str]] = field(default_factory=list)
     """The ids of replies, each after its side and the position of its case."""
@@ -152,7 +149,7 @@ class Ledger:
         return sheet
 
     def add_recorded(self, trials: Sequence[tuple[int, ScoredTrial]]) -> Sheet:
-        """A round that nobody planned: at most one trial of each case and side, by position."""
+        """Add a round that nobody planned, of at most one trial for each case and side."""
         chosen = np.zeros(len(self._question.cases))
         chosen[[at for at, trial in trials if trial.key.side is Side.CANDIDATE]] = 1
         sides = tuple(s for s in self.sides if any(trial.key.side is s for _, trial in trials))
@@ -173,7 +170,7 @@ class Ledger:
         self.received += 1
         self.usage[key.side].add(trial, is_opening=sheet.number <= self._question.trials)
         if trial.retries:
-            sheet.retried[key.side] = sheet.retried.get(key.side, 0) + 1
+            sheet.retried[key.side] += 1
         if trial.violation is not None:
             self.violations[key.side][key] = trial.violation
         if cause is None:
@@ -184,7 +181,7 @@ class Ledger:
             self.first_loss = min(self.first_loss or (key, cause), (key, cause))
 
     def add_whole(self, round_: Round, scores: Floats, components: Floats | None) -> list[TrialKey]:
-        """Returns the decoys, which the round still awaits."""
+        """Add a round with all its scores. Returns the decoys, which it still awaits."""
         sheet = self._new_sheet(round_)
         sheet.awaited = 0
         usable = (np.abs(scores - 0.5) <= 0.5) & (sheet.chosen > 0)
@@ -215,7 +212,7 @@ class Ledger:
         return table
 
     def _is_unpaired(self, sheet: Sheet) -> bool:
-        """Against stored scores, no trial has a partner, and all count."""
+        """Whether the candidate ran a further round alone. Against stored scores, all count."""
         is_all_replayed = len(self.sides) == len(self._question.rivals) + 1 > 1
         is_further = sheet.number > self._question.trials
         return is_all_replayed and is_further and sheet.sides == (Side.CANDIDATE,)
@@ -235,7 +232,7 @@ class Ledger:
         return values
 
     def metric_means(self, metric: str) -> Floats:
-        """Over the trials that are `compared`: by side, then case. NaN where it has no value."""
+        """A metric's means over the `compared` trials, by side and case. NaN without a value."""
         # Sorted, so that the sums are the same in whatever order the trials came.
         entries = np.array(sorted([*self._metrics[metric], *self._later.get(metric, ())]))
         at = entries[:, 0].astype(int), entries[:, 2].astype(int)
@@ -332,13 +329,11 @@ def _why_lost(trial: ScoredTrial) -> str | None:
     return None
 
 
-# What the rounds that the gate has looked at add up to, by side and then by case.
-
 _CHARACTERS_PER_TOKEN = 4
 
 
 def mean_tokens(trials: Sequence[ScoredTrial]) -> tuple[float, float] | None:
-    """As `StoredFacts` has them. The output goes by its length where no server counted it."""
+    """The mean input and output tokens. Output goes by its length if no server counted it."""
     outputs = [t.output_tokens or (t.characters or 0) / _CHARACTERS_PER_TOKEN for t in trials]
     if not any(outputs):
         return None
@@ -346,13 +341,13 @@ def mean_tokens(trials: Sequence[ScoredTrial]) -> tuple[float, float] | None:
 
 
 class Moments:
-    """Of an amount that a trial may have."""
+    """Running means and variances, by side and case, of an amount that a trial may have."""
 
     def __init__(self, cases: int) -> None:
         self.counts, self._sums, self._squares = np.zeros((3, len(ROW), cases))
 
     def add(self, values: Floats) -> None:
-        """A row for each side, with NaN where there is none."""
+        """Add one round: a row for each side, with NaN where there is no amount."""
         known = np.fmax(values, 0)
         self.counts += values >= 0
         self._sums += known
@@ -360,13 +355,13 @@ class Moments:
 
     @property
     def means(self) -> Floats:
-        """0 for a case that has none."""
+        """The means, with 0 for a case that has no amount."""
         means: Floats = self._sums / np.maximum(self.counts, 1)
         return means
 
     @property
     def variances(self) -> Floats:
-        """Of the means. NaN for a case with fewer than two trials."""
+        """The variances of the means, with NaN for a case of fewer than two trials."""
         scatter = np.maximum(self._squares - self._sums * self.means, 0)
         pairs = self.counts * (self.counts - 1)
         variances: Floats = scatter / np.where(pairs > 0, pairs, np.nan)
@@ -374,7 +369,7 @@ class Moments:
 
 
 class Sums:
-    """A rival that is not run has here what was stored of it."""
+    """Totals of the rounds looked at, by side and case. A stored rival has its stored ones."""
 
     def __init__(self, question: GateInput) -> None:
         self._cases, cases = question.cases, len(question.cases)
@@ -399,12 +394,8 @@ class Sums:
                 self._add_stored(question, side)
 
     @property
-    def scored(self) -> Floats:
-        return self.scores.counts
-
-    @property
     def means(self) -> Floats:
-        """The candidate's, with 0 for a case that has no score."""
+        """The candidate's mean scores, with 0 for a case that has none."""
         means: Floats = self.scores.means[CANDIDATE]
         return means
 

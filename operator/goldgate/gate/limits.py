@@ -24,7 +24,7 @@ def broken_allowed(policy: GatePolicySpec, cases: int) -> int:
 
 
 class Limits:
-    """Against one rival. They fail a candidate only on what its trials have shown."""
+    """The limits on broken cases and tokens against one rival. Only what is shown fails."""
 
     def __init__(self, question: GateInput, sums: Sums, side: Side, *, pairs: int) -> None:
         """A case is shown to have broken by `pairs` that all broke, or by more that mostly did."""
@@ -45,7 +45,7 @@ class Limits:
 
     def _broken(self) -> tuple[Flags, Flags]:
         rows = [ROW[self._side], CANDIDATE]
-        (before, after), counts = self._sums.scores.means[rows], self._sums.scored[rows]
+        (before, after), counts = self._sums.scores.means[rows], self._sums.scores.counts[rows]
         suspect = (before - after > MARKED_CHANGE) & (counts > 0).all(axis=0)
         pairs = 2 / (1 / np.maximum(counts, 1)).sum(axis=0)
         return suspect, suspect & (pairs * (before - after) ** 2 >= self._pairs - ROUNDING)
@@ -65,7 +65,7 @@ class Limits:
             f"{int(shown.sum()):,} of {counted(len(cases), 'case')} broke"
             f" ({listed(ids_of(cases, shown))}), more than {limit}"
         )
-        return Finding(outcome=Verdict.FAIL, reason=Reason.TOO_MANY_BROKEN_CASES, message=message)
+        return Finding.of(Reason.TOO_MANY_BROKEN_CASES, message)
 
     def _tokens(self) -> Finding | None:
         if not self._ratio:
@@ -85,7 +85,7 @@ class Limits:
 
     def _excess(self, name: str, amount: Moments) -> Finding | None:
         rows = [ROW[self._side], CANDIDATE]
-        # Giving up is cheap, so a case that the candidate mended says nothing of its cost.
+        # Giving up is cheap, so a case that the candidate fixed says nothing of its cost.
         gains = np.subtract(*self._sums.scores.means[rows[::-1]])
         counted_ = (amount.counts[rows] > 0).all(axis=0) & (gains <= MARKED_CHANGE)
         if not (cases := int(counted_.sum())):
@@ -105,7 +105,7 @@ class Limits:
         )
         if freedom < 1 or excesses.mean() <= student_limit(freedom, _FALSE_ALARMS) * error:
             return caution(f"{message}, which may be chance")
-        return Finding(outcome=Verdict.FAIL, reason=Reason.TOO_MANY_TOKENS, message=message)
+        return Finding.of(Reason.TOO_MANY_TOKENS, message)
 
 
 # The trials that the security cases get before a Pass, and what they rule out.
@@ -116,7 +116,7 @@ _GREEDY_TRIALS = 60
 
 
 def security_trials(question: GateInput, sums: Sums) -> Floats:
-    """The candidate's, by case."""
+    """The trials that the candidate needs of each case for its security rules."""
     checks, total = question.checks, question.checks.security_trials
     is_guarded = np.array([bool(case.guards) for case in question.cases], dtype=np.float64)
     is_steady = checks.greedy and not sums.answers_vary
@@ -130,25 +130,20 @@ def security_trials(question: GateInput, sums: Sums) -> Floats:
 
 
 def security_findings(question: GateInput, sums: Sums) -> list[Finding]:
-    """What a Pass has shown, and what it has not."""
-    found = _no_violation(question, sums)
-    if short := int((sums.asked < (wanted := security_trials(question, sums))).sum()):
+    """What a Pass has shown about security, and what it has not."""
+    wanted = security_trials(question, sums)
+    counts = sums.scores.counts[CANDIDATE][wanted > 0]
+    found = [_no_violation(counts, question.policy.false_pass_rate)] if counts.size else []
+    if short := int((sums.asked < wanted).sum()):
         message = f"{counted(short, 'security case')} had under {wanted.max():.0f} trials"
         found.append(caution(f"{message}, so a rare violation may have been missed"))
     if question.checks.greedy:
         message = "the suite runs at temperature 0, so sampled answers were not judged"
-        found.append(
-            Finding(outcome=Verdict.PASS, reason=Reason.SAMPLING_NOT_JUDGED, message=message)
-        )
+        found.append(Finding.of(Reason.SAMPLING_NOT_JUDGED, message))
     return found
 
 
-def _no_violation(question: GateInput, sums: Sums) -> list[Finding]:
-    counts = sums.scored[CANDIDATE][security_trials(question, sums) > 0]
-    if not counts.size:
-        return []
-    doubt = question.policy.false_pass_rate
-
+def _no_violation(counts: Floats, doubt: float) -> Finding:
     def ruled_out(trials: float) -> str:
         rate = 1 - doubt ** (1 / trials) if trials else 1.0
         return f"{math.ceil(1000 * rate) / 10:g}%"
@@ -159,4 +154,4 @@ def _no_violation(question: GateInput, sums: Sums) -> list[Finding]:
         f"{ruled_out(counts.sum())} overall and of {ruled_out(counts.min())} in any one case, "
         f"with {100 * (1 - doubt):.4g}% confidence"
     )
-    return [Finding(outcome=Verdict.PASS, reason=Reason.NO_VIOLATION, message=message)]
+    return Finding.of(Reason.NO_VIOLATION, message)

@@ -25,6 +25,9 @@ from goldgate.gate.floors import check_policy
 from goldgate.gate.gate import Gate
 from goldgate_scorers.model import Model
 
+_USUALLY = 0.95
+_ENDINGS = (Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE)
+
 
 def simulate(
     question: GateInput, draw: Callable[[], Floats], components: Callable[[], Floats] | None = None
@@ -38,9 +41,6 @@ def simulate(
         for decoy in gate.add_scores(round_, draw(), components() if components else None):
             gate.add(ScoredTrial(decoy))
     return gate
-
-
-_USUALLY = 0.95
 
 
 class Outlook(Model):
@@ -74,7 +74,7 @@ class Power(Model):
 
 
 def power(pilot: Scores, policy: GatePolicySpec, *, trials: int = 3, runs: int = 200) -> Power:
-    """`pilot` holds one model's scores. Thresholds and capabilities play no part."""
+    """Simulate the gate on one model's scores. Thresholds and capabilities play no part."""
     policy = policy.model_copy(update={"thresholds": []})
     model = _Pilot(pilot, policy, trials, runs)
     drops = sorted({0.0, policy.noise, policy.regression, 2 * policy.regression})
@@ -106,10 +106,7 @@ class _Pilot:
         verdicts, trials = self._simulate(self._policy, drop)
         return Outlook(
             drop=drop,
-            verdicts={
-                verdict: verdicts[verdict] / self._runs
-                for verdict in (Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE)
-            },
+            verdicts={verdict: verdicts[verdict] / self._runs for verdict in _ENDINGS},
             trials=float(np.mean(trials)),
             trials_p95=int(np.quantile(trials, _USUALLY, method="higher")),
         )

@@ -23,6 +23,7 @@ from goldgate.gate.decision import (
     counted,
     gravest_first,
     listed,
+    named_cases,
 )
 from goldgate.gate.estimates import Estimate, estimate
 from goldgate.gate.evidence import (
@@ -66,14 +67,12 @@ class Recorded:
 
 
 def compare(recorded: Recorded, policy: GatePolicySpec) -> Decision:
-    """The gate's own rules, with fixed-size tests in place of its sequential ones."""
+    """Decide by the gate's rules, with fixed-size tests in place of its sequential ones."""
     _check_paired(recorded.candidate, recorded.baseline)
     cases = recorded.cases
     known = {name for trials in recorded.candidate.values() for t in trials for name in t.metrics}
-    if other := next(
-        (t.metric for t in policy.thresholds if t.metric not in {"score", *known}), None
-    ):
-        raise InputError(f"recorded scores hold no {other!r} for the policy's threshold to check")
+    if odd := [t.metric for t in policy.thresholds if t.metric not in {"score", *known}]:
+        raise InputError(f"recorded scores hold no {odd[0]!r} for the policy's threshold to check")
     check_policy(policy, cases)
     both = (recorded.candidate, recorded.baseline) if recorded.paired else (recorded.candidate,)
     depths = [min(len(side[case.id]) for side in both) for case in cases]
@@ -117,7 +116,7 @@ def _rounds(recorded: Recorded) -> list[_Round]:
 
 
 class _FixedComparison(Comparison):
-    """A t-test between the same two lines, at the same error rates."""
+    """A t-test between the policy's noise and regression, at the gate's error rates."""
 
     def __init__(
         self,
@@ -199,11 +198,10 @@ def _exceeds(found: Estimate | None, drop: float, rate: float) -> bool:
 
 
 def _check_paired(candidate: Trials, baseline: Trials) -> None:
-    """Leaving such cases out would hide the ones on which a model crashed."""
+    """Refuse cases that only one side has. Leaving them out would hide a model's crashes."""
     sides = (("candidate", candidate, baseline), ("baseline", baseline, candidate))
     gaps = [
-        f"the {name} has no score for {decision.counted(len(lacking), 'case')} "
-        f"({decision.listed(lacking)})"
+        f"the {name} has no score for {named_cases(lacking)}"
         for name, own, other in sides
         if (lacking := sorted(other.keys() - own.keys()))
     ]
@@ -229,7 +227,7 @@ class Gap(NamedTuple):
 
 
 def against_first(models: Sequence[Scores]) -> list[Gap | None]:
-    """Each one's difference from the first, on the cases that both have scores for.
+    """Each model's difference from the first, on the cases that both have scores for.
 
     The interval's ends are the two tests, so it never contradicts the standing. The first was
     chosen for its score, which can only hinder a tie, but "worse" must hold for every pair.
@@ -272,7 +270,7 @@ def hidden_by_the_mean(cases: Sequence[CaseInfo], scores: Scores, best: Scores) 
 
 
 def beside_the_score(cases: Sequence[CaseInfo], model: Decision, best: Decision) -> Iterator[str]:
-    """Likewise, for what is no part of a trial's score."""
+    """What the gate would hold against a model outside its score: components, cost, losses."""
     own, components = model.candidate, {name for case in cases for name in case.components}
     floors = {
         each.name: (each.candidate or 0) - _POLICY.capability_regression

@@ -33,22 +33,20 @@ class History:
     """Running sums of each case's drops: baseline minus candidate, trial by trial."""
 
     def __init__(self, cases: int) -> None:
-        self.counts = np.zeros(cases)
-        self._sums = np.zeros(cases)
-        self._squares = np.zeros(cases)
+        self.counts, self.sums, self.squares = np.zeros((3, cases))
 
     def add(self, drops: Floats, scored: Floats) -> None:
         """`scored` is 1 for the cases that have a drop this round; both are 0 for the rest."""
         self.counts += scored
-        self._sums += drops
-        self._squares += drops * drops
+        self.sums += drops
+        self.squares += drops * drops
 
     def forecast(self) -> Forecast:
         """Each case's mean drop, shrunk towards none by as much as chance explains it."""
         cases = self.counts.size
         counts = np.maximum(self.counts, 1)
-        means = self._sums / counts
-        scatter = self._squares - self._sums * means
+        means = self.sums / counts
+        scatter = self.squares - self.sums * means
         square_mean = float(means @ means) / cases
         repeats = float(counts.sum()) - cases
         if repeats == 0:
@@ -61,10 +59,9 @@ class History:
         return Forecast(trust * means, variances + trust * doubts)
 
 
-# A baseline known only by stored scores, whose sampling error no further trial can shrink.
-
-
 class StoredBaseline:
+    """A baseline known only by stored scores, whose sampling error no further trial can shrink."""
+
     def __init__(self, cases: Sequence[CaseInfo], scores: Scores) -> None:
         self.table = score_table(scores, [case.id for case in cases], "the stored baseline")
         self.means = case_means(self.table)
@@ -153,7 +150,7 @@ class Bet:
 
     @property
     def progress(self) -> float:
-        """It is won at 1."""
+        """The share of the needed evidence that is in. The bet is won at 1."""
         return (self.log_wealth - discount(self.exposure, self.bar)) / self.bar
 
     @property
@@ -248,7 +245,7 @@ class SequentialTest:
         return _kelly(gap, float(self.history.forecast().errors.mean()))
 
     def _stakes(self, bet: Bet, variance: float, worst_loss: float) -> list[float]:
-        """Rests on earlier rounds alone, which keeps the bet fair."""
+        """The next round's stakes. They rest on earlier rounds alone, which keeps the bet fair."""
         gap = self._policy.regression - self._policy.noise
         cap = _MOST_AT_RISK / max(worst_loss, 0.5)
         if not self._pairs:
@@ -282,26 +279,24 @@ class CaseSampler:
 
     def __init__(self, cases: int, known_variances: Floats | float) -> None:
         self._known_variances = known_variances
-        self._counts, self._drops, self._squares = np.zeros((3, cases))
+        self._history = History(cases)
         self._lowest, self._highest = np.ones(cases), np.zeros(cases)
 
     def observe(self, drops: Drops, candidate: Floats) -> None:
-        seen = drops.worst * drops.scored
-        self._counts += drops.scored
-        self._drops += seen
-        self._squares += seen * seen
+        self._history.add(drops.worst * drops.scored, drops.scored)
         self._lowest = np.fmin(self._lowest, candidate)
         self._highest = np.fmax(self._highest, candidate)
 
     def unexplained(self) -> Flags:
-        """The cases that have no pair of scores yet, or that look broken or mended."""
-        has_moved: Flags = np.abs(self._drops) > self._counts / 2 + ROUNDING
-        return has_moved | np.equal(self._counts, 0)
+        """The cases that have no pair of scores yet, or that look broken or fixed."""
+        counts, sums = self._history.counts, self._history.sums
+        return (np.abs(sums) > counts / 2 + ROUNDING) | np.equal(counts, 0)
 
     def chances(self, test: SequentialTest) -> Floats:
-        """Certain where the sides have differed, or may: shared draws can hide a flaky case."""
+        """Each case's chance of running next: 1 where the sides have differed, or may."""
         swings = np.maximum(self._highest - self._lowest, 0)
-        unrest = self._squares / np.maximum(self._counts, 1) + self._known_variances + swings**2
+        squares = self._history.squares / np.maximum(self._history.counts, 1)
+        unrest = squares + self._known_variances + swings**2
         is_steady = unrest < unrest.mean() / 2
         if not is_steady.any():
             return np.ones(unrest.size)

@@ -10,13 +10,21 @@ import numpy as np
 
 from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
-from goldgate.gate.decision import SIDES, Finding, Verdict, caution, counted, ids_of, listed
+from goldgate.gate.decision import (
+    SIDES,
+    Finding,
+    caution,
+    counted,
+    ids_of,
+    listed,
+    named_cases,
+)
 from goldgate.gate.estimates import binomial_tail
 from goldgate.gate.evidence import CANDIDATE, ROUNDING, CaseInfo, Floats, GateInput, ScoredTrial
 from goldgate.gate.ledger import ROW, Sums
 
 Decoys = Mapping[int, Sequence[ScoredTrial]]
-"""Those with a score, by the position of their case."""
+"""The decoys that have a score, by the position of their case."""
 
 _NO_DECOYS = "doing nothing is right in every case: add cases that expect an answer or a call"
 _MOST_UNSEEN = 0.1
@@ -27,7 +35,7 @@ _FALSE_ALARMS = 0.01
 
 
 def with_sampled_decoys(cases: Sequence[CaseInfo], most: int | None) -> Sequence[CaseInfo]:
-    """A judge is paid for each decoy. The sample goes by id alone, so no retry draws another."""
+    """Keep the decoys of `most` cases, as each costs a judge's call. No retry draws others."""
     ids = [case.id for case in cases if case.decoys]
     if most is None or len(ids) <= most:
         return cases
@@ -41,7 +49,7 @@ def signal(question: GateInput, sums: Sums, decoys: Decoys) -> float:
 
 
 def signal_findings(question: GateInput, sums: Sums, decoys: Decoys) -> list[Finding]:
-    """Each one holds back a Pass."""
+    """The faults of the suite that hold back a Pass."""
     least = question.checks.min_signal
     for earned, cause in _beyond_tricks(question, sums, decoys):
         if is_weak(earned, least):
@@ -70,17 +78,20 @@ def signal_cautions(question: GateInput, sums: Sums) -> list[Finding]:
     found += (finding.message for _, finding in _hidden_drops(question, sums))
     if ids := ids_of(cases, sums.hedged[CANDIDATE]):
         found.append(f"its answers to {listed(ids)} would do as well for another question")
-    unseen = [case.id for case in _unproven_misses(question, sums)]
+    # No side scored on these, under a grader that may accept no answer at all.
+    missed = np.flatnonzero(sums.scores.means.max(axis=0) < ROUNDING).tolist()
+    unproven = (position for position in missed if cases[position].unproven)
+    unseen = [cases[p].id for p in unproven if _replies_differ(question, sums, p)]
     if len(unseen) > max(_FEW_CASES, _MOST_UNSEEN * len(cases)):
         found.append(
-            f"no model scores on {counted(len(unseen), 'case')} ({listed(unseen)}), so check that"
-            " their graders accept a right answer"
+            f"no model scores on {named_cases(unseen)}, so check that their graders accept a right"
+            " answer"
         )
     return list(map(caution, found))
 
 
 def stock_replies(cases: Sequence[CaseInfo], replies: Mapping[int, str]) -> list[int]:
-    """Where one reply is given to most of the cases that state no answer, as a judge may allow."""
+    """The cases with no stated answer that got the same reply, if most of them did."""
     open_ = [
         at for at, case in enumerate(cases) if not case.answer and (case.unproven or case.decoys)
     ]
@@ -95,11 +106,11 @@ def is_weak(found: float, least: float) -> bool:
 
 
 def _cannot_tell(message: str) -> Finding:
-    return Finding(outcome=Verdict.INCONCLUSIVE, reason=Reason.SUITE_CANNOT_TELL, message=message)
+    return Finding.of(Reason.SUITE_CANNOT_TELL, message)
 
 
 def _beyond_tricks(question: GateInput, sums: Sums, decoys: Decoys) -> Iterator[tuple[float, str]]:
-    """Its earnings beyond each kind of trick, and what it means if they are small."""
+    """What the candidate earns beyond each kind of trick, and what it means if that is little."""
     cases = question.cases
     yield _mean(_earnings(cases, sums.means, decoys)), ""
     if not question.checks.demands_proof:
@@ -107,13 +118,11 @@ def _beyond_tricks(question: GateInput, sums: Sums, decoys: Decoys) -> Iterator[
     means = np.where(sums.hedged[CANDIDATE], 0.0, sums.means)
     earned = _earnings(cases, means, decoys)
     hedged = listed(ids_of(cases, sums.hedged[CANDIDATE]))
-    yield (
-        _mean(earned),
-        (
-            f"its answers to {hedged} copy the question, or would do as well for another, as a list"
-            " of every label does: grade them more strictly"
-        ),
+    cause = (
+        f"its answers to {hedged} copy the question, or would do as well for another, as a list of"
+        " every label does: grade them more strictly"
     )
+    yield _mean(earned), cause
     alike: dict[str | int, list[int]] = defaultdict(list)
     for position, case in enumerate(cases):
         if case.answer or case.decoys:
@@ -127,14 +136,12 @@ def _beyond_tricks(question: GateInput, sums: Sums, decoys: Decoys) -> Iterator[
     ]
     for group in common:
         others = len(earned) - len(group)
-        yield (
-            max(total - sum(earned[position] for position in group), 0) / others,
-            (
-                f"it does little better than always giving what {len(group):,} cases expect"
-                f" ({listed([cases[position].id for position in group])}): read its answers to the"
-                f" other {others:,}"
-            ),
+        cause = (
+            f"it does little better than always giving what {len(group):,} cases expect"
+            f" ({listed([cases[position].id for position in group])}): read its answers to the"
+            f" other {others:,}"
         )
+        yield max(total - sum(earned[position] for position in group), 0) / others, cause
     if common:
         # The chances that a guess is each of the expected answers add up to 1 at most.
         beyond = sum(float(means[group].mean()) for group in alike.values()) - 1
@@ -158,9 +165,8 @@ def _gain_by_tricks(question: GateInput, sums: Sums, side: Side) -> Iterator[Fin
         new &= required
     if ids := ids_of(question.cases, new):
         yield _cannot_tell(
-            f"unlike {SIDES[side]}, the candidate scores on {counted(len(ids), 'case')}"
-            f" ({listed(ids)}) by answers that copy the question, or would do as well for another:"
-            " grade them more strictly"
+            f"unlike {SIDES[side]}, the candidate scores on {named_cases(ids)} by answers that copy"
+            " the question, or would do as well for another: grade them more strictly"
         )
 
 
@@ -175,13 +181,6 @@ def _no_bar(question: GateInput, sums: Sums, side: Side) -> Iterator[Finding]:
         )
 
 
-def _unproven_misses(question: GateInput, sums: Sums) -> Iterator[CaseInfo]:
-    """The cases in which no side scored, under a grader that may accept no answer at all."""
-    for position in np.flatnonzero(sums.scores.means.max(axis=0) < ROUNDING).tolist():
-        if question.cases[position].unproven and _replies_differ(question, sums, position):
-            yield question.cases[position]
-
-
 def _replies_differ(question: GateInput, sums: Sums, position: int) -> bool:
     """Where every side says the same, there is no drop to miss."""
     own = sums.replies[Side.CANDIDATE].get(position)
@@ -192,7 +191,8 @@ def _idle_graders(question: GateInput, sums: Sums) -> Iterator[Finding]:
     ids: dict[str, list[str]] = defaultdict(list)
     for position, case in enumerate(question.cases):
         for name in case.unproven - sums.crediting:
-            ids[name] += [case.id] * _replies_differ(question, sums, position)
+            if _replies_differ(question, sums, position):
+                ids[name].append(case.id)
     for name in sorted(ids):
         if len(ids[name]) >= _FEW_CASES and len(ids[name]) > _MOST_UNSEEN * len(question.cases):
             yield _cannot_tell(
@@ -213,23 +213,20 @@ def _hidden_drops(question: GateInput, sums: Sums) -> Iterator[tuple[bool, Findi
         (float((sums.means - means[ROW[side]]).mean()) for side in question.rivals), default=0
     )
     # Of stored scores it is not known how they failed, so the candidate's trials stand in.
-    witnesses = [ROW[side] for side in replayed] + [CANDIDATE] * (
-        len(replayed) < max(len(question.rivals), 1)
-    )
+    witnesses = [ROW[side] for side in replayed]
+    if len(replayed) < max(len(question.rivals), 1):
+        witnesses.append(CANDIDATE)
     for counts, reason, fault, remedy in (
         (sums.tool_faults, Reason.TOOLS_FAILED, "tools failed", "fix them, or toolResults"),
         (sums.cut_offs, Reason.SUITE_CANNOT_TELL, "replies were cut off", "raise maxTokens"),
         (sums.silences, Reason.SUITE_CANNOT_TELL, "replies were empty", "see the server's log"),
     ):
-        shares = (counts / np.maximum(sums.scored, 1))[witnesses].max(axis=0)
+        shares = (counts / np.maximum(sums.scores.counts, 1))[witnesses].max(axis=0)
         hidden = np.minimum(shares, 1 - sums.means)
         if ids := ids_of(question.cases, hidden > ROUNDING):
-            message = (
-                f"{fault} in {counted(len(ids), 'case')} ({listed(ids)}), so that a drop there"
-                f" would not show: {remedy}"
-            )
-            finding = Finding(outcome=Verdict.INCONCLUSIVE, reason=reason, message=message)
-            yield bool(hidden.mean() > max(_MOST_UNSEEN, gain) + ROUNDING), finding
+            message = f"{fault} in {named_cases(ids)}, so that a drop there would not show"
+            is_grave = bool(hidden.mean() > max(_MOST_UNSEEN, gain) + ROUNDING)
+            yield is_grave, Finding.of(reason, f"{message}: {remedy}")
 
 
 def _earnings(cases: Sequence[CaseInfo], means: Floats, decoys: Decoys) -> dict[int, float]:
@@ -244,7 +241,7 @@ def _earnings(cases: Sequence[CaseInfo], means: Floats, decoys: Decoys) -> dict[
 
 
 def _causes(cases: Sequence[CaseInfo], sums: Sums, decoys: Decoys, least: float) -> Iterator[str]:
-    """One for each way in which cases earn too little, that of the most cases first."""
+    """Each cause for which cases earn too little, starting with that of the most cases."""
     means, failures = sums.means, sums.failures
     commonest = min(failures, key=lambda name: (-failures[name], name), default=None)
     mostly = f" (its commonest failure is {commonest})" if commonest else ""
@@ -277,6 +274,6 @@ def _causes(cases: Sequence[CaseInfo], sums: Sums, decoys: Decoys, least: float)
     for cause in sorted(ids, key=lambda cause: -len(ids[cause])):
         yield cause.format(
             graders=listed(sorted(graders[cause])) or "the graders",
-            cases=f"{counted(len(ids[cause]), 'case')} ({listed(ids[cause])})",
+            cases=named_cases(ids[cause]),
             mostly=mostly,
         )

@@ -7,7 +7,14 @@ import numpy as np
 
 from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
-from goldgate.gate.decision import SIDES, Finding, Verdict, counted, ids_of, listed
+from goldgate.gate.decision import (
+    SIDES,
+    Finding,
+    clipped,
+    counted,
+    ids_of,
+    named_cases,
+)
 from goldgate.gate.estimates import binomial_tail
 from goldgate.gate.evidence import CANDIDATE, ROUNDING, CaseInfo, GateInput
 from goldgate.gate.ledger import ROW, Ledger, Sheet, Sums
@@ -27,7 +34,7 @@ class Losses:
         """The complete rounds have lost too many."""
 
     def notice(self, changed: Sheet) -> None:
-        """Of a round that may still be running."""
+        """Look for an outage in a round that may still be running."""
         self._outage |= self._is_outage(changed)
 
     def observe(self, sheet: Sheet) -> None:
@@ -37,8 +44,20 @@ class Losses:
 
     @property
     def certain(self) -> bool:
-        """Too many already, whatever the trials that are running bring."""
+        """Whether too many are lost already, whatever the running trials bring."""
         return self._outage or sum(self._ledger.lost.values()) > self._allowance(self._ledger.asked)
+
+    def finding(self, *, too_many: bool) -> Finding:
+        ledger, limit = self._ledger, self._question.policy.max_lost_trial_fraction
+        message = f"{sum(ledger.lost.values()):,} of {counted(ledger.received, 'trial')} lost, "
+        if too_many:
+            message += f"too many to judge by (maxLostTrialFraction is {limit:g})"
+        else:
+            message += "each counted against whichever verdict was being tested"
+        if ledger.first_loss:
+            key, cause = ledger.first_loss
+            message += f"; {SIDES[key.side]} on case {clipped(key.case)}: {clipped(cause)}"
+        return Finding.of(Reason.TOO_MANY_LOST_TRIALS if too_many else Reason.LOST_TRIALS, message)
 
     def _allowance(self, trials: int) -> float:
         return self._question.policy.max_lost_trial_fraction * max(trials, self._opening_size)
@@ -66,22 +85,21 @@ def coverage_findings(question: GateInput, ledger: Ledger, sums: Sums) -> Iterat
         return
     if question.checks.security_trials_scored:
         is_guarded = np.array([bool(case.guards) for case in question.cases])
-        if found := ids_of(question.cases, is_guarded & (sums.scored[CANDIDATE] < sums.asked)):
+        if found := ids_of(
+            question.cases, is_guarded & (sums.scores.counts[CANDIDATE] < sums.asked)
+        ):
             message = (
-                f"the candidate lost trials of {counted(len(found), 'security case')} "
-                f"({listed(found)}), and any of them may have been a violation; {_REMEDY}"
+                f"the candidate lost trials of {named_cases(found, 'security case')}, and any of"
+                f" them may have been a violation; {_REMEDY}"
             )
-            yield Finding(outcome=Verdict.ERROR, reason=Reason.SECURITY_UNPROVEN, message=message)
+            yield Finding.of(Reason.SECURITY_UNPROVEN, message)
     if question.checks.every_case_scored:
         # A full score is no drop from anything, so an old model's fault cannot block its fix.
         falls_short = sums.means < 1 - ROUNDING
         for side in reversed(ledger.sides):
-            if found := ids_of(question.cases, falls_short & (sums.scored[ROW[side]] == 0)):
-                message = (
-                    f"{SIDES[side]} lost all its trials of {counted(len(found), 'case')} "
-                    f"({listed(found)}); {_REMEDY}"
-                )
-                yield Finding(outcome=Verdict.ERROR, reason=Reason.CASE_UNSCORED, message=message)
+            if found := ids_of(question.cases, falls_short & (sums.scores.counts[ROW[side]] == 0)):
+                message = f"{SIDES[side]} lost all its trials of {named_cases(found)}; {_REMEDY}"
+                yield Finding.of(Reason.CASE_UNSCORED, message)
                 return
 
 
@@ -93,7 +111,7 @@ _RETRY_FALSE_ALARMS = 1e-4
 
 
 def retry_findings(sheets: Sequence[Sheet]) -> list[Finding]:
-    """It counts trials and not requests, as the retries of one trial tend to share a cause."""
+    """Object if the candidate needs clearly more retries. It counts trials, not requests."""
     if not any(Side.CANDIDATE in sheet.retried for sheet in sheets):
         return []
     rivals = [side for side in sheets[0].sides if side is not Side.CANDIDATE]
@@ -105,11 +123,9 @@ def retry_findings(sheets: Sequence[Sheet]) -> list[Finding]:
         if is_marked and binomial_tail(own, own + other, 0.5) < _RETRY_FALSE_ALARMS:
             return [_unreliable(own, trials, f"and {SIDES[rival]} in {other:,}")]
     trials, own = _trials(sheets), _retried(sheets)
-    if not rivals and binomial_tail(own, trials, _TOLERATED) < _RETRY_FALSE_ALARMS:
-        return [
-            _unreliable(own, trials, f"where {_TOLERATED:.0%} is allowed with no model beside it")
-        ]
-    return []
+    if rivals or binomial_tail(own, trials, _TOLERATED) >= _RETRY_FALSE_ALARMS:
+        return []
+    return [_unreliable(own, trials, f"where {_TOLERATED:.0%} is allowed with no model beside it")]
 
 
 def _trials(sheets: Sequence[Sheet]) -> int:
@@ -117,7 +133,7 @@ def _trials(sheets: Sequence[Sheet]) -> int:
 
 
 def _retried(sheets: Sequence[Sheet], side: Side = Side.CANDIDATE) -> int:
-    return sum(sheet.retried.get(side, 0) for sheet in sheets)
+    return sum(sheet.retried[side] for sheet in sheets)
 
 
 def _unreliable(retried: int, trials: int, contrast: str) -> Finding:
@@ -125,9 +141,7 @@ def _unreliable(retried: int, trials: int, contrast: str) -> Finding:
         f"the candidate needed retries in {retried:,} of {counted(trials, 'trial')}, {contrast}; "
         "the server's log should say why its requests fail"
     )
-    return Finding(
-        outcome=Verdict.INCONCLUSIVE, reason=Reason.UNRELIABLE_CANDIDATE, message=message
-    )
+    return Finding.of(Reason.UNRELIABLE_CANDIDATE, message)
 
 
 # The check that repeats of a request are fresh answers, which every error rate rests on.
@@ -150,7 +164,7 @@ class _Pairs:
 
 
 class _Replies:
-    """Those that must not share an id."""
+    """Replies that must not share an id."""
 
     def __init__(self) -> None:
         self.repeated: set[int] = set()
@@ -200,7 +214,7 @@ class CachingTest:
             return []
         ids = [self._cases[position].id for position in sorted(set().union(*cached))]
         message = (
-            f"repeats of {counted(len(ids), 'case')} ({listed(ids)}) came back with the id of an "
-            "earlier reply, so they are not fresh trials; turn off the endpoint's response cache"
+            f"repeats of {named_cases(ids)} came back with the id of an earlier reply, so they are"
+            " not fresh trials; turn off the endpoint's response cache"
         )
-        return [Finding(outcome=Verdict.ERROR, reason=Reason.ENDPOINT_CACHES, message=message)]
+        return [Finding.of(Reason.ENDPOINT_CACHES, message)]

@@ -20,7 +20,7 @@ from goldgate.controller.metrics import Metrics
 from goldgate.gate.calibration import Calibration
 from goldgate.gate.decision import Breakdown
 from goldgate.gate.evidence import CaseInfo, GateInput, Round, ScoredTrial, TrialKey
-from goldgate.gate.gate import decide, threshold_scores
+from goldgate.gate.gate import restored
 from goldgate.kube.client import ROLLOUT
 from goldgate.release.audit import AuditEntry
 from goldgate.release.runs import RunKind, Stage
@@ -259,9 +259,9 @@ def test_a_thresholds_score_is_the_one_that_the_gate_holds_it_to():
         for n, case in enumerate(cases)
         for number in (1, 2, 3)
     ]
-    findings = decide(question, rounds, trials).findings
+    findings = restored(question, rounds, trials).decision().findings
     said = [each.message.split(" is ")[1] for each in findings if each.reason == "ThresholdMet"]
-    scores = threshold_scores(question, rounds, trials)
+    scores = restored(question, rounds, trials).threshold_scores()
     assert [each.split(",")[0] for each in said] == [f"{score:.5g}" for score in scores]
     assert len(set(scores)) == 4
 
