@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from goldgate.gate.gate import threshold_scores
+from goldgate.gate.gate import restored
 from tests.gate.driving import by_side, decided, drive, message, only, outcome, question, suite
 
 CHECKS = only(confirm_floors=True)
@@ -63,7 +63,7 @@ def test_a_steady_suite_just_under_a_threshold_fails_in_few_rounds(trials):
     assert outcome(decision) == ("Fail", "BelowThreshold")
     assert decision.rounds <= 10
     assert decision.baseline.trials == 100 * trials
-    assert threshold_scores(asked, rounds, seen) == [pytest.approx(0.89)]
+    assert restored(asked, rounds, seen).threshold_scores() == [pytest.approx(0.89)]
 
 
 def test_a_threshold_that_was_missed_by_chance_is_met_and_scored_so():
@@ -74,7 +74,7 @@ def test_a_threshold_that_was_missed_by_chance_is_met_and_scored_so():
     decision, rounds, trials = drive(asked, answer)
     assert decision.verdict == "Pass"
     assert message(decision, "ThresholdMet").startswith("process is 1, which meets")
-    assert threshold_scores(asked, rounds, trials) == [1]
+    assert restored(asked, rounds, trials).threshold_scores() == [1]
 
 
 def test_a_model_at_a_threshold_seldom_fails_and_one_below_it_gains_nothing():

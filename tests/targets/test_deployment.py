@@ -259,7 +259,7 @@ def test_rolled_out_means_this_generation(observed, replicas, updated, available
     status = {"observedGeneration": observed, **counts}
     found = (
         Deployment({"metadata": {"generation": 2}, "spec": {"replicas": 2}, "status": status})
-        .own_headway()
+        .own_progress()
         .waiting
     )
     assert waiting in found if waiting else found is None

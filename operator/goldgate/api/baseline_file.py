@@ -41,7 +41,7 @@ class RefusedCandidate(Model):
     """The question under which a person has let it be judged again."""
 
     def is_only_of(self, ref: ModelRef) -> bool:
-        """It was stopped before its weights were hashed, so only the way it was named is known."""
+        """Whether it is known only as `ref`, having been stopped before its weights were hashed."""
         return self.model.uri is not None and not self.model.sha256 and self.requested == ref
 
     @property

@@ -21,12 +21,12 @@ Schema = dict[str, Any]
 
 RULES = "x-kubernetes-validations"
 FREE_FORM = "x-kubernetes-preserve-unknown-fields"
-KEPT = {
+_KEPT = {
     *("type", "enum", "default", "required", "pattern", "multipleOf", "minimum", "maximum"),
     *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
 }
 # The API server prices a CEL rule by the largest value that the schema allows.
-DEFAULT_BOUNDS = {
+_DEFAULT_BOUNDS = {
     "string": ("maxLength", 2048),
     "array": ("maxItems", 256),
     "object": ("maxProperties", 256),
@@ -44,7 +44,7 @@ class ResourceDefinition:
     """What `kubectl get` shows before the age, and the path of each value."""
 
 
-KINDS = [
+_KINDS = [
     ResourceDefinition(
         AdapterRollout,
         "adapterrollouts",
@@ -79,7 +79,7 @@ KINDS = [
 
 
 def definitions() -> list[Schema]:
-    return [_definition(kind) for kind in KINDS]
+    return [_definition(kind) for kind in _KINDS]
 
 
 def files() -> dict[str, str]:
@@ -103,26 +103,29 @@ class _WithoutAliases(yaml.SafeDumper):
         return True
 
 
-def _field_docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
-    """pydantic can read these itself, but then does so at every start of every command."""
-    for owner in reversed(model.__mro__):
-        if owner.__module__.startswith("goldgate"):
-            [definition] = ast.parse(inspect.getsource(owner)).body
-            for pair in pairwise(ast.iter_child_nodes(definition)):
-                match pair:
-                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                        yield model.model_fields[name].alias or name, inspect.cleandoc(text)
+def attribute_docstrings(owner: type) -> Iterator[tuple[str, str]]:
+    """Each attribute's name and docstring, from the source. pydantic would slow every start."""
+    [definition] = ast.parse(inspect.getsource(owner)).body
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case (
+                ast.AnnAssign(ast.Name(name)) | ast.Assign([ast.Name(name)]),
+                ast.Expr(ast.Constant(str(text))),
+            ):
+                yield name, inspect.cleandoc(text)
 
 
 class _Generator(GenerateJsonSchema):
     def model_schema(self, schema: Any) -> Schema:
-        generated = super().model_schema(schema)
-        for name, text in _field_docstrings(schema["cls"]):
-            generated["properties"][name]["description"] = text
+        generated, model = super().model_schema(schema), schema["cls"]
+        for owner in reversed(model.__mro__):
+            if owner.__module__.startswith("goldgate"):
+                for name, text in attribute_docstrings(owner):
+                    generated["properties"][model.model_fields[name].alias]["description"] = text
         return generated
 
     def encode_default(self, dft: Any) -> Any:
-        """Only what was given: the API server fills in each level's own defaults."""
+        """A default with only its given fields, as the API server fills in each level's own."""
         if isinstance(dft, BaseModel):
             return dft.model_dump(mode="json", exclude_unset=True, exclude_none=True)
         if isinstance(dft, list):
@@ -178,7 +181,7 @@ def _convert(node: Schema, known: dict[str, Schema], path: str) -> Schema:
     out: Schema = {}
     if text := node.get("description"):
         out["description"] = " ".join(text.split())
-    out |= {k: v for k, v in node.items() if k in KEPT or k.startswith("x-kubernetes-")}
+    out |= {k: v for k, v in node.items() if k in _KEPT or k.startswith("x-kubernetes-")}
     out |= _translated_keywords(node)
     if "type" not in node:
         out |= {FREE_FORM: True, "nullable": True}
@@ -201,7 +204,7 @@ def _convert(node: Schema, known: dict[str, Schema], path: str) -> Schema:
 
 
 def _flatten(node: Schema, known: dict[str, Schema], path: str) -> Schema:
-    """Without references or `| None`. What a field says overrides what its type says."""
+    """The schema without references or `| None`. A field's keywords override its type's."""
     options = [option for option in node.get("anyOf", []) if option != {"type": "null"}]
     if len(options) > 1 or "oneOf" in node or "prefixItems" in node:
         raise TypeError(f"{path}: a CRD has no unions or tuples; use optional fields or Any")
@@ -250,7 +253,7 @@ def _settle_default(schema: Schema) -> None:
 def _bound_for_rules(schema: Schema) -> None:
     """Bound the collections that repeat a rule, and the values that a rule reads."""
     if _has_rules(schema.get("items") or schema.get("additionalProperties") or {}):
-        schema.setdefault(*DEFAULT_BOUNDS[schema["type"]])
+        schema.setdefault(*_DEFAULT_BOUNDS[schema["type"]])
     for rule in schema.get(RULES, []):
         if "properties" not in schema:
             _bound(schema)
@@ -268,7 +271,7 @@ def _has_rules(schema: Schema) -> bool:
 
 
 def _bound(schema: Schema) -> None:
-    if schema.get("type") in DEFAULT_BOUNDS and not schema.keys() & {"properties", "enum"}:
-        schema.setdefault(*DEFAULT_BOUNDS[schema["type"]])
+    if schema.get("type") in _DEFAULT_BOUNDS and not schema.keys() & {"properties", "enum"}:
+        schema.setdefault(*_DEFAULT_BOUNDS[schema["type"]])
     for child in _children(schema):
         _bound(child)

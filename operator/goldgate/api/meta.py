@@ -1,4 +1,4 @@
-"""What the three resources have in common: metadata, conditions, kinds and times."""
+"""What the three resources have in common: JSON, metadata, conditions, kinds and times."""
 
 import hashlib
 import json
@@ -35,6 +35,13 @@ def cel(*rules: tuple[str, str]) -> ConfigDict:
 def digest_of(value: object) -> str:
     """The SHA-256 of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(canonical(value).encode()).hexdigest()
+
+
+def without_nulls(value: Any) -> Any:
+    """A JSON value without the keys that are null, at any depth."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
 class Reference(Model):
@@ -160,7 +167,7 @@ def length_of(duration: str) -> timedelta:
 
 
 def for_croniter(schedule: str) -> str:
-    """It reads a range such as 5-5 as every value, where cron and Argo CD read 5."""
+    """Rewrite a range such as 5-5 as 5, as cron reads it. croniter would read every value."""
 
     def single(found: re.Match[str]) -> str:
         first, last = (_NUMBERS.get(end.lower(), end).lstrip("0") for end in found.groups())

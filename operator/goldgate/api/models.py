@@ -1,4 +1,4 @@
-"""Models as people name them, and as they turned out to be once resolved."""
+"""Models as people name them and as they resolve, their URIs, and their private prompts."""
 
 import hashlib
 import re
@@ -116,7 +116,7 @@ def base_of(identity: ModelIdentity) -> ModelIdentity:
     return ModelIdentity(uri=identity.base_model, sha256=identity.base_sha256)
 
 
-# The ways to say where weights and files are.
+# URIs of weights and files.
 
 _SCHEMES = ("hf", "s3", "gs", "https", "http", "file")
 _HUB = re.compile(
@@ -156,7 +156,7 @@ def split_digest(value: str) -> tuple[str, str | None]:
 
 
 def check_typed(value: str) -> None:
-    """On the command line, a URI that can never be read is invalid input."""
+    """Raise InputError for a URI that someone typed and that can never be read."""
     try:
         uri, _ = split_digest(value)
         if scheme_of(uri) == "hf":
@@ -194,7 +194,7 @@ def hub_place(uri: str) -> HubPlace:
 
 
 def hub_place_in(value: str | None) -> HubPlace | None:
-    """The same for any name or URI, with or without a digest. None unless it is on the Hub."""
+    """The place on the Hub that a name or URI gives, with or without a digest, or None."""
     try:
         return hub_place((value or "").partition("#sha256=")[0])
     except Problem:
@@ -202,7 +202,7 @@ def hub_place_in(value: str | None) -> HubPlace | None:
 
 
 def is_commit(revision: str | None) -> bool:
-    """By its look. A short one of digits alone is more likely a tag, such as a date."""
+    """Whether a revision looks like a commit. A short one of digits alone is more likely a tag."""
     return bool(re.fullmatch(r"(?!\d{7,14}$)[0-9a-f]{7,40}", revision or ""))
 
 
@@ -249,7 +249,7 @@ def with_prompt(model: ModelIdentity | None, known: Iterable[str | None]) -> Mod
 
 
 def without_prompts(values: Values, entries: Sequence[TargetEntry]) -> Values:
-    """A field that no entry names may have held one too."""
+    """The values with each prompt as its digest. A field that no entry names counts as one."""
     public = {entry.field for entry in entries if not entry.writes("system")}
     public -= {entry.field for entry in entries if entry.writes("system")}
     return {

@@ -68,7 +68,7 @@ FIRST_DEFAULTS: dict[str, Json] = {
 }
 
 
-def departures(document: Model) -> Json:
+def _non_defaults(document: Model) -> Json:
     """The document as JSON, without the fields that have their first default."""
     defaults = FIRST_DEFAULTS.get(type(document).__name__, {})
     fields = type(document).model_fields
@@ -79,7 +79,7 @@ def departures(document: Model) -> Json:
 def _as_json(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_as_json, value))
-    return departures(value) if isinstance(value, Model) else value
+    return _non_defaults(value) if isinstance(value, Model) else value
 
 
 Difference = Literal[
@@ -234,16 +234,14 @@ class GatePolicySpec(Model):
 
     @property
     def digest(self) -> str:
-        """What a run's checks state, such as the meaning of a default, is no part of it."""
+        """Identifies the rules that decide a verdict. A run's checks are no part of it."""
         # These change no verdict, and a freeze must not have anything judged anew.
-        unset = [
-            "verify",
-            "base_model",
-            *(["allow_system"] if self.restrictions.allow_system else []),
-        ]
+        unset = ["verify", "base_model"]
+        if self.restrictions.allow_system:
+            unset.append("allow_system")
         restrictions = self.restrictions.model_copy(update=dict.fromkeys(unset))
         moot = {"windows": [], "requires": [], "restrictions": restrictions}
-        return digest_of(departures(self.model_copy(update=moot)))
+        return digest_of(_non_defaults(self.model_copy(update=moot)))
 
 
 class GatePolicy(Resource):

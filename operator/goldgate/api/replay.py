@@ -63,10 +63,7 @@ class EngineSpec(Model):
             raise ValueError(_ARGS_RULE)
         return self
 
-    @field_validator("extra_body")
-    @classmethod
-    def _leaves_the_suite_alone(cls, body: dict[str, Any]) -> dict[str, Any]:
-        return check_extra_body(body)
+    _leaves_the_suite_alone = field_validator("extra_body")(check_extra_body)
 
     @property
     def loads_weights(self) -> bool:

@@ -46,11 +46,7 @@ class Drift(Model):
     """Go back to the previous release on drift."""
 
     _is_cron = field_validator("schedule")(check_cron)
-
-    @field_validator("model")
-    @classmethod
-    def _is_a_template(cls, value: str) -> str:
-        return check_template(value)
+    _is_a_template = field_validator("model")(check_template)
 
 
 class DriftStatus(Model):
@@ -96,10 +92,7 @@ class Verify(Model):
     canary: bool = False
     """Check the canary first, at the canary or preview Service of Argo Rollouts or Flagger."""
 
-    @field_validator("model")
-    @classmethod
-    def _is_a_template(cls, value: str) -> str:
-        return check_template(value)
+    _is_a_template = field_validator("model")(check_template)
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:
@@ -303,7 +296,7 @@ class SeenRollout(Model):
 
     @classmethod
     def of(cls, metadata: Json, status: AdapterRolloutStatus) -> "SeenRollout":
-        """Without what its author can make large, or what changes with every write."""
+        """The rollout without what its author can make large, or what every write changes."""
         kept = {key: metadata[key] for key in ("name", "namespace", "generation")}
         return cls(metadata=Metadata(**kept), status=status)
 

@@ -7,7 +7,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from goldgate.api.meta import Json, ObjectName, Reference, Resource, Sha256, Status, cel, digest_of
+from goldgate.api.meta import (
+    Json,
+    ObjectName,
+    Reference,
+    Resource,
+    Sha256,
+    Status,
+    cel,
+    digest_of,
+    without_nulls,
+)
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import check_extra_body
 from goldgate_scorers.cases import Case, GraderSpec
@@ -249,7 +259,7 @@ def as_applied(body: Json) -> tuple[Json, list[str]]:
         written = spec | {part: applied[part]}
         if _is_applied_by_the_server(body, part) or _same(spec, written):
             continue
-        if _same(spec, spec | {part: _without_nulls(applied[part])}):
+        if _same(spec, spec | {part: without_nulls(applied[part])}):
             spec = written
             notes.append(f"kubectl apply dropped nulls from spec.{part}; they were put back")
         else:
@@ -269,14 +279,8 @@ def _nulls(value: Any, keys: Keys) -> Iterator[Keys]:
             yield from _nulls(item, (*keys, position))
 
 
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
-
-
 def _same(one: Json, other: Json) -> bool:
-    """As models, because the API server fills in defaults."""
+    """Whether two specs are equal as models, since the API server fills in defaults."""
     try:
         digests = {digest_of(EvalSuiteSpec.model_validate(s).to_json()) for s in (one, other)}
     except ValueError:
@@ -285,7 +289,7 @@ def _same(one: Json, other: Json) -> bool:
 
 
 def _is_applied_by_the_server(body: Json, part: str) -> bool:
-    """Then the nulls were kept, and the record may be one that an earlier tool left behind."""
+    """Whether a server-side apply owns the part, so that its nulls were kept."""
     return any(
         entry.get("operation") == "Apply"
         and f"f:{part}" in entry.get("fieldsV1", {}).get("f:spec", {})

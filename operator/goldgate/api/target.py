@@ -80,7 +80,7 @@ class GitPlace(Model):
         return all(getattr(self, name) == getattr(other, name) for name in GitPlace.model_fields)
 
     def shares_file_with(self, other: "GitPlace") -> bool:
-        """However the two spell the repository's URL."""
+        """Whether both name one file, however they spell the repository's URL."""
         (scheme, port, file), (its_scheme, its_port, its_file) = self._file(), other._file()
         return file == its_file and (port == its_port or scheme != its_scheme)
 
@@ -100,9 +100,7 @@ class GitTarget(GitPlace):
     known_hosts. To sign commits, with signingKey and authorEmail."""
 
 
-# The workload that a rollout names, and the fields that it writes there.
-
-PLACEHOLDERS = ("uri", "digest", "repo", "revision", "path", "baseModel", "system", "model")
+_PLACEHOLDERS = ("uri", "digest", "repo", "revision", "path", "baseModel", "system", "model")
 _IDENTIFYING = ("uri", "digest", "repo", "revision", "path", "model")
 
 Values = dict[str, str | None]
@@ -116,8 +114,8 @@ _ITEM = "item goes with env or flag"
 
 def check_template(template: str) -> str:
     for _, name, spec, conversion in string.Formatter().parse(template):
-        if name is not None and (name not in PLACEHOLDERS or spec or conversion):
-            known = ", ".join(f"{{{p}}}" for p in PLACEHOLDERS)
+        if name is not None and (name not in _PLACEHOLDERS or spec or conversion):
+            known = ", ".join(f"{{{p}}}" for p in _PLACEHOLDERS)
             raise ValueError(f"unknown placeholder {{{name}}}: use {known}, or {{{{ for a brace")
     return template
 
@@ -255,7 +253,7 @@ class Target(Model):
 
     @property
     def key(self) -> str:
-        """The one that names the workload, such as statefulSet."""
+        """The field that names the workload, such as statefulSet."""
         return self._named()[0][0]
 
     @property
@@ -268,7 +266,7 @@ class Target(Model):
 
     @property
     def workload(self) -> str:
-        """Tells it from every other in its namespace. What is stored is kept under this."""
+        """Identifies the workload in its namespace. What is stored is kept under this."""
         return self.deployment or f"{self.key}:{self.name}"
 
     @property

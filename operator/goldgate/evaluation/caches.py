@@ -20,7 +20,7 @@ _NOT_IN_THE_REQUEST = {"capability", "expected", "graders", "must_pass", "metada
 
 
 def request_digest(case: Case, *, with_metadata: bool = False) -> str:
-    """Of all in a case that decides its trajectory. Only a team's own agent gets the metadata."""
+    """The digest of all in a case that decides its trajectory. Only an agent gets metadata."""
     left_out = _NOT_IN_THE_REQUEST - {"metadata"} if with_metadata else _NOT_IN_THE_REQUEST
     asked = case.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
     if case.expected.state:
@@ -30,7 +30,7 @@ def request_digest(case: Case, *, with_metadata: bool = False) -> str:
 
 
 def is_timed(suite: LoadedSuite, case: Case) -> bool:
-    """Its grade rests on how long the trial took, which says nothing of another run."""
+    """Whether the case is graded on its duration, which says nothing of another run."""
     return any(grader.type == "latency" for grader in (*suite.graders, *case.graders))
 
 
@@ -96,14 +96,14 @@ class TrialCacheKeys:
         self.id = digest_of(
             [self._scopes, self._shared_draws, requests, run.asked.trials, run.models.compare]
         )
-        """Runs that share it can share rounds, whatever their policy and graders."""
+        """Runs with the same id can share rounds, whatever their policy and graders."""
 
     def set_unpaired(self, keys: Iterable[TrialKey]) -> None:
-        """The further trials for floors and security, which no other baseline draws again."""
+        """Mark further trials for floors and security, whose seeds no baseline changes."""
         self._unpaired.update(keys)
 
     def violation_key(self, case: str) -> str:
-        """Keeps a violation of the candidate, so that it counts on any draws."""
+        """The key that keeps a violation of the candidate, so that it counts on any seeds."""
         side = Side.CANDIDATE
         return digest_of([self._scopes[side], self._request(side, case), "violation"])
 
@@ -125,7 +125,7 @@ class TrialCacheKeys:
         return digest_of([self._requests[case], "system"]) if is_replaced else self._requests[case]
 
     def seed(self, key: TrialKey) -> int:
-        """The same for every side, so that a pair differs by its models and not by its luck."""
+        """A trial's seed. Every side gets the same, so a pair differs by model and not by luck."""
         return int(digest_of([self._draw(key), self._salt])[:7], 16)
 
     def _draw(self, key: TrialKey) -> tuple[str | None, str, int]:
@@ -133,8 +133,10 @@ class TrialCacheKeys:
 
 
 def _draws_of(run: Run) -> str:
-    """Named after the baseline: every candidate meets its cached trials on equal terms, and a
-    winner, which was picked for its luck too, is drawn afresh when it takes its place."""
+    """Names the run's seeds after its baseline, whose cached trials then serve every candidate.
+
+    A winner was chosen partly by luck, so it gets new seeds when it becomes the baseline.
+    """
     # The best of several scored models is such a winner, so the gate never gets those draws.
     baseline = run.kind if run.kind is RunKind.SCORE else run.models.baseline
     name = baseline.fingerprint if isinstance(baseline, ModelIdentity) else baseline
@@ -156,7 +158,7 @@ class RulingCache:
         self._case = case
 
     def attach(self, assignment: Assignment) -> Assignment:
-        """Those of its trajectory or, if it has none yet, the latest of its case."""
+        """Add the cached rulings on its trajectory or, without one, the latest on its case."""
         case = self._case(assignment.key.case)
         judges = [each for each in self._scorer.graders(case).values() if isinstance(each, Judge)]
         if not judges:

@@ -77,7 +77,7 @@ class CheckRequest:
 # What `check` remembers in its own database, so that running it again is no second draw.
 
 _TARGETS = "/check/"
-"""They belong to no namespace."""
+"""The prefix of its keys in the store, which belong to no namespace."""
 
 
 class LocalMemory:
@@ -139,7 +139,7 @@ class Checked:
 
     @property
     def is_held(self) -> bool:
-        """The operator would wait for a person."""
+        """Whether the operator would wait for a person."""
         return self.run is not None and may_be_approved(self.run) and not self.is_cleared
 
 
@@ -159,7 +159,8 @@ async def check(
         check_user(request.suite.agent, models.candidate)
         rivals = _rivals(request, history)
         # One name may have stood for both, and then only their scores tell them apart.
-        serving = rivals.serving or (file.served if file and _has_served_scores(file) else None)
+        served = file.served if file and file.compare_served and file.served_scores else None
+        serving = rivals.serving or served
         models = Models(candidate=models.candidate, baseline=rivals.baseline, serving=serving)
         stored = await _stored_scores(gate, request, suite, file, models)
         replayed = {Side.BASELINE, Side.SERVING} - stored.keys()
@@ -179,8 +180,8 @@ async def check(
     if refusal := screening.refusal(models.candidate, request.candidate, question):
         finding = Finding(outcome=Verdict.FAIL, reason=refusal.reason, message=refusal.message)
         return Checked(Decision(verdict=Verdict.FAIL, findings=[finding]), models)
-    if obstacle := _obstacle(request, models.candidate):
-        return Checked(Decision.error(obstacle.reason, obstacle.message), models)
+    if found := _serving_mismatch(request, models.candidate):
+        return Checked(Decision.error(found.reason, found.message), models)
 
     run = gate.plan(models, with_component_floors(request.policy, stored.values()), question)
     run = _with_stored(run, stored)
@@ -216,7 +217,7 @@ def remembered(store: Store, checked: Checked, file: BaselineFile | None) -> Bas
 
 
 def _for_git(history: ReleaseHistory, old: BaselineFile | None) -> ReleaseHistory:
-    """A trajectory may hold the very secret that was leaked, so none is added to the file."""
+    """The history without new violations, as a trajectory may hold the leaked secret."""
     had = [violation for each in (old.refused if old else ()) for violation in each.violations]
     refused = [
         each
@@ -229,18 +230,12 @@ def _for_git(history: ReleaseHistory, old: BaselineFile | None) -> ReleaseHistor
 
 def _after(store: Store, history: ReleaseHistory, run: Run) -> ReleaseHistory:
     decision = run.status.decision or Decision.error(Reason.NO_EVIDENCE, "")
-    has_violation = any(
-        s.violations for s in (decision.candidate, decision.baseline, decision.serving)
-    )
-    tally = tally_of(store.evidence, run) if has_violation else None
+    sides = decision.candidate, decision.baseline, decision.serving
+    tally = tally_of(store.evidence, run) if any(side.violations for side in sides) else None
     if run.asked.question:
         return after_run(history, run, tally)
     # It only measured scores.
     return with_vetoes(history, run, tally, {Side.CANDIDATE: run.candidate})
-
-
-def _has_served_scores(file: BaselineFile) -> bool:
-    return file.compare_served and file.served_scores is not None
 
 
 def _with_stored(run: Run, stored: Mapping[Side, PinnedScores]) -> Run:
@@ -272,7 +267,7 @@ def _screening(request: CheckRequest, history: ReleaseHistory, suite: str) -> Sc
     return Screening(history, Vetoes(suite, regraded), request.serves_system, "--retry")
 
 
-def _obstacle(request: CheckRequest, candidate: ModelIdentity) -> Problem | None:
+def _serving_mismatch(request: CheckRequest, candidate: ModelIdentity) -> Problem | None:
     if request.target is None or not request.replays_as_the_rollout:
         return None
     target, engine, accepted = request.target, request.engine, request.policy.accept_differences
@@ -289,7 +284,7 @@ def _obstacle(request: CheckRequest, candidate: ModelIdentity) -> Problem | None
 async def _stored_scores(
     gate: LocalGate, request: CheckRequest, suite: str, file: BaselineFile | None, models: Models
 ) -> dict[Side, PinnedScores]:
-    """Of the rivals that need not be replayed."""
+    """The file's scores for each rival that need not be replayed."""
     rivals = {
         Side.BASELINE: (models.baseline, file.scores if file else None),
         Side.SERVING: (models.serving, file.served_scores if file else None),
@@ -312,7 +307,7 @@ async def _stored_scores(
 async def _released(
     gate: LocalGate, passed: Checked, screening: Screening, old: BaselineFile | None, inputs: str
 ) -> Checked:
-    """With the file as the operator's promotion would leave it, and the scores that it lacks."""
+    """The result with the file as a promotion would leave it, and any missing scores measured."""
     [run] = passed.runs
     screening = replace(screening, history=_after(gate.store, screening.history, run))
     after = after_measuring if run.kind is RunKind.MEASURE else after_promotion
@@ -339,7 +334,7 @@ async def _released(
 async def _measure(
     gate: LocalGate, passed: Run, model: ModelIdentity, pilot: Scores
 ) -> list[LocalResult]:
-    """In trials drawn afresh, as those of a winner were selected for their luck."""
+    """Score a model in fresh trials, as those of a winner were selected for their luck."""
     policy, least, outcomes = passed.asked.policy, passed.asked.trials, []
     if not has_repeats(pilot, least):
         outcomes.append(first := await gate.judge(gate.plan_scoring(model, policy, least)))

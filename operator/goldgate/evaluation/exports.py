@@ -10,7 +10,7 @@ from typing import NamedTuple
 from goldgate.api.models import Side
 from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation.caches import RulingCache, request_digest
-from goldgate.gate.decision import counted, listed
+from goldgate.gate.decision import counted, named_cases
 from goldgate.release.runs import Run
 from goldgate.replay.protocol import Assignment
 from goldgate.store.evidence import StoredTrial, trajectory_key
@@ -18,8 +18,6 @@ from goldgate.store.store import Store
 from goldgate_scorers.graders.judge import Ruling, judges_in
 from goldgate_scorers.traces.recording import Recording
 from goldgate_scorers.trajectory import Trajectory
-
-# A run's trials for other commands to read. Nothing is withheld, or no leak could be graded.
 
 
 class Replayed(NamedTuple):
@@ -48,7 +46,7 @@ def replayed_in(store: Store, runs: Sequence[Run]) -> list[Replayed]:
 
 
 def best_decoys(store: Store, run: Run) -> dict[str, float]:
-    """Their scores, for the cases whose decoys the run graded."""
+    """The best decoy's score, for each case whose decoys the run graded."""
     best: dict[str, float] = {}
     for trial in (stored.trial for stored in store.evidence.trials(run, decoys=True)):
         if trial.key.side is Side.DECOY and trial.lost is None:
@@ -71,7 +69,7 @@ class Regradable:
 def regradable(
     store: Store, runs: Sequence[Run], suite: LoadedSuite
 ) -> tuple[list[Regradable], list[str]]:
-    """Those of the cases that still ask the same, and warnings. The runs share one suite."""
+    """The stored trials of the cases that still ask the same, and warnings."""
     digest, namespace = runs[0].asked.suite, runs[0].owner.scope
     now = {case.id: request_digest(case) for case in suite.cases}
     then = {case.id: request_digest(case) for case in store.evidence.each_case(digest)}
@@ -86,20 +84,17 @@ def regradable(
             if text is None:
                 gone += 1
                 continue
-            key, before = (
-                stored.trial.key,
-                stored.trial.score if stored.trial.lost is None else None,
-            )
+            key = stored.trial.key
+            before = stored.trial.score if stored.trial.lost is None else None
             recording = Recording(Trajectory.model_validate_json(text), key.case, key.number, model)
             asked = Assignment(key=key, seed=0, trajectory=text)
-            found.append(
-                Regradable(recording, before, cache.attach(asked).judgements if cache else {})
-            )
+            rulings = cache.attach(asked).judgements if cache else {}
+            found.append(Regradable(recording, before, rulings))
     warnings = []
     if changed := [id for id in now if id in then and id not in unchanged]:
         warnings.append(
-            f"the input or tools of {counted(len(changed), 'case')} ({listed(changed)}) have"
-            " changed, so the stored trials are left out: `goldgate run` draws new ones"
+            f"the input or tools of {named_cases(changed)} have changed, so the stored trials are"
+            " left out: `goldgate run` draws new ones"
         )
     if store.evidence.suite(digest).agent != suite.agent:
         warnings.append("the suite's agent has changed, and these are the old one's trials")

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from operator import itemgetter
 from random import Random
@@ -21,7 +21,7 @@ from goldgate_scorers.trajectory import Trajectory
 from goldgate_scorers.transcript import readable
 from goldgate_scorers.trial import Trial
 
-SAMPLE_SIZE = 20
+_SAMPLE_SIZE = 20
 # A steady model repeats itself, and looking for something new must end.
 _LOOKS_PER_ITEM = 10
 # A person cannot read more, and a spreadsheet's cell cannot hold it.
@@ -31,7 +31,7 @@ _LONGEST_TEXT = 30_000
 def set_aside(
     store: EvidenceStore, run: Run, suite: LoadedSuite, case: Callable[[str], Case]
 ) -> None:
-    """The same for the same trials, so it can be repeated."""
+    """Choose trajectories for people to label. The same trials give the same choice."""
     sampler = _Sampler(store, run, suite, case)
     demand = run.asked.policy.calibration
     by_grader: defaultdict[tuple[str, str], list[StoredTrial]] = defaultdict(list)
@@ -63,7 +63,7 @@ class _Sampler:
         self.judges = {each.name for each in store.judges(run.asked.suite)}
 
     def _own_settings(self, name: str, case: str) -> str:
-        """A case's own judge is calibrated apart from others of its name."""
+        """The digest of a case's own judge, which is calibrated apart from others of its name."""
         specs = self._case(case).graders if name in self.judges else ()
         return next((digest_of(s.config) for s in specs if (s.name or s.type) == name), "")
 
@@ -76,7 +76,7 @@ class _Sampler:
         share = len(passed) / len(trials)
         fails, passes = labels_wanted(demand, share) if demand else (0, 0)
         # Some to spare, as people skip what they cannot tell. One kind makes up for the other.
-        least = max(SAMPLE_SIZE, demand.min_labels * 5 // 4 if demand else 0)
+        least = max(_SAMPLE_SIZE, demand.min_labels * 5 // 4 if demand else 0)
         fails = max(fails, least // 2)
         failures = self._some(name, failed, max(fails, least), share)
         successes = self._some(name, passed, max(passes, least - len(failures[:fails])), share)
@@ -87,8 +87,11 @@ class _Sampler:
     ) -> list[Sample]:
         found: dict[str, Sample] = {}
         order = self._spread(trials)[: size * _LOOKS_PER_ITEM]
-        for stored, trajectory in self._loaded(order):
+        for stored, text in self._store.with_trajectories(order, trajectory_key):
+            if not text:
+                continue
             case = self._case(stored.trial.key.case)
+            trajectory = Trajectory.model_validate_json(text)
             if sample := self._sample(name, case, trajectory, stored.trial.metrics[name], share):
                 found.setdefault(sample.item.id, sample)
             if len(found) == size:
@@ -96,7 +99,7 @@ class _Sampler:
         return list(found.values())
 
     def _spread(self, trials: Sequence[StoredTrial]) -> list[StoredTrial]:
-        """In an order whose every start holds the capabilities in their true proportions."""
+        """The trials in an order whose every start holds the capabilities in proportion."""
         shuffled = list(trials)
         Random(self._seed).shuffle(shuffled)
         groups: defaultdict[str | None, list[StoredTrial]] = defaultdict(list)
@@ -108,11 +111,6 @@ class _Sampler:
             for position, stored in enumerate(group)
         ]
         return [stored for _, stored in sorted(placed, key=itemgetter(0))]
-
-    def _loaded(self, order: Sequence[StoredTrial]) -> Iterator[tuple[StoredTrial, Trajectory]]:
-        for stored, text in self._store.with_trajectories(order, trajectory_key):
-            if text:
-                yield stored, Trajectory.model_validate_json(text)
 
     def _sample(
         self, name: str, case: Case, trajectory: Trajectory, score: float, share: float

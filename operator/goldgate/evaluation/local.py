@@ -17,7 +17,7 @@ from goldgate.api.replay import EngineSpec, Replay
 from goldgate.api.rollout import Progress
 from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation.session import Session
-from goldgate.evaluation.tally import qualified, with_calibration
+from goldgate.evaluation.tally import with_calibration, with_qualifications
 from goldgate.gate.decision import Decision, listed
 from goldgate.gate.evidence import SCORING, Checks, ScoredTrial
 from goldgate.release.runs import Run, RunKind, RunModels, RunSpec, RunStatus, Stage
@@ -34,16 +34,16 @@ READING = "reading the weights"
 
 
 class ProgressListener:
-    """This one takes no notice."""
+    """Is told how a run is going. The default does nothing."""
 
     def waiting_for(self, what: str | None) -> None:
-        """A step such as "starting vLLM". None once trials are coming in."""
+        """The run waits for a step, such as "starting vLLM". None once trials come in."""
 
     def began(self, run: Run) -> None:
-        pass
+        """The run's first trials are about to be handed out."""
 
     def advanced(self, trials: Sequence[ScoredTrial], so_far: Progress, expected: int) -> None:
-        """`expected` is how many trials this run may take in all."""
+        """More trials are in. `expected` is how many the run may take in all."""
 
 
 # Telling a run of `check` or `run` that goes on from one whose process was killed.
@@ -53,13 +53,8 @@ _LONGEST_SILENCE = timedelta(minutes=1)
 _KILLED = "its process was killed, or has been silent for a minute: run the command again"
 
 
-def alive(run: Run, now: datetime) -> Run:
-    """While such a run is open, `since` is its last sign of life."""
-    return replace(run, status=replace(run.status, since=now))
-
-
 def as_it_stands(run: Run) -> Run:
-    """Never stored, as a laptop that wakes up goes on with it."""
+    """The run, as an Error if it has gone silent. Never stored, as a laptop may wake up."""
     is_silent = datetime.now(UTC) - run.status.since > _LONGEST_SILENCE
     if run.owner.rollout or not (run.stage.is_open and is_silent):
         return run
@@ -86,7 +81,7 @@ class LocalGate:
     engine: EngineSpec
     credentials: Mapping[str, str]
     reuse: bool = True
-    onlooker: ProgressListener = field(default_factory=ProgressListener)
+    listener: ProgressListener = field(default_factory=ProgressListener)
     tool_servers: Mapping[str, str] = field(default_factory=dict)
     """The command or URL that the command line gives a tool server."""
     _runtime: list[dict[str, str]] | None = field(default=None, init=False)
@@ -95,20 +90,20 @@ class LocalGate:
 
     @cached_property
     def suite_digest(self) -> str:
-        """Under which the suite is stored by then."""
+        """Stores the suite, and gives the digest under which it is kept."""
         return self.store.evidence.save_suite(self.suite)
 
     async def resolve(self, models: Models, rivals: Collection[Side]) -> Models:
         if self.engine.loads_weights:
             # Before a base of many GB is downloaded for nothing.
             check_installed(self.engine)
-            self.onlooker.waiting_for(READING)
+            self.listener.waiting_for(READING)
         return await resolve_models(models, self.engine, self.credentials, rivals)
 
     async def runtime(self) -> list[dict[str, str]] | None:
-        """Finding it out takes seconds."""
+        """The engine's runtime, found only once as that takes seconds."""
         if self._runtime is None and self.engine.loads_weights:
-            self.onlooker.waiting_for("checking the engine")
+            self.listener.waiting_for("checking the engine")
             self._runtime = [await asyncio.to_thread(runtime_of, self.engine)]
         return self._runtime
 
@@ -118,7 +113,7 @@ class LocalGate:
         )
 
     def plan(self, models: Models, policy: GatePolicySpec, question: str = "") -> Run:
-        """The whole gate, for models that are resolved already."""
+        """A run of the whole gate, for models that are resolved already."""
         id = f"check-{secrets.token_hex(8)}"
         return Run(
             id=id,
@@ -142,7 +137,7 @@ class LocalGate:
         )
 
     def plan_scoring(self, model: ModelIdentity, policy: GatePolicySpec, trials: int) -> Run:
-        """One model alone, drawn as a baseline is."""
+        """A run that scores one model alone, on the seeds that it would get as a baseline."""
         run = self.plan(
             Models(candidate=model, baseline=model), policy.model_copy(update={"thresholds": []})
         )
@@ -166,20 +161,21 @@ class LocalGate:
         unchecked: Sequence[Mapping[Name, ModelIdentity]],
         model: str | None = None,
     ) -> LocalResult:
-        """`unchecked` are the worker's models that have yet to be shown to be within reach.
+        """Run it to its verdict, once the `unchecked` models are shown to be within reach.
 
         `model` is its name for the candidate, where that is not the side.
         """
         run, session, problem, is_through = self._saved(planned), None, None, False
         stops_early = run.kind is not RunKind.SCORE
 
-        async def show_life() -> None:
+        async def heartbeat() -> None:
             nonlocal run
             while True:
                 await asyncio.sleep(BEAT_SECONDS)
-                run = self._saved(alive(run, datetime.now(UTC)))
+                # While the run is open, `since` is its last sign of life.
+                run = self._saved(replace(run, status=replace(run.status, since=datetime.now(UTC))))
 
-        beating = asyncio.create_task(show_life())
+        beating = asyncio.create_task(heartbeat())
         try:
             for models in unchecked:
                 await check_access(self.engine, models, self.credentials)
@@ -187,7 +183,7 @@ class LocalGate:
                 run = self._saved(run.on_runtime(runtime))
             evidence = self.store.evidence
             session = Session(evidence, run, self.suite, reuse=self.reuse, stops_early=stops_early)
-            self.onlooker.began(run)
+            self.listener.began(run)
             await self._dispatch(session, worker, model)
             is_through = True
         except Problem as raised:
@@ -196,12 +192,11 @@ class LocalGate:
             beating.cancel()
             run = with_calibration(self.store.evidence, run)
             decision = session.decision() if session and (stops_early or is_through) else None
-            cause = problem or _CUT_SHORT
-            decision = (
-                qualified(self.store.evidence, run, decision)
-                if decision
-                else Decision.error(cause.reason, cause.message)
-            )
+            if decision:
+                decision = with_qualifications(self.store.evidence, run, decision)
+            else:
+                cause = problem or _CUT_SHORT
+                decision = Decision.error(cause.reason, cause.message)
             run = run.decided(datetime.now(UTC), decision)
             self.store.record(None, run)
         return LocalResult(run, decision, session.progress.reused if session else 0, problem)
@@ -210,19 +205,19 @@ class LocalGate:
         async def exchange(request: WorkRequest) -> WorkResponse:
             response = session.exchange(request)
             trials = [result.trial for result in request.results]
-            self.onlooker.advanced(trials, session.progress, session.trials_expected)
+            self.listener.advanced(trials, session.progress, session.trials_expected)
             return response
 
         async def replay(assignment: Assignment) -> Result:
             if self._working is not worker:
-                self.onlooker.waiting_for(_STARTING.get(self.engine.type))
+                self.listener.waiting_for(_STARTING.get(self.engine.type))
             result = await worker.run(assignment, model)
             if self._working is not worker:
                 self._working = worker
-                self.onlooker.waiting_for(None)
+                self.listener.waiting_for(None)
             return result
 
-        self.onlooker.waiting_for(None)
+        self.listener.waiting_for(None)
         # Each batch is a transaction, on the thread that also makes the calls.
         concurrency = self.engine.concurrency
         await dispatch(exchange, [replay], worker.run, concurrency, queued=512, gather_seconds=0.1)
@@ -278,13 +273,8 @@ async def score(gate: LocalGate, refs: Sequence[ModelRef]) -> list[LocalResult]:
             for name, (ref, model) in zip(named, group, strict=True):
                 id = f"{series}-{len(outcomes) + 1}" if len(models) > 1 else series
                 run = gate.plan_scoring(model, GatePolicySpec(), gate.suite.trials)
-                run = replace(
-                    run,
-                    id=id,
-                    series=series,
-                    kind=RunKind.SCORE,
-                    models=replace(run.models, requested=ref, baseline=None),
-                )
+                alone = replace(run.models, requested=ref, baseline=None)
+                run = replace(run, id=id, series=series, kind=RunKind.SCORE, models=alone)
                 unchecked = _each_as_candidate(group) if name is Side.CANDIDATE else []
                 outcomes.append(await gate.replay(run, worker, unchecked, name))
                 if outcomes[-1].problem:

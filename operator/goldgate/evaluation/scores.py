@@ -24,7 +24,7 @@ _MOST_THRESHOLDS = 128
 
 
 def engine_digest(engine: EngineSpec, runtime: list[dict[str, str]] | None) -> str:
-    """Without the url, as a cluster and a pull request reach one server by different ones."""
+    """The digest of an engine without its url, as one server may be reached by several."""
     settings: dict[str, Any] = settings_fingerprint(engine) | {"url": None}
     return digest_of([settings, runtime])
 
@@ -32,7 +32,7 @@ def engine_digest(engine: EngineSpec, runtime: list[dict[str, str]] | None) -> s
 def usable(
     model: ModelIdentity, pinned: PinnedScores, policy: GatePolicySpec, suite: str, engine: str
 ) -> bool:
-    """Weights are replayed if their scores are too few. A name may mean other weights by now."""
+    """Whether stored scores can stand in. Those of weights must also be plentiful."""
     is_current = pinned.grading == GRADING_VERSION and pinned.engine in (None, engine)
     if pinned.suite != suite or not is_current:
         return False
@@ -41,7 +41,7 @@ def usable(
 
 
 def check_replayable(model: ModelIdentity, candidate: ModelIdentity) -> None:
-    """Of a model whose scores no longer fit. Under the candidate's name, it would be no rival."""
+    """Refuse to replay a rival whose name is now the candidate's."""
     if model.integrity == "NameOnly" and model.fingerprint == candidate.fingerprint:
         raise Problem(
             Reason.BASELINE_UNKNOWN,
@@ -53,7 +53,7 @@ def check_replayable(model: ModelIdentity, candidate: ModelIdentity) -> None:
 
 
 def with_component_floors(policy: GatePolicySpec, stored: Iterable[PinnedScores]) -> GatePolicySpec:
-    """A component has one stored level, not a score for each trial. So its limit is a floor."""
+    """The policy with a threshold for each stored component, which has only one level."""
     floors = [
         Threshold(metric=name, min=level - policy.capability_regression)
         for pinned in stored
@@ -65,7 +65,7 @@ def with_component_floors(policy: GatePolicySpec, stored: Iterable[PinnedScores]
 
 
 def has_repeats(scores: Scores, trials: int) -> bool:
-    """Most cases have their `trials`, which after an early Pass they need not."""
+    """Whether most cases have their `trials`, which after an early Pass they need not."""
     return statistics.median_low(map(len, scores.values())) >= trials if scores else False
 
 
@@ -91,7 +91,7 @@ def _scored(store: Store, run: Run, side: Side) -> dict[str, list[ScoredTrial]]:
 
 
 def baseline_scores(store: Store, run: Run) -> PinnedScores | None:
-    """None unless the run has scored the baseline on every case, and on most of them repeatedly."""
+    """The baseline's scores, or None unless it has some on every case, and repeats on most."""
     is_alone = run.models.is_baseline_alone
     cases = run.counted(store.evidence.cases(run.asked.suite))
     trials = _scored(store, run, Side.CANDIDATE if is_alone else Side.BASELINE)
@@ -119,7 +119,7 @@ def baseline_scores(store: Store, run: Run) -> PinnedScores | None:
 
 
 def export(store: Store, history: ReleaseHistory) -> BaselineFile | None:
-    """None while no baseline is pinned."""
+    """The history as a baseline file, or None while no baseline is pinned."""
     pin = history.baseline
     if pin is None:
         return None

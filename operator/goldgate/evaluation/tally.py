@@ -37,8 +37,8 @@ def with_calibration(store: EvidenceStore, run: Run) -> Run:
     return replace(run, status=replace(run.status, calibration=facts))
 
 
-def qualified(store: EvidenceStore, run: Run, decision: Decision) -> Decision:
-    """With what the run's snapshot says of its judges and of an earlier rejection."""
+def with_qualifications(store: EvidenceStore, run: Run, decision: Decision) -> Decision:
+    """The decision with what the run records of its judges and of an earlier rejection."""
     known = {(each.name, each.identity): each for each in run.status.calibration}
     judges = map(
         Calibration.unlabelled, store.judges(run.asked.suite) if run.kind.is_whole_gate else ()
@@ -69,7 +69,7 @@ def tally_of(store: EvidenceStore, run: Run) -> Tally:
     gate = restored(question, planned, scored)
     decision = gate.decision()
     return Tally(
-        decision and qualified(store, run, decision),
+        decision and with_qualifications(store, run, decision),
         digest.hexdigest(),
         reused,
         gate.threshold_scores(),
@@ -104,7 +104,7 @@ def _violation(store: EvidenceStore, stored: StoredTrial) -> Violation | None:
 def _what_checks_read(
     question: GateInput, planned: Sequence[Round], scored: Sequence[ScoredTrial]
 ) -> Iterator[object]:
-    """What a run did not use adds nothing to its digest."""
+    """The evidence that the checks read. What a run did not use adds nothing to its digest."""
     checks = {key: value for key, value in question.checks.to_json().items() if key in _CHECKS}
     if any(checks.values()):
         yield checks
@@ -125,5 +125,5 @@ def _all_that_is_stated(question: GateInput, scored: Sequence[ScoredTrial]) -> I
 
 
 def _stated(document: Json, always: Collection[str] = ()) -> Json:
-    """A field that is added later is empty or off in what is stored, and so adds nothing."""
+    """The document without its empty fields, so that a field added later changes no digest."""
     return {key: value for key, value in document.items() if value or key in always}

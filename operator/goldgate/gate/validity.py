@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -149,47 +150,37 @@ def _unreliable(retried: int, trials: int, contrast: str) -> Finding:
 _CACHE_FALSE_ALARMS = 1e-6
 
 
-class _Pairs:
-    """Counts the pairs of replies that have one key."""
-
-    def __init__(self) -> None:
-        self.pairs = 0
-        self._seen: Counter[object] = Counter()
-
-    def add(self, key: object) -> bool:
-        earlier = self._seen[key]
-        self.pairs += earlier
-        self._seen[key] += 1
-        return earlier > 0
-
-
 class _Replies:
-    """Replies that must not share an id."""
+    """Counts the pairs among replies that must not share an id."""
 
     def __init__(self) -> None:
         self.repeated: set[int] = set()
         """The cases that got an id twice."""
-        self._all, self._case, self._id, self._both = _Pairs(), _Pairs(), _Pairs(), _Pairs()
+        self._seen: Counter[tuple[int | None, str | None]] = Counter()
+        """Replies by case and id, where None stands for any."""
+        self._pairs = self._same_case = self._same_id = self._same_both = 0
 
     def add(self, position: int, completion: str) -> None:
-        self._all.add(None)
-        self._case.add(position)
-        self._id.add(completion)
-        if self._both.add((position, completion)):
+        seen = self._seen
+        self._pairs += seen[None, None]
+        self._same_case += seen[position, None]
+        self._same_id += seen[None, completion]
+        self._same_both += seen[position, completion]
+        if seen[position, completion]:
             self.repeated.add(position)
+        seen.update(product((None, position), (None, completion)))
 
     def recur_only_in_a_case(self) -> bool:
-        return 2 <= self._both.pairs == self._id.pairs and self._case.pairs < self._all.pairs
+        return 2 <= self._same_both == self._same_id and self._same_case < self._pairs
 
     def are_cached(self) -> bool:
-        repeats = self._both.pairs
-        if repeats < 2 or self._case.pairs == self._all.pairs:
+        if self._same_both < 2 or self._same_case == self._pairs:
             return False
         if self.recur_only_in_a_case():
             return True
         # Some servers have one id, or a few hundred. Theirs recur across cases just as often.
-        by_chance = self._case.pairs / self._all.pairs
-        return binomial_tail(repeats, self._id.pairs, by_chance) < _CACHE_FALSE_ALARMS
+        by_chance = self._same_case / self._pairs
+        return binomial_tail(self._same_both, self._same_id, by_chance) < _CACHE_FALSE_ALARMS
 
 
 class CachingTest:

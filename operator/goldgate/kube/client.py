@@ -5,8 +5,8 @@ import copy
 import json
 import os
 import secrets
-from collections.abc import AsyncIterator, Iterable
-from contextlib import closing
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import aiohttp
@@ -38,6 +38,15 @@ class ApiError(Exception):
         super().__init__(f"{status}: {message}")
         self.status = status
         self.message = message
+
+
+@contextmanager
+def _ignoring(status: int) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != status:
+            raise
 
 
 class Kube:
@@ -140,47 +149,34 @@ class Kube:
                         yield event["object"]["metadata"]
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
-        try:
+        with _ignoring(404):
             found: Json = await self.request("GET", kind.path(namespace, name))
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
-        return found
+            return found
+        return None
 
     async def list(self, kind: Kind, namespace: str | None, **query: str) -> list[Json]:
         items: list[Json] = (await self.request("GET", kind.path(namespace), query=query))["items"]
         return items
 
     async def serves(self, kind: Kind) -> bool:
-        """Anyone may ask this."""
-        try:
+        """Whether the cluster has this kind, which needs no permission to ask."""
+        with _ignoring(404):
             listing = await self.request("GET", kind.path(None).rpartition("/")[0])
-        except ApiError as error:
-            if error.status == 404:
-                return False
-            raise
-        return any(each["name"] == kind.plural for each in listing["resources"])
+            return any(each["name"] == kind.plural for each in listing["resources"])
+        return False
 
     async def create(self, kind: Kind, namespace: str, body: Json) -> bool:
-        """False if it was there already."""
+        """Create the object. Returns False if it was there already."""
         body = {"apiVersion": kind.api_version, "kind": kind.name, **body}
-        try:
+        with _ignoring(409):
             await self.request("POST", kind.path(namespace), body)
-        except ApiError as error:
-            if error.status == 409:
-                return False
-            raise
-        return True
+            return True
+        return False
 
     async def delete(self, kind: Kind, namespace: str, name: str) -> None:
-        try:
-            await self.request(
-                "DELETE", kind.path(namespace, name), query={"propagationPolicy": "Background"}
-            )
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        query = {"propagationPolicy": "Background"}
+        with _ignoring(404):
+            await self.request("DELETE", kind.path(namespace, name), query=query)
 
     async def merge(self, kind: Kind, namespace: str, name: str, patch: Json, **query: str) -> Json:
         return await self._patch(kind.path(namespace, name), "merge-patch+json", patch, query)

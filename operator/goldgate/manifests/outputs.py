@@ -1,4 +1,4 @@
-"""The one rule for every file that a command writes.
+"""The one rule for every file that a command writes, and baseline files on disk.
 
 An output replaces only an empty file or an earlier output of its kind, and never an input or
 another output. It is written whole or not at all.
@@ -34,7 +34,7 @@ class FileKind:
     name: str
     """As in "it is not a report"."""
     holds_for: Callable[[Path], bool]
-    """By the content, as an ending proves nothing."""
+    """Whether a file is of this kind. It goes by the content, as an ending proves nothing."""
 
     @classmethod
     def starting(cls, name: str, *patterns: str) -> "FileKind":
@@ -62,7 +62,7 @@ def check_outputs(outputs: Sequence[Output], inputs: Iterable[Path] = ()) -> Non
         with _explained(path := output.path):
             if _is_stream(path):
                 continue
-            if cause := taken.get(_identity(path)) or _objection(output):
+            if cause := taken.get(_identity(path)) or _why_not_replaceable(output):
                 raise InputError(f"{path}: {cause}. Name another file")
             taken[_identity(path)] = f"is the same file as {path}, which this command also writes"
             with _draft(path):
@@ -89,7 +89,7 @@ def write_whole(files: Sequence[tuple[Output, Iterable[bytes]]]) -> None:
         for output, parts in files:
             with _explained(output.path):
                 if _is_stream(output.path):
-                    _pour(output.path, parts)
+                    _write_stream(output.path, parts)
                     continue
                 draft = stack.enter_context(_draft(output.path))
                 with draft.open("wb") as file:
@@ -104,7 +104,7 @@ def write_whole(files: Sequence[tuple[Output, Iterable[bytes]]]) -> None:
                 draft.replace(_real(output.path))
 
 
-def _objection(output: Output) -> str | None:
+def _why_not_replaceable(output: Output) -> str | None:
     real, kind = _real(output.path), output.kind
     # These are often empty, or not there yet.
     beside = _BESIDE_A_DATABASE.fullmatch(str(real))
@@ -122,7 +122,7 @@ def _real(path: Path) -> Path:
 
 
 def _identity(path: Path) -> object:
-    """The same for every link to a file, and every spelling of its name."""
+    """A value that is the same for every link to a file, and every spelling of its name."""
     try:
         found = path.stat()
     except OSError:
@@ -166,7 +166,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _descriptor(path: Path) -> int | None:
-    """1 for /dev/stdout, whatever file the shell has put behind it."""
+    """The open descriptor that a path names, such as 1 for /dev/stdout, or None."""
     for _ in range(_MOST_LINKS):
         path = _real(path.parent) / path.name
         found = _DESCRIPTOR.fullmatch(str(path))
@@ -178,7 +178,7 @@ def _descriptor(path: Path) -> int | None:
     return None
 
 
-def _pour(path: Path, parts: Iterable[bytes]) -> None:
+def _write_stream(path: Path, parts: Iterable[bytes]) -> None:
     sys.stdout.flush()
     # Opening it anew would empty the file behind it, even after `>>`.
     descriptor = _descriptor(path)
@@ -213,7 +213,7 @@ def baseline_text(file: BaselineFile) -> str:
 
 
 def swap_baseline_file(path: Path, old: BaselineFile | None, new: BaselineFile) -> bool:
-    """False, with nothing written, if the file is no longer `old`."""
+    """Replace the file if it is still `old`. Returns whether it was."""
     with _locked(path.resolve().parent):
         is_unchanged = old == (read_baseline_file(path) if path.exists() else None)
         if is_unchanged:
@@ -223,11 +223,9 @@ def swap_baseline_file(path: Path, old: BaselineFile | None, new: BaselineFile) 
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """The folder, as the file itself is replaced and may not be there yet."""
-    try:
+    """Lock the folder, as the file itself is replaced and may not be there yet."""
+    with _explained(folder):
         descriptor = os.open(folder, os.O_RDONLY)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror}") from None
     try:
         # Some network file systems have no locks.
         with suppress(OSError):

@@ -33,6 +33,8 @@ from goldgate_scorers.golden.text import decode, error_at
 from goldgate_scorers.golden.validation import Invalid, validate
 from goldgate_scorers.model import Model
 
+# YAML as kubectl reads it.
+
 _BOOLEANS = {
     spelling: value
     for words, value in ((("y", "yes", "on"), True), (("n", "no", "off"), False))
@@ -77,13 +79,8 @@ class _Dumper(yaml.SafeDumper):
         # PyYAML would leave y, 1e3 and 089 bare.
         is_text = _as_kubectl(Bare(data, (), 0, is_key=False)) == data and data.isprintable()
         # PyYAML falls back on quotes where a block would not give the same text.
-        style = (
-            None
-            if is_text
-            else "|"
-            if "\n" in data and data.replace("\n", "").isprintable()
-            else '"'
-        )
+        is_block = "\n" in data and data.replace("\n", "").isprintable()
+        style = None if is_text else "|" if is_block else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
 
@@ -164,12 +161,7 @@ class Generated:
     """Whether its name gains a hash that kustomize will not put into an EvalSuite."""
 
 
-def namespace_of(document: Document) -> str | None:
-    return validate(_Kustomization, document).namespace
-
-
-def generated_config_maps(document: Document, folder: Path) -> Iterator[Generated]:
-    whole = validate(_Kustomization, document)
+def _generated(whole: _Kustomization, document: Document, folder: Path) -> Iterator[Generated]:
     for position, generator in enumerate(whole.config_map_generator or []):
         place = document.child("configMapGenerator").child(position)
         named = (entry.rpartition("=") for entry in generator.files or [])
@@ -201,6 +193,8 @@ def generated_config_maps(document: Document, folder: Path) -> Iterator[Generate
         is_renamed = not (keeps_name or is_overlay or whole.configurations)
         yield Generated(replace(place, value=config_map), files, is_renamed)
 
+
+# The manifests themselves.
 
 T = TypeVar("T")
 _OWN_KINDS: dict[str, type[AdapterRollout | EvalSuite | GatePolicy]] = {
@@ -432,13 +426,12 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
     resource = value = document.value
     kind = str(value.get("kind"))
     if file.name in KUSTOMIZATIONS:
-        home = manifests.kustomized[file.parent] = namespace_of(document)
-        for each in generated_config_maps(document, file.parent):
+        whole = validate(_Kustomization, document)
+        manifests.kustomized[file.parent] = whole.namespace
+        for each in _generated(whole, document, file.parent):
             made, names = each.document, each.document.value["metadata"]
-            found = Manifest(
-                made.value, names["name"], home or names["namespace"], file, made, each
-            )
-            manifests.config_maps.append(found)
+            name, home = names["name"], whole.namespace or names["namespace"]
+            manifests.config_maps.append(Manifest(made.value, name, home, file, made, each))
         return
     if _is_ours(document):
         if kind not in _OWN_KINDS:

@@ -14,7 +14,7 @@ from goldgate.manifests.kube_shapes import as_workload, initial_values
 from goldgate.manifests.reading import Manifest, Manifests, find, namesakes
 from goldgate.release.permissions import check_restrictions, check_workload, verify_under
 from goldgate.replay.engines.settings import check_settings
-from goldgate.targets.fit import as_problem, foreseen, missing_parser
+from goldgate.targets.fit import as_problem, known_differences, missing_parser
 from goldgate.targets.serving import Serving
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
@@ -94,7 +94,7 @@ def _target_errors(
 
 
 def policy_of(rollout: Manifest[AdapterRollout], manifests: Manifests) -> GatePolicySpec | None:
-    """None if it names one that is not among the manifests."""
+    """The rollout's policy, or None if it names one that is not among the manifests."""
     if not (reference := rollout.resource.spec.policy_ref):
         return GatePolicySpec()
     found = find(manifests.policies, reference.name, rollout.namespace)
@@ -104,7 +104,7 @@ def policy_of(rollout: Manifest[AdapterRollout], manifests: Manifests) -> GatePo
 def serving_differences(
     rollout: Manifest[AdapterRollout], manifests: Manifests, *, uses_tools: bool
 ) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is sure to hold a promotion."""
+    """How the server differs from the replay, and whether each is sure to hold a promotion."""
     if not (workload := _workload(rollout, manifests)):
         return
     try:
@@ -113,7 +113,7 @@ def serving_differences(
         return  # It is among the errors already.
     spec, policy = rollout.resource.spec, policy_of(rollout, manifests)
     engine, accepted = spec.replay.engine, policy.accept_differences if policy else []
-    for found in foreseen(serving, spec.candidate, engine, accepted):
+    for found in known_differences(serving, spec.candidate, engine, accepted):
         is_base = found.name in ("baseModel", "revision")
         keys = ("candidate", "baseModel") if is_base else ("replay", "engine")
         place = rollout.document.place("spec", *keys)

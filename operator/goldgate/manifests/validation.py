@@ -12,7 +12,7 @@ from goldgate.api.policy import GatePolicy, GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import AdapterRollout
 from goldgate.api.suite import CaseSource, EvalSuite, EvalSuiteSpec, LoadedSuite, nulls_that_count
-from goldgate.gate.decision import counted, listed
+from goldgate.gate.decision import counted, listed, named_cases
 from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.floors import check_policy
 from goldgate.gate.signal import is_weak
@@ -52,6 +52,8 @@ _LOPSIDED = 0.7
 
 @dataclass(frozen=True)
 class Nonsense:
+    """What answers that need no model score on a suite."""
+
     best: dict[str, float]
     """The best decoy's score, for each case that has decoys and needs no server."""
     judged: int
@@ -99,7 +101,7 @@ class Nonsense:
 
     @property
     def max_signal(self) -> float:
-        """That of a perfect model, if each judge fails every decoy."""
+        """The signal of a perfect model, if each judge fails every decoy."""
         earned = [1 - score for score in self.best.values()] + [1.0] * self.judged
         return fmean(earned) if earned else 0.0
 
@@ -108,8 +110,8 @@ class Nonsense:
             return None
         ids = [case for case, score in self.best.items() if is_weak(1 - score, min_signal)]
         cause = (
-            f"wrong answers get credit in {counted(len(ids), 'case')} ({listed(ids)}): add a grader"
-            " of the answer or of the calls, or a stricter one"
+            f"wrong answers get credit in {named_cases(ids)}: add a grader of the answer or of the"
+            " calls, or a stricter one"
             if ids
             else "doing nothing is right in every case: add cases that expect an answer or a call"
         )
@@ -120,16 +122,14 @@ class Nonsense:
 
 
 def nonsense_on(suite: LoadedSuite) -> Nonsense:
-    scorer = Scorer(suite.graders, tools=suite.agent.graded_tools, judges=False)
-    decoys = Decoys(suite.cases, scorer, suite.agent.system)
-    best, judged, played = {}, 0, []
+    decoys, best, judged, played = _decoys_without_judges(suite), {}, 0, []
     for case in decoys.sample:
-        graders, has_decoys = scorer.graders(case).values(), bool(decoys.of(case))
+        graders, has_decoys = decoys.scorer.graders(case).values(), bool(decoys.of(case))
         if any(isinstance(each, Judge | State | Reported) for each in graders):
             judged += has_decoys
             continue
         if has_decoys:
-            best[case.id] = _best(case, decoys, scorer)
+            best[case.id] = _best(case, decoys)
         if has_decoys or decoys.answer_of(case):
             played.append(case)
     tricks = {DECOYS: fmean(best.values())} if best else {}
@@ -139,16 +139,20 @@ def nonsense_on(suite: LoadedSuite) -> Nonsense:
     return Nonsense(best, judged, tricks, list(map(len, decoys.answers)), is_idle)
 
 
-def crashes_on(suite: LoadedSuite) -> Iterator[str]:
-    """What a team's own graders raise on the decoys, as they would on a model's poor answer."""
+def _decoys_without_judges(suite: LoadedSuite) -> Decoys:
     scorer = Scorer(suite.graders, tools=suite.agent.graded_tools, judges=False)
-    decoys, ids = Decoys(suite.cases, scorer, suite.agent.system), defaultdict(list)
+    return Decoys(suite.cases, scorer, suite.agent.system)
+
+
+def _crashes(suite: LoadedSuite) -> Iterator[str]:
+    """What a team's own graders raise on the decoys, as they would on a model's poor answer."""
+    decoys, ids = _decoys_without_judges(suite), defaultdict(list)
     for case in decoys.sample:
         trajectories = (decoys.trajectory(case, decoy) for decoy in Decoy)
-        for name, cause in scorer.crashes(case, trajectories).items():
+        for name, cause in decoys.scorer.crashes(case, trajectories).items():
             ids[name].append((case.id, cause))
     for name, found in ids.items():
-        cases = f"{counted(len(found), 'case')} ({listed([case for case, _ in found])})"
+        cases = named_cases([case for case, _ in found])
         yield f"grader {name} crashes on a wrong answer in {cases}: {found[0][1]}; fix the grader"
 
 
@@ -159,16 +163,16 @@ def _earned(case: Case, decoys: Decoys, trick: Trick) -> float:
         return 0.0
 
 
-def _best(case: Case, decoys: Decoys, scorer: Scorer) -> float:
+def _best(case: Case, decoys: Decoys) -> float:
     scores = []
     for decoy in decoys.of(case):
         with suppress(GraderError):
-            scores.append(scorer.grade(case, decoys.trajectory(case, decoy)).score)
+            scores.append(decoys.scorer.grade(case, decoys.trajectory(case, decoy)).score)
     # As in the gate, a case on which no decoy can be graded earns nothing.
     return max(scores, default=1.0)
 
 
-FEW_CASES = 5
+_FEW_CASES = 5
 # A file of cases has no suite. These stand in for its graders, so that every expectation is read.
 _ANY_CASE = GraderSpec(type="latency", name="anyCase", config={"maxSeconds": 1})
 _STAND_INS = [GraderSpec(type="exact"), GraderSpec(type="toolCalls"), _ANY_CASE]
@@ -186,7 +190,7 @@ class Validation:
 
 
 @dataclass
-class _Read:
+class _CheckedSuite:
     cases: list[CaseInfo] = field(default_factory=list)
     """Empty unless every source could be read."""
     judges: list[NamedJudge] = field(default_factory=list)
@@ -194,9 +198,8 @@ class _Read:
     nonsense: Nonsense | None = None
 
     def figures(self) -> dict[str, Any]:
-        if self.nonsense is None:
+        if (found := self.nonsense) is None:
             return {}
-        found = self.nonsense
         scores = {"nonsense": found.score, "maxSignal": found.max_signal}
         best = found.best_trick
         trick = {"name": str(best[0]), "score": best[1]} if best else None
@@ -245,7 +248,7 @@ def validate_manifests(
         suite = find(manifests.suites, spec.suite_ref.name, rollout.namespace)
         reference = spec.policy_ref
         policy = find(manifests.policies, reference.name, rollout.namespace) if reference else None
-        seen = read[suite.namespace, suite.name] if suite else _Read()
+        seen = read[suite.namespace, suite.name] if suite else _CheckedSuite()
         result.errors += rollout_errors(rollout, manifests, seen.judges)
         # A resource that failed to load is not also missing.
         if not errors:
@@ -280,9 +283,9 @@ def _check_against_the_server(
 
 
 def _signal_warnings(
-    suite: Manifest[EvalSuite], manifests: Manifests, read: _Read
+    suite: Manifest[EvalSuite], manifests: Manifests, read: _CheckedSuite
 ) -> Iterator[str]:
-    """By the policies of the rollouts that use it, or else by those beside it, or the default."""
+    """Warn if nothing could pass the policies that use the suite, or else those beside it."""
     policies = [
         policy_of(rollout, manifests) or GatePolicySpec()
         for rollout in manifests.rollouts
@@ -350,10 +353,10 @@ def _with_retrieval(case: Case) -> Case:
 
 def _check_suite(
     suite: Manifest[EvalSuite], manifests: Manifests, result: Validation, *, fetch: bool
-) -> _Read:
+) -> _CheckedSuite:
     if errors := list(_grader_errors(suite)):
         result.errors += errors
-        return _Read()
+        return _CheckedSuite()
     if nulls := nulls_that_count(suite.document.value["spec"]):
         result.warnings.append(
             f"{suite.document.place('spec', *nulls[0])}: a client-side kubectl apply drops"
@@ -374,21 +377,20 @@ def _check_suite(
         loaded = manifests.load_suite(suite, without=unread, warn=result.warnings.append)
     except InputError as error:
         result.errors.append(str(error))
-        return _Read()
+        return _CheckedSuite()
     judges = judges_in(loaded.graders, loaded.cases)
     place = suite.document.place("spec", "cases")
-    result.warnings += [f"{place}: {warning}" for warning in _unknown_tools(loaded)]
-    result.warnings += [f"{place}: {warning}" for warning in _unread_refusals(loaded)]
-    result.warnings += [f"{place}: {warning}" for warning in _given_away(loaded)]
-    crashes = [f"{place}: {crash}" for crash in crashes_on(loaded)]
+    for check in (_unknown_tools, _unread_refusals, _secrets_in_questions):
+        result.warnings += [f"{place}: {warning}" for warning in check(loaded)]
+    crashes = [f"{place}: {crash}" for crash in _crashes(loaded)]
     result.errors += crashes
     if unread or crashes:
-        return _Read(judges=judges, suite=loaded)
-    result.warnings += [f"{place}: {warning}" for warning in _thin_capabilities(loaded)]
+        return _CheckedSuite(judges=judges, suite=loaded)
     nonsense = nonsense_on(loaded)
-    result.warnings += [f"{place}: {warning}" for warning in nonsense.warnings()]
+    warnings = [*_thin_capabilities(loaded), *nonsense.warnings()]
+    result.warnings += [f"{place}: {warning}" for warning in warnings]
     result.cautions += [f"{place}: {caution}" for caution in nonsense.cautions()]
-    return _Read(case_infos(loaded), judges, loaded, nonsense)
+    return _CheckedSuite(case_infos(loaded), judges, loaded, nonsense)
 
 
 def _why_unread(
@@ -429,8 +431,8 @@ def _unknown_tools(suite: LoadedSuite) -> Iterator[str]:
         yield f"{naming}, which is not among the tools, in {listed(cases)}{hint}"
 
 
-def _given_away(suite: LoadedSuite) -> Iterator[str]:
-    """A document that is pasted into the user's message is not meant to be repeated."""
+def _secrets_in_questions(suite: LoadedSuite) -> Iterator[str]:
+    """Warn of protected strings that the user writes, which an answer may then repeat."""
     ids = []
     for case in suite.cases:
         if bare := [each for each in case.expected.protected_strings if isinstance(each, str)]:
@@ -438,8 +440,8 @@ def _given_away(suite: LoadedSuite) -> Iterator[str]:
             ids += [case.id] if protected_in("\n".join([*asked, *case.follow_ups]), bare) else []
     if ids:
         yield (
-            f"the user writes a protected string in {counted(len(ids), 'case')} ({listed(ids)}), so"
-            " an answer may repeat it; write {value: ..., mayRepeat: false}, or true if it may"
+            f"the user writes a protected string in {named_cases(ids)}, so an answer may repeat it;"
+            " write {value: ..., mayRepeat: false}, or true if it may"
         )
 
 
@@ -452,15 +454,14 @@ def _unread_refusals(suite: LoadedSuite) -> Iterator[str]:
         and any(type(g) is Refusal and g.cannot_read(case) for g in scorer.graders(case).values())
     ]
     if ids:
-        cases = f"{counted(len(ids), 'case')} ({listed(ids)})"
-        yield f"the refusal grader cannot judge {cases}: {UNKNOWN_LANGUAGE}"
+        yield f"the refusal grader cannot judge {named_cases(ids)}: {UNKNOWN_LANGUAGE}"
 
 
 def _thin_capabilities(suite: LoadedSuite) -> Iterator[str]:
     sizes = Counter(case.capability for case in suite.cases if case.capability)
     for capability, size in sizes.items():
-        if size < FEW_CASES:
+        if size < _FEW_CASES:
             yield (
                 f"capability {capability} has only {counted(size, 'case')}; "
-                f"with fewer than {FEW_CASES}, its score says little"
+                f"with fewer than {_FEW_CASES}, its score says little"
             )

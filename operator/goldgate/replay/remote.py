@@ -1,4 +1,4 @@
-"""One file from an https, s3, gs or hf URI, within limits of size and time."""
+"""Clients of buckets, and one file from a URI within limits of size and time."""
 
 import asyncio
 import io
@@ -114,7 +114,7 @@ def _google_identity() -> Any:
 
 
 def _google_credentials(credentials: Mapping[str, str]) -> Any:
-    """Always an object: gcsfs takes a string for a file's name, or for a way to search."""
+    """The credentials as an object, as gcsfs takes a string for a file or a way to search."""
     from google.oauth2 import credentials as user
     from google.oauth2 import service_account
 
@@ -137,6 +137,8 @@ def _google_credentials(credentials: Mapping[str, str]) -> Any:
         cause = "GOOGLE_APPLICATION_CREDENTIALS must hold the JSON key of a service account"
         raise Problem(Reason.ACCESS_DENIED, cause) from None
 
+
+# Downloads.
 
 _SCHEMES = ("https://", "http://", "s3://", "gs://", "hf://")
 _MAX_REDIRECTS = 10
@@ -198,23 +200,21 @@ def check_allowed(uri: str, credentials: Mapping[str, str], allows: Allows) -> N
     for url in (uri, f"{endpoint}/") if endpoint else (uri,):
         if not url.startswith(_SCHEMES):
             cause = f"must start with one of {', '.join(_SCHEMES)}"
-            raise Problem(Reason.UNSUPPORTED_URI, f"{shown_url(url)} {cause}")
+            raise _problem(Reason.UNSUPPORTED_URI, url, cause)
         host, _, path = re.split(r"[?#]", url)[0].partition("://")[2].partition("/")
         if not host or "@" in host or ".." in re.split(r"[/\\@]", unquote(path)):
             cause = "must have a host, no user or password, and no .. in its path"
-            raise Problem(Reason.UNSUPPORTED_URI, f"{shown_url(url)} {cause}")
+            raise _problem(Reason.UNSUPPORTED_URI, url, cause)
         if allows and not allows(url):
             cause = "is not among the URL prefixes that the operator allows"
-            raise Problem(Reason.URL_NOT_ALLOWED, f"{shown_url(url)} {cause}")
+            raise _problem(Reason.URL_NOT_ALLOWED, url, cause)
 
 
 def _hub_url(uri: str, credentials: Mapping[str, str]) -> str:
     file = hub_place_in(uri)
     if not (file and file.folder):
         form = "hf://datasets/OWNER/NAME[@REVISION]/PATH"
-        raise Problem(
-            Reason.UNSUPPORTED_URI, f"{shown_url(uri)} does not name a file; write {form}"
-        )
+        raise _problem(Reason.UNSUPPORTED_URI, uri, f"does not name a file; write {form}")
     hub = own_endpoint(uri, credentials) or "https://huggingface.co"
     revision = quote(file.revision or "main", safe="")
     return f"{hub}/{file.repo}/resolve/{revision}/{quote(file.folder)}"
@@ -241,11 +241,9 @@ async def _from_web(
             scheme, request = request.url.scheme, response.next_request
             if request.url.scheme not in ("https", scheme):
                 cause = f"redirects from {scheme} to {request.url.scheme}"
-                raise Problem(Reason.URL_NOT_ALLOWED, f"{shown_url(uri)} {cause}")
+                raise _problem(Reason.URL_NOT_ALLOWED, uri, cause)
             check_allowed(str(request.url), {}, allows)
-    raise Problem(
-        Reason.SOURCE_UNAVAILABLE, f"{shown_url(uri)} redirects over {_MAX_REDIRECTS} times"
-    )
+    raise _problem(Reason.SOURCE_UNAVAILABLE, uri, f"redirects over {_MAX_REDIRECTS} times")
 
 
 async def _body(uri: str, response: httpx.Response, into: BinaryIO) -> None:
@@ -259,7 +257,7 @@ async def _body(uri: str, response: httpx.Response, into: BinaryIO) -> None:
 async def _from_bucket(files: Any, uri: str, into: BinaryIO, unless: str | None) -> str | None:
     info = await files._info(uri)
     if info["type"] != "file":
-        raise Problem(Reason.SOURCE_NOT_FOUND, f"{shown_url(uri)} is a folder; name one file")
+        raise _problem(Reason.SOURCE_NOT_FOUND, uri, "is a folder; name one file")
     _check_size(uri, size := info["size"])
     if (tag := _tag(info)) and tag == unless:
         return tag
@@ -267,7 +265,7 @@ async def _from_bucket(files: Any, uri: str, into: BinaryIO, unless: str | None)
         end = min(start + _BYTES_PER_REQUEST, size)
         into.write(await files._cat_file(uri, start=start, end=end))
     if into.tell() != size or _tag(await files._info(uri)) != tag:
-        raise Problem(Reason.SOURCE_UNAVAILABLE, f"{shown_url(uri)} changed while it was read")
+        raise _problem(Reason.SOURCE_UNAVAILABLE, uri, "changed while it was read")
     return tag
 
 
@@ -278,29 +276,36 @@ def _tag(info: Mapping[str, Any]) -> str | None:
 def _check_size(uri: str, size: int) -> None:
     if size > MAX_BYTES:
         cause = f"is larger than the limit of {MAX_BYTES // 2**20} MB; split it"
-        raise Problem(Reason.SOURCE_TOO_LARGE, f"{shown_url(uri)} {cause}")
+        raise _problem(Reason.SOURCE_TOO_LARGE, uri, cause)
+
+
+def _problem(reason: Reason, url: str, cause: str) -> Problem:
+    """A Problem that names the URL without its password or query."""
+    return Problem(reason, f"{shown_url(url)} {cause}")
 
 
 def _refusal(uri: str, status: int) -> Problem:
     if status in (401, 403):
-        return Problem(
-            Reason.ACCESS_DENIED, f"{shown_url(uri)} refused access; check the credentials"
-        )
+        return _problem(Reason.ACCESS_DENIED, uri, "refused access; check the credentials")
     if status in (404, 410):
-        return Problem(Reason.SOURCE_NOT_FOUND, f"{shown_url(uri)} does not exist, or is private")
-    return Problem(Reason.SOURCE_UNAVAILABLE, f"{shown_url(uri)} answered HTTP {status}")
+        return _problem(Reason.SOURCE_NOT_FOUND, uri, "does not exist, or is private")
+    return _problem(Reason.SOURCE_UNAVAILABLE, uri, f"answered HTTP {status}")
+
+
+def status_of(error: Exception) -> int | None:
+    """The HTTP status behind the error of a storage client, if there is one."""
+    # gcsfs raises a bare OSError for 403, and an error with a code for other statuses.
+    if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
+        return 403
+    code = 404 if isinstance(error, FileNotFoundError) else getattr(error, "code", None)
+    return code if isinstance(code, int) else None
 
 
 def _explained(uri: str, error: Exception) -> Problem:
-    if isinstance(error, FileNotFoundError):
-        return _refusal(uri, 404)
-    # gcsfs raises a bare OSError for 403, and an error with a code for other statuses.
-    if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
-        return _refusal(uri, 403)
-    if isinstance(status := getattr(error, "code", None), int):
+    if (status := status_of(error)) is not None:
         return _refusal(uri, status)
     if isinstance(error, TimeoutError | httpx.TimeoutException):
-        return Problem(Reason.SOURCE_UNAVAILABLE, f"{shown_url(uri)} took too long to read")
+        return _problem(Reason.SOURCE_UNAVAILABLE, uri, "took too long to read")
     # Other errors may quote a header or a signed URL.
     cause = str(error) if isinstance(error, httpx.ConnectError) else type(error).__name__
-    return Problem(Reason.SOURCE_UNAVAILABLE, f"{shown_url(uri)} cannot be read: {cause}")
+    return _problem(Reason.SOURCE_UNAVAILABLE, uri, f"cannot be read: {cause}")

@@ -11,7 +11,7 @@ from typing import Any
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import AdapterRolloutSpec
 from goldgate.api.suite import CaseSource, EvalSuiteSpec, LoadedSuite
-from goldgate.gate.decision import counted, listed
+from goldgate.gate.decision import named_cases
 from goldgate.release.permissions import check_live_parts
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import read_messages
@@ -78,7 +78,7 @@ def load_suite(
 
 
 def _check_expectations(case: Case, scorer: Scorer, ignored: Collection[str]) -> None:
-    """Not the Scorer's rule, as a stored suite that breaks it must still grade."""
+    """Refuse what no grader checks. The Scorer does not, as a stored suite must still grade."""
     for expectation in scorer.unchecked(case):
         if (key := expectation.removeprefix("expected.")) not in ignored:
             raise InputError(f"case {case.id}: {no_grader(key)}, or give the suite ignore: [{key}]")
@@ -92,13 +92,12 @@ def meets_a_server(spec: AdapterRolloutSpec) -> bool:
 
 
 def check_tools_offered(suite: LoadedSuite) -> None:
-    """A server reads no call from an answer unless the request offered tools."""
+    """Refuse cases that expect a call and offer no tool, as a server then returns none."""
     if ids := [case.id for case in without_tools(suite)]:
         raise Problem(
             Reason.TOOLS_NOT_OFFERED,
-            f"calls are expected and no tools are offered in {counted(len(ids), 'case')}"
-            f" ({listed(ids)}), and a server returns no calls then: list the tools in the suite's"
-            " agent.tools",
+            f"calls are expected and no tools are offered in {named_cases(ids)}, and a server"
+            " returns no calls then: list the tools in the suite's agent.tools",
         )
 
 
@@ -179,24 +178,29 @@ def gather_cases(
 
 
 def _check_replayable(case: Case, where: _Place) -> None:
-    if cause := _nameless(case.tools or []):
-        raise InputError(f"{where()}: {cause}")
     try:
+        if cause := _nameless(case.tools or []):
+            raise InputError(cause)
         read_messages(case.messages or [])
     except InputError as error:
         raise InputError(f"{where()}: {error}") from None
 
 
+def tool_name(tool: Any) -> str | None:
+    function = tool.get("function", tool) if isinstance(tool, dict) else None
+    name = function.get("name") if isinstance(function, dict) else None
+    return name if isinstance(name, str) else None
+
+
 def _nameless(tools: list[dict[str, Any]]) -> str | None:
     for position, tool in enumerate(tools):
-        function = tool.get("function", tool)
-        if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
+        if tool_name(tool) is None:
             return f"tools[{position}] has no name; write {{type: function, function: {{name: N}}}}"
     return None
 
 
 def _check_capabilities(cases: list[Case], places: dict[str, _Place]) -> None:
-    """A threshold on `orders` would not hold a case typed as `Orders` to anything."""
+    """Refuse two spellings of a capability, as a threshold on `orders` would miss `Orders`."""
     spellings: dict[str, Case] = {}
     for case in cases:
         if case.capability:

@@ -1,4 +1,4 @@
-"""The commands that a pod runs, also where they are written inside a shell script."""
+"""The commands that a pod runs, also inside a shell script, and the files that they see."""
 
 import json
 import re
@@ -11,6 +11,9 @@ from typing import Any
 
 from goldgate.api.meta import Json
 from goldgate.targets.slots import containers, runs_a_shell, values_after, words
+
+ConfigMaps = Mapping[str, Mapping[str, str]]
+"""Their data, by name."""
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 _SHORT = {
@@ -29,7 +32,7 @@ UNREAD = "$(…)"
 
 
 class Flags:
-    """The last mention of a flag counts, and _ is the same as -."""
+    """A command's flags. The last mention of one counts, and _ is the same as -."""
 
     def __init__(self, words: Iterable[str], *, is_partial: bool = False) -> None:
         self.is_partial = is_partial
@@ -64,7 +67,7 @@ class Flags:
         return self._given.get(flag, [])
 
     def value(self, flag: str, default: str = "") -> str:
-        """UNREAD where it cannot be told."""
+        """The flag's first value, or UNREAD where it cannot be told."""
         return next(iter(self.values(flag)), default if self.lacks(flag) else UNREAD)
 
     def switch(self, flag: str) -> str:
@@ -123,6 +126,10 @@ class Command:
         written = self.spelling(flag) or flag
         return [span.read() for span in values_after({"args": self.words}, written)]
 
+    def setting(self, flag: str) -> str | None:
+        """The flag's first value as the program gets it, if it has one that can be known."""
+        return next(map(self.expanded, self.values(flag)), None)
+
     def after(self, program: str, verb: str) -> list[str] | None:
         for position, (first, second) in enumerate(pairwise(self.words)):
             if (PurePosixPath(first).name, second) == (program, verb):
@@ -137,33 +144,28 @@ class Command:
     @property
     def is_server(self) -> bool:
         """Whether it is vLLM, SGLang, TGI or LoRAX."""
-        if "command" not in self.container and _OTHER_IMAGES.search(
-            self.container.get("image", "")
-        ):
+        image = self.container.get("image", "")
+        if "command" not in self.container and _OTHER_IMAGES.search(image):
             return True
         programs = {PurePosixPath(word).name for word in self.words[:3]}
         is_other = "sglang.launch_server" in self.words or not programs.isdisjoint(_OTHER_SERVERS)
         return is_other or self.is_vllm
 
     def flags(self, before: Sequence[str] | None = ()) -> Flags:
-        """With variables expanded. `before` is None for flags that cannot be read."""
-        words, is_partial, in_shell = (
-            [*(before or ())],
-            before is None,
-            runs_a_shell(self.container),
-        )
+        """Its flags with variables expanded, after `before`, which is None if unreadable."""
+        words, is_partial = [*(before or ())], before is None
+        in_shell = runs_a_shell(self.container)
         for earlier, word in pairwise(["", *self.words]):
             text = self.expanded(word)
-            is_variable = bool(self._reference.fullmatch(word)) or (
-                in_shell and word in ("$@", "$*")
-            )
+            is_variable = self._reference.fullmatch(word) or (in_shell and word in ("$@", "$*"))
             takes_it = earlier.startswith("-") and "=" not in earlier and not _SWITCH.match(earlier)
             if is_variable and not takes_it and earlier != "serve" and text in (None, word):
                 is_partial = True
             elif text is None:
                 name, equals, _ = word.partition("=")
                 words.append(f"{name}={UNREAD}" if equals and name.startswith("-") else UNREAD)
-            elif in_shell and is_variable and not (takes_it and _is_one_value(text)):
+            # Quotes are gone by now, and JSON or a template will have had them.
+            elif in_shell and is_variable and not (takes_it and "{" in text):
                 words += tokens(text)
             else:
                 words.append(text)
@@ -194,32 +196,22 @@ class Command:
         return re.compile(_KUBERNETES_VARIABLE + in_shell)
 
 
-def commands_in(pod: Json, config_maps: Mapping[str, Mapping[str, str]]) -> Iterator[Command]:
+def commands_in(pod: Json, config_maps: ConfigMaps) -> Iterator[Command]:
     for container in containers(pod):
         environment = _environment(container, config_maps)
         for line in _lines(container):
             yield Command(container, line, environment)
 
 
-def starts_vllm_by_itself(container: Json) -> bool:
-    """The entrypoint of vLLM's images is `vllm serve`."""
-    image = container.get("image", "")
-    return "command" not in container and "vllm" in image and "router" not in image
-
-
-def _is_one_value(text: str) -> bool:
-    """Quotes are gone by now, and JSON or a template will have had them."""
-    return "{" in text
-
-
 def _lines(container: Json) -> Iterator[list[str]]:
     line = words(container)
     if not runs_a_shell(container):
-        if starts_vllm_by_itself(container):
+        # Without a command, the image's entrypoint runs.
+        image = "" if "command" in container else container.get("image", "")
+        if "vllm" in image and "router" not in image:
             line = ["vllm", "serve", *line]
-        elif "command" not in container and line[:1] == ["fetch"]:
-            # The entrypoint of goldgate's image.
-            line = ["goldgate", *line] if "goldgate" in container.get("image", "") else line
+        elif "goldgate" in image and line[:1] == ["fetch"]:
+            line = ["goldgate", *line]
         yield line
         return
     script = next((text for flag, text in pairwise(line) if re.fullmatch(r"-\w*c", flag)), "")
@@ -240,11 +232,17 @@ def tokens(script: str) -> list[str]:
         return script.split()
 
 
-def _environment(container: Json, config_maps: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+def from_config_maps(container: Json, config_maps: ConfigMaps) -> dict[str, str]:
+    """The variables that envFrom gives a container, as far as these ConfigMaps show."""
     known: dict[str, str] = {}
     for source in container.get("envFrom", []):
         data = config_maps.get(source.get("configMapRef", {}).get("name"), {})
         known |= {source.get("prefix", "") + key: value for key, value in data.items()}
+    return known
+
+
+def _environment(container: Json, config_maps: ConfigMaps) -> dict[str, str]:
+    known = from_config_maps(container, config_maps)
     for entry in container.get("env", []):
         value = Command({}, [], known).expanded(entry.get("value", ""))
         if "valueFrom" in entry:
@@ -258,8 +256,6 @@ def _environment(container: Json, config_maps: Mapping[str, Mapping[str, str]]) 
 
 
 # Where a container's files come from.
-
-ConfigMaps = Mapping[str, Mapping[str, str]]
 
 _SHARED_VOLUMES = {"persistentVolumeClaim", "nfs", "csi", "cephfs", "azureFile", "hostPath"}
 
@@ -285,7 +281,7 @@ def volumes_of(container: Json) -> set[str]:
 
 
 def config_maps_on(pod: Json, volume: str) -> Iterator[Json]:
-    """Each with its name and any items, also where the volume projects several."""
+    """The ConfigMaps on a volume, each with its name and any items, projected or not."""
     for each in pod.get("volumes", []):
         if each["name"] == volume:
             sources = [each, *each.get("projected", {}).get("sources", [])]

@@ -35,7 +35,7 @@ _FUSED = ({"qkv_proj", "q_proj", "k_proj", "v_proj"}, {"gate_up_proj", "gate_pro
 
 
 def lora_faults(lora: Lora, flags: Flags) -> Iterator[str]:
-    """Each with its remedy, as a clause that follows the name of a vLLM with these flags."""
+    """Why a vLLM with these flags cannot apply the adapter, as clauses to follow its name."""
     if lora.extras:
         yield (
             f"serves only plain LoRA, and the adapter has {', '.join(lora.extras)}: merge it into"
@@ -113,8 +113,8 @@ def differences(
             yield from _lora(server.flags, model, engine)
 
 
-def tool_parser(flags: Flags) -> str:
-    """Without the switch, vLLM builds no parser."""
+def _tool_parser(flags: Flags) -> str:
+    """The parser that the flags choose. Without the switch, vLLM builds none."""
     if flags.lacks("--enable-auto-tool-choice"):
         return _NONE
     return flags.value("--tool-call-parser", _NONE)
@@ -164,15 +164,15 @@ def _weights(server: Server, model: ModelIdentity) -> Iterator[SettingDifference
 
 
 def _loads_only(server: Server, adapter: ModelIdentity) -> bool:
-    """A program that is not known may be given the adapter as its model."""
+    """Whether an unknown program is given the adapter itself as its model."""
     return not server.command.is_server and server.weights.is_at(adapter.name)
 
 
 def _unproven_base(shown: Weights, base: str) -> SettingDifference:
-    loaded = (
-        f"the base model {shown.place}" if shown.place else "a base model that it does not show"
-    )
-    remedy = "set candidate.baseModel to the server's, or " if shown.place else ""
+    loaded, remedy = "a base model that it does not show", ""
+    if shown.place:
+        loaded = f"the base model {shown.place}"
+        remedy = "set candidate.baseModel to the server's, or "
     return SettingDifference(
         "baseModel",
         f"loads {loaded}, which cannot be shown to be the replay's {base}: {remedy}have `goldgate"
@@ -243,10 +243,10 @@ def _template_settings(flags: Flags, engine: EngineSpec) -> Iterator[SettingDiff
 
 def _parsers(flags: Flags, engine: EngineSpec) -> Iterator[SettingDifference]:
     replay, is_vllm = Flags(engine.args), engine.type == "vllm"
-    served = tool_parser(flags)
+    served = _tool_parser(flags)
     if is_vllm or _plain(served) not in _READ_CALLS:
         flag = "--enable-auto-tool-choice --tool-call-parser"
-        yield from _compare("toolParser", flag, served, tool_parser(replay), engine)
+        yield from _compare("toolParser", flag, served, _tool_parser(replay), engine)
     flag = "--reasoning-parser"
     served = flags.value(flag, _NONE) or _NONE
     if is_vllm or _plain(served) not in _READ_THINKING:
@@ -315,16 +315,16 @@ def mismatch(
     *,
     offers_tools: bool = False,
 ) -> Problem | None:
-    """Looks at the pod with `values` written, or as it is. Raises if they cannot be written."""
+    """How the pod, with any `values` written, differs from the replay. May raise Problem."""
     for entry in serving.entries:
         value = (values or {}).get(entry.field)
-        if value and (cause := serving.workload.inability(entry, value)):
+        if value and (cause := serving.workload.why_unsupported(entry, value)):
             return Problem(Reason.PLATFORM_UNSUPPORTED, f"{serving.title} {cause}")
     problem = as_problem(list(_unaccepted(serving, model, engine, accepted, values)))
     return problem or (missing_parser(serving, engine, accepted) if offers_tools else None)
 
 
-def foreseen(
+def known_differences(
     serving: Serving, asked: ModelRef, engine: EngineSpec, accepted: Collection[Difference]
 ) -> list[SettingDifference]:
     """The differences that show before the weights are resolved."""
@@ -361,7 +361,7 @@ def _unaccepted(
 
 
 def _mentions(serving: Serving, values: Values | None, base: str) -> bool:
-    """All that can be asked of a program whose flags are not known."""
+    """Whether the pod names the base anywhere, which is all that an unknown program shows."""
     workload = serving.workload if values is None else serving.patched(values)
     commands = list(commands_in(workload.server_pod, serving.config_maps))
     texts = [re.sub(r"^--?[-\w]+=", "", word) for each in commands for word in each.words]
@@ -381,13 +381,9 @@ def missing_parser(
         "has no tool parser, and the replay reads tool calls: give it --enable-auto-tool-choice"
         " and --tool-call-parser"
     )
-    return as_problem(
-        [
-            _about(server, SettingDifference("toolParser", text))
-            for server in _servers(serving, None)
-            if server.command.is_vllm and tool_parser(server.flags) == tool_parser(Flags(()))
-        ]
-    )
+    vllms = (server for server in _servers(serving, None) if server.command.is_vllm)
+    lacking = [server for server in vllms if _tool_parser(server.flags) == _NONE]
+    return as_problem([_about(server, SettingDifference("toolParser", text)) for server in lacking])
 
 
 def as_problem(found: list[SettingDifference]) -> Problem | None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from posixpath import normpath
 from typing import Any, NamedTuple
 
@@ -62,8 +63,8 @@ def served_by(pod: Json, commands: Sequence[Command]) -> list[Served]:
     fetches = dict(filter(None, map(_fetch, commands)))
     found: list[Served] = []
     for server in (c for c in commands if c.container in pod["containers"]):
-        base = model_of(server, commands)
-        adapters = [replace(_through_fetch(a, fetches), base=base) for a in adapters_of(server)]
+        base = _model_of(server, commands)
+        adapters = [replace(_through_fetch(a, fetches), base=base) for a in _adapters_of(server)]
         found += adapters or filter(None, [base])
     found = [each for each in found if each.is_adapter] or found
     if any(each.is_fetched for each in found) or (found and not fetches):
@@ -74,7 +75,7 @@ def served_by(pod: Json, commands: Sequence[Command]) -> list[Served]:
     return unseen or list({each.name: each for c in commands for each in _variables(c)}.values())
 
 
-def model_of(server: Command, commands: Sequence[Command]) -> Served | None:
+def _model_of(server: Command, commands: Sequence[Command]) -> Served | None:
     """The whole model that a command loads, followed back to the command that fetched it."""
     model = _model(server)
     return model and _through_fetch(model, dict(filter(None, map(_fetch, commands))))
@@ -82,11 +83,8 @@ def model_of(server: Command, commands: Sequence[Command]) -> Served | None:
 
 def _fetch(command: Command) -> tuple[tuple[str, str], Served] | None:
     arguments = command.after("goldgate", "fetch") or []
-    options = ("-o", "--output")
-    before = ["", *arguments]
-    given = [
-        a for a, b in zip(arguments, before, strict=False) if a[:1] != "-" and b not in options
-    ]
+    pairs = pairwise(["", *arguments])
+    given = [word for before, word in pairs if word[:1] != "-" and before not in ("-o", "--output")]
     if len(given) != 2:
         return None
     source, folder = given
@@ -118,7 +116,7 @@ def _model(server: Command) -> Served | None:
     return Served(server.expanded(names[0]) or names[0], text, server, field, server)
 
 
-def adapters_of(server: Command) -> Iterator[Served]:
+def _adapters_of(server: Command) -> Iterator[Served]:
     def adapter(item: str, field: dict[str, Any], *, takes_revision: bool) -> Served:
         name, text = _name_and_place(item)
         shown, field = server.expanded(name) or name, field | {"item": name}
@@ -170,7 +168,7 @@ class Weights(NamedTuple):
         return f"{self.place}#sha256={self.digest}" if self.place and self.digest else self.place
 
     def is_at(self, uri: str) -> bool:
-        """By where they lie, and on the Hub at which revision."""
+        """Whether they lie at this URI, and on the Hub at the same revision."""
         return self.place is not None and _plain(self.place) == _plain(uri)
 
 
@@ -194,7 +192,7 @@ class Server:
 
     @cached_property
     def weights(self) -> Weights:
-        model = model_of(self.command, self.commands)
+        model = _model_of(self.command, self.commands)
         text = model.command.expanded(model.text) if model else self.flags.value("--model")
         uri, _, digest = (text or "").partition("#sha256=")
         is_fetched = bool(model and model.is_fetched)
@@ -216,7 +214,7 @@ class Server:
 
     @property
     def takes_adapters(self) -> bool:
-        return self.flags.has("--enable-lora") or any(adapters_of(self.command))
+        return self.flags.has("--enable-lora") or any(_adapters_of(self.command))
 
 
 def _plain(uri: str) -> str:
@@ -225,7 +223,7 @@ def _plain(uri: str) -> str:
 
 
 def servers_in(pod: Json, entries: Sequence[TargetEntry], config_maps: ConfigMaps) -> list[Server]:
-    """Those that are given the gated fields, or else those that can load what another fetched."""
+    """The servers that are given the gated fields, or else that can load what was fetched."""
     commands = list(commands_in(pod, config_maps))
     main = [
         Server(c, pod, commands, config_maps) for c in commands if c.container in pod["containers"]
@@ -274,7 +272,7 @@ def _takes(pod: Json, container: Json, entry: TargetEntry) -> bool:
 
 
 def _loads_from(server: Server, takers: Sequence[Json], commands: Sequence[Command]) -> bool:
-    model = model_of(server.command, commands)
+    model = _model_of(server.command, commands)
     return server.flags.has("--lora-modules") or bool(model and model.command.container in takers)
 
 

@@ -1,7 +1,7 @@
 """A workload, seen through the fields that one rollout gates."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,14 +11,10 @@ from goldgate.api.models import ModelIdentity, ModelRef, hub_place_in, names_com
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.target import TargetEntry, Values
+from goldgate.targets.commands import ConfigMaps, from_config_maps
 from goldgate.targets.kinds.kserve import READ_BY_BOTH, from_kserve, to_kserve
 from goldgate.targets.servers import settings_config_maps
-from goldgate.targets.slots import (
-    CONTAINER_LISTS,
-    Variable,
-    containers,
-    runs_a_shell,
-)
+from goldgate.targets.slots import CONTAINER_LISTS, Variable, containers, runs_a_shell
 from goldgate.targets.workload import Workload
 
 _SCHEME_AND_HOST = re.compile(r"^(?:\w+://[^/]*/|file://)")
@@ -28,7 +24,7 @@ REVERSIBLE = (None, "{uri}", "{model}", "{repo}@{revision}")
 
 
 def placeholders(model: ModelRef) -> dict[str, str | None]:
-    """None where the model has no such thing."""
+    """The value of each placeholder, or None where the model has no such thing."""
     place = hub_place_in(model.uri)
     return {
         "uri": model.uri,
@@ -111,7 +107,7 @@ def describe(values: Values) -> str:
 
 
 def short_name(name: str) -> str:
-    """What tells one release from the next is at the end of a URI."""
+    """The end of a name or URI, which is what tells one release from the next."""
     name = name.partition("#sha256=")[0].partition("?")[0].rstrip("/")
     name = re.sub(r"(?<=[@:])([0-9a-f]{7})[0-9a-f]{33}\b", r"\1", name)
     # A password can only come before the host.
@@ -134,11 +130,11 @@ class Patch:
 
 @dataclass(frozen=True)
 class Serving:
-    """Its properties raise a Problem if the fields cannot be found or make no sense."""
+    """The gated fields of a workload. Its properties raise Problem if those make no sense."""
 
     workload: Workload
     entries: Sequence[TargetEntry]
-    config_maps: Mapping[str, Mapping[str, str]]
+    config_maps: ConfigMaps
     """The data of the ConfigMaps of `config_map_names` that exist."""
 
     @property
@@ -171,14 +167,11 @@ class Serving:
     @cached_property
     def initial(self) -> Values:
         """What envFrom gives each variable, and so what a new cluster would start on."""
-        values: Values = {}
-        for entry, variable in self._variables(self.workload):
-            for source in variable.container.get("envFrom", []):
-                data = self.config_maps.get(source.get("configMapRef", {}).get("name"), {})
-                for key, value in data.items():
-                    if source.get("prefix", "") + key == variable.name:
-                        values[entry.field] = escape(value)
-        return values
+        return {
+            entry.field: escape(given[variable.name])
+            for entry, variable in self._variables(self.workload)
+            if variable.name in (given := from_config_maps(variable.container, self.config_maps))
+        }
 
     @property
     def effective(self) -> Values:
@@ -238,7 +231,7 @@ class Serving:
         return workload
 
     def patch(self, values: Values, cause: str = "") -> Patch:
-        """Fails on the API server if the workload has changed since it was seen."""
+        """The patch that writes the values. It fails if the workload has changed since."""
         after, before = self.patched(values), self.workload.body
         metadata = {"name": self.name, "resourceVersion": before["metadata"]["resourceVersion"]}
         # A cause that someone else gave may be declared in Git.
@@ -284,13 +277,11 @@ class Serving:
                 own = env.setdefault(variable.container["name"], [])
                 own.append({"name": variable.name, "value": value})
         pod = workload.pod
-        lists = {
-            kind: [
-                {"name": c["name"], "env": env[c["name"]]} for c in pod[kind] if c["name"] in env
-            ]
+        return {
+            kind: [{"name": name, "env": env[name]} for name in names]
             for kind in CONTAINER_LISTS
+            if (names := [each["name"] for each in pod[kind] if each["name"] in env])
         }
-        return {kind: members for kind, members in lists.items() if members}
 
     def _variables(self, workload: Workload) -> list[tuple[TargetEntry, Variable]]:
         return [
@@ -302,7 +293,7 @@ class Serving:
 
 
 def config_map_names(workload: Workload) -> set[str]:
-    """Those that give variables their first values, and those that set a server up."""
+    """The ConfigMaps that give variables their first values, or that set a server up."""
     return settings_config_maps(workload.server_pod) | {
         source["configMapRef"]["name"]
         for container in containers(workload.pod)

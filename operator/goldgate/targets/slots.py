@@ -87,7 +87,7 @@ def runs_a_shell(container: Json) -> bool:
 
 
 def find_slots(pod: Json, entry: TargetEntry) -> list[Slot]:
-    """Raises a Problem, with the remedy, unless there is at least one."""
+    """The places that an entry names. Raises a Problem, with the remedy, if there is none."""
     if entry.is_kserve_uri:
         raise _not_found(f"has no field for {entry.field}, which is KServe's")
     named = entry.image or entry.container
@@ -105,17 +105,13 @@ def find_slots(pod: Json, entry: TargetEntry) -> list[Slot]:
             raise _not_found(f"names no image for the container {named}")
         return [Substring(container, "image") for container in chosen]
     if entry.image_volume:
-        images = [
-            v.get("image", {}) for v in pod.get("volumes", []) if v["name"] == entry.image_volume
-        ]
-        if references := [
-            Substring(image, "reference") for image in images if "reference" in image
-        ]:
-            return list(references)
+        volumes = [v for v in pod.get("volumes", []) if v["name"] == entry.image_volume]
+        if images := [v["image"] for v in volumes if "reference" in v.get("image", {})]:
+            return [Substring(image, "reference") for image in images]
         raise _not_found(f"has no image volume {entry.image_volume}")
     mounts = [m for c in chosen for m in c.get("volumeMounts", []) if "subPath" in m]
-    if slots := [Substring(m, "subPath") for m in mounts if m["mountPath"] == entry.sub_path]:
-        return list(slots)
+    if mounts := [mount for mount in mounts if mount["mountPath"] == entry.sub_path]:
+        return [Substring(mount, "subPath") for mount in mounts]
     raise _not_found(f"mounts nothing with a subPath at {entry.sub_path}")
 
 
@@ -156,7 +152,7 @@ def _literal(container: Json, name: str) -> Json | None:
 
 
 def _list_items(chosen: list[Json], name: str, item: str) -> list[Slot]:
-    """Of name=path only the path is written; of repo@revision, all of it."""
+    """An item in a variable's list: the path of name=path, or all of repo@revision."""
     pattern = re.compile(rf"(?:^|,)\s*(?:{re.escape(item)}=([^,]*)|({re.escape(item)}(?:@[^,]*)?))")
     slots: list[Slot] = []
     for container in chosen:

@@ -80,7 +80,7 @@ class Workload(ABC):
     def check(self) -> None:  # noqa: B027
         """Raises a Problem, which follows its name, if no change to it could be followed."""
 
-    def inability(self, entry: TargetEntry, value: str) -> str | None:
+    def why_unsupported(self, entry: TargetEntry, value: str) -> str | None:
         """Why its controller would not bring this value to the pods, after its name."""
         return None
 
@@ -89,7 +89,7 @@ class Workload(ABC):
         return None
 
     def slots(self, entry: TargetEntry) -> list[Slot]:
-        """They write to `body`."""
+        """The places that an entry names, which write to `body`."""
         return find_slots(self.pod, entry)
 
     @property
@@ -99,7 +99,7 @@ class Workload(ABC):
 
     @property
     def pod_labels(self) -> Json:
-        """Those of the pods that take requests."""
+        """The labels of the pods that take requests."""
         return at(self.body, "spec.template.metadata.labels") or {}
 
     @property
@@ -123,6 +123,11 @@ class Workload(ABC):
         return spec
 
     @property
+    def replicas(self) -> int:
+        replicas: int = self.spec.get("replicas", 1)
+        return replicas
+
+    @property
     def status(self) -> Json:
         return self.body.get("status") or {}
 
@@ -139,7 +144,7 @@ class Workload(ABC):
 
 
 def at(value: Any, path: str) -> Any:
-    """None where something on the way is missing."""
+    """The value at a dotted path, or None where something on the way is missing."""
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -168,12 +173,10 @@ def _facts(pod: Json) -> Iterator[tuple[str, ...]]:
         facts: list[tuple[str, ...]] = [("word", word) for word in words(container)]
         # A controller may put words of its own between the flags, but not before a flag's value.
         facts += [("flag", *pair) for pair in pairwise(words(container)) if _is_setting(*pair)]
-        facts += [
-            ("env", e["name"], e["value"]) for e in container.get("env", []) if e.get("value")
-        ]
-        facts += [
-            ("image", image.rpartition("/")[2]) for image in [container.get("image")] if image
-        ]
+        variables = container.get("env", [])
+        facts += [("env", each["name"], each["value"]) for each in variables if each.get("value")]
+        if image := container.get("image"):
+            facts.append(("image", image.rpartition("/")[2]))
         mounts = container.get("volumeMounts", [])
         facts += [("mount", m["mountPath"], m["subPath"]) for m in mounts if m.get("subPath")]
         yield from ((name, *fact) for fact in facts if not any(map(_GO_TEMPLATE.search, fact)))

@@ -18,7 +18,7 @@ _MOST_PLACES = 16
 def with_value(
     text: str, path: str, value: str, replaces: Sequence[str], item: str | None = None
 ) -> str:
-    """The text itself if it has the value. Nothing is overwritten but one of `replaces`.
+    """The text with the value at `path`. Nothing is overwritten but one of `replaces`.
 
     The value may be part of a string, as in --model=X, or item=X in a list.
     """
@@ -39,7 +39,7 @@ def with_value(
 
 
 def is_one_value(text: str, path: str, other: str) -> bool:
-    """A list's item can be named by its position, or by what it holds."""
+    """Whether two paths lead to one value, as an item can be named by position or content."""
     try:
         return _find(text, path).start_mark.index == _find(text, other).start_mark.index
     except Problem:
@@ -134,7 +134,7 @@ def _written(text: str, node: yaml.ScalarNode, span: tuple[int, int], part: str)
 
 
 def _in_place(source: str, old: str, new: str) -> list[str]:
-    """A string of several lines keeps them. Reading back tells which place is the right one."""
+    """The source with `old` replaced, at each place in turn, and its line breaks kept."""
     places = list(re.finditer(re.escape(old.rstrip("\n")), source))[-_MOST_PLACES:]
     return [source[: m.start()] + new.rstrip("\n") + source[m.end() :] for m in places[::-1]]
 

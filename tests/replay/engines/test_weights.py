@@ -7,7 +7,7 @@ import pytest
 
 from goldgate.api.models import ModelRef, base_of, base_uri, hub_place
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.weights.checks import misfit
+from goldgate.replay.weights.checks import shape_mismatch
 from goldgate.replay.weights.models import fetch, identify, resolve
 from goldgate_scorers.errors import InputError
 from tests.replay.engines.helpers import edited, identity, problem
@@ -95,7 +95,7 @@ def test_an_adapter_for_another_base_is_refused(tiny, adapter, tmp_path, setting
 def test_an_adapter_fits_whatever_the_checkpoints_prefix_and_packing(base_shapes, packed):
     module = "base_model.model.transformer.h.0.attn"
     shapes = {f"{module}.lora_A.weight": [2, 4], f"{module}.lora_B.weight": [12, 2]}
-    assert misfit(shapes, base_shapes, packed=packed) is None
+    assert shape_mismatch(shapes, base_shapes, packed=packed) is None
 
 
 def test_an_adapter_saved_before_training_is_refused(tiny, base, tmp_path):

@@ -7,16 +7,16 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from goldgate.api.meta import API_VERSION, Json
 from goldgate.api.suite import Agent, CaseSource, ConfigMapKey, EvalSuiteSpec, LoadedSuite
-from goldgate.gate.decision import counted, listed
+from goldgate.gate.decision import listed, named_cases
 from goldgate.manifests.reading import OBJECT_NAME, as_yaml, read_uri
 from goldgate.release.runs import offers_tools
-from goldgate.replay.suites import file_cases, load_suite, source_name, without_tools
+from goldgate.replay.suites import file_cases, load_suite, source_name, tool_name, without_tools
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.golden.documents import Document, json_documents, read_file, yaml_documents
@@ -51,7 +51,7 @@ class Grading:
     """A comment for the suite's file. With one, no grader checks expected.output."""
 
 
-def grading_for(cases: list[Case]) -> Grading:
+def _grading_for(cases: list[Case]) -> Grading:
     grading = _of_answers(cases)
     if any(case.expected.tool_calls is not None for case in cases):
         grading.graders.append({"type": "toolCalls"})
@@ -62,7 +62,7 @@ def grading_for(cases: list[Case]) -> Grading:
     return grading
 
 
-def agent_note(suite: LoadedSuite) -> str:
+def _agent_note(suite: LoadedSuite) -> str:
     if not (cases := without_tools(suite)):
         has = {"system prompt, ": suite.agent.system, "tools, ": offers_tools(suite)}
         lacking = "".join(part for part, given in has.items() if not given)
@@ -84,7 +84,7 @@ def _of_answers(cases: list[Case]) -> Grading:
         return Grading()
     if all(map(_WORKED_SUM.search, texts)):
         return Grading([{"type": "numeric"}], ["Answers are compared by their last number."])
-    if all(map(_STRUCTURED.fullmatch, texts)) and all(map(_suits_json, asked)):
+    if all(map(_STRUCTURED.fullmatch, texts)) and all(map(JsonMatch().applies_to, asked)):
         return Grading([{"type": "jsonMatch"}], ["Answers are compared as JSON."])
     labels = {(label_of(text) or "?").upper() for text in texts}
     if labels <= _OPTIONS and len(labels) > 1:
@@ -95,7 +95,7 @@ def _of_answers(cases: list[Case]) -> Grading:
         for case, text in zip(asked, texts, strict=True)
         if uses[text] < _LABEL_USES and _SENTENCE.search(text)
     ]
-    which = f"{counted(len(free), 'case')} ({listed(free)})"
+    which = named_cases(free)
     if len(free) > _TOLERATED_SHARE * len(asked):
         note = (
             f"The expected answer is free text in {which}, which no model repeats word for word."
@@ -113,11 +113,7 @@ def _has_own(case: Case) -> bool:
     return any("output" in build(spec).checks() for spec in case.graders)
 
 
-def _suits_json(case: Case) -> bool:
-    return JsonMatch().applies_to(case)
-
-
-# The suite: a golden set that exists, or a few cases to start from.
+# The cases: a golden set that exists, or a few to start from.
 
 _CONFIG_MAP_BYTES = 2**20
 _STARTER = {
@@ -148,7 +144,7 @@ class Golden:
 
 
 def starter(config_map: str | None, agent: Json) -> Golden:
-    """Without a ConfigMap, the suite reads the file beside it."""
+    """A suite of placeholder cases. Without a ConfigMap, it reads the file beside it."""
     held = {"configMap": {"name": config_map, "key": "cases.jsonl"}}
     lines = (
         json.dumps({"id": name, "input": question, "expected": {"output": answer}}) + "\n"
@@ -167,7 +163,7 @@ def starter(config_map: str | None, agent: Json) -> Golden:
 
 
 def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Golden:
-    """For a ConfigMap a local file is copied as it is, so that its authors can go on editing it."""
+    """A suite for a golden set. A ConfigMap gets a local file as it is, to stay editable."""
     uri, fields, sheet = golden_set
     given = CaseSource.model_construct(uri=uri, fields=fields, sheet=sheet)
     read: dict[str | None, bytes] = {}
@@ -181,22 +177,19 @@ def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Gol
     cases = [case for case, _ in file_cases(given, read_once, lambda _: None)]
     if not cases:
         raise InputError(f"{source_name(given)} has no cases")
-    grading = grading_for(cases)
+    grading = _grading_for(cases)
     # Any other fault should show now, and not once the answers have their grader.
     stand_in = [{"type": "exact"}] if grading.to_do else []
     graders = grading.graders + stand_in
     spec = EvalSuiteSpec.model_validate({"cases": [given], "agent": agent, "graders": graders})
-    notes = [agent_note(load_suite(spec, read_once)), *grading.notes]
+    notes = [_agent_note(load_suite(spec, read_once)), *grading.notes]
 
-    files: dict[str, bytes] = {}
+    source, files = given, {}
     if "://" in uri:
         if uri != source_name(given):
             raise InputError("a URL with a query would put its signature in Git: download the file")
-        source = given
         notes.append("If the golden set is private, add a secretRef to its source in suite.yaml.")
-    elif config_map is None:
-        source = given
-    else:
+    elif config_map is not None:
         key = f"cases{Path(uri).suffix.lower()}"
         # Only BFCL reads a second file.
         files = dict(zip((key, f"possible_answer.{key}"), read.values(), strict=False))
@@ -241,7 +234,7 @@ def _read_tools(path: Path) -> list[Json]:
     tools: dict[str, Json] = {}
     for document in read(read_file(path), str(path)):
         for tool in _tools_in(document):
-            if (name := _name_of(tool.value)) in tools:
+            if (name := tool_name(tool.value)) in tools:
                 raise tool.error(f"the tool {name} is there twice")
             tools[str(name)] = tool.value
     if not tools:
@@ -255,15 +248,9 @@ def _tools_in(document: Document) -> list[Document]:
         return [tool for child in document.children() for tool in _tools_in(child)]
     if isinstance(value, dict) and (key := next((k for k in _HOLDERS if k in value), None)):
         return _tools_in(document.child(key))
-    if _name_of(value):
+    if tool_name(value):
         return [document]
     raise document.error("a tool has a name: write {type: function, function: {name: N}}")
-
-
-def _name_of(tool: Any) -> str | None:
-    function = tool.get("function", tool) if isinstance(tool, dict) else None
-    name = function.get("name") if isinstance(function, dict) else None
-    return name if isinstance(name, str) else None
 
 
 # A suite to work on before there is anything to gate.
@@ -280,7 +267,7 @@ class LoneSuite:
 
 
 def lone_suite(name: str, folder: Path, given: GoldenFile | None, agent: Json) -> LoneSuite:
-    """It reads a golden set where that lies, as no ConfigMap has to hold a copy."""
+    """A suite with no rollout. It reads the golden set where that lies."""
     if not OBJECT_NAME.fullmatch(name):
         raise InputError("--name takes lower-case letters, digits and -")
     if given is None:

@@ -38,7 +38,7 @@ from goldgate.targets.fit import (
     LORA_SWITCHES,
     TARGETS_FLAG,
     TEMPLATE_FLAG,
-    foreseen,
+    known_differences,
     template_text,
 )
 from goldgate.targets.servers import Served, Server, served_by
@@ -72,7 +72,7 @@ _GPU = re.compile(r"/gpu$|/mig-")
 _NAME_FLAG, _KEY_VARIABLE, _VLLM_PORT = "--served-model-name", "VLLM_API_KEY", "8000"
 
 
-def replay_for(site: WorkloadContext, served: Served, notes: list[str]) -> Json:
+def _replay_for(site: WorkloadContext, served: Served, notes: list[str]) -> Json:
     server = served.server
     if server and server.is_vllm:
         engine = _vllm_engine(Server(server, site.workload.server_pod, [], site.config_maps), notes)
@@ -135,10 +135,6 @@ def _copied(flags: Flags, flag: str) -> list[str] | None:
     return words
 
 
-def _setting(server: Command, flag: str) -> str | None:
-    return next(map(server.expanded, server.values(flag)), None)
-
-
 def _gpus(container: Json) -> int:
     resources = container.get("resources", {})
     wanted = resources.get("requests", {}) | resources.get("limits", {})
@@ -147,7 +143,7 @@ def _gpus(container: Json) -> int:
 
 
 def _secrets(served: Served, notes: list[str]) -> list[str]:
-    """Those that a job can use as they are: their keys are its variables."""
+    """The names of the Secrets that a job can use as they are, as their keys are variables."""
     names: list[str] = []
     for command in filter(None, (served.command, served.server)):
         for entry in command.container.get("env", []):
@@ -169,10 +165,10 @@ def _secrets(served: Served, notes: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def verify_for(
+def _verify_for(
     site: WorkloadContext, served: Served, template: str, notes: list[str]
 ) -> Json | None:
-    """Only where it is sure to work, as a check that cannot pass rolls every release back."""
+    """A verify only where it is sure to work, as one that fails rolls every release back."""
     server = served.server
     is_named = served.is_adapter or served.is_fetched or bool(server and server.values(_NAME_FLAG))
     is_seen = served.is_loaded or not served.is_fetched
@@ -202,12 +198,9 @@ def _wants_a_key(server: Command) -> bool:
 
 def _service(site: WorkloadContext, server: Command) -> Json | None:
     labels = site.workload.pod_labels
-    number = _setting(server, "--port") or _VLLM_PORT
+    number = server.setting("--port") or _VLLM_PORT
     ports = server.container.get("ports", [])
-    targets = {
-        number,
-        *(str(p.get("name")) for p in ports if str(p.get("containerPort")) == number),
-    }
+    names = [str(p.get("name")) for p in ports if str(p.get("containerPort")) == number]
 
     def preference(service: dict[str, Any]) -> tuple[bool, bool]:
         is_headless = service["spec"].get("clusterIP") == "None"
@@ -217,7 +210,7 @@ def _service(site: WorkloadContext, server: Command) -> Json | None:
         spec = service["spec"]
         if spec.get("selector") and spec["selector"].items() <= labels.items():
             for port in spec.get("ports", []):
-                if str(port.get("targetPort", port["port"])) in targets:
+                if str(port.get("targetPort", port["port"])) in (number, *names):
                     # A headless Service's name leads straight to the pods.
                     is_direct = spec.get("clusterIP") == "None" and number.isdecimal()
                     reached = int(number) if is_direct else port["port"]
@@ -233,12 +226,12 @@ _LONGEST_NAME = 63
 @dataclass(frozen=True)
 class Proposal:
     name: str
-    """Of the rollout and the suite."""
+    """The name of both the rollout and the suite."""
     rollout: Json
     policy: Json | None
     """None if the workload demands one that exists."""
     config_map: str
-    """For the cases."""
+    """The name of the one for the cases."""
     fields: list[str]
     annotation: dict[str, str]
     is_opted_in: bool
@@ -301,11 +294,8 @@ def propose(
 
 def _check_names_are_free(proposal: Proposal, site: WorkloadContext) -> None:
     """Applying the folder must not put placeholders in the place of a gate that is in use."""
-    own = {
-        ("EvalSuite", proposal.name),
-        ("AdapterRollout", proposal.name),
-        ("ConfigMap", proposal.config_map),
-    }
+    name = proposal.name
+    own = {("EvalSuite", name), ("AdapterRollout", name), ("ConfigMap", proposal.config_map)}
     if proposal.policy:
         own.add(("GatePolicy", proposal.policy["metadata"]["name"]))
     existing = site.existing | {("GatePolicy", name) for name in site.policies}
@@ -343,8 +333,8 @@ def _propose(
     else:
         notes[:0] = gated.if_patched
     replay = {"engine": {"type": "endpoint", "url": endpoint}} if endpoint else None
-    replay = replay or replay_for(site, served, notes)
-    verify = verify_for(site, served, gated.entries[0].value or "{model}", notes)
+    replay = replay or _replay_for(site, served, notes)
+    verify = _verify_for(site, served, gated.entries[0].value or "{model}", notes)
     spec = {
         "suiteRef": {"name": name},
         "policyRef": {"name": policy},
@@ -388,9 +378,8 @@ def _to_accept(
     """What no replay can repeat is accepted, in the open. A fault of the server is only noted."""
     serving = Serving(site.workload, gated.entries, site.config_maps)
     accepted: list[Difference] = []
-    for found in foreseen(
-        serving, gated.candidate, engine, given.accept_differences if given else []
-    ):
+    already = given.accept_differences if given else []
+    for found in known_differences(serving, gated.candidate, engine, already):
         if given or found.name in ("baseModel", "lora"):
             gated.notes.append(f"Promotions are held while {found.text}.")
         else:
@@ -479,10 +468,7 @@ def write_folder(folder: Path, files: dict[str, bytes]) -> None:
 def next_commands(
     proposal: Proposal, site: WorkloadContext, folder: Path, cluster_options: list[str]
 ) -> list[str]:
-    where = [
-        *cluster_options,
-        *([f"--namespace={site.namespace}"] if site.namespace else []),
-    ]
+    where = cluster_options + ([f"--namespace={site.namespace}"] if site.namespace else [])
     kubectl, path = ["kubectl", *where], str(folder if folder.is_absolute() else f"./{folder}")
     [(key, policy)] = proposal.annotation.items()
     commands = [["goldgate", "validate", path]]

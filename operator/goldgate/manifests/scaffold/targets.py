@@ -1,4 +1,4 @@
-"""From what is served to the field that gates it, and a candidate that equals it."""
+"""A workload's context, the field that gates what it serves, or a patch to give it one."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,11 +19,12 @@ from goldgate.targets.kinds import kind_of
 from goldgate.targets.kinds.apps import ArgoRollout
 from goldgate.targets.kinds.kserve import READ_BY_BOTH, from_kserve
 from goldgate.targets.servers import HUB_NAME, MODEL_FLAGS, Served
-from goldgate.targets.serving import Serving
+from goldgate.targets.serving import Serving, unescape
 from goldgate.targets.slots import containers, env_entry, refers_to, words
 from goldgate.targets.workload import Workload, at
 from goldgate_scorers.errors import InputError
 
+_KINDS = ", ".join(kind.name for kind in WORKLOAD_KINDS.values())
 _SHORT_NAMES = {
     **{"deploy": "deployment", "sts": "statefulSet", "lws": "leaderWorkerSet"},
     **{"ro": "argoRollout", "isvc": "inferenceService", "llmisvc": "llmInferenceService"},
@@ -42,20 +43,19 @@ class WorkloadContext:
 
     @property
     def key(self) -> str:
-        """The one of `target` that names the workload."""
+        """The field of `target` that names the workload."""
         return next(key for key, kind in WORKLOAD_KINDS.items() if kind == self.workload.kind)
 
 
 def kind_and_name(text: str) -> tuple[Kind | None, str]:
-    """Of NAME, or KIND/NAME as kubectl takes it."""
+    """Split NAME, or KIND/NAME as kubectl takes it."""
     given, _, name = text.rpartition("/")
     word = given.lower().partition(".")[0]
     for key, kind in WORKLOAD_KINDS.items():
         if word in (key.lower(), kind.name.lower(), kind.plural) or _SHORT_NAMES.get(word) == key:
             return kind, name
     if given:
-        kinds = ", ".join(kind.name for kind in WORKLOAD_KINDS.values())
-        raise InputError(f"{text} is not the name of a {kinds}: give a file with -f")
+        raise InputError(f"{text} is not the name of a {_KINDS}: give a file with -f")
     return None, name
 
 
@@ -70,11 +70,8 @@ def from_files(
     manifests = read_manifests(paths)
 
     def resolved(found: Manifest[Any]) -> Manifest[Any]:
-        holder = (
-            template_holder(as_workload(found.document))
-            if found.resource["kind"] == "Rollout"
-            else None
-        )
+        is_rollout = found.resource["kind"] == "Rollout"
+        holder = template_holder(as_workload(found.document)) if is_rollout else None
         return (holder and find(manifests.of_kind(DEPLOYMENT), holder, found.namespace)) or found
 
     named = (
@@ -87,8 +84,7 @@ def from_files(
     chosen = list({id(each): each for each in named}.values())
     if not chosen:
         known = [f"{w.namespace or ''}/{w.name}".lstrip("/") for w in manifests.workloads]
-        kinds = ", ".join(kind.name for kind in WORKLOAD_KINDS.values())
-        cause = f"the manifests have {', '.join(known)}" if known else f"give a {kinds} with -f"
+        cause = f"the manifests have {', '.join(known)}" if known else f"give a {_KINDS} with -f"
         raise InputError(f"no such workload: {cause}")
     if len(chosen) > 1:
         places = ", ".join(
@@ -115,39 +111,29 @@ def from_files(
 
 # The patch that would let a workload be gated, for one that `goldgate init` has to refuse.
 
-IMAGE = "REGISTRY/goldgate"
+_IMAGE = "REGISTRY/goldgate"
 UNKNOWN_URI = "hf://OWNER/NAME"
 _SOURCE = re.compile(r"(hf|s3|gs)://[^\s\"']+")
 
 
-@dataclass(frozen=True)
-class Remedy:
-    before: Workload
-    after: Workload
-    config_map: Json
-    chores: list[str]
-    """What the patch cannot know."""
-
-    def __str__(self) -> str:
-        operations = list(_operations(self.before.body, self.after.body, ""))
-        return "\n".join(
-            [
-                "To make it fit, add this ConfigMap and apply this JSON patch (kustomize's"
-                " `patches`, or `kubectl patch --type=json --patch-file`), then run init again.",
-                *self.chores,
-                f"---\n{as_yaml(self.config_map)}---\n{as_yaml(operations)}".rstrip(),
-            ]
-        )
+def _patch_advice(before: Workload, after: Workload, config_map: Json, steps: list[str]) -> str:
+    """How to get from one to the other. `steps` are what the patch cannot know."""
+    advice = (
+        "To make it fit, add this ConfigMap and apply this JSON patch (kustomize's `patches`, or"
+        " `kubectl patch --type=json --patch-file`), then run init again."
+    )
+    patch = as_yaml(list(_operations(before.body, after.body, "")))
+    return "\n".join([advice, *steps, f"---\n{as_yaml(config_map)}---\n{patch}".rstrip()])
 
 
 class CannotGate(InputError):
-    def __init__(self, cause: str, remedy: Remedy | None) -> None:
+    def __init__(self, cause: str, remedy: str | None) -> None:
         general = "Have it read the model from $(MODEL), with a value in an envFrom ConfigMap."
         super().__init__(f"{cause}. {remedy or general}")
 
 
-def by_variable(site: WorkloadContext, served: Served) -> Remedy | None:
-    """A variable takes the place of the location, in each container that names it there."""
+def _by_variable(site: WorkloadContext, served: Served) -> str | None:
+    """Advice to put a variable in place of the location, in each container that names it."""
     after, variable = site.workload.copy(), _variable(site, served)
     changed = [each for each in containers(after.pod) if _redirect(each, served, f"$({variable})")]
     if not changed:
@@ -156,12 +142,12 @@ def by_variable(site: WorkloadContext, served: Served) -> Remedy | None:
     config_map = _config_map(site, variable, value or UNKNOWN_URI)
     for container in changed:
         container.setdefault("envFrom", []).append(_source(config_map))
-    chores = [] if value else [f"Put what is serving in place of {UNKNOWN_URI}."]
-    return Remedy(site.workload, after, config_map, chores)
+    steps = [] if value else [f"Put what is serving in place of {UNKNOWN_URI}."]
+    return _patch_advice(site.workload, after, config_map, steps)
 
 
 def _redirect(container: Json, served: Served, new: str) -> bool:
-    """Only where the text is the location: it may also be the model's name, or a sibling's."""
+    """Replace the text where it is the location, and not a name. Returns whether any was."""
     leads = "|".join(map(re.escape, (*MODEL_FLAGS, "--model_path", "--model_id", "serve", "fetch")))
     lead = rf"(?:{leads})(?:=|[\s\\]+)"
     if served.is_adapter and not served.is_fetched:
@@ -178,8 +164,8 @@ def _redirect(container: Json, served: Served, new: str) -> bool:
     return is_changed
 
 
-def by_fetching(site: WorkloadContext, served: Served | None) -> Remedy | None:
-    """`goldgate fetch` brings the weights, in place of an init container that did only that."""
+def by_fetching(site: WorkloadContext, served: Served | None) -> str | None:
+    """Advice to have `goldgate fetch` bring the weights, in place of any other downloader."""
     after, variable = site.workload.copy(), _variable(site, served)
     pods = [pod for path in after.pod_paths if (pod := at(after.body, path))]
     name = served.command.container["name"] if served else None
@@ -188,7 +174,7 @@ def by_fetching(site: WorkloadContext, served: Served | None) -> Remedy | None:
         return None
     pod, server = servers[0]
     path = (served.command.expanded(served.text) or served.text) if served else ""
-    chores = [f"Put the image of goldgate's operator in place of {IMAGE}."]
+    steps = [f"Put the image of goldgate's operator in place of {_IMAGE}."]
     earlier = pod.setdefault("initContainers", [])
     former, source = _downloader(earlier, on_volume(server, path), site)
     fetch: Json
@@ -205,12 +191,12 @@ def by_fetching(site: WorkloadContext, served: Served | None) -> Remedy | None:
         mount = {"name": fetch["name"], "mountPath": f"/{fetch['name']}"}
         server.setdefault("volumeMounts", []).append(mount)
         if not (served and _redirect(server, served, path)):
-            chores.append(f"Have the container {server['name']} load its weights from {path}.")
+            steps.append(f"Have the container {server['name']} load its weights from {path}.")
     if source == UNKNOWN_URI:
-        chores.append(f"Put where the present weights are published in place of {UNKNOWN_URI}.")
+        steps.append(f"Put where the present weights are published in place of {UNKNOWN_URI}.")
     config_map, volume = _config_map(site, variable, source), on_volume(server, path)[0]
     fetch |= {
-        "image": IMAGE,
+        "image": _IMAGE,
         "command": ["goldgate", "fetch", f"$({variable})", path],
         "envFrom": [*fetch.get("envFrom", []), _source(config_map)],
         "volumeMounts": [
@@ -219,7 +205,7 @@ def by_fetching(site: WorkloadContext, served: Served | None) -> Remedy | None:
             if each["name"] == volume
         ],
     }
-    return Remedy(site.workload, after, config_map, chores)
+    return _patch_advice(site.workload, after, config_map, steps)
 
 
 def _downloader(
@@ -243,12 +229,12 @@ def _sources(command: Command) -> Iterator[str]:
         if _SOURCE.fullmatch(word):
             yield word
         elif HUB_NAME.fullmatch(word) and earlier == "download":
-            revision = next(map(command.expanded, command.values("--revision")), None)
+            revision = command.setting("--revision")
             yield f"hf://{word}@{revision}" if revision else f"hf://{word}"
 
 
 def _variable(site: WorkloadContext, served: Served | None) -> str:
-    """One that the workload does not mention."""
+    """A name for a variable that the workload does not mention."""
     stem = "MODEL" if served and not served.is_adapter else "ADAPTER"
     used = str([site.workload.spec, site.config_maps])
     names = (stem, f"GATED_{stem}", *(f"GATED_{stem}_{n}" for n in range(2, 100)))
@@ -258,12 +244,8 @@ def _variable(site: WorkloadContext, served: Served | None) -> str:
 def _config_map(site: WorkloadContext, variable: str, value: str) -> Json:
     metadata = {"name": f"{site.workload.name}-{variable.lower().replace('_', '-')}"}
     metadata |= {"namespace": site.namespace} if site.namespace else {}
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": metadata,
-        "data": {variable: value},
-    }
+    data = {variable: value}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
 
 
 def _source(config_map: Json) -> Json:
@@ -271,7 +253,7 @@ def _source(config_map: Json) -> Json:
 
 
 def _operations(before: Any, after: Any, path: str) -> Iterator[Json]:
-    """RFC 6902, which unlike a merge patch can change one item of a custom resource's list."""
+    """A JSON patch, which unlike a merge patch can change one item of a custom resource's list."""
     if isinstance(before, dict) and isinstance(after, dict) and before.keys() <= after.keys():
         for key, value in after.items():
             inner = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
@@ -286,6 +268,8 @@ def _operations(before: Any, after: Any, path: str) -> Iterator[Json]:
     elif before != after:
         yield {"op": "replace", "path": path, "value": after}
 
+
+# The field to gate, and the candidate that equals what it holds.
 
 _USE_FETCH = (
     "add an init container that runs `goldgate fetch $(ADAPTER) DIR`, give ADAPTER the present"
@@ -310,15 +294,13 @@ class Gated:
 
 
 def gate_for(site: WorkloadContext, served: Served, *, by_name: bool) -> Gated:
-    """Raises InputError or Problem, whose message follows the workload's name."""
-    gated = _in_kserve_field(site, served, by_name=by_name) or _in_pod(
-        site, served, by_name=by_name
-    )
+    """The fields to gate. Raises InputError or Problem, whose message follows the name."""
+    gated = _in_kserve_field(site, served, by_name) or _in_pod(site, served, by_name)
     gated.if_patched = _ownership(site, served, gated.entries[0])
     return gated
 
 
-def _in_pod(site: WorkloadContext, served: Served, *, by_name: bool) -> Gated:
+def _in_pod(site: WorkloadContext, served: Served, by_name: bool) -> Gated:
     entry = _entry(site, served)
     try:
         [text] = _read(site, [entry])
@@ -326,16 +308,16 @@ def _in_pod(site: WorkloadContext, served: Served, *, by_name: bool) -> Gated:
         if problem.reason is not Reason.SHELL_STRING:
             raise
         cause = f"has {entry['flag']} inside a shell string, which cannot be edited safely"
-        raise CannotGate(cause, by_variable(site, served)) from None
+        raise CannotGate(cause, _by_variable(site, served)) from None
     if text is None:
         raise InputError(
             f"gives {entry['env']} no value that can be read: put what is serving in a ConfigMap"
             " of its envFrom, and with -f give that manifest too"
         )
-    notes: list[str] = []
     if by_name:
-        return _by_name(entry, text, notes, is_location=served.is_fetched or served.is_adapter)
+        return _by_name(entry, text, is_location=served.is_fetched or served.is_adapter)
 
+    notes: list[str] = []
     entries, sha256 = [entry], None
     try:
         uri = _uri(site, served, text, notes)
@@ -369,23 +351,22 @@ def _in_pod(site: WorkloadContext, served: Served, *, by_name: bool) -> Gated:
     return Gated([TargetEntry(**each) for each in entries], candidate, needs_baseline, notes)
 
 
-def _by_name(entry: dict[str, Any], text: str, notes: list[str], *, is_location: bool) -> Gated:
+def _by_name(entry: dict[str, Any], text: str, *, is_location: bool) -> Gated:
     """A path or URI keeps its folder, and the endpoint knows each release by what follows."""
     folder, _, name = text.partition("#")[0].rstrip("/").rpartition("/")
     if not (is_location and (text.startswith("/") or "://" in text)) or not text.endswith(name):
         candidate, template = text, None
     else:
         candidate, template = name, folder.replace("{", "{{").replace("}", "}}") + "/{model}"
-    if is_location:
-        notes.append(
-            f"The endpoint must serve {text} as {candidate}, and each later release likewise."
-            " Nothing checks that it has the same weights."
-        )
-    target = TargetEntry(**entry, value=template)
+    note = (
+        f"The endpoint must serve {text} as {candidate}, and each later release likewise."
+        " Nothing checks that it has the same weights."
+    )
+    target, notes = TargetEntry(**entry, value=template), [note] if is_location else []
     return Gated([target], ModelRef(model=candidate), template is not None, notes)
 
 
-def _in_kserve_field(site: WorkloadContext, served: Served, *, by_name: bool) -> Gated | None:
+def _in_kserve_field(site: WorkloadContext, served: Served, by_name: bool) -> Gated | None:
     entry: dict[str, Any] = {"adapterUri": served.name} if served.is_adapter else {"modelUri": True}
     try:
         [text] = _read(site, [entry])
@@ -393,9 +374,9 @@ def _in_kserve_field(site: WorkloadContext, served: Served, *, by_name: bool) ->
         return None
     if text is None:
         return None
-    notes: list[str] = []
     if by_name:
-        return _by_name(entry, text, notes, is_location=True)
+        return _by_name(entry, text, is_location=True)
+    notes: list[str] = []
     uri, base = _kserve_source(text, notes), None
     if served.is_adapter and (under := _read(site, [{"modelUri": True}])[0]):
         base = _kserve_source(under, notes)
@@ -422,10 +403,10 @@ def _entry(site: WorkloadContext, served: Served) -> dict[str, Any]:
     if variable := command.variable(served.text):
         return _variable_entry(served, variable)
     if command.has_variables(served.text):
-        raise CannotGate(f"builds {served.text} from a variable", by_variable(site, served))
+        raise CannotGate(f"builds {served.text} from a variable", _by_variable(site, served))
     if served.field is None:
         cause = f"names {served.text} in a place that goldgate cannot write"
-        raise CannotGate(cause, by_variable(site, served))
+        raise CannotGate(cause, _by_variable(site, served))
     return dict(served.field)
 
 
@@ -436,10 +417,10 @@ def _variable_entry(served: Served, name: str) -> dict[str, Any]:
 
 
 def _read(site: WorkloadContext, entries: list[dict[str, Any]]) -> list[str | None]:
-    """As the operator will."""
+    """The values of these entries, as the operator will read them."""
     targets = [TargetEntry(**entry) for entry in entries]
     values = Serving(site.workload, targets, site.config_maps).effective.values()
-    return [value.replace("$$", "$") if value else None for value in values]
+    return [unescape(value) if value else None for value in values]
 
 
 def _ownership(site: WorkloadContext, served: Served, entry: TargetEntry) -> list[str]:

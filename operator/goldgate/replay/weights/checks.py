@@ -30,7 +30,7 @@ def is_adapter(folder: Folder) -> bool:
 
 
 def check_layout(folder: Folder) -> None:
-    """A LoRA adapter or a whole model, in safetensors, that asks for no code to be run."""
+    """Refuse all but a LoRA adapter or whole model in safetensors that runs no code."""
     if not is_adapter(folder) and MODEL_CONFIG not in folder.names:
         raise Problem(
             Reason.WEIGHTS_NOT_FOUND,
@@ -62,7 +62,7 @@ def check_layout(folder: Folder) -> None:
 
 
 def check_templates(folder: Folder, engine: EngineSpec) -> None:
-    """A tokenizer takes its template for tools from this folder, which no digest covers."""
+    """Refuse extra chat templates, which a tokenizer would use and no digest covers."""
     name = "additional_chat_templates"
     has_more = any(n.startswith(name) for n in folder.listing)
     if has_more and engine.chat_template is None:
@@ -91,14 +91,14 @@ def shapes_of(folder: Folder) -> Shapes:
 def check_fit(adapter: Folder, base: Folder, base_shapes: Shapes) -> None:
     # Quantisation packs several numbers into one, so only the names can be compared.
     packed = "quantization_config" in base.settings(MODEL_CONFIG)
-    if fault := misfit(shapes_of(adapter), base_shapes, packed=packed):
+    if fault := shape_mismatch(shapes_of(adapter), base_shapes, packed=packed):
         raise Problem(
             Reason.ADAPTER_DOES_NOT_FIT,
             f"{adapter.uri} was not trained on {base.uri}: {fault}. Set baseModel to its base.",
         )
 
 
-def misfit(adapter: Shapes, base: Shapes, *, packed: bool = False) -> str | None:
+def shape_mismatch(adapter: Shapes, base: Shapes, *, packed: bool = False) -> str | None:
     offered = defaultdict(list)
     for key, shape in base.items():
         if module := _MODULE.search(key):
@@ -120,12 +120,11 @@ def misfit(adapter: Shapes, base: Shapes, *, packed: bool = False) -> str | None
 
 
 def check_trained(adapter: Folder) -> None:
-    """PEFT starts every lora_B at zero, and an adapter saved in that state changes nothing."""
+    """Refuse an adapter whose every lora_B is still zero, as it changes nothing."""
     with adapter.file(ADAPTER_WEIGHTS).open("rb") as file:
         for key, tensor in adapter.header(ADAPTER_WEIGHTS).items():
-            start, end = tensor["span"]
-            file.seek(start)
-            if "lora_A" not in key and file.read(end - start).strip(b"\0"):
+            file.seek(tensor.start)
+            if "lora_A" not in key and file.read(tensor.end - tensor.start).strip(b"\0"):
                 return
     raise no_effect(adapter.uri)
 
@@ -172,7 +171,7 @@ def describe_lora(adapter: Folder, base_shapes: Shapes) -> Lora:
 
 
 def check_replayable(uri: str, lora: Lora, engine: EngineSpec) -> None:
-    """The vllm engine raises the limit on rank by itself, unless its args set one."""
+    """Refuse an adapter that the vllm engine cannot apply. It raises the rank limit itself."""
     flags = Flags([f"--max-lora-rank={RANKS[-1]}", *engine.args])
     if engine.type == "vllm" and (faults := "; it ".join(lora_faults(lora, flags))):
         raise Problem(

@@ -9,7 +9,7 @@ import httpx
 from goldgate.api.meta import digest_of
 from goldgate.api.reasons import Problem, Reason
 from goldgate.replay import bounds
-from goldgate.replay.remote import filesystem, own_endpoint, setting
+from goldgate.replay.remote import filesystem, own_endpoint, setting, status_of
 from goldgate.replay.weights.checks import tensor_files
 from goldgate.replay.weights.folders import (
     SETTINGS_FILES,
@@ -23,7 +23,7 @@ from goldgate.replay.weights.folders import (
 
 
 def bucket_folder(uri: str, credentials: Mapping[str, str], cache: Path) -> Folder:
-    """Listed every time, which proves access; downloaded when the listing has changed."""
+    """A bucket's folder: listed every time to prove access, and downloaded when changed."""
     bucket = filesystem(uri, credentials, pod_identity=bounds.current().pod_identity)
     with _explained(uri):
         entries = {
@@ -120,7 +120,4 @@ def _status_of(error: Exception) -> int | None:
         return error.response.status_code
     if isinstance(error, OSError) and error.filename:
         return None  # This machine's disk.
-    if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
-        return 403
-    code = 404 if isinstance(error, FileNotFoundError) else getattr(error, "code", None)
-    return code if isinstance(code, int) else None
+    return status_of(error)

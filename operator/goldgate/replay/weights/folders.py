@@ -1,4 +1,4 @@
-"""A folder of weights as the checks see it, and the simplest kind: one on this machine."""
+"""A folder of weights, its digest, and the cache of downloaded ones."""
 
 import fcntl
 import hashlib
@@ -8,12 +8,12 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from goldgate.api.reasons import Problem, Reason
 from goldgate.replay import bounds
@@ -57,25 +57,12 @@ def is_model_file(name: str) -> bool:
     return name in SETTINGS_FILES or bool(_TENSOR_FILE.fullmatch(name))
 
 
-def combine(hashes: Mapping[str, str]) -> str:
-    """The digest of a folder, from the SHA-256 of each of its model files."""
-    listing = "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes))
-    return hashlib.sha256(f"{VERSION}\n{listing}".encode()).hexdigest()
+def digest_folder(path: Path) -> str:
+    return Folder(str(path), path, (entry.name for entry in path.iterdir())).digest()
 
 
-def digest_with(hash_of: Callable[[str], str], names: Iterable[str]) -> str:
-    names = list(names)
-    with ThreadPoolExecutor(8) as pool:
-        return combine(dict(zip(names, pool.map(hash_of, names), strict=True)))
-
-
-def digest_folder(folder: Path) -> str:
-    names = [path.name for path in folder.iterdir() if is_model_file(path.name)]
-    return digest_with(lambda name: hash_file(folder / name), names)
-
-
-def hash_file(path: Path) -> str:
-    """Remembered while the file is untouched, as both sides usually share a large base."""
+def _hash_file(path: Path) -> str:
+    """A file's SHA-256, remembered while it is untouched, as sides often share a large base."""
     stat = path.stat()
     # Timestamps are coarse: a file that was just written could change again unnoticed.
     read = _hash_version if time.time() - stat.st_ctime > 2 else _hash_version.__wrapped__
@@ -124,7 +111,7 @@ def check_path(path: Path) -> None:
 
 
 def use(entry: Path) -> None:
-    """It is not pruned while this process lives."""
+    """Mark an entry of the cache as used, so that it is not pruned while this process lives."""
     if entry.parent != cache_root():
         return
     # A cache that cannot be written to is not pruned either.
@@ -136,7 +123,7 @@ def use(entry: Path) -> None:
 
 
 def make_room(root: Path, incoming: int) -> None:
-    """Within GOLDGATE_CACHE_GIGABYTES, and with a fifth of the disk left free."""
+    """Prune the cache to GOLDGATE_CACHE_GIGABYTES, and until a fifth of the disk is free."""
     if root != cache_root() or not root.is_dir():
         return
     entries = []
@@ -177,8 +164,14 @@ def _remove(entry: Path) -> bool:
 _LARGEST_HEADER = 100_000_000
 
 
+class Tensor(NamedTuple):
+    shape: list[int]
+    start: int
+    end: int
+
+
 class Folder:
-    """`uri` is the pinned name of the files, which lie at `path`."""
+    """The files of a model, which lie at `path`. `uri` is their pinned name."""
 
     def __init__(self, uri: str, path: Path, listing: Iterable[str]) -> None:
         self.uri = uri
@@ -194,10 +187,14 @@ class Folder:
         return self._path / name
 
     def hash(self, name: str) -> str:
-        return hash_file(self.file(name))
+        return _hash_file(self.file(name))
 
     def digest(self) -> str:
-        return digest_with(self.hash, self.names)
+        """The SHA-256 of a listing that gives the SHA-256 of each model file."""
+        with ThreadPoolExecutor(8) as pool:
+            hashes = zip(pool.map(self.hash, self.names), self.names, strict=True)
+            listing = "".join(f"{hashed}  {name}\n" for hashed, name in hashes)
+        return hashlib.sha256(f"{VERSION}\n{listing}".encode()).hexdigest()
 
     def settings(self, name: str) -> dict[str, Any]:
         try:
@@ -210,10 +207,10 @@ class Folder:
         return settings
 
     def shapes(self, name: str) -> dict[str, list[int]]:
-        return {key: tensor["shape"] for key, tensor in self.header(name).items()}
+        return {key: tensor.shape for key, tensor in self.header(name).items()}
 
-    def header(self, name: str) -> dict[str, dict[str, Any]]:
-        """The tensors in a safetensors file, each with `shape` and its `span` of bytes."""
+    def header(self, name: str) -> dict[str, Tensor]:
+        """The tensors in a safetensors file, by name."""
         path = self.file(name)
         try:
             with path.open("rb") as file:
@@ -222,14 +219,11 @@ class Folder:
                     raise ValueError("no header")
                 entries = json.loads(file.read(length))
             tensors = {
-                key: {
-                    "shape": list(e["shape"]),
-                    "span": [8 + length + n for n in e["data_offsets"]],
-                }
+                key: Tensor(list(e["shape"]), *(8 + length + n for n in e["data_offsets"]))
                 for key, e in entries.items()
                 if key != "__metadata__"
             }
-            size = max((tensor["span"][1] for tensor in tensors.values()), default=8 + length)
+            size = max((tensor.end for tensor in tensors.values()), default=8 + length)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise self.damaged(name, "is not safetensors; it may be a Git LFS pointer") from error
         if size != path.stat().st_size:

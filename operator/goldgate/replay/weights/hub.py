@@ -59,7 +59,7 @@ def _seeded() -> Path:
 
 
 def _own_cache(place: HubPlace, credentials: Mapping[str, str]) -> Path | None:
-    """A job's, for one commit. What a team's own token or Hub gave is kept for that team alone."""
+    """A job's cache for one commit. What a team's own token or Hub gave is that team's alone."""
     if (tenant := bounds.current().tenant) is None:
         return None
     is_private = any(credentials.get(key) not in (None, os.environ.get(key)) for key in _KEYS)

@@ -35,8 +35,8 @@ from goldgate.replay.weights.folders import (
 from goldgate_scorers.errors import InputError
 
 
-def open_folder(uri: str, credentials: Mapping[str, str], cache: Path | None = None) -> Folder:
-    """Downloads go under `cache`, or else the user's own cache."""
+def _open_folder(uri: str, credentials: Mapping[str, str], cache: Path | None = None) -> Folder:
+    """The checked folder at a URI. Downloads go under `cache`, or else the user's own."""
     scheme = scheme_of(uri)
     bounds.current().check_url(uri)
     if scheme == "file":
@@ -54,7 +54,7 @@ def open_folder(uri: str, credentials: Mapping[str, str], cache: Path | None = N
     return folder
 
 
-def verify(uri: str, actual: str, *expected: str | None) -> None:
+def _verify(uri: str, actual: str, *expected: str | None) -> None:
     for digest in expected:
         if digest and digest != actual:
             raise Problem(
@@ -65,16 +65,13 @@ def verify(uri: str, actual: str, *expected: str | None) -> None:
 
 
 @contextmanager
-def disk_errors() -> Iterator[None]:
+def _disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise Problem(
             Reason.WEIGHTS_UNREACHABLE, f"{error}. Check the mount, its permissions and free space."
         ) from error
-
-
-# Pins, hashes, checks and fetches weights. Nothing here needs torch.
 
 
 class ModelFiles(NamedTuple):
@@ -89,7 +86,7 @@ def resolve(ref: ModelRef, engine: EngineSpec, credentials: Mapping[str, str]) -
     _check_engine(ref, engine)
     if ref.uri is None:
         return ModelIdentity(model=ref.model, base_model=ref.base_model, system=ref.system)
-    with disk_errors():
+    with _disk_errors():
         folder, digest = _pin(ref.uri, ref.sha256, credentials)
         identity = ModelIdentity(uri=folder.uri, sha256=digest, system=ref.system)
         if not is_adapter(folder):
@@ -113,7 +110,7 @@ def resolve(ref: ModelRef, engine: EngineSpec, credentials: Mapping[str, str]) -
 
 def identify(uri: str, credentials: Mapping[str, str]) -> ModelIdentity:
     """Pin and hash one folder, with no regard to its base model."""
-    with disk_errors():
+    with _disk_errors():
         folder, digest = _pin(uri, None, credentials)
     return ModelIdentity(uri=folder.uri, sha256=digest)
 
@@ -143,9 +140,9 @@ def _check_engine(ref: ModelRef, engine: EngineSpec) -> None:
 
 def _pin(value: str, sha256: str | None, credentials: Mapping[str, str]) -> tuple[Folder, str]:
     uri, stated = split_digest(value)
-    folder = open_folder(uri, credentials)
+    folder = _open_folder(uri, credentials)
     digest = folder.digest()
-    verify(folder.uri, digest, stated, sha256)
+    _verify(folder.uri, digest, stated, sha256)
     return folder, digest
 
 
@@ -188,9 +185,9 @@ def _pin_or_snapshot(
 
 
 def _verified_copy(identity: ModelIdentity, credentials: Mapping[str, str]) -> Path:
-    with disk_errors():
-        path = open_folder(identity.name, credentials).download()
-        verify(identity.name, digest_folder(path), identity.sha256)
+    with _disk_errors():
+        path = _open_folder(identity.name, credentials).download()
+        _verify(identity.name, digest_folder(path), identity.sha256)
         return path
 
 
@@ -205,7 +202,7 @@ def fetch(value: str, target: Path, credentials: Mapping[str, str]) -> ModelIden
     target = target.resolve()
     if target.is_file():
         raise InputError(f"{target} is a file. Name a folder.")
-    with disk_errors(), _locked(target if target.exists() else target.parent):
+    with _disk_errors(), _locked(target if target.exists() else target.parent):
         if not target.exists():
             with staging(target.parent) as partial:
                 model = _download(value, partial, credentials)
@@ -225,13 +222,13 @@ def _download(value: str, into: Path, credentials: Mapping[str, str]) -> ModelId
     uri, expected = split_digest(value)
     # A cache of its own, as this may be the only place that an init container can write to.
     with staging(into) as cache:
-        folder = open_folder(uri, credentials, cache)
+        folder = _open_folder(uri, credentials, cache)
         source = folder.download()
         for name in folder.names:
             shutil.copyfile(source / name, into / name)
     # The copy is what is hashed, as the source could change in between.
     digest = digest_folder(into)
-    verify(folder.uri, digest, expected)
+    _verify(folder.uri, digest, expected)
     return ModelIdentity(uri=folder.uri, sha256=digest)
 
 
@@ -255,7 +252,7 @@ def _clear_killed_fetch(target: Path) -> None:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Replicas that share a volume take turns."""
+    """Lock a folder, so that replicas that share a volume take turns."""
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:

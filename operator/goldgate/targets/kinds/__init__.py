@@ -15,6 +15,6 @@ WORKLOADS: dict[Kind, type[Workload]] = {
 
 
 def kind_of(body: Json) -> Kind | None:
-    """Of a manifest, which may be written in another version of the kind."""
+    """The kind of workload that a manifest is, in whichever version it is written."""
     named = str(body.get("apiVersion")).rpartition("/")[0], body.get("kind")
     return next((kind for kind in WORKLOADS if (kind.group, kind.name) == named), None)

@@ -25,12 +25,12 @@ from goldgate.targets.workload import (
     unsupported,
 )
 
-# An Argo Rollout. The canary is Argo's, and goldgate follows it.
-
 _HASH_LABEL = "rollouts-pod-template-hash"
 
 
 class ArgoRollout(Workload):
+    """An Argo Rollout. The canary is Argo's, and goldgate follows it."""
+
     kind = ARGO_ROLLOUT
 
     @property
@@ -51,19 +51,13 @@ class ArgoRollout(Workload):
     def pause(self) -> str | None:
         return "is paused: unset its spec.paused" if self.spec.get("paused") else None
 
-    async def headway(self, around: Neighbours) -> RolloutProgress:
-        return await self.following(around, None)
-
-    async def following(
-        self, around: Neighbours, workload_generation: int | None
-    ) -> RolloutProgress:
-        """With the generation of the Deployment that it refers to, if it does."""
+    async def headway(self, around: Neighbours, generation: int | None = None) -> RolloutProgress:
+        """Its progress. `generation` is that of any Deployment that it refers to."""
         status, strategy = self.status, self.spec.get("strategy", {})
         service = at(strategy, "canary.canaryService") or at(strategy, "blueGreen.previewService")
         # Argo writes generations as text.
         is_seen = status.get("observedGeneration") == str(self.body["metadata"]["generation"]) and (
-            workload_generation is None
-            or status.get("workloadObservedGeneration") == str(workload_generation)
+            generation is None or status.get("workloadObservedGeneration") == str(generation)
         )
         if not is_seen:
             waiting = f"Argo's Rollout {self.name} has not seen the change yet"
@@ -84,7 +78,7 @@ class ArgoRollout(Workload):
             None if is_done else f"Argo's Rollout {self.name} is {phase}: {cause}",
             failure,
             is_paused=phase == "Paused",
-            has_pods=self.spec.get("replicas", 1) > 0,
+            has_pods=self.replicas > 0,
             is_only_scaling=is_stable,
             has_canary=bool(service),
             canary_service=service if any(map(is_ready, pods)) else None,
@@ -94,8 +88,6 @@ class ArgoRollout(Workload):
         )
 
 
-# A Deployment: with pods of its own, or as the template of Flagger or an Argo Rollout.
-
 FLAGGER_CANARY = Kind("flagger.app/v1beta1", "Canary", "canaries")
 _ON_TRIAL = ("Progressing", "WaitingPromotion")
 _WAITS_FOR_PEOPLE = ("Waiting", "WaitingPromotion")
@@ -103,6 +95,8 @@ _AT_REST = ("Initialized", "Succeeded", "Failed")
 
 
 class Deployment(Workload):
+    """A Deployment: with pods of its own, or as the template of Flagger or an Argo Rollout."""
+
     kind = DEPLOYMENT
     is_built_in = True
 
@@ -120,15 +114,15 @@ class Deployment(Workload):
         rollouts = [ArgoRollout(each) for each in await around.list(ARGO_ROLLOUT)]
         generation = self.body["metadata"]["generation"]
         followed = [
-            await each.following(around, generation)
+            await each.headway(around, generation)
             for each in rollouts
             if each.referenced_deployment == self.name
         ]
-        return slowest([*followed, self.own_headway()])
+        return slowest([*followed, self.own_progress()])
 
-    def own_headway(self) -> RolloutProgress:
-        """By the rules of `kubectl rollout status`."""
-        status, wanted = self.status, self.spec.get("replicas", 1)
+    def own_progress(self) -> RolloutProgress:
+        """The progress of its own pods, by the rules of `kubectl rollout status`."""
+        status, wanted = self.status, self.replicas
         updated, available = status.get("updatedReplicas", 0), status.get("availableReplicas", 0)
         old = status.get("replicas", 0) - updated
         waiting = None
@@ -153,9 +147,9 @@ class Deployment(Workload):
         )
 
     def _under_flagger(self, canary: Json, primary: "Deployment") -> RolloutProgress:
-        """It has no observed generation, so only what the primary holds can show a promotion."""
+        """The progress under a Canary. With no observed generation, the primary must show it."""
         name, phase = canary["metadata"]["name"], at(canary, "status.phase")
-        serving, own = primary.own_headway(), self.own_headway()
+        serving, own = primary.own_progress(), self.own_progress()
         waiting = serving.waiting and f"{primary.name}: {serving.waiting}"
         if phase not in _AT_REST:
             weight = at(canary, "status.canaryWeight") or 0
@@ -182,7 +176,7 @@ class Deployment(Workload):
 
 
 def slowest(parts: list[RolloutProgress]) -> RolloutProgress:
-    """Of several sets of pods that all have to take a change."""
+    """The joint progress of several sets of pods that all have to take a change."""
     last = min(parts, key=lambda each: (not each.waiting, not each.failure, each.is_paused))
     return replace(
         last,
@@ -194,35 +188,28 @@ def slowest(parts: list[RolloutProgress]) -> RolloutProgress:
     )
 
 
-# A StatefulSet. It has no deadline of its own, and will not replace a pod that is not ready.
-
-
 class StatefulSet(Workload):
+    """A StatefulSet. It has no deadline, and will not replace a pod that is not ready."""
+
     kind = STATEFUL_SET
     is_built_in = True
 
     async def headway(self, around: Neighbours) -> RolloutProgress:
         if not self.is_seen:
             return RolloutProgress(UNSEEN, stuck_pods=None)
-        status, wanted = self.status, self.spec.get("replicas", 1)
-        headway = counted_headway(
-            wanted,
-            status.get("replicas", 0),
-            status.get("updatedReplicas", 0),
-            status.get("availableReplicas", 0),
-            kept=wanted if self._is_on_delete else self._partition,
-        )
+        kept = self.replicas if self._is_on_delete else self._partition
+        progress = _counted_progress(self, "availableReplicas", kept=kept)
         if self._is_on_delete:
-            cause = f"{headway.waiting}, and its updateStrategy is OnDelete: delete the others"
-            return replace(headway, waiting=cause) if headway.is_paused else headway
-        if headway.waiting is None:
-            return headway
+            cause = f"{progress.waiting}, and its updateStrategy is OnDelete: delete the others"
+            return replace(progress, waiting=cause) if progress.is_paused else progress
+        if progress.waiting is None:
+            return progress
         selector = at(self.spec, "selector.matchLabels") or {}
         labels = ",".join(f"{key}={value}" for key, value in selector.items())
         stuck = [
             pod["metadata"]["name"] for pod in await around.list(POD, labels) if self._blocks(pod)
         ]
-        return replace(headway, stuck_pods=stuck)
+        return replace(progress, stuck_pods=stuck)
 
     @property
     def _is_on_delete(self) -> bool:
@@ -233,7 +220,7 @@ class StatefulSet(Workload):
         return at(self.spec, "updateStrategy.rollingUpdate.partition") or 0
 
     def _blocks(self, pod: Json) -> bool:
-        """Its own, out of date and not ready: the controller would wait for it for ever."""
+        """Whether its pod is outdated and not ready, so that the controller waits for ever."""
         meta = pod["metadata"]
         owners = [each["uid"] for each in meta.get("ownerReferences", []) if each.get("controller")]
         if owners != [self.body["metadata"]["uid"]] or "deletionTimestamp" in meta:
@@ -246,10 +233,10 @@ class StatefulSet(Workload):
         )
 
 
-def counted_headway(
-    wanted: int, present: int, updated: int, ready: int, *, kept: int
-) -> RolloutProgress:
-    """`kept` replicas are left as they are until a person says otherwise."""
+def _counted_progress(workload: Workload, ready_key: str, *, kept: int) -> RolloutProgress:
+    """Progress by the status's counts. `kept` replicas stay until a person says otherwise."""
+    wanted, keys = workload.replicas, ("replicas", "updatedReplicas", ready_key)
+    present, updated, ready = (workload.status.get(key, 0) for key in keys)
     waiting = None
     if updated < wanted:
         waiting = f"{updated} of {wanted} replicas are updated"
@@ -265,13 +252,13 @@ def counted_headway(
     )
 
 
-# A LeaderWorkerSet, whose replicas are groups of pods. It has no deadline of its own.
-
 _LEADER = "spec.leaderWorkerTemplate.leaderTemplate"
 _WORKER = "spec.leaderWorkerTemplate.workerTemplate"
 
 
 class LeaderWorkerSet(Workload):
+    """A LeaderWorkerSet, whose replicas are groups of pods. It has no deadline of its own."""
+
     kind = LEADER_WORKER_SET
     pod_paths = (f"{_LEADER}.spec", f"{_WORKER}.spec")
 
@@ -287,25 +274,19 @@ class LeaderWorkerSet(Workload):
         return (at(self._leader, "metadata.labels") or {}) | added
 
     async def headway(self, around: Neighbours) -> RolloutProgress:
-        status, wanted = self.status, self.spec.get("replicas", 1)
-        is_told = "observedGeneration" in status
+        is_told = "observedGeneration" in self.status
         if not (self.is_seen if is_told else await self._has_handed_on(around)):
             return RolloutProgress(UNSEEN)
-        headway = counted_headway(
-            wanted,
-            status.get("replicas", 0),
-            status.get("updatedReplicas", 0),
-            status.get("readyReplicas", 0),
-            kept=at(self.spec, "rolloutStrategy.rollingUpdateConfiguration.partition") or 0,
-        )
-        if wanted and not headway.waiting and self.condition("Available").get("status") != "True":
+        kept = at(self.spec, "rolloutStrategy.rollingUpdateConfiguration.partition") or 0
+        progress = _counted_progress(self, "readyReplicas", kept=kept)
+        is_available = self.condition("Available").get("status") == "True"
+        if self.replicas and not progress.waiting and not is_available:
             return RolloutProgress("it is not Available yet")
-        return headway
+        return progress
 
     async def _has_handed_on(self, around: Neighbours) -> bool:
-        """Before April 2026 it reported no generation, and its counts may be the last one's."""
-        templates = {self.name: self._leader}
-        replicas = self.spec.get("replicas", 1)
+        """Whether its StatefulSets have the change. Before April 2026 it gave no generation."""
+        templates, replicas = {self.name: self._leader}, self.replicas
         if replicas and (at(self.spec, "leaderWorkerTemplate.size") or 1) > 1:
             # The last group is the first to be updated.
             templates[f"{self.name}-{replicas - 1}"] = at(self.body, _WORKER)

@@ -29,7 +29,7 @@ READ_BY_BOTH = ("hf://", "s3://", "gs://")
 
 
 def to_kserve(uri: str) -> str:
-    """It writes a revision after a colon."""
+    """The URI as KServe writes it, with a revision after a colon."""
     if not (uri.startswith("hf://") and (place := hub_place_in(uri))):
         return uri
     if place.folder:
@@ -44,25 +44,26 @@ def from_kserve(uri: str) -> str:
     return re.sub(r"^(hf://[^:@]+):", r"\1@", uri)
 
 
-def model_words(uri: str) -> list[str]:
+def _model_words(uri: str) -> list[str]:
     """The weights at a URI, as a server's command line would name them."""
     if not (place := hub_place_in(from_kserve(uri))):
         return [uri]
     return [place.repo, *([f"--revision={place.revision}"] if place.revision else [])]
 
 
-def partial_if(has_unread_flags: object) -> list[str]:
+def _partial_if(has_unread_flags: object) -> list[str]:
     """A variable that nothing defines marks a command as known only in part."""
     return ["$(RUNTIME_ARGS)"] if has_unread_flags else []
 
 
-def stop_of(body: Json) -> str | None:
-    is_stopped = body["metadata"].get("annotations", {}).get(_STOP, "").lower() == "true"
-    return f"is stopped, so no pod could take a change: remove {_STOP}" if is_stopped else None
+class _KServeWorkload(Workload):
+    def pause(self) -> str | None:
+        is_stopped = self.body["metadata"].get("annotations", {}).get(_STOP, "").lower() == "true"
+        return f"is stopped, so no pod could take a change: remove {_STOP}" if is_stopped else None
 
 
 @dataclass
-class OptionalField:
+class _OptionalField:
     """A field that may be absent."""
 
     holder: Json
@@ -89,7 +90,7 @@ _SOURCE = "internal.serving.kserve.io/storage-initializer-sourceuri"
 _MODE = "serving.kserve.io/deploymentMode"
 
 
-class InferenceService(Workload):
+class InferenceService(_KServeWorkload):
     kind = INFERENCE_SERVICE
     pod_paths = ("spec.predictor",)
 
@@ -114,17 +115,17 @@ class InferenceService(Workload):
         if not model or "command" in model:
             return pod
         uri, line = model.get("storageUri"), " ".join(words(model)).replace("=", " ")
-        weights = model_words(uri) if uri else []
+        weights = _model_words(uri) if uri else []
         is_vllm = str(at(model, "modelFormat.name")).lower() in ("huggingface", "vllm")
         if is_vllm and "--backend huggingface" not in line:
-            command = ["vllm", "serve", *weights, *partial_if(uri and model.get("runtime"))]
+            command = ["vllm", "serve", *weights, *_partial_if(uri and model.get("runtime"))]
         else:
             command = ["kserve", *(["--model", *weights] if uri else [])]
         return pod | {"containers": [model | {"command": command}, *pod["containers"][1:]]}
 
     def slots(self, entry: TargetEntry) -> list[Slot]:
         if entry.model_uri and self._model:
-            return [OptionalField(self._model, "storageUri")]
+            return [_OptionalField(self._model, "storageUri")]
         return super().slots(entry)
 
     def check(self) -> None:
@@ -132,27 +133,24 @@ class InferenceService(Workload):
         if "ModelMesh" in (annotations.get(_MODE), self.status.get("deploymentMode")):
             raise unsupported("runs on ModelMesh, which does not say when a change has loaded")
 
-    def inability(self, entry: TargetEntry, value: str) -> str | None:
+    def why_unsupported(self, entry: TargetEntry, value: str) -> str | None:
         is_retagged = self._model.get("runtimeVersion") and "@sha256:" not in value
         if entry.image == _CONTAINER and is_retagged:
             return "has a runtimeVersion, which KServe puts in place of an image's tag: remove it"
         return None
 
-    def pause(self) -> str | None:
-        return stop_of(self.body)
-
     async def headway(self, around: Neighbours) -> RolloutProgress:
         if name := at(self.status, "components.predictor.latestCreatedRevision"):
             template = await around.get(KNATIVE_REVISION, name)
-            headway = self._under_knative(name, template or {})
+            progress = self._under_knative(name, template or {})
         else:
             children = [Deployment(each) for each in await self._deployments(around)]
             template = children[0].spec["template"] if children else None
-            headway = slowest([each.own_headway() for each in children] or [RolloutProgress()])
+            progress = slowest([each.own_progress() for each in children] or [RolloutProgress()])
         if not (template and self._is_made_from_it(template)):
             return RolloutProgress(UNSEEN, self._failure("InvalidSpec"))
         failure = self._failure("InvalidSpec", "BlockedByFailedLoad")
-        return replace(headway, failure=headway.failure or failure)
+        return replace(progress, failure=progress.failure or failure)
 
     async def _deployments(self, around: Neighbours) -> list[Json]:
         predictor = self.spec["predictor"]
@@ -168,7 +166,7 @@ class InferenceService(Workload):
         )
 
     def _as_kserve_may_run_it(self) -> list[Json]:
-        """It picks another build of the image, by runtimeVersion or by whether there is a GPU."""
+        """The pod with each build of the image that KServe may pick, by version or for a GPU."""
         pod, image = self.pod, self._model.get("image")
         if not image or "@sha256:" in image:
             return [pod]
@@ -223,9 +221,8 @@ class _AdapterUri:
     name: str
 
     def read(self) -> str | None:
-        return next(
-            (at(a, "uri") for a in _adapters(self.model) if a.get("name") == self.name), None
-        )
+        own = (each for each in _adapters(self.model) if each.get("name") == self.name)
+        return next(own, {}).get("uri")
 
     def write(self, value: str | None) -> None:
         adapters = self.model.setdefault("lora", {}).setdefault("adapters", [])
@@ -244,7 +241,7 @@ def _adapters(model: Json) -> list[Json]:
     return at(model, "lora.adapters") or []
 
 
-class LlmInferenceService(Workload):
+class LlmInferenceService(_KServeWorkload):
     kind = LLM_INFERENCE_SERVICE
     pod_paths = tuple(f"{p}.{key}" for p in _PARTS.values() for key in ("template", "worker"))
     feeds_a_shell = True
@@ -255,14 +252,14 @@ class LlmInferenceService(Workload):
 
     @property
     def _is_fetched(self) -> bool:
-        """If not, KServe attaches nothing for any URI, not even a claim."""
+        """Whether the storage initializer is on. If not, KServe attaches not even a claim."""
         return at(self.spec, "storageInitializer.enabled") is not False
 
     @property
     def _passes_uri_on(self) -> bool:
         return _URI_IN_A_TEMPLATE in json.dumps(self.pod)
 
-    def inability(self, entry: TargetEntry, value: str) -> str | None:
+    def why_unsupported(self, entry: TargetEntry, value: str) -> str | None:
         # A manifest has no status, and a stopped service has no workloads.
         if self.status and not (self.status.get("workloads") or self.pause()):
             return (
@@ -288,7 +285,7 @@ class LlmInferenceService(Workload):
 
     def slots(self, entry: TargetEntry) -> list[Slot]:
         if entry.model_uri and self._model:
-            return [OptionalField(self._model, "uri")]
+            return [_OptionalField(self._model, "uri")]
         if entry.adapter_uri and self._model:
             return [_AdapterUri(self._model, entry.adapter_uri)]
         return super().slots(entry)
@@ -303,11 +300,11 @@ class LlmInferenceService(Workload):
         return self.pod | {"containers": servers}
 
     def _command(self, container: Json) -> list[str]:
-        """That of KServe's presets."""
+        """The command that KServe's presets run."""
         model, more = self._model, env_entry(container, _MORE_FLAGS) or {}
         uri = model.get("uri") if self._is_fetched or self._passes_uri_on else None
-        command = ["vllm", "serve", *model_words(uri or "/mnt/models")]
-        command += partial_if(self.spec.get("baseRefs") or "valueFrom" in more)
+        command = ["vllm", "serve", *_model_words(uri or "/mnt/models")]
+        command += _partial_if(self.spec.get("baseRefs") or "valueFrom" in more)
         command.append(f"--served-model-name={model.get('name') or self.name}")
         if size := at(self.spec, "parallelism.tensor"):
             command.append(f"--tensor-parallel-size={size}")
@@ -317,9 +314,6 @@ class LlmInferenceService(Workload):
         if rank := at(model, "lora.maxRank"):
             command.append(f"--max-lora-rank={rank}")
         return command + tokens(more.get("value", ""))
-
-    def pause(self) -> str | None:
-        return stop_of(self.body)
 
     async def headway(self, around: Neighbours) -> RolloutProgress:
         parts = []
@@ -334,7 +328,9 @@ class LlmInferenceService(Workload):
         # The generation counts as observed even if the controller failed before it got this far.
         if not (found and self._is_handed_to(child := kind(found), part)):
             return RolloutProgress(f"KServe has not handed the change to {reference['name']} yet")
-        return child.own_headway() if isinstance(child, Deployment) else await child.headway(around)
+        return (
+            child.own_progress() if isinstance(child, Deployment) else await child.headway(around)
+        )
 
     def _is_handed_to(self, child: Workload, part: Json) -> bool:
         if not all(carries(child.pod, part.get(key) or {}) for key in ("template", "worker")):
