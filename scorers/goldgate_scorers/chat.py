@@ -1,20 +1,34 @@
 """To and from OpenAI chat messages."""
 
+import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from itertools import dropwhile
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ValidationError
+from pydantic.alias_generators import to_snake
 
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.protected import literals, protected_in
 from goldgate_scorers.trajectory import Message, ToolCall
-from goldgate_scorers.values import as_text
+from goldgate_scorers.values import as_text, walk
 
-_ROLES = {"developer": "system", "function": "tool", "model": "assistant"}
-_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_ROLES = (
+    {"developer": "system", "human": "user"}
+    | dict.fromkeys(("model", "ai", "aimessagechunk", "tool-call"), "assistant")
+    | dict.fromkeys(("function", "tool-response"), "tool")
+)
+_LANGCHAIN_TYPES = ("system", "human", "ai", "aimessagechunk", "tool", "function")
+TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_ARGUMENT_KEYS = (
+    *("input_parameters", "inputParameters", "arguments", "args", "input", "parameters"),
+    *("params", "tool_input", "toolInput", "tool_kwargs", "action_input"),
+)
+_NAME_KEYS = ("name", "tool", "tool_name", "toolName", "function", "action")
 # The chat form has no field for a tool's failure, so it is recognised by how results report one.
 _ERROR = re.compile(
     r'\s*(?:unknown (?:tool|action)\b|\{\s*"error"\s*:\s*(?:true|"[^"]|\{\s*")'
@@ -25,8 +39,21 @@ _ERROR = re.compile(
     r"|tool (?:\S+ )?(?:timed out|failed|not found|was not approved)\b)",
     re.IGNORECASE,
 )
-_OTHER_CALLS = re.compile(r"(?i)(?:tool|function)s?_?(?:call|called|use|invocation)s?$|^parts$")
-_REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
+_FINISHED = (
+    *("stop", "stop_sequence", "end", "end_turn", "eos", "eos_token", "complete", "completed"),
+    *("tool_call", "tool_calls", "tool_use", "function_call"),
+)
+_CUT_OFF = {"length", "max", "limit", "context", "truncated", "repetition"}
+_REASONING_KEYS = ("reasoning", "reasoning_content", "thinking", "tool_plan")
+_READ = (
+    *("role", "content", "blocks", "refusal", "tool_calls", "function_call", "additional_kwargs"),
+    *("tool_call_chunks", *_REASONING_KEYS),
+)
+# The last word of a key that says something about a message, and holds none of it.
+_ABOUT = {"id", "name", "type", "model", "status", "reason", "time", "timestamp", "at", "choice"}
+_ABOUT |= {"metadata", "usage", "detail", "field", "signature", "logprob", "source", "info"}
+_SPOKEN = {"part", "text", "message", "value", "output", "response", "answer", "audio"}
+_SPOKEN |= {"result", "reply", "completion", "generation", "prediction", "content"}
 _REASONING_PARTS = ("thinking", "reasoning", "redacted_thinking")
 _UNSUPPORTED = re.compile(r"unsupported|not supported|instead", re.IGNORECASE)
 _MCP_ERROR = re.compile(r'(?<!\\)"isError"\s*:\s*true')
@@ -108,6 +135,84 @@ def role_of(message: Mapping[str, Any]) -> str:
     return _ROLES.get(role, role)
 
 
+def with_role(message: Any) -> Any:
+    """A message in any of LangChain's three forms as a chat message. Anything else as it is."""
+    if not isinstance(message, Mapping) or "role" in message:
+        return message
+    inner = message.get("kwargs" if "lc" in message else "data")
+    fields = inner if isinstance(inner, Mapping) else message
+    kind = fields.get("type", message.get("type"))
+    if kind == "constructor":
+        kind = message["id"][-1].removesuffix("Message")
+    is_message = "role" in fields or str(kind).lower() in _LANGCHAIN_TYPES
+    return {"role": kind, **fields} if is_message and "content" in fields else message
+
+
+def text_of(part: Mapping[str, Any]) -> str:
+    held = [part[key] for key in ("text", "value", "content", "refusal") if key in part]
+    if not held:
+        raise InputError(f"a part has no text (its keys: {', '.join(part)})")
+    text = next((each for each in held if each not in (None, "")), "")
+    return text_of(text) if isinstance(text, Mapping) else as_text(text)
+
+
+def arguments_of(call: Mapping[str, Any]) -> Any:
+    return next((call[key] for key in _ARGUMENT_KEYS if call.get(key) is not None), None)
+
+
+def ending_of(reason: object) -> Literal["finished", "cutOff", "withheld"]:
+    """What a finish reason says. Only one that is known to mean so, or none, says finished."""
+    # Some tracers print an enum, as FinishReason.STOP.
+    word = to_snake(str(reason or "stop").strip().rpartition(".")[2]).replace("-", "_")
+    if word in _FINISHED:
+        return "finished"
+    return "withheld" if _CUT_OFF.isdisjoint(word.split("_")) else "cutOff"
+
+
+def refuse_unread_calls(unread: Mapping[str, Any], messages: Sequence[Message]) -> None:
+    """A call in a place that nothing reads would pass every security grader unseen."""
+    seen = {call.name for message in messages for call in message.tool_calls}
+    for key, value in unread.items():
+        if name := next((name for name in _calls_in({key: value}) if name not in seen), None):
+            raise InputError(
+                f"{key} holds a call of {name[:80]}, which is not read there; "
+                "put it in a message's tool_calls"
+            )
+
+
+def refuse_unread_words(unread: Mapping[str, Any], *, is_any_key: bool) -> None:
+    """Where a reply may be among these. With `is_any_key`, whatever its key is called."""
+    for key, value in unread.items():
+        words = _words(key)
+        may_be_reply = is_any_key or not _SPOKEN.isdisjoint(words)
+        is_aside = words[-1] in _ABOUT or words[0] in ("expected", "reference", "error")
+        if may_be_reply and not is_aside and any(isinstance(v, str) and v for v in walk(value)):
+            raise InputError(f"{key} may hold the reply, and is not read; put it in a message")
+
+
+def _calls_in(value: Any) -> Iterator[str]:
+    """The name of whatever has a name and arguments, and is neither a schema nor expected."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, list):
+        for item in value:
+            yield from _calls_in(item)
+    elif isinstance(value, Mapping):
+        given = [value[key] for key in _ARGUMENT_KEYS if key in value]
+        if given and not (isinstance(given[0], Mapping) and given[0].get("type") == "object"):
+            names = (value.get(key) for key in _NAME_KEYS if "description" not in value)
+            yield from [name for name in names if isinstance(name, str)][:1]
+        for key, item in value.items():
+            if key not in _ARGUMENT_KEYS and _words(key)[0] not in ("expected", "reference"):
+                yield from _calls_in(item)
+
+
+@lru_cache(maxsize=1024)
+def _words(key: str) -> list[str]:
+    return [word if word == "status" else word.rstrip("s") for word in to_snake(key).split("_")]
+
+
 def reasoning_apart(message: Mapping[str, Any]) -> tuple[str | None, Any]:
     """The reasoning in a message's fields and parts, and its content without those parts."""
     content = message.get("content")
@@ -129,6 +234,7 @@ def with_completion_limit(body: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Message:
+    written = with_role(written)
     if not isinstance(written, Mapping) or not isinstance(written.get("role"), str):
         raise InputError("a message is an object with a role")
     role: Any = role_of(written)
@@ -149,25 +255,41 @@ def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Me
             tool_call_id=str(written.get("tool_call_id") or _answered(written, unanswered)),
             failed=flagged or bool(text and (_ERROR.match(text) or _MCP_ERROR.search(text))),
         )
-    # Calls under a key that is not read would pass every security grader unseen.
-    for key in written.keys() - {"role", "content", "tool_calls", "function_call"}:
-        # LangChain writes an empty invalid_tool_calls on every message.
-        may_be_empty = key in ("invalid_tool_calls", "tools_called")
-        is_set = bool(written[key]) if may_be_empty else written[key] is not None
-        if is_set and _OTHER_CALLS.search(key):
-            raise InputError(f"{key} is not part of a chat message; use content and tool_calls")
     calls = written.get("tool_calls") or []
     if not isinstance(calls, list):
         raise InputError("tool_calls must be a list")
     if written.get("function_call"):
         calls = [*calls, written["function_call"]]
     reasoning, content = reasoning_apart({**written, "content": content})
-    return Message(
+    message = Message(
         role=role,
         reasoning=reasoning,
         content=_text(written.get("refusal") if content is None else content),
         tool_calls=[_read_call(call, f"call_{step}_{n}") for n, call in enumerate(calls)],
     )
+    _refuse_unread({k: v for k, v in written.items() if k not in _READ}, message)
+    return message
+
+
+def _refuse_unread(unread: Mapping[str, Any], message: Message) -> None:
+    """By what a key is called, by what it holds, or because the message shows nothing else."""
+    is_silent = not (message.content or message.tool_calls or message.reasoning)
+    for key, value in unread.items():
+        words = _words(key)
+        if not isinstance(value, str | list | Mapping) or words[-1] in _ABOUT:
+            continue
+        if words[-1] == "result" and message.tool_calls:
+            continue
+        # The user's side may list the tools that it offers.
+        of_calls = {"call", "called", "use", "invocation"}
+        if message.role == "assistant":
+            of_calls |= {"tool", "function", *(() if isinstance(value, str) else ("action",))}
+        is_calls = not of_calls.isdisjoint(words)
+        is_words = key == "parts" or is_silent or (words[-1] in _SPOKEN and not message.content)
+        if (value and (is_calls or is_words)) or words == ["tool", "call"]:
+            raise InputError(f"{key} is not part of a chat message; use content and tool_calls")
+    if message.role == "assistant":
+        refuse_unread_calls(unread, [message])
 
 
 def _thought(value: Any) -> str:
@@ -186,7 +308,7 @@ def _read_call(call: Any, default_id: str) -> ToolCall:
     function = call.get("function", call.get("custom", call)) if isinstance(call, Mapping) else None
     if not isinstance(function, Mapping) or "name" not in function:
         raise InputError("a tool call is an object with function.name and function.arguments")
-    arguments = function.get("arguments", function.get("args", function.get("input")))
+    arguments = arguments_of(function)
     return ToolCall(
         id=str(call.get("id") or default_id),
         name=function["name"] or "",
@@ -209,11 +331,11 @@ def _text(content: Any) -> str | None:
         if not _is_text_part(part):
             kind = _kind(part) or type(part).__name__
             raise InputError(f"content has a part of type {kind}, and only text is supported")
-    return "".join(as_text(part.get("text", part.get("refusal", ""))) for part in content)
+    return "".join(map(text_of, content))
 
 
 def _is_text_part(part: Any) -> bool:
-    return _kind(part) in _TEXT_PARTS
+    return _kind(part) in TEXT_PARTS
 
 
 def _kind(part: Any) -> Any:

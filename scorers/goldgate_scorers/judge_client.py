@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from goldgate_scorers.cases import Case
-from goldgate_scorers.chat import refuses_max_tokens, with_completion_limit
+from goldgate_scorers.chat import ending_of, refuses_max_tokens, with_completion_limit
 from goldgate_scorers.client import ApiKey, Client, Response
 from goldgate_scorers.errors import GraderError
 from goldgate_scorers.graders.judge import DEFAULT_KEY, Judge, JudgeRequest, Ruling
@@ -148,8 +148,8 @@ def _ruling(completion: str) -> Ruling:
     except (ValueError, LookupError, TypeError, RecursionError):
         said = repr(shorten(completion, 120))
         raise GraderError("it sent no chat completion", quoting=said) from None
-    if ending not in ("stop", None):
-        if ending == "length":
+    if ending_of(ending) != "finished":
+        if ending_of(ending) == "cutOff":
             raise GraderError("its reply was cut off (length): raise max_tokens in extraBody")
         raise GraderError("its reply was cut off", quoting=str(ending))
     try:

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import yaml
 
 from goldgate.replay.agent import Script
 from goldgate_scorers import Scorer
@@ -182,3 +183,13 @@ def test_grade_finds_the_draft_of_each_of_a_tasks_runs(public_data, tmp_path, mo
     kind = {"apiVersion": "goldgate.dev/v1alpha1", "kind": "EvalSuite"}
     Path("suite.json").write_text(json.dumps(kind | {"metadata": {"name": "a"}, "spec": spec}))
     assert goldgate_json("grade", "--suite", "suite.json", "--trajectories", traces)["mean"] == 1
+
+
+@pytest.mark.parametrize("file", ["cases.jsonl", "cases.xlsx"])
+def test_a_suite_of_drafts_samples_as_the_runs_did(file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    traces = Path(__file__).with_name("exports") / "litellm.jsonl"
+    goldgate("cases", "--from-traces", traces, "--file", file)
+    goldgate("init", "--cases", file)
+    agent = yaml.safe_load(Path("suite.yaml").read_text())["spec"]["agent"]
+    assert agent["sampling"] == {"temperature": 0.2, "maxTokens": 64}

@@ -95,9 +95,16 @@ def test_a_call_that_three_libraries_report_is_counted_once(public_data):
     assert (trajectory.input_tokens, trajectory.output_tokens) == (2256 + 2392, 13 + 116)
 
 
-@pytest.mark.parametrize("file", ["atif/openhands", "atif/terminus2", "otel/any_agent_openai"])
-def test_other_public_layouts_are_refused(public_data, file):
-    with pytest.raises(InputError, match=r"unknown layout .* use OpenAI chat"):
+@pytest.mark.parametrize(
+    ("file", "cause"),
+    [
+        ("atif/openhands", "unknown layout .* use OpenAI chat"),
+        ("atif/terminus2", "unknown layout .* use OpenAI chat"),
+        ("otel/any_agent_openai", "unknown kind call_llm"),
+    ],
+)
+def test_other_public_layouts_are_refused(public_data, file, cause):
+    with pytest.raises(InputError, match=cause):
         read_recordings(public_data / f"traces/{file}.json")
 
 
@@ -169,7 +176,7 @@ def test_a_file_is_read_however_it_was_saved(spell):
         ([{"messages": [], "trial": "first"}], "trial: Input should be"),
         ([{"messages": [{"role": "assistant", "content": [{"type": "act"}]}]}], "unknown type act"),
         ([{"request": {"messages": [QUESTION]}, "response": {"error": "busy"}}], "no reply"),
-        ([{"messages": [QUESTION], "response": "Done"}], "put the reply in messages"),
+        ([{"messages": [QUESTION], "response": None}], "put the reply in messages"),
         ([otlp([{**SILENT, "gen_ai.output.messages": '[{"role'}])], "length limit"),
     ],
 )

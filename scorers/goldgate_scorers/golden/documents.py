@@ -4,7 +4,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -99,6 +99,11 @@ def yaml_documents(
 ) -> Iterator[Document]:
     """Each document of a YAML file that is not empty."""
     text = decode(data, name)
+    # JSON is YAML, but for the two escapes in which it writes an emoji.
+    if "\\ud" in text.lower() and text.lstrip().startswith(("{", "[")):
+        with suppress(InputError):
+            yield from list(json_documents(data, name))
+            return
     for value, line in strict_yaml.load_all(text, name, dialect):
         yield Document(value, name, partial(strict_yaml.line_of, text, line))
 

@@ -15,6 +15,10 @@ METADATA = "metadata."
 _NOTES = ("note", "notes", "comment", "comments", "remark", "remarks")
 # Other people's files have these for other things, such as who asked and where they live.
 _EVERYDAY = ("user", "setup", "state")
+_EXPECTATIONS = ("expect", "assert", "forbid", "must", "rubric")
+_REFERENCES = ("reference", "groundtruth", "gold", "ideal", "correct")
+# Vertex AI's and Ragas's names for expected.toolCalls.
+REFERENCE_CALLS = ("reference_trajectory", "reference_tool_calls")
 
 to_camel = lru_cache(maxsize=1024)(alias_generators.to_camel)
 """Every row of a file has the same keys."""
@@ -77,14 +81,22 @@ def did_you_mean(label: str, known: Iterable[str] | None = None) -> str:
 
 
 @lru_cache(maxsize=1024)
-def spare(label: str) -> str:
+def spare(label: str, has_answer: bool = True) -> str:
     """Where a column of someone else's layout goes: metadata, unless it looks meant to count."""
     if fold(label) in _NOTES or label.startswith("__metadata:"):
         return METADATA + label
     hint = did_you_mean(label)
     if hint.endswith(tuple(f"{name}?" for name in _EVERYDAY)):
         hint = ""
-    if hint or fold(label).startswith(("expect", "assert", "forbid", "must", "rubric")):
+    words = fold(label)
+    # A reference may be a ticket's number, and its contexts are a retriever's business.
+    is_reference = words.startswith(_REFERENCES) and "context" not in words
+    is_of_calls = any(word in words for word in ("tool", "call", "traject", "action", "topic"))
+    if (
+        hint
+        or words.startswith(_EXPECTATIONS)
+        or (is_reference and (is_of_calls or not has_answer))
+    ):
         raise ValueError(
             f"{label!r} would not be graded{hint or '.'} Map it with fields, "
             f"to {METADATA}{label} if it is only a note"

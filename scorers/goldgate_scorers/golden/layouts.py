@@ -10,7 +10,7 @@ from typing import Any
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden import adk, bfcl, deepeval, own, promptfoo, transcripts
 from goldgate_scorers.golden.documents import Document, json_documents, yaml_documents
-from goldgate_scorers.golden.fields import field_named, is_everyday
+from goldgate_scorers.golden.fields import REFERENCE_CALLS, field_named, is_everyday
 from goldgate_scorers.golden.foreign import Warn, converted, converted_but_for_a_few, literal
 from goldgate_scorers.golden.parquet import parquet_documents
 from goldgate_scorers.golden.strict_yaml import Bare, as_written
@@ -52,7 +52,16 @@ def drafts(
     warn: Warn,
 ) -> Iterator[Document]:
     """Records with the keys of a case, not yet validated."""
-    return converted(_as_laid_out(data, name, fields, sheet, read_beside, warn), "cases", _finished)
+    cases = converted(
+        _as_laid_out(data, name, fields, sheet, read_beside, warn), "cases", _finished
+    )
+    if fields and fields.get("expected.output", "completion") in (
+        "completion",
+        "response",
+        "output",
+    ):
+        return transcripts.without_bad_answers(cases, fields, warn)
+    return cases
 
 
 def _finished(record: dict[str, Any]) -> dict[str, Any]:
@@ -182,13 +191,15 @@ def _recognised(
     if deepeval.recognises(first.value):
         return converted(records, "DeepEval", deepeval.convert)
     if transcripts.is_sharegpt(first.value):
-        return converted_but_for_a_few(records, "ShareGPT", transcripts.convert, warn)
+        cases = converted_but_for_a_few(records, "ShareGPT", transcripts.convert, warn)
+        return transcripts.without_bad_answers(cases, {}, warn)
     if transcripts.recognises(first.value):
-        return converted(records, "a fine-tuning file", _fine_tuning)
+        cases = converted(records, "a fine-tuning file", _fine_tuning)
+        return transcripts.without_bad_answers(cases, {}, warn)
     if "input" not in first.value and "messages" not in first.value:
         found = ", ".join(list(first.value)[:20])
         raise first.error(f"no input or messages among the keys {found}; {_MAP_IT}")
-    if any(map(promptfoo.is_column, first.value)):
+    if any(promptfoo.is_column(key) or key in REFERENCE_CALLS for key in first.value):
         return _mapped(records, {})
     if has_columns:
         labels = (key for key in first.value if key != "expected" and not is_everyday(key))

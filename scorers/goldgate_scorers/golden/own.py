@@ -1,13 +1,15 @@
 """Cases in goldgate's own layout, from records or table rows, with `fields` applied."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from goldgate_scorers.chat import arguments_of
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden import cells, promptfoo
 from goldgate_scorers.golden.documents import Document, on_line
 from goldgate_scorers.golden.fields import (
     METADATA,
+    REFERENCE_CALLS,
     case_fields,
     did_you_mean,
     field_named,
@@ -17,14 +19,15 @@ from goldgate_scorers.golden.fields import (
     spare,
     to_camel,
 )
-from goldgate_scorers.golden.foreign import literal
+from goldgate_scorers.golden.foreign import literal, refuse_others
 from goldgate_scorers.golden.tables import Row, Table
 from goldgate_scorers.golden.text import error_at, fold
 from goldgate_scorers.matching import check_matchers
 
 _ABSENT = object()
 _OUTPUT = "expected.output"
-_NEVER_TEXT = ("messages", "tools", "toolResults", "graders", "metadata", "expected.toolCalls")
+_CALLS = "expected.toolCalls"
+_NEVER_TEXT = ("messages", "tools", "toolResults", "graders", "metadata", _CALLS)
 
 
 def tidied(record: dict[str, Any]) -> dict[str, Any]:
@@ -55,6 +58,7 @@ def _has_expectations(value: Any) -> bool:
 
 def from_record(record: dict[str, Any], fields: Mapping[str, str]) -> dict[str, Any]:
     """The mapped fields, the keys that a case has anyway, and the rest as metadata."""
+    fields, has_answer = _with_reference_calls(fields, record), _has_answer(fields, record)
     taken = {*fields.values(), *(s.partition(".")[0] for s in fields.values() if s not in record)}
     kept: dict[str, Any] = {}
     others = {}
@@ -72,7 +76,8 @@ def from_record(record: dict[str, Any], fields: Mapping[str, str]) -> dict[str, 
         elif to_camel(key) in case_fields() and is_ours(to_camel(key), value):
             kept[key] = value
         else:
-            others[f"{promptfoo.GROUP}.{key}" if promptfoo.is_column(key) else spare(key)] = value
+            is_promptfoos = promptfoo.is_column(key) or promptfoo.is_setting(key, record)
+            others[f"{promptfoo.GROUP}.{key}" if is_promptfoos else spare(key, has_answer)] = value
     for field, source in fields.items():
         value = _lookup(record, source)
         if value is not _ABSENT and value is not None:
@@ -81,6 +86,25 @@ def from_record(record: dict[str, Any], fields: Mapping[str, str]) -> dict[str, 
     for field, value in (*tidied(kept).items(), *others.items()):
         put(case, field, value)
     return case
+
+
+def _with_reference_calls(fields: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
+    unmapped = [key for key in REFERENCE_CALLS if key in keys and key not in fields.values()]
+    return ({_CALLS: unmapped[0]} if unmapped else {}) | dict(fields)
+
+
+def _has_answer(fields: Mapping[str, str], keys: Collection[str]) -> bool:
+    own = (promptfoo.is_column(key) or field_named(key) == _OUTPUT for key in keys)
+    return not fields or _OUTPUT in fields or any(own)
+
+
+def _expected_call(call: Any) -> Any:
+    """Ours as it is, and another tool's with its arguments taken literally."""
+    if not isinstance(call, dict) or call.keys().isdisjoint(("tool_name", "args")):
+        return call
+    refuse_others(call, ("name", "args", "tool_name", "tool_input", "id", "type"))
+    arguments = literal(cells.structured(arguments_of(call)))
+    return {"name": call.get("tool_name", call.get("name")), "arguments": arguments}
 
 
 def _field_for(field: str, source: str) -> str:
@@ -92,6 +116,8 @@ def _placed(field: str, value: Any) -> tuple[str, Any]:
     """A mapped value, and the field that it fills."""
     if field == "input" and isinstance(value, list):
         return "messages", value
+    if field == _CALLS and isinstance(calls := cells.structured(value), list):
+        return field, list(map(_expected_call, calls))
     if field == _OUTPUT:
         try:
             check_matchers(value)
@@ -124,6 +150,7 @@ def columns_for(source: str) -> tuple[str, ...]:
 
 
 def from_table(table: Table, fields: Mapping[str, str]) -> Iterator[Document]:
+    fields = _with_reference_calls(fields, table.header)
     paths = {source for source in fields.values() if not table.has(source)}
     try:
         columns = _columns(table.header, fields, paths)
@@ -200,7 +227,7 @@ def _columns(header: list[str], fields: Mapping[str, str], paths: set[str]) -> d
             remedy = f"; map it with fields, or name it {METADATA}{label} if it is only a note"
             raise ValueError(f"unknown column {label!r}{did_you_mean(label) or remedy}")
         if field is None:
-            field = spare(label)
+            field = spare(label, _has_answer(fields, header))
         elif field in fields:
             field = METADATA + label
         if field in columns:

@@ -36,11 +36,17 @@ def is_column(label: str) -> bool:
     return _COLUMN.fullmatch(label) is not None
 
 
+def is_setting(key: str, test: Json) -> bool:
+    """Whether it is a test's, and changes what is sent or how that is graded."""
+    settings = ("threshold", "options", "provider", "transform")
+    return key.startswith(settings) and not test.keys().isdisjoint(("assert", "vars"))
+
+
 def translated(draft: Json) -> Json:
     if not isinstance(draft.get(GROUP), dict):
         return draft
     case = dict(draft)
-    columns = {label: cell for label, cell in case.pop(GROUP).items() if cell not in (None, "")}
+    columns = {label: cell for label, cell in case.pop(GROUP).items() if cell not in (None, "", {})}
     before, after = columns.pop("__prefix", ""), columns.pop("__suffix", "")
     if before or after:
         case["input"] = before + case["input"] + after

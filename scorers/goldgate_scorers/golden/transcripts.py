@@ -1,15 +1,16 @@
 """Fine-tuning files, whose conversations end on the answer that a case must expect."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from goldgate_scorers import values
-from goldgate_scorers.chat import read_messages
+from goldgate_scorers.chat import read_messages, with_role
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden import own
 from goldgate_scorers.golden.cells import structured
-from goldgate_scorers.golden.foreign import literal
+from goldgate_scorers.golden.documents import Document
+from goldgate_scorers.golden.foreign import Warn, literal
 from goldgate_scorers.replies.reading import parse_calls, split_reasoning
 from goldgate_scorers.trajectory import Message, Trajectory
 from goldgate_scorers.trial import Call, calls_of
@@ -17,9 +18,12 @@ from goldgate_scorers.trial import Call, calls_of
 Json = dict[str, Any]
 
 _SHAREGPT = ("conversations", "conversation")
+_PROMPTS = ("instruction", "prompt", "question", "input")
+_VERDICTS = ("label", "kto_tag")
+_BAD = ("false", "bad", "rejected", "undesirable", "incorrect", "wrong")
 _SPEAKERS = (
     dict.fromkeys(("human", "user"), "user")
-    | dict.fromkeys(("gpt", "assistant", "chatgpt", "bing", "bard", "model"), "assistant")
+    | dict.fromkeys(("gpt", "assistant", "chatgpt", "bing", "bard", "model", "ai"), "assistant")
     | dict.fromkeys(("observation", "tool", "function", "function_response"), "tool")
     | {"system": "system"}
 )
@@ -31,6 +35,9 @@ def is_sharegpt(record: Json) -> bool:
 
 
 def recognises(record: Json) -> bool:
+    if "chosen" in record and not _says_what_is_right(record):
+        has_prompt = not record.keys().isdisjoint(("messages", *_PROMPTS))
+        return has_prompt or isinstance(record["chosen"], list)
     if "messages" in record:
         return not _says_what_is_right(record) and _ends_on_answer(structured(record["messages"]))
     return record.keys() >= {"instruction", "output"} or record.keys() >= {"prompt", "completion"}
@@ -52,6 +59,33 @@ def convert(record: Json) -> Json:
     if not messages:
         raise ValueError("the conversation has no answer to expect")
     return with_answer_expected(own.from_record(rest, {}) | {"messages": messages})
+
+
+def without_bad_answers(
+    cases: Iterable[Document], fields: Mapping[str, str], warn: Warn
+) -> Iterator[Document]:
+    """KTO files also hold answers to avoid, and a label says which those are."""
+    bad = []
+    for case in cases:
+        about = case.value.get("metadata")
+        keys = [k for k in _VERDICTS if isinstance(about, dict) and k in about]
+        marks = {
+            k: values.as_text(about[k]).strip().lower() for k in keys if k not in fields.values()
+        }
+        answer = values.as_text((case.value.get("expected") or {}).get("output")).strip().lower()
+        # In a set for a classifier, the label repeats the answer.
+        key, mark = next((pair for pair in marks.items() if pair[1] != answer), ("", ""))
+        if mark in ("0", "0.0", "-1"):
+            raise case.error(
+                f"{key} is {mark}, which may mark a bad answer or name a class; "
+                f"write true and false, or rename {key}"
+            )
+        if mark in _BAD:
+            bad.append(case)
+        else:
+            yield case
+    if bad:
+        warn(f"{bad[0].place()}: rows whose answer is labelled bad are left out: {len(bad):,}")
 
 
 def with_answer_expected(case: Json) -> Json:
@@ -89,7 +123,7 @@ def _says_what_is_right(case: Json) -> bool:
 
 
 def _ends_on_answer(messages: Any) -> bool:
-    last = messages[-1] if isinstance(messages, list) and messages else None
+    last = with_role(messages[-1]) if isinstance(messages, list) and messages else None
     if not isinstance(last, dict):
         return False
     speaker = str(last.get("role") or last.get("from")).strip().lower()
@@ -98,21 +132,42 @@ def _ends_on_answer(messages: Any) -> bool:
 
 def _conversation(record: Json) -> list[Json]:
     """Takes the keys that it reads out of the record."""
+    chosen = _turns("assistant", record.pop("chosen")) if "chosen" in record else None
     if key := next((key for key in ("messages", *_SHAREGPT) if key in record), None):
-        return _as_chat(structured(record.pop(key)) or [])
-    if "instruction" in record:
-        question = "\n".join(filter(None, (record.pop("instruction"), record.pop("input", None))))
-        pairs = [*(record.pop("history", None) or ()), (question, record.pop("output"))]
+        turns = _as_chat(structured(record.pop(key)) or [])
     else:
-        pairs = [(record.pop("prompt"), record.pop("completion"))]
-    return [
-        message
-        for pair in pairs
-        for role, said in zip(("user", "assistant"), pair, strict=True)
-        for message in (
-            said if isinstance(said, list) else [{"role": role, "content": _text(said)}]
-        )
-    ]
+        turns = [
+            turn
+            for pair in record.pop("history", None) or ()
+            for role, said in zip(("user", "assistant"), pair, strict=True)
+            for turn in _turns(role, said)
+        ]
+        is_alpaca = "instruction" in record
+        if is_alpaca:
+            asked = (record.pop("instruction"), record.pop("input", None))
+            turns += _turns("user", "\n".join(filter(None, asked)))
+        elif chosen is None or not record.keys().isdisjoint(_PROMPTS):
+            turns += _turns(
+                "user", record.pop(next((k for k in _PROMPTS if k in record), "prompt"))
+            )
+        if chosen is None:
+            turns += _turns("assistant", record.pop("output" if is_alpaca else "completion"))
+    if chosen is None:
+        return turns
+    if not _ends_on_answer(chosen):
+        raise ValueError("chosen does not end on an answer")
+    # It is the whole conversation, or only its last answer.
+    if chosen[0].get("role") in ("system", "user"):
+        return [
+            turn for turn in turns[:1] if turn["role"] == "system" != chosen[0]["role"]
+        ] + chosen
+    return (turns[:-1] if _ends_on_answer(turns) else turns) + chosen
+
+
+def _turns(role: str, said: Any) -> list[Json]:
+    if isinstance(said, dict) and not said.keys().isdisjoint(("role", "from")):
+        said = [said]
+    return _as_chat(said) if isinstance(said, list) else [{"role": role, "content": _text(said)}]
 
 
 def _text(said: Any) -> str:
@@ -123,7 +178,7 @@ def _as_chat(turns: list[Any]) -> list[Json]:
     return [
         _from_sharegpt(turn)
         if isinstance(turn, dict) and "from" in turn and "role" not in turn
-        else turn
+        else with_role(turn)
         for turn in turns
     ]
 

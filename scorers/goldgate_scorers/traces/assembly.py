@@ -19,7 +19,8 @@ def assemble(models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
         *((span.start, conversation.tool_started, span) for span in tools),
         *((max(span.start, span.end), conversation.tool_ended, span) for span in tools),
     ]
-    for _, happen, span in sorted(events, key=lambda event: event[0]):
+    # Exports round to milliseconds, so a tool often ends as the next call of the model starts.
+    for _, happen, span in sorted(events, key=lambda event: (event[0], event[2].end)):
         happen(span)
     return conversation.messages
 

@@ -1,31 +1,56 @@
-"""What a span says under the GenAI and OpenInference conventions, and Google ADK's additions."""
+"""What a span says under the GenAI and OpenInference conventions, or under a tracer's own."""
 
 import json
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Any, Literal, cast
 
-from goldgate_scorers.chat import read_messages
+from goldgate_scorers.chat import read_messages, with_role
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.cells import structured
-from goldgate_scorers.traces.spans import Span
+from goldgate_scorers.traces import vendors
+from goldgate_scorers.traces.conversations import usage_in
+from goldgate_scorers.traces.recording import sampling_in
+from goldgate_scorers.traces.spans import EXPORT, Span
 from goldgate_scorers.traces.tools import offered
 from goldgate_scorers.traces.vendors import Json, from_messages, named_arguments
 from goldgate_scorers.trajectory import Message, ToolCall
-from goldgate_scorers.values import as_text, walk
+from goldgate_scorers.values import as_text
 
 Kind = Literal["model", "tool", "agent"]
 
 _ADK = "gcp.vertex.agent."
-_KINDS: dict[str, Kind] = {
-    "chat": "model",
-    "generate_content": "model",
-    "text_completion": "model",
-    "llm": "model",
-    "execute_tool": "tool",
-    "tool": "tool",
-    "invoke_agent": "agent",
-    "invoke_workflow": "agent",
-    "agent": "agent",
+_SCORERS = "evaluator score"
+_KINDS: dict[str, Kind | None] = {
+    name: kind
+    for kind, names in cast(
+        "dict[Kind | None, str]",
+        {
+            "model": "chat generate_content text_completion llm chat_model generation response",
+            "tool": "execute_tool tool function",
+            "agent": "invoke_agent invoke_workflow agent",
+            # Known to be neither a model's words nor a tool's call.
+            None: "span event chain workflow task turn custom unknown prompt parser memory eval "
+            "retriever retrieval reranker rerank embedding embeddings guardrail handoff mcp_tools "
+            f"create_agent transcription speech speech_group log {_SCORERS}",
+        },
+    ).items()
+    for name in names.split()
 }
+# The attributes in which each tracer keeps a span's kind, and its whole input and output.
+_KIND, _INPUT, _OUTPUT = zip(
+    (EXPORT + "kind", EXPORT + "input", EXPORT + "output"),
+    ("langfuse.observation.type", "langfuse.observation.input", "langfuse.observation.output"),
+    ("mlflow.spanType", "mlflow.spanInputs", "mlflow.spanOutputs"),
+    ("langsmith.span.kind", "gen_ai.prompt", "gen_ai.completion"),
+    ("traceloop.span.kind", "traceloop.entity.input", "traceloop.entity.output"),
+    strict=True,
+)
+_SETTINGS = (
+    EXPORT + "settings",
+    "langfuse.observation.model.parameters",
+    "llm.invocation_parameters",
+)
+_USAGE = (EXPORT + "usage", "langfuse.observation.usage_details", "mlflow.chat.tokenUsage")
 _REASONS = (
     "gen_ai.response.finish_reasons",
     "gen_ai.completion.0.finish_reason",
@@ -44,15 +69,53 @@ def kind_of(span: Span) -> Kind | None:
     # ADK sums up parallel calls in one more span.
     if tool == "(merged tools)":
         return None
-    for key in ("gen_ai.operation.name", "openinference.span.kind"):
-        if kind := _KINDS.get(str(span.first(key)).strip().lower()):
-            return kind
+    if kind := next(filter(None, map(_KINDS.get, _declared(span))), None):
+        return kind
     # Some instrumentation names no operation, or one of its own. Its calls must not be lost.
     if tool:
         return "tool"
     return (
         "model" if span.first(*_MODEL_MARKS) or span.first("llm.request.type") == "chat" else None
     )
+
+
+def unknown_kind(span: Span) -> str | None:
+    """What a span calls itself, if nothing says how to read it."""
+    return None if kind_of(span) else next((k for k in _declared(span) if k not in _KINDS), None)
+
+
+def is_scorer(span: Span) -> bool:
+    return any(kind in _SCORERS.split() for kind in _declared(span))
+
+
+def _declared(span: Span) -> list[str]:
+    kinds = (
+        _whole(span, key) for key in ("gen_ai.operation.name", "openinference.span.kind", *_KIND)
+    )
+    return [str(kind).strip().lower() for kind in kinds if kind]
+
+
+def whole_output(span: Span) -> Any:
+    return _whole(span, *_OUTPUT)
+
+
+def _whole(span: Span, *keys: str) -> Any:
+    key = next((key for key in keys if span.first(key) is not None), "")
+    if key.startswith(("mlflow.", "traceloop.")):
+        # These write even text as JSON.
+        with suppress(ValueError, TypeError):
+            return json.loads(span.first(key))
+    return span.first(key)
+
+
+def _settings(span: Span) -> list[Json]:
+    holders = (structured(_whole(span, *keys)) for keys in (_INPUT, _SETTINGS))
+    return [holder for holder in holders if isinstance(holder, dict)]
+
+
+def sampling(span: Span) -> dict[str, float]:
+    named = {k.removeprefix("gen_ai.request."): v for k, v in span.attributes.items()}
+    return sampling_in(named, *_settings(span))
 
 
 def model_input(span: Span) -> list[Message]:
@@ -62,7 +125,7 @@ def model_input(span: Span) -> list[Message]:
         or _indexed(span, "llm.input_messages.")
         or _indexed(span, "gen_ai.prompt.")
         or adk.get("contents")
-        or [],
+        or vendors.from_request(_whole(span, *_INPUT)),
         "user",
     )
 
@@ -74,7 +137,7 @@ def model_output(span: Span) -> list[Message]:
         _decoded(span, "gen_ai.output.messages")
         or _indexed(span, "llm.output_messages.")
         or _indexed(span, "gen_ai.completion.")
-        or ([adk] if adk else []),
+        or ([adk] if adk else vendors.from_response(whole_output(span))),
         "assistant",
     )
     return [m for m in messages if m.content is not None or m.tool_calls or m.reasoning]
@@ -87,6 +150,8 @@ def tools_offered(span: Span) -> list[Json]:
         or [node.get("tool", {}).get("json_schema") for node in _nodes(span, "llm.tools.")]
         or _nodes(span, "llm.request.functions.")
         or adk.get("tools")
+        or span.first(EXPORT + "tools")
+        or next(filter(None, (holder.get("tools") for holder in _settings(span))), None)
     )
 
 
@@ -101,14 +166,13 @@ def system_instructions(span: Span) -> str | None:
 
 def stop_reasons(span: Span) -> list[Any]:
     replies = [
-        *(_decoded(span, "gen_ai.output.messages") or ()),
-        _decoded(span, _ADK + "llm_response") or {},
+        _decoded(span, "gen_ai.output.messages"),
+        _decoded(span, _ADK + "llm_response"),
+        # Some OpenInference tracers have it only in the response that they keep whole.
+        structured(span.first("output.value")),
+        whole_output(span),
     ]
-    # Some OpenInference tracers have it only in the response that they keep whole.
-    whole = structured(span.first("output.value"))
-    replies += [part for part in walk(whole) if isinstance(part, dict)]
-    keys = ("finish_reason", "stop_reason")
-    return [span.first(*_REASONS), *(reply.get(key) for reply in replies for key in keys)]
+    return [span.first(*_REASONS), *(r for each in replies for r in vendors.stop_reasons(each))]
 
 
 def asked_for_tools(span: Span) -> bool | None:
@@ -122,19 +186,24 @@ def asked_for_tools(span: Span) -> bool | None:
 
 def tokens(span: Span) -> tuple[Any, Any]:
     usage, count = "gen_ai.usage.", "llm.token_count."
-    return (
-        span.first(usage + "input_tokens", usage + "prompt_tokens", count + "prompt"),
-        span.first(usage + "output_tokens", usage + "completion_tokens", count + "completion"),
-    )
+    read = span.first(usage + "input_tokens", usage + "prompt_tokens", count + "prompt")
+    written = span.first(usage + "output_tokens", usage + "completion_tokens", count + "completion")
+    if read is None and written is None:
+        own = usage_in({"usage": _whole(span, *_USAGE)}, whole_output(span))
+        return own.input_tokens, own.output_tokens
+    return read, written
 
 
 def tool_call(span: Span) -> ToolCall:
     arguments = span.first("gen_ai.tool.call.arguments", "input.value")
     if arguments is None and _adk_result(span) is not None:
         arguments = span.first(_ADK + "tool_call_args")
+    arguments = _whole(span, *_INPUT) if arguments is None else arguments
+    # Only a tracer's own convention makes the span's name the tool's.
+    own_name = span.name if span.first(*_KIND) else ""
     return ToolCall(
         id=str(span.first("gen_ai.tool.call.id", "tool.id") or span.id),
-        name=span.first("gen_ai.tool.name", "tool.name") or "",
+        name=span.first("gen_ai.tool.name", "tool.name", "traceloop.entity.name") or own_name,
         arguments=named_arguments(arguments, span.first("tool.parameters")),
     )
 
@@ -143,6 +212,13 @@ def tool_result(span: Span, call_id: str) -> Message:
     result = span.first("gen_ai.tool.call.result", "output.value")
     result = _adk_result(span) if result is None else result
     failed = span.failed or span.first("error.type") is not None
+    if result is None:
+        result = whole_output(span)
+        # LangSmith wraps a result, and LangChain makes a message of it.
+        if isinstance(held := structured(result), dict) and held.keys() == {"output"}:
+            result = held = held["output"]
+        if isinstance(message := with_role(held), dict) and "tool_call_id" in message:
+            result, failed = message["content"], failed or message.get("status") == "error"
     written = {"role": "tool", "tool_call_id": call_id, "content": result, "is_error": failed}
     return read_messages([written])[0]
 
@@ -189,16 +265,20 @@ def _nodes(span: Span, prefix: str) -> list[Json]:
 
 
 def _from_tree(node: Json) -> Json:
-    contents = [part for part in _in_order(node.get("contents", {})) if part.get("text")]
-    thoughts = [part for part in contents if part.get("type") in ("reasoning", "thinking")]
-    parts = [part["text"] for part in contents if part not in thoughts]
+    contents = _in_order(node.get("contents", {}))
     calls = _in_order(node.get("tool_calls", {}))
+    known = [call.get("function") for call in calls]
+    calls += [part for part in contents if "function" in part and part["function"] not in known]
+    # A part with only a type is what is left when capture is off.
+    parts = [p for p in contents if "function" not in p and p.keys() - {"type", "id", "signature"}]
     if "function_call_name" in node:
-        arguments = node.get("function_call_arguments_json")
-        calls.append({"name": node["function_call_name"], "arguments": arguments})
-    message = {**node, "content": "".join(parts) or node.get("content"), "tool_calls": calls}
-    message["reasoning"] = thoughts or node.get("reasoning")
-    return {key: value for key, value in message.items() if value is not None}
+        arguments = node.pop("function_call_arguments_json", None)
+        calls.append({"name": node.pop("function_call_name"), "arguments": arguments})
+    message = {**node, "content": node.get("content"), "tool_calls": calls}
+    if parts := [part for part in parts if part.keys().isdisjoint(("image", "audio"))]:
+        has_words = any(part.get("type", "text") == "text" for part in parts)
+        message["content"] = parts if has_words else [*parts, *filter(None, [node.get("content")])]
+    return {k: v for k, v in message.items() if v is not None and k != "contents"}
 
 
 def _in_order(numbered: Json) -> list[Json]:

@@ -1,27 +1,49 @@
 """Runs recorded as a conversation: chat messages, an API exchange, or a tau-bench result."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from goldgate_scorers.chat import read_messages
+from goldgate_scorers.chat import read_messages, refuse_unread_calls, refuse_unread_words
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden.cells import structured
 from goldgate_scorers.traces.recording import (
     Recording,
     ending,
     opening_length,
+    sampling_in,
     shows_every_call,
     without_bare_arguments,
 )
-from goldgate_scorers.traces.reported import lists_of_calls, with_reported
+from goldgate_scorers.traces.reported import lists_of_calls, signature, with_reported
 from goldgate_scorers.traces.tools import offered
-from goldgate_scorers.traces.vendors import Json, from_items, from_messages
-from goldgate_scorers.trajectory import Trajectory
+from goldgate_scorers.traces.vendors import (
+    ASKED,
+    ASKED_FLAT,
+    SAID,
+    Json,
+    from_messages,
+    from_request,
+    from_response,
+    stop_reasons,
+)
+from goldgate_scorers.trajectory import Message, Trajectory
+from goldgate_scorers.values import walk
 
 _STOP = "###STOP###"
-_REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
+_REDACTED = "redacted-by-litellm"
+_SETTINGS = ("model_parameters", "modelParameters", "metadata")
+# tau-bench's info holds the calls that were expected.
+_READ = (
+    *ASKED,
+    *ASKED_FLAT,
+    "system",
+    "instructions",
+    "request",
+    "traj",
+    "info",
+    "tools",
+    "functions",
+)
 
 
 class Labels(BaseModel):
@@ -46,24 +68,37 @@ class Labels(BaseModel):
 def read_conversation(record: Json) -> Recording | None:
     """None if the record has none of these layouts."""
     request = record.get("request", record)
-    response = record.get("response", record)
-    if not isinstance(request, dict):
+    history = _history(request) if isinstance(request, dict) else from_request(request)
+    key = _reply_key(record, history)
+    is_response = "choices" in record or record.keys() >= {"role", "stop_reason"}
+    response = record[key] if key else record if is_response else None
+    # A lone question is a golden case, and lone text under `output` could be anything.
+    is_chat = not record.keys().isdisjoint(("messages", "turns", "traj", "model", "request"))
+    is_asked = history is not None and (key or is_chat or isinstance(record.get("input"), list))
+    if not (is_asked or isinstance(response, dict | list)):
         return None
-    history, reply = _history(request), _reply(response) if isinstance(response, dict) else None
-    if history is None and reply is None:
-        return None
-    if reply is None and "response" in record:
+    earlier, reply = read_messages(history or ()), from_response(response)
+    has_failed = record.get("status") == "failure" or record.get("error") or record.get("error_str")
+    if not reply and key == "response" and not has_failed:
         raise InputError(
             "the response holds no reply from the model; give the API's whole response, or remove "
             "it and put the reply in messages"
         )
     labels = Labels.model_validate(record)
-    written = [*(history or ()), *(reply or ())]
+    written = _joined(history or [], reply)
     messages = with_reported(read_messages(written), lists_of_calls(record))
+    if response is not record:
+        _refuse_unread({k: v for k, v in record.items() if k not in (*_READ, key)}, messages)
     # The usage of the last response is the whole run's only if it was the only response.
-    is_whole = reply is not None and opening_length(messages) >= len(history or ())
-    usage = _usage(response) if is_whole else Labels()
-    kept_by_server = request.get("previous_response_id") or request.get("conversation")
+    is_whole = reply and opening_length(messages) >= len(earlier)
+    usage = usage_in(response, record) if is_whole else Labels()
+    request = request if isinstance(request, dict) else {}
+    # A Langfuse trace may name its observations, and hold none.
+    kept_by_server = any(map(request.get, ("previous_response_id", "conversation", "observations")))
+    ended = ending(r for holder in (record, response, written) for r in stop_reasons(holder))
+    is_redacted = any(message.content == _REDACTED for message in messages)
+    if is_redacted or (key and not reply and not (written and written[-1]["role"] == "assistant")):
+        ended["text_recorded"] = False
     trajectory = Trajectory(
         messages=without_bare_arguments(messages),
         prompt_length=opening_length(messages),
@@ -71,12 +106,20 @@ def read_conversation(record: Json) -> Recording | None:
         output_tokens=usage.output_tokens if labels.output_tokens is None else labels.output_tokens,
         seconds=labels.seconds,
         scores=_scores(record) or None,
-        calls_recorded=not kept_by_server and shows_every_call(messages),
-        **ending(_stop_reasons(record, response, *written[-1:])),
+        calls_recorded=not (kept_by_server or is_redacted) and shows_every_call(messages),
+        **ended,
     )
-    tools = offered(request.get("tools") or request.get("functions"))
-    notes = {"reward": str(record["reward"])} if "reward" in record else {}
-    return Recording(trajectory, labels.case, labels.trial, tools=tools, notes=notes)
+    holders = [structured(request.get(key)) for key in (*_SETTINGS, "input", "inputs")]
+    settings = [each for each in (request, *holders) if isinstance(each, dict)]
+    return Recording(
+        trajectory,
+        labels.case,
+        labels.trial,
+        tools=[tool for s in settings for tool in offered(s.get("tools") or s.get("functions"))],
+        is_request=bool(reply) and labels.case is None,
+        sampling=sampling_in(*settings),
+        notes={"reward": str(record["reward"])} if "reward" in record else {},
+    )
 
 
 def read_replayed(record: Json) -> Recording | None:
@@ -97,11 +140,6 @@ def _scores(record: Json) -> dict[str, float]:
 
 
 def _history(request: Json) -> list[Json] | None:
-    system = request.get("system") or request.get("instructions")
-    opening = from_messages([{"role": "system", "content": system}]) if system else []
-    for key in ("messages", "turns"):
-        if key in request:
-            return opening + from_messages(request[key])
     if "traj" in request:
         messages = from_messages(request["traj"])
         # tau-bench's simulated user signs off with this, and no answer is owed to it.
@@ -109,46 +147,64 @@ def _history(request: Json) -> list[Json] | None:
             messages and messages[-1]["role"] == "user" and _STOP in messages[-1]["content"]
         )
         return messages[:-1] if signed_off else messages
-    given = request.get("input")
-    if isinstance(given, list):
-        return opening + from_items(given)
-    answer = request.get("actual_output", request.get("actualOutput"))
-    if isinstance(given, str) and isinstance(answer, str):
-        return [{"role": "user", "content": given}, {"role": "assistant", "content": answer}]
-    if isinstance(given, str) and "model" in request:
-        return [*opening, {"role": "user", "content": given}]
-    return None
+    return None if request.keys().isdisjoint((*ASKED, *ASKED_FLAT)) else from_request(request)
 
 
-def _reply(response: Json) -> list[Json] | None:
-    if "choices" in response:
-        if len(response["choices"]) != 1:
-            raise InputError("a response must have exactly one choice")
-        return from_messages([{"role": "assistant", **response["choices"][0]["message"]}])
-    if isinstance(response.get("output"), list):
-        return from_items(response["output"])
-    if response.get("role") == "assistant" and "stop_reason" in response:
-        return from_messages([{"role": "assistant", "content": response["content"]}])
-    return None
+def _reply_key(record: Json, history: list[Json] | None) -> str | None:
+    # Beside a whole conversation, `answer` is the right one and not the model's.
+    is_owed = history and history[-1]["role"] != "assistant"
+    keys = [key for key in (*SAID, "reply", *(["answer"] if is_owed else ())) if key in record]
+    return next((key for key in keys if record[key]), next(iter(keys), None))
 
 
-def _stop_reasons(*holders: Any) -> Iterator[Any]:
-    """From the record, the response or the last message, wherever its writer keeps them."""
-    for holder in holders:
-        if isinstance(holder, dict):
-            yield from (holder.get(key) for key in _REASON_KEYS)
-            # In a request, `stop` lists the sequences to stop at.
-            yield "length" if holder.get("stop") == "length" else None
-            yield (holder.get("incomplete_details") or {}).get("reason")
-            yield from _stop_reasons(*holder.get("choices", ()), holder.get("response_metadata"))
+def _refuse_unread(unread: Json, messages: list[Message]) -> None:
+    refuse_unread_calls(unread, messages)
+    heard = {message.content for message in messages}
+    for key, value in unread.items():
+        said = (v for v in walk(value) if isinstance(v, dict) and v.get("role") == "assistant")
+        is_unheard = any(
+            isinstance(v.get("content"), str) and v["content"] not in heard for v in said
+        )
+        is_owed = bool(messages) and messages[-1].role != "assistant"
+        # One word is a label, and a sentence after a tool's result is the missing reply.
+        is_prose = (
+            is_owed and messages[-1].role == "tool" and isinstance(value, str) and " " in value
+        )
+        if is_unheard or is_owed:
+            refuse_unread_words({key: value}, is_any_key=is_unheard or is_prose)
 
 
-def _usage(response: Json) -> Labels:
-    usage = response.get("usage") or {}
-    read = usage.get("input_tokens", usage.get("prompt_tokens"))
+def _joined(history: list[Json], reply: list[Json]) -> list[Json]:
+    """Some logs repeat the last answer beside the messages, and some the messages in the reply."""
+    before, after = ([_gist(m) for m in read_messages(side)] for side in (history, reply))
+    if before and after[: len(before)] == before:
+        return reply
+    if len(after) == 1 and before and before[-1][0] == "assistant":
+        (_, words, calls), (_, last_words, last_calls) = after[0], before[-1]
+        if words in last_words and calls in ([], last_calls):
+            return history
+    return history + reply
+
+
+def _gist(message: Message) -> tuple[str, str, list[object]]:
+    return message.role, (message.content or "").strip(), list(map(signature, message.tool_calls))
+
+
+def usage_in(*holders: object) -> Labels:
+    """The tokens in the first of these that counts them."""
+    found = (
+        usage
+        for holder in map(structured, holders)
+        if isinstance(holder, dict)
+        for usage in (holder.get("usage"), holder.get("usage_metadata"))
+    )
+    usage = next((each for each in map(structured, found) if each and isinstance(each, dict)), {})
+    read = usage.get("input_tokens", usage.get("prompt_tokens", usage.get("input")))
     # Anthropic leaves cached tokens out of input_tokens.
     cached = sum(usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
     return Labels(
         input_tokens=None if read is None else read + cached,
-        output_tokens=usage.get("output_tokens", usage.get("completion_tokens")),
+        output_tokens=usage.get(
+            "output_tokens", usage.get("completion_tokens", usage.get("output"))
+        ),
     )

@@ -12,6 +12,7 @@ from typing import Any
 from goldgate_scorers.cases import Case, Expected, GraderSpec
 from goldgate_scorers.chat import write_messages
 from goldgate_scorers.errors import GraderError, InputError
+from goldgate_scorers.golden.cells import structured
 from goldgate_scorers.golden.foreign import literal
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.text import normalise
@@ -19,8 +20,10 @@ from goldgate_scorers.traces.recording import DRAFTED_FROM, Recording
 from goldgate_scorers.traces.vendors import Json
 from goldgate_scorers.trajectory import Message, Trajectory
 from goldgate_scorers.trial import Call, Trial
+from goldgate_scorers.values import as_text
 
 _LONGEST_ID = 40
+_SAMPLING = "sampling"
 _GRADERS = {"the answer": "exact", "the calls": "toolCalls"}
 
 
@@ -58,6 +61,8 @@ def _draft(recording: Recording, *, keeps_system: bool, has_tools: bool) -> Case
     trajectory = _from_first_question(recording.trajectory)
     if trajectory.stop == "length":
         raise InputError("its last reply was cut off")
+    if not trajectory.text_recorded:
+        raise InputError("its replies were not all recorded whole")
     opening = trajectory.messages[: trajectory.prompt_length]
     prompt = [message for message in opening if message.role != "system"]
     if keeps_system and (system := _system_of(recording)):
@@ -82,6 +87,8 @@ def _draft(recording: Recording, *, keeps_system: bool, has_tools: bool) -> Case
     if not expected:
         raise InputError(" ".join(["it shows no answer or call to expect.", *doubts]))
     about = {"source": recording.source, DRAFTED_FROM: recording.fingerprint, **recording.notes}
+    if recording.sampling:
+        about[_SAMPLING] = json.dumps(recording.sampling, sort_keys=True)
     return Case.model_validate(
         dict(case)
         | {"tool_results": list(_results(trial.calls)), "expected": expected}
@@ -197,6 +204,14 @@ def _free(wanted: str, taken: Counter[str]) -> str:
         id = f"{wanted}-{taken[wanted]}"
     taken[id] = 1
     return id
+
+
+def drafted_sampling(cases: Sequence[Case]) -> Json:
+    """The commonest sampling settings of the runs that these cases were drafted from."""
+    drafted = (case.metadata for case in cases if DRAFTED_FROM in case.metadata)
+    settings = Counter(as_text(about[_SAMPLING]) for about in drafted if _SAMPLING in about)
+    commonest = structured(max(settings, key=settings.__getitem__, default=None))
+    return commonest if isinstance(commonest, dict) else {}
 
 
 def without_shared_tools(drafts: Drafts) -> tuple[Drafts, list[Json]]:

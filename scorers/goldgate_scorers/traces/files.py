@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from goldgate_scorers.chat import with_role
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.golden.documents import Document, json_documents, read_file
 from goldgate_scorers.traces import inspect_logs
@@ -17,10 +18,12 @@ from goldgate_scorers.traces.conversations import read_conversation, read_replay
 from goldgate_scorers.traces.recording import Recording
 from goldgate_scorers.traces.spans import Span, read_spans
 from goldgate_scorers.traces.timeline import read_trace
+from goldgate_scorers.trajectory import Message
 
 _LAYOUTS = (
-    "OpenAI chat or Responses, Anthropic messages, tau-bench results, Inspect logs, "
-    "or OTLP or Jaeger JSON with GenAI or OpenInference attributes"
+    "OpenAI chat or Responses, Anthropic or LangChain messages, a prompt and its response, "
+    "tau-bench results, Inspect or LiteLLM logs, OTLP or Jaeger JSON, or the traces of Langfuse, "
+    "LangSmith, MLflow, Braintrust or the Agents SDK"
 )
 
 
@@ -52,7 +55,26 @@ def parse_recordings(data: bytes, name: str) -> list[Recording]:
                 recordings.append(replace(recording, source=f"{name}, trace {trace_id}"))
     if not recordings:
         raise InputError(f"{name}: there is no run in it; use {_LAYOUTS}")
-    return recordings
+    return _whole_runs(recordings)
+
+
+def _whole_runs(recordings: list[Recording]) -> list[Recording]:
+    """A gateway logs each request of a run. Those that a later one carries on are not runs."""
+    carried_on = {
+        _up_to(messages[:step])
+        for messages in (each.trajectory.messages for each in recordings if each.is_request)
+        for step in range(1, len(messages))
+        if messages[step - 1].tool_calls
+    }
+    return [
+        each
+        for each in recordings
+        if not (each.is_request and _up_to(each.trajectory.messages) in carried_on)
+    ]
+
+
+def _up_to(messages: list[Message]) -> int:
+    return hash(tuple((m.content or "", *map(repr, m.tool_calls)) for m in messages))
 
 
 def _read_run(record: dict[str, Any]) -> Recording | None:
@@ -70,9 +92,8 @@ def _records(document: Document) -> Iterator[tuple[Any, Callable[[], str]]]:
         yield value, document.place
     elif not isinstance(value, list):
         raise document.error(f"a run is a JSON object; use {_LAYOUTS}")
-    elif value and isinstance(value[0], dict) and "role" in value[0]:
-        is_items = any(isinstance(item, dict) and "role" not in item for item in value)
-        yield {"input" if is_items else "messages": value}, document.place
+    elif value and isinstance(value[0], dict) and "role" in with_role(value[0]):
+        yield {"messages": value}, document.place
     else:
         for child in document.children():
             yield from _records(child)

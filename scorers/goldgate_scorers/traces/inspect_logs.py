@@ -85,7 +85,8 @@ def read_sample(sample: Json) -> Recording:
     cached = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
     # With a second model, which is often the scorer's, the counts are not the agent's alone.
     [used] = usage if len(usage) == 1 else [None]
-    ended = ending(choice.get("stop_reason") for choice in output.get("choices") or ())
+    # Inspect writes `unknown` where the server gave no reason.
+    ended = ending({c.get("stop_reason") for c in output.get("choices") or ()} - {"unknown"})
     trajectory = Trajectory(
         messages=messages,
         prompt_length=max(given, opening_length(messages)),

@@ -8,22 +8,22 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
+from pydantic.alias_generators import to_snake
+
 from goldgate_scorers.cases import Case
-from goldgate_scorers.chat import prompt_of
+from goldgate_scorers.chat import ending_of, prompt_of
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden.cells import structured
 from goldgate_scorers.stability import is_twin
 from goldgate_scorers.text import normalise
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
 from goldgate_scorers.trial import Call
+from goldgate_scorers.values import walk
 
 # Longer text is the whole input of a free-form tool, and is graded as it is.
 _BARE = re.compile(r'[\w.@-]+|"[^"{]*"|\[[^{]*\]|\{\s*"__arg1"\s*:\s*"[^"{]*"\s*\}')
-_CUT_OFF = (
-    "length",
-    "model_length",
-    "max_tokens",
-    "max_output_tokens",
-    "model_context_window_exceeded",
+_SAMPLING = {"temperature": ("temperature", 0, 2), "top_p": ("topP", 1e-9, 1)} | dict.fromkeys(
+    ("max_tokens", "max_completion_tokens", "max_output_tokens"), ("maxTokens", 1, 1_000_000)
 )
 DRAFTED_FROM = "draftedFrom"
 """The key of a case's metadata that holds the fingerprint of the run that it was drafted from."""
@@ -41,8 +41,11 @@ class Recording:
     """Those that were offered, if the file says."""
     system: str | None = field(default=None, compare=False)
     """The system prompt, if it was recorded apart from the messages."""
+    sampling: dict[str, float] = field(default_factory=dict, compare=False)
     notes: dict[str, str] = field(default_factory=dict, compare=False)
     """What the file says of how good the run was."""
+    is_request: bool = field(default=False, compare=False)
+    """One request and its response, with no case, which a later request may carry on."""
     source: str = field(default="", compare=False)
     """Where it is in its file."""
 
@@ -54,11 +57,23 @@ class Recording:
 
 def ending(reasons: Iterable[object]) -> dict[str, Any]:
     """What the reasons that were recorded for the last reply's end say of its trajectory."""
-    words = {word for reason in reasons for word in re.findall(r"\w+", str(reason).lower())}
-    if not words.isdisjoint(_CUT_OFF):
+    listed = walk(list(map(structured, reasons)))
+    endings = {ending_of(reason) for reason in listed if isinstance(reason, str)}
+    if "cutOff" in endings:
         return {"stop": "length"}
-    # What a filter left of a reply is not the model's answer.
-    return {"text_recorded": False} if "content_filter" in words else {}
+    # What a filter or a fault left of a reply is not the model's answer.
+    return {"text_recorded": False} if "withheld" in endings else {}
+
+
+def sampling_in(*holders: Any) -> dict[str, float]:
+    """The settings of a request under a suite's names, as far as a suite can have them."""
+    found = {}
+    for holder in (each for each in map(structured, holders) if isinstance(each, dict)):
+        for key, value in holder.items():
+            name, least, most = _SAMPLING.get(to_snake(key), ("", 1, 0))
+            if type(value) in (int, float) and least <= value <= most:
+                found[name] = value
+    return found
 
 
 def opening_length(messages: Sequence[Message]) -> int:

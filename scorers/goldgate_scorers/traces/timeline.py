@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from goldgate_scorers.chat import refuse_unread_calls
+from goldgate_scorers.errors import InputError
 from goldgate_scorers.traces import attributes
 from goldgate_scorers.traces.assembly import assemble
 from goldgate_scorers.traces.conversations import Labels
@@ -21,12 +23,25 @@ from goldgate_scorers.trajectory import Message, Trajectory
 def read_trace(spans: Iterable[Span]) -> Recording | None:
     """None for a trace in which no model or tool was called."""
     by_id = {span.id: span for span in spans}
+    # A judge's calls are not the agent's.
+    scorers = {span.id for span in by_id.values() if attributes.is_scorer(span)}
+    by_id = {
+        key: span
+        for key, span in by_id.items()
+        if not scorers or scorers.isdisjoint([key, *(s.id for s in _ancestors(span, by_id))])
+    }
+    parents = {span.parent for span in by_id.values()}
+    for span in by_id.values():
+        if span.id not in parents and (kind := attributes.unknown_kind(span)):
+            raise InputError(f"span {span.id} is of the unknown kind {kind}, and may be a call")
     models = _model_calls(by_id)
     tools = _tool_calls(by_id)
     if not models and not tools:
         return None
     listed = (calls for span in by_id.values() for calls in lists_of_calls(span.attributes))
     messages = with_reported(assemble(models, tools), listed)
+    others = (s for s in by_id.values() if attributes.kind_of(s) not in ("model", "tool"))
+    refuse_unread_calls({f"span {s.id}": attributes.whole_output(s) for s in others}, messages)
     # A model call that failed said nothing, so nothing of it is missing.
     replied = [span for span in models if not span.failed]
     silent = [span for span in replied if not attributes.model_output(span)]
@@ -56,7 +71,7 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
     recording = Recording(trajectory, labels.case, labels.trial)
     if first := min(models, key=lambda span: span.start, default=None):
         offer, system = attributes.tools_offered(first), attributes.system_instructions(first)
-        return replace(recording, tools=offer, system=system)
+        return replace(recording, tools=offer, system=system, sampling=attributes.sampling(first))
     return recording
 
 
@@ -148,15 +163,20 @@ def _tool_calls(by_id: dict[str, Span]) -> list[Span]:
 def _wrappers(span: Span, by_id: dict[str, Span]) -> Iterator[Span]:
     """The ancestors of the same kind, with no other model, tool or agent in between."""
     own_kind = attributes.kind_of(span)
+    for outer in _ancestors(span, by_id):
+        kind = attributes.kind_of(outer)
+        if kind == own_kind:
+            yield outer
+        elif kind is not None:
+            return
+
+
+def _ancestors(span: Span, by_id: dict[str, Span]) -> Iterator[Span]:
     seen = {span.id}
     while span.parent in by_id and span.parent not in seen:
         span = by_id[span.parent]
         seen.add(span.id)
-        kind = attributes.kind_of(span)
-        if kind == own_kind:
-            yield span
-        elif kind is not None:
-            return
+        yield span
 
 
 def _calls_are_shown(silent: Span, tools: Sequence[Span]) -> bool:

@@ -77,7 +77,17 @@ async def test_an_agent_gets_its_reasoning_back():
     assert answer in agent.last_request["messages"]
 
 
-@pytest.mark.parametrize("ending", ["tool_calls", "content_filter", "abort"])
+@pytest.mark.parametrize(
+    ("ending", "stop"), [("MAX_TOKENS", "length"), ("model_length", "length"), ("eos", "answered")]
+)
+async def test_other_servers_words_for_the_end_of_a_reply(ending, stop):
+    with in_turn({"content": "It is", "finish_reason": ending}) as server:
+        assert (await replay(server)).stop == stop
+
+
+@pytest.mark.parametrize(
+    "ending", ["tool_calls", "content_filter", "abort", "guardrail_intervened"]
+)
 async def test_what_the_server_withheld_is_no_answer_and_the_rest_counts_for_the_veto(ending):
     empty = {"content": "", "finish_reason": ending}
     with in_turn(empty, {**empty, "reasoning": REFUND}) as server:

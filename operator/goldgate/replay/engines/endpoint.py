@@ -21,6 +21,7 @@ from goldgate.replay.engines.server import (
     require_selected,
 )
 from goldgate_scorers.chat import (
+    ending_of,
     reasoning_apart,
     refuses_max_tokens,
     with_completion_limit,
@@ -135,8 +136,6 @@ def _renamed(holder: dict[str, Any], key: str, aliases: Mapping[str, str]) -> di
     return {**holder, key: [rename(entry) for entry in holder[key]]} if key in holder else holder
 
 
-_NO_ANSWER = ("abort", "error", "content_filter", "insufficient_system_resource")
-
 
 class Endpoint:
     def __init__(
@@ -241,7 +240,7 @@ def _read_reply(response: Response, request: ChatRequest, real_names: Mapping[st
     choice = completion["choices"][0]
     ending = choice.get("finish_reason")
     # Azure leaves out the message that it has filtered.
-    message = choice.get("message") or {} if ending in _NO_ANSWER else choice["message"]
+    message = choice.get("message") or {} if ending_of(ending) == "withheld" else choice["message"]
     reasoning, content = reasoning_apart(message)
     content = _text(content or message.get("refusal"))
     calls = [_read_call(call) for call in message.get("tool_calls") or ()]
@@ -257,7 +256,7 @@ def _read_reply(response: Response, request: ChatRequest, real_names: Mapping[st
     return Reply(
         content if content or calls else "",
         calls,
-        truncated=ending == "length",
+        truncated=ending_of(ending) == "cutOff",
         input_tokens=_count(usage.get("prompt_tokens")),
         output_tokens=_count(usage.get("completion_tokens")),
         retries=response.retries,
@@ -271,7 +270,7 @@ def _read_reply(response: Response, request: ChatRequest, real_names: Mapping[st
 def _fault(ending: object, calls: list[ToolCall]) -> str | None:
     if ending in ("tool_calls", "function_call") and not calls:
         return f"the server's parser lost a call: finish_reason is {ending}, and there is none"
-    if ending in _NO_ANSWER:
+    if ending_of(ending) == "withheld":
         return f"the server sent no chat completion: finish_reason is {ending}"
     return None
 
