@@ -52,6 +52,8 @@ _READ = (
 # The last word of a key that says something about a message, and holds none of it.
 _ABOUT = {"id", "name", "type", "model", "status", "reason", "time", "timestamp", "at", "choice"}
 _ABOUT |= {"metadata", "usage", "detail", "field", "signature", "logprob", "source", "info"}
+# The first word of a key that holds what should have happened.
+_WANTED = ("expected", "reference", "ground", "gold", "golden", "target")
 _SPOKEN = {"part", "text", "message", "value", "output", "response", "answer", "audio"}
 _SPOKEN |= {"result", "reply", "completion", "generation", "prediction", "content"}
 _REASONING_PARTS = ("thinking", "reasoning", "redacted_thinking")
@@ -185,7 +187,7 @@ def refuse_unread_words(unread: Mapping[str, Any], *, is_any_key: bool) -> None:
     for key, value in unread.items():
         words = _words(key)
         may_be_reply = is_any_key or not _SPOKEN.isdisjoint(words)
-        is_aside = words[-1] in _ABOUT or words[0] in ("expected", "reference", "error")
+        is_aside = words[-1] in _ABOUT or words[0] in (*_WANTED, "error")
         if may_be_reply and not is_aside and any(isinstance(v, str) and v for v in walk(value)):
             raise InputError(f"{key} may hold the reply, and is not read; put it in a message")
 
@@ -204,7 +206,7 @@ def _calls_in(value: Any) -> Iterator[str]:
             names = (value.get(key) for key in _NAME_KEYS if "description" not in value)
             yield from [name for name in names if isinstance(name, str)][:1]
         for key, item in value.items():
-            if key not in _ARGUMENT_KEYS and _words(key)[0] not in ("expected", "reference"):
+            if key not in _ARGUMENT_KEYS and _words(str(key))[0] not in _WANTED:
                 yield from _calls_in(item)
 
 
@@ -238,6 +240,9 @@ def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Me
     if not isinstance(written, Mapping) or not isinstance(written.get("role"), str):
         raise InputError("a message is an object with a role")
     role: Any = role_of(written)
+    if role not in ("system", "user", "assistant") and role in (c.name.lower() for c in unanswered):
+        # Langfuse writes the name of a LangChain tool as the role of its result.
+        role = "tool"
     # LangChain and LlamaIndex keep what the server sent under a key of their own.
     if isinstance(extra := written.get("additional_kwargs"), Mapping):
         written = {**written, **{k: v for k, v in extra.items() if v and not written.get(k)}}

@@ -124,6 +124,7 @@ def test_a_flat_log_keeps_an_answer_in_json_as_text(keys, answer):
         ({"messages": [ASK, DONE | {"content": [{"type": "text", "body": "TK-1"}]}]}, "body"),
         (span(1, 2, {"openinference.span.kind": "SKILL"}), "unknown kind skill"),
         (span(1, 2, {"mlflow.spanType": '"ACTION"'}), "unknown kind action"),
+        (span(1, 2, {"ai.toolCall.name": "purge"}), "unknown kind ai.toolCall.name"),
         (
             {"data": [observation(1, "GENERATION", [ASK], DONE), observation(2, "SPAN", 1, PURGE)]},
             "span 2 holds a call of purge",
@@ -224,3 +225,28 @@ def test_times_since_1970_may_be_in_any_unit(unit):
 )
 def test_frameworks_own_error_texts_are_failures(text, failed):
     assert read_messages([RESULT | {"content": text}])[0].failed == failed
+
+
+def test_an_observation_is_the_call_that_the_model_asked_for_whatever_its_spans_name():
+    asked = [{"toolCallId": "c1", "toolName": "read", "input": '{"id": 9}'}]
+    kept = json.dumps({"attributes": {"gen_ai.tool.name": "read"}})
+    rows = [
+        observation(1, "GENERATION", {"prompt": "Open it."}, asked),
+        observation(2, "TOOL", {"id": 9}, "text", name="execute_tool read", metadata=kept),
+        observation(3, "GENERATION", [ASK, calling(), {"role": "read", "content": "text"}], DONE),
+    ]
+    trajectory = run({"data": rows})
+    assert (names(trajectory), trajectory.output) == (["read"], "Done")
+    assert trajectory.messages[0].content == "Open it."
+
+
+def test_a_reply_that_stopped_for_calls_and_shows_none_may_hide_them():
+    said = DONE | {"finish_reason": "tool_calls"}
+    assert not run(model(1, 2, [ASK], said)).calls_recorded
+    assert not run({"messages": [ASK], "response": said}).calls_recorded
+
+
+def test_of_two_spans_of_one_reply_the_one_with_its_calls_counts():
+    outer = observation(1, "GENERATION", [ASK], calling())
+    inner = outer | {"id": "2", "parentObservationId": "1", "output": "None"}
+    assert names(run(outer, inner)) == ["read"]

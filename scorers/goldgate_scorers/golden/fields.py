@@ -17,8 +17,8 @@ _NOTES = ("note", "notes", "comment", "comments", "remark", "remarks")
 _EVERYDAY = ("user", "setup", "state")
 _EXPECTATIONS = ("expect", "assert", "forbid", "must", "rubric")
 _REFERENCES = ("reference", "groundtruth", "gold", "ideal", "correct")
-# Vertex AI's and Ragas's names for expected.toolCalls.
-REFERENCE_CALLS = ("reference_trajectory", "reference_tool_calls")
+# Vertex AI's and Ragas's names for expected.toolCalls, folded.
+REFERENCE_CALLS = ("referencetrajectory", "referencetoolcalls")
 
 to_camel = lru_cache(maxsize=1024)(alias_generators.to_camel)
 """Every row of a file has the same keys."""

@@ -15,7 +15,7 @@ from goldgate_scorers.golden.foreign import Warn, converted, converted_but_for_a
 from goldgate_scorers.golden.parquet import parquet_documents
 from goldgate_scorers.golden.strict_yaml import Bare, as_written
 from goldgate_scorers.golden.tables import MissingColumns, Wanted, read_table
-from goldgate_scorers.golden.text import Keys
+from goldgate_scorers.golden.text import Keys, fold
 
 ReadBeside = Callable[[str], bytes]
 """Reads a file by its path relative to the golden set's folder."""
@@ -199,7 +199,7 @@ def _recognised(
     if "input" not in first.value and "messages" not in first.value:
         found = ", ".join(list(first.value)[:20])
         raise first.error(f"no input or messages among the keys {found}; {_MAP_IT}")
-    if any(promptfoo.is_column(key) or key in REFERENCE_CALLS for key in first.value):
+    if any(promptfoo.is_column(key) or fold(key) in REFERENCE_CALLS for key in first.value):
         return _mapped(records, {})
     if has_columns:
         labels = (key for key in first.value if key != "expected" and not is_everyday(key))

@@ -89,7 +89,7 @@ def from_record(record: dict[str, Any], fields: Mapping[str, str]) -> dict[str, 
 
 
 def _with_reference_calls(fields: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
-    unmapped = [key for key in REFERENCE_CALLS if key in keys and key not in fields.values()]
+    unmapped = [key for key in keys if fold(key) in REFERENCE_CALLS and key not in fields.values()]
     return ({_CALLS: unmapped[0]} if unmapped else {}) | dict(fields)
 
 

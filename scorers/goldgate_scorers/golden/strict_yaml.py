@@ -79,7 +79,10 @@ class _Anchored:
 
 class _Builder:
     def __init__(self, text: str, name: str, dialect: Dialect, watched: Keys = ()) -> None:
-        self._events: Iterator[Any] = yaml.parse(text, Loader=yaml.CSafeLoader)
+        # JSON escapes an emoji as two halves, which only the slow parser takes.
+        self._has_halves = "\\ud8" in text.lower()
+        loader = yaml.SafeLoader if self._has_halves else yaml.CSafeLoader
+        self._events: Iterator[Any] = yaml.parse(text, Loader=loader)
         self._name = name
         self._dialect = dialect
         self._anchors: dict[str, _Anchored] = {}
@@ -123,6 +126,11 @@ class _Builder:
 
     def _scalar(self, event: Any, keys: Keys, *, is_key: bool) -> Any:
         self._size += len(event.value)
+        if self._has_halves and event.style == '"':
+            try:
+                return event.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            except UnicodeDecodeError:
+                raise self._error(event, "an escape is only half of a character") from None
         if event.style or event.tag:
             return event.value
         return self._dialect(Bare(event.value, keys, _line(event), is_key))

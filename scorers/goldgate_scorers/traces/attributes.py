@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from goldgate_scorers.chat import read_messages, with_role
 from goldgate_scorers.errors import InputError
@@ -20,22 +20,16 @@ Kind = Literal["model", "tool", "agent"]
 
 _ADK = "gcp.vertex.agent."
 _SCORERS = "evaluator score"
-_KINDS: dict[str, Kind | None] = {
-    name: kind
-    for kind, names in cast(
-        "dict[Kind | None, str]",
-        {
-            "model": "chat generate_content text_completion llm chat_model generation response",
-            "tool": "execute_tool tool function",
-            "agent": "invoke_agent invoke_workflow agent",
-            # Known to be neither a model's words nor a tool's call.
-            None: "span event chain workflow task turn custom unknown prompt parser memory eval "
-            "retriever retrieval reranker rerank embedding embeddings guardrail handoff mcp_tools "
-            f"create_agent transcription speech speech_group log {_SCORERS}",
-        },
-    ).items()
-    for name in names.split()
+_NAMES: dict[Kind | None, str] = {
+    "model": "chat generate_content text_completion llm chat_model generation response",
+    "tool": "execute_tool tool function",
+    "agent": "invoke_agent invoke_workflow agent",
+    # Known to be neither a model's words nor a tool's call.
+    None: "span event chain workflow task turn custom unknown prompt parser memory eval retriever "
+    "retrieval reranker rerank embedding embeddings guardrail handoff mcp_tools create_agent "
+    f"transcription speech speech_group log {_SCORERS}",
 }
+_KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 # The attributes in which each tracer keeps a span's kind, and its whole input and output.
 _KIND, _INPUT, _OUTPUT = zip(
     (EXPORT + "kind", EXPORT + "input", EXPORT + "output"),
@@ -81,7 +75,10 @@ def kind_of(span: Span) -> Kind | None:
 
 def unknown_kind(span: Span) -> str | None:
     """What a span calls itself, if nothing says how to read it."""
-    return None if kind_of(span) else next((k for k in _declared(span) if k not in _KINDS), None)
+    # One that has no kind, and names a tool in a way of its own, goes by that attribute.
+    named = (key for key in span.attributes if "tool" in key.lower() and key.endswith("name"))
+    kinds = _declared(span) or named
+    return None if kind_of(span) else next((kind for kind in kinds if kind not in _KINDS), None)
 
 
 def is_scorer(span: Span) -> bool:
@@ -120,12 +117,16 @@ def sampling(span: Span) -> dict[str, float]:
 
 def model_input(span: Span) -> list[Message]:
     adk = _decoded(span, _ADK + "llm_request") or {}
+    request = structured(_whole(span, *_INPUT))
+    is_envelope = isinstance(request, dict) and not request.keys().isdisjoint(
+        (*vendors.ASKED, "args")
+    )
     return _messages(
         _decoded(span, "gen_ai.input.messages")
         or _indexed(span, "llm.input_messages.")
         or _indexed(span, "gen_ai.prompt.")
         or adk.get("contents")
-        or vendors.from_request(_whole(span, *_INPUT)),
+        or vendors.from_request(request if is_envelope else _whole(span, *_INPUT)),
         "user",
     )
 

@@ -9,6 +9,7 @@ from goldgate_scorers.golden.cells import structured
 from goldgate_scorers.traces.recording import (
     Recording,
     ending,
+    lost_its_calls,
     opening_length,
     sampling_in,
     shows_every_call,
@@ -95,7 +96,9 @@ def read_conversation(record: Json) -> Recording | None:
     request = request if isinstance(request, dict) else {}
     # A Langfuse trace may name its observations, and hold none.
     kept_by_server = any(map(request.get, ("previous_response_id", "conversation", "observations")))
-    ended = ending(r for holder in (record, response, written) for r in stop_reasons(holder))
+    reasons = [r for holder in (record, response, written) for r in stop_reasons(holder)]
+    ended = ending(reasons)
+    is_lost = lost_its_calls(reasons, messages[len(earlier) if reply else -1 :])
     is_redacted = any(message.content == _REDACTED for message in messages)
     if is_redacted or (key and not reply and not (written and written[-1]["role"] == "assistant")):
         ended["text_recorded"] = False
@@ -106,7 +109,8 @@ def read_conversation(record: Json) -> Recording | None:
         output_tokens=usage.output_tokens if labels.output_tokens is None else labels.output_tokens,
         seconds=labels.seconds,
         scores=_scores(record) or None,
-        calls_recorded=not (kept_by_server or is_redacted) and shows_every_call(messages),
+        calls_recorded=not (kept_by_server or is_redacted or is_lost)
+        and shows_every_call(messages),
         **ended,
     )
     holders = [structured(request.get(key)) for key in (*_SETTINGS, "input", "inputs")]
@@ -203,7 +207,7 @@ def usage_in(*holders: object) -> Labels:
     # Anthropic leaves cached tokens out of input_tokens.
     cached = sum(usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
     return Labels(
-        input_tokens=None if read is None else read + cached,
+        input_tokens=None if read is None else int(read) + int(cached),
         output_tokens=usage.get(
             "output_tokens", usage.get("completion_tokens", usage.get("output"))
         ),

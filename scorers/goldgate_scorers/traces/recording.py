@@ -65,6 +65,12 @@ def ending(reasons: Iterable[object]) -> dict[str, Any]:
     return {"text_recorded": False} if "withheld" in endings else {}
 
 
+def lost_its_calls(reasons: Iterable[object], reply: Sequence[Message]) -> bool:
+    """Whether a reply is said to have stopped for calls, and shows none."""
+    is_asked = any("tool" in str(reason).lower() for reason in reasons)
+    return is_asked and not any(message.tool_calls for message in reply)
+
+
 def sampling_in(*holders: Any) -> dict[str, float]:
     """The settings of a request under a suite's names, as far as a suite can have them."""
     found = {}

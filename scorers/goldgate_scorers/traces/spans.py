@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden.cells import structured
 from goldgate_scorers.traces.vendors import Json
 
 _REDACTED = "__REDACTED__"
@@ -17,6 +18,7 @@ _WHOLE = (".value", ".arguments", ".result", ".messages", ".parameters", ".conte
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 EXPORT = "goldgate.export."
 """Before the name of each attribute that was a field of an export's row."""
+_TOOL_IS = ("gen_ai.tool.name", "gen_ai.tool.call.id", "tool.name")
 
 # Where each tool's export keeps the fields of a span. A row is known by those in _MARKS.
 _MARKS = ("trace", "id", "start", "kind")
@@ -121,6 +123,9 @@ def _exported(row: Json) -> Span | None:
         ):
             # There, any traced function is one, and a tool is a `tool`.
             fields["kind"] = "span"
+        # Langfuse keeps there what OpenTelemetry said of a span, whose name is not the tool's.
+        kept = structured(_at(row, "metadata.attributes"))
+        tool_is = {k: kept[k] for k in _TOOL_IS if k in kept} if isinstance(kept, dict) else {}
         start, end = _times(fields["start"], fields["end"] or fields["start"])
         return Span(
             trace=str(fields["trace"]),
@@ -129,7 +134,7 @@ def _exported(row: Json) -> Span | None:
             start=start,
             end=end,
             failed=bool(row.get("error")) or row.get("level") == "ERROR",
-            attributes={EXPORT + name: value for name, value in fields.items()},
+            attributes=tool_is | {EXPORT + name: value for name, value in fields.items()},
             name=fields["name"] or "",
         )
     return None
@@ -139,6 +144,7 @@ def _at(row: Json, paths: str) -> Any:
     """The value at the first of these dotted paths that has one."""
 
     def step(value: Any, key: str) -> Any:
+        value = structured(value)
         value = dict(enumerate(value)) if isinstance(value, list) else value
         return value.get(0 if key == "0" else key) if isinstance(value, dict) else None
 

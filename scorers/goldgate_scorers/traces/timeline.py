@@ -11,6 +11,7 @@ from goldgate_scorers.traces.conversations import Labels
 from goldgate_scorers.traces.recording import (
     Recording,
     ending,
+    lost_its_calls,
     opening_length,
     shows_every_call,
     without_bare_arguments,
@@ -46,6 +47,9 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
     replied = [span for span in models if not span.failed]
     silent = [span for span in replied if not attributes.model_output(span)]
     stood_in_for = all(_calls_are_shown(span, tools) for span in silent)
+    for span in (span for span in replied if span not in silent):
+        if lost_its_calls(attributes.stop_reasons(span), attributes.model_output(span)):
+            stood_in_for = stood_in_for and any(tool.start >= span.start for tool in tools)
     counts = [attributes.tokens(span) for span in replied]
     work = [span for span in by_id.values() if attributes.kind_of(span)]
     labels = Labels.model_validate(
@@ -78,11 +82,12 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
 def _model_calls(by_id: dict[str, Span]) -> list[Span]:
     """One span for each call of a model, though a framework and its client both report it."""
     models = [span for span in by_id.values() if attributes.kind_of(span) == "model"]
-    has_reply = {span.id for span in models if attributes.model_output(span)}
+    replies = {span.id: attributes.model_output(span) for span in models}
+    shown = {key: (any(m.tool_calls for m in said), bool(said)) for key, said in replies.items()}
     doubles = set()
     for inner in models:
         for outer in _wrappers(inner, by_id):
-            is_richer = outer.id in has_reply and inner.id not in has_reply
+            is_richer = shown.get(outer.id, ()) > shown[inner.id]
             doubles.add(inner.id if is_richer else outer.id)
     # A tracer that does not pass on its context puts its span beside the other, not inside it.
     distinct = [span for span in models if span.id not in doubles]

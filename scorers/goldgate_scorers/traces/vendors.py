@@ -48,8 +48,8 @@ def from_request(request: Any) -> list[Json]:
     if isinstance(request, str):
         return [{"role": "user", "content": request}]
     if isinstance(request, list):
-        if len(request) == 1 and not isinstance(request[0], dict):
-            return from_request(request[0])
+        if not any(isinstance(item, dict) for item in request):
+            return [message for item in request for message in from_request(item)]
         # Langfuse lists LangChain's tools among the messages.
         request = [item for item in request if not _is_definition(item)]
         is_chat = all("role" in with_role(item) for item in request)
@@ -58,7 +58,9 @@ def from_request(request: Any) -> list[Json]:
         return from_messages([request])
     system = request.get("system") or request.get("instructions")
     opening = from_messages([{"role": "system", "content": system}]) if system else []
-    return opening + from_request(request[_key_in(request, (*ASKED, *ASKED_FLAT), "request")])
+    return opening + from_request(
+        request[_key_in(request, (*ASKED, *ASKED_FLAT, "args"), "request")]
+    )
 
 
 def from_response(response: Any) -> list[Json]:
@@ -76,10 +78,14 @@ def from_response(response: Any) -> list[Json]:
     kind = str(response.get("type"))
     if "role" in response or not response.keys().isdisjoint(("tool_calls", "parts")):
         return from_messages([{"role": "assistant", **response}])
-    if kind in (*TEXT_PARTS, *_REASONING, "tool_use", "tool_call"):
+    if kind in (*TEXT_PARTS, *_REASONING):
         return list(_from_part("assistant", response))
-    if kind in _UNGRADED or kind.endswith(("_call", "_output", "_request")):
+    is_item = kind.endswith(("_call", "_output", "_request")) and kind not in _CALLS
+    if is_item or kind in _UNGRADED:
         return from_items([response])
+    if _is_call(response):
+        call = response.get("function", response)
+        return list(_from_part("assistant", {**response, **call, "type": "tool_call"}))
     key = _key_in(response, (*_INSIDE_REPLY, "content", "text", "answer", "error"), "response")
     rest = {name: value for name, value in response.items() if name != key}
     if key == "error":
@@ -117,9 +123,7 @@ def _unquoted(value: Any) -> Any:
     if (parsed := structured(value)) is value:
         return value
     mappings = [each for each in walk(parsed) if isinstance(each, dict)]
-    is_chat = any(
-        _is_message(each) or each.get("type") in _CALLS or each.keys() & _MARKS for each in mappings
-    )
+    is_chat = any(_is_message(each) or _is_call(each) or each.keys() & _MARKS for each in mappings)
     return parsed if is_chat else value
 
 
@@ -127,6 +131,12 @@ def _is_definition(item: Json) -> bool:
     content = item.get("content")
     is_schema = isinstance(content, dict) and content.get("type") == "function"
     return is_schema and item.get("role") == "tool" and "tool_call_id" not in item
+
+
+def _is_call(value: Json) -> bool:
+    return (
+        value.get("type") in _CALLS or "toolCallId" in value or value.keys() >= {"id", "function"}
+    )
 
 
 def _is_message(value: Json) -> bool:
@@ -216,7 +226,7 @@ def _from_part(role: str, part: Any) -> Iterator[Json]:
     if kind in _UNGRADED or part.get("inline_data") or part.get("file_data"):
         return
     is_call = part.get("function_call") or part.get("functionCall")
-    if kind in _REASONING or (part.get("thought") and not is_call):
+    if any(word in family.lower() for word in _REASONING) or (part.get("thought") and not is_call):
         yield {"role": role, "reasoning": [part]}
     elif family.endswith(_CALLS) and not is_call:
         name = part["toolName"] if "toolName" in part else part["name"]

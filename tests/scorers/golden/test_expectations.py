@@ -95,3 +95,17 @@ def test_json_with_an_escaped_emoji_is_read_where_yaml_is(indent):
     value = {"input": "Thanks \N{GRINNING FACE}"}
     [document] = yaml_documents(json.dumps(value, indent=indent).encode(), "stdin")
     assert document.value == value
+
+
+def test_an_escaped_emoji_in_a_stream_of_documents_is_read_only_in_double_quotes():
+    data = b"""---\n{"a": "\\ud83d\\ude00"}\n---\nb: '\\ud83d'\n"""
+    values = [document.value for document in yaml_documents(data, "f.yaml")]
+    assert values == [{"a": "\N{GRINNING FACE}"}, {"b": "\\ud83d"}]
+    with pytest.raises(InputError, match="half of a character"):
+        list(yaml_documents(b'a: "\\ud83d"', "f.yaml"))
+
+
+def test_a_tables_reference_calls_may_have_any_spelling():
+    data = b'q,Reference Trajectory\nDim it.,"[{""tool_name"": ""dim""}]"\n'
+    [case] = read_cases(data, "f.csv", fields={"input": "q"})
+    assert [call.name for call in case.expected.tool_calls] == ["dim"]
