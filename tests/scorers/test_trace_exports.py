@@ -250,3 +250,10 @@ def test_of_two_spans_of_one_reply_the_one_with_its_calls_counts():
     outer = observation(1, "GENERATION", [ASK], calling())
     inner = outer | {"id": "2", "parentObservationId": "1", "output": "None"}
     assert names(run(outer, inner)) == ["read"]
+
+
+def test_sampling_may_be_text_and_what_a_suite_cannot_have_is_left_out():
+    settings = {"temperature": "0.2", "max_tokens": "64", "top_p": 0}
+    row = observation(1, "GENERATION", [ASK], DONE, modelParameters=settings)
+    [recording] = parse_recordings(json.dumps(row).encode(), "f")
+    assert recording.sampling == {"temperature": 0.2, "maxTokens": 64}

@@ -77,6 +77,8 @@ def sampling_in(*holders: Any) -> dict[str, float]:
     for holder in (each for each in map(structured, holders) if isinstance(each, dict)):
         for key, value in holder.items():
             name, least, most = _SAMPLING.get(to_snake(key), ("", 1, 0))
+            if name and isinstance(value, str) and value.replace(".", "", 1).isdecimal():
+                value = float(value) if "." in value else int(value)
             if type(value) in (int, float) and least <= value <= most:
                 found[name] = value
     return found
