@@ -97,7 +97,7 @@ _CUT_SHORT = {
 }
 
 
-class Limits(NamedTuple):
+class ExcerptLimits(NamedTuple):
     """How much of a case is shown."""
 
     steps: int
@@ -108,8 +108,8 @@ class Limits(NamedTuple):
     reasoning: bool
 
 
-IN_A_REPORT = Limits(steps=14, prompt_steps=3, calls=6, text=1000, arguments=500, reasoning=False)
-IN_THE_VIEWER = Limits(1000, 1000, 100, text=50_000, arguments=50_000, reasoning=True)
+IN_A_REPORT = ExcerptLimits(steps=14, prompt_steps=3, calls=6, text=1000, arguments=500, reasoning=False)
+IN_THE_VIEWER = ExcerptLimits(1000, 1000, 100, text=50_000, arguments=50_000, reasoning=True)
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ def side_by_side(
     baseline: TrialRecord,
     candidate: TrialRecord,
     withhold: Callable[[str], str],
-    limits: Limits = IN_A_REPORT,
+    limits: ExcerptLimits = IN_A_REPORT,
     *,
     same_draws: bool = False,
 ) -> Example:
@@ -214,7 +214,7 @@ class _Excerpter:
     """Cuts texts to size. Protected strings go first, as half of one would not be found."""
 
     withhold: Callable[[str], str]
-    limits: Limits
+    limits: ExcerptLimits
 
     def replayed(self, side: TrialRecord, other: TrialRecord, first: int) -> ShownTrial:
         window = slice(first, first + self.limits.steps)

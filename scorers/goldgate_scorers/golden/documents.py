@@ -105,7 +105,7 @@ def yaml_documents(
             yield from list(json_documents(data, name))
             return
     for value, line in strict_yaml.load_all(text, name, dialect):
-        yield Document(value, name, partial(strict_yaml.line_of, text, line))
+        yield Document(value, name, partial(strict_yaml.yaml_line_of, text, line))
 
 
 def _lines(data: bytes, name: str) -> Iterator[tuple[int, str]]:
@@ -133,7 +133,7 @@ def _long_documents(text: str, name: str) -> Iterator[Document]:
 
 def _whole(text: str, name: str, above: int) -> Document:
     return Document(
-        strict_json.loads(text), name, lambda keys: above + strict_json.line_of(text, keys)
+        strict_json.loads(text), name, lambda keys: above + strict_json.json_line_of(text, keys)
     )
 
 

@@ -44,7 +44,7 @@ def loads(text: str) -> Any:
     return value
 
 
-def line_of(text: str, keys: Keys) -> int:
+def json_line_of(text: str, keys: Keys) -> int:
     """The line of the value at keys, or else of the nearest value around it."""
     depth = found = 0
     for path, _, offset in _tokens(text):

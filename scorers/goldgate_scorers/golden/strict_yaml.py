@@ -61,7 +61,7 @@ def load_all(text: str, name: str, dialect: Dialect) -> Iterator[tuple[Any, int]
         raise error_at(name, line, f"not valid YAML: {error.reason}") from None
 
 
-def line_of(text: str, start: int, keys: Keys) -> int:
+def yaml_line_of(text: str, start: int, keys: Keys) -> int:
     """The line of the value at keys in the document at line start, or of the nearest around it."""
     builder = _Builder(text, "", lambda bare: bare.text, watched=keys)
     for _, line in builder.documents():
