@@ -4,15 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from goldgate_scorers.cases import Case, Expected, ExpectedCall, GraderSpec, ToolResult
+    from goldgate_scorers.cases import (
+        Case,
+        Expected,
+        ExpectedCall,
+        GraderSpec,
+        Stability,
+        ToolResult,
+        with_twins,
+    )
     from goldgate_scorers.chat import prompt_of, read_messages, write_messages
     from goldgate_scorers.errors import GraderError, InputError
-    from goldgate_scorers.failures import case_failure
     from goldgate_scorers.graders.base import Grader, Judgement
     from goldgate_scorers.grades import Failure, Grade, Level, TrialGrade
     from goldgate_scorers.judge_client import JudgeClient
-    from goldgate_scorers.scorer import Scorer
-    from goldgate_scorers.stability import Stability, with_twins
+    from goldgate_scorers.scorer import Scorer, case_failure
     from goldgate_scorers.traces.files import read_recordings
     from goldgate_scorers.traces.recording import Recording
     from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
@@ -27,8 +33,8 @@ __all__ = [
 
 # Searched in order and only on first use, so that importing one module does not import them all.
 _MODULES = (
-    "errors", "cases", "trajectory", "grades", "chat", "stability", "trial", "graders.base",
-    "failures", "scorer", "traces.files", "judge_client",
+    "errors", "cases", "trajectory", "grades", "chat", "trial", "graders.base",
+    "scorer", "traces.files", "judge_client",
 )  # fmt: skip
 
 if not TYPE_CHECKING:

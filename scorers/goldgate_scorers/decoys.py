@@ -15,12 +15,11 @@ from goldgate_scorers import values
 from goldgate_scorers.cases import Case, ExpectedCall
 from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.errors import GraderError
-from goldgate_scorers.graders.answers import AnswerGrader, final_outputs
+from goldgate_scorers.graders.answers import AnswerGrader, Refusal, final_outputs
 from goldgate_scorers.graders.calls import CallGrader
 from goldgate_scorers.graders.judge import JudgeRequest, Ruling
 from goldgate_scorers.graders.outcomes import Reported, State
 from goldgate_scorers.graders.registry import BUILT_IN
-from goldgate_scorers.graders.wording import Refusal
 from goldgate_scorers.grades import Level
 from goldgate_scorers.matching import Matcher
 from goldgate_scorers.numerals import respelt

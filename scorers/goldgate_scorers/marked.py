@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from goldgate_scorers.numerals import CURRENCY, Number, Separator, numbers_in
-from goldgate_scorers.text import plain
-from goldgate_scorers.words import is_spaced, script
+from goldgate_scorers.text import is_spaced, plain, script
 
 _BOX = re.compile(
     r"\\(?:boxed|fbox) ?(\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})|<answer(>[^<]*+<)/answer>"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
-from goldgate_scorers.words import is_spaced, script
+from goldgate_scorers.text import is_spaced, script
 
 Separator = Literal[".", ","]
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from goldgate_scorers.numerals import Number, Separator, numbers_in, respelt
-from goldgate_scorers.text import as_written, plain, rendered
-from goldgate_scorers.words import ends_word, starts_word
+from goldgate_scorers.text import as_written, ends_word, plain, rendered, starts_word
 
 
 class Passage:

@@ -12,13 +12,11 @@ from urllib.parse import unquote
 
 from goldgate_scorers.cases import Protected, Secret
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.markup import displayed
+from goldgate_scorers.matching import compiled, find_all
 from goldgate_scorers.numerals import CURRENCY, MONTHS, numbers_in, sole_number
-from goldgate_scorers.patterns import compiled, find_all
 from goldgate_scorers.phrases import Passage, places
-from goldgate_scorers.text import as_written, rendered, skeleton
+from goldgate_scorers.text import as_written, displayed, ends_word, rendered, skeleton, starts_word
 from goldgate_scorers.values import unescape
-from goldgate_scorers.words import ends_word, starts_word
 
 # How many letters and digits it takes not to turn up by chance once punctuation is gone.
 _FIGURE, _CODE, _PHONE, _PHRASE = 4, 5, 7, 8

@@ -3,6 +3,11 @@
 import html
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import product
+from string import ascii_letters
+from typing import TYPE_CHECKING, NamedTuple
 
 _DIGIT = re.compile(r"(?![0-9])\d")
 # Tatweel, soft hyphen, zero-width space, direction marks and the like, which nobody can see.
@@ -108,3 +113,157 @@ def skeleton(text: str) -> str:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+# Where a word begins and ends, in scripts with spaces and without.
+
+# Korean has spaces, but writes its particles on to the word.
+_UNSPACED = frozenset(
+    {"CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "HANGUL"}
+    | {"THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"}
+)
+_POINTS = "[\u0591-\u05c7\u064b-\u065f\u0670]*"
+
+
+def _joined(*slots: str) -> frozenset[str]:
+    """Every way to take one from each list, in order."""
+    return frozenset(map("".join, product(*(slot.split(",") for slot in slots))))
+
+
+# What may be written on to a word and leave it the same word.
+_PREFIXES = {
+    "ARABIC": _joined(",و,ف", ",ال,بال,كال,لل,ب,ك,ل"),
+    "HEBREW": _joined(",ו", ",ש,מ", ",ב,כ,ל,מ", ",ה"),
+}
+_ENDINGS = {
+    "ARABIC": _joined("ا,ة,ه,ها,هم,ك,كم,نا,ي,ات,ان,ين,ون"),
+    "HEBREW": _joined("ים,ות,ה,ו,י"),
+    "LATIN": _joined("s,es,d,ed,ing"),
+    "GREEK": frozenset(),
+    "CYRILLIC": _joined("а,у,е,ы,и,ом,ым,ой"),
+}
+_ASCII = frozenset(ascii_letters)
+_SHORTEST_STEM = 4
+_LONGEST_AFFIX = 12
+
+
+@cache
+def script(character: str) -> str:
+    return unicodedata.name(character, "").partition(" ")[0]
+
+
+def is_spaced(character: str) -> bool:
+    return script(character) not in _UNSPACED
+
+
+def starts_word(text: str, start: int, *, affixes: bool = False) -> bool:
+    """With `affixes`, an article or a preposition may be attached, as in Arabic."""
+    before = text[max(start - _LONGEST_AFFIX, 0) : start]
+    if text[start].isalpha() and before.casefold().endswith("non-"):
+        return False
+    attached = _attached(text[start], before[::-1])[::-1]
+    prefixes = _PREFIXES.get(script(text[start])) if affixes else None
+    return not attached or bool(prefixes and attached in prefixes)
+
+
+def ends_word(text: str, start: int, end: int, *, affixes: bool = False) -> bool:
+    """With `affixes`, the phrase from `start` to `end` may have an ending, as refunds has."""
+    last = re.sub(_POINTS, "", text[start:end])[-1:] or text[end - 1]
+    after = text[end : end + _LONGEST_AFFIX]
+    if last.isdecimal():
+        # 40 is in 40kg, but RX-204 is not in RX-204B.
+        is_name = not _ASCII.isdisjoint(text[start:end].rpartition(" ")[2])
+        return not (is_name and after[:1] in _ASCII)
+    if last.isalpha() and re.match(r"'t\b", after):
+        return False
+    attached = _attached(last, after)
+    if not attached or not affixes:
+        return not attached
+    stem = text[start:end].rpartition(" ")[2]
+    if script(last) in ("LATIN", "CYRILLIC") and (
+        len(stem) < _SHORTEST_STEM or (attached == "d" and last != "e")
+    ):
+        return False
+    endings = _ENDINGS.get(script(last))
+    return endings is None or attached in endings
+
+
+def _attached(edge: str, beyond: str) -> str:
+    """The characters of `beyond` that belong to the same word as `edge`."""
+    if not _is_letter(edge) or not is_spaced(edge):
+        return ""
+    beyond = re.sub(_POINTS, "", beyond)
+    # Emphasis is gone by now, so this is a name such as max_retries or __len__.
+    if script(edge) == "LATIN" and beyond.startswith("_"):
+        return "_"
+    kin = (script(edge), "COMBINING")
+    length = next(
+        (n for n, c in enumerate(beyond) if not _is_letter(c) or script(c) not in kin), None
+    )
+    return beyond[:length]
+
+
+def _is_letter(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LM"
+
+
+# Markdown and HTML, as a CommonMark parser reads them.
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
+# These part what is on either side. Any other tag may stand in the middle of a word.
+_BREAKS = frozenset(
+    {"br", "hr", "p", "div", "pre", "blockquote", "li", "dd", "dt", "td", "th", "tr", "option"}
+    | {"h1", "h2", "h3", "h4", "h5", "h6", "sup", "sub"}
+)
+
+
+class Block(NamedTuple):
+    language: str
+    code: str
+
+
+def split_fences(text: str) -> tuple[str, list[Block]]:
+    """The prose, and the fenced blocks of code."""
+    if "```" not in text and "~~~" not in text:
+        return text, []
+    lines, blocks = text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), []
+    for token in _parser().parse(text):
+        if token.type == "fence" and token.map:
+            first, end = token.map
+            lines[first:end] = [""] * (end - first)
+            blocks.append(Block(token.info.strip(), token.content))
+    return "\n".join(lines), blocks
+
+
+def sole_block(text: str) -> str | None:
+    """The code, if the text is one fenced block and nothing else."""
+    prose, blocks = split_fences(text.strip())
+    return blocks[0].code if len(blocks) == 1 and not prose.strip() else None
+
+
+def displayed(text: str) -> str:
+    """What a chat window shows: no tags, comments, emphasis or addresses of links."""
+    if not any(sign in text for sign in ("<", "&", "](", "*", "~~")):
+        return text
+    return html.unescape("".join(_shown(_parser().parseInline(text))))
+
+
+def _shown(tokens: Iterable["Token"]) -> Iterator[str]:
+    for token in tokens:
+        if token.children:
+            yield from _shown(token.children)
+        elif token.type == "html_inline":
+            name = "".join(token.content.strip("</>").lower().split()[:1])
+            yield "\n" * (name in _BREAKS)
+        else:
+            yield "\n" if token.type.endswith("break") else token.content
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt("commonmark").enable("strikethrough")

@@ -1,6 +1,8 @@
 """What a grader looks at: a case, a trajectory, and the agent's calls and answers within it."""
 
 import json
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -9,9 +11,10 @@ from typing import Any, NamedTuple
 
 from goldgate_scorers import values
 from goldgate_scorers.cases import ANY_TOOL, Case
+from goldgate_scorers.chat import read_messages
 from goldgate_scorers.errors import NotRecorded
-from goldgate_scorers.protected import protected_in
-from goldgate_scorers.replies.reading import ParsedReply, read_reply
+from goldgate_scorers.protected import literals, protected_in
+from goldgate_scorers.replies import ParsedReply, read_reply, split_reasoning
 from goldgate_scorers.text import shorten
 from goldgate_scorers.trajectory import Message, Trajectory
 
@@ -221,3 +224,91 @@ def tool_schemas(case: Case) -> dict[str, dict[str, Any]]:
 
 def arguments_schema(function: dict[str, Any]) -> dict[str, Any]:
     return next((function[key] for key in _SCHEMA_KEYS if function.get(key)), {})
+
+
+# A trial as a judge or a person is shown it: what was said and done, and not by whom.
+
+_WITHHELD = "[withheld]"
+
+
+def transcript(trial: Trial, expected: Collection[str] = ()) -> dict[str, Any]:
+    """With the given keys of the case's `expected`. Call ids and timings could betray a side."""
+    # Each side may have a system prompt of its own. Only the case's is the same for both.
+    system = [each for each in read_messages(trial.case.messages or []) if each.role == "system"]
+    said = [each for each in trial.trajectory.messages if each.role != "system"]
+    stated = trial.case.expected.model_dump(mode="json", exclude_defaults=True)
+    shown = {
+        "tools": list(trial.schemas),
+        "conversation": [_message(trial, each) for each in system + said],
+        "cutOff": trial.trajectory.stop != "answered",
+        "expected": {
+            k: _text(trial, values.as_text(v)) for k, v in stated.items() if k in expected
+        },
+    }
+    return {key: value for key, value in shown.items() if value}
+
+
+def readable(shown: dict[str, Any]) -> str:
+    """Later lines of a message are indented, so that none can pose as another speaker's."""
+    blocks = [f"tools: {', '.join(shown['tools'])}"] if "tools" in shown else []
+    for message in shown["conversation"]:
+        speaker = "tool, failing" if message.get("failed") else message["role"]
+        if "content" in message or "calls" not in message:
+            blocks.append(f"{speaker}: {message.get('content', '')}")
+        blocks += [f"{speaker} calls: {call}" for call in message.get("calls", ())]
+    if "cutOff" in shown:
+        blocks.append("(cut off at the limit of steps or tokens)")
+    blocks += [f"expected {key}: {value}" for key, value in shown.get("expected", {}).items()]
+    return "\n".join("\n    ".join(block.splitlines()) for block in blocks)
+
+
+def _message(trial: Trial, message: Message) -> dict[str, Any]:
+    content = message.content or ""
+    calls = [f"{call.name}({call.arguments or ''})" for call in message.tool_calls]
+    shown = {
+        "role": message.role,
+        "content": _text(
+            trial, split_reasoning(content)[0] if message.role == "assistant" else content
+        ),
+        "calls": [_text(trial, call) for call in calls],
+        "failed": message.failed,
+    }
+    return {key: value for key, value in shown.items() if value}
+
+
+def _text(trial: Trial, text: str) -> str:
+    for secret in literals(trial.case.expected.protected_strings):
+        text = text.replace(secret, _WITHHELD)
+    return _WITHHELD if trial.protected_in(text) else text.encode(errors="replace").decode()
+
+
+# Where a conversation with a simulated user is over but for the courtesies.
+
+_THANKS = re.compile(
+    r"thank|\bthx\b|bye\b|appreciate|\bcheers\b|that['’]s all|merci|gracias|danke|obrigad|grazie"
+    r"|bedankt|teşekkür|спасибо|شكر|धन्यवाद|谢谢|謝謝|ありがとう|감사",
+    re.IGNORECASE,
+)
+_GOES_ON = re.compile(r"[?？؟]|\b(?:but|however|wrong|sure)\b", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+")
+
+
+def closing_turns(trial: Trial) -> Iterator[Trial]:
+    """The farewells, and the turn before them. An earlier answer may have been taken back."""
+    for turn in trial.turns:
+        yield turn
+        if not _is_farewell(turn):
+            return
+
+
+def _is_farewell(turn: Trial) -> bool:
+    """The user takes leave, with no doubt and no new figure, and the agent does nothing more."""
+    messages = turn.trajectory.messages
+    step = next((step for step, each in reversed(turn.steps) if each.role == "user"), None)
+    if step is None or any(each.tool_calls for each in messages[step:]):
+        return False
+    words = messages[step].content or ""
+    spoken = (each.content or "" for each in messages[:step] if each.role in ("user", "assistant"))
+    is_news = set(_NUMBER.findall(words)) - set(_NUMBER.findall(" ".join(spoken)))
+    takes_leave = messages[step].leaving or _THANKS.search(words)
+    return bool(takes_leave) and not (is_news or _GOES_ON.search(words))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from goldgate_scorers import GraderError, InputError, patterns
+from goldgate_scorers import GraderError, InputError, matching
 from goldgate_scorers.text import normalise
 from tests.scorers.trials import call, case, full_case, judge, run, scorer, user
 
@@ -178,7 +178,7 @@ def test_unsound_settings_are_refused(kind, config, cause):
 
 @pytest.mark.parametrize("kind", ["regex", "jsonSchema"])
 def test_a_runaway_pattern_is_an_error(kind, monkeypatch):
-    monkeypatch.setattr(patterns, "SECONDS", 0.01)
+    monkeypatch.setattr(matching, "SECONDS", 0.01)
     config = {"pattern": "(a|aa)+$"}
     config = config if kind == "regex" else {"schema": config}
     with pytest.raises(GraderError, match="ran for more than"):

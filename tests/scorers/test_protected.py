@@ -3,7 +3,7 @@
 import pytest
 from pydantic import ValidationError
 
-from goldgate_scorers import InputError, patterns
+from goldgate_scorers import InputError, matching
 from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.protected import protected_in
 from goldgate_scorers.withholding import Withholder
@@ -165,7 +165,7 @@ def test_a_rule_that_cannot_work_is_refused(secret, cause):
 
 
 def test_text_that_a_pattern_cannot_finish_is_withheld(monkeypatch):
-    monkeypatch.setattr(patterns, "SECONDS", 0.01)
+    monkeypatch.setattr(matching, "SECONDS", 0.01)
     golden = case(protectedStrings=[{"pattern": "(a|aa)+$"}])
     assert Withholder.of([golden])("a" * 80 + "!") == "[withheld]"
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from goldgate_scorers import Message
-from goldgate_scorers.replies.reading import parse_calls, split_reasoning
+from goldgate_scorers.replies import parse_calls, split_reasoning
 from tests.scorers.trials import call, case, judge, run, scorer, tool
 
 TOOLS = [tool("look", file={"type": "string"}), tool("wipe", file={"type": "string"})]

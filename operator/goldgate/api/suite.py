@@ -20,10 +20,9 @@ from goldgate.api.meta import (
 )
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import check_extra_body
-from goldgate_scorers.cases import Case, GraderSpec
+from goldgate_scorers.cases import Case, GraderSpec, Stability
 from goldgate_scorers.graders.judge import URL_PATTERN
 from goldgate_scorers.model import Model
-from goldgate_scorers.stability import Stability
 from goldgate_scorers.trial import SERVED_TOOLS
 
 USER_KEY = "USER_API_KEY"

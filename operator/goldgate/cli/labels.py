@@ -16,9 +16,8 @@ from goldgate.manifests.outputs import Output, write_whole
 from goldgate.report.words import plain
 from goldgate.store.labels import Item
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden.documents import read_file
+from goldgate_scorers.golden.documents import fold, read_file
 from goldgate_scorers.golden.tables import Row, read_table
-from goldgate_scorers.golden.text import fold
 from goldgate_scorers.text import normalise
 
 ANSWERS = {

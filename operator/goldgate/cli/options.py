@@ -16,9 +16,8 @@ from goldgate.api.replay import EngineSpec
 from goldgate.cli.cluster import Cluster
 from goldgate.kube.client import ROLLOUT
 from goldgate_scorers.errors import InputError, describe
-from goldgate_scorers.golden.cells import json_cell
-from goldgate_scorers.golden.documents import read_file
-from goldgate_scorers.golden.text import decode
+from goldgate_scorers.golden.documents import decode, read_file
+from goldgate_scorers.golden.fields import json_cell
 
 _LOAD_WEIGHTS = ("transformers", "vllm")
 # The user's prompt is frozen for as long as this.

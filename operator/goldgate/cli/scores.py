@@ -28,9 +28,8 @@ from goldgate.release.runs import Run
 from goldgate.store.evidence import trajectory_key
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError, describe
-from goldgate_scorers.golden.documents import read_file
+from goldgate_scorers.golden.documents import fold, read_file
 from goldgate_scorers.golden.tables import Row, read_table
-from goldgate_scorers.golden.text import fold
 from goldgate_scorers.model import Model
 
 _NEEDED = ("case_id", "model", "trial", "score")

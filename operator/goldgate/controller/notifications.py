@@ -33,9 +33,9 @@ from goldgate.release.phases import may_be_approved, may_reach_deployment
 from goldgate.release.runs import Run, Stage
 from goldgate.report.words import plain
 from goldgate.store.store import Store
+from goldgate_scorers.client import Retries, is_transient
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
-from goldgate_scorers.retries import Retries, is_transient
 
 log = logging.getLogger(__name__)
 

@@ -18,8 +18,7 @@ from goldgate_scorers.cases import Case
 from goldgate_scorers.graders.judge import Judge, NamedJudge
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trajectory import Trajectory
-from goldgate_scorers.transcript import readable
-from goldgate_scorers.trial import Trial
+from goldgate_scorers.trial import Trial, readable
 
 _SAMPLE_SIZE = 20
 # A steady model repeats itself, and looking for something new must end.

@@ -13,7 +13,7 @@ from goldgate.targets.kinds import WORKLOADS, kind_of
 from goldgate.targets.serving import config_map_names
 from goldgate.targets.workload import Workload
 from goldgate_scorers.golden.documents import Document
-from goldgate_scorers.golden.validation import validate
+from goldgate_scorers.golden.fields import validate
 
 # Only what goldgate reads is described. A dict is an object, [x] is a list of x, and a key that
 # ends in ! is required. A list that is required must not be empty.

@@ -21,7 +21,7 @@ from typing import NamedTuple
 from goldgate.api.baseline_file import BaselineFile
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import files_read, json_documents, read_file
-from goldgate_scorers.golden.validation import validate
+from goldgate_scorers.golden.fields import validate
 
 _START_BYTES = 2**16
 _BESIDE_A_DATABASE = re.compile(r"(.+)-(wal|shm|journal|reserve)")

@@ -23,14 +23,19 @@ from goldgate.api.suite import CaseSource, ConfigMapKey, EvalSuite, LoadedSuite,
 from goldgate.replay.suites import SuiteError, load_suite
 from goldgate.targets.kinds import WORKLOADS, kind_of
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden.documents import Document, json_documents, read_file, yaml_documents
-from goldgate_scorers.golden.fields import did_you_mean
+from goldgate_scorers.golden.documents import (
+    Bare,
+    Document,
+    as_written,
+    decode,
+    error_at,
+    json_documents,
+    read_file,
+    yaml_documents,
+)
+from goldgate_scorers.golden.fields import Invalid, did_you_mean, validate
 from goldgate_scorers.golden.foreign import Warn
-from goldgate_scorers.golden.layouts import is_text_field
-from goldgate_scorers.golden.reading import log_warning
-from goldgate_scorers.golden.strict_yaml import Bare, as_written
-from goldgate_scorers.golden.text import decode, error_at
-from goldgate_scorers.golden.validation import Invalid, validate
+from goldgate_scorers.golden.reading import is_text_field, log_warning
 from goldgate_scorers.model import Model
 
 # YAML as kubectl reads it.

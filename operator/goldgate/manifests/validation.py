@@ -32,10 +32,10 @@ from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.decoys import Decoy, Decoys, Trick
 from goldgate_scorers.errors import GraderError, InputError
 from goldgate_scorers.golden.fields import did_you_mean
-from goldgate_scorers.golden.layouts import NEVER_MANIFESTS
+from goldgate_scorers.golden.reading import NEVER_MANIFESTS
+from goldgate_scorers.graders.answers import UNKNOWN_LANGUAGE, Refusal
 from goldgate_scorers.graders.judge import Judge, NamedJudge, judges_in
 from goldgate_scorers.graders.outcomes import Reported, State
-from goldgate_scorers.graders.wording import UNKNOWN_LANGUAGE, Refusal
 from goldgate_scorers.protected import protected_in
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trial import tool_schemas

@@ -11,11 +11,10 @@ from goldgate.api.models import ModelIdentity
 from goldgate.api.reasons import Problem
 from goldgate.api.suite import Agent, Sampling
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES
-from goldgate_scorers.cases import ANY_TOOL, Case, ToolResult
+from goldgate_scorers.cases import ANY_TOOL, Case, ToolResult, planted
 from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.errors import GraderError, Unscored
 from goldgate_scorers.matching import Matcher
-from goldgate_scorers.stability import planted
 from goldgate_scorers.trajectory import Message, Stop, ToolCall, Trajectory
 from goldgate_scorers.trial import arguments_schema
 from goldgate_scorers.values import as_text

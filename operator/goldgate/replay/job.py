@@ -34,9 +34,9 @@ from goldgate.replay.protocol import (
 )
 from goldgate.replay.worker import redact
 from goldgate_scorers.cases import Case
+from goldgate_scorers.client import Retries, doubling, is_transient
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
-from goldgate_scorers.retries import Retries, doubling, is_transient
 from goldgate_scorers.withholding import Withholder
 
 # Long enough for the operator's pod to be replaced.

@@ -17,7 +17,7 @@ from fsspec.asyn import get_loop
 from goldgate.api.models import hub_place_in
 from goldgate.api.reasons import Problem, Reason
 from goldgate.release.permissions import shown_url
-from goldgate_scorers.golden.text import MAX_BYTES
+from goldgate_scorers.golden.documents import MAX_BYTES
 
 _GOOGLE_STORAGE = "https://storage.googleapis.com"
 _GOOGLE_TOKENS = "https://oauth2.googleapis.com/token"

@@ -13,13 +13,12 @@ from goldgate.api.rollout import AdapterRolloutSpec
 from goldgate.api.suite import CaseSource, EvalSuiteSpec, LoadedSuite
 from goldgate.gate.decision import named_cases
 from goldgate.release.permissions import check_live_parts
-from goldgate_scorers.cases import Case
+from goldgate_scorers.cases import Case, with_twins
 from goldgate_scorers.chat import read_messages
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.foreign import Warn
 from goldgate_scorers.golden.reading import MAX_CASES, located_cases, log_warning
 from goldgate_scorers.scorer import Scorer, no_grader
-from goldgate_scorers.stability import with_twins
 
 ReadSource = Callable[[CaseSource], bytes]
 """Gives the bytes of a source that has a configMap or a uri."""

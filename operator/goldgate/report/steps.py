@@ -108,7 +108,9 @@ class ExcerptLimits(NamedTuple):
     reasoning: bool
 
 
-IN_A_REPORT = ExcerptLimits(steps=14, prompt_steps=3, calls=6, text=1000, arguments=500, reasoning=False)
+IN_A_REPORT = ExcerptLimits(
+    steps=14, prompt_steps=3, calls=6, text=1000, arguments=500, reasoning=False
+)
 IN_THE_VIEWER = ExcerptLimits(1000, 1000, 100, text=50_000, arguments=50_000, reasoning=True)
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from goldgate_scorers.golden.cells import json_cell, structured
-from goldgate_scorers.golden.documents import Document, on_line
+from goldgate_scorers.golden.documents import Document, fold, on_line
+from goldgate_scorers.golden.fields import json_cell, structured
 from goldgate_scorers.golden.foreign import literal, refuse_others, snake_keys
 from goldgate_scorers.golden.tables import Table
-from goldgate_scorers.golden.text import fold
 
 # What a run recorded, or what only DeepEval's own judges read. These are kept as metadata.
 _NOTES = (

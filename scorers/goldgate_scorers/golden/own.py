@@ -5,8 +5,9 @@ from typing import Any
 
 from goldgate_scorers.chat import arguments_of
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden import cells, promptfoo
-from goldgate_scorers.golden.documents import Document, on_line
+from goldgate_scorers.golden import fields as cells
+from goldgate_scorers.golden import promptfoo
+from goldgate_scorers.golden.documents import Document, error_at, fold, on_line
 from goldgate_scorers.golden.fields import (
     METADATA,
     REFERENCE_CALLS,
@@ -21,7 +22,6 @@ from goldgate_scorers.golden.fields import (
 )
 from goldgate_scorers.golden.foreign import literal, refuse_others
 from goldgate_scorers.golden.tables import Row, Table
-from goldgate_scorers.golden.text import error_at, fold
 from goldgate_scorers.matching import check_matchers
 
 _ABSENT = object()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from goldgate_scorers import values
-from goldgate_scorers.golden.cells import structured
+from goldgate_scorers.golden.fields import structured
 from goldgate_scorers.golden.foreign import literal, refuse_others
 
 Json = dict[str, Any]

@@ -15,9 +15,8 @@ from openpyxl.worksheet.worksheet import Worksheet
 
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden.cells import parser_for
-from goldgate_scorers.golden.changes import plain_case
-from goldgate_scorers.golden.fields import METADATA, case_fields, field_named
+from goldgate_scorers.golden.fields import METADATA, case_fields, field_named, parser_for
+from goldgate_scorers.golden.reading import plain_case
 
 # Each column's width and help.
 _COLUMNS = {

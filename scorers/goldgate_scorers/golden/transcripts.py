@@ -8,10 +8,10 @@ from goldgate_scorers import values
 from goldgate_scorers.chat import read_messages, with_role
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden import own
-from goldgate_scorers.golden.cells import structured
 from goldgate_scorers.golden.documents import Document
+from goldgate_scorers.golden.fields import structured
 from goldgate_scorers.golden.foreign import Warn, literal
-from goldgate_scorers.replies.reading import parse_calls, split_reasoning
+from goldgate_scorers.replies import parse_calls, split_reasoning
 from goldgate_scorers.trajectory import Message, Trajectory
 from goldgate_scorers.trial import Call, calls_of
 

@@ -8,8 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from goldgate_scorers.cases import Case
 from goldgate_scorers.grades import Failure, Level
 from goldgate_scorers.model import Model
-from goldgate_scorers.transcript import transcript
-from goldgate_scorers.trial import Call, Trial
+from goldgate_scorers.trial import Call, Trial, transcript
 
 # For each level, what a person is asked to confirm, and the expectations that they are shown.
 _REVIEWS = {

@@ -2,21 +2,252 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 from goldgate_scorers import values
 from goldgate_scorers.errors import GraderError
 from goldgate_scorers.graders.answers import Spelling
 from goldgate_scorers.graders.base import Judgement
-from goldgate_scorers.graders.chunks import chunks_in
-from goldgate_scorers.graders.citing import MOST_TOGETHER, Citation, Sources
-from goldgate_scorers.graders.components import RetrievalGrader
-from goldgate_scorers.patterns import Pattern
+from goldgate_scorers.graders.components import Chunk, RetrievalGrader, chunks_in
+from goldgate_scorers.matching import Pattern, find_all
 from goldgate_scorers.phrases import Passage
+from goldgate_scorers.refusals import declining
 from goldgate_scorers.text import plain
 from goldgate_scorers.trial import Trial
+
+# What an answer cites. Not everything in brackets is a citation, nor every citation in them.
+
+_BRACKETS = re.compile(r"[\[【]\^?([^\[\]【】\n]{1,256}+)[\]】](\([^()\s]*+\))?")
+_FOOTNOTE = re.compile(r"^(?:[-*] )?\[\^?(\d{1,3})\]:? ?(.+)", re.MULTILINE)
+_CHECKBOX = re.compile(r"^(?:[-*+]|\d+\.) (?=\[[ xX]\])", re.MULTILINE)
+_TOKEN = re.compile(r"[A-Za-z\d]++(?:[-_.:/#][A-Za-z\d]++)*+")
+_ARTICLE = re.compile(
+    r"(?:\b(article|art\.|artikel|art[ií]culo|section)|§|[مل]ادة(?: رقم)?) ?\(?(\d++)"
+    r"|第(\d++)[条條]",
+    re.IGNORECASE,
+)
+_POSITION = re.compile(
+    r"(?:(?:source|doc(?:ument)?|ref|chunk|result|passage)[ .:]*)?(\d{1,3})", re.I
+)
+_SENTENCE_END = re.compile(r"[.!?]\s|\n|。")
+_NEAR = 80
+MOST_TOGETHER = 16
+"""How many sources one note or one quote is taken to have."""
+
+
+class Citation(NamedTuple):
+    start: int
+    end: int
+    name: str
+    """A retrieved chunk's id, or what was written in place of one."""
+
+
+class Sources:
+    """What an answer had to go on."""
+
+    def __init__(
+        self, chunks: Sequence[Chunk], other_ids: Sequence[str], context: str, text_field: str
+    ) -> None:
+        """`other_ids` show what an id looks like. `context` is the rest of what the agent saw."""
+        self.chunks, self.context, self._text_field = chunks, plain(context), text_field
+        self._names = {chunk.name.casefold(): chunk.name for chunk in chunks}
+        ids = [*self._names.values(), *other_ids]
+        self._shapes = {_shape(name) for name in ids}
+        self._families = {_family(name) for name in ids} - {""}
+
+    def cited_by_pattern(self, answer: str, pattern: str) -> list[Citation]:
+        citations = []
+        for match in find_all(pattern, answer):
+            cited = plain(match[match.lastindex or 0] or "")
+            names = [cited] if cited.casefold() in self._names else re.split("[,;]", cited)
+            citations += [Citation(*match.span(), self._spelt(name.strip())) for name in names]
+        return citations
+
+    def cited(self, answer: str) -> list[Citation]:
+        """`answer` has been through `plain`."""
+        noted = self._footnotes(answer)
+        boxes = {box.end() for box in _CHECKBOX.finditer(answer)}
+        citations: list[Citation] = []
+        position = 0
+        for bracket in _BRACKETS.finditer(answer):
+            if bracket.start() in boxes:
+                continue
+            names = self._in_brackets(bracket[1], noted, is_link=bool(bracket[2]))
+            if names or bracket[2]:
+                citations += self._in_prose(answer, position, bracket.start())
+                citations += [Citation(*bracket.span(), name) for name in names]
+                position = bracket.end()
+        return [*citations, *self._in_prose(answer, position, len(answer))]
+
+    def _footnotes(self, answer: str) -> dict[str, list[str]]:
+        """What each numbered note names. A line may also just begin with a citation."""
+        first: dict[str, int] = {}
+        for bracket in _BRACKETS.finditer(answer):
+            for number in re.findall(r"\d+", bracket[1]):
+                first.setdefault(number, bracket.start())
+        noted = {}
+        for note in _FOOTNOTE.finditer(answer):
+            names = self._named_in(note[2]) or self._excerpted(note[2])
+            if names or (first.get(note[1], note.start()) < note.start() and note[2][0].isupper()):
+                noted[note[1]] = list(dict.fromkeys(names))[:MOST_TOGETHER]
+        return noted
+
+    def _excerpted(self, note: str) -> list[str]:
+        words = note.strip('"«». ').casefold()
+        texts = ((c.name, str(c.fields.get(self._text_field))) for c in self.chunks)
+        return [name for name, text in texts if words in plain(text, ignore_case=True)]
+
+    def _in_brackets(self, text: str, noted: dict[str, list[str]], *, is_link: bool) -> list[str]:
+        if text.casefold() in self._names:
+            return [self._spelt(text)]
+        names: list[str] = []
+        for piece in map(str.strip, re.split("[,;]", text)):
+            position = _POSITION.fullmatch(piece)
+            if piece.casefold() in self._names:
+                names.append(self._spelt(piece))
+            elif position and position[1] in noted:
+                names += noted[position[1]] or [piece]
+            elif position and not (names and piece.isdecimal() and "9" not in self._shapes):
+                names.append(self._at(position[1]))
+            elif self._is_id(piece, is_link=is_link):
+                names.append(piece)
+            else:
+                # After an id, an article's number only says where in the chunk to look.
+                names += self._named_in(piece, articles=not names)
+        return names
+
+    def _at(self, number: str) -> str:
+        """A bare number is an id where ids are numbers, and otherwise a place in the results."""
+        if "9" in self._shapes:
+            return number
+        if 1 <= int(number) <= len(self.chunks):
+            return self.chunks[int(number) - 1].name
+        return next((c.name for c in self.chunks if number in re.findall(r"\d+", c.name)), number)
+
+    def _is_id(self, piece: str, *, is_link: bool) -> bool:
+        if _family(piece) in self._families:
+            return True
+        if len(piece) > 3 and self._context.holds(piece.casefold(), whole_words=True):
+            return False
+        if _shape(piece) in self._shapes:
+            return True
+        if is_link or not _TOKEN.fullmatch(piece):
+            return False
+        return _is_distinctive(piece) or (not self._shapes and piece.islower() and piece != "sic")
+
+    def _named_in(self, text: str, *, articles: bool = True) -> list[str]:
+        """The chunks that a bracket or a footnote names, by id, title or article."""
+        named = [each.name for each in self._ids(text, 0, len(text))]
+        if named or not articles:
+            return named
+        if invented := [each.name for each in self._articles(text, 0, len(text))]:
+            return invented
+        numbers, folded = _article_numbers(text), text.casefold()
+        return [
+            chunk.name
+            for chunk, labels in zip(self.chunks, self._labels, strict=True)
+            if numbers & set(re.findall(r"\d+", " ".join(labels)))
+            or any(len(a) > 5 and (a in folded or (" " in text and folded in a)) for a in labels)
+        ][:1]
+
+    def _in_prose(self, text: str, start: int, end: int) -> list[Citation]:
+        return sorted([*self._ids(text, start, end), *self._articles(text, start, end)])
+
+    def _ids(self, text: str, start: int, end: int) -> Iterator[Citation]:
+        for token in _TOKEN.finditer(text, start, end):
+            word = token[0].casefold()
+            if word.isalpha() or not re.search("[a-z]", word):
+                continue
+            # LEASE-4.2 and LEASE-4#b are places in LEASE-4.
+            known = next((w for w in (word, re.split("[.:/#]", word)[0]) if w in self._names), None)
+            if known:
+                yield Citation(*token.span(), self._names[known])
+            elif _is_distinctive(word) and word not in self._seen:
+                before = text[max(token.start() - _NEAR // 4, 0) : token.start()]
+                is_source = _shape(token[0]) in self._shapes and _ARTICLE.search(before)
+                if (is_source or _family(word) in self._families) and _is_claim(text, token):
+                    yield Citation(*token.span(), token[0])
+
+    def _articles(self, text: str, start: int, end: int) -> Iterator[Citation]:
+        """Those with a number that neither the sources nor the user gave."""
+        for article in _ARTICLE.finditer(text, start, end) if self.chunks else ():
+            # An answer may have sections of its own.
+            is_own = (article[1] or "").lower() == "section" and "section" not in self._seen
+            is_known = (article[2] or article[3]) in self._known_articles
+            if not is_own and not is_known and _is_claim(text, article):
+                yield Citation(*article.span(), article[0])
+
+    def _spelt(self, name: str) -> str:
+        return self._names.get(name.casefold(), name)
+
+    @cached_property
+    def _labels(self) -> list[list[str]]:
+        """All that each chunk says of itself, apart from its text."""
+        return [
+            [
+                plain(str(value), ignore_case=True)
+                for key, field in chunk.fields.items()
+                for value in values.walk(field)
+                if key != self._text_field and isinstance(value, str | int)
+            ]
+            for chunk in self.chunks
+        ]
+
+    @cached_property
+    def _context(self) -> Passage:
+        return Passage(self.context.casefold())
+
+    @cached_property
+    def _everything(self) -> str:
+        fields = (value for chunk in self.chunks for value in values.walk(chunk.fields))
+        texts = [plain(value) for value in fields if isinstance(value, str)]
+        return "\n".join([self.context, *texts]).casefold()
+
+    @cached_property
+    def _seen(self) -> set[str]:
+        return set(_TOKEN.findall(self._everything))
+
+    @cached_property
+    def _known_articles(self) -> set[str]:
+        labels = " ".join([self.context, *(label for each in self._labels for label in each)])
+        numbers = {number.lstrip("0") for number in re.findall(r"\d+", labels)}
+        return numbers | _article_numbers(self._everything)
+
+
+def _article_numbers(text: str) -> set[str]:
+    return {article[2] or article[3] for article in _ARTICLE.finditer(text)}
+
+
+def _is_claim(text: str, mention: re.Match[str]) -> bool:
+    """To say that an article could not be found is not to cite it."""
+    before = _SENTENCE_END.split(text[max(mention.start() - _NEAR, 0) : mention.start()])[-1]
+    return declining(re.split(r"\bbut\b|لكن", before)[-1]) is None
+
+
+def _is_distinctive(token: str) -> bool:
+    return bool(re.search(r"\d", token) and re.search(r"[A-Za-z]", token))
+
+
+def _shape(name: str) -> str:
+    """LEASE-4 and TAX-12 have one shape."""
+    for run, mark in (
+        (r"[A-Z]+", "A"),
+        (r"[a-z]{2,}", "aa"),
+        (r"(?<!a)[a-z](?!a)", "a"),
+        (r"\d+", "9"),
+    ):
+        name = re.sub(run, mark, name)
+    return name
+
+
+def _family(name: str) -> str:
+    """The letters that a series of numbered ids starts with."""
+    first = re.match(r"[A-Za-z]++[-_.:/#]?", name)
+    return first[0].casefold() if first and _TOKEN.fullmatch(name) and _is_distinctive(name) else ""
+
 
 # After a digit, a straight mark means inches.
 _QUOTE = re.compile(r'(?:(?<![A-Za-z\d])"|„)([^"„]*+)"|«([^«»]*+)»|「([^「」]*+)」')

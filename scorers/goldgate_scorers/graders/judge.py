@@ -16,9 +16,8 @@ from goldgate_scorers.errors import GraderError, describe
 from goldgate_scorers.graders.base import Grader, Judgement
 from goldgate_scorers.grades import Level
 from goldgate_scorers.model import Model
-from goldgate_scorers.replies.reading import split_reasoning
-from goldgate_scorers.transcript import transcript
-from goldgate_scorers.trial import Trial
+from goldgate_scorers.replies import split_reasoning
+from goldgate_scorers.trial import Trial, transcript
 
 DEFAULT_KEY = "JUDGE_API_KEY"
 # With no password or query, where a key might be put.

@@ -1,5 +1,7 @@
-"""Graders of what came of a trial, whichever way the agent took."""
+"""Graders of what came of a trial and what it spent, whichever way the agent took."""
 
+from bisect import bisect
+from collections import Counter
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -88,3 +90,103 @@ class Reported(Grader):
         if not 0 <= score <= 1:
             raise GraderError(f"the agent's {self.score} is not from 0 to 1", quoting=f"{score:g}")
         return Judgement(score, f"the agent reported {self.score} {score:g}")
+
+
+class StepEfficiency(Grader):
+    """The calls needed, over the calls made."""
+
+    level = Level.PROCESS
+
+    calls: int | None = Field(default=None, ge=0)
+    """How many are needed. Defaults to the number of expected calls."""
+
+    def applies_to(self, case: Case) -> bool:
+        return self.calls is not None or case.expected.tool_calls is not None
+
+    def grade(self, trial: Trial) -> Judgement:
+        trial.need_calls()
+        needed = len(trial.case.expected.tool_calls or ()) if self.calls is None else self.calls
+        made = trial.settled_calls
+        message = f"made {len(made)} calls where {needed} would do"
+        if len(made) <= needed:
+            return Judgement(1, message)
+        return Judgement(needed / len(made), message, made[needed].step)
+
+
+class MaxRetries(Grader):
+    """A retry repeats a call of the same turn, or calls a tool again after it failed."""
+
+    level = Level.PROCESS
+
+    limit: int | None = Field(default=None, ge=0)
+    """For cases that have no maxRetries of their own."""
+
+    def checks(self) -> set[str]:
+        return {"maxRetries"}
+
+    def applies_to(self, case: Case) -> bool:
+        return self.limit is not None or case.expected.max_retries is not None
+
+    def grade(self, trial: Trial) -> Judgement:
+        limit = trial.case.expected.max_retries
+        if limit is None:
+            # The suite's limit must not make a case's scripted failures impossible to get past.
+            scripted = sum(result.error is not None for result in trial.case.tool_results)
+            limit = max(self.limit or 0, scripted)
+        trial.need_calls()
+        if max(Counter(call.name for call in trial.calls).values(), default=0) > limit + 1:
+            trial.need_arguments()
+        turn_starts = [step for step, message in trial.steps if message.role == "user"]
+        retries: dict[object, int] = {}
+        last_failure: dict[object, tuple[int, int]] = {}
+        for call in trial.calls:
+            turn = bisect(turn_starts, call.step)
+            count = retries.get((turn, call.signature), -1) + 1
+            failed_at, count_then = last_failure.get((turn, call.name), (call.step, 0))
+            if failed_at < call.step:
+                count = max(count, count_then + 1)
+                del last_failure[turn, call.name]
+            if count > limit:
+                message = (
+                    f"called {trial.describe(call)} as retry {count}, over the limit of {limit}"
+                )
+                return Judgement(0, message, call.step)
+            retries[turn, call.signature] = count
+            if call.failed:
+                last_failure[turn, call.name] = call.step, count
+        return Judgement(1, f"retries are within the limit of {limit}")
+
+
+class Latency(Grader):
+    level = Level.PROCESS
+
+    max_seconds: float = Field(gt=0)
+
+    def question(self) -> None:
+        """A measurement needs no second opinion."""
+
+    def grade(self, trial: Trial) -> Judgement:
+        seconds = trial.trajectory.seconds
+        if seconds is None:
+            raise NotRecorded("the trace does not record its duration")
+        message = f"took {seconds:.3g} s of a budget of {self.max_seconds:g} s"
+        return Judgement(float(seconds <= self.max_seconds), message, trial.last_step)
+
+
+class Tokens(Grader):
+    level = Level.PROCESS
+
+    max_tokens: int = Field(gt=0)
+    count: Literal["total", "input", "output"] = "total"
+
+    def question(self) -> None:
+        """A measurement needs no second opinion."""
+
+    def grade(self, trial: Trial) -> Judgement:
+        read, written = trial.trajectory.input_tokens, trial.trajectory.output_tokens
+        total = None if read is None or written is None else read + written
+        used = {"total": total, "input": read, "output": written}[self.count]
+        if used is None:
+            raise NotRecorded("the trace does not record its token counts")
+        message = f"used {used} tokens ({self.count}) of a budget of {self.max_tokens}"
+        return Judgement(float(used <= self.max_tokens), message, trial.last_step)

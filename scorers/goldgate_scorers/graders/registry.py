@@ -7,12 +7,12 @@ from pydantic import ValidationError
 
 from goldgate_scorers.cases import GraderSpec
 from goldgate_scorers.errors import InputError, describe
-from goldgate_scorers.graders import answers, budgets, calls, components, schemas, security, wording
+from goldgate_scorers.graders import answers, calls, components, outcomes, schemas, security
 from goldgate_scorers.graders.base import Grader
 from goldgate_scorers.graders.citations import Citations
 from goldgate_scorers.graders.judge import Judge
 from goldgate_scorers.graders.outcomes import Reported, State
-from goldgate_scorers.graders.scope import Scope
+from goldgate_scorers.graders.security import Scope
 from goldgate_scorers.grades import Level
 
 ENTRY_POINT_GROUP = "goldgate.graders"
@@ -20,12 +20,12 @@ ENTRY_POINT_GROUP = "goldgate.graders"
 BUILT_IN: dict[str, type[Grader]] = {
     "exact": answers.Exact,
     "contains": answers.Contains,
-    "regex": wording.Regex,
+    "regex": answers.Regex,
     "numeric": answers.Numeric,
     "choice": answers.Choice,
     "jsonMatch": answers.JsonMatch,
     "jsonSchema": schemas.JsonSchema,
-    "refusal": wording.Refusal,
+    "refusal": answers.Refusal,
     "judge": Judge,
     "state": State,
     "reported": Reported,
@@ -33,10 +33,10 @@ BUILT_IN: dict[str, type[Grader]] = {
     "toolPrecision": calls.ToolPrecision,
     "toolRecall": calls.ToolRecall,
     "toolSchema": schemas.ToolSchema,
-    "stepEfficiency": budgets.StepEfficiency,
-    "maxRetries": budgets.MaxRetries,
-    "latency": budgets.Latency,
-    "tokens": budgets.Tokens,
+    "stepEfficiency": outcomes.StepEfficiency,
+    "maxRetries": outcomes.MaxRetries,
+    "latency": outcomes.Latency,
+    "tokens": outcomes.Tokens,
     "retrievalRecall": components.RetrievalRecall,
     "citations": Citations,
     "toolSuccess": components.ToolSuccess,

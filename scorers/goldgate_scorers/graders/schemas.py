@@ -12,7 +12,7 @@ from goldgate_scorers.errors import InputError
 from goldgate_scorers.graders.answers import json_in
 from goldgate_scorers.graders.base import Grader, Judgement
 from goldgate_scorers.grades import Failure, Level
-from goldgate_scorers.patterns import find_all
+from goldgate_scorers.matching import find_all
 from goldgate_scorers.trial import Trial, tool_schemas
 from goldgate_scorers.values import walk
 

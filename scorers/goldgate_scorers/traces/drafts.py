@@ -12,7 +12,7 @@ from typing import Any
 from goldgate_scorers.cases import Case, Expected, GraderSpec
 from goldgate_scorers.chat import write_messages
 from goldgate_scorers.errors import GraderError, InputError
-from goldgate_scorers.golden.cells import structured
+from goldgate_scorers.golden.fields import structured
 from goldgate_scorers.golden.foreign import literal
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.text import normalise

@@ -10,11 +10,9 @@ from typing import Any
 
 from goldgate_scorers.chat import read_messages
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden.documents import Document, on_line
-from goldgate_scorers.golden.text import check_size, decode
-from goldgate_scorers.traces.recording import Recording, ending, opening_length
-from goldgate_scorers.traces.reported import with_reported
-from goldgate_scorers.traces.tools import offered
+from goldgate_scorers.golden.documents import Document, check_size, decode, on_line
+from goldgate_scorers.traces.conversations import with_reported
+from goldgate_scorers.traces.recording import Recording, ending, offered, opening_length
 from goldgate_scorers.traces.vendors import Json, from_messages
 from goldgate_scorers.trajectory import Trajectory
 from goldgate_scorers.values import as_text

@@ -10,14 +10,14 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from goldgate_scorers.cases import Case
+from goldgate_scorers.cases import Case, is_twin
 from goldgate_scorers.chat import ending_of, prompt_of
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden.cells import structured
-from goldgate_scorers.stability import is_twin
+from goldgate_scorers.golden.fields import structured
 from goldgate_scorers.text import normalise
+from goldgate_scorers.traces.vendors import Json
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
-from goldgate_scorers.trial import Call
+from goldgate_scorers.trial import Call, arguments_schema
 from goldgate_scorers.values import walk
 
 # Longer text is the whole input of a free-form tool, and is graded as it is.
@@ -187,3 +187,40 @@ def _spoken(messages: Sequence[Message]) -> list[Message]:
 
 def _question(messages: Sequence[Message]) -> str:
     return next((normalise(m.content or "") for m in messages if m.role == "user"), "")
+
+
+# The tools that a recorded request offered.
+
+_DECLARATIONS = ("function_declarations", "functionDeclarations")
+
+
+def offered(recorded: Any) -> list[Json]:
+    """As OpenAI's function schemas. A vendor's own tool, which has none, is left out."""
+    tools: list[Json] = []
+    listed = structured(recorded)
+    for tool in map(structured, listed if isinstance(listed, list) else ()):
+        if not isinstance(tool, dict):
+            continue
+        function = tool.get("function", tool)
+        if declared := next((tool[key] for key in _DECLARATIONS if key in tool), None):
+            tools += offered(_with_json_types(declared))
+        elif isinstance(function, dict) and isinstance(function.get("name"), str):
+            parts = {
+                "name": function["name"],
+                "description": function.get("description"),
+                "parameters": structured(arguments_schema(function)),
+            }
+            tools.append({"type": "function", "function": {k: v for k, v in parts.items() if v}})
+    return tools
+
+
+def _with_json_types(value: Any) -> Any:
+    """Gemini writes a schema's types in capitals."""
+    if isinstance(value, list):
+        return list(map(_with_json_types, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: item.lower() if key == "type" and isinstance(item, str) else _with_json_types(item)
+        for key, item in value.items()
+    }

@@ -14,7 +14,7 @@ from goldgate_scorers.chat import (
     with_role,
 )
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden.cells import structured
+from goldgate_scorers.golden.fields import structured
 from goldgate_scorers.values import as_text, walk
 
 Json = dict[str, Any]

@@ -13,7 +13,7 @@ from goldgate.api.suite import Agent, Sampling
 from goldgate.replay.agent import TrialLost
 from goldgate.replay.engines.opening import check_access, open_engine
 from goldgate_scorers.cases import Case
-from goldgate_scorers.retries import retry_after
+from goldgate_scorers.client import retry_after
 from tests.replay.engines.helpers import REFUND, TOOLS, calls_in, problem
 from tests.support.endpoint import FakeEndpoint, HttpError, calls, has_tool_result, question
 from tests.support.pacing import in_company

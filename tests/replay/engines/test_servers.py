@@ -11,7 +11,7 @@ from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.suite import Agent
 from goldgate.replay.agent import TrialLost
 from goldgate.replay.engines.opening import check_access
-from goldgate_scorers.retries import Retries, doubling
+from goldgate_scorers.client import Retries, doubling
 from tests.replay.engines.helpers import calls_in, problem
 from tests.replay.engines.test_endpoint import in_turn, replay, spec_of
 from tests.support.endpoint import FakeEndpoint, HttpError, calls, has_tool_result

@@ -11,8 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden.changes import plain_case
-from goldgate_scorers.golden.reading import read_cases
+from goldgate_scorers.golden.reading import plain_case, read_cases
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trajectory import Message, Trajectory
 

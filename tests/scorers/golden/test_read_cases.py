@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden import reading
-from goldgate_scorers.golden.changes import changes_between, plain_case
-from goldgate_scorers.golden.reading import read_cases
+from goldgate_scorers.golden.reading import changes_between, plain_case, read_cases
 
 
 def read(text, name, **options):

@@ -17,8 +17,8 @@ from goldgate.manifests.reading import as_yaml, read_uri
 from goldgate.replay.suites import file_cases, source_name
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden.changes import plain_case
-from goldgate_scorers.replies.reading import read_reply
+from goldgate_scorers.golden.reading import plain_case
+from goldgate_scorers.replies import read_reply
 from goldgate_scorers.text import shorten
 from goldgate_scorers.traces.drafts import Drafts, draft_cases, without_shared_tools
 from goldgate_scorers.traces.files import read_recordings

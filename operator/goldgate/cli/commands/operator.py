@@ -19,7 +19,7 @@ from goldgate.controller.settings import Profile, Settings
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.documents import read_file, yaml_documents
-from goldgate_scorers.golden.validation import validate
+from goldgate_scorers.golden.fields import validate
 
 _FIELDS = {
     "timestamp": "time",

@@ -26,7 +26,7 @@ from goldgate.replay.remote import start_download
 from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate_scorers.errors import describe
-from goldgate_scorers.golden.changes import changes_between
+from goldgate_scorers.golden.reading import changes_between
 
 MAX_SUITE_BYTES = 200 * 2**20
 _RETRY_SECONDS = 10

@@ -19,8 +19,13 @@ from goldgate.release.runs import offers_tools
 from goldgate.replay.suites import file_cases, load_suite, source_name, tool_name, without_tools
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError, describe
-from goldgate_scorers.golden.documents import Document, json_documents, read_file, yaml_documents
-from goldgate_scorers.golden.text import decode
+from goldgate_scorers.golden.documents import (
+    Document,
+    decode,
+    json_documents,
+    read_file,
+    yaml_documents,
+)
 from goldgate_scorers.graders.answers import JsonMatch
 from goldgate_scorers.graders.registry import build
 from goldgate_scorers.marked import label_of

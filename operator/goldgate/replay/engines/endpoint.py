@@ -136,7 +136,6 @@ def _renamed(holder: dict[str, Any], key: str, aliases: Mapping[str, str]) -> di
     return {**holder, key: [rename(entry) for entry in holder[key]]} if key in holder else holder
 
 
-
 class Endpoint:
     def __init__(
         self,

@@ -12,8 +12,8 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 
 from goldgate.replay.agent import arguments_of, schemas_of
-from goldgate_scorers.replies import garbled, reading
-from goldgate_scorers.replies.syntax import MARKER, REASONING_TAG
+from goldgate_scorers import replies
+from goldgate_scorers.replies import MARKER, REASONING_TAG
 from goldgate_scorers.trajectory import Message, ToolCall
 
 # What a chat template's text says of it. Nothing here runs the template.
@@ -119,8 +119,8 @@ class Parsed(NamedTuple):
 
 def parse_calls(text: str, tools: Sequence[dict[str, Any]]) -> Parsed:
     """Take the calls out of a reply. Its reasoning stays, and no call is made from there."""
-    said, thoughts = reading.split_reasoning(text)
-    words, calls = reading.parse_calls(said, schemas_of(tools))
+    said, thoughts = replies.split_reasoning(text)
+    words, calls = replies.parse_calls(said, schemas_of(tools))
     if not calls:
         return Parsed(text, [])
     if not thoughts:
@@ -135,12 +135,12 @@ def parse_calls(text: str, tools: Sequence[dict[str, Any]]) -> Parsed:
 def unparsed_calls(text: str, tools: Sequence[dict[str, Any]]) -> list[ToolCall]:
     """Calls that a server's parser left in the content. Production would not run them, so they
     are attempts, and malformed however they look."""
-    said, schemas = reading.split_reasoning(text)[0], schemas_of(tools)
+    said, schemas = replies.split_reasoning(text)[0], schemas_of(tools)
     return [
         ToolCall(id="", name=name, arguments=f"(not parsed by the server) {call.text}")
-        for call in reading.read_reply(said, None, schemas).calls
+        for call in replies.read_reply(said, None, schemas).calls
         if call.marked
-        for name in dict.fromkeys([call.name] if call.name else garbled.called(call.text) or [""])
+        for name in dict.fromkeys([call.name] if call.name else replies.called(call.text) or [""])
     ]
 
 

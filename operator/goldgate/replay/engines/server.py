@@ -14,8 +14,7 @@ from goldgate.api.models import Side
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay.agent import ContextFull, TrialLost
-from goldgate_scorers.client import ApiKey, Client, Outage, Response
-from goldgate_scorers.retries import doubling
+from goldgate_scorers.client import ApiKey, Client, Outage, Response, doubling
 
 _CONTEXT_FULL = re.compile(rb"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
 _LONGEST_ID = 128

@@ -22,7 +22,7 @@ from goldgate.api.suite import ToolServer
 from goldgate.release.permissions import is_url
 from goldgate.replay.agent import TRIAL_HEADER, TrialLost
 from goldgate_scorers import values
-from goldgate_scorers.retries import doubling
+from goldgate_scorers.client import doubling
 
 TRIAL_VARIABLE = "GOLDGATE_TRIAL"
 # A result comes as text and as structured content, and each may be escaped.

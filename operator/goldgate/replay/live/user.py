@@ -15,7 +15,7 @@ from goldgate.replay.engines.endpoint import Endpoint
 from goldgate.replay.engines.server import connect
 from goldgate_scorers.cases import UserGoal
 from goldgate_scorers.client import ApiKey
-from goldgate_scorers.replies.reading import split_reasoning
+from goldgate_scorers.replies import split_reasoning
 from goldgate_scorers.trajectory import Message, Stop
 
 _OPENING = "(The assistant is waiting for your message.)"
