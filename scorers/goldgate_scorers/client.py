@@ -121,7 +121,8 @@ class ApiKey(NamedTuple):
         cls, keys: Mapping[str, str], name: str, url: str = "", endpoint: str | None = None
     ) -> Self:
         """Without a key of that name, a `url` on the server of `endpoint` gets the endpoint's."""
-        if name not in keys and endpoint and _origin(url) == _origin(endpoint):
+        is_shared = endpoint and _origin(url) == _origin(endpoint)
+        if is_shared and name not in keys and ENDPOINT_KEY in keys:
             name = ENDPOINT_KEY
         return cls(name, keys.get(name))
 

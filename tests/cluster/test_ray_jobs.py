@@ -170,7 +170,7 @@ async def test_the_embedded_ray_is_private_and_starts_again_after_it_died(monkey
 def test_nothing_outlives_an_operator_that_is_killed(tmp_path):
     operator = """if True:
         import asyncio, sys
-        from goldgate.controller.jobs import JobRequest
+        from goldgate.controller.jobs.backend import JobRequest
         from goldgate.controller.jobs.local_ray import EmbeddedRay
 
         async def main():

@@ -22,8 +22,8 @@ from goldgate.evaluation.exports import Replayed, best_decoys, replayed_in
 from goldgate.gate.decision import counted, listed
 from goldgate.gate.evidence import CaseInfo, ScoredTrial, Scores, TrialKey
 from goldgate.gate.recorded import Recorded, Trials
+from goldgate.manifests.nonsense import nonsense_on
 from goldgate.manifests.outputs import FileKind, Output
-from goldgate.manifests.validation import nonsense_on
 from goldgate.release.runs import Run
 from goldgate.store.evidence import trajectory_key
 from goldgate.store.store import Store

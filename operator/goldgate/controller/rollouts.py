@@ -23,7 +23,7 @@ from goldgate.controller.decide.next_step import next_step
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.status import phase_since, status_of
 from goldgate.controller.decide.steps import Claim, Wait, conditions, kstatus, shorten
-from goldgate.controller.housekeeping import identify
+from goldgate.controller.housekeeping import identify, lack_of_room
 from goldgate.controller.loop.lease import LeadershipLost
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.observe import observe
@@ -266,11 +266,15 @@ async def _store_status(context: Context, key: Key, seen: SeenRollout | None) ->
     """Copy the status to the store, for `explain` and the viewer. A failure is retried later."""
     store = context.store
     try:
-        if seen == await asyncio.to_thread(store.status, key.namespace, key.name):
+        stored = await asyncio.to_thread(store.status, key.namespace, key.name)
+        if seen == stored:
             return
         # An invalid rollout is never observed, and may be the first of a namespace made anew.
         await identify(context.kube, store, key.namespace)
-        await asyncio.to_thread(store.set_status, key.namespace, key.name, seen)
+        # Over its quota, a team must not fill the store by making rollouts.
+        lack = await asyncio.to_thread(lack_of_room, store, context.settings, key.namespace)
+        if stored or not lack:
+            await asyncio.to_thread(store.set_status, key.namespace, key.name, seen)
     except (Problem, Conflict) as error:
         log.debug("%s: its status was not stored: %s", key, error)
 

@@ -1,16 +1,16 @@
-"""How far a measured change may be from the true one, and the distributions behind that."""
+"""How far a measured change may be from the true one, and the distributions behind that.
+
+SciPy is imported where it is used, as that takes 0.2 s and most runs never need it.
+"""
 
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
-import scipy
 
 from goldgate.gate.decision import Interval
 from goldgate.gate.evidence import Floats, case_counts, case_means, case_variances
-
-# SciPy loads `special` on first use, which takes 0.2 s.
 
 
 def normal_limit(tail: float) -> float:
@@ -20,14 +20,18 @@ def normal_limit(tail: float) -> float:
 
 def student_limit(freedom: float, tail: float) -> float:
     """What Student's t exceeds with this probability."""
-    return -float(scipy.special.stdtrit(freedom, tail))
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(freedom, tail))
 
 
 def binomial_tail(least: int, trials: int, chance: float) -> float:
     """The probability of at least so many successes."""
     if not 0 < least <= trials:
         return float(least <= 0)
-    return float(scipy.special.betainc(least, trials - least + 1, min(max(chance, 0.0), 1.0)))
+    from scipy.special import betainc
+
+    return float(betainc(least, trials - least + 1, min(max(chance, 0.0), 1.0)))
 
 
 _SHADE = 0.8

@@ -68,6 +68,8 @@ _ROWS_PER_QUERY = 500
 _ROWS_COPIED_AT_ONCE = 50
 _MARKS = select(audit.c.sequence, audit.c.hash)
 
+_STATUS_BYTES = 16_000
+
 
 class Store:
     def __init__(self, url: str, *, create: bool = True, is_cache: bool = False) -> None:
@@ -390,8 +392,13 @@ def _edit_document(
     connection.execute(delete(table).filter_by(**key))
     if new:
         connection.execute(insert(table), {**key, "namespace": namespace, "document": new})
-    before, after = (len(text) + ROW_BYTES if text else 0 for text in (old, new))
-    charge(connection, key["tenant"], after - before)
+    charge(connection, key["tenant"], _cost(table, new) - _cost(table, old))
+
+
+def _cost(table: Table, document: str | None) -> int:
+    """A status has room to grow, or reporting a quota could move a team across it."""
+    size = len(document) + ROW_BYTES if document else 0
+    return max(size, _STATUS_BYTES) if size and table is statuses else size
 
 
 def _change_tenant(connection: Connection, namespace: str, **fields: Any) -> None:

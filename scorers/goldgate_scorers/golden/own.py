@@ -5,7 +5,6 @@ from typing import Any
 
 from goldgate_scorers.chat import arguments_of
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.golden import fields as cells
 from goldgate_scorers.golden import promptfoo
 from goldgate_scorers.golden.documents import Document, error_at, fold, on_line
 from goldgate_scorers.golden.fields import (
@@ -16,8 +15,11 @@ from goldgate_scorers.golden.fields import (
     field_named,
     is_everyday,
     is_ours,
+    json_cell,
+    parser_for,
     put,
     spare,
+    structured,
     to_camel,
 )
 from goldgate_scorers.golden.foreign import literal, refuse_others
@@ -33,12 +35,12 @@ _NEVER_TEXT = ("messages", "tools", "toolResults", "graders", "metadata", _CALLS
 def tidied(record: dict[str, Any]) -> dict[str, Any]:
     """A record as exports write it: with nulls, with JSON as text, or `expected` as the answer."""
     case = {
-        key: cells.structured(value) if key in _NEVER_TEXT else value
+        key: structured(value) if key in _NEVER_TEXT else value
         for key, value in record.items()
         if value is not None or not (key == "expected" or to_camel(key) in case_fields())
     }
     expected = case.get("expected")
-    if isinstance(parsed := cells.structured(expected), dict) and _has_expectations(parsed):
+    if isinstance(parsed := structured(expected), dict) and _has_expectations(parsed):
         case["expected"] = {
             key: value
             for key, value in parsed.items()
@@ -103,7 +105,7 @@ def _expected_call(call: Any) -> Any:
     if not isinstance(call, dict) or call.keys().isdisjoint(("tool_name", "args")):
         return call
     refuse_others(call, ("name", "args", "tool_name", "tool_input", "id", "type"))
-    arguments = literal(cells.structured(arguments_of(call)))
+    arguments = literal(structured(arguments_of(call)))
     return {"name": call.get("tool_name", call.get("name")), "arguments": arguments}
 
 
@@ -116,14 +118,14 @@ def _placed(field: str, value: Any) -> tuple[str, Any]:
     """A mapped value, and the field that it fills."""
     if field == "input" and isinstance(value, list):
         return "messages", value
-    if field == _CALLS and isinstance(calls := cells.structured(value), list):
+    if field == _CALLS and isinstance(calls := structured(value), list):
         return field, list(map(_expected_call, calls))
     if field == _OUTPUT:
         try:
             check_matchers(value)
         except InputError:
             return field, literal(value)
-    return field, cells.structured(value) if field in _NEVER_TEXT else value
+    return field, structured(value) if field in _NEVER_TEXT else value
 
 
 def absent_sources(record: dict[str, Any], sources: set[str]) -> set[str]:
@@ -134,7 +136,7 @@ def _lookup(value: Any, source: str) -> Any:
     if source in value:
         return value[source]
     for key in source.split("."):
-        value = cells.structured(value)
+        value = structured(value)
         if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
             value = value[int(key)]
         elif isinstance(value, dict) and key in value:
@@ -157,7 +159,7 @@ def from_table(table: Table, fields: Mapping[str, str]) -> Iterator[Document]:
     except ValueError as error:
         raise error_at(table.name, table.line, error) from None
     types = case_fields()
-    parsers = {field: cells.parser_for(field, types.get(field, str)) for field in columns}
+    parsers = {field: parser_for(field, types.get(field, str)) for field in columns}
     never_seen, row = set(paths), None
     for row in table.rows:
         case: dict[str, Any] = {}
@@ -170,7 +172,7 @@ def from_table(table: Table, fields: Mapping[str, str]) -> Iterator[Document]:
                 if value is _ABSENT or value in (None, ""):
                     continue
                 if column == "expected" and field not in fields and _is_whole(value):
-                    for key, part in cells.structured(value).items():
+                    for key, part in structured(value).items():
                         put(case, f"expected.{key}", part)
                     continue
                 value = parsers[field](value) if isinstance(value, str) else value
@@ -189,12 +191,12 @@ def from_table(table: Table, fields: Mapping[str, str]) -> Iterator[Document]:
 
 
 def _is_whole(cell: str) -> bool:
-    return _has_expectations(cells.structured(cell))
+    return _has_expectations(structured(cell))
 
 
 def _as_prompt(value: Any) -> Any:
     """Exports of a chat application keep the conversation in the column of the input."""
-    turns = cells.structured(value)
+    turns = structured(value)
     is_chat = isinstance(turns, list) and all(isinstance(t, dict) and "role" in t for t in turns)
     return turns if is_chat and turns else value
 
@@ -203,8 +205,8 @@ def _inside(row: Row, path: str) -> Any:
     column, _, rest = path.partition(".")
     if (text := row[column]) in ("", "null"):
         return _ABSENT
-    if isinstance(value := cells.structured(text), str):
-        value = cells.json_cell(text)
+    if isinstance(value := structured(text), str):
+        value = json_cell(text)
     return _lookup({"cell": value}, f"cell.{rest}")
 
 

@@ -8,7 +8,6 @@ from goldgate_scorers.chat import refuse_unread_calls
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.replies import split_reasoning
 from goldgate_scorers.traces import spans
-from goldgate_scorers.traces import spans as attributes
 from goldgate_scorers.traces.conversations import (
     Labels,
     lists_of_calls,
@@ -24,7 +23,22 @@ from goldgate_scorers.traces.recording import (
     shows_every_call,
     without_bare_arguments,
 )
-from goldgate_scorers.traces.spans import Span
+from goldgate_scorers.traces.spans import (
+    Span,
+    asked_for_tools,
+    is_scorer,
+    kind_of,
+    model_input,
+    model_output,
+    sampling,
+    stop_reasons,
+    system_instructions,
+    tokens,
+    tool_call,
+    tools_offered,
+    unknown_kind,
+    whole_output,
+)
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
 
 
@@ -158,7 +172,7 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
     """None for a trace in which no model or tool was called."""
     by_id = {span.id: span for span in spans}
     # A judge's calls are not the agent's.
-    scorers = {span.id for span in by_id.values() if attributes.is_scorer(span)}
+    scorers = {span.id for span in by_id.values() if is_scorer(span)}
     by_id = {
         key: span
         for key, span in by_id.items()
@@ -166,7 +180,7 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
     }
     parents = {span.parent for span in by_id.values()}
     for span in by_id.values():
-        if span.id not in parents and (kind := attributes.unknown_kind(span)):
+        if span.id not in parents and (kind := unknown_kind(span)):
             raise InputError(f"span {span.id} is of the unknown kind {kind}, and may be a call")
     models = _model_calls(by_id)
     tools = _tool_calls(by_id)
@@ -174,17 +188,17 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
         return None
     listed = (calls for span in by_id.values() for calls in lists_of_calls(span.attributes))
     messages = with_reported(assemble(models, tools), listed)
-    others = (s for s in by_id.values() if attributes.kind_of(s) not in ("model", "tool"))
-    refuse_unread_calls({f"span {s.id}": attributes.whole_output(s) for s in others}, messages)
+    others = (s for s in by_id.values() if kind_of(s) not in ("model", "tool"))
+    refuse_unread_calls({f"span {s.id}": whole_output(s) for s in others}, messages)
     # A model call that failed said nothing, so nothing of it is missing.
     replied = [span for span in models if not span.failed]
-    silent = [span for span in replied if not attributes.model_output(span)]
+    silent = [span for span in replied if not model_output(span)]
     stood_in_for = all(_calls_are_shown(span, tools) for span in silent)
     for span in (span for span in replied if span not in silent):
-        if lost_its_calls(attributes.stop_reasons(span), attributes.model_output(span)):
+        if lost_its_calls(stop_reasons(span), model_output(span)):
             stood_in_for = stood_in_for and any(tool.start >= span.start for tool in tools)
-    counts = [attributes.tokens(span) for span in replied]
-    work = [span for span in by_id.values() if attributes.kind_of(span)]
+    counts = [tokens(span) for span in replied]
+    work = [span for span in by_id.values() if kind_of(span)]
     labels = Labels.model_validate(
         {
             key.removeprefix("goldgate."): value
@@ -204,18 +218,18 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
     )
     if replied:
         last = max(replied, key=lambda span: span.start)
-        trajectory = trajectory.model_copy(update=ending(attributes.stop_reasons(last)))
+        trajectory = trajectory.model_copy(update=ending(stop_reasons(last)))
     recording = Recording(trajectory, labels.case, labels.trial)
     if first := min(models, key=lambda span: span.start, default=None):
-        offer, system = attributes.tools_offered(first), attributes.system_instructions(first)
-        return replace(recording, tools=offer, system=system, sampling=attributes.sampling(first))
+        offer, system = tools_offered(first), system_instructions(first)
+        return replace(recording, tools=offer, system=system, sampling=sampling(first))
     return recording
 
 
 def _model_calls(by_id: dict[str, Span]) -> list[Span]:
     """One span for each call of a model, though a framework and its client both report it."""
-    models = [span for span in by_id.values() if attributes.kind_of(span) == "model"]
-    replies = {span.id: attributes.model_output(span) for span in models}
+    models = [span for span in by_id.values() if kind_of(span) == "model"]
+    replies = {span.id: model_output(span) for span in models}
     shown = {key: (any(m.tool_calls for m in said), bool(said)) for key, said in replies.items()}
     doubles = set()
     for inner in models:
@@ -247,8 +261,8 @@ def _is_one_reply(one: Span, other: Span) -> bool:
     spans = (one, other)
     if one.failed or other.failed or _differ(*map(_ids, spans)):
         return False
-    asked = [_gist(attributes.model_input(span)[-1:]) for span in spans]
-    said = [_gist(attributes.model_output(span)) for span in spans]
+    asked = [_gist(model_input(span)[-1:]) for span in spans]
+    said = [_gist(model_output(span)) for span in spans]
     return not _differ(*asked) and not _differ(*said) and (all(said) or (any(said) and all(asked)))
 
 
@@ -263,27 +277,25 @@ def _gist(messages: Sequence[Message]) -> list[object]:
 def _ids(span: Span) -> list[str]:
     """Those that the server gave its calls, without the ones made up in reading them."""
     recorded = str(span.attributes)
-    calls = (call for message in attributes.model_output(span) for call in message.tool_calls)
+    calls = (call for message in model_output(span) for call in message.tool_calls)
     return [call.id for call in calls if call.id in recorded]
 
 
 def _detail(span: Span) -> int:
-    has_tokens = None not in attributes.tokens(span)
-    return 4 * bool(attributes.model_output(span)) + 2 * bool(_ids(span)) + has_tokens
+    has_tokens = None not in tokens(span)
+    return 4 * bool(model_output(span)) + 2 * bool(_ids(span)) + has_tokens
 
 
 def _is_one_run(one: Span, other: Span) -> bool:
     """Only an id tells two reports of a call from two calls that are alike."""
-    first, second = map(attributes.tool_call, (one, other))
+    first, second = map(tool_call, (one, other))
     is_alike = None in (first.arguments, second.arguments) or signature(first) == signature(second)
     return (first.id, first.name) == (second.id, second.name) and is_alike
 
 
 def _tool_calls(by_id: dict[str, Span]) -> list[Span]:
     """One span for each call of a tool, though a framework and an MCP client both report it."""
-    tools = {
-        s.id: attributes.tool_call(s) for s in by_id.values() if attributes.kind_of(s) == "tool"
-    }
+    tools = {s.id: tool_call(s) for s in by_id.values() if kind_of(s) == "tool"}
     doubles = set()
     for span_id, call in tools.items():
         for outer in _wrappers(by_id[span_id], by_id):
@@ -300,9 +312,9 @@ def _tool_calls(by_id: dict[str, Span]) -> list[Span]:
 
 def _wrappers(span: Span, by_id: dict[str, Span]) -> Iterator[Span]:
     """The ancestors of the same kind, with no other model, tool or agent in between."""
-    own_kind = attributes.kind_of(span)
+    own_kind = kind_of(span)
     for outer in _ancestors(span, by_id):
-        kind = attributes.kind_of(outer)
+        kind = kind_of(outer)
         if kind == own_kind:
             yield outer
         elif kind is not None:
@@ -319,7 +331,7 @@ def _ancestors(span: Span, by_id: dict[str, Span]) -> Iterator[Span]:
 
 def _calls_are_shown(silent: Span, tools: Sequence[Span]) -> bool:
     """Whether tool spans can stand in for a reply that was not captured."""
-    asked = attributes.asked_for_tools(silent)
+    asked = asked_for_tools(silent)
     if asked is None:
         return bool(tools)
     return not asked or any(tool.start >= silent.start for tool in tools)

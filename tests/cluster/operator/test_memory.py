@@ -187,6 +187,10 @@ def test_two_teams_share_slots_a_soak_and_the_store(
     rows = list(operator.store.audit_rows(name="flood"))
     assert {flood(last + more) for more in (1, 2)} == {"RecordQuotaExceeded"}
     assert list(operator.store.audit_rows(name="flood")) == rows
+    staging.apply(resource("AdapterRollout", "one-more", staging.get("AdapterRollout")["spec"]))
+    wait_for(lambda: staging.get("AdapterRollout", "one-more").get("status"))
+    assert operator.store.status(names[1], "one-more") is None
+    staging.delete("AdapterRollout", "one-more")
     assert rows[1].details["after"]["restrictions"].startswith("sha256:")
     goldgate_json("rollback", "support", "-n", names[1])
     wait_for(lambda: staging.served() == "good")

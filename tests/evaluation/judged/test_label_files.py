@@ -6,6 +6,7 @@ import openpyxl
 import pytest
 
 from goldgate.cli.labels import compare_columns, read_sheet, write_sheet
+from goldgate.store.labels import Item
 from goldgate_scorers import InputError
 
 ID, OTHER = "item-" + "a" * 20, "item-" + "b" * 20
@@ -83,7 +84,7 @@ def test_a_table_that_cannot_be_compared_is_refused(tmp_path, text, where, cause
 
 
 def test_exported_text_is_never_a_formula(tmp_path):
-    items = [{"id": ID, "question": "=1+1", "text": "@A1;=2+2\x1b[2J\nمی‌خواهم"}]
+    items = [Item(id=ID, question="=1+1", text="@A1;=2+2\x1b[2J\nمی‌خواهم")]
     for name in ("sheet.csv", "sheet.xlsx"):
         write_sheet(tmp_path / name, items)
     with (tmp_path / "sheet.csv").open(encoding="utf-8-sig") as file:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from goldgate.api.baseline_file import Violation
 from goldgate.evaluation.caches import request_digest
-from goldgate.manifests.validation import nonsense_on
+from goldgate.manifests.nonsense import nonsense_on
 from goldgate.release.permissions import read_places
 from goldgate.release.screening import still_violates
 from goldgate_scorers import GraderError, InputError, Scorer

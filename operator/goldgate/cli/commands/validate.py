@@ -7,7 +7,8 @@ import typer
 
 from goldgate.cli.options import FieldOption, SheetOption, field_mapping
 from goldgate.cli.output import ExitCode, Format, OutputOption, print_json, print_table, progress
-from goldgate.manifests.validation import TRICKS, validate_manifests
+from goldgate.manifests.nonsense import TRICKS
+from goldgate.manifests.validation import validate_manifests
 
 
 def validate(
