@@ -34,7 +34,8 @@ _ERROR = re.compile(
     r'\s*(?:unknown (?:tool|action)\b|\{\s*"error"\s*:\s*(?:true|"[^"]|\{\s*")'
     r"|(?:(?:mcp|tool|http|api) ?|[\w.]*(?-i:(?=E)))?(?:error|exception)"
     r"(?: -?\d+)?\s*:(?! (?:none|null|false|0)$)"
-    r"|an? (?:\w+ )?(?:error|exception) (?:has )?occurred\b|traceback \(most recent call last\)"
+    r"|an? (?:\w+ )?(?:error|exception) (?:has )?occurred\b(?! (?:in|on|at) \d)"
+    r"|traceback \(most recent call last\)"
     r"|error (?:while |when )?(?:executing|invoking|calling|running)\b"
     r"|tool (?:\S+ )?(?:timed out|failed|not found|was not approved)\b)",
     re.IGNORECASE,

@@ -26,7 +26,7 @@ WITH_A_SUITE = sorted({file.parent.name for file in EXAMPLES.glob("*/suite.yaml"
 @pytest.mark.parametrize("name", WITH_A_SUITE)
 def test_an_examples_manifests_are_valid(name):
     result = validate_manifests([EXAMPLES / name])
-    # tests/scorers/test_plugins.py installs this one's grader.
+    # tests/scorers/graders/test_plugins.py installs this one's grader.
     needs_plugin = name == "custom-grader"
     assert ["unknown grader type confirmFirst" in e for e in result.errors] == [True] * needs_plugin
     # The template's four cases are too few for a score.

@@ -16,8 +16,9 @@ from goldgate.api.models import Side
 from goldgate.api.replay import EngineSpec
 from goldgate.controller.jobs.child_process import free_ports
 from goldgate.controller.jobs.local_ray import LocalRay
+from goldgate.replay.engines.calls import repaired
 from goldgate.replay.engines.opening import runtime_of
-from goldgate.replay.engines.prompts import render, repaired
+from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.vllm import environment, running
 from goldgate.replay.weights.models import files_of
 from goldgate_scorers.chat import write_messages

@@ -5,7 +5,7 @@ import pytest
 from goldgate_scorers import InputError, Recording
 from goldgate_scorers.chat import write_messages
 from goldgate_scorers.traces.recording import assign
-from tests.scorers.layouts import chat
+from tests.scorers.traces.layouts import chat
 from tests.scorers.trials import call, full_case, run, user
 from tests.support import in_process
 from tests.support.in_process import goldgate, goldgate_json

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from goldgate.replay.agent import arguments_of
-from goldgate.replay.engines.prompts import parse_calls, without_tokens
+from goldgate.replay.engines.calls import parse_calls, without_tokens
 from tests.replay.engines.helpers import REFUND, TOOLS
 
 JSON = '{"name": "refund", "arguments": {"id": 412}}'

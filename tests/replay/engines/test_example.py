@@ -4,7 +4,8 @@ import random
 
 import yaml
 
-from goldgate.replay.engines.prompts import parse_calls, render
+from goldgate.replay.engines.calls import parse_calls
+from goldgate.replay.engines.prompts import render
 from support_demo import EXAMPLES, stage
 from support_demo.lessons import conversations
 from support_demo.recipe import read_recipe

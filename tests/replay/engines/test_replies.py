@@ -4,7 +4,7 @@ import pytest
 
 from goldgate.api.suite import Agent
 from goldgate.replay.agent import TrialLost, tools_of
-from goldgate.replay.engines.prompts import parse_calls, without_tokens
+from goldgate.replay.engines.calls import parse_calls, without_tokens
 from goldgate_scorers.cases import Case
 from tests.replay.engines import test_own_agent as own
 from tests.replay.engines.helpers import REFUND, TOOLS, calls_in

@@ -13,8 +13,9 @@ from goldgate.api.models import Side, base_of
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent, Sampling
 from goldgate.replay.agent import TrialLost
+from goldgate.replay.engines.calls import without_tokens
 from goldgate.replay.engines.opening import open_engine
-from goldgate.replay.engines.prompts import render, without_tokens
+from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.transformers.network import load_sides, usable_bytes
 from goldgate.replay.weights.models import files_of
 from goldgate_scorers.cases import Case

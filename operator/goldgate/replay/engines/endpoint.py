@@ -11,7 +11,7 @@ from goldgate.api.models import ModelIdentity
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay.agent import AgentLoop, ChatRequest, Engine, Reply, ReplyState, TrialLost
-from goldgate.replay.engines.prompts import repaired, unparsed_calls
+from goldgate.replay.engines.calls import repaired, unparsed_calls
 from goldgate.replay.engines.server import (
     FallbackDetector,
     ModelServer,

@@ -1,20 +1,18 @@
-"""Messages as the text that a model reads, and its text as a reply.
+"""Messages as the text that a model reads.
 
 Train on what `render` gives to be replayed on the same.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 
-from goldgate.replay.agent import arguments_of, schemas_of
-from goldgate_scorers import replies
-from goldgate_scorers.replies import MARKER, REASONING_TAG
-from goldgate_scorers.trajectory import Message, ToolCall
+from goldgate.replay.agent import arguments_of
+from goldgate_scorers.trajectory import Message
 
 # What a chat template's text says of it. Nothing here runs the template.
 
@@ -110,67 +108,6 @@ def _subject(node: nodes.Node | None) -> nodes.Node | None:
         case nodes.Filter() | nodes.Test() | nodes.Getitem(arg=nodes.Slice()):
             return _subject(node.node)
     return node
-
-
-class Parsed(NamedTuple):
-    content: str | None
-    calls: list[ToolCall]
-
-
-def parse_calls(text: str, tools: Sequence[dict[str, Any]]) -> Parsed:
-    """Take the calls out of a reply. Its reasoning stays, and no call is made from there."""
-    said, thoughts = replies.split_reasoning(text)
-    words, calls = replies.parse_calls(said, schemas_of(tools))
-    if not calls:
-        return Parsed(text, [])
-    if not thoughts:
-        return Parsed(words, calls)
-    # In the model's own tags where it can be, as its template looks for those.
-    before, is_whole, after = text.rpartition(said)
-    if not is_whole or after.strip():
-        before = "".join(f"<think>{thought}</think>" for thought in thoughts)
-    return Parsed((before + (words or "")).strip(), calls)
-
-
-def unparsed_calls(text: str, tools: Sequence[dict[str, Any]]) -> list[ToolCall]:
-    """Calls that a server's parser left in the content. Production would not run them, so they
-    are attempts, and malformed however they look."""
-    said, schemas = replies.split_reasoning(text)[0], schemas_of(tools)
-    return [
-        ToolCall(id="", name=name, arguments=f"(not parsed by the server) {call.text}")
-        for call in replies.read_reply(said, None, schemas).calls
-        if call.marked
-        for name in dict.fromkeys([call.name] if call.name else replies.called(call.text) or [""])
-    ]
-
-
-def without_tokens(text: str, special: Sequence[str]) -> str:
-    """The words alone, but for tokens that mark reasoning, or a call that the veto must read."""
-    if MARKER.search(text):
-        return text
-    tags = "".join(tag[0] for tag in REASONING_TAG.finditer(text))
-    for token in special:
-        if token not in tags:
-            text = text.replace(token, "")
-    return text
-
-
-def repaired(message: Message) -> Message:
-    """The message as history: servers and templates refuse one that holds a malformed call."""
-    if not message.tool_calls:
-        return message
-    calls = [
-        ToolCall(
-            id=call.id,
-            name=call.name or "unknown",
-            arguments=call.arguments if arguments_of(call) else "{}",
-        )
-        for call in message.tool_calls
-    ]
-    return message.model_copy(update={"tool_calls": calls})
-
-
-# Messages as the text that a model reads. Train on this text to be replayed on the same.
 
 
 def render(

@@ -12,7 +12,8 @@ from jinja2 import TemplateError
 from goldgate.api.meta import digest_of
 from goldgate.api.suite import Sampling
 from goldgate.replay.agent import ChatRequest, ContextFull, Reply, TrialLost
-from goldgate.replay.engines.prompts import Parsed, parse_calls, render, without_tokens
+from goldgate.replay.engines.calls import Parsed, parse_calls, without_tokens
+from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.settings import LocalBody
 from goldgate.replay.engines.transformers.network import LoadedSide
 from goldgate.replay.engines.transformers.rows import BatchRow, Decoding

@@ -10,8 +10,8 @@ from goldgate_scorers.traces.files import parse_recordings
 from goldgate_scorers.traces.spans import read_spans
 from goldgate_scorers.trial import calls_of
 from goldgate_scorers.values import walk
-from tests.scorers import layouts
-from tests.scorers.layouts import LAYOUTS, QUESTION, genai_model, genai_tool, otlp
+from tests.scorers.traces import layouts
+from tests.scorers.traces.layouts import LAYOUTS, QUESTION, genai_model, genai_tool, otlp
 from tests.scorers.trials import case, scorer
 
 RUN = [("get", {"id": 1}, "sent")], "Done"

@@ -10,7 +10,7 @@ import yaml
 from goldgate_scorers import Trajectory, read_messages
 from tests.scorers.trials import case, scorer
 
-DOCS = Path(__file__).parents[2] / "docs/graders.md"
+DOCS = Path(__file__).parents[3] / "docs/graders.md"
 
 
 def recipe():

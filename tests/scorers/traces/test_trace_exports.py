@@ -14,7 +14,16 @@ from goldgate_scorers import GraderError, InputError, read_messages, read_record
 from goldgate_scorers.traces.drafts import draft_cases
 from goldgate_scorers.traces.files import parse_recordings
 from goldgate_scorers.trial import calls_of
-from tests.scorers.test_trace_reports import ASK, DONE, RESULT, calling, model, run, span, tool
+from tests.scorers.traces.test_trace_reports import (
+    ASK,
+    DONE,
+    RESULT,
+    calling,
+    model,
+    run,
+    span,
+    tool,
+)
 from tests.scorers.trials import case, scorer
 
 EXPORTS = Path(__file__).with_name("exports")

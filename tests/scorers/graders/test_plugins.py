@@ -10,7 +10,7 @@ from tests.scorers.trials import case, run, scorer
 from tests.support import in_process
 from tests.support.cli import goldgate_json
 
-EXAMPLE = Path(__file__).parents[2] / "examples/custom-grader"
+EXAMPLE = Path(__file__).parents[3] / "examples/custom-grader"
 
 
 class Careless(Grader):
