@@ -12,6 +12,7 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 
 from goldgate.replay.agent import arguments_of
+from goldgate.replay.engines.calls import repaired
 from goldgate_scorers.trajectory import Message
 
 # What a chat template's text says of it. Nothing here runs the template.
