@@ -77,8 +77,10 @@ def test_a_first_check_loads_no_slow_library_that_it_does_not_use(endpoint):
     assert {"aiohttp", "numpy", "sqlalchemy"} <= loaded
     assert not loaded & {
         *("alembic", "fsspec", "httpx", "huggingface_hub", "jinja2", "jsonschema", "kopf"),
-        *("kubernetes", "mcp", "openpyxl", "ray", "rich", "scipy", "torch"),
+        *("kubernetes", "mcp", "openpyxl", "ray", "rich", "torch"),
     }
+    # A verdict's interval needs Student's t, and none of SciPy's larger parts.
+    assert not re.search(r"scipy\.(stats|optimize|linalg|sparse)\b", log)
 
 
 def test_quick_trials_are_stored_in_few_transactions(check, monkeypatch):

@@ -1,6 +1,6 @@
 """How far a measured change may be from the true one, and the distributions behind that.
 
-SciPy is imported where it is used, as that takes 0.2 s and most runs never need it.
+SciPy is imported where it is used, as that takes 0.2 s which commands with no verdict can save.
 """
 
 import math
