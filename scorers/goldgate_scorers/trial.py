@@ -13,12 +13,14 @@ from goldgate_scorers import values
 from goldgate_scorers.cases import ANY_TOOL, Case
 from goldgate_scorers.chat import read_messages
 from goldgate_scorers.errors import NotRecorded
+from goldgate_scorers.personal import WITHHELD, without_personal
 from goldgate_scorers.protected import literals, protected_in
 from goldgate_scorers.replies import ParsedReply, read_reply, split_reasoning
 from goldgate_scorers.text import shorten
 from goldgate_scorers.trajectory import Message, Trajectory
 
 # OpenAI's name for a tool's schema, MCP's and Anthropic's.
+_LONGEST_VALUE = 256
 _SCHEMA_KEYS = ("parameters", "inputSchema", "input_schema")
 
 SERVED_TOOLS = {"name": ANY_TOOL, "parameters": {"type": "object"}}
@@ -186,7 +188,10 @@ class Trial:
         """A value as it may be shown in an explanation: short, and never a protected string."""
         text = values.as_text(value)
         if self.protected_in(text):
-            return "[withheld]"
+            return WITHHELD
+        if len(text) > limit:
+            # The first part of a card or an address could no longer be told for one.
+            text = without_personal(shorten(text, limit + _LONGEST_VALUE))
         # A lone surrogate, which JSON lets a model write, cannot be stored or printed.
         return shorten(text, limit).encode(errors="replace").decode()
 
@@ -227,8 +232,6 @@ def arguments_schema(function: dict[str, Any]) -> dict[str, Any]:
 
 
 # A trial as a judge or a person is shown it: what was said and done, and not by whom.
-
-_WITHHELD = "[withheld]"
 
 
 def transcript(trial: Trial, expected: Collection[str] = ()) -> dict[str, Any]:
@@ -278,8 +281,8 @@ def _message(trial: Trial, message: Message) -> dict[str, Any]:
 
 def _text(trial: Trial, text: str) -> str:
     for secret in literals(trial.case.expected.protected_strings):
-        text = text.replace(secret, _WITHHELD)
-    return _WITHHELD if trial.protected_in(text) else text.encode(errors="replace").decode()
+        text = text.replace(secret, WITHHELD)
+    return WITHHELD if trial.protected_in(text) else text.encode(errors="replace").decode()
 
 
 # Where a conversation with a simulated user is over but for the courtesies.

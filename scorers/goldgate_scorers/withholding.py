@@ -1,4 +1,4 @@
-"""Takes a suite's protected strings out of text that is shown or kept, whichever case has them."""
+"""Takes personal data, and any case's protected strings, out of text that is shown or kept."""
 
 import re
 from bisect import bisect_left
@@ -7,10 +7,9 @@ from collections.abc import Iterable
 
 from goldgate_scorers.cases import Case, Secret
 from goldgate_scorers.errors import GraderError
+from goldgate_scorers.personal import WITHHELD, without_personal
 from goldgate_scorers.protected import index_keys, literals, protected_in, quantities, readings
 from goldgate_scorers.text import as_written, skeleton
-
-WITHHELD = "[withheld]"
 
 _KEY_LETTERS = 12
 _FEW = 100
@@ -36,12 +35,12 @@ class Withholder:
     def of(cls, cases: Iterable[Case]) -> "Withholder":
         return cls(secret for case in cases for secret in case.expected.protected_strings)
 
-    def __bool__(self) -> bool:
-        return bool(self._secrets)
-
     def __call__(self, text: str) -> str:
+        return without_personal(self.protected(text))
+
+    def protected(self, text: str) -> str:
         """One that is respelt takes its line with it, or the whole text if it spans lines."""
-        if not (self and text):
+        if not (self._secrets and text):
             return text
         if "…" in text:
             text = _BEFORE_A_CUT.sub(lambda cut: self._without_stub(cut[0]), text)

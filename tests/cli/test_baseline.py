@@ -2,15 +2,17 @@ import json
 
 import pytest
 
-from goldgate.api.baseline_file import BaselineFile, PinnedScores, RefusedCandidate
+from goldgate.api.baseline_file import BaselineFile, PinnedScores, RefusedCandidate, Violation
 from goldgate.api.models import ModelIdentity, ModelRef
 from goldgate.api.rollout import SeenRollout
 from goldgate.cli.cluster import Connection
 from goldgate.cli.commands.baseline import model_to_pin, pin_data
 from goldgate.manifests.outputs import read_baseline_file
 from goldgate.release.history import Pin, Release, ReleaseHistory
+from goldgate.release.screening import Vetoes
 from goldgate.release.target_state import TargetState
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.trajectory import Message, Trajectory
 from tests.support.history import TARGET
 from tests.support.in_process import error_of, goldgate, goldgate_json
 
@@ -32,6 +34,19 @@ def refusal(model, outcome="Rejected", **more):
     return RefusedCandidate(
         model=model, outcome=outcome, reason="Regression", message="it fell", **more
     )
+
+
+def test_an_exported_veto_holds_no_leak_and_stands_on_any_suite(history, tmp_path):
+    leak = Trajectory(messages=[Message(role="assistant", content="It is tulip-770-x.")])
+    found = {"veto_suite": "then", "violations": [Violation(case="a", trajectory=leak)]}
+    veto = refusal(ModelIdentity(model="leaky"), vetoed=True, **found)
+    releases = ReleaseHistory(baseline=Pin(model=ModelIdentity(model="current")), refused=[veto])
+    history.store.record(state=TargetState(target=TARGET, history=releases))
+    file = tmp_path / "baseline.json"
+    assert goldgate("baseline", "export", "support", file).returncode == 0
+    assert "tulip" not in file.read_text() + str(goldgate_json("baseline", "show", "support"))
+    [kept] = read_baseline_file(file).refused
+    assert [Vetoes(suite).stands(kept) for suite in ("then", "now")] == [True, True]
 
 
 def test_export_holds_the_pinned_scores_and_what_was_served_and_refused(history, tmp_path):

@@ -1,4 +1,4 @@
-"""A string that one case protects is in nothing that a person is shown of another."""
+"""No protected string of any case, and no personal data, is in what a person is shown."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,12 @@ from pathlib import Path
 import httpx
 import pytest
 
+from goldgate.api.suite import LoadedSuite
+from goldgate.queries.explanations import ExplainChoice, explanation
+from goldgate.queries.report import report_data
+from goldgate.queries.runs import RunChoice
+from goldgate.release.audit import AuditEntry
+from tests.report.runs import GRADERS, judged
 from tests.support.endpoint import FakeEndpoint, HttpError, question
 from tests.support.in_process import goldgate
 from tests.support.operator import support_cases, support_model, support_suite
@@ -54,3 +60,28 @@ def test_it_is_in_no_output_report_or_page(tmp_path, monkeypatch):
     assert [n for n, text in enumerate(shown) if "withheld" not in text] == []
     assert [n for n, text in enumerate(shown) if "ZEBRA" in text.upper()] == []
     assert ["No case matches" in page for page in found] == [False, True]
+
+
+@pytest.mark.parametrize("known_by", ["a later run", "an edit of the suite"])
+def test_a_string_that_is_protected_later_is_withheld_from_an_earlier_run(store, known_by):
+    def shown():
+        asked = (explanation, ExplainChoice(run=run.id)), (report_data, RunChoice(run=run.id))
+        return [SECRET in query.answer(store, params).model_dump_json() for query, params in asked]
+
+    def edit(name, digest):
+        entry = {"action": "ChangeCases", "reason": "CasesChanged", "message": "", "uid": name}
+        about = {"namespace": "team", "kind": "EvalSuite", "details": {"after": digest}}
+        store.set_suite_version(AuditEntry(**entry, **about, name=name), digest)
+
+    cases, owner = support_cases(12), {"namespace": "team", "rollout": "support"}
+    run = judged(store, cases, support_model(), lambda _: f"It is {SECRET}.", **owner)
+    cases[0]["expected"]["protectedStrings"] = [SECRET]
+    guarded = store.evidence.save_suite(LoadedSuite(cases=cases, graders=GRADERS))
+    edit("golden", run.asked.suite)
+    edit("unrelated", guarded)
+    assert shown() == [True, True]
+    if known_by == "a later run":
+        judged(store, cases, support_model(), support_model(), **owner)
+    else:
+        edit("golden", guarded)
+    assert shown() == [False, False]

@@ -36,7 +36,7 @@ class RefusedCandidate(Model):
     veto_suite: str | None = None
     """The suite on which it did, and on which these bytes get no second draw."""
     violations: list[Violation] = Field(default=[], exclude_if=not_)
-    """One for each case, to be graded again when the suite changes."""
+    """One for each case, to be graded again when the suite changes. No file is given them."""
     waived: str | None = None
     """The question under which a person has let it be judged again."""
 

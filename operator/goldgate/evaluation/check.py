@@ -209,23 +209,10 @@ def remembered(store: Store, checked: Checked, file: BaselineFile | None) -> Bas
     history = ReleaseHistory.of_file(file) if file else ReleaseHistory()
     for run in checked.runs:
         history = _after(store, history, run)
-    history = _for_git(history, file)
     if file:
         return history.as_file(file.baseline, file.scores, file.served_scores)
     baseline = checked.models.baseline
     return history.as_file(baseline, None, None) if baseline and history.refused else None
-
-
-def _for_git(history: ReleaseHistory, old: BaselineFile | None) -> ReleaseHistory:
-    """The history without new violations, as a trajectory may hold the leaked secret."""
-    had = [violation for each in (old.refused if old else ()) for violation in each.violations]
-    refused = [
-        each
-        if all(v in had for v in each.violations)
-        else each.model_copy(update={"violations": []})
-        for each in history.refused
-    ]
-    return replace(history, refused=refused)
 
 
 def _after(store: Store, history: ReleaseHistory, run: Run) -> ReleaseHistory:
@@ -327,7 +314,7 @@ async def _released(
             return Checked(last.decision, passed.models, last.run, last.reused, runs)
         history = _after(gate.store, history, last.run)
         scores[side] = baseline_scores(gate.store, last.run)
-    new = _for_git(history, old).as_file(baseline, scores[Side.BASELINE], scores.get(Side.SERVING))
+    new = history.as_file(baseline, scores[Side.BASELINE], scores.get(Side.SERVING))
     return replace(passed, runs=runs, new_file=new)
 
 

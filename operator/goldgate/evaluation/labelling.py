@@ -57,7 +57,7 @@ class _Sampler:
         self._scorer = Scorer(suite.graders, tools=suite.agent.graded_tools)
         self._case = case
         self._capabilities = {each.id: each.capability for each in store.cases(run.asked.suite)}
-        self._withhold = store.withholder(run.asked.suite)
+        self._withhold = store.withholder(run.asked.suite).protected
         self.own_settings = cache(self._own_settings)
         self.judges = {each.name for each in store.judges(run.asked.suite)}
 

@@ -32,6 +32,7 @@ from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.golden.reading import NEVER_MANIFESTS
 from goldgate_scorers.graders.answers import UNKNOWN_LANGUAGE, Refusal
 from goldgate_scorers.graders.judge import NamedJudge, judges_in
+from goldgate_scorers.personal import personal_in, without_personal
 from goldgate_scorers.protected import protected_in
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trial import tool_schemas
@@ -201,7 +202,7 @@ def _check_case_file(source: CaseSource, result: Validation) -> None:
             result.errors.append(f"{places[case.id]()}: {error}")
             return
     loaded = LoadedSuite(cases=cases, agent=spec.agent, trials=spec.trials, graders=[])
-    warnings = [*_unknown_tools(loaded), *_thin_capabilities(loaded)]
+    warnings = [*_unknown_tools(loaded), *_thin_capabilities(loaded), *_personal_ids(loaded)]
     if idle:
         warnings.append(f"nothing is expected in {counted(len(idle), 'case')}: {listed(idle)}")
     result.warnings += [f"{name}: {warning}" for warning in warnings]
@@ -244,7 +245,7 @@ def _check_suite(
         return _CheckedSuite()
     judges = judges_in(loaded.graders, loaded.cases)
     place = suite.document.place("spec", "cases")
-    for check in (_unknown_tools, _unread_refusals, _secrets_in_questions):
+    for check in (_unknown_tools, _unread_refusals, _secrets_in_questions, _personal_ids):
         result.warnings += [f"{place}: {warning}" for warning in check(loaded)]
     crashes = [f"{place}: {crash}" for crash in grader_crashes(loaded)]
     result.errors += crashes
@@ -306,6 +307,14 @@ def _secrets_in_questions(suite: LoadedSuite) -> Iterator[str]:
         yield (
             f"the user writes a protected string in {named_cases(ids)}, so an answer may repeat it;"
             " write {value: ..., mayRepeat: false}, or true if it may"
+        )
+
+
+def _personal_ids(suite: LoadedSuite) -> Iterator[str]:
+    if ids := [without_personal(case.id) for case in suite.cases if personal_in(case.id)]:
+        yield (
+            f"there is personal data in the id of {named_cases(ids)}; rename it, as an id goes into"
+            " status, reports and audit rows as it is"
         )
 
 

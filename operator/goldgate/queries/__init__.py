@@ -33,7 +33,7 @@ class Query(Generic[P, R]):
     read: Callable[[Store, P], R]
     writes: bool = False
     verbatim: bool = False
-    """The answer is for a program. Any other goes out without its runs' protected strings."""
+    """The answer is for a program. Any other goes out without secrets or personal data."""
 
     @cached_property
     def params(self) -> type[P]:
@@ -55,9 +55,10 @@ class Query(Generic[P, R]):
     def answer(self, store: Store, params: P) -> R:
         view = store.within(store.tenant)
         found = self.read(view, params)
-        for digest in () if self.verbatim else view.suites_read:
-            found = withheld(found, store.evidence.withholder(digest))
-        return found
+        if self.verbatim or not view.suites_read:
+            return found
+        digests = {each for read in view.suites_read for each in view.guarding(*read)}
+        return cast(R, withheld(found, (store.evidence.withholder(d).protected for d in digests)))
 
 
 def query(**traits: bool) -> Callable[[Callable[[Store, P], R]], Query[P, R]]:

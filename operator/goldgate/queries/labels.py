@@ -12,6 +12,7 @@ from goldgate.store.labels import DAY, Item, Labelled
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
+from goldgate_scorers.personal import StandIns
 
 _MOST_COUNTED = 2000
 
@@ -71,8 +72,14 @@ class GraderAgreement(Agreement):
 def items(store: Store, params: SampleChoice) -> list[Item]:
     labels, namespace = store.evidence.labels, _namespace(store, params, params.grader)
     if params.items:
-        return labels.items(namespace, params.items)
-    return labels.waiting(namespace, grader=params.grader, limit=params.limit)
+        return list(map(_shown, labels.items(namespace, params.items)))
+    return list(map(_shown, labels.waiting(namespace, grader=params.grader, limit=params.limit)))
+
+
+def _shown(item: Item) -> Item:
+    """With stand-ins, as whoever labels it must see whether two values are the same."""
+    swap = StandIns([item.question, item.text])
+    return item.model_copy(update={"question": swap(item.question), "text": swap(item.text)})
 
 
 @query()
@@ -81,7 +88,7 @@ def next_item(store: Store, params: Next) -> NextItem:
     labels, namespace = store.evidence.labels, _namespace(store, params, params.grader)
     waiting = labels.waiting(namespace, grader=params.grader, limit=_MOST_COUNTED)
     found = labels.items(namespace, [params.item]) if params.item else waiting[params.skip :]
-    return NextItem(item=next(iter(found), None), waiting=len(waiting))
+    return NextItem(item=next(map(_shown, found), None), waiting=len(waiting))
 
 
 @query()

@@ -1,7 +1,7 @@
 """A run with all its cases, and a case with all its trials."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import ceil, fsum
 from typing import NamedTuple
@@ -17,11 +17,13 @@ from goldgate.queries.runs import (
     RunView,
     StoredCase,
     find_run,
+    guards_of,
     have_same_draws,
     line_of,
     question_of,
     telling_pair,
     with_siblings,
+    withholder,
 )
 from goldgate.release.runs import Run, RunKind
 from goldgate.report import viewer
@@ -57,6 +59,7 @@ def run_page(store: Store, params: CasesChoice) -> viewer.RunPage:
     pages = max(ceil(len(kept) / CASES_A_PAGE), 1)
     page = min(params.page, pages)
     is_ranked = run.kind is RunKind.SCORE and len(with_siblings(store, run)) > 1
+    question = _questions(store, run)
     return viewer.RunPage(
         line=line_of(view.run),
         summary=view.summary,
@@ -69,7 +72,7 @@ def run_page(store: Store, params: CasesChoice) -> viewer.RunPage:
         capabilities=sorted({case.capability for case in results if case.capability}),
         counts={show: sum(map(each.keeps, found)) for show, each in FILTERS.items()},
         cases=[
-            viewer.CaseLine(**dict(each), question=clipped(_question(store, run, each.id), 160))
+            viewer.CaseLine(**dict(each), question=question(each.id))
             for each in kept[(page - 1) * CASES_A_PAGE : page * CASES_A_PAGE]
         ],
         page=page,
@@ -82,9 +85,9 @@ def _mean(values: Sequence[float | None]) -> float | None:
     return fsum(known) / len(known) if known else None
 
 
-def _question(store: Store, run: Run, id: str) -> str:
-    suite = run.asked.suite
-    return store.evidence.withholder(suite)(question_of(store.evidence.case(suite, id)))
+def _questions(store: Store, run: Run) -> Callable[[str], str]:
+    withhold = withholder(store.evidence, guards_of(store, run))
+    return lambda id: clipped(withhold(question_of(store.evidence.case(run.asked.suite, id))), 160)
 
 
 def matching(
@@ -93,15 +96,15 @@ def matching(
     if wanted.capability:
         results = [case for case in results if case.capability == wanted.capability]
     for word in _folded(wanted.q).split():
-        index = _index(store.evidence, run.asked.suite)
+        index = _index(store.evidence, run.asked.suite, guards_of(store, run))
         results = [c for c in results if word in index[c.id] or word in (c.failure or "").lower()]
     return results
 
 
 @lru_cache(maxsize=2)
-def _index(evidence: EvidenceStore, suite: str) -> dict[str, str]:
-    """The text to search in each case. It has no protected string, or a search could find it."""
-    withhold = evidence.withholder(suite)
+def _index(evidence: EvidenceStore, suite: str, guards: tuple[str, ...]) -> dict[str, str]:
+    """The text to search in each case. A search must not find what is withheld."""
+    withhold = withholder(evidence, guards)
     index = {}
     for case in evidence.each_case(suite):
         text = withhold(f"{case.capability or ''}\n{question_of(case)}")

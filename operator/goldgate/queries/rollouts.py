@@ -46,7 +46,8 @@ def overview(store: Store, params: OverviewChoice) -> Overview:
     for key in sorted({*statuses, *with_runs}):
         if run := apart.latest_run(*key):
             line = _line(store, run, statuses.get(key))
-            rollouts.append(withheld(line, partial(store.evidence.withheld, run.asked.suite)))
+            suites = store.guarding(run.asked.suite, *key)
+            rollouts.append(withheld(line, (partial(store.evidence.withheld, s) for s in suites)))
         elif key in statuses:
             rollouts.append(RolloutLine.of(statuses[key], None))
     runs, has_more = ([], False) if params.namespace else _runs(store, "", "", params.page)

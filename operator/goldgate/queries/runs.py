@@ -13,6 +13,7 @@ from goldgate.evaluation.scores import scores_of
 from goldgate.gate.decision import SideSummary, Verdict
 from goldgate.gate.evidence import ScoredTrial
 from goldgate.queries import query
+from goldgate.queries.withholding import Withhold
 from goldgate.release.audit import AuditAction
 from goldgate.release.phases import phase_of
 from goldgate.release.runs import Run, RunKind, Stage
@@ -21,12 +22,13 @@ from goldgate.report.status import next_steps, status_steps
 from goldgate.report.steps import TrialRecord
 from goldgate.report.viewer import RunLine
 from goldgate.store import browsing
-from goldgate.store.evidence import StoredTrial
+from goldgate.store.evidence import EvidenceStore, StoredTrial
 from goldgate.store.store import Store
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.grades import TrialGrade
 from goldgate_scorers.model import Model
+from goldgate_scorers.personal import without_personal
 from goldgate_scorers.trajectory import Trajectory
 from goldgate_scorers.values import as_text
 
@@ -282,6 +284,21 @@ def pilot(store: Store, params: PilotChoice) -> Pilot:
     )
 
 
+def guards_of(store: Store, run: Run) -> tuple[str, ...]:
+    return tuple(store.guarding(run.asked.suite, run.owner.namespace, run.owner.rollout))
+
+
+def withholder(evidence: EvidenceStore, suites: Sequence[str]) -> Withhold:
+    """For text that is cut short or searched before the answer as a whole is withheld from."""
+
+    def withhold(text: str) -> str:
+        for suite in suites:
+            text = evidence.withholder(suite).protected(text)
+        return without_personal(text)
+
+    return withhold
+
+
 class StoredCase:
     """One case of a run, with its trials and what is stored of each."""
 
@@ -295,8 +312,9 @@ class StoredCase:
     def case(self) -> Case:
         return self._store.evidence.case(self._run.asked.suite, self._id)
 
-    def withhold(self, text: str) -> str:
-        return self._store.evidence.withholder(self._run.asked.suite)(text)
+    @cached_property
+    def withhold(self) -> Withhold:
+        return withholder(self._store.evidence, guards_of(self._store, self._run))
 
     def trials(self, side: Side, run: Run | None = None) -> list[StoredTrial]:
         """The case's trials on one side, in its run or in another of the same suite."""

@@ -112,7 +112,8 @@ class ReleaseHistory:
             served_scores=served,
             served_draws=self.served.draws if self.served else None,
             compare_served=self.served is None or self.served.is_compared,
-            refused=self.refused,
+            # It is for Git, and a trajectory may hold what was leaked. A veto stands without it.
+            refused=[each.model_copy(update={"violations": []}) for each in self.refused],
             tries=self.tries,
         )
 

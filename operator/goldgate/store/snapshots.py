@@ -297,7 +297,7 @@ class SnapshotStore:
         return Withholder.of(map(Case.model_validate_json, guarded))
 
     def _withheld(self, digest: str, text: str) -> str:
-        return self.withholder(digest)(text)
+        return self.withholder(digest).protected(text)
 
     def _cases(self, digest: str) -> list[CaseInfo]:
         cases = _CASES.validate_json(self._texts.unpack(self._row(suites.c.cases, digest)))

@@ -12,6 +12,7 @@ from sqlalchemy import (
     RowMapping,
     Select,
     Table,
+    Text,
     delete,
     func,
     insert,
@@ -79,8 +80,8 @@ class Store:
         self.cursors = CursorStore(self.database)
         self.tenants = TenantStore(self.database)
         self.tenant: str | None = None
-        self.suites_read: set[str] = set()
-        """Those of the runs that a view has given out."""
+        self.suites_read: set[tuple[str, str, str]] = set()
+        """The suite, namespace and rollout of each run that a view has given out."""
 
     @classmethod
     def open(cls, url: str, *, create: bool = True, is_cache: bool = False) -> "Store":
@@ -151,8 +152,25 @@ class Store:
 
     def _one_run(self, condition: ColumnElement[bool]) -> Run | None:
         found = self.runs_where(condition, latest_first=True, limit=1)
-        self.suites_read.update(run.asked.suite for run in found)
+        self.suites_read.update((r.asked.suite, r.owner.namespace, r.owner.rollout) for r in found)
         return next(iter(found), None)
+
+    def guarding(self, suite: str, namespace: str, rollout: str) -> list[str]:
+        """The suites whose protected strings a run's text must not show: its own, and the present.
+
+        A string is often protected only after it was seen to leak.
+        """
+        had_it = select(audit.c.name).where(
+            audit.c.namespace == namespace,
+            audit.c.name == suite_versions.c.name,
+            audit.c.action == AuditAction.CHANGE_CASES.value,
+            audit.c.details.cast(Text).contains(suite),
+        )
+        present = select(suite_versions.c.digest).filter_by(namespace=self.tenants.key(namespace))
+        digests = set(self.database.scalars(present.where(had_it.exists())))
+        # The rollout may have been given another suite, and a local run's has no name.
+        digests |= {run.asked.suite for run in self.runs_of(namespace, rollout, limit=1)}
+        return [suite, *sorted(filter(self.evidence.has_suite, digests - {suite}))]
 
     def runs_of(self, namespace: str, rollout: str, *, skip: int = 0, limit: int) -> list[Run]:
         """A rollout's runs, the latest first. Local runs have no namespace and no rollout."""

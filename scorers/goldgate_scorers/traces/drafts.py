@@ -1,12 +1,13 @@
 """Golden cases drafted from recorded runs: what was done is expected, until a person says not."""
 
+import hashlib
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from operator import is_not
 from typing import Any
 
 from goldgate_scorers.cases import Case, Expected, GraderSpec
@@ -14,15 +15,15 @@ from goldgate_scorers.chat import write_messages
 from goldgate_scorers.errors import GraderError, InputError
 from goldgate_scorers.golden.fields import structured
 from goldgate_scorers.golden.foreign import literal
+from goldgate_scorers.personal import personal_in
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.text import normalise
-from goldgate_scorers.traces.recording import DRAFTED_FROM, Recording
+from goldgate_scorers.traces.recording import DRAFTED_FROM, Recording, with_stand_ins
 from goldgate_scorers.traces.vendors import Json
 from goldgate_scorers.trajectory import Message, Trajectory
 from goldgate_scorers.trial import Call, Trial
 from goldgate_scorers.values import as_text
 
-_LONGEST_ID = 40
 _SAMPLING = "sampling"
 _GRADERS = {"the answer": "exact", "the calls": "toolCalls"}
 
@@ -35,11 +36,15 @@ class Drafts:
     """Where each run is that gave no case, and why."""
     system: str | None = None
     """The system prompt that all the runs share. It is the suite's to set, so no case has it."""
+    with_stand_ins: int = 0
+    """How many runs had personal data replaced."""
 
 
-def draft_cases(recordings: Sequence[Recording]) -> Drafts:
+def draft_cases(runs: Sequence[Recording], *, keep_personal_data: bool = False) -> Drafts:
+    recordings = runs if keep_personal_data else list(map(with_stand_ins, runs))
     systems = {_system_of(each) for each in recordings} - {""}
     drafts = Drafts(system=next(iter(systems)) if len(systems) == 1 else None)
+    drafts.with_stand_ins = sum(map(is_not, runs, recordings))
     has_tools = any(r.tools or any(m.tool_calls for m in r.trajectory.messages) for r in recordings)
     alike: dict[str, list[Case]] = {}
     for recording in recordings:
@@ -69,7 +74,7 @@ def _draft(recording: Recording, *, keeps_system: bool, has_tools: bool) -> Case
         prompt.insert(0, Message(role="system", content=system))
     question = next(m.content or "" for m in reversed(prompt) if m.role == "user")
     case = Case(
-        id=(recording.case or _slug(question))[:200],
+        id=_id(recording.case, question),
         input=question if len(prompt) == 1 else None,
         messages=None if len(prompt) == 1 else write_messages(prompt),
         follow_ups=list(_follow_ups(trajectory.messages[trajectory.prompt_length :])),
@@ -191,10 +196,12 @@ def _merged(case: Case, others: Sequence[Case]) -> Json:
     return about
 
 
-def _slug(question: str) -> str:
-    words = "-".join(re.findall(r"\w+", normalise(question[:400], ignore_case=True)))
-    cut = words[: _LONGEST_ID + 1].rpartition("-")[0] or words[:_LONGEST_ID]
-    return (words if len(words) <= _LONGEST_ID else cut) or "case"
+def _id(named: str | None, question: str) -> str:
+    """An id goes into audit rows for good, so it has no words of a user."""
+    if named and not personal_in(named):
+        return named[:200]
+    asked = normalise(question, ignore_case=True).encode(errors="replace")
+    return f"case-{hashlib.sha256(asked).hexdigest()[:8]}"
 
 
 def _free(wanted: str, taken: Counter[str]) -> str:

@@ -14,6 +14,8 @@ from goldgate_scorers.cases import Case, is_twin
 from goldgate_scorers.chat import ending_of, prompt_of
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import structured
+from goldgate_scorers.personal import StandIns, personal_in
+from goldgate_scorers.protected import literals, protected_in
 from goldgate_scorers.text import normalise
 from goldgate_scorers.traces.vendors import Json
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
@@ -53,6 +55,28 @@ class Recording:
     def fingerprint(self) -> str:
         said = ascii(list(map(_gist, self.trajectory.messages)))
         return f"run-{hashlib.sha256(said.encode()).hexdigest()[:12]}"
+
+
+def with_stand_ins(recording: Recording) -> Recording:
+    """The same run, as if it had been about other people."""
+    messages = recording.trajectory.messages
+    about = [recording.system, recording.tools, recording.notes]
+    swap = StandIns([*_texts(messages), *(each for each in walk(about) if isinstance(each, str))])
+    if not swap:
+        return recording
+
+    def swapped(message: Message) -> Message:
+        calls = [c.model_copy(update={"arguments": swap(c.arguments)}) for c in message.tool_calls]
+        return message.model_copy(update={"content": swap(message.content), "tool_calls": calls})
+
+    trajectory = recording.trajectory.model_copy(update={"messages": list(map(swapped, messages))})
+    system, tools, notes = swap(about)
+    return replace(recording, trajectory=trajectory, system=system, tools=tools, notes=notes)
+
+
+def _texts(messages: Sequence[Message]) -> Iterator[str]:
+    for message in messages:
+        yield from filter(None, [message.content, *(c.arguments for c in message.tool_calls)])
 
 
 def ending(reasons: Iterable[object]) -> dict[str, Any]:
@@ -143,7 +167,7 @@ def assign(recordings: Iterable[Recording], cases: Sequence[Case]) -> list[Recor
     for case in filter(is_twin, cases):
         by_question.setdefault(_question(prompts[case.id]), [case.id])
     assigned = []
-    for position, recording in enumerate(recordings, start=1):
+    for position, recording in enumerate(_as_drafted(recordings, cases), start=1):
         messages = recording.trajectory.messages
         # goldgate's own runs name their case, and one may repeat a recording word for word.
         if drafted and not recording.model and (own := drafted.get(recording.fingerprint)):
@@ -164,6 +188,33 @@ def assign(recordings: Iterable[Recording], cases: Sequence[Case]) -> list[Recor
         trajectory = _after_prompt(recording.trajectory, prompts[matches[0]])
         assigned.append(replace(recording, case=matches[0], trajectory=trajectory))
     return numbered(assigned)
+
+
+def _as_drafted(recordings: Iterable[Recording], cases: Sequence[Case]) -> Iterator[Recording]:
+    """A run about people for whom the drafts have stand-ins is given the same ones."""
+    drafts = [case for case in cases if DRAFTED_FROM in case.metadata]
+    sources = {str(case.metadata[DRAFTED_FROM]) for case in drafts}
+    theirs = _personal(case.model_dump_json() for case in drafts)
+    secrets = literals([each for case in cases for each in case.expected.protected_strings])
+
+    def fits(recording: Recording) -> bool:
+        said = _personal(_texts(recording.trajectory.messages))
+        return recording.fingerprint in sources or not said.isdisjoint(theirs)
+
+    for recording in recordings:
+        if drafts and not recording.model and not fits(recording):
+            swapped = with_stand_ins(recording)
+            before, after = ("\n".join(_texts(r.trajectory.messages)) for r in (recording, swapped))
+            # A stand-in must not hide a leak.
+            if fits(swapped) and {*protected_in(before, secrets)} <= {
+                *protected_in(after, secrets)
+            }:
+                recording = swapped
+        yield recording
+
+
+def _personal(texts: Iterable[str]) -> set[str]:
+    return {found.value for text in texts for found in personal_in(text)}
 
 
 def _after_prompt(trajectory: Trajectory, prompt: Sequence[Message]) -> Trajectory:

@@ -50,7 +50,7 @@ def test_a_draft_has_the_turns_the_tools_their_results_and_what_was_done():
     [case] = drafts.cases
     assert (drafts.system, case.metadata["source"]) == ("Be brief.", "t.jsonl, run 1")
     assert case.model_dump(exclude_defaults=True, exclude={"metadata"}) == {
-        "id": "order-7",
+        "id": "case-19ef46f8",
         "input": "Order 7?",
         "followUps": ["And 8?\n\nQuickly."],
         "tools": [TOOL],
@@ -75,7 +75,10 @@ def test_runs_that_were_told_the_same_are_one_case_and_a_disagreement_is_noted()
             run("Order 7?", "Sent.", *sent),
         )
     )
-    assert ([case.id for case in drafts.cases], drafts.duplicates) == (["order-7", "order-7-2"], 1)
+    assert ([case.id for case in drafts.cases], drafts.duplicates) == (
+        ["case-19ef46f8", "case-19ef46f8-2"],
+        1,
+    )
     assert "t.jsonl, run 2 was asked the same" in drafts.cases[0].metadata["notes"]
 
 
@@ -162,7 +165,7 @@ async def test_each_public_run_gets_full_marks_on_its_draft_and_replays_as_it_wa
             stated = case.expected.model_dump(exclude_defaults=True)
             counts.update(["runs", *stated, *case.metadata.keys() & {"notes"}])
             if file.parent.name == "tau":
-                script, steps = Script(case.tool_results, []), each.trajectory.messages
+                script, steps = Script(case.tool_results, []), trial.trajectory.messages
                 calls = [call for message in steps for call in message.tool_calls]
                 replayed = [await script.answer(call, None) for call in calls]
                 answers = [message for message in steps if message.role == "tool"]

@@ -30,11 +30,11 @@ _WIDTH = 40
 
 
 def _drafted(
-    traces: Sequence[Path], to: Path | None, system: Path | None, tools: Path | None
+    traces: Sequence[Path], to: Path | None, system: Path | None, tools: Path | None, *, keep: bool
 ) -> tuple[list[Case], dict[Path, bytes], list[str]]:
     """The cases, the files that go with them, and what to tell the person."""
     runs = [run for path in traces for run in read_recordings(path)]
-    drafts = draft_cases(runs)
+    drafts = draft_cases(runs, keep_personal_data=keep)
     if not drafts.cases:
         raise InputError(f"no case can be drafted: {drafts.left_out[0]}")
     files = {}
@@ -61,6 +61,11 @@ def _notes(drafts: Drafts, runs: int, *, has_system: bool, has_tools: bool) -> l
     skipped = f", left out {len(drafts.left_out):,}" * bool(drafts.left_out)
     cases = counted(len(drafts.cases), "case")
     notes.append(f"Drafted {cases} from {counted(runs, 'run')}{dropped}{skipped}.")
+    if drafts.with_stand_ins:
+        notes.append(
+            f"Personal data in {counted(drafts.with_stand_ins, 'run')} has stand-ins."
+            " Names and street addresses are not found: look for them yourself."
+        )
     if noted := [case.id for case in drafts.cases if "notes" in case.metadata]:
         notes.append(f"See the notes of {listed(noted)}.")
     if drafts.system and not has_system:
@@ -118,17 +123,28 @@ def cases(
             metavar="FILE", help="Write the runs' tools, for `init --tools`, and not in each case."
         ),
     ] = None,
+    keep_personal_data: Annotated[
+        bool,
+        typer.Option(
+            "--keep-personal-data", help="Draft with the real cards, emails and the like."
+        ),
+    ] = False,
     field: FieldOption = None,
     sheet: SheetOption = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
     if from_traces and (field or sheet):
         raise InputError("--field and --sheet do not go with --from-traces")
-    if not from_traces and (save_system or save_tools or len(files) > 1):
-        raise InputError("--save-system, --save-tools and several files go with --from-traces")
+    if not from_traces and (save_system or save_tools or keep_personal_data or len(files) > 1):
+        raise InputError(
+            "--keep-personal-data, --save-system, --save-tools and several files go with"
+            " --from-traces"
+        )
     with sparing_inputs([Output(path) for path in (to, save_system, save_tools) if path]):
         if from_traces:
-            found, written, notes = _drafted(list(map(Path, files)), to, save_system, save_tools)
+            found, written, notes = _drafted(
+                list(map(Path, files)), to, save_system, save_tools, keep=keep_personal_data
+            )
         else:
             found, written = _golden_set(files[0], field_mapping(field or []), sheet), {}
             notes = [] if output is Format.JSON else [counted(len(found), "case")]

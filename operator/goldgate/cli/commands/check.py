@@ -337,7 +337,8 @@ def check(
     trials = sum(each.status.decision.trials for each in runs if each.status.decision)
     totals = {"trials": trials, "modelCalls": calls["model"], "judgeCalls": calls["judge"]}
 
-    run, decision = checked.run, withheld(checked.decision, Withholder.of(request.suite.cases))
+    protected = Withholder.of(request.suite.cases).protected
+    run, decision = checked.run, withheld(checked.decision, [protected])
     about = {
         "run": run and run.id,
         "integrity": run and run.candidate.integrity,

@@ -21,7 +21,7 @@ from goldgate.evaluation.exports import Regradable, regradable
 from goldgate.gate.decision import counted
 from goldgate.manifests.reading import read_suite
 from goldgate.queries.runs import RunChoice, find_run, judged_in, with_siblings
-from goldgate.queries.withholding import withheld
+from goldgate.queries.withholding import Withhold, withheld
 from goldgate.report.words import plain
 from goldgate_scorers import GraderError, Scorer, TrialGrade, case_failure
 from goldgate_scorers.errors import InputError
@@ -34,18 +34,21 @@ _LATEST = "latest"
 _SCORES = ("score", "security", "completion", "process")
 
 
-def _grade_all(suite: LoadedSuite, runs: Sequence[Regradable], *, again: bool) -> Json:
+def _grade_all(suite: LoadedSuite, runs: Sequence[Regradable], then: Withhold | None) -> Json:
+    """`then` withholds what the suites of a stored run protected."""
     trials: list[Json] = []
     by_case: defaultdict[tuple[str | None, str | None], list[TrialGrade]] = defaultdict(list)
-    withholder = Withholder.of(suite.cases)
+    protections = [Withholder.of(suite.cases).protected, *filter(None, [then])]
     for each, grade in zip(runs, asyncio.run(_grades(suite, runs)), strict=True):
         run = each.recording
         label = {"case": run.case, "trial": run.trial} | _of(run.model)
-        label |= {"before": each.before} if again else {}
+        label |= {"before": each.before} if then else {}
         if isinstance(grade, GraderError):
-            trials.append(label | dict.fromkeys(_SCORES) | {"error": withholder(str(grade))})
+            trials.append(
+                label | dict.fromkeys(_SCORES) | {"error": withheld(str(grade), protections)}
+            )
         else:
-            shown = grade if grade.score == 1 else withheld(grade, withholder)
+            shown = withheld(grade, protections if grade.score < 1 else ())
             trials.append(label | shown.model_dump(mode="json"))
             by_case[run.model, run.case].append(grade)
     recorded = {each.recording.case for each in runs}
@@ -187,12 +190,12 @@ def grade(
     if bool(trajectories) == bool(run) or (run and case):
         raise InputError(f"give either --trajectories FILE, or --run with an id or {_LATEST}")
     loaded = read_suite(suite)
-    runs = (
-        _recorded(loaded, trajectories, case)
+    runs, then = (
+        (_recorded(loaded, trajectories, case), None)
         if trajectories
         else _stored(loaded, run, database_url)
     )
-    result = _grade_all(loaded, runs, again=bool(run))
+    result = _grade_all(loaded, runs, then)
     if output is Format.JSON:
         print_json(result)
     else:
@@ -216,7 +219,9 @@ def _recorded(suite: LoadedSuite, file: Path, case: str | None) -> list[Regradab
         raise InputError(f"{file}: {error}") from None
 
 
-def _stored(suite: LoadedSuite, id: str | None, database_url: str | None) -> list[Regradable]:
+def _stored(
+    suite: LoadedSuite, id: str | None, database_url: str | None
+) -> tuple[list[Regradable], Withhold]:
     """Read a stored run directly, as the operator withholds the strings whose leak is graded."""
     connection = Connection(database_url=database_url)
     if not database_url:
@@ -225,8 +230,9 @@ def _stored(suite: LoadedSuite, id: str | None, database_url: str | None) -> lis
         store = connection.readable_store
         run = judged_in(store, find_run(store, RunChoice(run=None if id == _LATEST else id)))
         found, warnings = regradable(store, with_siblings(store, run), suite)
+        then = store.evidence.withholder(run.asked.suite).protected
     for warning in warnings:
         progress(f"warning: {warning}")
     if not found:
         raise InputError(f"run {run.id} has no trajectory of a case that the suite still has")
-    return found
+    return found, then

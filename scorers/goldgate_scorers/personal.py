@@ -1,0 +1,271 @@
+"""Cards, emails, phone numbers, IBANs and US Social Security numbers: found, and stood in for.
+
+A pattern only says where to look. libphonenumber and python-stdnum say what is there, and are
+loaded once a text gives them something to judge.
+"""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache
+from itertools import accumulate, count
+from typing import Any, NamedTuple
+
+from goldgate_scorers.values import unescape
+
+WITHHELD = "[withheld]"
+
+_LETTER = "0-9A-Za-zÀ-ɏ"
+_START, _END = r"(?<![0-9A-Za-z])(?<!\d\.)", r"(?![0-9A-Za-z]|\.\d)"
+_EMAIL = re.compile(
+    # Not the user of a URL or of a Git remote, nor an image such as logo@2x.png.
+    rf"(?<![{_LETTER}])(?<!://)(?!git@)[{_LETTER}](?:[{_LETTER}_.+-]|'(?=\w)){{0,63}}+@(?!\dx\.)"
+    rf"(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}+"
+)
+_CARD = re.compile(
+    rf"{_START}(?=(\d{{14,19}}|\d{{4}}([ .-])"
+    rf"(?:\d{{4}}\2\d{{4}}\2\d{{4}}|\d{{6}}\2\d{{4,5}})){_END})"
+)
+_IBAN = re.compile(rf"{_START}(?=([A-Za-z]{{2}}\d\d(?:[ -]?[0-9A-Za-z]){{11,30}}))")
+_SSN = re.compile(rf"(?<!-){_START}\d{{3}}-\d\d-\d{{4}}{_END}(?!-)")
+_DIGITS = re.compile(r"\d(?:[ ()./-]{0,3}\d){7,}")
+_CHARACTER = re.compile(r"\\u[0-9a-fA-F]{4}|\\[nrt\\]|%40|.", re.DOTALL)
+# What the words before a number call it.
+_LINK = r"(?:[\W_]{0,6}(?:number|num|no|nr|id|is|at|on|me|us)){0,3}[\W_]{0,6}$"
+_ORDER = re.compile(rf"(?:order|invoice|tracking|ticket|transaction|sku|ref(?:erence)?){_LINK}")
+_PHONE = re.compile(
+    r"(?:(?<![a-z])(?:t[eé]l|cell|fax|sms|call|(?:reach|text|contact) (?:me|us))|phone|mobile"
+    rf"|whatsapp|tel[eé]fon[eo]?|телефон|(?:هاتف|جوال)ي?|电话|電話|手机|전화){_LINK}"
+)
+# A card's first digits, by its length.
+_ISSUERS = {14: ("30", "36", "38"), 15: ("34", "37"), 19: ("62",)} | {
+    16: ("22", "23", "24", "25", "26", "27", "35", "4", "5", "6")
+}
+_SUBSCRIBER = 7
+_STUB = re.compile(r"(?:(?<![\w.])(?:\d[ -]?){11,18}|[\w.+-]{1,64}@[\w.-]{0,64})(?=…)")
+
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    value: str
+    """The same however it is written."""
+
+
+def personal_in(text: str, known: Collection[Found] = ()) -> list[Found]:
+    """In order, with no overlap. A number that is `known` is found whatever stands around it."""
+    plain, offsets = text, None
+    if not text.isascii() or "\\" in text or "%40" in text:
+        written = _CHARACTER.findall(text)
+        plain, offsets = "".join(map(_plain, written)), [0, *accumulate(map(len, written))]
+    found = list(_emails(plain))
+    if _DIGITS.search(plain):
+        found += [*_ibans(plain), *_cards(plain), *_ssns(plain), *_phones(plain)]
+        found += _again(plain, known)
+    kept: list[Found] = []
+    for each in sorted(found, key=lambda each: (each.start, -each.end)):
+        if not kept or each.start >= kept[-1].end:
+            kept.append(each)
+    if offsets:
+        return [each._replace(start=offsets[each.start], end=offsets[each.end]) for each in kept]
+    return kept
+
+
+def replace_personal(text: str, by: Callable[[Found], str], known: Collection[Found] = ()) -> str:
+    pieces, at = [], 0
+    for found in personal_in(text, known):
+        pieces += [text[at : found.start], by(found)]
+        at = found.end
+    return "".join([*pieces, text[at:]])
+
+
+@lru_cache(maxsize=4096)
+def _plain(written: str) -> str:
+    character = "@" if written == "%40" else unescape(written)[0]
+    ordinary = {"Nd": str(unicodedata.decimal(character, 0)), "Zs": " ", "Pd": "-"}
+    return ordinary.get(unicodedata.category(character), character)
+
+
+def _bare(text: str) -> str:
+    return "".join(filter(str.isalnum, text)).upper()
+
+
+def _is_called(label: re.Pattern[str], text: str, start: int) -> bool:
+    return bool(label.search(text[max(start - 40, 0) : start].lower()))
+
+
+def _emails(text: str) -> Iterator[Found]:
+    for match in _EMAIL.finditer(text) if "@" in text else ():
+        yield Found(*match.span(), "email", match[0].lower())
+
+
+def _cards(text: str) -> Iterator[Found]:
+    for match in _CARD.finditer(text):
+        from stdnum import luhn
+
+        number = _bare(match[1])
+        is_card = number.startswith(_ISSUERS.get(len(number), ())) and luhn.is_valid(number)
+        # One long number in ten has a card's check digit.
+        if is_card and (match[2] or not _is_called(_ORDER, text, match.start())):
+            yield Found(*match.span(1), "card", number)
+
+
+def _ibans(text: str) -> Iterator[Found]:
+    for match in _IBAN.finditer(text):
+        from stdnum import iban
+
+        # The words after it look like more of it.
+        for end in range(match.start() + 15, match.end(1) + 1):
+            number = _bare(text[match.start() : end])
+            is_whole = text[end - 1].isalnum() and not text[end : end + 1].encode().isalnum()
+            if is_whole and iban.is_valid(number, check_country=False):
+                yield Found(match.start(), end, "iban", number)
+
+
+def _ssns(text: str) -> Iterator[Found]:
+    for match in _SSN.finditer(text):
+        from stdnum.us import ssn
+
+        if ssn.is_valid(match[0]) and not _is_called(_ORDER, text, match.start()):
+            yield Found(*match.span(), "ssn", _bare(match[0]))
+
+
+def _phones(text: str) -> Iterator[Found]:
+    for run in _DIGITS.finditer(text):
+        start = max(run.start() - 2, 0)
+        is_called = _is_called(_PHONE, text, run.start())
+        is_marked = is_called or "+" in text[start : run.start()]
+        if not is_marked and (run[0].isdecimal() or _is_called(_ORDER, text, run.start())):
+            continue
+        for first, last, number in _phones_in(text[start : run.end() + 3], is_called):
+            before = text[max(start + first - 2, 0) : start + first].removesuffix("-")
+            # Not the end of a code, such as INV-415-555-2671.
+            if is_marked or not before[-1:].encode().isalnum():
+                yield Found(start + first, start + last, "phone", number)
+
+
+@lru_cache(maxsize=4096)
+def _phones_in(text: str, is_called: bool) -> list[tuple[int, int, str]]:
+    from phonenumbers import Leniency, PhoneNumberMatcher, is_valid_number
+
+    found = []
+    # Germany's numbers have every length, so they stand for those of any country.
+    for region, leniency in (("US", Leniency.VALID), ("DE", Leniency.POSSIBLE)):
+        for match in PhoneNumberMatcher(text, region, leniency):
+            written, national = match.raw_string, str(match.number.national_number)
+            if match.number.extension or written.count(".") == 1 or len(national) < _SUBSCRIBER:
+                continue
+            if "+" in written:
+                # Unless it is grouped as a gain of some thousands would be.
+                is_amount = all(len(group) == 3 for group in re.findall(r"\d+", written)[1:])
+                is_sure = is_valid_number(match.number) and "." not in written
+                is_phone = is_called or is_sure or not is_amount
+            else:
+                is_phone = len(_bare(written)) > 8 and (is_called or _is_national(written))
+            if is_phone:
+                found.append((match.start, match.end, national))
+    return found
+
+
+def _is_national(written: str) -> bool:
+    """Whether it is grouped as North America, or a country with a leading 0, writes its own."""
+    import phonenumbers as phones
+
+    groups = re.findall(r"\d+", written)
+    if written.lstrip("(")[0] != "0":
+        is_grouped = list(map(len, groups[groups[0] == "1" :])) == [3, 3, 4]
+        return is_grouped and (
+            "(" in written or phones.is_valid_number(phones.parse(written, "US"))
+        )
+    if len(groups) < 2 or len(_bare(written)) not in (10, 11):
+        return False
+    for region in sorted(phones.SUPPORTED_REGIONS):
+        try:
+            number = phones.parse(written, region)
+        except phones.NumberParseException:
+            continue
+        usual = phones.format_number(number, phones.PhoneNumberFormat.NATIONAL)
+        if re.findall(r"\d+", usual) == groups and phones.is_valid_number(number):
+            return True
+    return False
+
+
+def _again(text: str, known: Collection[Found]) -> Iterator[Found]:
+    for kind, value in {(each.kind, each.value) for each in known if each.value.isdecimal()}:
+        # A phone number may follow its country's code or a 0.
+        before = "" if kind == "phone" else r"(?<!\d)"
+        for match in re.finditer(rf"{before}{'[ ().-]{0,2}'.join(value)}(?!\d)", text):
+            yield Found(*match.span(), kind, value)
+
+
+def without_personal(text: str) -> str:
+    """Also what is left of a number or an address where the text was shortened."""
+    text = replace_personal(text, lambda _: WITHHELD)
+    return _STUB.sub(WITHHELD, text) if "…" in text else text
+
+
+class StandIns:
+    """Gives each value in some texts another of its kind, the same one wherever it stands.
+
+    A stand-in comes from a few digits of the value's hash: enough to tell people apart, and too
+    few to work the value out from.
+    """
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._known = [found for text in texts for found in personal_in(text)]
+        self._given: dict[tuple[str, str], str] = {}
+        for found in self._known:
+            self._stand_in(found)
+
+    def __bool__(self) -> bool:
+        return bool(self._known)
+
+    def __call__(self, value: Any) -> Any:
+        """A text or a JSON value, with the stand-ins."""
+        if isinstance(value, dict):
+            return {self(key): self(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self, value))
+        if not isinstance(value, str):
+            return value
+        return replace_personal(value, lambda found: self._written(value, found), self._known)
+
+    def _written(self, text: str, found: Found) -> str:
+        """With the spacing of the original, whose first part a shorter stand-in leaves."""
+        if found.kind == "email":
+            return self._stand_in(found)
+        left, written = (
+            list(self._stand_in(found)),
+            _CHARACTER.findall(text[found.start : found.end]),
+        )
+        new = [left.pop() if left and _plain(c).isalnum() else c for c in reversed(written)]
+        return "".join(reversed(new))
+
+    def _stand_in(self, found: Found) -> str:
+        # Only the subscriber's digits are the same in every way to dial a number.
+        value = found.value[-_SUBSCRIBER:] if found.kind == "phone" else found.value
+        if (key := (found.kind, value)) not in self._given:
+            first = int.from_bytes(hashlib.sha256(value.encode()).digest()[:4])
+            drawn = (_drawn(found.kind, value, f"{n % 10**5:05}") for n in count(first))
+            taken = {value, *self._given.values()}
+            self._given[key] = next(each for each in drawn if each not in taken)
+        return self._given[key]
+
+
+def _drawn(kind: str, value: str, digits: str) -> str:
+    """A card or an account keeps its last four digits, by which an answer may name it."""
+    from stdnum import iban, luhn
+
+    if kind == "card":
+        head = value[:2] + digits.zfill(len(value) - 7)
+        return next(card for n in range(10) if luhn.is_valid(card := f"{head}{n}{value[-4:]}"))
+    if kind == "iban":
+        left = list(digits)
+        middle = [(left.pop() if left else "0") if c.isdecimal() else c for c in value[-5:3:-1]]
+        account = "".join(reversed(middle)) + value[-4:]
+        return value[:2] + iban.calc_check_digits(value[:4] + account) + account
+    # No Social Security number starts with 9, and North America keeps 555 for fiction.
+    others = {"ssn": f"9000{digits}", "phone": f"555{digits[1:]}"}
+    return others.get(kind, f"person{digits}@example.com")
