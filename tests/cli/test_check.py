@@ -78,6 +78,7 @@ def test_a_first_check_loads_no_slow_library_that_it_does_not_use(endpoint):
     assert not loaded & {
         *("alembic", "fsspec", "httpx", "huggingface_hub", "jinja2", "jsonschema", "kopf"),
         *("kubernetes", "mcp", "openpyxl", "ray", "rich", "torch"),
+        *("phonenumbers", "stdnum"),
     }
     # A verdict's interval needs Student's t, and none of SciPy's larger parts.
     assert not re.search(r"scipy\.(stats|optimize|linalg|sparse)\b", log)

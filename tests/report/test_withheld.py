@@ -6,11 +6,18 @@ from pathlib import Path
 import httpx
 import pytest
 
+from goldgate.api.reasons import Reason
 from goldgate.api.suite import LoadedSuite
+from goldgate.gate.decision import Decision
+from goldgate.queries import labels
 from goldgate.queries.explanations import ExplainChoice, explanation
 from goldgate.queries.report import report_data
 from goldgate.queries.runs import RunChoice
+from goldgate.queries.withholding import withheld
 from goldgate.release.audit import AuditEntry
+from goldgate.report.data import Notice, Report
+from goldgate.store.store import Store
+from goldgate_scorers.personal import personal_in
 from tests.report.runs import GRADERS, judged
 from tests.support.endpoint import FakeEndpoint, HttpError, question
 from tests.support.in_process import goldgate
@@ -62,8 +69,32 @@ def test_it_is_in_no_output_report_or_page(tmp_path, monkeypatch):
     assert ["No case matches" in page for page in found] == [False, True]
 
 
+def test_who_approved_is_shown_although_it_is_an_email():
+    notice = Notice(title="Approved", text="by ana@team.org")
+    report = Report(decision=Decision.error(Reason.TRIAL_LOST, "jane@shop.org"), notices=[notice])
+    shown = withheld(report, [])
+    assert (shown.decision.findings[0].message, shown.notices) == ("[withheld]", [notice])
+
+
+def test_an_item_to_label_has_stand_ins_that_still_tell_values_apart(store):
+    cases = [
+        {"id": str(n), "input": f"Who has order {n}?", "expected": {"output": "jane@shop.org"}}
+        for n in range(12)
+    ]
+    judged(store, cases, lambda _: "jane@shop.org", lambda _: "omar@shop.org")
+    texts = [item.text for item in labels.items.answer(store, labels.SampleChoice(limit=50))]
+    assert "shop.org" not in str(texts)
+    assert max(len({found.value for found in personal_in(text)}) for text in texts) == 2
+
+
+@pytest.mark.parametrize("database", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("known_by", ["a later run", "an edit of the suite"])
-def test_a_string_that_is_protected_later_is_withheld_from_an_earlier_run(store, known_by):
+def test_a_string_that_is_protected_later_is_withheld_from_an_earlier_run(
+    request, store, known_by, database
+):
+    if database == "postgresql":
+        store = Store.open(request.getfixturevalue("postgres").new_database())
+
     def shown():
         asked = (explanation, ExplainChoice(run=run.id)), (report_data, RunChoice(run=run.id))
         return [SECRET in query.answer(store, params).model_dump_json() for query, params in asked]

@@ -13,6 +13,7 @@ from goldgate_scorers.traces.drafts import draft_cases
 from goldgate_scorers.traces.files import parse_recordings
 from goldgate_scorers.traces.recording import assign
 from goldgate_scorers.trial import Trial
+from tests.support.in_process import goldgate, goldgate_json
 
 SCORER = Scorer([GraderSpec(type="exact"), GraderSpec(type="toolCalls")])
 PERSONAL = [
@@ -163,6 +164,14 @@ def test_a_stand_in_hides_no_leak():
 def test_a_runs_own_id_is_kept_unless_it_is_personal():
     ids = [draft_cases([support_run(case=id)]).cases[0].id for id in ("t-7", "jane@shop.org")]
     assert ids == ["t-7", draft_cases([support_run()]).cases[0].id]
+
+
+def test_validate_names_an_id_with_a_card_and_leaves_it(tmp_path):
+    id, file = "my-card-4111111111111111-was-charged", tmp_path / "cases.jsonl"
+    file.write_text(json.dumps({"id": id, "input": "Why?", "expected": {"output": "A fee."}}))
+    said = goldgate("validate", file)
+    assert "my-card-[withheld]-was-charged); rename it" in said.stdout + said.stderr
+    assert goldgate_json("cases", file)[0]["id"] == id
 
 
 def test_an_excerpt_is_not_cut_inside_an_address():

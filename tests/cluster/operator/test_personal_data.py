@@ -10,6 +10,7 @@ from tests.support.in_process import goldgate, goldgate_json
 from tests.support.operator import (
     Team,
     assert_audit_holds,
+    config_map,
     support_cases,
     support_model,
     support_suite,
@@ -61,6 +62,11 @@ def test_they_are_in_no_id_report_status_or_audit_row(
     assert [n for n, text in enumerate(evidence) if "withheld" not in text] == []
 
     statuses = [team.get(kind)["status"] for kind in ("AdapterRollout", "EvalSuite")]
+    row = {"id": "a", "input": "?", "expected": {"output": "!"}, EMAIL: 1}
+    source = {"configMap": {"name": "broken", "key": "cases.jsonl"}}
+    team.apply(config_map("broken", {"cases.jsonl": json.dumps(row)}), support_suite([source]))
+    statuses.append(wait_for(lambda: team.get("EvalSuite")["status"], lambda s: "jsonl" in str(s)))
+    assert "withheld" in str(statuses[-1])
     kept = [drafts, statuses, team.events(), team.audit(), hook.accepted, reports[2].read_text()]
     everything = [*evidence, *map(str, kept), operator.log.read_text()]
     assert [n for n, text in enumerate(everything) if CARD[:8] in text or "jane" in text] == []

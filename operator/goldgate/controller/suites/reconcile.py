@@ -27,6 +27,7 @@ from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate_scorers.errors import describe
 from goldgate_scorers.golden.reading import changes_between
+from goldgate_scorers.personal import without_personal
 
 MAX_SUITE_BYTES = 200 * 2**20
 _RETRY_SECONDS = 10
@@ -127,7 +128,7 @@ async def reconcile_suite(context: Context, key: Key) -> float | None:
         retry = min(_RETRY_SECONDS, settings.source_poll_seconds)
         return retry if may_pass else settings.resync_seconds
     await context.announcer.drain()
-    notes += loaded.notes
+    notes += map(without_personal, loaded.notes)
     more = [f"and {len(notes) - _NOTES_SHOWN} more"] if len(notes) > _NOTES_SHOWN else []
     told = [f"{loaded.cases} cases", *(note[:500] for note in notes[:_NOTES_SHOWN]), *more]
     fields = {"cases": loaded.cases, "digest": loaded.digest}
@@ -150,7 +151,7 @@ async def _load(context: Context, key: Key, body: Json, folder: Path) -> Loaded:
             await asyncio.to_thread(_save, context, key.namespace, outcome.digest, folder)
         last = _readings[key] = _Reading(version, sources.versions, outcome, time.monotonic())
     if isinstance(last.outcome, Problem):
-        raise Problem(last.outcome.reason, last.outcome.message)
+        raise Problem(last.outcome.reason, without_personal(last.outcome.message))
     return last.outcome
 
 
