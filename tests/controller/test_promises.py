@@ -11,11 +11,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
-from goldgate.api.rollout import Verb
+from goldgate.api.rollout import SeenRollout, Verb
 from goldgate.controller.decide.observed import Verification
 from goldgate.controller.decide.steps import PatchWorkload, StartCommit, Wait
 from goldgate.controller.jobs.backend import JobPhase, JobState
 from goldgate.release.audit import chain_faults
+from goldgate.report.status import status_steps
 from tests.support.world import FINDINGS
 from tests.support.world_trials import LENIENT, WRONG, JudgedWorld, suite_info
 
@@ -45,6 +46,10 @@ FINAL = (
 )
 
 
+def name_in(value):
+    return value and value.partition("#")[0]
+
+
 class WatchedWorld(JudgedWorld):
     """Checks each effect as it happens. `audit` has this namespace's rows, lost ones too."""
 
@@ -52,8 +57,12 @@ class WatchedWorld(JudgedWorld):
         self.blocked, self.shown, self.foreign_values = set(), set(), set()
         """The weights that a person has rolled back, and those that the status has told of."""
         self.ever_run, self.others_rows, self.others_values, self.restored_at = {}, [], set(), 0
-        self.audit = []
+        self.audit, self.ever_held = [], set()
         super().__init__(**options)
+
+    def set_value(self, value):
+        super().set_value(value)
+        self.ever_held.add(name_in(value))
 
     @property
     def is_behind(self):
@@ -115,7 +124,23 @@ class WatchedWorld(JudgedWorld):
             self._check_permission(self.audit[-1])
         self._check_baseline(before, self.audit[rows:])
         self._follow_blocks(step, self.audit[rows:])
+        if isinstance(step, Wait) and self.missing != "serving":
+            self._check_status()
         return step
+
+    def _check_status(self):
+        change, held = self.target_state.change, name_in(self.value or self.initial)
+        if not (change and change.kind.goes_forward):
+            assert self.status["short"]["serving"] == held, "it names what does not serve"
+        blocked = [r for r in self.status.get("refused", []) if r["outcome"] == "RolledBack"]
+        names = [each["model"].get("uri") or each["model"]["model"] for each in blocked]
+        if self.status["reason"] in ("ChangedByOthers", "NotMerged"):
+            advice = status_steps(SeenRollout.model_validate(self.rollout.to_json()))
+            is_promoted = self.target_state.history.served is not None and (
+                self.target_state.history.served.requested == self.rollout.spec.candidate
+            )
+            if self.status["candidate"] in names and not is_promoted:
+                assert "retry" not in str(advice), "the advice ships what was rolled back"
 
     def _record(self, record):
         super()._record(record)
@@ -134,6 +159,7 @@ class WatchedWorld(JudgedWorld):
     def _check_patch(self, value):
         row = next(r for r in reversed(self.audit) if r.action in ("Patch", "RollBack", "Restore"))
         assert row.details["after"] == {"env:ADAPTER": value}, "no audit row came first"
+        assert row.details["arriving"] in (None, name_in(value)), "it names another model"
         change = self.target_state.change
         if change.kind != "RollBack":
             assert not self.is_behind, "it went in while the database was behind"
@@ -412,6 +438,12 @@ class Rollout(RuleBasedStateMachine):
         assert self.world.repository.branches.keys() <= self.world.known_changes
 
     @invariant()
+    def history_has_only_what_git_brought_to_the_workload(self):
+        if self.world.git:
+            told = {name_in(each.model) for each in self.world.periods}
+            assert told <= {None, *self.world.ever_held}
+
+    @invariant()
     def one_gate_run_is_open_at_most(self):
         assert sum(r.stage.is_open and not r.kind.is_drift for r in self.world.runs.values()) <= 1
 
@@ -438,6 +470,8 @@ class Rollout(RuleBasedStateMachine):
             ]
             served = world.target_state.history.served.model
             assert [each.model for each in world.periods[-1:]] in ([], [served.name])
+        if world.target_state.history.served and world.periods:
+            assert name_in(world.periods[-1].model) == name_in(world.value or world.initial)
         assert all(each.model or each.outcome == "Gap" for each in world.periods[:1])
         assert list(chain_faults(world.store.audit_rows(), None)) == []
         # At rest it writes nothing.

@@ -6,8 +6,11 @@ import pytest
 
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
+from goldgate.api.rollout import EarlierRelease, SeenRollout
+from goldgate.cli.commands.actions import route_to
 from goldgate.gate.decision import Finding, Verdict
 from goldgate.release.permissions import check_restrictions
+from goldgate.report.status import status_text
 from tests.support.world import GIT, World, digest, pinned, promoted, state
 
 
@@ -25,13 +28,18 @@ def served(world):
     return [(each.model, each.outcome) for each in world.periods]
 
 
+def shown(world):
+    return status_text(SeenRollout.model_validate(world.rollout.to_json()))
+
+
 def test_a_pass_is_committed_and_promoted_only_once_it_is_synced():
     world = World(git=True)
     world.propose("better-1")
     assert without_syncing(world) == ("Promoting", "AwaitingSync")
     assert world.status["short"]["serving"] == "/adapters/same-0"
     assert world.settle()["phase"] == "Promoted"
-    assert [row.action for row in world.audit] == ["Decide", "Patch", "Commit", "Promote"]
+    assert [row.action for row in world.audit] == ["Decide", "Patch", "Commit", "Notice", "Promote"]
+    assert world.rows("Notice")[0].reason == "Synced"
     assert (world.patches, world.condition("InitialValueStale")) == ([], None)
     [commit] = world.repository.commits
     for fact in ("Verdict: Pass", f"Weights: {digest('better-1')}", f"Run: {world.run.id}"):
@@ -259,3 +267,216 @@ def test_a_rollback_after_an_edit_by_hand_still_takes_the_model_out_of_git(by_ha
     assert world.repository.value == pinned("same-1")
     world.sync()
     assert (world.settle()["phase"], world.value) == ("RolledBack", pinned("same-1"))
+
+
+V0, V1, V2 = (f"/adapters/same-{n}" for n in range(3))
+
+
+def answer_to(world, verb):
+    world.ask(verb)
+    return world.reconcile()["lastAction"]
+
+
+def later(world):
+    world.wait(minutes=1)
+    return without_syncing(world)
+
+
+def test_history_starts_with_what_was_there_and_goes_on_with_what_is_adopted():
+    world = World(git=True)
+    world.propose("same-1")
+    world.until("Promoting")
+    world.ask("rollback")
+    without_syncing(world)
+    world.settle()
+    assert served(world) == [(V0, "Found")]
+    world.repository.value = V2
+    world.sync()
+    world.release("same-2")
+    assert served(world) == [(V0, "Found"), (V2, "Found")]
+
+
+def test_a_measurement_gives_its_models_name_to_no_other_value():
+    world = World(git=True)
+    world.propose("same-0")
+    while not world.replayed:
+        world.step()
+        world.work()
+    world.repository.value = V2
+    world.sync()
+    world.settle()
+    assert (state(world), world.status["short"]["serving"]) == (("Error", "ChangedByOthers"), V2)
+    assert served(world) == [(V0, "Found"), (V2, "ChangedByOthers")]
+
+
+def test_a_value_that_is_set_during_the_first_run_does_not_get_the_baselines_name():
+    world = World(git=True)
+    world.propose("same-1")
+    world.until("Evaluating")
+    world.repository.value = V2
+    world.sync()
+    assert world.settle()["phase"] == "Promoted"
+    world.ask("rollback")
+    world.settle()
+    assert (world.value, world.rows("RollBack")[-1].details["arriving"]) == (V2, None)
+    assert (world.status["short"]["serving"], served(world)[-1]) == (V2, (V2, "Restored"))
+
+
+def overtaken(world):
+    world.repository.value = "/adapters/theirs"
+    world.ask("rollback")
+    assert without_syncing(world) == ("Pending", "GitValueDiffers")
+    world.sync()
+
+
+def declined(world):
+    world.repository.is_protected = True
+    world.ask("rollback")
+    assert without_syncing(world) == ("Promoting", "AwaitingMerge")
+    world.repository.branches.clear()
+    world.repository.is_protected = False
+
+
+def pushed_away(world):
+    world.ask("rollback")
+    assert without_syncing(world) == ("Promoting", "AwaitingSync")
+    world.repository.value = world.value
+
+
+def never_synced(world):
+    world.ask("rollback")
+    without_syncing(world)
+    world.wait(hours=1)
+
+
+@pytest.mark.parametrize("fail", [overtaken, declined, pushed_away])
+def test_after_a_failed_rollback_the_advice_goes_back_and_a_retry_ships_nothing(fail):
+    world = promoted("same-1", "same-2", git=True)
+    fail(world)
+    assert later(world)[0] == "Error"
+    assert ("goldgate retry" in shown(world), "goldgate rollback" in shown(world)) == (False, True)
+    assert not answer_to(world, "retry")["accepted"]
+    world.ask("rollback")
+    assert (world.settle()["phase"], world.value) == ("RolledBack", pinned("same-1"))
+    assert answer_to(world, "retry")["accepted"]
+
+
+@pytest.mark.parametrize("fail", [declined, pushed_away, never_synced])
+def test_a_rollback_that_never_arrives_is_put_down_to_nobody_and_is_not_in_history(fail):
+    world = promoted("same-1", "same-2", git=True)
+    before = world.periods
+    fail(world)
+    later(world)
+    assert world.condition("ServingChanged")["reason"] == "NotRolledBack"
+    assert "someone else" not in shown(world) + str([row.message for row in world.audit])
+    assert (world.periods, world.status["short"]["serving"]) == (before, V2)
+
+
+def test_a_rollback_that_is_synced_late_is_still_its_askers():
+    world = promoted("same-1", "same-2", git=True)
+    never_synced(world)
+    later(world)
+    world.settle()
+    assert (served(world)[2:], world.periods[-1].by) == (
+        [(V2, "RolledBack"), (V1, "Restored")],
+        "ada",
+    )
+
+
+@pytest.mark.parametrize("git", [True, False])
+@pytest.mark.parametrize("by_hand", ["/adapters/worse-1", "/adapters/theirs"])
+def test_an_undo_goes_to_what_was_promoted_and_not_to_an_edit_by_hand(git, by_hand):
+    world = promoted("same-1", git=git)
+    world.release("worse-1")
+    world.repository.value = by_hand
+    world.set_value(by_hand)
+    world.settle()
+    world.propose("same-2")
+    without_syncing(world)
+    assert world.rows("Patch")[-1].details["leaving"] == by_hand
+    world.ask("rollback")
+    without_syncing(world)
+    world.settle()
+    assert (world.value, world.rows("RollBack")[-1].details["arriving"]) == (pinned("same-1"), V1)
+    assert served(world)[-1] == (V1, "Restored")
+
+
+def test_an_undo_keeps_and_names_an_earlier_release_that_someone_went_back_to():
+    world = promoted("same-1", "same-2", git=True)
+    world.repository.value = pinned("same-1")
+    world.settle()
+    world.propose("same-3")
+    without_syncing(world)
+    world.ask("abort")
+    without_syncing(world)
+    assert world.repository.value == pinned("same-1")
+    assert subjects(world)[-1] == f"Roll Deployment support back to {V1}"
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+@pytest.mark.parametrize("is_declined", [False, True])
+def test_a_merge_that_comes_before_its_undo_is_told_as_it_was(is_restored, is_declined):
+    world = promoted("same-1", git=True)
+    backup, world.repository.is_protected = world.back_up(), True
+    world.release("same-2")
+    world.repository.merge()
+    if is_restored:
+        world.restore(backup)
+    else:
+        world.ask("abort")
+    assert without_syncing(world) == ("Promoting", "AwaitingMerge")
+    assert world.condition("RollingBack") is None
+    world.settle()
+    assert (world.audit[-1].reason, world.audit[-1].details["arriving"]) == ("Synced", V2)
+    assert ["Serving:", V2] in [line.split() for line in shown(world).splitlines()]
+    assert V2 in world.condition("RollingBack")["message"]
+    (world.repository.branches.clear if is_declined else world.repository.merge)()
+    later(world)
+    world.settle()
+    if is_declined:
+        assert served(world)[-1] == (V2, "Interrupted")
+    else:
+        assert served(world)[-2:] == [(V2, "RolledBack"), (V1, "Restored")]
+    assert "ChangedByOthers" not in [row.reason for row in world.audit]
+
+
+def test_a_value_that_is_only_found_in_git_is_no_commit_and_ends_no_release(owed):
+    before, rows = owed.periods, len(owed.audit)
+    owed.edit(target=owed.spec["target"] | {"git": GIT | {"path": "other"}})
+    owed.repository.is_down, owed.repository.value = False, pinned("same-1")
+    assert later(owed) == ("Promoting", "AwaitingSync")
+    assert [row.reason for row in owed.audit[rows:]] == ["RolledBack", "AwaitingSync"]
+    assert (owed.periods, "commit" in owed.audit[-1].details) == (before, False)
+    owed.edit(target=owed.spec["target"] | {"git": GIT})
+    owed.repository.value = owed.value
+    later(owed)
+    owed.settle()
+    assert served(owed)[1:] == [(V1, "Promoted"), (V2, "RolledBack"), (V1, "Restored")]
+
+
+def test_the_pull_request_of_a_deleted_namespace_is_anyone_elses_change(proposed):
+    repository = proposed.repository
+    proposed.propose("same-1")
+    proposed.create_namespace()
+    proposed.repository, repository.job = repository, None
+    proposed.sync()
+    assert proposed.settle()["phase"] == "Promoted"
+    repository.merge()
+    assert proposed.settle()["reason"] == "ChangedByOthers"
+    assert [outcome for _, outcome in served(proposed)] == ["Found", "ChangedByOthers"]
+    assert proposed.status["serving"]["uri"] == V1
+
+
+@pytest.mark.parametrize("verb", ["rollback", "retry", "abort"])
+def test_every_request_during_a_rollback_gets_the_same_answer(owed, verb):
+    assert "on its way back, which cannot be aborted" in answer_to(owed, verb)["message"]
+
+
+def test_a_rollback_after_a_revert_does_not_go_from_a_model_to_itself():
+    world = promoted("same-1", "same-2", git=True)
+    world.repository.value = pinned("same-1")
+    status = world.settle()
+    route = route_to(
+        EarlierRelease.model_validate(status["earlier"][0]), status["short"]["serving"]
+    )
+    assert route == f"to {V1}, which the workload has already"

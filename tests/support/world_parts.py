@@ -125,7 +125,8 @@ class FakeRepository:
             return Problem(Reason.GIT_UNAVAILABLE, "it is down")
         self.branches.pop(request.withdraws, None)
         if self.value == request.value:
-            return CommitResult(CommitState.LANDED, "c" * 40)
+            is_own = request.change in self._landed or request.change in self.branches
+            return CommitResult(CommitState.LANDED, "c" * 40, is_own)
         if request.change in self.branches:
             return CommitResult(CommitState.PROPOSED, "c" * 40)
         if request.change in self._landed or not request.may_push:

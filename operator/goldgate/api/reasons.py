@@ -115,6 +115,8 @@ class Reason(StrEnum):
     """The branch is protected, so the commit waits on a branch of its own to be merged."""
     AWAITING_SYNC = "AwaitingSync", Course.WAIT, Topic.PROGRESS
     """The value is in Git, and has not reached the workload yet."""
+    SYNCED = "Synced", Course.NOTE, Topic.PROGRESS
+    """A value that goldgate put in Git has reached the workload."""
     ROLLOUT_PAUSED = "RolloutPaused", Course.HELD, Topic.PROGRESS
     """A canary or partition keeps the change at some of the pods, and no deadline runs."""
 
@@ -416,6 +418,8 @@ class Reason(StrEnum):
     """The baseline was carried over from the field that the rollout gated before."""
     BASELINE_RECOVERED = "BaselineRecovered", Course.NOTE, Topic.SERVING
     """The database lacked the baseline, so it was taken from the rollout's status."""
+    NOT_ROLLED_BACK = "NotRolledBack", Course.FINAL, Topic.SERVING
+    """A way back was declined or never synced, so the workload has what it was to replace."""
     NOT_MERGED = "NotMerged", Course.FINAL, Topic.SERVING
     """goldgate's branch or pull request was closed unmerged, or its commit reverted at once."""
     CANARY_ABORTED = "CanaryAborted", Course.FINAL, Topic.SERVING
@@ -597,7 +601,8 @@ class Reason(StrEnum):
     @property
     def is_alarming(self) -> bool:
         """What serves is not what was evaluated, so even a notice of it is a warning."""
-        return self in (Reason.CHANGED_BY_OTHERS, Reason.SERVING_MISMATCH, Reason.UNVERIFIED)
+        is_other = self in (Reason.CHANGED_BY_OTHERS, Reason.NOT_ROLLED_BACK)
+        return is_other or self in (Reason.SERVING_MISMATCH, Reason.UNVERIFIED)
 
 
 class Problem(Exception):

@@ -70,6 +70,10 @@ class Change:
     """The model that it replaces."""
     undoes: str | None = None
     """The id of the change that it cuts short."""
+    takes_back: Values | None = None
+    """goldgate's own values, which stay in Git if this way back fails."""
+    overtakes: bool = False
+    """What it undoes has not been seen in the workload, but may yet be merged or synced."""
     cause: str = ""
     """As a commit's message. Its first line is the workload's change-cause."""
     git: GitTarget | None = None

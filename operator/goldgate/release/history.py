@@ -224,6 +224,8 @@ class _Event(Model):
     verdict: str | None
     weights: str | None = None
     measuring: bool = False
+    found: Values = {}
+    """The workload's values, if goldgate takes them over as the measured candidate's."""
     before: Values = {}
     after: Values = {}
     leaving: str | None = None
@@ -231,6 +233,8 @@ class _Event(Model):
     written: bool = True
     git: str | None = None
     commit: str | None = None
+    awaits_sync: bool = False
+    """Stored rows without it have no Synced row after them, so their commit stands for that."""
     field_manager: str | None = None
 
 
@@ -250,7 +254,8 @@ class Timeline:
     by_values: dict[str, Period] = field(default_factory=dict)
     """The last period that had some values, by their digest."""
     decided: _Event | None = None
-    uncommitted: _Event | None = None
+    unsynced: list[_Event] = field(default_factory=list)
+    """The last change through Git, after any that it undoes, until they reach the workload."""
 
     def add(self, row: AuditRow) -> None:
         try:
@@ -260,64 +265,118 @@ class Timeline:
             return
         is_under_way = self._is_under_way
         if event.action is AuditAction.DECIDE:
-            self.decided = event
-            if event.measuring and not self.periods:
-                judged = {"digest": event.weights, "run": event.run, "verdict": event.verdict}
-                self._begin(Outcome.FOUND, event.candidate, None, **judged)
+            self._decide(event)
         elif event.action in _CHANGES:
+            self._learn_what_was_there(event)
             if event.git:
-                self.uncommitted = event
+                others = [each for each in self.unsynced if each.after != event.after]
+                self.unsynced = [*others[-1:], event]
             elif not (is_under_way and event.reason.repeats_patch):
-                self._change(event, row.time, None)
-        elif event.reason is Reason.COMMITTED and self.uncommitted:
-            self._change(self.uncommitted, row.time, event.commit)
-            self.uncommitted = None
+                self._write(event, row.time)
+        elif event.action is AuditAction.COMMIT:
+            if event.reason is Reason.COMMITTED and self.unsynced:
+                self.unsynced[-1] = self.unsynced[-1].model_copy(update={"commit": event.commit})
+                if not event.awaits_sync:
+                    self._write(self.unsynced.pop(), row.time)
+        elif event.reason in (Reason.SYNCED, Reason.NOT_ROLLED_BACK) or self._is_late_sync(event):
+            self._sync(event, row.time)
         elif event.reason is Reason.STATE_RECOVERED:
             self.add_gap(row.time)
             model = event.arriving or self._name(event.after)
             self._begin(Outcome.RECOVERED, model, row.time, digest=event.weights)
+            if digest_of(event.after) not in self.by_values:
+                self._remember(event.after)
         elif event.action is AuditAction.NOTICE and event.reason in _BY_OTHERS:
-            self._edit(event, row.time)
-        elif is_under_way and event.run == self.periods[-1].run:
-            self._conclude(event, row.time)
+            self._edit(event, row.time, Outcome(event.reason))
+        elif event.action is AuditAction.REFUSE and event.after:
+            self._edit(event, row.time, Outcome.CHANGED_BY_OTHERS)
+        else:
+            if event.reason is Reason.NOT_MERGED:
+                self.unsynced = self.unsynced[:-1]
+            if is_under_way and event.run == self.periods[-1].run:
+                self._conclude(event)
 
     def add_gap(self, until: str) -> None:
         """Add a time of which nothing is known, not even when the last period ended."""
-        if self._is_under_way:
-            self._amend(outcome=Outcome.INTERRUPTED)
+        self._interrupt()
         self._append(Period(outcome=Outcome.GAP, until=until))
-        self.uncommitted = None
+        self.unsynced = []
 
     @property
     def _is_under_way(self) -> bool:
         return bool(self.periods) and self.periods[-1].outcome is Outcome.ROLLING_OUT
 
-    def _conclude(self, event: _Event, time: str) -> None:
+    def _interrupt(self) -> None:
+        if self._is_under_way:
+            self._amend(outcome=Outcome.INTERRUPTED)
+
+    def _is_last(self, *names: str | None) -> bool:
+        last = self.periods[-1] if self.periods else None
+        return last is not None and last.outcome is not Outcome.GAP and last.model in names
+
+    def _decide(self, event: _Event) -> None:
+        self.decided = event
+        judged = {"digest": event.weights, "run": event.run, "verdict": event.verdict}
+        if event.found and self._is_last(event.candidate, self._name(event.found)):
+            self._amend(model=event.candidate)
+        elif event.found or (event.measuring and not self.periods):
+            self._interrupt()
+            self._begin(Outcome.FOUND, event.candidate, None, **judged)
+        if event.found:
+            self._remember(event.found)
+
+    def _learn_what_was_there(self, event: _Event) -> None:
+        # A way back names the model that it is from, even if the workload never had that.
+        name = event.arriving if event.before == event.after else event.leaving
+        if not self.periods:
+            self._begin(Outcome.FOUND, name or self._name(event.before), None)
+        is_named = self._is_last(name) or name is None
+        if is_named and not self._is_under_way and digest_of(event.before) not in self.by_values:
+            self._remember(event.before)
+
+    def _is_late_sync(self, event: _Event) -> bool:
+        """Whether it is a way back that arrives after goldgate has stopped waiting for it."""
+        awaited = [each.after for each in self.unsynced[-1:] if each.action != AuditAction.PATCH]
+        return event.reason is Reason.SERVING_RESTORED and event.after in awaited
+
+    def _sync(self, event: _Event, time: str) -> None:
+        awaited, name = [each.after for each in self.unsynced], self._name(event.after)
+        if event.after in awaited:
+            change, *self.unsynced = self.unsynced[awaited.index(event.after) :]
+            self._change(change, time)
+        elif not self._is_last(event.arriving or name, name):
+            # The row of its change was lost.
+            self._interrupt()
+            self._begin(Outcome.ROLLING_OUT, event.arriving or name, time, run=event.run)
+            self._remember(event.after)
+        if event.reason is Reason.NOT_ROLLED_BACK:
+            self._interrupt()
+
+    def _conclude(self, event: _Event) -> None:
         if event.action is AuditAction.PROMOTE:
             self._amend(outcome=Outcome.PROMOTED)
-        elif event.reason is Reason.CHANGED_BY_OTHERS:
-            self._amend(outcome=Outcome.INTERRUPTED)
-            self._edit(event, time)
         elif not event.written:
             self._withdraw()
         elif event.action is AuditAction.REFUSE:
             self._amend(outcome=Outcome.INTERRUPTED)
 
-    def _edit(self, event: _Event, time: str) -> None:
-        by = event.field_manager or "someone else"
-        self._begin(Outcome(event.reason), self._name(event.after), time, by=by)
+    def _edit(self, event: _Event, time: str, outcome: Outcome) -> None:
+        name, self.unsynced = event.arriving or self._name(event.after), []
+        self._interrupt()
+        # One edit can end a change and then be reported.
+        if not (self._is_last(name) and self.periods[-1].outcome is outcome):
+            self._begin(outcome, name, time, by=event.field_manager or "someone else")
 
-    def _change(self, event: _Event, time: str, commit: str | None) -> None:
-        if not self.periods:
-            self._begin(Outcome.FOUND, event.leaving or self._name(event.before), None)
-        if event.action is AuditAction.ROLL_BACK and event.before == event.after:
+    def _write(self, event: _Event, time: str) -> None:
+        if event.action is not AuditAction.ROLL_BACK or event.before != event.after:
+            self._change(event, time)
+        elif self._is_under_way:
             # It undoes what never reached the workload.
-            if self._is_under_way:
-                self._withdraw()
-            return
+            self._withdraw()
+
+    def _change(self, event: _Event, time: str) -> None:
         earlier = self.by_values.get(digest_of(event.after)) or Period(outcome=Outcome.FOUND)
-        self.by_values.setdefault(digest_of(event.before), self.periods[-1])
-        about = {"by": event.actor, "reason": event.reason.value, "commit": commit}
+        about = {"by": event.actor, "reason": event.reason.value, "commit": event.commit}
         if event.action is AuditAction.PATCH:
             judged = (each for each in (self.decided, earlier) if each and each.run == event.run)
             verdict = next((each.verdict for each in judged), None)
@@ -331,9 +390,12 @@ class Timeline:
             # It comes back on the strength of the verdict that first let it in.
             about |= earlier.model_dump(include={"digest", "verdict", "run"})
             self._begin(Outcome.RESTORED, event.arriving or self._name(event.after), time, **about)
+        self._remember(event.after)
+
+    def _remember(self, values: Values) -> None:
         # Moved to the end, so that the values which were longest out of use are forgotten first.
-        self.by_values.pop(digest_of(event.after), None)
-        self.by_values[digest_of(event.after)] = self.periods[-1]
+        self.by_values.pop(digest_of(values), None)
+        self.by_values[digest_of(values)] = self.periods[-1]
         self.by_values = dict([*self.by_values.items()][-PERIODS_KEPT:])
 
     def _begin(self, outcome: Outcome, model: str | None, time: str | None, **about: Any) -> None:

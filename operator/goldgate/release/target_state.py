@@ -74,7 +74,9 @@ class TargetState:
     workload_uid: str | None = None
     """The workload that was given the served values."""
     foreign: Values | None = None
-    """Someone else's values, already reported."""
+    """Values other than the served ones, already reported."""
+    not_taken_back: Values | None = None
+    """goldgate's own values that a failed way back left in Git. They are nobody else's doing."""
     mismatch: Note | None = None
     """How the serving container differs from the replay, already reported."""
     patch_was_undone: bool = False

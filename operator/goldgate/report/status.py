@@ -10,12 +10,14 @@ from goldgate.gate.decision import Decision, GateProgress, Verdict, counted, poi
 from goldgate.report.data import CaseResult
 from goldgate.report.text import decision_text, figures_text
 from goldgate.report.words import facts, paragraphs, steps_block
+from goldgate.targets.serving import short_name
 from goldgate_scorers.grades import Grade
 from goldgate_scorers.model import Model
 
 _USUAL_CONDITIONS = ("Ready", "Reconciling", "Stalled")
 _INTEGRITY = {"Digest": "served by digest", "NameOnly": "served by name only"}
 _UNDER_WAY = ["Follow it with `goldgate status {it} --watch`."]
+_CUT_SHORT = (Reason.CHANGED_BY_OTHERS, Reason.NOT_MERGED, Reason.NOT_ROLLED_BACK)
 _BY_PHASE: dict[Phase | None, list[str]] = {
     Phase.PENDING: ["Fix what the message names. It then goes on by itself."],
     Phase.EVALUATING: [*_UNDER_WAY, "Stop it with `goldgate abort {it}`."],
@@ -66,7 +68,8 @@ _BY_REASON: dict[str | None, list[str]] = {
     Reason.INVALID_SPEC: [
         "Correct the rollout. `goldgate validate` checks it before you apply it."
     ],
-    Reason.CHANGED_BY_OTHERS: ["Put the promoted value back with `goldgate retry {it}`."],
+    # What `retry` would do depends on whether the change was a promotion or a way back.
+    **{each: ["Do as the message says."] for each in _CUT_SHORT},
     **{
         each: ["Label trajectories with `goldgate review`."]
         for each in Reason
@@ -81,13 +84,38 @@ def next_steps(phase: Phase | None, reason: str | None, it: str, run: str | None
     return [step.format(it=it, run=run) for step in steps]
 
 
+def _steps_back(status: AdapterRolloutStatus, it: str) -> list[str]:
+    """The advice while the workload is to go back. It never leads to a rolled-back model."""
+
+    def is_candidate(model: ModelIdentity) -> bool:
+        return model.name == status.candidate or bool(
+            model.sha256 and model.sha256 == status.digest
+        )
+
+    if status.condition("RollingBack") and status.phase is Phase.PROMOTING:
+        return [] if status.reason in _BY_REASON else [each.format(it=it) for each in _UNDER_WAY]
+    if status.phase not in (Phase.ERROR, Phase.ROLLED_BACK):
+        return []
+    is_blocked = any(
+        r.outcome == "RolledBack" and is_candidate(r.model) for r in status.refused or []
+    )
+    if not status.condition("ServingChanged"):
+        is_left = is_blocked and status.reason in _CUT_SHORT
+        return ["Commit the value that should serve, and set spec.candidate to it."] * is_left
+    if is_blocked:
+        return [f"Go back with `goldgate rollback {it}`."]
+    if status.reason in _CUT_SHORT and status.serving and is_candidate(status.serving):
+        return [f"Put the promoted value back with `goldgate retry {it}`."]
+    return []
+
+
 def status_steps(rollout: SeenRollout, *, has_evidence: bool = False) -> list[str]:
     status, it = rollout.status, f"{rollout.metadata.name} -n {rollout.metadata.namespace}"
     if not rollout.is_current:
         return ["If this lasts, check that the operator runs and watches this namespace."]
     if status.phase is Phase.ERROR and status.condition("Reconciling"):
         return ["Fix the cause. It tries again by itself."]
-    steps = next_steps(status.phase, status.reason, it, status.run)
+    steps = _steps_back(status, it) or next_steps(status.phase, status.reason, it, status.run)
     is_doubted = status.verdict in ("Fail", "Inconclusive")
     if not has_evidence and (is_doubted or status.phase is Phase.AWAITING_APPROVAL):
         steps.insert(0, f"See the evidence with `goldgate explain {it}`.")
@@ -142,9 +170,11 @@ def _facts(status: AdapterRolloutStatus) -> list[str]:
 
 def _serving(status: AdapterRolloutStatus) -> str | None:
     shown = status.short.serving if status.short else None
-    if status.condition("ServingChanged"):
+    changed, promoted = status.condition("ServingChanged"), status.serving
+    if changed and changed.reason == Reason.CHANGED_BY_OTHERS:
         return f"{shown or 'nothing'} (set by someone else)"
-    return status.serving.value if status.serving else shown
+    is_promoted = promoted and shown in (None, short_name(promoted.name))
+    return promoted.value if promoted and is_promoted else shown
 
 
 def models_text(

@@ -75,7 +75,9 @@ def test_kill_9_after_every_effect_of_a_window_a_commit_and_a_merged_rollback(
     assert (server.text("values.yaml"), unaudited) == ("adapter: current  # gated\n", [])
     assert [(row.action, row.reason) for row in team.audit()] == [
         *(("Decide", "Improved"), ("Patch", "Passed"), ("Commit", "Committed")),
+        ("Notice", "Synced"),
         *(("RollBack", "RolloutFailed"), ("Commit", "AwaitingMerge"), ("Commit", "Committed")),
+        ("Notice", "Synced"),
     ]
     # The rollback's own commit was squashed by the merge.
     pushes = Counter(

@@ -133,6 +133,12 @@ def choose(options: Sequence[EarlierRelease], text: str) -> EarlierRelease:
     )
 
 
+def route_to(release: EarlierRelease, serving: str | None) -> str:
+    if serving in [short_name(name) for name in (release.model, release.requested) if name]:
+        return f"to {release.model}, which the workload has already"
+    return f"from {serving or 'what is serving'} to {release.model}"
+
+
 Run = Annotated[
     str | None, typer.Option(metavar="ID", help="Refuse unless this is the current run.")
 ]
@@ -169,8 +175,7 @@ def rollback(
     status = cluster.rollout(rollout).status
     options = status.earlier or []
     chosen = choose(options, to.strip()) if to else next(iter(options), None)
-    serving = (status.short and status.short.serving) or "what is serving"
-    route = f"from {serving} to {chosen.model}" if chosen else None
+    route = chosen and route_to(chosen, status.short.serving if status.short else None)
     if not dry_run:
         if route:
             progress(f"{rollout} is going back {route}")

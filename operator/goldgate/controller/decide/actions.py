@@ -87,8 +87,11 @@ def _not_now(cause: str) -> Problem:
 
 
 def _require_no_change(seen: Observed) -> None:
-    if seen.state.change:
+    if (change := seen.state.change) and change.kind.goes_forward:
         raise _not_now("the workload is being changed; wait for that, or abort it")
+    if change:
+        how = "merge or close its pull request" if change.is_proposed else "wait for that"
+        raise _not_now(f"the workload is on its way back, which cannot be aborted; {how}")
 
 
 def _approve(seen: Observed, _: Serving, run: Run, action: Action) -> Record:
@@ -106,7 +109,8 @@ def _abort(seen: Observed, serving: Serving, action: Action) -> Record:
     if seen.stored.lost_head and not seen.current_run:
         return _abort_held(seen, note, action.by)
     is_waiting = run and (run.stage is Stage.DECIDED or awaits_an_environment(run))
-    if change or not (run and (run.stage.is_open or is_waiting)):
+    _require_no_change(seen)
+    if not (run and (run.stage.is_open or is_waiting)):
         raise _not_now("nothing is under way")
     row = entry(seen, AuditAction.ABORT, note, run, actor=action.by)
     # Remembered, or the next edit of the suite would start it again.
@@ -144,10 +148,17 @@ def _retry(seen: Observed, serving: Serving, run: Run, action: Action) -> Record
         return between_releases.restore(seen, serving, served, note, actor=action.by)
     if run.stage.is_open or run.stage in (Stage.CONCLUDED, Stage.PROMOTED):
         raise _not_now("the run has not stopped short")
+    refusals = seen.screening.refusals_of(run.candidate, run.models.requested)
+    if run.stage is Stage.REFUSED and any(each.outcome == "RolledBack" for each in refusals):
+        # The status shows an Error, and whoever retries that does not mean to lift a block.
+        raise _not_now(
+            f"it would release {run.candidate.name}, which was rolled back. Finish going back with"
+            " `goldgate rollback`, or edit the rollout. A retry then lifts the block"
+        )
     extensions = run.asked.extensions + (run.verdict is Verdict.INCONCLUSIVE)
     again = evaluation.next_attempt(seen, serving, run, extensions=extensions)
     row = entry(seen, AuditAction.RETRY, note, run, actor=action.by)
-    for refusal in seen.screening.refusals_of(run.candidate, run.models.requested):
+    for refusal in refusals:
         history = history.unblocking(refusal, again.asked.question)
     return Record(row, (again,), replace(seen.state, history=history))
 

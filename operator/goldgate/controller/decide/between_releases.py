@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from goldgate.api.baseline_file import RefusedCandidate
+from goldgate.api.meta import Json
 from goldgate.api.models import ModelIdentity, with_prompt, without_prompt
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
@@ -52,7 +53,11 @@ def watch_served(seen: Observed, serving: Serving) -> Step | None:
     else:
         note = foreign_note(seen, foreign, served)
     before, after = seen.public(served.values), seen.public(serving.effective)
-    edit = edit_by_others(serving)
+    edit: Json = {}
+    if note.reason is not Reason.NOT_ROLLED_BACK:
+        edit, updated = edit_by_others(serving), replace(updated, not_taken_back=None)
+    if foreign is None and served.model:
+        edit["arriving"] = served.model.name
     row = entry(seen, AuditAction.NOTICE, note, None, before=before, after=after, **edit)
     return Record(row, state=updated)
 
@@ -134,6 +139,12 @@ def foreign_note(seen: Observed, foreign: dict[str, str | None], served: Release
         ". A client-side apply does this to a custom resource: sync server-side, or use target.git"
     )
     verb = "retry" if served.requested == seen.spec.candidate else "rollback"
+    if foreign == seen.state.not_taken_back:
+        return Note(
+            reason=Reason.NOT_ROLLED_BACK,
+            message=f"{seen.spec.target.title} has {seen.describe(foreign)}, as the way back to"
+            f" {seen.describe(served.values)} has not reached it. `goldgate {verb}` makes it again",
+        )
     return Note(
         reason=Reason.CHANGED_BY_OTHERS,
         message=f"someone else set {seen.describe(foreign)} in place of"
@@ -241,8 +252,10 @@ def catch_up(seen: Observed) -> Record | None:
         state = replace(state, change=_lost_change(seen, serving, state.history))
     # A Pass from before the backup is screened again, against what has been refused since.
     state = replace(state, pins=state.pins + 1)
-    served = state.history.served
-    model = served.model if served and serving.holds(served.values) else None
+    known = (state.history.served, state.change.outcome.served if state.change else None)
+    model = next((each.model for each in known if each and serving.holds(each.values)), None)
+    if state.change and state.change.takes_back and serving.holds(state.change.takes_back):
+        model = model or state.change.leaving
     row = entry(
         seen,
         AuditAction.NOTICE,
@@ -275,7 +288,15 @@ def _lost_change(seen: Observed, serving: Serving, history: ReleaseHistory) -> C
             seen, serving, ChangeKind.ROLL_BACK, back.values, outcome, _LOST, None
         )
         replaces = [*change.replaces, *filter(None, values.values())]
-        return replace(change, id=shown.id, undoes=shown.undoes, leaving=model, replaces=replaces)
+        return replace(
+            change,
+            id=shown.id,
+            undoes=shown.undoes,
+            leaving=model,
+            replaces=replaces,
+            takes_back=values or None,
+            overtakes=bool(shown.undoes and values) and not serving.holds(values),
+        )
     if not (values and (serving.holds(values) or seen.spec.target.git)):
         return None
     outcome = replace(history, served=Release(values=values, model=model), previous=[])

@@ -9,6 +9,7 @@ from goldgate.api.meta import Json, digest_of
 from goldgate.api.models import ModelIdentity, without_prompt
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
+from goldgate.api.replay import settings_fingerprint
 from goldgate.api.rollout import EarlierRelease, Phase
 from goldgate.api.target import GitPlace, Values
 from goldgate.controller.decide import holds
@@ -16,7 +17,14 @@ from goldgate.controller.decide.observed import Observed, SuiteInfo
 from goldgate.controller.decide.steps import Record, Step, Wait, entry
 from goldgate.release.audit import OPERATOR, AuditAction
 from goldgate.release.change import Change, ChangeKind, edit_by_others
-from goldgate.release.history import Pin, Release, ReleaseHistory, is_same
+from goldgate.release.history import (
+    Pin,
+    Release,
+    ReleaseHistory,
+    choose_rivals,
+    is_same,
+    question_digest,
+)
 from goldgate.release.judging import after_promotion
 from goldgate.release.runs import Note, Run, Stage
 from goldgate.release.target_state import Pods, TargetState
@@ -45,6 +53,7 @@ def plan(
     served = seen.state.history.served
     # After an edit by hand, Git still has what was promoted.
     in_git = served.values if served and kind is ChangeKind.ROLL_BACK else {}
+    is_leaving_served = served and served.values != values and not kind.goes_forward
     return Change(
         id=new_id(seen, serving),
         kind=kind,
@@ -57,6 +66,7 @@ def plan(
         outcome=outcome,
         note=note,
         leaving=served.model if served else None,
+        takes_back=served.values if served and is_leaving_served else seen.state.not_taken_back,
         git=seen.spec.target.git,
         is_own_place=has_committed_to(seen, seen.spec.target.git),
         replaces=[value for value in (*serving.explicit.values(), *in_git.values()) if value],
@@ -77,7 +87,7 @@ def begin(
 ) -> Record:
     if change.git and not all(change.values.values()):
         raise Problem(Reason.UNWRITABLE_VALUE, "that release had no value which Git could be given")
-    model, action = change.outcome.served and change.outcome.served.model, _ACTIONS[change.kind][0]
+    model, action = _arriving(serving, change), _ACTIONS[change.kind][0]
     row = entry(
         seen,
         action,
@@ -102,8 +112,20 @@ def begin(
     return Record(row, (run,) if run else (), replace(seen.state, change=begun))
 
 
+def _arriving(serving: Serving, change: Change) -> ModelIdentity | None:
+    """The model that the values are known to mean. An undo may put back someone else's."""
+    served = change.outcome.served
+    known = [each for each in (served, *change.outcome.previous) if each]
+    if change.undoes:
+        return next((each.model for each in known if means(serving, change.values, each)), None)
+    return served.model if served else None
+
+
 def _leaving(seen: Observed, serving: Serving, change: Change) -> str | None:
-    model = change.leaving or serving.named(seen.spec.replay.engine)
+    served = seen.state.history.served
+    is_held = served and means(serving, change.before, served)
+    known = change.leaving if is_held or change.kind is ChangeKind.ROLL_BACK else None
+    model = known or serving.named(seen.spec.replay.engine)
     return model.name if model else None
 
 
@@ -120,7 +142,7 @@ def reference_to(serving: Serving) -> Json:
 
 def _cause(seen: Observed, serving: Serving, change: Change, run: Run | None, actor: str) -> str:
     """The commit message. Others read it, so it has nothing that a model or a case said."""
-    meta, model = seen.rollout.metadata, change.outcome.served and change.outcome.served.model
+    meta, model = seen.rollout.metadata, _arriving(serving, change)
     name = short_name(model.name if model else seen.describe(change.values))
     subject = _ACTIONS[change.kind][1].format(model=name, workload=serving.title)
     judged = run if change.kind is ChangeKind.PROMOTE else None
@@ -216,7 +238,7 @@ def _first_release(seen: Observed, serving: Serving, run: Run) -> Release | None
     named = serving.named(seen.spec.replay.engine)
     baseline = Pin(model=run.models.baseline) if run.models.baseline else None
     was_baseline = named and (not seen.spec.baseline or seen.spec.baseline.name == named.name)
-    if was_baseline and not seen.state.history.baseline:
+    if was_baseline and not seen.state.history.baseline and _has_same_rivals(seen, serving, run):
         return Release(
             values=serving.effective,
             model=run.models.baseline,
@@ -225,6 +247,13 @@ def _first_release(seen: Observed, serving: Serving, run: Run) -> Release | None
             suite=None if run.override else run.asked.suite,
         )
     return Release(values=serving.effective, baseline=baseline)
+
+
+def _has_same_rivals(seen: Observed, serving: Serving, run: Run) -> bool:
+    """Whether the workload still shows what it did when the run's baseline was chosen."""
+    spec, engine = seen.spec, seen.spec.replay.engine
+    rivals = choose_rivals(seen.state.history, spec.candidate, spec.baseline, serving, engine)
+    return run.asked.question == question_digest(seen.inputs, settings_fingerprint(engine), rivals)
 
 
 def revert(seen: Observed, serving: Serving, run: Run, earlier: Release) -> Step:
@@ -259,20 +288,20 @@ def ways_back(seen: Observed, serving: Serving) -> list[Release]:
         return fits and not seen.screening.is_known_to_fail(release)
 
     previous, served = list(filter(is_fit, history.previous)), history.served
-    is_held = any(_means(serving, serving.explicit, each) for each in (served, *previous) if each)
+    is_held = any(means(serving, serving.explicit, each) for each in (served, *previous) if each)
     return [served, *previous] if served and is_fit(served) and not is_held else previous
 
 
-def _means(serving: Serving, values: Values, release: Release) -> bool:
+def means(serving: Serving, values: Values, release: Release) -> bool:
     if serving.with_initial(values) == serving.with_initial(release.values):
         return True
     return bool(release.model and serving.names(values, release.model, release.requested))
 
 
 def _undo_target(seen: Observed, serving: Serving, change: Change) -> Release | None:
-    """Where undoing a promotion leads: to what was there, or else to the last release.
+    """Where undoing a promotion leads: to the last release, or else to what was there.
 
-    What was there will not do if it is the candidate itself, or blocked or vetoed.
+    As with any rollback, an earlier release that someone has gone back to by hand comes first.
     """
     history, failed = seen.state.history, change.outcome.served
     last = history.served or next(iter(change.outcome.previous), None)
@@ -280,12 +309,14 @@ def _undo_target(seen: Observed, serving: Serving, change: Change) -> Release | 
         last = None
     if last and serving.with_initial(change.before) == serving.with_initial(last.values):
         return replace(last, values=change.before)
-    if failed and _means(serving, change.before, failed):
+    if failed and means(serving, change.before, failed):
         return last
-    barred = (each for each in history.refused if each.is_blocked or each.vetoed)
-    if last and any(serving.names(change.before, each.model, each.requested) for each in barred):
-        return last
-    return Release(values=change.before)
+    is_failing = seen.screening.is_known_to_fail
+    for earlier in history.previous:
+        if means(serving, change.before, earlier) and not is_failing(earlier):
+            return replace(earlier, values=change.before)
+    is_refused = any(serving.names(change.before, r.model, r.requested) for r in history.refused)
+    return last if last and (is_refused or not is_failing(last)) else Release(values=change.before)
 
 
 def roll_back(
@@ -316,7 +347,7 @@ def roll_back(
 def _foreign_release(seen: Observed, serving: Serving, earlier: Release) -> Release | None:
     """The model that the workload holds, if that is neither what was promoted nor `earlier`."""
     values, run, history = serving.explicit, seen.gate.run, seen.state.history
-    if any(_means(serving, values, each) for each in (history.served, earlier) if each):
+    if any(means(serving, values, each) for each in (history.served, earlier) if each):
         return None
     known = [(each.model, each.requested) for each in history.previous]
     known += [(each.model, each.requested) for each in history.refused]
@@ -404,6 +435,7 @@ def settled(seen: Observed, change: Change, pods: Pods | None) -> TargetState:
         change=None,
         workload_uid=change.workload_uid,
         foreign=None,
+        not_taken_back=None,
         patch_was_undone=False,
         pods=pods,
         git=change.git,
@@ -411,15 +443,19 @@ def settled(seen: Observed, change: Change, pods: Pods | None) -> TargetState:
 
 
 def gone_back(seen: Observed, serving: Serving, change: Change, note: Note | None = None) -> Record:
-    """End a rollback or restore. Values that are not in place are reported as foreign."""
+    """End a rollback or restore. Values that are not in place are reported afterwards."""
     is_in_place = serving.holds(change.values)
     is_returning = is_in_place and change.kind is ChangeKind.ROLL_BACK
     state = settled(seen, change, Pods.RETURNING if is_returning else seen.state.pods)
     state = replace(state, patch_was_undone=not is_in_place)
+    if change.git and (note or not is_in_place):
+        state = replace(state, not_taken_back=change.takes_back)
     if note is None:
         return Record(state=state)
+    is_edited = is_in_place and change.before != change.values
+    edit = {"after": seen.public(change.values), **edit_by_others(serving)} if is_edited else {}
     # It was given up, so the status must not say RolledBack, nor the place count as its own.
-    return refuse(seen, seen.changing_run, note, replace(state, git=seen.state.git))
+    return refuse(seen, seen.changing_run, note, replace(state, git=seen.state.git), **edit)
 
 
 def undo(
@@ -449,6 +485,8 @@ def undo(
         plan(seen, serving, ChangeKind.ROLL_BACK, before.values, history, note, run),
         leaving=failed.model if failed else None,
         undoes=change.id,
+        takes_back=change.values,
+        overtakes=bool(change.git) and not change.stage.has_arrived,
         git=change.git,
         is_own_place=change.is_own_place or change.stage.has_arrived,
         replaces=[
@@ -507,8 +545,9 @@ def give_up(seen: Observed, problem: Problem) -> Record | None:
 
 def changed_by_others(seen: Observed, serving: Serving, change: Change) -> Note:
     remedy = "If Git declares the field, have the GitOps tool ignore it, or use target.git; then"
+    verb = "rollback" if change.kind is ChangeKind.ROLL_BACK else "retry"
     message = (
         f"someone else set {seen.describe(serving.explicit)} during the rollout."
-        f" {'To go on,' if change.git else remedy} `goldgate retry`"
+        f" {'To go on,' if change.git else remedy} `goldgate {verb}`"
     )
     return Note(reason=Reason.CHANGED_BY_OTHERS, message=message)

@@ -15,7 +15,7 @@ from goldgate.release.judging import after_measuring, after_run
 from goldgate.release.phases import awaits_a_person, awaits_an_environment, phase_of
 from goldgate.release.runs import Note, Run, RunKind, Stage
 from goldgate.release.target_state import Pods
-from goldgate.targets.serving import Serving
+from goldgate.targets.serving import Serving, render
 
 # A label sends no event. Polling also keeps the rollout from looking Stalled, as it may yet go on.
 _POLL_SECONDS = 10
@@ -81,7 +81,13 @@ def record_decision(seen: Observed, serving: Serving, concluded: Run) -> Record:
         return Record(row, (run,), None if state == seen.state else state)
     if run.kind is RunKind.MEASURE:
         remembered = replace(seen.screening, history=state.history)
-        history = after_measuring(remembered, run, serving.effective, seen.inputs or "")
+        values = serving.effective
+        if state.history.served is None:
+            if not serving.names(serving.explicit, run.candidate, run.models.requested):
+                # Someone has changed the workload since the run began.
+                values = render(serving.entries, run.candidate)
+            row = row.model_copy(update={"details": row.details | {"found": seen.public(values)}})
+        history = after_measuring(remembered, run, values, seen.inputs or "")
         state = replace(state, history=history, workload_uid=state.workload_uid or serving.uid)
         run = run.moved_to(Stage.PROMOTED, seen.now)
     return Record(row, (run,), state)

@@ -19,6 +19,7 @@ from goldgate.controller.decide.outcome import serving_text
 from goldgate.controller.decide.rolling_out import canary_claim
 from goldgate.controller.decide.steps import Claim, Wait, conditions, kstatus, shorten, timestamp
 from goldgate.gate.decision import Verdict
+from goldgate.release.change import ChangeKind
 from goldgate.release.history import Release
 from goldgate.release.runs import Run, RunKind, Stage
 from goldgate.release.target_state import Pods
@@ -105,15 +106,17 @@ def _remembered(seen: Observed) -> AdapterRolloutStatus:
 
 
 def _serving(seen: Observed) -> str | None:
-    """The short name of what is serving. Until a change is through, that is what it replaces."""
+    """The short name of what is serving. Until a promotion is through, that is what it replaces."""
     state, serving, served = seen.state, seen.refs.serving, seen.state.history.served
     if isinstance(serving, Problem):
         return seen.rollout.status.short.serving if seen.rollout.status.short else None
+    values, change = serving.effective, state.change
+    if change and change.kind.goes_forward and serving.explicit == change.values:
+        values = serving.with_initial(change.before)
     if served and served.model and not state.foreign:
-        return short_name(served.model.name)
-    values = serving.effective
-    if state.change and not state.change.undoes:
-        values = serving.with_initial(state.change.before)
+        is_of_other_fields = served.values.keys() != values.keys()
+        if is_of_other_fields or changes.means(serving, values, served):
+            return short_name(served.model.name)
     value = next(iter(seen.public(values).values()))
     return short_name(unescape(value)) if value else None
 
@@ -125,6 +128,15 @@ def _earlier(seen: Observed) -> list[EarlierRelease]:
 
 
 def _returning(seen: Observed) -> Claim | None:
+    change, serving = seen.state.change, seen.refs.serving
+    is_going_back = change and change.kind is ChangeKind.ROLL_BACK
+    if change and is_going_back and not isinstance(serving, Problem):
+        if serving.holds(change.values):
+            return None
+        message = (
+            f"{serving.title} has {seen.describe(serving.effective)} until the way back arrives"
+        )
+        return Claim("RollingBack", "True", Reason.ROLLING_OUT, message)
     if seen.state.pods is not Pods.RETURNING or seen.state.change or not seen.readiness.waiting:
         return None
     message = f"pods may still serve what was rolled back: {seen.readiness.waiting}"

@@ -5,11 +5,11 @@ from dataclasses import replace
 from goldgate.api.meta import Json
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Phase
-from goldgate.api.target import GitTarget
+from goldgate.api.target import GitTarget, Values
 from goldgate.controller.decide import changes, holds
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.steps import Record, StartCommit, Step, Wait, amend, entry
-from goldgate.release.audit import AuditAction
+from goldgate.release.audit import AuditAction, AuditEntry
 from goldgate.release.change import (
     Change,
     ChangeKind,
@@ -30,9 +30,19 @@ _SOON_SECONDS = 5
 
 def deliver(seen: Observed, serving: Serving, change: Change, stop: Note | None) -> Step:
     assert change.git
+    if change.overtakes and change.takes_back and serving.holds(change.takes_back):
+        name = change.leaving.name if change.leaving else None
+        row = _synced(seen, change.takes_back, name, ": it was merged before it could be undone")
+        return amend(seen, replace(change, overtakes=False, before=serving.explicit), row)
     if change.stage is ChangeStage.AWAITING_SYNC:
         return _follow(seen, serving, change) or _await_sync(seen, serving, change, change.git)
     return _commit(seen, serving, change, change.git, stop)
+
+
+def _synced(seen: Observed, values: Values, name: str | None, remark: str = "") -> AuditEntry:
+    message = f"{seen.spec.target.title} has {seen.describe(values)}{remark}"
+    note, after = Note(reason=Reason.SYNCED, message=message), seen.public(values)
+    return entry(seen, AuditAction.NOTICE, note, seen.changing_run, after=after, arriving=name)
 
 
 def start_over(seen: Observed, serving: Serving, change: Change) -> Record:
@@ -133,8 +143,11 @@ def _report(seen: Observed, change: Change) -> str:
 
 
 def _record(seen: Observed, change: Change, place: GitTarget, found: CommitResult) -> Step | None:
+    # A squashed merge leaves no trace of the commit.
+    is_made = found.is_own or change.is_proposed
     if found.where is CommitState.LANDED:
-        reason, branch, stage = Reason.COMMITTED, place.branch, ChangeStage.AWAITING_SYNC
+        reason = Reason.COMMITTED if is_made else Reason.AWAITING_SYNC
+        branch, stage = place.branch, ChangeStage.AWAITING_SYNC
     elif found.where is CommitState.PROPOSED and not change.is_proposed:
         reason, branch = Reason.AWAITING_MERGE, branch_of(change.id)
         stage = ChangeStage.AWAITING_MERGE
@@ -142,10 +155,14 @@ def _record(seen: Observed, change: Change, place: GitTarget, found: CommitResul
         return None
     message = f"{branch} of {place.url} has {seen.describe(change.values)} at {found.commit:.12}"
     where: Json = {"git": place.url, "branch": branch, "file": place.file, "path": place.path}
+    if is_made:
+        where |= {"commit": found.commit, "awaitsSync": True}
+    else:
+        message += f" already, under {place.path} in {place.file}, so nothing was committed"
     if found.pull_request:
         where["pullRequest"] = found.pull_request
     note = _remarked(Note(reason=reason, message=message), found)
-    row = entry(seen, AuditAction.COMMIT, note, seen.changing_run, commit=found.commit, **where)
+    row = entry(seen, AuditAction.COMMIT, note, seen.changing_run, **where)
     change = replace(change, is_own_place=change.is_own_place or found.is_own)
     return amend(seen, change.at(stage, seen.now), row)
 
@@ -222,7 +239,10 @@ def _waiting(
 
 def _await_sync(seen: Observed, serving: Serving, change: Change, place: GitTarget) -> Step:
     if serving.holds(change.values):
-        return amend(seen, change.at(ChangeStage.ROLLING_OUT, seen.now))
+        follows_arrival = change.kind.goes_forward or (change.undoes and not change.overtakes)
+        is_news = follows_arrival or change.before != change.values
+        row = _synced(seen, change.values, None) if is_news else None
+        return amend(seen, change.at(ChangeStage.ROLLING_OUT, seen.now), row)
     # What it undoes may still be on its way.
     is_foreign = not set(serving.explicit.values()) <= {*change.before.values(), *change.replaces}
     request, job = _request(seen, change, place, is_stopped=False), seen.commit
