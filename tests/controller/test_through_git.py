@@ -401,6 +401,14 @@ def test_an_undo_goes_to_what_was_promoted_and_not_to_an_edit_by_hand(git, by_ha
     assert served(world)[-1] == (V1, "Restored")
 
 
+def test_an_undo_ends_once_someone_elses_commit_is_synced(proposed):
+    proposed.repository.value = "/adapters/theirs"
+    proposed.ask("abort")
+    assert without_syncing(proposed) == ("Pending", "GitValueDiffers")
+    assert proposed.settle()["reason"] == "ChangedByOthers"
+    assert (proposed.repository.branches, proposed.target_state.change) == ({}, None)
+
+
 def test_an_undo_keeps_and_names_an_earlier_release_that_someone_went_back_to():
     world = promoted("same-1", "same-2", git=True)
     world.repository.value = pinned("same-1")

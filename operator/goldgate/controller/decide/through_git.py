@@ -72,6 +72,9 @@ def _commit(
         cause = f"{branch_of(change.id)} was closed or deleted without a merge, or was reverted"
         note = _remarked(stop or _not_there(change, place, cause), found)
         return _follow(seen, serving, change) or _end(seen, serving, change, note)
+    if isinstance(found, Problem) and found.reason is Reason.GIT_VALUE_DIFFERS and not is_known:
+        # Neither Git nor the workload has what was to be undone.
+        return _end(seen, serving, change, changes.changed_by_others(seen, serving, change))
     if isinstance(found, Problem) and (step := _leave(seen, serving, change, place, found)):
         return step
     if isinstance(found, Problem) and _has_moved(seen, change) and not seen.is_deleted:
