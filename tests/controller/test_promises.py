@@ -174,7 +174,11 @@ class WatchedWorld(JudgedWorld):
             for earlier in self.rows("Patch"):
                 known |= set(earlier.details["after"].values())
             is_pinned_form = any(str(value).startswith(f"{each}#") for each in known)
-            assert value in known or is_pinned_form, "going back brought something new"
+            # The gate knows weights by their digest, so a revert may name them at another path.
+            sides = [m for r in self.ever_run.values() for m in (r.candidate, r.models.baseline)]
+            digests = {m.sha256 for m in sides if m and m.sha256 and {m.name, m.value} & known}
+            is_moved = change.kind == "Revert" and value.partition("#sha256=")[2] in digests
+            assert value in known or is_pinned_form or is_moved, "going back brought something new"
         if (
             row.reason == "Reverted"
             and row.action == "RollBack"
