@@ -171,7 +171,8 @@ class WatchedWorld(JudgedWorld):
             )
         if row.action != "Patch":
             known = {self.initial, None, *self.foreign_values}
-            for earlier in self.rows("Patch"):
+            reverts = [r for r in self.rows("RollBack") if r.reason == "Reverted" and r is not row]
+            for earlier in self.rows("Patch") + reverts:
                 known |= set(earlier.details["after"].values())
             is_pinned_form = any(str(value).startswith(f"{each}#") for each in known)
             # The gate knows weights by their digest, so a revert may name them at another path.
