@@ -140,8 +140,8 @@ def test_a_baseline_file_and_the_local_store_carry_on(release, endpoint, tmp_pat
     assert explained["decision"]["findings"] == old["findings"]
 
     good = goldgate_json(*check, "--candidate", "good")
-    # The first release's graders were others, so its scores cannot stand for the baseline.
-    assert (good["verdict"], good["baseline"]["trials"] > 0) == ("Pass", release.name == FIRST)
+    # Each release's graders were others, so its scores cannot stand for the baseline.
+    assert (good["verdict"], good["baseline"]["trials"] > 0) == ("Pass", True)
     assert goldgate_json(*check, "--candidate", "worse", code=1)["verdict"] == "Fail"
     assert goldgate_json("explain", "--run", old["run"], *store) == explained
     assert file.read_bytes() == written
