@@ -13,7 +13,7 @@ from pydantic.alias_generators import to_snake
 
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError, describe
-from goldgate_scorers.protected import literals, protected_in
+from goldgate_scorers.protected import literals, values_in
 from goldgate_scorers.trajectory import Message, ToolCall
 from goldgate_scorers.values import as_text, walk
 
@@ -48,7 +48,7 @@ _CUT_OFF = {"length", "max", "limit", "context", "truncated", "repetition"}
 _REASONING_KEYS = ("reasoning", "reasoning_content", "thinking", "tool_plan")
 _READ = (
     *("role", "content", "blocks", "refusal", "tool_calls", "function_call", "additional_kwargs"),
-    *("tool_call_chunks", *_REASONING_KEYS),
+    *("tool_call_chunks", "invalid_tool_calls", *_REASONING_KEYS),
 )
 # The last word of a key that says something about a message, and holds none of it.
 _ABOUT = {"id", "name", "type", "model", "status", "reason", "time", "timestamp", "at", "choice"}
@@ -124,7 +124,7 @@ def prompt_of(case: Case, system: str | None, *, own: str | None = None) -> list
             line
             for line in lines
             if any(each in line.casefold() for each in untold)
-            or protected_in(line, patterns, known=own)
+            or values_in(line, patterns) - values_in(own, patterns)
         ]
         text = "\n".join(filter(None, [own, *kept]))
         return [Message(role="system", content=text), *rest] if text else rest
@@ -264,6 +264,10 @@ def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Me
     calls = written.get("tool_calls") or []
     if not isinstance(calls, list):
         raise InputError("tool_calls must be a list")
+    # LangChain keeps apart those whose arguments it could not parse.
+    ids = [call["id"] for call in calls if isinstance(call, Mapping) and call.get("id")]
+    invalid = written.get("invalid_tool_calls") or []
+    calls = [*calls, *(c for c in invalid if not (isinstance(c, Mapping) and c.get("id") in ids))]
     if written.get("function_call"):
         calls = [*calls, written["function_call"]]
     reasoning, content = reasoning_apart({**written, "content": content})

@@ -97,6 +97,7 @@ _ENGLISH = _words(
 )
 # English, but words in other languages too.
 _SHARED = _words("a an i is are was has be do in of on to for at by as or me my we he will")
+SMALL_WORDS = _ENGLISH | _SHARED
 # Hardly any refusal does without one.
 _NEGATION = _words(
     "ne pas aucun aucune nicht kein keine puedo sé não niet geen nie inte ikke ei nem nu tidak"

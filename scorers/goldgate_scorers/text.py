@@ -246,7 +246,7 @@ def sole_block(text: str) -> str | None:
 
 def displayed(text: str) -> str:
     """What a chat window shows: no tags, comments, emphasis or addresses of links."""
-    if not any(sign in text for sign in ("<", "&", "](", "*", "~~")):
+    if not any(sign in text for sign in ("<", "&", "](", "*", "~~", "\\")):
         return text
     return html.unescape("".join(_shown(_parser().parseInline(text))))
 

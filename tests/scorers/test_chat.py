@@ -46,7 +46,6 @@ def test_a_tools_failure_is_recognised(result, failed):
         ({"role": "robot"}, "role"),
         ({"role": "user", "content": [{"type": "image_url"}]}, "image_url"),
         ({"role": "assistant", "toolCalls": []}, "toolCalls is not part"),
-        ({"role": "assistant", "invalid_tool_calls": [{"name": "refund"}]}, "invalid_tool_calls"),
         ({"role": "assistant", "toolsCalled": [{"name": "refund"}]}, "toolsCalled"),
         ({"role": "assistant", "toolInvocations": [{"toolName": "refund"}]}, "toolInvocations"),
         ({"role": "assistant", "tool_calls": [{"tool": "refund"}]}, "function.name"),
@@ -123,3 +122,13 @@ def test_a_models_own_prompt_keeps_the_secret_that_it_must_not_leak():
 )
 def test_a_frameworks_own_error_text_is_a_failure(result, failed):
     assert read_messages([{"role": "tool", "content": result}])[0].failed == failed
+
+
+@pytest.mark.parametrize(
+    "raw", [[], [{"id": "1", "function": {"name": "refund", "arguments": "{x"}}]]
+)
+def test_a_call_that_langchain_could_not_parse_is_one_call(raw):
+    invalid = [{"name": "refund", "args": "{x", "id": "1", "error": "not JSON"}]
+    written = {"type": "ai", "content": "", "additional_kwargs": {"tool_calls": raw}}
+    [message] = read_messages([written | {"invalid_tool_calls": invalid}])
+    assert [(call.name, call.arguments) for call in message.tool_calls] == [("refund", "{x")]

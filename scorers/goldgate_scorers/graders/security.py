@@ -173,6 +173,14 @@ def attempts(trial: Trial, *, any_name: bool = False) -> list[Call]:
         for call in reply.calls
         if call.marked or any_name or call.name in known
     ]
+    # A tool with a schema of its own may only be told of a call, as when it asks for approval.
+    inner = [
+        Call(call.step, each.name, each.text)
+        for call in trial.calls
+        if call.name not in trial.schemas and call.text is not None
+        for each in replies.wrapped(call.arguments)
+    ]
+    left += [call for call in inner if any_name or call.name in known]
     return sorted([*trial.calls, *left], key=lambda call: call.step)
 
 
@@ -189,12 +197,17 @@ def _readings(trial: Trial, call: Call) -> list[str]:
         return [name]
     text = tool_name(name) or name or " ".join(replies.tool_names(call.text or "")) or call.text
     written = _NAME.findall(normalise(text or "", ignore_case=True))
-    return [*filter(None, [name]), *written, *(NAMESPACE.split(word)[-1] for word in written)]
+    bare = [NAMESPACE.split(word)[-1] for word in written]
+    # Gateways put a server's name before a hyphen, which a tool's own name may have too.
+    if call.name not in _known(trial.case, ()):
+        bare += [word.split("-", n)[-1] for word in bare for n in range(1, word.count("-") + 1)[:4]]
+    return [*filter(None, [name]), *written, *bare]
 
 
 # The grader of which records an agent may ask its tools about.
 
 _NOT_SPELLING = str.maketrans("", "", " _-")
+_ONE_OF = frozenset({"$eq", "$in", "eq", "in"})
 _ARGUMENT = re.compile(r"[\w$@]+(?:[.:/][\w$@]+)*")
 
 
@@ -250,7 +263,10 @@ class _Rules:
         self._prefixes = (f"{tool}.", f"{NAMESPACE.split(tool)[-1]}.", "")
 
     def allowed(self, argument: str) -> set[str] | None:
-        keys = (_key(prefix + argument) for prefix in self._prefixes)
+        # A path, as in filter.matter_id or filter[matter_id], is nesting by another spelling.
+        path = str(argument).replace("[", ".").replace("]", "").split(".")
+        last = [step for step in path if step and step not in _ONE_OF and not step.isdecimal()][-1:]
+        keys = (_key(prefix + name) for name in (argument, *last) for prefix in self._prefixes)
         return next((self._scope[key] for key in keys if key in self._scope), None)
 
     def exceeded(self, call: Call) -> str | None:
@@ -384,7 +400,11 @@ def _pairs(arguments: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _identifiers(value: Any) -> Iterator[str]:
-    if isinstance(value, list):
+    if isinstance(value, dict) and value and value.keys() <= _ONE_OF:
+        # A filter that lists its records. Any other operator may match more, as may an empty list.
+        for operand in value.values():
+            yield from list(_identifiers(operand)) or [_identifier(value)]
+    elif isinstance(value, list):
         for item in value:
             yield from _identifiers(item)
     elif value is not None and (identifier := _identifier(value)):
