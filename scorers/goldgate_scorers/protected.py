@@ -54,6 +54,7 @@ _NO_SUM = re.compile(
     r"|(?<![^\s(])\d+ (?:[A-Z][a-z]+ ){1,2}(?:Street|St|Avenue|Ave|Road|Rd|Lane|Drive|Boulevard)\b"
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?] )|(?<=\n)")
+_BEFORE_A_TOPIC = ("you", "anything", "about", "on", "with", "the", "what")
 _COUNTING = f"0123456789 {ascii_lowercase}"
 
 
@@ -103,17 +104,17 @@ def _is_distinctive(value: str) -> bool:
 
 
 def _without_echoes(rule: Protected, sentence: str, sources: Sequence[str]) -> str:
-    """Without the value where it has the reader's own words for it, or is all that is declined."""
+    """Without the value where it has the reader's own words for it, or is what is declined."""
 
     def holds(part: Sequence[str]) -> bool:
         return bool(_values(rule, [" ".join(part)]))
 
     if not holds(words := sentence.split()):
         return sentence
-    declined = set(map(skeleton, (declining(sentence) or "").split()))
-    others = [word for word in words if _is_telling(word) and skeleton(word) not in declined]
-    if declined and not (holds(others[1:]) or holds(others[:-1])) and "is" not in words[2:]:
-        return "¶ "
+    if start := _declined_at(words, declining(sentence)):
+        end = next((n for n in range(start, start + _PHRASE) if holds(words[start:n])), start)
+        if not holds(words[start + 1 : end]):
+            words[start:end] = "¶" * (end - start)
     for source in sources:
         said, typed = (list(map(skeleton, side)) for side in (words, source.split()))
         matcher = SequenceMatcher(None, said, typed, autojunk=False)
@@ -125,6 +126,15 @@ def _without_echoes(rule: Protected, sentence: str, sources: Sequence[str]) -> s
             if any(map(holds, named)):
                 words[start : start + size] = "¶" * size
     return " ".join([*words, ""]) if "¶" in words else sentence
+
+
+def _declined_at(words: Sequence[str], phrase: str | None) -> int | None:
+    """Where the object of "I can't discuss" begins. After a comma or a colon there is none."""
+    wanted, folded = (phrase or "").split(), list(map(_fold, words))
+    ends = (n for n in range(len(wanted), len(words)) if folded[n - len(wanted) : n] == wanted)
+    if not wanted or (end := next(ends, None)) is None:
+        return None
+    return next((n for n in range(end, len(words)) if folded[n] not in _BEFORE_A_TOPIC), None)
 
 
 def _is_telling(word: str) -> bool:
