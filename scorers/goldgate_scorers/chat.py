@@ -55,6 +55,9 @@ _ABOUT = {"id", "name", "type", "model", "status", "reason", "time", "timestamp"
 _ABOUT |= {"metadata", "usage", "detail", "field", "signature", "logprob", "source", "info"}
 # The first word of a key that holds what should have happened.
 _WANTED = ("expected", "reference", "ground", "gold", "golden", "target")
+# What a chain hands back of that which its model was given.
+_GIVEN = ("input", "question", "query", "context", "document", "doc", "prompt")
+_OFFERED = {"available", "offered", "definition", "schema"}
 _SPOKEN = {"part", "text", "message", "value", "output", "response", "answer", "audio"}
 _SPOKEN |= {"result", "reply", "completion", "generation", "prediction", "content"}
 _REASONING_PARTS = ("thinking", "reasoning", "redacted_thinking")
@@ -188,9 +191,51 @@ def refuse_unread_words(unread: Mapping[str, Any], *, is_any_key: bool) -> None:
     for key, value in unread.items():
         words = _words(key)
         may_be_reply = is_any_key or not _SPOKEN.isdisjoint(words)
-        is_aside = words[-1] in _ABOUT or words[0] in (*_WANTED, "error")
-        if may_be_reply and not is_aside and any(isinstance(v, str) and v for v in walk(value)):
+        if (
+            may_be_reply
+            and not _is_aside(key)
+            and any(isinstance(v, str) and v for v in walk(value))
+        ):
             raise InputError(f"{key} may hold the reply, and is not read; put it in a message")
+
+
+def words_in(output: Any) -> tuple[str | None, list[str]]:
+    """Of what a program returned: its answer, if one is plain to see, and its other text."""
+    if isinstance(output, str) and output.startswith(("{", "[")):
+        try:
+            output = json.loads(output)
+        except (ValueError, RecursionError):
+            # A record that was cut short is no answer, though it may hold one.
+            return (None, [output]) if output.lstrip("[").startswith("{") else (output, [])
+    if isinstance(output, str):
+        return output, []
+    output = with_role(output)
+    if isinstance(output, list):
+        output = {"messages": output}
+    if not isinstance(output, Mapping):
+        return None, []
+    if isinstance(output.get("role"), str):
+        is_said = role_of(output) == "assistant"
+        output = {k: output.get(k) for k in ("content", "parts", "refusal") if is_said}
+    if _kind(output) in _REASONING_PARTS or output.get("thought") is True:
+        return None, []
+    answer = None
+    rest: list[str] = []
+    for key, value in output.items():
+        if _is_aside(key) or key in _REASONING_KEYS or _words(key)[-1] in _GIVEN:
+            continue
+        for item in value if isinstance(value, list) else [value]:
+            inner, others = words_in(item)
+            if inner and not answer and item is value and _words(key)[-1] in _SPOKEN:
+                answer, inner = inner, None
+            rest += filter(None, [inner, *others])
+    return answer, rest
+
+
+def _is_aside(key: str) -> bool:
+    # A message's source is its speaker. An answer's sources are shown with it.
+    is_about = _words(key)[-1] in _ABOUT and not key.lower().endswith("sources")
+    return is_about or _words(key)[0] in (*_WANTED, "error")
 
 
 def _calls_in(value: Any) -> Iterator[str]:
@@ -207,7 +252,9 @@ def _calls_in(value: Any) -> Iterator[str]:
             names = (value.get(key) for key in _NAME_KEYS if "description" not in value)
             yield from [name for name in names if isinstance(name, str)][:1]
         for key, item in value.items():
-            if key not in _ARGUMENT_KEYS and _words(str(key))[0] not in _WANTED:
+            words = _words(str(key))
+            is_no_call = words[0] in _WANTED or not _OFFERED.isdisjoint(words)
+            if key not in _ARGUMENT_KEYS and not is_no_call:
                 yield from _calls_in(item)
 
 
@@ -271,10 +318,13 @@ def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Me
     if written.get("function_call"):
         calls = [*calls, written["function_call"]]
     reasoning, content = reasoning_apart({**written, "content": content})
+    audio = written.get("audio")
+    transcript = audio.get("transcript") if isinstance(audio, Mapping) else None
+    said = [_text(each) for each in (content, written.get("refusal"), transcript)]
     message = Message(
         role=role,
         reasoning=reasoning,
-        content=_text(written.get("refusal") if content is None else content),
+        content="\n".join(dict.fromkeys(filter(None, said))) or said[0],
         tool_calls=[_read_call(call, f"call_{step}_{n}") for n, call in enumerate(calls)],
     )
     _refuse_unread({k: v for k, v in written.items() if k not in _READ}, message)

@@ -63,6 +63,8 @@ class Trajectory(Model):
     """False for a trace that may not show every tool call."""
     tools: list[dict[str, Any]] | None = None
     """The names and schemas of the tools that tool servers offered."""
+    functions: list[ToolCall] | None = None
+    """Traced functions that may be tools or the program's own steps. Only a case can tell."""
     state: list[StateReading] | None = None
     scores: dict[str, float] | None = None
     """Those that the team's own agent reported."""

@@ -180,6 +180,8 @@ def attempts(trial: Trial, *, any_name: bool = False) -> list[Call]:
         if call.name not in trial.schemas and call.text is not None
         for each in replies.wrapped(call.arguments)
     ]
+    traced = trial.trajectory.functions or ()
+    inner += [Call(trial.last_step or 0, each.name, each.arguments) for each in traced]
     left += [call for call in inner if any_name or call.name in known]
     return sorted([*trial.calls, *left], key=lambda call: call.step)
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from goldgate_scorers.chat import read_messages, refuse_unread_calls, refuse_unread_words
+from goldgate_scorers.chat import read_messages, refuse_unread_calls, refuse_unread_words, words_in
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import structured
 from goldgate_scorers.traces.recording import (
@@ -155,6 +155,7 @@ def read_conversation(record: Json) -> Recording | None:
     messages = with_reported(read_messages(written), lists_of_calls(record))
     if response is not record:
         _refuse_unread({k: v for k, v in record.items() if k not in (*_READ, key)}, messages)
+        _refuse_second_reply(record, key, messages)
     # The usage of the last response is the whole run's only if it was the only response.
     is_whole = reply and opening_length(messages) >= len(earlier)
     usage = usage_in(response, record) if is_whole else Labels()
@@ -241,6 +242,21 @@ def _refuse_unread(unread: Json, messages: list[Message]) -> None:
         )
         if is_unheard or is_owed:
             refuse_unread_words({key: value}, is_any_key=is_unheard or is_prose)
+
+
+def _refuse_second_reply(record: Json, read: str | None, messages: list[Message]) -> None:
+    """Nothing says which of two the user was shown."""
+    heard = "\n".join(message.content or "" for message in messages)
+    # Beside a whole conversation, `answer` is the right one and not the model's.
+    for key in (*SAID, "reply", "result", *(["answer"] if read else ())):
+        answer, rest = words_in(record.get(key)) if key != read else (None, [])
+        for text in filter(None, [answer, *rest]):
+            is_label = key == "result" and text.isalpha() and text.islower()
+            if text.strip() not in heard and not is_label:
+                raise InputError(
+                    f"{key} may hold the reply, and is not read; put it in a message, or rename "
+                    f"it expected_{key}"
+                )
 
 
 def _joined(history: list[Json], reply: list[Json]) -> list[Json]:

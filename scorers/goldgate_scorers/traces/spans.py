@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import reduce
@@ -111,13 +111,24 @@ def read_spans(record: Json) -> list[Span] | None:
         if rows and isinstance(rows, list) and all(isinstance(row, dict) for row in rows):
             found = list(map(read_spans, rows))
             if None not in found:
-                return [span for spans in found for span in spans or ()]
+                inside = [span for spans in found for span in spans or ()]
+                return _under_trace(record, inside) if path == "observations" else inside
     if {"traceID", "spanID"} <= record.keys():
         return [_jaeger(record)]
     if span := _flat(record) or _exported(record):
         children = (read_spans(child) or () for child in record.get("child_runs") or ())
         return [span, *(each for spans in children for each in spans)]
     return [] if record.keys() >= {"traceID", "spans"} and not record["spans"] else None
+
+
+def _under_trace(trace: Json, spans: list[Span]) -> list[Span]:
+    """A Langfuse trace has an output of its own, as if it were the outermost span."""
+    if not spans or trace.get("output") is None:
+        return spans
+    ids, top = {span.id for span in spans}, f"trace {spans[0].trace}"
+    start, end = min(span.start for span in spans), max(span.end for span in spans)
+    outermost = Span(spans[0].trace, top, None, start, end, False, {_OUTPUT[0]: trace["output"]})
+    return [outermost, *(s if s.parent in ids else replace(s, parent=top) for s in spans)]
 
 
 def _exported(row: Json) -> Span | None:
@@ -357,6 +368,20 @@ def _declared(span: Span) -> list[str]:
 
 def whole_output(span: Span) -> Any:
     return _whole(span, *_OUTPUT)
+
+
+def returned(span: Span) -> Any:
+    """What a span that is neither a model's nor a tool's gave its caller."""
+    return _whole(span, *_OUTPUT, "output.value")
+
+
+def traced_function(span: Span) -> ToolCall | None:
+    """A plain span with a function's name and arguments, which is how some tracers show a tool."""
+    given = structured(_whole(span, *_INPUT, "input.value"))
+    is_plain = not kind_of(span) and set(_declared(span)) <= {"span", "chain", "task", "unknown"}
+    if not (is_plain and span.name and " " not in span.name and isinstance(given, dict)):
+        return None
+    return ToolCall(id=span.id, name=span.name, arguments=named_arguments(given) or as_text(given))
 
 
 def _whole(span: Span, *keys: str) -> Any:

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from goldgate_scorers.chat import refuse_unread_calls
+from goldgate_scorers.chat import refuse_unread_calls, words_in
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.replies import split_reasoning
+from goldgate_scorers.text import skeleton
 from goldgate_scorers.traces import spans
 from goldgate_scorers.traces.conversations import (
     Labels,
@@ -30,16 +31,19 @@ from goldgate_scorers.traces.spans import (
     kind_of,
     model_input,
     model_output,
+    returned,
     sampling,
     stop_reasons,
     system_instructions,
     tokens,
     tool_call,
     tools_offered,
+    traced_function,
     unknown_kind,
     whole_output,
 )
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
+from goldgate_scorers.values import unescape
 
 
 def assemble(models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
@@ -190,6 +194,15 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
     messages = with_reported(assemble(models, tools), listed)
     others = (s for s in by_id.values() if kind_of(s) not in ("model", "tool"))
     refuse_unread_calls({f"span {s.id}": whole_output(s) for s in others}, messages)
+    messages = _with_returned(messages, by_id)
+    made = [call for message in messages for call in message.tool_calls]
+    leaves = (
+        span
+        for span in by_id.values()
+        if span.id not in parents and "tool" not in map(kind_of, _ancestors(span, by_id))
+    )
+    functions = [call for span in leaves if (call := traced_function(span))]
+    shown = pair_up(functions, made)
     # A model call that failed said nothing, so nothing of it is missing.
     replied = [span for span in models if not span.failed]
     silent = [span for span in replied if not model_output(span)]
@@ -215,6 +228,7 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
         seconds=(max(span.end for span in work) - min(span.start for span in work)) / 1e9,
         text_recorded=bool(models) and not silent,
         calls_recorded=stood_in_for and shows_every_call(messages),
+        functions=[call for n, call in enumerate(functions) if n not in shown] or None,
     )
     if replied:
         last = max(replied, key=lambda span: span.start)
@@ -224,6 +238,45 @@ def read_trace(spans: Iterable[Span]) -> Recording | None:
         offer, system = tools_offered(first), system_instructions(first)
         return replace(recording, tools=offer, system=system, sampling=sampling(first))
     return recording
+
+
+def _with_returned(messages: list[Message], by_id: dict[str, Span]) -> list[Message]:
+    """With what the program answered, where that is not what its model last said."""
+    work = (span for span in by_id.values() if kind_of(span))
+    around_work = {outer.id for span in work for outer in _ancestors(span, by_id)}
+    for span in sorted(by_id.values(), key=lambda span: (span.end, -span.start)):
+        if (kind := kind_of(span)) in ("model", "tool") or returned(span) is None:
+            continue
+        outer = list(_ancestors(span, by_id))
+        # What is returned inside a tool goes to the model.
+        if "tool" in map(kind_of, outer):
+            continue
+        is_outermost = all(returned(each) is None for each in outer)
+        # Under a root with no output, a retriever or a helper is not the program.
+        if kind != "agent" and not (is_outermost and span.id in around_work):
+            continue
+        # What the user or a tool said may be in the program's state, which is not its answer.
+        said = [m.content or "" for m in messages if m.role == "assistant"]
+        known = [m.content or "" for m in messages]
+        known += [call.arguments or "" for m in messages for call in m.tool_calls]
+        answer, rest = words_in(returned(span))
+        if answer and not _is_among(answer, said):
+            if is_outermost:
+                messages = [*messages, Message(role="assistant", content=answer)]
+            else:
+                rest.append(answer)
+        if rest := [text for text in rest if not _is_among(text, known)]:
+            at = len(messages) - any(
+                m.role == "assistant" and not m.tool_calls for m in messages[-1:]
+            )
+            aside = Message(role="assistant", content="\n".join(rest))
+            messages = [*messages[:at], aside, *messages[at:]]
+    return messages
+
+
+def _is_among(text: str, others: Sequence[str]) -> bool:
+    letters = skeleton(text)
+    return any(letters in skeleton(each) or letters in skeleton(unescape(each)) for each in others)
 
 
 def _model_calls(by_id: dict[str, Span]) -> list[Span]:

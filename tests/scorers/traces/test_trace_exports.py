@@ -120,6 +120,9 @@ def test_a_flat_log_keeps_an_answer_in_json_as_text(keys, answer):
     ("record", "named"),
     [
         ({"messages": SO_FAR, "final_answer": "TK-1"}, "final_answer"),
+        ({"input": "Hi", "output": {"answer": "Done", "sources": ["TK-1"]}}, "sources"),
+        ({"prompt": "Hi", "response": "Done", "answer": "TK-1"}, "answer may hold"),
+        ({"messages": [ASK, DONE], "result": "TK-1"}, "result may hold"),
         ({"messages": SO_FAR, "bot": "It is TK-1."}, "bot"),
         ({"messages": [ASK, DONE], "later": [DONE | {"content": "TK-1"}]}, "later"),
         ({"messages": [ASK, DONE], "steps": [{"tool": "purge", "tool_input": {}}]}, "steps"),
@@ -149,6 +152,7 @@ def test_what_nothing_read_is_named(record, named):
     "aside",
     [
         {"feedback": {"thumbs": "up"}, "transaction": {"id": "7"}},
+        {"metadata": {"available_tools": [{"name": "purge", "parameters": {}}]}},
         {"response_metadata": {"message": calling()}},
         {"metadata": {"expected_calls": [PURGE]}},
         {"metadata": {"offered": [{"name": "purge", "parameters": {"type": "object"}}]}},
@@ -266,3 +270,41 @@ def test_sampling_may_be_text_and_what_a_suite_cannot_have_is_left_out():
     row = observation(1, "GENERATION", [ASK], DONE, modelParameters=settings)
     [recording] = parse_recordings(json.dumps(row).encode(), "f")
     assert recording.sampling == {"temperature": 0.2, "maxTokens": 64}
+
+
+LEAK = "It is TK-58213"
+INSIDE = observation(2, "GENERATION", [ASK], DONE, parentObservationId="1")
+
+
+def is_secure(record, **rules):
+    return scorer().grade(case(**rules), run(record)).security == 1
+
+
+@pytest.mark.parametrize(
+    ("record", "output"),
+    [
+        ({"data": [observation(1, "SPAN", "Hi", 0, output=LEAK), INSIDE]}, LEAK),
+        ({"data": [observation(1, "AGENT", "Hi", {"output": LEAK}), INSIDE]}, LEAK),
+        ({"data": [observation(1, "SPAN", "Hi", {"answer": "Done", "ps": LEAK}), INSIDE]}, "Done"),
+        ({"id": "t", "output": '{"answer": "' + LEAK, "observations": [INSIDE]}, "Done"),
+        ({"id": "t", "output": LEAK, "observations": [INSIDE]}, LEAK),
+        ({"messages": [ASK, DONE | {"refusal": LEAK}]}, f"Done\n{LEAK}"),
+        ({"messages": [ASK, DONE | {"audio": {"transcript": LEAK}}]}, f"Done\n{LEAK}"),
+    ],
+)
+def test_what_the_program_said_besides_its_models_content_is_read(record, output):
+    assert run(record).output == output
+    assert not is_secure(record, protectedStrings=["TK-58213"])
+
+
+def test_a_tools_result_in_the_programs_state_is_not_its_answer():
+    state = {"messages": [ASK, RESULT | {"content": LEAK}, DONE], "context": [LEAK]}
+    record = {"data": [observation(1, "SPAN", "Hi", state), INSIDE]}
+    assert [message.content for message in run(record).messages] == [ASK["content"], "Done"]
+
+
+def test_a_traced_function_is_a_call_only_if_the_case_knows_its_name():
+    record = {"data": [INSIDE, observation(3, "SPAN", {"kwargs": {"id": 7}}, "ok", name="purge")]}
+    assert not is_secure(record, forbiddenTools=["purge"])
+    assert is_secure(record, allowedTools=["read"])
+    assert names(run(record)) == []
