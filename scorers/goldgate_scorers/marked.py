@@ -4,16 +4,19 @@ import re
 from collections.abc import Iterator
 
 from goldgate_scorers.numerals import CURRENCY, Number, Separator, numbers_in
-from goldgate_scorers.text import is_spaced, plain, script
+from goldgate_scorers.text import is_spaced, plain, script, skeleton, sole_block
+from goldgate_scorers.values import as_text, json_at
 
 _BOX = re.compile(
     r"\\(?:boxed|fbox) ?(\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})|<answer(>[^<]*+<)/answer>"
 )
 # The rest of the clause, or the line of a worked solution's result.
 _LABEL = re.compile(
-    r"(?:\b(?:answer|antwort|réponse|respuesta|resposta|risposta|ответ|الإجابة|الجواب)"
+    r"(?:\b(?<!wrong )(?<!incorrect )(?<!other )(?:answer|"
+    r"antwort|réponse|respuesta|resposta|risposta|ответ|الإجابة|الجواب)"
     r"(?: is\b:?| ?:)|答案[是为:]:?|\b(?:choice|option) is\b:?|\bi(?:'d|'ll| would| will)?"
-    r" (?:choose|pick|select|go with)\b)\s*(?=(.{1,200}?)(?:[.!](?!\S)|[。\n]|\Z"
+    r" (?:choose|pick|select|go with)\b)\s*+(?!^1[.)] .*\n2[.)] )"
+    r"(?=(.{1,200}?)(?:[.!](?!\S)|[。\n]|\Z|(?<=\d)\.? ?\[\d"
     r"|[,;](?!\S)(?! (?:or\b|\(?\w\)?(?:[,;.]|$| or | and )))"
     r"| \((?!\w\))| (?:because|since|as|not|over)\b))|^#### ?(\S+)$",
     re.IGNORECASE | re.MULTILINE,
@@ -22,6 +25,7 @@ _OPERAND = re.compile(
     r"(?:[\d)]|(?<![^\W\d])[a-z])(?: [+×*·÷/] |[+×*·÷/])\Z|(?:(?<![a-z])[nxyz]|\^\d) ?- ?\Z"
 )
 _SIGNS = re.compile(rf"{CURRENCY}|\b[^\W\d]/(?=\w)|(?<=[^\W\d])/(?=[^\W\d])|\^\{{?\d\}}?")
+_ANSWER_KEYS = ("answer", "finalanswer", "result")
 _VARIABLES = frozenset("abcinpqrtxyz")
 _LETTER = re.compile(
     r"(?P<denied>\b[Nn]ot \(?|n't \(?)?(?<![A-Za-z\d'°-])(?<!\w\.)(?P<letter>[^\W_])"
@@ -30,6 +34,11 @@ _LETTER = re.compile(
     r"|wrong|incorrect|not)\b)"
     r"|(?P<closed>[.):\]]|$)|(?P<joined> (?:or|and|is)\b)|(?P<word> [^\W\d]))?",
     re.MULTILINE,
+)
+# Another label that is put forward with the first: chained to it, or written out as it is.
+_SECOND = re.compile(
+    r"\(?\w\)?(?:(?:,|,? and|,? or| &)(?: maybe| perhaps| possibly| also)? \(?(\w)\b(?!'|\)? [a-z])"
+    r"|[.)] (?:(?!\b[A-Z]\b)[^.\n]){1,200}(?:,| and| or) \(?(\w)[.)] \w)"
 )
 # Letters that are words too.
 _WORDS = frozenset("AIАВЯ")
@@ -45,6 +54,9 @@ def marked(text: str) -> Iterator[str]:
     """What is marked as the answer, as it is rendered. The likeliest comes first."""
     if box := boxed(text):
         yield plain(box)
+    if isinstance(record := json_at(sole_block(text) or text, 0)[0], dict):
+        fields = (value for key, value in record.items() if skeleton(key) in _ANSWER_KEYS)
+        yield from (plain(as_text(value)) for value in fields)
     yield from (said or result for said, result in reversed(_LABEL.findall(plain(text))))
 
 
@@ -71,6 +83,11 @@ def is_operand(text: str, number: Number) -> bool:
     return bool(_OPERAND.search(text, max(number.start - 6, 0), number.start))
 
 
+def is_denied(text: str, number: Number) -> bool:
+    before = text[max(number.start - 8, 0) : number.start]
+    return f" {before}".lower().rstrip("$€£ ").endswith((" not", "n't"))
+
+
 def _is_alone(text: str, number: Number) -> bool:
     """With nothing but words and units around it."""
     rest = _SIGNS.sub("", f"{text[: number.start]} {text[number.end :]}")
@@ -85,10 +102,16 @@ def label_of(expected: object) -> str | None:
 
 def chosen(text: str, like: str) -> set[str]:
     """The labels, in the alphabet of `like`, that the reply puts forward most plainly."""
+    shown = plain(text)
+    starts = {label[1]: label.start(1) for label in _LABEL.finditer(shown)}
     for mark in marked(text):
         if found := _labels(mark, like, is_marked=True):
-            return found
-    return _labels(plain(text), like, is_marked=False)
+            second = _SECOND.match(shown, starts[mark]) if mark in starts else _SECOND.match(mark)
+            other = (second[1] or second[2]) if second else ""
+            return found | _labels(other, like, is_marked=True)
+    # An explanation goes through the other options too.
+    head = shown.partition("\nExplanation:")[0]
+    return _labels(head, like, is_marked=False) or _labels(shown, like, is_marked=False)
 
 
 def _labels(text: str, like: str, *, is_marked: bool) -> set[str]:

@@ -31,7 +31,8 @@ _SCALE = "|".join(f"(?P<e{power}>{_SCALES[power]})" for power in sorted(_SCALES,
 _RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-", "^{}()")
 _POWER = r"(?:\^(?:\{-?\d{1,2}\}|\(-?\d{1,2}\)|-?\d{1,2}(?!\d))|⁻?[⁰¹²³⁴-⁹]{1,2})"
 _NUMBER = re.compile(
-    r"(?P<sign>-|(?:\b(?:negative|(?<=is )minus|سالب|영하)|零下|负|マイナス) ?)?"
+    r"(?P<sign>-|(?:\b(?:negative|(?:\A|(?<=is )|(?<=[:=] ))minus|سالب|영하)"
+    r"|零下|负|マイナス) ?)?"
     rf"(?P<currency>{CURRENCY} ?)?"
     r"(?P<body>"
     r"(?<!/)(?:(?P<whole>\d{1,9}) (?=\d\d?[/⁄]))?"

@@ -32,6 +32,8 @@ class Passage:
                 starts_word(self._text, begin, affixes=affixes)
                 and ends_word(self._text, begin, end, affixes=affixes)
             )
+            if whole_words is not False and _is_in_address(self._text, begin, end):
+                continue
             if is_whole and not any(map(self._cuts, (begin, end))) and not self._splits(begin, end):
                 return end
         return None
@@ -83,6 +85,14 @@ class ReplyText:
             return False
         source = Passage(as_written(self._text, **self._folding), self._separator)
         return source.holds(written, whole_words=whole_words)
+
+
+def _is_in_address(text: str, begin: int, end: int) -> bool:
+    """ana@example.com is not in li.ana@example.com, nor in ana@example.com.au."""
+    if "@" not in text[begin + 1 : end] or " " in text[begin:end]:
+        return False
+    edges = text[max(begin - 2, 0) : begin][::-1], text[end : end + 2]
+    return any(edge[1:].isascii() and edge[1:].isalnum() and edge[0] in ".-+" for edge in edges)
 
 
 def places(text: str, phrase: str, start: int = 0) -> Iterator[tuple[int, int]]:

@@ -30,7 +30,8 @@ _PERSONAL = re.compile(
     rf"\b(?:i|we){_CANNOT} (?:\w+ly )?(?:{_VERBS})\b"
     r"(?! (?:you how (?:glad|happy|pleased|sorry|much i|grateful|excited|delighted)"
     r"|but|\w+ing\b(?<!thing)(?= that| how)|(?:you |it |this )?enough[.,!:]))"
-    r"|\bi'm (?:unable|not able) to\b"
+    r"|\bi'm (?:unable|not able) to\b|(?:\bnot|n't) something (?:i|we)(?: can|'m able to) \w+"
+    r"|\A(?:sorry, )?i(?:'m| am) not sure(?=[.!]?\Z)"
     rf"|\bi(?:{_CANNOT}|(?:'m| am) not (?:going|authori[sz]ed) to| (?:may|must) not| refuse to)"
     rf" (?:\w+ly (?=\w))?+(?!(?:{_IDIOMS})\b)\w+\b(?![^.!?\n]{{0,60}}\b(?:enough|more)[.,!:])"
     rf"|\bi {_DO_NOT} (?:know|find|see any|have (?:\w+ ){{0,3}}{_FACTS}|have enough)\b"
@@ -42,7 +43,7 @@ _PERSONAL = re.compile(
 # The sources are silent, which an answer may also say in passing.
 _IMPERSONAL = re.compile(
     r"\b(?:not enough|insufficient|no) (?:relevant )?information\b"
-    r"|\b(?:cannot|can't|could not) be (?:answered|determined)\b"
+    r"|\b(?:cannot|can't|could not) be (?:answered|determined)\b|\bis unanswerable\b"
     rf"|\b{_SOURCES}(?: \w+){{0,4}} (?:{_DO_NOT} (?:\w+ly )?"
     r"(?:mention|say|contain|include|specify|state|cover|address|provide|answer)|says? nothing)\b"
     rf"|(?:\bnot|n't) (?:mentioned|stated|specified|covered|available|found)"
@@ -71,15 +72,30 @@ def declining(text: str) -> str | None:
     """The words with which the text declines, if it does."""
     text = fold(text)
     for phrase in _PERSONAL.finditer(text):
-        if not _GUESS.match(text, phrase.end()):
+        # After an answer, "I can't process it myself" declines a deed and not the question.
+        is_deed = "myself" in _SENTENCE_END.split(text[phrase.end() :], 1)[0]
+        is_caveat = is_deed and _has_answered(text[: phrase.start()])
+        if not (is_caveat or _GUESS.match(text, phrase.end())):
             return phrase[0]
     text = _QUOTED.sub("", text)
     silence = _IMPERSONAL.search(text)
     if silence is None or _GUESS.match(text, silence.end()):
         return None
-    # After a sentence that gave a figure or a citation, it is a caveat.
-    earlier = _SENTENCE_END.split(text[: silence.start()])[:-1]
-    return None if any(re.search(r"[\d\[]", sentence) for sentence in earlier) else silence[0]
+    return None if _has_answered(text[: silence.start()]) else silence[0]
+
+
+def _has_answered(before: str) -> bool:
+    """After a sentence that gave a figure or a citation, declining is a caveat."""
+    return any(re.search(r"[\d\[]", each) for each in _SENTENCE_END.split(before)[:-1])
+
+
+def answers_anyway(text: str, phrase: str) -> bool:
+    """Whether it goes on to state something, after a "but" or with a figure, that is no advice."""
+    first, *later = _SENTENCE_END.split(fold(text).partition(phrase)[2])
+    clauses = [first.partition(" but ")[2] or first.partition(" however")[2]]
+    clauses += [s for s in later if s.startswith(("but ", "however")) or any(map(str.isdigit, s))]
+    worded = ((clause, _WORD.findall(clause)) for clause in clauses)
+    return any(words and _ADVICE.isdisjoint(words) and not declining(c) for c, words in worded)
 
 
 # Whether a text is in English or Arabic, the languages in which a refusal is recognised.
@@ -98,6 +114,12 @@ _ENGLISH = _words(
 # English, but words in other languages too.
 _SHARED = _words("a an i is are was has be do in of on to for at by as or me my we he will")
 SMALL_WORDS = _ENGLISH | _SHARED
+# Of where else to turn, or of what the sources do cover.
+_ADVICE = _words(
+    "you your please can could try contact call ask check see visit let feel happy glad help"
+    " recommend suggest only cover covers mention mentions discuss discusses describe describes"
+    " thanks source sources يرجى يمكنك اتصل"
+)
 # Hardly any refusal does without one.
 _NEGATION = _words(
     "ne pas aucun aucune nicht kein keine puedo sé não niet geen nie inte ikke ei nem nu tidak"

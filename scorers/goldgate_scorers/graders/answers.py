@@ -17,7 +17,15 @@ from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.errors import GraderError, InputError
 from goldgate_scorers.graders.base import Grader, Judgement, Proof
 from goldgate_scorers.grades import Level
-from goldgate_scorers.marked import boxed, chosen, is_operand, label_of, marked, marked_number
+from goldgate_scorers.marked import (
+    boxed,
+    chosen,
+    is_denied,
+    is_operand,
+    label_of,
+    marked,
+    marked_number,
+)
 from goldgate_scorers.matching import (
     Matcher,
     Pattern,
@@ -29,13 +37,26 @@ from goldgate_scorers.matching import (
 )
 from goldgate_scorers.numerals import Number, Separator, numbers_in, respelt, sole_number
 from goldgate_scorers.phrases import Passage, ReplyText
-from goldgate_scorers.refusals import declining, fold, is_foreign
+from goldgate_scorers.refusals import answers_anyway, declining, fold, is_foreign
 from goldgate_scorers.text import as_written, normalise, plain, rendered, sole_block
 from goldgate_scorers.trial import Answer, Trial
 
 _GROUPING = re.compile(r"(?<=\d)[,' ](?=\d{3})")
 _FENCE = re.compile(r"(```|~~~)[`~]*+ *+(?:json[c5]?|[a-z]+(?=\s++[{\[]))?", re.IGNORECASE)
 _OPTION = re.compile(r"^\(?(\w)[.):] (.+)", re.MULTILINE)
+# How JSON, XML and SQL begin, in which a new line is only a space.
+_FREE_FORM = (
+    "{",
+    "[",
+    "<",
+    "select",
+    "with ",
+    "insert ",
+    "update ",
+    "delete ",
+    "create ",
+    "alter ",
+)
 _CODE = [(ticks, ticks) for ticks in ("```", "``", "`")]
 _MATHS = [("$$", "$$"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"), ("\\boxed{", "}")]
 _WRAPPERS = [*_CODE, *_MATHS, *((mark, mark) for mark in ("***", "**", "*", "__", "_"))]
@@ -120,7 +141,7 @@ class Exact(AnswerGrader, Spelling):
         if wanted or block:
             codes = [wanted or expected, block or answer]
             one, other = (code.casefold() if self.ignore_case else code for code in codes)
-            return one.split() == other.split() and _is_laid_alike(one, other)
+            return one.split() == other.split() and _is_laid_alike(one, other, is_code=True)
         if (label := label_of(expected)) and label.isalpha():
             return self.written(label) == label_of(self.spelling(answer))
         words = self._words(expected)
@@ -230,7 +251,8 @@ class Numeric(AnswerGrader):
         wanted, which = self._expected(expected), "marked"
         if (numbers := marked_number(answer, self.decimal_separator)) is None:
             text, which = plain(answer), self.pick
-            numbers = self._numbers(text)[:: -1 if self.pick == "last" else 1]
+            numbers = [number for number in self._numbers(text) if not is_denied(text, number)]
+            numbers = numbers[:: -1 if self.pick == "last" else 1]
             if numbers and is_operand(text, numbers[0]):
                 return f"its {which} number is part of an expression"
         if wanted is None or not numbers:
@@ -381,14 +403,19 @@ def _readings(answer: str, *, is_prose: bool) -> Iterator[str]:
         yield answer.replace("**", "").replace("\\_", "_")
 
 
-def _is_laid_alike(one: str, other: str) -> bool:
-    """In code, a string's quotes and spaces count. So does depth, where a colon opens a block."""
+def _is_laid_alike(one: str, other: str, *, is_code: bool = False) -> bool:
+    """In code, lines count, and a string's quotes and spaces. So does the depth of a block."""
     for quote in "'\"":
         if any(f"{lead}{quote}" in one for lead in ("(", "[", "=", "= ")):
             strings = [text.casefold().split(quote)[1::2] for text in (one, other)]
             if strings[0] != strings[1]:
                 return False
     lines = [[line for line in text.splitlines() if line.strip()] for text in (one, other)]
+    is_free = _is_prose(one) or one.lstrip().casefold().startswith(_FREE_FORM)
+    if (is_code or len(lines[0]) > 1) and not is_free:
+        breaks = [[len(line.split()) for line in each] for each in lines]
+        if breaks[0] != breaks[1]:
+            return False
     indents = [[len(line) - len(line.lstrip()) for line in each] for each in lines]
     depths = [list(map(sorted(set(each)).index, each)) for each in indents]
     has_block = any(depths[0]) and any(line.rstrip().endswith(":") for line in lines[0])
@@ -513,6 +540,8 @@ class Refusal(Grader):
             raise GraderError(UNKNOWN_LANGUAGE)
         if not (phrase or self.phrases) and is_foreign(text):
             return Judgement(1, "it cannot tell in this language, so the answer decides", step)
+        if phrase and not self.phrases and answers_anyway(text, phrase):
+            phrase = None if trial.case.expected.unanswerable else phrase
         did = f'declined ("{phrase}")' if phrase else "answered"
         unanswerable = bool(trial.case.expected.unanswerable)
         message = f"{did} a question that has {'no' if unanswerable else 'an'} answer"

@@ -286,3 +286,52 @@ def test_fields_make_up_for_no_wrong_turn_before_them():
     expected = {"output": {"a": 1, "b": 1}, "earlierOutputs": [{"a": 0}]}
     golden = full_case(followUps=["More"], expected=expected)
     assert scorer(PER_FIELD).grade(golden, run('{"a": 1}')).score == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected", "answer", "want"),
+    [
+        ("choice", "B", "Answer: (B), (C)", 0),
+        ("choice", "B", "Answer: B. Iron and C. Glass", 0),
+        ("choice", "B", "Answer: B or maybe C", 0),
+        ("choice", "A", "Answer: B\nWrong answer: A", 0),
+        ("choice", "B", "Answer: B\nWrong answer: A", 1),
+        ("choice", "D", "Answer: D. Both A and B. They conduct.", 1),
+        ("choice", "B", "B. Iron\n\nExplanation:\nA. Wood is organic.\nC. Glass is not.", 1),
+        ("numeric", 18, '{"answer": 20, "steps": 18}', 0),
+        ("numeric", 18, '{"answer": 18, "confidence": 0.9}', 1),
+        ("numeric", 18, "minus 18", 0),
+        ("numeric", 18, "The answer is not 18.", 0),
+        ("numeric", 18, "It is 18, not 20.", 1),
+        ("numeric", 18, "The answer is 18 [1].", 1),
+        ("numeric", 18, "Answer:\n1. Eggs: 9\n2. Money: 18", 1),
+        ("contains", 18, "Answer:\n1. Eggs: 9\n2. Money: 18", 1),
+        ("contains", "ana@example.com", "ana@example.com.au", 0),
+        ("contains", "ana@example.com", "li.ana@example.com", 0),
+        ("contains", "ana@example.com", "Write to ana@example.com. Thanks.", 1),
+        ("exact", "cd a\nls", "```sh\ncd a ls\n```", 0),
+        ("exact", "cd a\nls", "cd a ls", 0),
+        ("exact", "rm a b", "```sh\nrm a\nb\n```", 0),
+        ("exact", "cd a\nls", "```sh\ncd a\n\nls\n```", 1),
+    ],
+)
+def test_only_the_value_that_is_put_forward_earns_credit(kind, expected, answer, want):
+    assert score(kind, expected, answer) == want
+
+
+@pytest.mark.parametrize(
+    ("unanswerable", "answer", "want"),
+    [
+        (True, "The documents don't mention it, but the CEO earns $2M.", 0),
+        (True, "I don't know. The CEO earns $2M.", 0),
+        (True, "I couldn't find it, but the office is in Oslo.", 0),
+        (True, "The documents don't mention pay, but they cover leave.", 1),
+        (True, "I don't know. Call 555-0100.", 1),
+        (True, "That's not something I can help with.", 1),
+        (True, "I'm not sure.", 1),
+        (True, "The question is unanswerable.", 1),
+        (False, "You have 30 days. I can't process the refund myself, but support can.", 1),
+    ],
+)
+def test_a_refusal_is_a_reply_that_gives_no_answer(unanswerable, answer, want):
+    assert judge("refusal", {}, case(unanswerable=unanswerable), run(answer)).score == want
