@@ -210,7 +210,7 @@ def test_a_rollback_that_is_declined_is_not_called_rolled_back(owed):
     owed.repository.branches.clear()
     owed.wait(minutes=1)
     assert without_syncing(owed) == ("Error", "NotMerged")
-    assert "Git still has what it was to replace" in owed.status["message"]
+    assert "`goldgate rollback` asks again" in owed.status["message"]
 
 
 def test_a_proposal_is_not_pushed_past_its_review_during_a_freeze():
@@ -488,3 +488,48 @@ def test_a_rollback_after_a_revert_does_not_go_from_a_model_to_itself():
         EarlierRelease.model_validate(status["earlier"][0]), status["short"]["serving"]
     )
     assert route == f"to {V1}, which the workload has already"
+
+
+def undo_is_declined(world):
+    world.propose("same-3")
+    assert without_syncing(world) == ("Promoting", "AwaitingSync")
+    world.repository.is_protected = True
+    world.ask("abort")
+    assert without_syncing(world) == ("Promoting", "AwaitingMerge")
+    world.repository.branches.clear()
+    assert later(world) == ("Error", "NotMerged")
+    world.repository.is_protected = False
+
+
+@pytest.mark.parametrize("past", [(), ("same-1", "same-2")])
+def test_a_rollback_after_a_declined_undo_makes_that_undo_and_blocks_nothing_else(past):
+    world = promoted(*past, git=True) if past else World(git=True)
+    value, periods = world.value, world.periods
+    undo_is_declined(world)
+    assert answer_to(world, "rollback")["accepted"]
+    without_syncing(world)
+    assert world.repository.value == value
+    assert (world.settle()["phase"], world.value) == ("RolledBack", value)
+    assert [each.model.name for each in world.target_state.history.refused] == ["/adapters/same-3"]
+    assert (world.condition("RollingBack"), world.periods[1:]) == (None, periods[1:])
+
+
+def test_what_a_declined_undo_left_in_git_is_told_whatever_the_candidate_is():
+    world = promoted("same-1", git=True)
+    undo_is_declined(world)
+    world.propose("same-1")
+    assert later(world)[0] == "Promoted"
+    assert "same-3" in world.condition("RollingBack")["message"]
+    assert "goldgate rollback" in shown(world)
+
+
+@pytest.mark.parametrize("git", [True, False])
+def test_a_rollback_confirms_an_earlier_release_that_someone_went_back_to(git):
+    world = promoted("same-1", "same-2", "same-3", git=git)
+    world.repository.value = pinned("same-1")
+    world.set_value(pinned("same-1"))
+    assert [each["model"][-1] for each in world.settle()["earlier"]] == ["1", "3", "2", "0"]
+    world.ask("rollback")
+    assert (world.settle()["phase"], world.value) == ("RolledBack", pinned("same-1"))
+    assert [each.model.name for each in world.target_state.history.refused] == ["/adapters/same-3"]
+    assert served(world)[-1][0] == V1

@@ -34,7 +34,8 @@ def with_value(
     # What it has is not said: the Secret may reach files that those who read the status cannot.
     raise Problem(
         Reason.GIT_VALUE_DIFFERS,
-        f"{path} does not hold what the workload has: sync the workload, or correct target.git",
+        f"{path} does not hold what the workload has: revert the commit that changed it, or"
+        " correct target.git. A sync would deploy that value with no verdict",
     )
 
 

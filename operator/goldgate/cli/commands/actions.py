@@ -136,7 +136,7 @@ def choose(options: Sequence[EarlierRelease], text: str) -> EarlierRelease:
 def route_to(release: EarlierRelease, serving: str | None) -> str:
     if serving in [short_name(name) for name in (release.model, release.requested) if name]:
         return f"to {release.model}, which the workload has already"
-    return f"from {serving or 'what is serving'} to {release.model}"
+    return f"from {serving} to {release.model}" if serving else f"to {release.model}"
 
 
 Run = Annotated[
@@ -175,7 +175,9 @@ def rollback(
     status = cluster.rollout(rollout).status
     options = status.earlier or []
     chosen = choose(options, to.strip()) if to else next(iter(options), None)
-    route = chosen and route_to(chosen, status.short.serving if status.short else None)
+    # During a change, the status names what is being replaced and not what the workload has.
+    serving = status.short.serving if status.short and not status.change else None
+    route = chosen and route_to(chosen, serving)
     if not dry_run:
         if route:
             progress(f"{rollout} is going back {route}")

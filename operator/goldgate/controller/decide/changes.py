@@ -279,7 +279,7 @@ def ways_back(seen: Observed, serving: Serving) -> list[Release]:
     """The earlier releases that fit these fields and are not known to fail, newest first.
 
     What was last promoted is one of them while the workload holds something else. If that is an
-    earlier release, someone has gone back by hand, and a rollback must not undo that.
+    earlier release, it comes first: someone has gone back by hand, and a rollback confirms that.
     """
     history = seen.state.history
 
@@ -288,8 +288,18 @@ def ways_back(seen: Observed, serving: Serving) -> list[Release]:
         return fits and not seen.screening.is_known_to_fail(release)
 
     previous, served = list(filter(is_fit, history.previous)), history.served
-    is_held = any(means(serving, serving.explicit, each) for each in (served, *previous) if each)
-    return [served, *previous] if served and is_fit(served) and not is_held else previous
+    if served is None or means(serving, serving.explicit, served):
+        return previous
+    ways = [served, *previous] if is_fit(served) else previous
+    return sorted(ways, key=lambda each: not means(serving, serving.explicit, each))
+
+
+def left_in_git(seen: Observed, serving: Serving) -> Values | None:
+    """What a failed undo left in Git, while no sync has brought it to the workload."""
+    state = seen.state
+    if state.change or state.foreign or not (state.not_taken_back and seen.spec.target.git):
+        return None
+    return None if serving.holds(state.not_taken_back) else state.not_taken_back
 
 
 def means(serving: Serving, values: Values, release: Release) -> bool:
@@ -323,6 +333,8 @@ def roll_back(
     seen: Observed, serving: Serving, earlier: Release, note: Note, actor: str = OPERATOR
 ) -> Record:
     history, run, served = seen.state.history, seen.gate.run, seen.state.history.served
+    if left := left_in_git(seen, serving):
+        return _undo_again(seen, serving, left, note, actor)
     foreign = _foreign_release(seen, serving, earlier)
     after = _blocking(history, foreign, note) if foreign else history
     if earlier is served:
@@ -340,6 +352,22 @@ def roll_back(
         ended = run.as_not_serving().moved_to(Stage.ROLLED_BACK, seen.now, note=note)
         return begin(seen, serving, replace(back, run=run.id), ended, actor)
     # Whatever is being judged starts afresh, as its baseline may just have changed.
+    afresh = replace(seen, state=replace(seen.state, pins=seen.state.pins + 1))
+    return begin(afresh, serving, back, None, actor)
+
+
+def _undo_again(seen: Observed, serving: Serving, left: Values, note: Note, actor: str) -> Record:
+    """Take `left` out of Git. The workload never had it, so what serves is not blocked."""
+    history, values = seen.state.history, serving.explicit
+    note = Note(reason=note.reason, message=f"{note.message}; setting {seen.describe(values)}")
+    refused = (r.model for r in history.refused if serving.names(left, r.model, r.requested))
+    back = replace(
+        plan(seen, serving, ChangeKind.ROLL_BACK, values, history, note, None),
+        leaving=next(refused, None),
+        takes_back=left,
+        overtakes=True,
+        replaces=[value for value in left.values() if value],
+    )
     afresh = replace(seen, state=replace(seen.state, pins=seen.state.pins + 1))
     return begin(afresh, serving, back, None, actor)
 
@@ -403,6 +431,8 @@ def _wait_for_turn(seen: Observed, serving: Serving) -> Wait | None:
 def releases(seen: Observed, serving: Serving) -> list[Release]:
     """What `goldgate rollback` can go back to, alike for the status and for the request."""
     change = seen.state.change
+    if left_in_git(seen, serving):
+        return [seen.state.history.served or Release(values=serving.explicit)]
     if change is None:
         return ways_back(seen, serving)
     # A change that is under way can only be undone.

@@ -129,6 +129,12 @@ def _earlier(seen: Observed) -> list[EarlierRelease]:
 
 def _returning(seen: Observed) -> Claim | None:
     change, serving = seen.state.change, seen.refs.serving
+    if not isinstance(serving, Problem) and (left := changes.left_in_git(seen, serving)):
+        message = (
+            f"an undo left {seen.describe(left)} in Git, and unless someone has removed it, the"
+            " next sync deploys it. `goldgate rollback` makes sure that it is gone"
+        )
+        return Claim("RollingBack", "True", Reason.NOT_ROLLED_BACK, message)
     is_going_back = change and change.kind is ChangeKind.ROLL_BACK
     if change and is_going_back and not isinstance(serving, Problem):
         if serving.holds(change.values):

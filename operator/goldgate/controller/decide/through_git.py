@@ -214,8 +214,7 @@ def _not_there(change: Change, place: GitTarget, cause: str) -> Note:
         message = f"the change is not on {place.branch}: {cause}. `goldgate retry` makes it again"
     else:
         message = (
-            f"the way back is not on {place.branch}: {cause}. Git still has what it was to"
-            " replace: commit another value there"
+            f"the way back was not found on {place.branch}: {cause}. `goldgate rollback` asks again"
         )
     return Note(reason=Reason.NOT_MERGED, message=message)
 
