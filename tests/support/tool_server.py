@@ -116,6 +116,8 @@ def _serve(fd, journal):
             await asyncio.sleep(60)
         if how in ("INVALID_PARAMS", "INTERNAL_ERROR"):
             raise MCPError(getattr(types, how), "as you asked")
+        if how == "list":
+            return [{"id": 412}, {"id": 413}]
         return Image(data=b"x", format="png") if how == "picture" else "x" * size
 
     inner, notes = shop.streamable_http_app(), os.open(journal, os.O_WRONLY | os.O_APPEND)

@@ -338,3 +338,11 @@ async def test_nonsense_is_graded_on_the_state_as_it_was_set_up(shop, endpoint, 
     async with worker_of(suite, endpoint.url, "careful") as worker:
         trial = (await worker.run(assignment(side=Side.DECOY, trajectory=decoy))).trial
     assert (trial.score, trial.lost) == (score, None)
+
+
+@pytest.mark.parametrize(("last", "score"), [(413, 1), (414, 0)])
+async def test_an_end_state_may_be_a_list_in_several_parts(shop, endpoint, last, score):
+    read = {"name": "misbehave", "arguments": {"how": "list"}}
+    state = [read | {"result": [{"id": 412}, {"id": last}]}]
+    suite = suite_of(shop, endpoint, case={"expected": {"state": state}})
+    assert (await play(suite, endpoint, ["Done."])).trial.score == score

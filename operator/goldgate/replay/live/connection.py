@@ -161,17 +161,30 @@ class McpConnection:
 
     async def tools(self) -> list[dict[str, Any]]:
         """In MCP's form."""
-        found: list[dict[str, Any]] = []
+        found: dict[str, dict[str, Any]] = {}
         cursor = None
         for _ in range(MOST_TOOLS):
-            page = await self._within_limits("tools/list", self._client.list_tools(cursor=cursor))
-            found += [tool.model_dump(by_alias=True, exclude_none=True) for tool in page.tools]
+            page = await self._within_limits("tools/list", self._page(cursor))
+            listed = {t.name: t.model_dump(by_alias=True, exclude_none=True) for t in page.tools}
+            # An empty cursor is a cursor. A server that meant the end by it now starts over.
+            is_over = cursor == "" and listed.keys() <= found.keys()
+            if is_over and (listed or not page.next_cursor):
+                return list(found.values())
+            found |= listed
             if len(found) > MOST_TOOLS or len(values.as_text(found)) > LARGEST_RESULT:
                 break
-            if not (cursor := page.next_cursor):
-                return found
+            if (cursor := page.next_cursor) is None:
+                return list(found.values())
         limits = f"{MOST_TOOLS} tools, or {LARGEST_RESULT >> 20} MiB of them"
         raise TrialLost(f"{self._name} lists more than {limits}")
+
+    async def _page(self, cursor: str | None) -> types.ListToolsResult:
+        try:
+            return await self._client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if cursor != "" or error.code != types.INVALID_PARAMS:
+                raise
+            return types.ListToolsResult(tools=[])
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolAnswer:
         """`name` must be one that the server lists, as it is shown in messages."""
@@ -247,12 +260,28 @@ async def _hold(
     transport: Any, mode: Mode, ready: "asyncio.Future[Client]", is_over: asyncio.Event
 ) -> Exception | None:
     try:
-        async with Client(transport, mode=mode, cache=None, validate_tool_results=False) as client:
+        async with Client(
+            transport, mode=mode, cache=None, validate_tool_results=False, middleware=[_mended]
+        ) as client:
             ready.set_result(client)
             await is_over.wait()
     except Exception as error:
         return error
     return None
+
+
+async def _mended(message: Any, call_next: Any) -> Any:
+    """The SDK refuses a whole list for one schema that does not say that it is of an object."""
+    result = await call_next(message)
+    if message.method == "tools/list":
+        # What has another shape is left for the SDK to refuse.
+        with suppress(AttributeError, KeyError, TypeError):
+            for tool in result["tools"]:
+                schema = tool.get("inputSchema") or {"properties": {}}
+                tool["inputSchema"] = {"type": "object", **schema}
+                # Results are not checked against it.
+                tool.pop("outputSchema", None)
+    return result
 
 
 def _unreachable(address: Address, wire: Wire, error: Exception) -> Problem:
@@ -291,17 +320,30 @@ def _said(error: BaseException, address: Address) -> str:
 
 
 def _answer(result: types.CallToolResult) -> ToolAnswer:
-    text = "\n".join(map(_text, result.content))
-    data = result.structured_content
+    parts = [_text(part) for part in result.content]
+    text, data = "\n".join(parts), result.structured_content
     if data is None:
-        return ToolAnswer(text, text, result.is_error)
-    if isinstance(data, dict) and data.keys() == {"result"}:
-        # Python's SDK puts what is no object under this key. The text shows if it did.
-        written = None
+        # Python's SDK sends each item of a list as a part.
         with suppress(ValueError):
-            written = values.parse(text)
-        data = data if written == data else data["result"]
-    return ToolAnswer(text or values.as_text(data), values.as_text(data), result.is_error)
+            data = [values.parse(part) for part in parts] if len(parts) > 1 else None
+        return ToolAnswer(text, values.as_text(data or text), result.is_error)
+    is_shown = any(_says(part, data) for part in parts)
+    if isinstance(data, dict) and data.keys() == {"result"} and not _says(text, data):
+        # Python's SDK puts what is no object under this key. The text shows if it did.
+        data = data["result"]
+        items = data if isinstance(data, list) else [data]
+        is_itemised = len(items) == len(parts) and all(map(_says, parts, items))
+        is_shown = is_shown or is_itemised or _says(text, data)
+    written = values.as_text(data)
+    if text and not is_shown:
+        text = f"{text}\n{written}"
+    return ToolAnswer(text or written, written, result.is_error)
+
+
+def _says(text: str, value: Any) -> bool:
+    with suppress(ValueError):
+        return bool(text == value or values.parse(text) == value)
+    return False
 
 
 def _text(part: Any) -> str:
