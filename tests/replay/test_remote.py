@@ -22,7 +22,8 @@ SECRET = "s3cr3t"
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.seen.append((self.path, self.headers["Authorization"]))
-        status, headers, body = self.server.pages.get(self.path.partition("?")[0], (404, {}, b""))
+        page = self.server.pages.get(self.path.partition("?")[0], (404, {}, b""))
+        status, headers, body = page.pop(0) if isinstance(page, list) else page
         self.send_response(status)
         for header in headers.items():
             self.send_header(*header)
@@ -78,6 +79,17 @@ def test_a_hub_token_goes_to_the_hub_and_not_to_where_it_redirects(serve):
     assert data == b"cases"
     assert (hub.seen, cdn.seen) == ([(path, f"Bearer {SECRET}")], [("/blob", None)])
     assert asked == [uri, f"{hub.url}/", f"{cdn.url}/blob"]
+
+
+def test_a_rate_limit_is_waited_out_unless_it_outlasts_the_download(serve):
+    path, uri = "/datasets/acme/gold/resolve/main/a.csv", "hf://datasets/acme/gold/a.csv"
+    spent = (429, {"RateLimit": '"resolvers";r=0;t=100'}, b"")
+    hub = serve({path: [(429, {}, b"slow down"), (200, {}, b"cases"), spent]})
+    credentials = {"HF_ENDPOINT": hub.url}
+    assert read_url(uri, credentials=credentials, allows=None) == b"cases"
+    with pytest.raises(Problem, match="HTTP 429"):
+        read_url(uri, credentials=credentials, allows=None, seconds=60)
+    assert len(hub.seen) == 3
 
 
 def test_a_redirect_out_of_the_allowed_prefixes_is_not_followed(serve):

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import time
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -17,6 +18,7 @@ from fsspec.asyn import get_loop
 from goldgate.api.models import hub_place_in
 from goldgate.api.reasons import Problem, Reason
 from goldgate.release.permissions import shown_url
+from goldgate_scorers.client import Retries, doubling
 from goldgate_scorers.golden.documents import MAX_BYTES
 
 _GOOGLE_STORAGE = "https://storage.googleapis.com"
@@ -148,6 +150,21 @@ _BYTES_PER_REQUEST = 8 * 2**20
 Allows = Callable[[str], bool] | None
 
 
+class Throttle:
+    """The waits of one download that is told to slow down."""
+
+    def __init__(self) -> None:
+        self._retries = Retries(doubling(3))
+
+    def next_wait(self, status: int, headers: Mapping[str, str]) -> float | None:
+        if status != httpx.codes.TOO_MANY_REQUESTS:
+            return None
+        # The Hub says when its window ends in a header of its own: "api";r=0;t=55.
+        if window := re.search(r"\br=0;\s*t=(\d+)", headers.get("ratelimit", "")):
+            headers = {"retry-after": window[1]}
+        return self._retries.next_wait(status, headers)
+
+
 def read_url(
     uri: str, *, credentials: Mapping[str, str], allows: Allows, seconds: float = _SECONDS
 ) -> bytes:
@@ -180,7 +197,7 @@ def start_download(
             token = setting(credentials, "HF_TOKEN")
             url, authorization = _hub_url(uri, credentials), token and f"Bearer {token}"
         given = {"Authorization": authorization, "If-None-Match": unless}
-        work = _from_web(uri, url, {k: v for k, v in given.items() if v}, allows, into)
+        work = _from_web(uri, url, {k: v for k, v in given.items() if v}, allows, into, seconds)
 
     async def in_time() -> str | None:
         try:
@@ -221,12 +238,13 @@ def _hub_url(uri: str, credentials: Mapping[str, str]) -> str:
 
 
 async def _from_web(
-    uri: str, url: str, headers: dict[str, str], allows: Allows, into: BinaryIO
+    uri: str, url: str, headers: dict[str, str], allows: Allows, into: BinaryIO, seconds: float
 ) -> str | None:
+    deadline = time.monotonic() + seconds
     async with httpx.AsyncClient(timeout=30) as client:
         request = client.build_request("GET", url, headers=headers)
         for _ in range(_MAX_REDIRECTS + 1):
-            response = await client.send(request, stream=True)
+            response = await _send(client, request, deadline)
             try:
                 if response.status_code == httpx.codes.NOT_MODIFIED and "If-None-Match" in headers:
                     return headers["If-None-Match"]
@@ -244,6 +262,19 @@ async def _from_web(
                 raise _problem(Reason.URL_NOT_ALLOWED, uri, cause)
             check_allowed(str(request.url), {}, allows)
     raise _problem(Reason.SOURCE_UNAVAILABLE, uri, f"redirects over {_MAX_REDIRECTS} times")
+
+
+async def _send(
+    client: httpx.AsyncClient, request: httpx.Request, deadline: float
+) -> httpx.Response:
+    throttle = Throttle()
+    while True:
+        response = await client.send(request, stream=True)
+        wait = throttle.next_wait(response.status_code, response.headers)
+        if wait is None or time.monotonic() + wait >= deadline:
+            return response
+        await response.aclose()
+        await asyncio.sleep(wait)
 
 
 async def _body(uri: str, response: httpx.Response, into: BinaryIO) -> None:

@@ -2,6 +2,9 @@
 
 import hashlib
 import shutil
+import time
+from collections import Counter
+from types import SimpleNamespace
 
 import boto3
 import pytest
@@ -142,3 +145,40 @@ def test_a_wrong_hub_token_is_named_and_not_shown(base):
     with Store(base, api_key="token") as hub, problem("Unauthorized", "HF_TOKEN") as caught:
         identity("hf://acme/model/v2", {"HF_ENDPOINT": hub.origin, "HF_TOKEN": "s3cret"})
     assert "s3cret" not in str(caught.value)
+
+
+class BusyHub(Store):
+    """Refuses each kind of request so many times."""
+
+    def __init__(self, folder, times):
+        super().__init__(folder)
+        self.times, self.asked = times, Counter()
+
+    def _authorize(self, request):
+        kind = request.method, request.path, "Range" in request.headers
+        self.asked[kind] += 1
+        if self.asked[kind] <= self.times:
+            raise web.HTTPTooManyRequests(headers={"RateLimit": '"api";r=0;t=55'})
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    waits = []
+    monkeypatch.setattr("goldgate.replay.weights.hub.sleep", waits.append)
+    clock = SimpleNamespace(**vars(time) | {"sleep": lambda _: None})
+    monkeypatch.setattr("huggingface_hub.utils._http.time", clock)
+    return waits
+
+
+def test_the_hubs_rate_limit_is_waited_out(base, waits):
+    with BusyHub(base, times=2) as hub:
+        credentials = {"HF_ENDPOINT": hub.origin}
+        model = identity("hf://acme/model/v2", credentials)
+        assert identity(files_of(model, credentials).model).sha256 == identity(base).sha256
+    assert set(waits) == {55}
+
+
+def test_a_rate_limit_that_never_ends_is_named(base, waits):
+    with BusyHub(base, times=1000) as hub, problem("WeightsUnreachable", "(HTTP 429). Try later"):
+        identity("hf://acme/model/v2", {"HF_ENDPOINT": hub.origin})
+    assert waits == [55] * 3

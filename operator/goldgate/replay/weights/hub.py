@@ -3,11 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from time import sleep
+from typing import Any, TypeVar
 
 from huggingface_hub import HfApi, constants, errors
 
@@ -15,6 +16,7 @@ from goldgate.api.meta import digest_of
 from goldgate.api.models import HubPlace, hub_place
 from goldgate.api.reasons import Problem, Reason
 from goldgate.replay import bounds
+from goldgate.replay.remote import Throttle
 from goldgate.replay.weights.checks import tensor_files
 from goldgate.replay.weights.folders import (
     Folder,
@@ -24,6 +26,8 @@ from goldgate.replay.weights.folders import (
     size_of,
     use,
 )
+
+T = TypeVar("T")
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _KEYS = ("HF_TOKEN", "HF_ENDPOINT")
@@ -105,8 +109,12 @@ class HubFolder(Folder):
         self._api = HfApi(endpoint=endpoint, token=token or (None if is_own_hub else False))
         place = hub_place(uri)
         with _explained(uri):
-            info = self._api.model_info(
-                place.repo, revision=place.revision, files_metadata=True, timeout=60
+            info = _patiently(
+                self._api.model_info,
+                place.repo,
+                revision=place.revision,
+                files_metadata=True,
+                timeout=60,
             )
         self._place = place._replace(revision=info.sha)
         self._prefix = f"{place.folder}/" if place.folder else ""
@@ -136,7 +144,9 @@ class HubFolder(Folder):
             if self._cache:
                 self._cache.mkdir(parents=True, exist_ok=True)
                 use(self._cache)
-            return Path(self._api.hf_hub_download(**self._address(name), cache_dir=self._cache))
+            return Path(
+                _patiently(self._api.hf_hub_download, **self._address(name), cache_dir=self._cache)
+            )
 
     def hash(self, name: str) -> str:
         return self._hashes[name] or super().hash(name)
@@ -145,12 +155,28 @@ class HubFolder(Folder):
         if not self._hashes[name]:
             return super().shapes(name)
         with _explained(self.uri):
-            header = self._api.parse_safetensors_file_metadata(**self._address(name))
+            header = _patiently(self._api.parse_safetensors_file_metadata, **self._address(name))
         return {key: tensor.shape for key, tensor in header.tensors.items()}
 
     def _address(self, name: str) -> dict[str, Any]:
         repo, revision, _ = self._place
         return {"repo_id": repo, "filename": self._prefix + name, "revision": revision}
+
+
+def _patiently(ask: Callable[..., T], *args: Any, **options: Any) -> T:
+    """The Hub's client waits out HTTP 429 only for some requests, and not for long."""
+    throttle = Throttle()
+    while True:
+        try:
+            return ask(*args, **options)
+        except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+            refusal = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+            if not isinstance(refusal, errors.HfHubHTTPError):
+                raise
+            wait = throttle.next_wait(refusal.response.status_code, refusal.response.headers)
+            if wait is None:
+                raise refusal from None
+        sleep(wait)
 
 
 @contextmanager
@@ -165,6 +191,12 @@ def _explained(uri: str) -> Iterator[None]:
         raise Problem(Reason.INVALID_URI, f"{uri}: {error}") from error
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
+        if status == 429:
+            raise Problem(
+                Reason.WEIGHTS_UNREACHABLE,
+                f"The Hub keeps limiting requests for {uri} (HTTP 429). Try later, or with an "
+                "HF_TOKEN, which has a higher limit.",
+            ) from error
         if status not in (401, 403, 404):
             raise _unreachable(uri, f"HTTP {status}") from error
         # The Hub does not tell a stranger whether a repository is private or absent.
