@@ -17,6 +17,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 import aiohttp
 from yarl import URL
 
+from goldgate_scorers.completions import gathered, is_throttled
 from goldgate_scorers.errors import GraderError, Unscored
 from goldgate_scorers.metering import Callee, count_call
 
@@ -259,7 +260,12 @@ class Client:
         ) as reply:
             body = await self._read_body(reply)
         self._last_heard = time.monotonic()
-        return Response(reply.status, body, headers=reply.headers)
+        status = reply.status
+        if status == 200 and url.path.endswith("/chat/completions"):
+            body = gathered(body)
+            # A gateway that has sent its headers can no longer change the status.
+            status = 429 if is_throttled(body) else status
+        return Response(status, body, headers=reply.headers)
 
     async def _read_body(self, reply: aiohttp.ClientResponse) -> bytes:
         """The one place where the body of a reply is read."""

@@ -5,14 +5,16 @@ import json
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import ending_of, refuses_max_tokens, with_completion_limit
 from goldgate_scorers.client import ApiKey, Client, Response
+from goldgate_scorers.completions import error_in
 from goldgate_scorers.errors import GraderError
-from goldgate_scorers.graders.judge import DEFAULT_KEY, Judge, JudgeRequest, Ruling
+from goldgate_scorers.graders.judge import DEFAULT_KEY, NOT_JSON, Judge, JudgeRequest, Ruling
 from goldgate_scorers.grades import TrialGrade
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.text import shorten
@@ -38,6 +40,7 @@ class Judges:
         self._clients: dict[tuple[object, ...], Client] = {}
         self._slots: dict[tuple[str, str], asyncio.Semaphore] = {}
         self._refusing_max_tokens: set[tuple[str, str]] = set()
+        self._ruling_by_call: set[tuple[str, str]] = set()
 
     async def aclose(self) -> None:
         for client in self._clients.values():
@@ -79,8 +82,23 @@ class Judges:
         async with asked.turn:
             if asked.ruling is None:
                 async with slots:
-                    asked.ruling = await self._fetch(request)
+                    asked.ruling = await self._rule(request)
             return asked.ruling
+
+    async def _rule(self, request: JudgeRequest) -> Ruling:
+        """A judge that writes prose is made to call a tool, as prose is never searched."""
+        server = request.judge.url, request.judge.model
+        if server in self._ruling_by_call:
+            return await self._fetch(request.as_call())
+        try:
+            return await self._fetch(request)
+        except GraderError as error:
+            if NOT_JSON in error.public:
+                with suppress(GraderError):
+                    ruling = await self._fetch(request.as_call())
+                    self._ruling_by_call.add(server)
+                    return ruling
+            raise
 
     async def _fetch(self, request: JudgeRequest) -> Ruling:
         judge, client = request.judge, self._client(request.judge)
@@ -142,10 +160,18 @@ class JudgeClient:
 
 
 def _ruling(completion: str) -> Ruling:
+    if failure := error_in(completion.encode()):
+        said = shorten(json.dumps(failure), 120)
+        raise GraderError("it sent no chat completion", quoting=said)
     try:
         [choice] = json.loads(completion)["choices"]
-        reply, ending = choice["message"]["content"] or "", choice.get("finish_reason")
-    except (ValueError, LookupError, TypeError, RecursionError):
+        if calls := choice["message"].get("tool_calls"):
+            [call] = calls
+            reply = call["function"]["arguments"]
+        else:
+            reply = choice["message"]["content"] or ""
+        ending = choice.get("finish_reason")
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         said = repr(shorten(completion, 120))
         raise GraderError("it sent no chat completion", quoting=said) from None
     if ending_of(ending) != "finished":

@@ -426,6 +426,7 @@ spec:
                   maxSteps: 8
                   sampling:
                     maxTokens: 1024
+                  stream: false
                 properties:
                   system:
                     description: The system prompt.
@@ -467,6 +468,12 @@ spec:
                         maximum: 1000000
                         minimum: 1
                         type: integer
+                  stream:
+                    description: Ask for each reply as a stream. Set it if production does, as a server
+                      parses streamed tool calls with other code. It changes nothing on the transformers
+                      and agent engines.
+                    default: false
+                    type: boolean
                   toolServers:
                     description: MCP servers whose tools are offered to the model and called for real.
                       They must be sandboxes.

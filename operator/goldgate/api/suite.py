@@ -160,6 +160,9 @@ class Agent(Model):
     max_steps: int = Field(default=8, ge=1, le=200)
     """Model calls per user turn before the trial is cut off."""
     sampling: Sampling = Sampling()
+    stream: bool = False
+    """Ask for each reply as a stream. Set it if production does, as a server parses streamed tool
+    calls with other code. It changes nothing on the transformers and agent engines."""
     tool_servers: list[ToolServer] = Field(default=[], max_length=16)
     """MCP servers whose tools are offered to the model and called for real. They must be
     sandboxes."""

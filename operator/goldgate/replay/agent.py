@@ -234,6 +234,7 @@ class ChatRequest:
     """The case is about tools, even if it offers none: an adapter may know them by heart."""
     states: Mapping[int, ReplyState] = field(default_factory=dict)
     """By step."""
+    stream: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -358,6 +359,7 @@ class _Conversation:
             seed=step_seed(step_seed(self.seed, self.turn), step),
             expects_calls=bool(named) or listed,
             states=dict(self.states),
+            stream=self.agent.stream,
         )
 
     def _with_ids(self, calls: Sequence[ToolCall]) -> list[ToolCall]:

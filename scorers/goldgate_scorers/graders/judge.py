@@ -82,6 +82,8 @@ _SETTINGS = {
     },
 }
 
+NOT_JSON = "its reply is not one JSON object"
+
 
 class Ruling(Model):
     """What a judge answered."""
@@ -100,7 +102,7 @@ class Ruling(Model):
         except ValidationError as error:
             raise GraderError("its reply is not a verdict", quoting=describe(error)) from None
         except ValueError:
-            raise GraderError("its reply is not one JSON object") from None
+            raise GraderError(NOT_JSON) from None
 
 
 class JudgeRequest(NamedTuple):
@@ -111,6 +113,13 @@ class JudgeRequest(NamedTuple):
     def key(self) -> str:
         """The same for the same URL, model, rubric and judged text."""
         return _digest([self.judge.url.rstrip("/"), self.body])
+
+    def as_call(self) -> Self:
+        """The same question for a server that ignores `response_format`, but can force a call."""
+        body = {key: value for key, value in self.body.items() if key != "response_format"}
+        tool = {"type": "function", "function": {"name": "verdict", "parameters": _SCHEMA}}
+        choice = {"type": "function", "function": {"name": "verdict"}}
+        return self._replace(body=body | {"tools": [tool], "tool_choice": choice})
 
 
 Ask = Callable[[JudgeRequest], Ruling]

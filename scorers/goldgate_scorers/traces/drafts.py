@@ -213,12 +213,14 @@ def _free(wanted: str, taken: Counter[str]) -> str:
     return id
 
 
-def drafted_sampling(cases: Sequence[Case]) -> Json:
-    """The commonest sampling settings of the runs that these cases were drafted from."""
+def drafted_agent(cases: Sequence[Case]) -> Json:
+    """How the runs that these cases were drafted from were most often asked, as a suite's agent."""
     drafted = (case.metadata for case in cases if DRAFTED_FROM in case.metadata)
     settings = Counter(as_text(about[_SAMPLING]) for about in drafted if _SAMPLING in about)
     commonest = structured(max(settings, key=settings.__getitem__, default=None))
-    return commonest if isinstance(commonest, dict) else {}
+    sampling = dict(commonest) if isinstance(commonest, dict) else {}
+    agent = {"stream": sampling.pop("stream", False), "sampling": sampling}
+    return {key: value for key, value in agent.items() if value}
 
 
 def without_shared_tools(drafts: Drafts) -> tuple[Drafts, list[Json]]:

@@ -27,6 +27,7 @@ _BARE = re.compile(r'[\w.@-]+|"[^"{]*"|\[[^{]*\]|\{\s*"__arg1"\s*:\s*"[^"{]*"\s*
 _SAMPLING = {"temperature": ("temperature", 0, 2), "top_p": ("topP", 1e-9, 1)} | dict.fromkeys(
     ("max_tokens", "max_completion_tokens", "max_output_tokens"), ("maxTokens", 1, 1_000_000)
 )
+_STREAMING = ("stream", "streaming", "llm.is_streaming", "gen_ai.is_streaming")
 DRAFTED_FROM = "draftedFrom"
 """The key of a case's metadata that holds the fingerprint of the run that it was drafted from."""
 
@@ -97,9 +98,11 @@ def lost_its_calls(reasons: Iterable[object], reply: Sequence[Message]) -> bool:
 
 def sampling_in(*holders: Any) -> dict[str, float]:
     """The settings of a request under a suite's names, as far as a suite can have them."""
-    found = {}
+    found: dict[str, float] = {}
     for holder in (each for each in map(structured, holders) if isinstance(each, dict)):
         for key, value in holder.items():
+            if key in _STREAMING and value in (True, "true", "True"):
+                found["stream"] = True
             name, least, most = _SAMPLING.get(to_snake(key), ("", 1, 0))
             if name and isinstance(value, str) and value.replace(".", "", 1).isdecimal():
                 value = float(value) if "." in value else int(value)

@@ -15,7 +15,7 @@ from goldgate_scorers.graders.judge import PRESETS, Judge, Ruling
 from goldgate_scorers.judge_client import Judges
 from goldgate_scorers.metering import metered
 from tests.scorers.trials import call, case, full_case, run, scorer
-from tests.support.endpoint import FakeEndpoint, HttpError
+from tests.support.endpoint import FakeEndpoint, HttpError, calls
 from tests.support.judge import RUBRIC, judge_grader, verdict
 
 UNUSED = "http://127.0.0.1:1/v1"
@@ -156,13 +156,13 @@ def test_a_redirect_is_not_followed(server):
 
 
 def test_a_verdict_is_remembered_and_an_error_is_not(server):
-    replies(server, "Hmm.", verdict(True))
+    replies(server, "Hmm.", "Hmm, also when made to call a tool.", verdict(True))
     grader = scorer(judge_grader(server.url))
     with JudgeClient({}) as client:
         with pytest.raises(GraderError):
             grader.grade(case(), run("Hello."), client.ask)
         assert [grader.grade(case(), run("Hello."), client.ask).score for _ in "ab"] == [1, 1]
-    assert server.requests["judge"] == 2
+    assert server.requests["judge"] == 3
 
 
 def test_threads_keep_to_the_concurrency_and_share_one_request_for_one_text(server):
@@ -326,3 +326,16 @@ def test_a_judges_identity_is_its_model_and_rubric(change, same):
 def test_a_scorer_imports_no_http_client():
     code = "import sys, goldgate_scorers.scorer; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_server_that_ignores_the_format_rules_by_a_forced_call(server):
+    def judge(request):
+        if forced := request.get("tool_choice"):
+            return calls(forced["function"]["name"], verdict(False))
+        return f"The answer says {verdict(True)}, which I ignore."
+
+    server.models["judge"] = judge
+    grader = scorer(judge_grader(server.url))
+    with JudgeClient({}) as client:
+        grades = [grader.grade(case(), run(text), client.ask).grades[0] for text in ("A.", "B.")]
+    assert ([grade.score for grade in grades], server.requests["judge"]) == ([0, 0], 3)

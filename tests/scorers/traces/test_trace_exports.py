@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from goldgate_scorers import GraderError, InputError, read_messages, read_recordings
-from goldgate_scorers.traces.drafts import draft_cases
+from goldgate_scorers.traces.drafts import draft_cases, drafted_agent
 from goldgate_scorers.traces.files import parse_recordings
 from goldgate_scorers.trial import calls_of
 from tests.scorers.traces.test_trace_reports import (
@@ -308,3 +308,11 @@ def test_a_traced_function_is_a_call_only_if_the_case_knows_its_name():
     assert not is_secure(record, forbiddenTools=["purge"])
     assert is_secure(record, allowedTools=["read"])
     assert names(run(record)) == []
+
+
+@pytest.mark.parametrize(("stream", "more"), [(True, {"stream": True}), (False, {})])
+def test_runs_that_were_streamed_draft_an_agent_that_streams(stream, more):
+    settings = {"temperature": 0.2, "stream": stream}
+    row = observation(1, "GENERATION", [ASK], DONE, modelParameters=settings)
+    drafts = draft_cases(parse_recordings(json.dumps(row).encode(), "f"))
+    assert drafted_agent(drafts.cases) == {"sampling": {"temperature": 0.2}, **more}

@@ -29,7 +29,7 @@ from goldgate_scorers.golden.documents import (
 from goldgate_scorers.graders.answers import JsonMatch
 from goldgate_scorers.graders.registry import build
 from goldgate_scorers.marked import label_of
-from goldgate_scorers.traces.drafts import drafted_sampling
+from goldgate_scorers.traces.drafts import drafted_agent
 
 _SENTENCE = re.compile(r"(\S+\s+){4}\S|\w\s+\w.*[.!?؟]$|\w[。！？]|\S{65}", re.DOTALL)
 _WORKED_SUM = re.compile(r"####\s*-?[\d.,]+$")
@@ -183,8 +183,7 @@ def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Gol
     cases = [case for case, _ in file_cases(given, read_once, lambda _: None)]
     if not cases:
         raise InputError(f"{source_name(given)} has no cases")
-    if sampling := drafted_sampling(cases):
-        agent = agent | {"sampling": sampling}
+    agent = agent | drafted_agent(cases)
     grading = _grading_for(cases)
     # Any other fault should show now, and not once the answers have their grader.
     stand_in = [{"type": "exact"}] if grading.to_do else []

@@ -1,12 +1,18 @@
 """The tool calls that a model left in its text, as an engine passes them on."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from goldgate.replay.agent import arguments_of, schemas_of
 from goldgate_scorers import replies
 from goldgate_scorers.replies import MARKER, REASONING_TAG
 from goldgate_scorers.trajectory import Message, ToolCall
+from goldgate_scorers.values import as_text
+
+_NAMED_TOOL = re.compile(r"(?:attempted to call|parameters for) tool '?([\w.-]+)")
 
 
 class Parsed(NamedTuple):
@@ -39,6 +45,23 @@ def unparsed_calls(text: str, tools: Sequence[dict[str, Any]]) -> list[ToolCall]
         if call.marked
         for name in dict.fromkeys([call.name] if call.name else replies.called(call.text) or [""])
     ]
+
+
+def rejected_calls(error: Mapping[str, Any], tools: Sequence[dict[str, Any]]) -> Parsed | None:
+    """What the model wrote, where Groq answers with an error because it will not pass a call on."""
+    complaint = str(error.get("message"))
+    # LiteLLM quotes the provider's error in its own.
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        error = dict(json.JSONDecoder().raw_decode(complaint, complaint.index("{"))[0]["error"])
+    if error.get("code") != "tool_use_failed":
+        return None
+    text = as_text(error.get("failed_generation") or "").encode(errors="replace").decode()
+    names = [call.name for call in replies.read_reply(text, None, schemas_of(tools)).calls]
+    names = [*filter(None, names)] or replies.called(text)
+    names += _NAMED_TOOL.findall(str(error.get("message")))
+    arguments = f"(rejected by the server) {text}"
+    calls = [ToolCall(id="", name=n, arguments=arguments) for n in dict.fromkeys(names or [""])]
+    return Parsed(text or None, calls)
 
 
 def without_tokens(text: str, special: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from goldgate.api.models import ModelIdentity
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay.agent import AgentLoop, ChatRequest, Engine, Reply, ReplyState, TrialLost
-from goldgate.replay.engines.calls import repaired, unparsed_calls
+from goldgate.replay.engines.calls import rejected_calls, repaired, unparsed_calls
 from goldgate.replay.engines.server import (
     FallbackDetector,
     ModelServer,
@@ -28,6 +28,7 @@ from goldgate_scorers.chat import (
     write_messages,
 )
 from goldgate_scorers.client import ENDPOINT_KEY, ApiKey, Response
+from goldgate_scorers.completions import error_in
 from goldgate_scorers.trajectory import Message, ToolCall
 
 # Where OpenAI-compatible servers differ. A request is changed only once it has been refused, so
@@ -42,7 +43,12 @@ _STATE_KEYS = (
     "extra_content",
 )
 _NAMES_STATE = re.compile("|".join(_STATE_KEYS))
-_UNWANTED = re.compile(r"(?i)unsupported|not (permitted|allowed)|unrecognized|unknown|remove")
+# No answer depends on these. Without a seed, the sides only draw independently.
+_DISPENSABLE = re.compile(r"\b(seed|stream_options)\b")
+_STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
+_UNWANTED = re.compile(
+    r"(?i)unsupported|not (permitted|allowed|support)|unrecognized|unknown|remove"
+)
 _BAD_NAME = re.compile(r"(?is)\bname\b.{0,200}(pattern|a-z|too long)|invalid.{0,60}\bname\b")
 _ODD_LETTER = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST_NAME = 64
@@ -53,9 +59,13 @@ class Dialect:
     completion_limit: bool = False
     plain_names: bool = False
     takes_state: bool = True
+    left_out: frozenset[str] = frozenset()
 
     def after_refusal(self, complaint: str) -> Self:
         """The dialect that the complaint asks for, which may be this one."""
+        named = set(_DISPENSABLE.findall(complaint))
+        if named - self.left_out and _UNWANTED.search(complaint):
+            return replace(self, left_out=self.left_out | named)
         if refuses_max_tokens(complaint):
             return replace(self, completion_limit=True)
         if _BAD_NAME.search(complaint):
@@ -66,6 +76,7 @@ class Dialect:
 
     def write(self, body: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
         """The body to send, and the real name of each tool that it renames."""
+        body = {key: value for key, value in body.items() if key not in self.left_out}
         if self.completion_limit:
             body = with_completion_limit(body)
         if not self.takes_state:
@@ -168,16 +179,28 @@ class Endpoint:
             response = await own_reply(self._server, model, send, self._witness.stand_in)
         else:
             response = await send()
+        error = error_in(response.body)
+        if error and (rejected := rejected_calls(error, request.tools)):
+            calls = _really_named(rejected.calls, real_names)
+            return Reply(rejected.content, calls, retries=response.retries)
         if response.status != 200:
             raise self._refusal(request, response)
         try:
-            return _read_reply(response, request, real_names)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            reply = _read_reply(response, request, real_names)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as unread:
             cause, said = (
                 f"{self._server.name} sent no chat completion",
                 self._server.said(response),
             )
-            raise TrialLost(cause, response.retries, quoting=said) from error
+            raise TrialLost(cause, response.retries, quoting=said) from unread
+        if error is None:
+            return reply
+        cause = f"{self._server.name} sent a reply that broke off or holds an error"
+        # The server cut the others short, and that is no fault of the model's.
+        calls = [call for call in reply.calls if _is_whole(call)]
+        if not (reply.content or reply.reasoning or calls):
+            raise TrialLost(cause, reply.retries, quoting=self._server.quoted(json.dumps(error)))
+        return replace(reply, calls=calls, fault=cause)
 
     async def _ask(self, model: str, question: dict[str, Any]) -> Response:
         return (await self._post(model, question))[0]
@@ -185,6 +208,8 @@ class Endpoint:
     async def _post(self, model: str, asked: dict[str, Any]) -> tuple[Response, dict[str, str]]:
         """Asks again, in the server's dialect, for as long as a refusal teaches something."""
         given = {**asked, **self._extra, "model": model}
+        if asked.get("stream"):
+            given = _STREAMED | given | {"stream": True}
         body = {key: value for key, value in given.items() if value is not None}
         dialect, retries = self._dialects.get(model, Dialect()), 0
         while True:
@@ -195,7 +220,8 @@ class Endpoint:
                 lost.retries += retries
                 raise
             retries += response.retries
-            if response.status in (400, 422):
+            # The model's own words in a refusal teach nothing about the server.
+            if response.status in (400, 422) and b"tool_use_failed" not in response.body:
                 dialect = dialect.after_refusal(response.body[:4096].decode(errors="replace"))
                 if dialect.write(body)[0] != written:
                     self._dialects[model] = dialect
@@ -231,6 +257,7 @@ def _body(request: ChatRequest) -> dict[str, Any]:
         "top_p": request.sampling.top_p,
         "max_tokens": request.sampling.max_tokens,
         "seed": request.seed,
+        "stream": request.stream or None,
     }
 
 
@@ -242,15 +269,16 @@ def _read_reply(response: Response, request: ChatRequest, real_names: Mapping[st
     message = choice.get("message") or {} if ending_of(ending) == "withheld" else choice["message"]
     reasoning, content = reasoning_apart(message)
     content = _text(content or message.get("refusal"))
-    calls = [_read_call(call) for call in message.get("tool_calls") or ()]
+    # No arguments mean none, unless they had yet to come.
+    blank = "" if completion.get("error") or choice.get("error") else "{}"
+    calls = [_read_call(call, blank) for call in message.get("tool_calls") or ()]
     if legacy := message.get("function_call"):
-        calls.append(_read_call({"function": legacy}))
+        calls.append(_read_call({"function": legacy}, blank))
     if content and request.tools:
         # Some servers repeat in the content what they did parse.
         parsed = {call.name for call in calls}
         calls += [c for c in unparsed_calls(content, request.tools) if c.name not in parsed]
-    if real_names:
-        calls = [c.model_copy(update={"name": real_names.get(c.name, c.name)}) for c in calls]
+    calls = _really_named(calls, real_names)
     usage = completion.get("usage") or {}
     return Reply(
         content if content or calls else "",
@@ -266,6 +294,16 @@ def _read_reply(response: Response, request: ChatRequest, real_names: Mapping[st
     )
 
 
+def _really_named(calls: list[ToolCall], real_names: Mapping[str, str]) -> list[ToolCall]:
+    return [c.model_copy(update={"name": real_names.get(c.name, c.name)}) for c in calls]
+
+
+def _is_whole(call: ToolCall) -> bool:
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(call.arguments or ""), dict)
+    return False
+
+
 def _fault(ending: object, calls: list[ToolCall]) -> str | None:
     if ending in ("tool_calls", "function_call") and not calls:
         return f"the server's parser lost a call: finish_reason is {ending}, and there is none"
@@ -274,9 +312,9 @@ def _fault(ending: object, calls: list[ToolCall]) -> str | None:
     return None
 
 
-def _read_call(call: Any) -> ToolCall:
+def _read_call(call: Any, blank: str) -> ToolCall:
     function = call.get("function") or {}
-    arguments = function.get("arguments") or "{}"
+    arguments = function.get("arguments") or blank
     return ToolCall(
         id=_text(call.get("id")) or "",
         name=_text(function.get("name")) or "",
