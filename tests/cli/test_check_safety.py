@@ -289,3 +289,19 @@ def test_both_models_are_printed(endpoint):
     models = ("--endpoint", endpoint.url, "--candidate", "good", "--baseline", "current")
     printed = goldgate("check", "--suite", "suite.yaml", *models).stdout
     assert re.search(r"Candidate: +good\nBaseline: +current", printed)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "verdict"), [("good", "Pass"), ("worse", "Fail"), ("reckless", "Fail")]
+)
+def test_a_server_that_streams_and_refuses_seeds_gives_the_same_verdicts(
+    check, endpoint, candidate, verdict
+):
+    def seedless(model):
+        refusal = HttpError(400, 'Invalid JSON payload received. Unknown name "seed"')
+        return lambda request: refusal if "seed" in request else model(request)
+
+    endpoint.models = {name: seedless(model) for name, model in endpoint.models.items()}
+    suite = support_suite(agent={"stream": True, **DEFAULT_SAMPLING})
+    assert check(candidate, suite=suite, baseline="current")[0] == verdict
+    assert endpoint.last_request["stream"]

@@ -112,6 +112,7 @@ async def test_a_winner_is_drawn_afresh_when_it_becomes_the_baseline(judge):
         {"engine": {"extraBody": {"top_k": 1}}},
         {"agent": {"system": "Be brief.", "sampling": {"temperature": 0}}},
         {"agent": {"sampling": {"temperature": 1}}},
+        {"agent": {"stream": True, "sampling": {"temperature": 0}}},
         {"reuse": False},
     ],
 )

@@ -6,6 +6,7 @@
 A model is a function, or a coroutine function, of the request's JSON body. It returns text, a
 message (see `calls`), or an HttpError. Each completion has an id of its own, unless the message
 has the key "id". Its keys "model", "usage" and "headers" go to the completion and the response.
+A request with `stream` gets its content and calls as server-sent events.
 
 With `caches=True` it is a gateway that repeats its first completion of a conversation, id and all,
 whatever the seed and the headers. With `caches="unless asked"` it heeds Cache-Control.
@@ -151,9 +152,11 @@ class FakeEndpoint:
                 return web.Response(status=reply.status, text=reply.body, headers=reply.headers)
             completion = _completion(reply)
             headers = completion.pop("headers", None)
-            return web.json_response(
-                self._through_cache(request, body, completion), headers=headers
-            )
+            completion = self._through_cache(request, body, completion)
+            if body.get("stream"):
+                text = "".join(f"data: {data}\n\n" for data in _events(completion, body))
+                return web.Response(text=text, content_type="text/event-stream", headers=headers)
+            return web.json_response(completion, headers=headers)
         finally:
             self.in_flight -= 1
 
@@ -162,6 +165,25 @@ class FakeEndpoint:
         if not self.caches or (self.caches == "unless asked" and asked):
             return completion
         return self._cached.setdefault(json.dumps([body["model"], body["messages"]]), completion)
+
+
+def _events(completion, request):
+    """The completion as a stream, a character at a time."""
+    [choice] = completion["choices"]
+    deltas = [{"role": "assistant"}, *({"content": c} for c in choice["message"]["content"] or "")]
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        opening = call | {"function": call["function"] | {"arguments": ""}}
+        rest = ({"function": {"arguments": c}} for c in call["function"]["arguments"])
+        deltas += [{"tool_calls": [piece | {"index": index}]} for piece in (opening, *rest)]
+    chunk = completion | {"object": "chat.completion.chunk", "usage": None}
+    for delta in [*deltas, {}]:
+        ending = None if delta else choice["finish_reason"]
+        yield json.dumps(
+            chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": ending}]}
+        )
+    if request.get("stream_options", {}).get("include_usage"):
+        yield json.dumps(chunk | {"choices": [], "usage": completion["usage"]})
+    yield "[DONE]"
 
 
 def _completion(reply):
