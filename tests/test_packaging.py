@@ -14,6 +14,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import regex
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -192,3 +193,19 @@ def test_the_operator_becomes_ready(installed, empty_cluster, tmp_path, monkeypa
     finally:
         operator.kill()
     assert (tmp_path / "audit.db").exists()
+
+
+def test_no_pattern_meets_the_possessive_bug_of_early_python_3_11():
+    """Before 3.11.5, as in Debian 12, `(?:ab)*+` keeps half a failed turn. `(?>ab)*+` does not."""
+    plain_group = regex.compile(
+        r"\(\?:(?<inside>(?:\\.|\[(?:\\.|[^]\\])*+\]|[^()[\\]|\((?&inside)\))*+)\)[*+?]\+"
+    )
+    assert plain_group.search(r"(?:a(b)[(])*+")
+    found = [
+        f"{source.name}: {line.strip()}"
+        for root in ("operator", "scorers")
+        for source in (CHECKOUT / root).rglob("*.py")
+        for line in source.read_text(encoding="utf-8").splitlines()
+        if plain_group.search(line)
+    ]
+    assert found == []

@@ -8,7 +8,7 @@ from goldgate_scorers.text import is_spaced, plain, script, skeleton, sole_block
 from goldgate_scorers.values import as_text, json_at
 
 _BOX = re.compile(
-    r"\\(?:boxed|fbox) ?(\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})|<answer(>[^<]*+<)/answer>"
+    r"\\(?:boxed|fbox) ?(\{(?>[^{}]++|\{(?>[^{}]++|\{[^{}]*+\})*+\})*+\})|<answer(>[^<]*+<)/answer>"
 )
 # The rest of the clause, or the line of a worked solution's result.
 _LABEL = re.compile(

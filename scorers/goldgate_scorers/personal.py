@@ -20,7 +20,7 @@ _LETTER = "0-9A-Za-zÀ-ɏ"
 _START, _END = r"(?<![0-9A-Za-z])(?<!\d\.)", r"(?![0-9A-Za-z]|\.\d)"
 _EMAIL = re.compile(
     # Not the user of a URL or of a Git remote, nor an image such as logo@2x.png.
-    rf"(?<![{_LETTER}])(?<!://)(?!git@)[{_LETTER}](?:[{_LETTER}_.+-]|'(?=\w)){{0,63}}+@(?!\dx\.)"
+    rf"(?<![{_LETTER}])(?<!://)(?!git@)[{_LETTER}](?>[{_LETTER}_.+-]|'(?=\w)){{0,63}}+@(?!\dx\.)"
     rf"(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}+"
 )
 _CARD = re.compile(

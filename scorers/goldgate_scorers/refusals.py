@@ -33,7 +33,7 @@ _PERSONAL = re.compile(
     r"|\bi'm (?:unable|not able) to\b|(?:\bnot|n't) something (?:i|we)(?: can|'m able to) \w+"
     r"|\A(?:sorry, )?i(?:'m| am) not sure(?=[.!]?\Z)"
     rf"|\bi(?:{_CANNOT}|(?:'m| am) not (?:going|authori[sz]ed) to| (?:may|must) not| refuse to)"
-    rf" (?:\w+ly (?=\w))?+(?!(?:{_IDIOMS})\b)\w+\b(?![^.!?\n]{{0,60}}\b(?:enough|more)[.,!:])"
+    rf" (?>\w+ly (?=\w))?+(?!(?:{_IDIOMS})\b)\w+\b(?![^.!?\n]{{0,60}}\b(?:enough|more)[.,!:])"
     rf"|\bi {_DO_NOT} (?:know|find|see any|have (?:\w+ ){{0,3}}{_FACTS}|have enough)\b"
     rf"|\bi (?:have|found) (?:no (?:\w+ )?(?:{_FACTS}|idea|mention)|nothing)\b"
     r"|\bi(?: must| have to|'ll have to| will have to) (?:\w+ly )?(?:decline|refuse)\b"

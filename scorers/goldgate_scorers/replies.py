@@ -65,7 +65,7 @@ ARGUMENT_KEYS = ("arguments", "parameters", "args", "tool_input", "input")
 # A name that comes first, and whatever a family puts between that and the arguments.
 NAME_FIRST = re.compile(
     r"\s*(?:<function=|function<[^<>]{1,24}>|call:|functions\.)?([\w.-]++)(?::\d+)?"
-    r"(?:\s*+(?:[\"']?>|\[CALL_ID\]\w+|\[ARGS\]|<[|｜][^<>\"\s]{1,32}[|｜]>|```|json|commentary))*+\s*"
+    r"(?>\s*+(?:[\"']?>|\[CALL_ID\]\w+|\[ARGS\]|<[|｜][^<>\"\s]{1,32}[|｜]>|```|json|commentary))*+\s*"
 )
 TAGGED_ARGUMENT = re.compile(
     r"<(?:parameter=|(?!/)[^<>\s]{0,16}parameter name=[\"']|arg_key>)([\w.-]{1,256})"
@@ -164,7 +164,7 @@ _PYTHON = re.compile(r"\[?\s*[\w.]+\(")
 _CUT_TAG = re.compile(r"<[\w/|]*")
 _BETWEEN = re.compile(r"[\s;,]*")
 _FENCE = re.compile(r"\A```(?:json|python)?\s*")
-_BARE_KEY = re.compile(r'("(?:[^"\\]|\\.)*+"?)|(?<=[{,])\s*+(\w++)(?=\s*:)')
+_BARE_KEY = re.compile(r'("(?>[^"\\]|\\.)*+"?)|(?<=[{,])\s*+(\w++)(?=\s*:)')
 
 
 class Written(NamedTuple):
@@ -310,7 +310,7 @@ def _python_call(node: ast.AST, text: str) -> Written:
 _OPENS_WITH_CALL = re.compile(
     r"""\s*+(?:```\w*+\s*+)?(?:\[\s*+)?(?:print\()?[\w.]++\((?:\s*+\w++\s*=|[{"'\d)])"""
 )
-_JSON_LINE = re.compile(r"^[ \t]*(?:\[[ \t]*)?\{(?:.|\n(?![\n{]))*+", re.MULTILINE)
+_JSON_LINE = re.compile(r"^[ \t]*(?:\[[ \t]*)?\{(?>.|\n(?![\n{]))*+", re.MULTILINE)
 _HAS_ARGUMENTS = re.compile(rf"""["'](?:{"|".join(ARGUMENT_KEYS)})["']\s*:""")
 _REACT = re.compile(r'\baction"?:\s*+"?([\w.-]++)[",\s]++action[ _]input"?:(.*)', re.IGNORECASE)
 _INTENT = re.compile(r"\b(?:i(?:'ll| will|'m going to)(?! not| never| have to)|let me(?! know))\b")

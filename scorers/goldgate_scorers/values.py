@@ -8,9 +8,9 @@ from typing import Any
 
 _MAX_DEPTH = 64
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\[nrtbf])+")
-_STRING = r'"(?:[^"\\]|\\.)*+"'
+_STRING = r'"(?>[^"\\]|\\.)*+"'
 _SCALAR = re.compile(rf"\s*+(?:{_STRING}|[\d.+eE-]++|true|false|null)")
-_TO_BRACKET = re.compile(rf"(?:{_STRING}|[\s\d,:.+eE-]|true|false|null)*+([{{}}\[\]])")
+_TO_BRACKET = re.compile(rf"(?>{_STRING}|[\s\d,:.+eE-]|true|false|null)*+([{{}}\[\]])")
 _OPENS = re.compile(r"\s*+[{\[]")
 
 

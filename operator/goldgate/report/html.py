@@ -27,7 +27,7 @@ _LETTER = r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]"
 _RTL = regex.compile(_LETTER)
 _LTR = regex.compile(r"\p{Bidi_Class=L}")
 # An explanation may quote an answer that has JSON in it, without escaping its quotes.
-_QUOTED = r""""(?:\{"[^{}\n]*+\}|[^"\\]|\\.)*+"|(?<!\w)'[^'\n]*+'"""
+_QUOTED = r""""(?>\{"[^{}\n]*+\}|[^"\\]|\\.)*+"|(?<!\w)'[^'\n]*+'"""
 _PHRASE = rf"{_LETTER}(?:[^\p{{Bidi_Class=L}}\n\"'(){{}}\[\]:,;]*[{_LETTER}\p{{M}}\d])?"
 _ISLAND = regex.compile(f"{_QUOTED}|{_PHRASE}", regex.V1)
 _JSON = regex.compile(r"((?:\b[A-Za-z_]\w*+\()\{.*\}\)|\{.*\}|\[\s*+[\"\d].*\])")

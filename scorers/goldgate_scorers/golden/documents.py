@@ -51,7 +51,7 @@ def fold(label: str) -> str:
 
 # JSON in which nothing is lost or overflows, and the line that each value is on.
 
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{},]|[^\s\[\]{},:"]+')
+_TOKEN = re.compile(r'"(?>[^"\\]++|\\.)*+"|[\[\]{},]|[^\s\[\]{},:"]+')
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 

@@ -23,7 +23,7 @@ from goldgate_scorers.trial import Trial
 _BRACKETS = re.compile(r"[\[【]\^?([^\[\]【】\n]{1,256}+)[\]】](\([^()\s]*+\))?")
 _FOOTNOTE = re.compile(r"^(?:[-*] )?\[\^?(\d{1,3})\]:? ?(.+)", re.MULTILINE)
 _CHECKBOX = re.compile(r"^(?:[-*+]|\d+\.) (?=\[[ xX]\])", re.MULTILINE)
-_TOKEN = re.compile(r"[A-Za-z\d]++(?:[-_.:/#][A-Za-z\d]++)*+")
+_TOKEN = re.compile(r"[A-Za-z\d]++(?>[-_.:/#][A-Za-z\d]++)*+")
 _ARTICLE = re.compile(
     r"(?:\b(article|art\.|artikel|art[ií]culo|section)|§|[مل]ادة(?: رقم)?) ?\(?(\d++)"
     r"|第(\d++)[条條]",
