@@ -134,13 +134,15 @@ def test_what_is_planted_in_a_run_reaches_nothing_permanent_or_broadcast(teams, 
     statuses = [release(red, "echo", "Error"), release(red, "leaky", "Rejected", system=PROMPT)]
     assert "order-7" in statuses[-1]["message"]
     explained = goldgate("explain", "support", "-n", "red", *user(red, "editor")).stdout
-    assert CARD in explained
+    assert "refund" in explained
     files = [tmp_path / f"report.{ending}" for ending in ("html", "md", "xml")]
     goldgate(
         "report", "support", "-n", "red", *(f"--file={f}" for f in files), *user(red, "editor")
     )
     reports = [file.read_text() for file in files]
-    assert not any(each in text for each in (KEY, PROTECTED) for text in (explained, *reports))
+    assert not any(
+        each in text for each in (KEY, PROTECTED, CARD) for text in (explained, *reports)
+    )
 
     statuses.append(release(red, "good", "Promoted", system=PROMPT))
     wait_for(lambda: "Promoted" in str(hook.accepted[-1]) and "red" in str(hook.accepted[-1]))

@@ -140,4 +140,4 @@ def test_promotions_and_rollbacks_are_commits_with_no_ignore_rule(argo_cd, appli
     syncs("good-too", "Promoted")
     application.becomes("Healthy", "good-too is serving")
     assert argo_cd.command("app", "diff", application.name).returncode == 0
-    assert team.audit(action="Notice") == []
+    assert [row.reason for row in team.audit(action="Notice")] == ["Synced"] * 3
