@@ -129,7 +129,9 @@ class Kube:
 
     async def watch(self, kind: Kind, namespace: str | None) -> AsyncIterator[Json]:
         """The metadata of every object, and then of each that changes, for a few minutes."""
-        query = {"watch": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        # From whatever the server has cached. Asked for the latest, it can refuse a quiet kind for
+        # minutes, as that cache lags behind etcd. What it lacks still arrives as a change.
+        query = {"watch": "true", "resourceVersion": "0", "timeoutSeconds": str(_WATCH_SECONDS)}
         accept = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
         seconds = _WATCH_SECONDS + TIMEOUT_SECONDS
         if self._watcher is None:
