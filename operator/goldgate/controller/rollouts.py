@@ -272,8 +272,9 @@ async def _store_status(context: Context, key: Key, seen: SeenRollout | None) ->
         # An invalid rollout is never observed, and may be the first of a namespace made anew.
         await identify(context.kube, store, key.namespace)
         # Over its quota, a team must not fill the store by making rollouts.
-        lack = await asyncio.to_thread(lack_of_room, store, context.settings, key.namespace)
-        if stored or not lack:
+        if stored or not await asyncio.to_thread(
+            lack_of_room, store, context.settings, key.namespace
+        ):
             await asyncio.to_thread(store.set_status, key.namespace, key.name, seen)
     except (Problem, Conflict) as error:
         log.debug("%s: its status was not stored: %s", key, error)

@@ -341,9 +341,7 @@ def roll_back(
         after = replace(after, served=replace(earlier, patched=True))
     else:
         after = _going_back(after, earlier, note)
-    note = Note(
-        reason=note.reason, message=f"{note.message}; setting {seen.describe(earlier.values)}"
-    )
+    note = _setting(seen, note, earlier.values)
     back = plan(seen, serving, ChangeKind.ROLL_BACK, earlier.values, after, note, None)
     if earlier is served:
         back = replace(back, leaving=foreign.model if foreign else None)
@@ -351,15 +349,13 @@ def roll_back(
     if run and run.stage is Stage.PROMOTED and is_same(back.leaving, run.candidate):
         ended = run.as_not_serving().moved_to(Stage.ROLLED_BACK, seen.now, note=note)
         return begin(seen, serving, replace(back, run=run.id), ended, actor)
-    # Whatever is being judged starts afresh, as its baseline may just have changed.
-    afresh = replace(seen, state=replace(seen.state, pins=seen.state.pins + 1))
-    return begin(afresh, serving, back, None, actor)
+    return _begin_afresh(seen, serving, back, actor)
 
 
 def _undo_again(seen: Observed, serving: Serving, left: Values, note: Note, actor: str) -> Record:
     """Take `left` out of Git. The workload never had it, so what serves is not blocked."""
     history, values = seen.state.history, serving.explicit
-    note = Note(reason=note.reason, message=f"{note.message}; setting {seen.describe(values)}")
+    note = _setting(seen, note, values)
     refused = (r.model for r in history.refused if serving.names(left, r.model, r.requested))
     back = replace(
         plan(seen, serving, ChangeKind.ROLL_BACK, values, history, note, None),
@@ -368,6 +364,15 @@ def _undo_again(seen: Observed, serving: Serving, left: Values, note: Note, acto
         overtakes=True,
         replaces=[value for value in left.values() if value],
     )
+    return _begin_afresh(seen, serving, back, actor)
+
+
+def _setting(seen: Observed, note: Note, values: Values) -> Note:
+    return Note(reason=note.reason, message=f"{note.message}; setting {seen.describe(values)}")
+
+
+def _begin_afresh(seen: Observed, serving: Serving, back: Change, actor: str) -> Record:
+    """Begin a way back. Whatever is being judged starts again, as its baseline may have changed."""
     afresh = replace(seen, state=replace(seen.state, pins=seen.state.pins + 1))
     return begin(afresh, serving, back, None, actor)
 
