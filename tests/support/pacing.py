@@ -24,7 +24,8 @@ def in_company(count, model):
         if len(arrived) >= count:
             is_full.set()
         # A client that asks one at a time gets an error, and does not hang the test.
-        await asyncio.wait_for(is_full.wait(), 60)
+        async with asyncio.timeout(60):
+            await is_full.wait()
         return model(request)
 
     return reply

@@ -44,7 +44,8 @@ class Crowd:
             self._waiting += 1
             self.has_gathered = self._waiting == 32
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_whole.wait(), 0 if self.has_gathered else 60)
+                async with asyncio.timeout(0 if self.has_gathered else 60):
+                    await self._is_whole.wait()
             self._is_whole.set()
         return reply
 

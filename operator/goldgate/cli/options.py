@@ -151,10 +151,14 @@ def _names(context: typer.Context, kind: Kind) -> list[str]:
     logging.disable()
     given = context.params
     cluster = Cluster(given["namespace"], given["context"], given["kubeconfig"])
+
+    async def listed() -> list[dict[str, Any]]:
+        async with asyncio.timeout(_COMPLETION_SECONDS):
+            return await cluster.kube.list(kind, cluster.rollout_namespace)
+
     try:
         with cluster.opened:
-            request = cluster.kube.list(kind, cluster.rollout_namespace)
-            items = cluster.call(asyncio.wait_for(request, _COMPLETION_SECONDS))
+            items = cluster.call(listed())
     except (InputError, Problem):
         return []
     return [item["metadata"]["name"] for item in items]

@@ -142,7 +142,8 @@ class ActorPool:
         self._channels = list(map(_Channel, actors))
         placed = asyncio.gather(*(each.ready.remote() for each in actors))
         try:
-            await asyncio.wait_for(placed, self._plan.startup_seconds)
+            async with asyncio.timeout(self._plan.startup_seconds):
+                await placed
         except TimeoutError:
             raise Problem(
                 Reason.WORKERS_UNAVAILABLE,
@@ -156,7 +157,8 @@ class ActorPool:
             self._started.cancel()
         closed = asyncio.gather(*(each.actor.close.remote() for each in self._channels))
         with suppress(RayError, TimeoutError):
-            await asyncio.wait_for(closed, _CLOSE_SECONDS)
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await closed
         for each in self._channels:
             ray.kill(each.actor)
 

@@ -61,7 +61,8 @@ class _Dispatcher:
         self._has_batch = asyncio.Event()
 
     async def lane(self, run: Run, grade: Run) -> None:
-        while True:
+        # A library inside a trial may swallow the cancellation, and the job would wait for ever.
+        while (task := asyncio.current_task()) and not task.cancelling():
             assignment = await self._queue.get()
             result = await (run if assignment.trajectory is None else grade)(assignment)
             self._results.append(result)
@@ -84,8 +85,10 @@ class _Dispatcher:
                 self._queue.put_nowait(assignment)
             poll = _BUSY_POLL_SECONDS if self._holding else _WAITING_POLL_SECONDS
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_results.wait(), poll)
-                await asyncio.wait_for(self._has_batch.wait(), self._gather_seconds)
+                async with asyncio.timeout(poll):
+                    await self._has_results.wait()
+                async with asyncio.timeout(self._gather_seconds):
+                    await self._has_batch.wait()
 
     def _take_results(self) -> list[Result]:
         """Take as many results as fit in one request."""

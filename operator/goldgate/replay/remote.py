@@ -201,7 +201,8 @@ def start_download(
 
     async def in_time() -> str | None:
         try:
-            return await asyncio.wait_for(work, seconds)
+            async with asyncio.timeout(seconds):
+                return await work
         except Problem:
             raise
         except Exception as error:  # Each storage client has errors of its own.
