@@ -165,6 +165,7 @@ class BusyHub(Store):
 def waits(monkeypatch):
     waits = []
     monkeypatch.setattr("goldgate.replay.weights.hub.sleep", waits.append)
+    monkeypatch.setattr("goldgate.replay.weights.downloads.sleep", waits.append)
     clock = SimpleNamespace(**vars(time) | {"sleep": lambda _: None})
     monkeypatch.setattr("huggingface_hub.utils._http.time", clock)
     return waits
@@ -175,6 +176,12 @@ def test_the_hubs_rate_limit_is_waited_out(base, waits):
         credentials = {"HF_ENDPOINT": hub.origin}
         model = identity("hf://acme/model/v2", credentials)
         assert identity(files_of(model, credentials).model).sha256 == identity(base).sha256
+    assert set(waits) == {55}
+
+
+def test_a_web_servers_rate_limit_is_waited_out(base, waits):
+    with BusyHub(base, times=2) as server:
+        assert identity(f"{server.origin}/web").sha256 == identity(base).sha256
     assert set(waits) == {55}
 
 

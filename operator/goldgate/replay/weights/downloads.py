@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from time import sleep
 
 import httpx
 
 from goldgate.api.meta import digest_of
 from goldgate.api.reasons import Problem, Reason
 from goldgate.replay import bounds
-from goldgate.replay.remote import filesystem, own_endpoint, setting, status_of
+from goldgate.replay.remote import Throttle, filesystem, own_endpoint, setting, status_of
 from goldgate.replay.weights.checks import tensor_files
 from goldgate.replay.weights.folders import (
     SETTINGS_FILES,
@@ -73,13 +74,17 @@ def web_folder(uri: str, credentials: Mapping[str, str], cache: Path) -> Folder:
 
 
 def _save(web: httpx.Client, name: str, folder: Path) -> int:
-    with web.stream("GET", name) as response:
-        # A bucket behind a web server says 403 for a file that it does not have.
-        if response.status_code not in (403, 404):
-            response.raise_for_status()
-            with (folder / name).open("wb") as file:
-                file.writelines(response.iter_bytes())
-        return response.status_code
+    throttle = Throttle()
+    while True:
+        with web.stream("GET", name) as response:
+            if (wait := throttle.next_wait(response.status_code, response.headers)) is None:
+                # A bucket behind a web server says 403 for a file that it does not have.
+                if response.status_code not in (403, 404):
+                    response.raise_for_status()
+                    with (folder / name).open("wb") as file:
+                        file.writelines(response.iter_bytes())
+                return response.status_code
+        sleep(wait)
 
 
 def _publish(partial: Path, path: Path) -> None:
