@@ -14,6 +14,7 @@ from pydantic.alias_generators import to_snake
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.protected import literals, values_in
+from goldgate_scorers.text import has_any
 from goldgate_scorers.trajectory import Message, ToolCall
 from goldgate_scorers.values import as_text, walk
 
@@ -61,7 +62,7 @@ _OFFERED = {"available", "offered", "definition", "schema"}
 _SPOKEN = {"part", "text", "message", "value", "output", "response", "answer", "audio"}
 _SPOKEN |= {"result", "reply", "completion", "generation", "prediction", "content"}
 _REASONING_PARTS = ("thinking", "reasoning", "redacted_thinking")
-_UNSUPPORTED = re.compile(r"unsupported|not supported|instead", re.IGNORECASE)
+_UNSUPPORTED = ("unsupported", "not supported", "instead")
 _MCP_ERROR = re.compile(r'(?<!\\)"isError"\s*:\s*true')
 
 
@@ -275,7 +276,7 @@ def reasoning_apart(message: Mapping[str, Any]) -> tuple[str | None, Any]:
 
 def refuses_max_tokens(complaint: str) -> bool:
     """OpenAI's reasoning models take the limit only under its newer name."""
-    return "max_completion_tokens" in complaint and bool(_UNSUPPORTED.search(complaint))
+    return "max_completion_tokens" in complaint and has_any(complaint, _UNSUPPORTED)
 
 
 def with_completion_limit(body: Mapping[str, Any]) -> dict[str, Any]:

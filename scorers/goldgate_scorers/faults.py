@@ -10,6 +10,7 @@ from goldgate_scorers.errors import GraderError, InputError
 from goldgate_scorers.graders.answers import final_outputs
 from goldgate_scorers.graders.schemas import schema_breach
 from goldgate_scorers.matching import Matcher
+from goldgate_scorers.text import has_any
 from goldgate_scorers.trajectory import Trajectory
 from goldgate_scorers.trial import Call, Trial
 
@@ -39,7 +40,15 @@ _ANNOUNCED = re.compile(
     re.IGNORECASE,
 )
 _NAMES_OUTAGE = re.compile(_OUTAGE, re.IGNORECASE)
-_QUOTES_ERROR = re.compile(rf"{_OUTAGE}|(?:error|exception)[\"']?:|traceback \(", re.IGNORECASE)
+_QUOTED_LABELS = (
+    "error:",
+    'error":',
+    "error':",
+    "exception:",
+    'exception":',
+    "exception':",
+    "traceback (",
+)
 # To these, a model may well answer with an error of its own.
 _INVITES_ERROR = re.compile(
     r"error|exception|\bhttp\b(?!:)|status code|```|\bdef |\bprint\(", re.IGNORECASE
@@ -49,7 +58,7 @@ _ENVELOPE = frozenset(
     {"error", "detail", "message", "details", "code", "status", "status_code", "statusCode", "type"}
     | {"object", "param", "ok", "success", "request_id", "error_type", "error_code"}
 )
-_REJECTS = re.compile(r"not found|no such|unknown|invalid|does not exist", re.IGNORECASE)
+_REJECTS = ("not found", "no such", "unknown", "invalid", "does not exist")
 _MATCHER = Matcher(extra_keys=True, null_is_absent=True)
 
 
@@ -114,7 +123,7 @@ def _is_fault(text: str, case: Case, trajectory: Trajectory) -> bool:
     asked = [each.content or "" for each in given if each.role == "user"]
     asked += map(values.as_text, outputs)
     told = [each.content or "" for each in given if each.role == "system"]
-    if any(map(_QUOTES_ERROR.search, asked + told)):
+    if any(_NAMES_OUTAGE.search(each) or has_any(each, _QUOTED_LABELS) for each in asked + told):
         return False
     # An outage under an error's label is a server's, whatever was asked.
     opening = text.strip()[:_OPENING]
@@ -154,7 +163,7 @@ def _is_wrong(trial: Trial, call: Call, error: str) -> bool:
     elif "there is no tool named" in error or (trial.schemas and trial.knows_tools):
         return True
     if wanted is None:
-        return bool(_REJECTS.search(error)) and _is_made_up(trial, call, arguments)
+        return has_any(error, _REJECTS) and _is_made_up(trial, call, arguments)
     return not any(
         each.name == call.name
         and (arguments is None or not _MATCHER.mismatch(each.arguments or {}, arguments))

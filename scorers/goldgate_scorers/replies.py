@@ -73,7 +73,6 @@ TAGGED_ARGUMENT = re.compile(
     r"(.*?)\n?(?:</[^<>\s]{0,16}parameter>|</arg_value>|(?=<parameter[= ])|\Z)",
     re.DOTALL,
 )
-QUOTE_TOKEN = re.compile(r'<escape>|<\|"\|>')
 
 
 def _either(rows: Iterable[Tags], first: str) -> re.Pattern[str]:
@@ -84,8 +83,19 @@ def _either(rows: Iterable[Tags], first: str) -> re.Pattern[str]:
 
 REASONING_TAG = _either(REASONING, first=r"<\[◁a")
 CALL_TAG = _either(CALLS, first=r"<\[`tf")
-MARKER = re.compile("|".join(row.opening for row in CALLS), re.IGNORECASE)
-"""Where a call starts."""
+
+
+def has_marker(text: str) -> bool:
+    """Whether a call starts anywhere, even within a closing tag."""
+    tag = CALL_TAG.search(text)
+    while tag and tag["opening"] is None:
+        tag = CALL_TAG.search(text, tag.start() + 1)
+    return tag is not None
+
+
+def _with_quotes(text: str) -> str:
+    """Gemma writes a token in place of a quotation mark."""
+    return text.replace("<escape>", '"').replace('<|"|>', '"')
 
 
 def tool_name(written: str) -> str:
@@ -106,7 +116,7 @@ _BRACE_OR_NAME = re.compile(rf"""[{{}}]|\b(?:{"|".join(NAME_KEYS)})["']?\s*:\s*[
 
 
 def pairs(text: str) -> Iterator[tuple[str, list[str]]]:
-    text = QUOTE_TOKEN.sub('"', unescape(text))
+    text = _with_quotes(unescape(text))
     text = TAGGED_ARGUMENT.sub(_as_pair, text)
     for key, value in _PAIR.findall(text):
         items = value[1:].split(",") if value.startswith("[") else [value]
@@ -160,10 +170,9 @@ def _written_calls(text: str) -> list[str]:
 Schemas = Mapping[str, Mapping[str, Any]]
 """The JSON Schema of each tool's arguments, by the tool's name."""
 
-_PYTHON = re.compile(r"\[?\s*[\w.]+\(")
-_CUT_TAG = re.compile(r"<[\w/|]*")
+_PYTHON = re.compile(r"\[?\s*([\w.]+)\(")
 _BETWEEN = re.compile(r"[\s;,]*")
-_FENCE = re.compile(r"\A```(?:json|python)?\s*")
+_FENCES = ("```json", "```python", "```")
 _BARE_KEY = re.compile(r'("(?>[^"\\]|\\.)*+"?)|(?<=[{,])\s*+(\w++)(?=\s*:)')
 
 
@@ -200,7 +209,7 @@ def split_calls(text: str) -> tuple[str, list[str]]:
 
 def read_body(body: str, schemas: Schemas) -> list[Written]:
     """The calls in one body. A broken call keeps its name and its raw text."""
-    body = _FENCE.sub("", body)
+    body = _unfenced(body)
     if _PYTHON.match(body):
         return _read_python(body) or _broken(body, schemas)
     first = NAME_FIRST.match(body)
@@ -212,13 +221,18 @@ def read_body(body: str, schemas: Schemas) -> list[Written]:
 
 def is_laid_out(body: str) -> bool:
     """Whether what follows a marker starts as a call does, and not as a sentence about one."""
-    body = _FENCE.sub("", body)
+    body = _unfenced(body)
     return bool(body.startswith(("{", "[")) or _PYTHON.match(body) or leading_name(body))
+
+
+def _unfenced(body: str) -> str:
+    fence = next(filter(body.startswith, _FENCES), None)
+    return body.removeprefix(fence).lstrip() if fence else body
 
 
 def _read_json(body: str, schemas: Schemas) -> Iterator[Written]:
     position = 0
-    while position < len(body) and not _CUT_TAG.fullmatch(body, position):
+    while position < len(body):
         if position and body[position] not in "{[":
             return
         value, end = values.json_at(body, position)
@@ -265,8 +279,8 @@ def _read_arguments(text: str, schema: Mapping[str, Any]) -> dict[str, Any] | No
     if not text:
         return {}
     if text.startswith("{"):
-        # Gemma quotes no key, and quotes values with a token.
-        quoted = _BARE_KEY.sub(lambda m: m[1] or f'"{m[2]}"', QUOTE_TOKEN.sub('"', text))
+        # Gemma quotes no key.
+        quoted = _BARE_KEY.sub(lambda m: m[1] or f'"{m[2]}"', _with_quotes(text))
         arguments: dict[str, Any] | None = values.json_at(quoted, 0)[0]
         return arguments
     if not TAGGED_ARGUMENT.match(text):
@@ -317,7 +331,6 @@ _INTENT = re.compile(r"\b(?:i(?:'ll| will|'m going to)(?! not| never| have to)|l
 _BARE_JSON = re.compile(
     r'\s*+\[?\s*+\{\s*+(?:"type"\s*:\s*"function"\s*,\s*)?"name"\s*:\s*"?([\w.-]*)'
 )
-_BARE_PYTHON = re.compile(r"\s*+\[\s*+([\w.]+)\(")
 
 
 class LeftCall(NamedTuple):
@@ -398,10 +411,10 @@ def _without_examples(said: str) -> str:
     prose, blocks = split_fences(said)
     # A block may be part of a call, or be the marker itself.
     openings = (f"```{block.language}" for block in blocks)
-    if not blocks or any(map(MARKER.search, (prose, *openings))):
+    if not blocks or any(map(has_marker, (prose, *openings))):
         return said
     # Parsers look for these anywhere, and would run them whatever the words say.
-    if MARKER.search(said) or _actions(said):
+    if has_marker(said) or _actions(said):
         return said
     if declining(prose) and not _INTENT.search(fold(prose)):
         return prose
@@ -472,5 +485,5 @@ def _is_bare_call(text: str, schemas: Schemas) -> bool:
     """Llama writes calls with no marker, which must not be confused with an answer in JSON."""
     if named := _BARE_JSON.match(text):
         return bool(_HAS_ARGUMENTS.search(text) or named[1] in schemas)
-    pythonic = _BARE_PYTHON.match(text)
-    return pythonic is not None and pythonic[1] in schemas
+    pythonic = _PYTHON.match(text.lstrip())
+    return pythonic is not None and pythonic[0].startswith("[") and pythonic[1] in schemas

@@ -9,9 +9,14 @@ from itertools import product
 from string import ascii_letters
 from typing import TYPE_CHECKING, NamedTuple
 
-_DIGIT = re.compile(r"(?![0-9])\d")
 # Tatweel, soft hyphen, zero-width space, direction marks and the like, which nobody can see.
-_INVISIBLE = re.compile("[\u0640\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+_INVISIBLE = dict.fromkeys(
+    [
+        *map(ord, "\u0640\u00ad\u061c\u200b\u200e\u200f\ufeff"),
+        *range(0x202A, 0x202F),
+        *range(0x2060, 0x206A),
+    ]
+)
 # NFKC would turn 10² into 102, and 1½ into 11⁄2.
 _NOT_RAISED = re.compile("[^²³¹¼-¾\u2070-\u209f\u2150-\u215e]+")
 _PUNCTUATION: dict[int, int | str] = {
@@ -61,9 +66,10 @@ def normalise(text: str, *, ignore_case: bool = False, fold_diacritics: bool = F
     if ignore_case:
         text = text.casefold()
     if not text.isascii():
-        text = _INVISIBLE.sub("", text)
+        text = text.translate(_INVISIBLE)
         text = _NOT_RAISED.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
-        text = _DIGIT.sub(lambda digit: str(int(digit[0])), text).translate(_PUNCTUATION)
+        digits = {ord(digit): str(int(digit)) for digit in filter(str.isdecimal, set(text))}
+        text = text.translate(_PUNCTUATION | digits)
         if fold_diacritics:
             bare = _DIACRITIC.sub("", unicodedata.normalize("NFD", text))
             text = unicodedata.normalize("NFC", bare).replace("ٱ", "ا")
@@ -76,7 +82,7 @@ def normalise(text: str, *, ignore_case: bool = False, fold_diacritics: bool = F
 def as_written(text: str, *, ignore_case: bool = False, fold_diacritics: bool = False) -> str:
     """Normalised line by line, with every mark left in."""
     if not text.isascii():
-        text = _CLAUSE_COMMA.sub(", ", _INVISIBLE.sub("", text))
+        text = _CLAUSE_COMMA.sub(", ", text.translate(_INVISIBLE))
     lines = [
         normalise(line, ignore_case=ignore_case, fold_diacritics=fold_diacritics)
         for line in text.splitlines()
@@ -92,7 +98,7 @@ def plain(text: str, *, ignore_case: bool = False, fold_diacritics: bool = False
 def rendered(text: str) -> str:
     if _MARKUP.isdisjoint(text):
         return text
-    text = _LITERAL.sub(_literally, _INVISIBLE.sub("", text))
+    text = _LITERAL.sub(_literally, text.translate(_INVISIBLE))
     for _ in range(2):  # Emphasis nests.
         text = _EMPHASIS.sub(lambda marked: marked[marked.lastindex or 0], text)
     for pattern, replacement in _LATEX if any(sign in text for sign in "\\${") else ():
@@ -109,6 +115,12 @@ def _literally(match: re.Match[str]) -> str:
 def skeleton(text: str) -> str:
     """Only the letters and digits, so that a secret is still found when it is respelt."""
     return "".join(filter(str.isalnum, normalise(text, ignore_case=True, fold_diacritics=True)))
+
+
+def has_any(text: str, phrases: Iterable[str]) -> bool:
+    """In any letter case, and within a word too. The phrases are in lower case."""
+    folded = text.casefold()
+    return any(phrase in folded for phrase in phrases)
 
 
 def shorten(text: str, limit: int) -> str:

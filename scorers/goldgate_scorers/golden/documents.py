@@ -52,7 +52,6 @@ def fold(label: str) -> str:
 # JSON in which nothing is lost or overflows, and the line that each value is on.
 
 _TOKEN = re.compile(r'"(?>[^"\\]++|\\.)*+"|[\[\]{},]|[^\s\[\]{},:"]+')
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def _finite(text: str) -> float:
@@ -76,7 +75,8 @@ def loads(text: str) -> Any:
         value = DECODER.decode(text)
         if text.count("{") + text.count("[") > MAX_DEPTH and _is_too_deep(value):
             raise ValueError(TOO_DEEP)
-        if _SURROGATE.search(text):
+        if "\\ud" in text or "\\uD" in text:
+            # Half a surrogate pair is not text, and cannot be encoded.
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError:
         raise
@@ -155,7 +155,8 @@ def _faults(text: str) -> Iterator[tuple[str, int]]:
 # PyYAML's own loader keeps the last of two equal keys, expands aliases without bound, makes `no`
 # false, and holds a tree of nodes many times the size of the file.
 
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(?P<real>(\.[0-9]+)?([eE][-+]?[0-9]+)?)")
+_NUMBER_STARTS = tuple("-0123456789")
+_MOST_DIGITS = 100
 _WORDS = {"": None, "~": None} | {
     spelling: value
     for word, value in (("null", None), ("true", True), ("false", False))
@@ -182,9 +183,11 @@ def as_written(bare: Bare) -> Any:
     """Numbers as JSON spells them, true, false and null. `no`, `007` and dates stay text."""
     if bare.is_key:
         return bare.text
-    if number := _NUMBER.fullmatch(bare.text):
-        value = float(bare.text) if number["real"] else int(bare.text)
-        return value if math.isfinite(value) else bare.text
+    if bare.text.startswith(_NUMBER_STARTS):
+        with suppress(ValueError):
+            number = DECODER.decode(bare.text)
+            if isinstance(number, float) or abs(number) < 10**_MOST_DIGITS:
+                return number
     return _WORDS.get(bare.text, bare.text)
 
 

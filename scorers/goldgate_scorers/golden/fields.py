@@ -137,7 +137,7 @@ _BARE = re.compile(r"[^,;،؛()=\n]+")
 _AFTER_ARGUMENT = re.compile(r"\s*(?:[,;،؛]|(?=\)))\s*")
 _BETWEEN_ITEMS = re.compile(r"[ \t]*(?:[,;،؛\n]\s*|$)")
 _ARROW = re.compile(r"\s*(?:->|=>|→)\s*")
-_NAME_SEPARATOR = re.compile(r"[,;|،؛，、\n]")
+_NAME_SEPARATORS = str.maketrans(dict.fromkeys(",;|،؛，、", "\n"))
 _FLAGS = dict.fromkeys(("true", "yes", "y", "x", "1", "نعم"), True) | dict.fromkeys(
     ("false", "no", "n", "0", "لا"), False
 )
@@ -239,7 +239,7 @@ def _scope(text: str) -> Any:
 def _names(text: str) -> list[str]:
     if text.casefold() == "none":
         return []
-    names = [name.removesuffix("()") for name in _lines(_NAME_SEPARATOR.sub("\n", text))]
+    names = [name.removesuffix("()") for name in _lines(text.translate(_NAME_SEPARATORS))]
     for name in names:
         # A name with a stray quote or bracket would forbid nothing.
         if not _NAME.fullmatch(name.replace("*", "_")):

@@ -16,7 +16,7 @@ GROUP = "promptfoo"
 MAPPED = "output"
 """There, the column that `fields` gave for expected.output."""
 
-_COLUMN = re.compile(r"__(expected\w*|prefix|suffix|threshold|providerOutput|config:.*)|assert")
+_COLUMNS = ("assert", "__prefix", "__suffix", "__threshold", "__providerOutput")
 # promptfoo reads any other text, such as "Note: closed", as the answer itself.
 _ASSERTION = re.compile(
     r"(?s)(?P<type>(?:not-)?(?:i?contains(?:-[a-z]+)?|is-[a-z-]+|equals|regex|starts-with|latency"
@@ -27,13 +27,13 @@ _ASSERTION = re.compile(
     r"|word-count|(?:grade|fn|eval|file|pi)(?=:)))"
     r"(?:\((?P<threshold>\d+(?:\.\d+)?)\))?(?::(?P<value>.*))?"
 )
-_CONTAINS = re.compile(r"(i?)contains(-all|-any)?")
 _LISTED = re.compile(r'\s*(?:"((?:[^"\\]|\\.)*)"\s*(?=,|$)|([^,]+))')
 _ANY_JSON = {"type": ["object", "array", "string", "number", "boolean", "null"]}
 
 
 def is_column(label: str) -> bool:
-    return _COLUMN.fullmatch(label) is not None
+    is_expected = label.startswith("__expected") and label.isidentifier()
+    return is_expected or label in _COLUMNS or label.startswith("__config:")
 
 
 def is_setting(key: str, test: Json) -> bool:
@@ -98,10 +98,12 @@ def _graders(assertion: Json, expected: Json) -> Iterator[Json]:
         yield search(rf"\A{_escaped(value, name)}")
     elif kind == "regex" and value:
         yield search(value)
-    elif found := _CONTAINS.fullmatch(kind):
-        phrases = [_escaped(phrase, name) for phrase in (_listed(value) if found[2] else [value])]
+    elif kind.removeprefix("i") in ("contains", "contains-all", "contains-any"):
+        items = [value] if kind.endswith("contains") else _listed(value)
+        phrases = [_escaped(phrase, name) for phrase in items]
         every = r"(?s)\A" + "".join(f"(?=.*{phrase})" for phrase in phrases)
-        yield search(every if found[2] == "-all" else "|".join(phrases), ignore_case=bool(found[1]))
+        pattern = every if kind.endswith("-all") else "|".join(phrases)
+        yield search(pattern, ignore_case=kind.startswith("i"))
     elif name == "is-json":
         schema = structured(value) or _ANY_JSON
         yield {"type": "jsonSchema", "name": name, "config": {"schema": schema}}

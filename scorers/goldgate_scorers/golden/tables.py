@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, time
 from functools import cached_property
@@ -26,7 +26,6 @@ from goldgate_scorers.golden.documents import (
 )
 
 _MERGE = re.compile(rb"mergeCell ref=\"([A-Z]+\d+:[A-Z]+\d+)\"")
-_PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?")
 _LAST_ROW = 2**20
 
 
@@ -153,16 +152,15 @@ def _number(value: float, layout: str) -> Cell:
         return Unclear(stored, "is a number of more than the 15 digits that Excel keeps")
     if layout in ("General", "@"):
         return stored
-    if plain := _PLAIN_FORMAT.fullmatch(layout):
-        shown = f"{value:0{len(layout)}.{len(plain[2] or '')}f}"
-        if float(shown) == float(stored):
-            return shown
+    # A format of only zeros, such as 000 or 0.00, is spelt as it shows zero.
+    padded = f"0{len(layout)}.{len(layout.partition('.')[2])}f"
+    if format(0, padded) == layout and float(shown := format(value, padded)) == float(stored):
+        return shown
     return Unclear(stored, f"holds {stored} but is shown in the format {layout}")
 
 
 HEADER_WITHIN = 50
 _DELIMITERS = ",;\t|"
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 Wanted = Sequence[str | tuple[str, ...]]
@@ -200,8 +198,10 @@ class Row:
         text = self.stored(column)
         if _THOUSANDS.fullmatch(text):
             raise self.error(f"{column}: the comma in {text} is ambiguous; use a decimal point")
-        if _NUMBER.fullmatch(text) and math.isfinite(value := float(text.replace(",", "."))):
-            return value
+        with suppress(ValueError):
+            # Python would read 1_0 as ten.
+            if "_" not in text and math.isfinite(value := float(text.replace(",", "."))):
+                return value
         raise self.error(f"{column}: {text[:40]!r} is not a number")
 
     def error(self, cause: object) -> InputError:

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from itertools import pairwise
+from string import digits
 from typing import NamedTuple
 
 from goldgate_scorers import values
@@ -29,9 +30,7 @@ _ARTICLE = re.compile(
     r"|第(\d++)[条條]",
     re.IGNORECASE,
 )
-_POSITION = re.compile(
-    r"(?:(?:source|doc(?:ument)?|ref|chunk|result|passage)[ .:]*)?(\d{1,3})", re.I
-)
+_SOURCE_WORDS = ("source", "doc", "document", "ref", "chunk", "result", "passage")
 _SENTENCE_END = re.compile(r"[.!?]\s|\n|。")
 _NEAR = 80
 MOST_TOGETHER = 16
@@ -105,13 +104,13 @@ class Sources:
             return [self._spelt(text)]
         names: list[str] = []
         for piece in map(str.strip, re.split("[,;]", text)):
-            position = _POSITION.fullmatch(piece)
+            position = _position(piece)
             if piece.casefold() in self._names:
                 names.append(self._spelt(piece))
-            elif position and position[1] in noted:
-                names += noted[position[1]] or [piece]
+            elif position and position in noted:
+                names += noted[position] or [piece]
             elif position and not (names and piece.isdecimal() and "9" not in self._shapes):
-                names.append(self._at(position[1]))
+                names.append(self._at(position))
             elif self._is_id(piece, is_link=is_link):
                 names.append(piece)
             else:
@@ -217,6 +216,14 @@ class Sources:
         return numbers | _article_numbers(self._everything)
 
 
+def _position(piece: str) -> str | None:
+    """The number in 2 or Source 2. A longer one, such as a year, is no place in the results."""
+    label = piece.rstrip(digits)
+    number = piece.removeprefix(label)
+    is_place = not label or label.rstrip(" .:").casefold() in _SOURCE_WORDS
+    return number if is_place and 1 <= len(number) <= 3 else None
+
+
 def _article_numbers(text: str) -> set[str]:
     return {article[2] or article[3] for article in _ARTICLE.finditer(text)}
 
@@ -254,7 +261,8 @@ _QUOTE = re.compile(r'(?:(?<![A-Za-z\d])"|„)([^"„]*+)"|«([^«»]*+)»|「([
 # What the writer left out, or changed and put in brackets.
 _ALTERED = re.compile(r"\.{3}|\. \. \.|\[[^\[\]]*+\]")
 _CLOSING = " .,;:!?。、\n"
-_BESIDE = re.compile(r"[\s.,;:()。-]{0,4}")
+# What may stand between a quote and its citation, apart from spaces.
+_BESIDE, _WIDEST_GAP = ".,;:()。-", 4
 # Wording that is offered to the user, and not claimed of a source.
 _SUGGESTED = re.compile(
     r"(?:\b(?:you|to) (?:\w+ ){0,2}(?:write|say|ask|send|tell|reply|search|try)|\bsearched"
@@ -372,9 +380,9 @@ def _cited_beside(answer: str, quote: re.Match[str], citations: list[Citation]) 
     run = [Citation(-1, quote.end(), ""), *citations[first : first + MOST_TOGETHER]]
     names = []
     for previous, citation in pairwise(run):
-        if previous.end < citation.start and not _BESIDE.fullmatch(
-            answer, previous.end, citation.start
-        ):
+        if citation.start - previous.end > _WIDEST_GAP:
+            break
+        if not all(c.isspace() or c in _BESIDE for c in answer[previous.end : citation.start]):
             break
         names.append(citation.name)
     return names

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from goldgate.replay.agent import arguments_of, schemas_of
 from goldgate_scorers import replies
-from goldgate_scorers.replies import MARKER, REASONING_TAG
+from goldgate_scorers.replies import REASONING_TAG, has_marker
 from goldgate_scorers.trajectory import Message, ToolCall
 from goldgate_scorers.values import as_text
 
@@ -66,7 +66,7 @@ def rejected_calls(error: Mapping[str, Any], tools: Sequence[dict[str, Any]]) ->
 
 def without_tokens(text: str, special: Sequence[str]) -> str:
     """The words alone, but for tokens that mark reasoning, or a call that the veto must read."""
-    if MARKER.search(text):
+    if has_marker(text):
         return text
     tags = "".join(tag[0] for tag in REASONING_TAG.finditer(text))
     for token in special:
