@@ -16,18 +16,19 @@ CURRENCY = (
     r"|INR|AED|SAR|EGP|CAD|AUD|BRL|MXN|KRW|SEK|NOK|DKK|PLN|ZAR))"
 )
 _SCALES = {
-    3: r"thousand|千(?![米克瓦卡])|[أا]لفا?|آلاف",
+    3: r"thousand|tausend|tsd|тыс(?:яч[аи]?)?|千(?![米克瓦卡])|[أا]لفا?|آلاف",
     4: "[万萬]|만(?= ?원)",
-    6: "millions?|millionen|millones|百万|مليون|ملايين",
+    6: "millions?|millionen|mill[oó]n|millones|milion[ei]|milh[aã]o|milh[oõ]es|mio|mln|млн"
+    "|百万|مليون|ملايين",
     7: "千万|crores?",
     5: "lakhs?",
     8: "[亿億억]",
-    9: "billion|milliards?|مليار",
+    9: "billion|milliards?|milliarden?|miliard[oi]|mrd|mld|млрд|مليار",
     12: "trillion|万亿",
 }
 # After a currency only: 5m may be metres.
 _SHORT_SCALES = {"k": 3, "m": 6, "b": 9, "bn": 9}
-_SCALE = "|".join(f"(?P<e{power}>{_SCALES[power]})" for power in sorted(_SCALES, reverse=True))
+SCALE = "|".join(f"(?P<e{power}>{_SCALES[power]})" for power in sorted(_SCALES, reverse=True))
 _RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-", "^{}()")
 _POWER = r"(?:\^(?:\{-?\d{1,2}\}|\(-?\d{1,2}\)|-?\d{1,2}(?!\d))|⁻?[⁰¹²³⁴-⁹]{1,2})"
 _NUMBER = re.compile(
@@ -41,7 +42,7 @@ _NUMBER = re.compile(
     r"|(?P<digits>(?<!\d )[1-9]\d{0,2}(?: \d{3}){1,7}(?! ?\d|-[a-z])(?:[.,]\d++)?"
     r"|\d++(?>[.,']\d++)*+|(?<![\w.)\]])\.\d++)"
     rf"(?:e(?P<exponent>[-+]?\d{{1,3}})(?!\w)| ?[x×*·] ?10(?P<tens>{_POWER})|(?P<power>{_POWER}))?"
-    rf")(?: ?(?:{_SCALE})(?![a-zء-ي])|(?(currency)(?P<short>k|m|bn?)(?![a-z])|(?!)))?",
+    rf")(?: ?(?:{SCALE})(?![a-zء-ي])|(?(currency)(?P<short>k|m|bn?)(?![a-z])|(?!)))?",
     re.IGNORECASE,
 )
 _NUMERAL = re.compile(r"[\d¼-¾⅐-⅞]")
@@ -63,6 +64,9 @@ _DAY = r"[0-3]?\d(?:st|nd|rd|th)?"
 _COMPOUND = re.compile(
     r"(?<![\d.])(?:(?<![A-SU-Za-su-z])(?P<moment>\d\d?(?::\d\d?){1,2}|\d{4}([-/])\d\d?\2\d\d?"
     r"|\d\d?([-/])\d\d?\3(?:\d\d){1,2}"
+    r"|\d\d?(?:[hH]| h )[0-5]\d"
+    # No fraction has a leading zero, or a year under its line. 14/3 may be one.
+    r"|(?<!/)(?:0[1-9]/\d\d?|[1-3]?\d/0[1-9]|[01]?\d/(?:19\d|20[1-3])\d)(?![/.,]\d)"
     # A month's name is a date only before a year or a stop: "in March 20 people came".
     rf"|(?i:\b{_MONTH} {_DAY}|{_DAY} (?:of )?{_MONTH})(?:,? \d{{4}}|(?![ \w%/:-]|[.,]\d)))(?!\d)"
     r"|(?:\d[\d.]*+ ?)?(?:π|\\pi|(?<=[\d ])pi|(?<=\d)\^(?=[a-z({])(?![({]-?\d+[)}])"
@@ -119,7 +123,8 @@ def respelt(text: str, separator: Separator = ".") -> str:
     """One spelling for each quantity, with its unit written on. 007 is a name, and stays."""
     pieces, position = [], 0
     for start, end, value, currency, within in numbers_in(text, separator):
-        if within and start == within.start and text[start] == "0" and text[start + 2 :][:1] == ":":
+        is_hour = within and start == within.start and text.startswith((":", "h"), start + 2)
+        if is_hour and text[start] == "0":
             pieces.append(text[position:start])
             position = start + 1
         if within and end == within.end and text[end : end + 3].lower() in (" am", " pm"):
