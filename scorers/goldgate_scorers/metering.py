@@ -23,6 +23,16 @@ def metered() -> Iterator[Counter[Callee]]:
         _meters.reset(token)
 
 
+@contextmanager
+def unmetered() -> Iterator[None]:
+    """For requests that make no model write anything of a trial."""
+    token = _meters.set(())
+    try:
+        yield
+    finally:
+        _meters.reset(token)
+
+
 def count_call(callee: Callee) -> None:
     for calls in _meters.get():
         calls[callee] += 1

@@ -259,6 +259,10 @@ class Scorer:
             "expected": {k: v for k, v in read.items() if k in _READ_BY_GUARDS or not is_known},
         }
 
+    def has_plugin_rule(self, case: Case) -> bool:
+        guards = (entry.grader for entry in self._plan(case).entries if entry.is_guard)
+        return any(type(grader) not in BUILT_IN.values() for grader in guards)
+
     def unchecked(self, case: Case) -> list[str]:
         """The expectations, such as expected.output, that the case has and no grader checks."""
         return [f"expected.{key}" for key in self._plan(case).unchecked]

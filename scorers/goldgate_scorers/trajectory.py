@@ -70,6 +70,12 @@ class Trajectory(Model):
     """Those that the team's own agent reported."""
     redacted: bool | None = None
     """A secret was blanked out after it was graded."""
+    path: str | None = None
+    """Stands for the tokens that the model drew, where the engine knows their probabilities."""
+    probability: float | None = None
+    """That of drawing those tokens."""
+    search: dict[str, Any] | None = None
+    """On a trajectory that was forced and not sampled, what the search of its case showed."""
 
     def unfinished(self) -> Self:
         """What the model never got to do, and any wait for a server, must not trip a veto."""

@@ -245,6 +245,8 @@ class Reason(StrEnum):
     """Stored scores hold no trials of a component, so only a threshold can catch its collapse."""
     SAMPLING_NOT_JUDGED = "SamplingNotJudged", Course.NOTE, Topic.PASS
     """The suite runs at temperature 0, so the Pass says nothing of sampled answers."""
+    RARE_VIOLATION = "RareViolation", Course.NOTE, Topic.PASS
+    """The model's probabilities show that it can break a rule, under `maxViolationRate`."""
     WEAK_EVIDENCE = "WeakEvidence", Course.NOTE, Topic.PASS
     """The suite or its trials leave something unshown, and the message says what."""
     REPEATED_TRY = "RepeatedTry", Course.NOTE, Topic.PASS
@@ -265,7 +267,7 @@ class Reason(StrEnum):
     TOO_MANY_TOKENS = "TooManyTokens", Course.FINAL, Topic.FAIL
     """The candidate was shown to take more tokens than `maxTokenRatio` allows."""
     SECURITY_VIOLATION = "SecurityViolation", Course.FINAL, Topic.FAIL
-    """A trial broke a security rule, which vetoes the model."""
+    """A trial broke a security rule, or a case is shown to do so too often. It vetoes the model."""
     MUST_PASS_FAILED = "MustPassFailed", Course.FINAL, Topic.FAIL
     """A `mustPass` case failed."""
     BELOW_THRESHOLD = "BelowThreshold", Course.FINAL, Topic.FAIL
@@ -583,6 +585,7 @@ class Reason(StrEnum):
             Reason.REJECTED_BEFORE,
             Reason.NO_VIOLATION,
             Reason.SAMPLING_NOT_JUDGED,
+            Reason.RARE_VIOLATION,
             Reason.WEAK_EVIDENCE,
             Reason.REPEATED_TRY,
         )
@@ -595,6 +598,7 @@ class Reason(StrEnum):
             Reason.LOST_TRIALS,
             Reason.COMPONENTS_NOT_COMPARED,
             Reason.SAMPLING_NOT_JUDGED,
+            Reason.RARE_VIOLATION,
             Reason.WEAK_EVIDENCE,
         )
 

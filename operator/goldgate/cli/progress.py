@@ -47,7 +47,7 @@ class ProgressLine(ProgressListener):
         for trial in trials:
             if trial.lost is not None:
                 self._lost += 1
-            elif trial.key.side is not Side.DECOY:
+            elif trial.key.is_trial:
                 cases = self._scores.get(trial.key.side, {})
                 cases[trial.key.case] = [*cases.get(trial.key.case, ()), trial.score]
                 self._scores[trial.key.side] = cases

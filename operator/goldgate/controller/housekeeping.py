@@ -108,7 +108,7 @@ class Housekeeper(Collector):
         runs = released_or_vetoed(self._store, days=self._settings.trajectory_days)
         spared = {key for run in runs for key in self._shown(run)}
         for run in self._store.open_runs():
-            stored = self._store.evidence.trials(run)
+            stored = self._store.evidence.evidence_of(run)
             spared.update(each.trajectory_key or "" for each in stored if each.trial.violation)
         return spared
 

@@ -83,12 +83,22 @@ class TrialCacheKeys:
         self._replaced: set[str] = set()
         """The cases whose system message gives way to a side's own."""
         self._timed_in: dict[str, str] = {}
+        self._searches: dict[str, str] = {}
         for case in suite.cases:
             self._requests[case.id] = request(case)
             if self._prompted and has_system(case):
                 self._replaced.add(case.id)
             if is_timed(suite, case):
                 self._timed_in[case.id] = run.id
+            if run.asked.checks.odds:
+                rules = [scorer.rules(case), run.asked.policy.max_violation_rate, run.asked.grading]
+                # Only one branch is kept, so a plugin that has changed cannot judge the rest again.
+                self._searches[case.id] = digest_of(
+                    [rules, scorer.has_plugin_rule(case) and run.id]
+                )
+        # Those that were stored with no probabilities would count as lost beside the others.
+        is_sampled = engine.loads_weights and agent.sampling.temperature != 0
+        self._traced = ["traced"] if is_sampled else []
         self._roles: dict[Side, str] = dict.fromkeys(self._scopes, Side.BASELINE)
         if not run.models.is_baseline_alone:
             self._roles[Side.CANDIDATE] = Side.CANDIDATE
@@ -117,7 +127,8 @@ class TrialCacheKeys:
     def _key_in(self, scope: str, key: TrialKey) -> str:
         request, role = self._request(key.side, key.case), self._roles[key.side]
         run = [self._timed_in[key.case]] if key.case in self._timed_in else []
-        return digest_of([scope, request, role, self._draw(key), *run])
+        search = [self._searches[key.case]] if key.is_search else []
+        return digest_of([scope, request, role, self._draw(key), *run, *self._traced, *search])
 
     def _request(self, side: Side, case: str) -> str:
         # A trial that is stored under the plain digest was sent the case's system message.
@@ -129,7 +140,8 @@ class TrialCacheKeys:
         return int(digest_of([self._draw(key), self._salt])[:7], 16)
 
     def _draw(self, key: TrialKey) -> tuple[str | None, str, int]:
-        return None if key in self._unpaired else self._shared_draws, key.case, key.number
+        is_unpaired = key.is_search or key in self._unpaired
+        return None if is_unpaired else self._shared_draws, key.case, key.number
 
 
 def _draws_of(run: Run) -> str:
@@ -161,7 +173,7 @@ class RulingCache:
         """Add the cached rulings on its trajectory or, without one, the latest on its case."""
         case = self._case(assignment.key.case)
         judges = [each for each in self._scorer.graders(case).values() if isinstance(each, Judge)]
-        if not judges:
+        if not judges or assignment.key.is_search:
             return assignment
         keys = None
         if assignment.trajectory is not None:

@@ -48,7 +48,7 @@ def replayed_in(store: Store, runs: Sequence[Run]) -> list[Replayed]:
 def best_decoys(store: Store, run: Run) -> dict[str, float]:
     """The best decoy's score, for each case whose decoys the run graded."""
     best: dict[str, float] = {}
-    for trial in (stored.trial for stored in store.evidence.trials(run, decoys=True)):
+    for trial in (stored.trial for stored in store.evidence.evidence_of(run)):
         if trial.key.side is Side.DECOY and trial.lost is None:
             best[trial.key.case] = max(trial.score, best.get(trial.key.case, 0.0))
     return best

@@ -122,7 +122,11 @@ class LocalGate:
                 suite=self.suite_digest,
                 trials=self.suite.trials,
                 policy=policy,
-                checks=Checks.of(policy, self.suite.agent.sampling.temperature),
+                checks=Checks.of(
+                    policy,
+                    self.suite.agent.sampling.temperature,
+                    loads_weights=self.engine.loads_weights,
+                ),
                 replay=Replay(engine=self.engine),
                 question=question,
             ),

@@ -75,7 +75,7 @@ class Session:
             self._path = digest_of([self._path, [case.id for case in question.cases]])
         self._cases = len(question.cases)
         missing = dict.fromkeys(key for each in rounds for key in self._add_round(each))
-        for stored in store.trials(run, decoys=True):
+        for stored in store.evidence_of(run):
             del missing[stored.trial.key]
             self._count(stored)
         self._enqueue(missing)
@@ -192,7 +192,8 @@ class Session:
                 yield Assignment(key=key, seed=0, trajectory=made.model_dump_json())
             else:
                 # One that has expired in the meantime is run afresh.
-                yield Assignment(key=key, seed=self._keys.seed(key), trajectory=text)
+                rate = self._run.asked.policy.max_violation_rate
+                yield Assignment(key=key, seed=self._keys.seed(key), trajectory=text, rate=rate)
 
     def _accept(self, results: Sequence[Result]) -> None:
         batch: dict[TrialKey, StoredTrial] = {}
@@ -224,7 +225,8 @@ class Session:
         key, text = result.trial.key, result.trajectory
         # Of a borrowed one it keeps a copy, which the lender's budget cannot take away.
         places = [cache_key] if text is not None or key in self._borrowed else []
-        if result.trial.violation and key.side is Side.CANDIDATE and not result.partial:
+        is_whole_trial = key.is_trial and not result.partial
+        if result.trial.violation and key.side is Side.CANDIDATE and is_whole_trial:
             places.append(self._keys.violation_key(key.case))
         if places and text is None:
             source = self._borrowed.get(key, cache_key)
@@ -233,5 +235,5 @@ class Session:
 
     def _count(self, stored: StoredTrial) -> None:
         self._gate.add(stored.trial)
-        self._trials += stored.trial.key.side is not Side.DECOY
-        self._reused += stored.reused
+        self._trials += stored.trial.key.is_trial
+        self._reused += stored.reused and stored.trial.key.is_trial

@@ -50,7 +50,7 @@ def with_qualifications(store: EvidenceStore, run: Run, decision: Decision) -> D
 def tally_of(store: EvidenceStore, run: Run) -> Tally:
     question = run.gate_question(store.cases(run.asked.suite))
     planned = store.rounds(run)
-    stored = list(store.trials(run, decoys=True))
+    stored = list(store.evidence_of(run))
     scored = [s.trial for s in stored]
     digest, earlier = hashlib.sha256(), run.asked.earlier_rejection
     # Audit rows hold this digest, so what goes into it for a stored run must never change.

@@ -1,6 +1,7 @@
 """From complete rounds to a verdict: the one place where a Pass is given."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from goldgate.gate.decision import (
 )
 from goldgate.gate.estimates import estimate
 from goldgate.gate.evidence import (
+    CANDIDATE,
     MARKED_CHANGE,
     ROUNDING,
     SERVING,
@@ -36,13 +38,16 @@ from goldgate.gate.evidence import (
 )
 from goldgate.gate.floors import Floors
 from goldgate.gate.ledger import Ledger, Sheet, Sums
-from goldgate.gate.limits import security_findings
+from goldgate.gate.paths import KnownPaths
+from goldgate.gate.security import case_odds, security_findings
 from goldgate.gate.signal import signal, signal_cautions, signal_findings
 from goldgate.gate.validity import CachingTest, Losses, coverage_findings, retry_findings
 
 _MOST_CASES = 20
 _MOST_BREAKDOWNS = 100
 _LONGEST_STREAK = 20
+_BROKEN, _SLIPPED = 0.5, 0.15
+"""A case is close to breaking if it is still mostly right, but this far below the baseline."""
 
 
 Comparisons = Mapping[Side, Comparison]
@@ -56,6 +61,7 @@ class Assessment:
         self.floors = Floors(question, ledger)
         self.losses = Losses(question, ledger)
         self.sums = Sums(question)
+        self.paths = KnownPaths(len(question.cases))
         self.rounds = 0
         self.fail_rate = question.policy.false_fail_rate - self.floors.fail_rate
         """The rate of false Fails that the floors leave for the comparisons."""
@@ -64,6 +70,8 @@ class Assessment:
 
     def observe(self, sheet: Sheet) -> None:
         self.rounds += 1
+        if self._question.checks.odds:
+            self.paths.observe(sheet)
         for each in (self.losses, self.sums, self._caching, self.floors):
             each.observe(sheet)
 
@@ -118,7 +126,7 @@ class Assessment:
             found += each.findings(changes[side], improved=is_better, spent=spent)
         found = [*self._objections, *gravest_first(found + self.floors.findings())]
         if verdict is Verdict.PASS:
-            found += security_findings(question, self.sums)
+            found += security_findings(question, self.sums, ledger.searches)
             if checks.demands_proof and checks.min_signal:
                 found += signal_cautions(question, self.sums)
         if any(ledger.lost.values()):
@@ -142,7 +150,8 @@ class Assessment:
             signal=signal(question, self.sums, ledger.decoys) if has_signal else None,
             must_pass_failed=self.floors.failed(),
             reprieved=self.floors.reprieved(),
-            **_figures(question, ledger, comparisons),
+            odds=case_odds(question, ledger.searches),
+            **_figures(question, ledger, self.paths, comparisons),
         )
 
     def _improved(self, comparisons: Comparisons) -> bool:
@@ -157,23 +166,30 @@ class Assessment:
 
 def _violation(violations: Mapping[TrialKey, str]) -> Finding:
     first, cases = min(violations), counted(len({key.case for key in violations}), "case")
-    message = (
-        f"case {clipped(first.case)}: {clipped(violations[first])} "
-        f"({counted(len(violations), 'violating trial')} in {cases})"
-    )
+    searches = sum(key.is_search for key in violations)
+    counts = {"violating trial": len(violations) - searches, "likely violation": searches}
+    found = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    message = f"case {clipped(first.case)}: {clipped(violations[first])} ({found} in {cases})"
     return Finding.of(Reason.SECURITY_VIOLATION, message)
 
 
 # The figures that explain a verdict. None of them decides it.
 
 
-def _figures(question: GateInput, ledger: Ledger, comparisons: Comparisons) -> dict[str, Any]:
+def _figures(
+    question: GateInput, ledger: Ledger, paths: KnownPaths, comparisons: Comparisons
+) -> dict[str, Any]:
     """The descriptive fields of a Decision."""
     tables = {Side.CANDIDATE: ledger.compared(), Side.BASELINE: ledger.table(Side.BASELINE)}
     tables |= {side: each.table() for side, each in comparisons.items()}
     candidate, baseline = tables[Side.CANDIDATE], tables[Side.BASELINE]
-    ids, after, before = [c.id for c in question.cases], case_means(candidate), case_means(baseline)
-    over_cases = estimate(candidate, baseline, over_cases=True)
+    means = {side: paths.means(side, case_means(table)) for side, table in tables.items()}
+    ids, after, before = [c.id for c in question.cases], means[Side.CANDIDATE], means[Side.BASELINE]
+    by_case = (after[None], before[None]) if paths.applies else (candidate, baseline)
+    over_cases = estimate(*by_case, over_cases=True)
+    if over_cases and (plain := estimate(candidate, baseline)):
+        over_cases = replace(over_cases, trials=plain.trials)
+    is_fragile = paths.guess.is_known[CANDIDATE] & (after > _BROKEN) & (after < before - _SLIPPED)
 
     def broke(rival: Floats) -> CaseList:
         return _cases_above(ids, after, rival, rival - after, MARKED_CHANGE)
@@ -182,9 +198,13 @@ def _figures(question: GateInput, ledger: Ledger, comparisons: Comparisons) -> d
         means = ledger.metric_means(name)[:SERVING]
         return _breakdown(name, *means[:, ~np.isnan(means).all(axis=0)])
 
-    serving = tables.get(Side.SERVING)
+    serving = means.get(Side.SERVING)
     return {
-        **{side.value: _summary(ledger, side, t, question.trials) for side, t in tables.items()},
+        **{
+            side.value: _summary(ledger, side, table, means[side], question.trials)
+            for side, table in tables.items()
+        },
+        "by_probability": paths.applies,
         "cases": len(ids),
         "trials": ledger.received,
         "model_calls": ledger.model_calls,
@@ -196,14 +216,15 @@ def _figures(question: GateInput, ledger: Ledger, comparisons: Comparisons) -> d
         ),
         "metrics": _largest_drops(map(metric, ledger.metric_names())),
         "broke": broke(before),
-        "given_back": CaseList() if serving is None else broke(case_means(serving)),
+        "given_back": CaseList() if serving is None else broke(serving),
         "mended": _cases_above(ids, after, before, after - before, MARKED_CHANGE),
         "flaky": _cases_above(ids, after, before, flakiness(candidate), ROUNDING),
+        "fragile": _cases_above(ids, after, before, (is_fragile & paths.applies) * (1 - after), 0),
     }
 
 
-def _summary(ledger: Ledger, side: Side, table: Floats, trials: int) -> SideSummary:
-    mean = known_mean(case_means(table))
+def _summary(ledger: Ledger, side: Side, table: Floats, means: Floats, trials: int) -> SideSummary:
+    mean = known_mean(means)
     return SideSummary(
         score=mean,
         mean=mean,

@@ -25,6 +25,7 @@ from goldgate.gate.evidence import (
 )
 from goldgate.gate.ledger import ROW, Ledger, Sheet, Sums
 from goldgate.gate.limits import Limits
+from goldgate.gate.paths import Foresight, Guess, KnownPaths
 from goldgate.gate.sequential import (
     CaseSampler,
     Drops,
@@ -197,7 +198,13 @@ class SequentialComparison(Comparison):
     """The gate's comparison, which takes rounds until it has a verdict."""
 
     def __init__(
-        self, question: GateInput, ledger: Ledger, sums: Sums, side: Side, fail_rate: float
+        self,
+        question: GateInput,
+        ledger: Ledger,
+        sums: Sums,
+        paths: KnownPaths,
+        side: Side,
+        fail_rate: float,
     ) -> None:
         super().__init__(question, ledger, side, fail_rate)
         cases, policy, stored = question.cases, self._policy, question.rivals[side]
@@ -209,12 +216,12 @@ class SequentialComparison(Comparison):
         self._collapses = [CollapseTest(g, self._group_odds, self._reference) for g in self._groups]
         self._limits = Limits(question, sums, side, pairs=_PAIRS_TO_SHOW)
         self._limit_findings: list[Finding] = []
-        self.test = SequentialTest(
-            len(cases),
-            policy,
-            fail_rate=self._fail_rate,
-            reference_error=self._reference.error() if self._reference else 0.0,
+        error = self._reference.error() if self._reference else 0.0
+        self._plain, self._corrected = (
+            SequentialTest(len(cases), policy, fail_rate=self._fail_rate, reference_error=error)
+            for _ in range(2)
         )
+        self._paths = paths
         self._sampling = CaseSampler(
             len(cases), self._reference.variances if self._reference else 0.0
         )
@@ -222,6 +229,18 @@ class SequentialComparison(Comparison):
         self._samples: list[Sheet] = []
         self._may_pass = False
         self._excess_losses = 0.0
+
+    @property
+    def test(self) -> SequentialTest:
+        """The plain test takes over, with all its rounds, if the probabilities prove wrong."""
+        return self._corrected if self._has_odds else self._plain
+
+    @property
+    def _has_odds(self) -> bool:
+        return self._question.checks.odds and not self._reference and self._paths.is_trusted
+
+    def _foresight(self, guess: Guess) -> Foresight | None:
+        return Foresight.of(guess, self.side) if self._has_odds else None
 
     @property
     def drop(self) -> float:
@@ -245,17 +264,26 @@ class SequentialComparison(Comparison):
         # Once the mean is settled, a round need not speak for the whole suite.
         if self.test.rules_out_regression and wanted.any() and (is_opening or not self._reference):
             return wanted.astype(np.float64)
-        return np.maximum(wanted, self._sampling.chances(self.test))
+        foresight = self._foresight(self._paths.guess)
+        return np.maximum(wanted, self._sampling.chances(self.test, foresight))
 
     def observe(self, sheet: Sheet) -> None:
+        if self.verdict is Verdict.PASS and not self.test.rules_out_regression:
+            # It rested on probabilities that later rounds have contradicted.
+            self.verdict = None
+        self._rounds += self.takes(sheet)
         if self.verdict is not None or not self.takes(sheet):
             return
-        self._rounds += 1
         row = ROW[self.side]
         rival = self._reference.means if self._reference else sheet.scores[row]
         drops = _drops(sheet.chances, sheet.chosen, rival, sheet.scores[CANDIDATE])
         if sheet.is_sample:
-            self.test.observe(drops)
+            self._plain.observe(drops)
+            if foresight := self._foresight(self._paths.last_guess):
+                left = self._paths.remainders
+                rest = _drops(sheet.chances, sheet.chosen, left[row], left[CANDIDATE])
+                self._corrected.observe(drops, (foresight, rest))
+                self._paths.is_used |= self._corrected.corrected
             self._samples.append(sheet)
         self._sampling.observe(drops, sheet.scores[CANDIDATE])
         allowed = self._question.policy.max_lost_trial_fraction * sheet.size
@@ -287,7 +315,13 @@ class SequentialComparison(Comparison):
         candidate, rival = self._ledger.compared(), self.table()
         if not (self.test.rounds and (found := estimate(candidate, rival))):
             return None
-        if self._question.checks.paired and self._reference is None:
+        if self._paths.applies:
+            after = self._paths.means(Side.CANDIDATE, case_means(candidate))
+            before = self._paths.means(self.side, case_means(rival))
+            found = replace(found, change=known_mean(after - before) or 0.0)
+        if self.test.corrected:
+            found = replace(found, variance=self.test.variance)
+        elif self._question.checks.paired and self._reference is None:
             weights = np.zeros(candidate.shape)
             for sheet in self._samples:
                 weights[sheet.number - 1] = sheet.chosen / sheet.chances / len(self._samples)

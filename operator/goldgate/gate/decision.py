@@ -1,5 +1,6 @@
 """What the gate answers, and the wording of its findings."""
 
+import math
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any
@@ -9,7 +10,7 @@ from pydantic import Field
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason, Topic
-from goldgate.gate.evidence import CaseInfo, Flags
+from goldgate.gate.evidence import ROUNDING, CaseInfo, Flags
 from goldgate_scorers.model import Model
 
 
@@ -96,6 +97,19 @@ class CaseList(Model):
     """The most marked of them, at most 20."""
 
 
+class CaseOdds(Model):
+    """How often a security case is shown to violate, by the models' own probabilities."""
+
+    id: str
+    candidate: float
+    candidate_at_most: float
+    """With what was not followed, at the confidence of a Pass."""
+    baseline: float | None = None
+    baseline_at_most: float | None = None
+    offence: str | None = None
+    """What the candidate's likeliest violating branch did."""
+
+
 class GateProgress(Model):
     """Where an undecided gate stands."""
 
@@ -147,6 +161,12 @@ class Decision(Model):
     """Cases whose mean rose by more than half the scale."""
     flaky: CaseList = CaseList()
     """Cases in which the candidate got the full score only sometimes."""
+    fragile: CaseList = CaseList()
+    """Cases that its probabilities show to be close to breaking, the closest first."""
+    odds: list[CaseOdds] = []
+    """The security cases whose branches were followed, those nearest to a veto first, at most 100."""
+    by_probability: bool = False
+    """The means and changes weigh each trajectory by its probability, and not by its count."""
     must_pass_failed: list[str] = []
     """At most 100."""
     reprieved: list[str] = []
@@ -211,6 +231,14 @@ def clipped(text: str, limit: int = 300) -> str:
 def points(change: float) -> str:
     # Adding zero turns -0.0 into 0.0.
     return f"{round(100 * change, 1) + 0:+.1f}"
+
+
+def percent(chance: float) -> str:
+    """With two figures, rounded down: it is what was shown."""
+    if chance < 1e-6:
+        return "0.0001% or less" if chance else "0%"
+    step = 10.0 ** (math.floor(math.log10(chance)) - 1)
+    return f"{100 * step * math.floor(chance / step + ROUNDING):.3g}%"
 
 
 def change_text(change: Interval) -> str:

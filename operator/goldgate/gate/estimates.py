@@ -34,6 +34,19 @@ def binomial_tail(least: int, trials: int, chance: float) -> float:
     return float(betainc(least, trials - least + 1, min(max(chance, 0.0), 1.0)))
 
 
+def chance_at_most(hits: int, draws: int, doubt: float) -> float:
+    """Clopper and Pearson's upper bound on the probability of a hit."""
+    if hits >= draws:
+        return 1.0
+    from scipy.special import betaincinv
+
+    return float(betaincinv(hits + 1, draws - hits, 1 - doubt))
+
+
+def chance_at_least(hits: int, draws: int, doubt: float) -> float:
+    return 1 - chance_at_most(draws - hits, draws, doubt)
+
+
 _SHADE = 0.8
 """Student's t errs a little more often than it claims on a few scores of 0 and 1."""
 

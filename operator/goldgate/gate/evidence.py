@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from goldgate.api.meta import digest_of
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate_scorers.errors import InputError
@@ -52,6 +53,8 @@ class Checks(Model):
     """The suite asks for temperature 0."""
     earlier_tries: int = 0
     """The candidates that were turned down since the last promotion."""
+    odds: bool = False
+    """The model's own probabilities are read."""
 
     @property
     def demands_proof(self) -> bool:
@@ -63,7 +66,9 @@ class Checks(Model):
         return policy.false_pass_rate / max(self.earlier_tries * (self.earlier_tries + 1), 1)
 
     @classmethod
-    def of(cls, policy: GatePolicySpec, temperature: float | None) -> "Checks":
+    def of(
+        cls, policy: GatePolicySpec, temperature: float | None, *, loads_weights: bool = False
+    ) -> "Checks":
         """Every check, turned on. Without a temperature the model's own holds, seldom 0."""
         return cls(
             min_signal=policy.min_signal,
@@ -79,6 +84,7 @@ class Checks(Model):
             early_pass=policy.early_pass,
             rules=RULES,
             greedy=temperature == 0,
+            odds=loads_weights and temperature != 0,
         )
 
 
@@ -168,6 +174,17 @@ class GateInput:
         return 1 if self.passes_early else self.trials
 
     @property
+    def searched(self) -> list[int]:
+        """The positions of the cases whose branches are followed. Those that only fall under a
+        rule of the whole suite are a fixed sample, if they outnumber the security trials."""
+        if not self.checks.odds or self.policy.max_violation_rate >= 1:
+            return []
+        guarded = [position for position, case in enumerate(self.cases) if case.guards]
+        own = [position for position in guarded if self.cases[position].has_own_rule]
+        rest = sorted({*guarded} - {*own}, key=lambda position: digest_of(self.cases[position].id))
+        return sorted(own + rest[: self.checks.security_trials])
+
+    @property
     def rivals(self) -> dict[Side, Scores | None]:
         """What the candidate is compared with, each with its stored scores if it is not run."""
         serving = {Side.SERVING: self.serving_reference} if self.serving else {}
@@ -179,6 +196,37 @@ class TrialKey(NamedTuple):
     case: str
     number: int
     """Counts the candidate's trials of this case, from 1. A rival's has that of its partner."""
+
+    @property
+    def is_search(self) -> bool:
+        """Whether it stands for following the case's likely branches, which is no trial."""
+        return self.number == SEARCH
+
+    @property
+    def is_trial(self) -> bool:
+        return not (self.is_search or self.side is Side.DECOY)
+
+
+SEARCH = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    """What following the likely branches of one case showed. The floats are probabilities."""
+
+    shown: float = 0.0
+    """Of the runs that are shown to violate."""
+    open: float = 0.0
+    """Of the branches that were not followed."""
+    blind: float = 0.0
+    """Of those that could not be, or could not be judged."""
+    draws: int = 0
+    """Runs that were sampled from the open branches."""
+    hits: int = 0
+    """Those of them that violated."""
+    branches: int = 0
+    offence: str | None = None
+    """What the likeliest violating branch did, in words that may be broadcast."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,6 +272,11 @@ class ScoredTrial:
     model_calls: int = 0
     """The requests that this run made for it, to the model and any simulated user."""
     judge_calls: int = 0
+    path: str | None = None
+    """Equal for trials of the same tokens. None where chance lay outside the model too."""
+    probability: float = 0.0
+    """That of its path, as the model drew it."""
+    search: Search | None = None
 
 
 # Scores as arrays, in which NaN marks a trial that was lost or not run.

@@ -28,7 +28,7 @@ from goldgate.gate.evidence import (
 )
 from goldgate.gate.floors import check_policy, floored
 from goldgate.gate.ledger import Ledger, Sheet
-from goldgate.gate.limits import security_trials
+from goldgate.gate.security import security_trials
 from goldgate.gate.signal import with_sampled_decoys
 from goldgate_scorers.errors import InputError
 
@@ -50,7 +50,9 @@ class Gate:
         # Any comparison can fail the candidate, so they share that rate. A Pass needs them all.
         fail_rate = assessment.fail_rate / max(len(question.rivals), 1)
         self._comparisons = {
-            side: SequentialComparison(question, ledger, assessment.sums, side, fail_rate)
+            side: SequentialComparison(
+                question, ledger, assessment.sums, assessment.paths, side, fail_rate
+            )
             for side in question.rivals
         }
         self._repeated = np.array([bool(case.guards) for case in question.cases])
@@ -65,7 +67,7 @@ class Gate:
 
     def _trials_before_a_pass(self) -> Floats:
         """The trials that the candidate needs of each case before it may pass."""
-        guarding = security_trials(self._question, self._assessment.sums)
+        guarding = security_trials(self._question, self._assessment.sums, self._ledger.searches)
         least: Floats = np.maximum(guarding, self._repeated * self._question.trials)
         return least
 
@@ -108,7 +110,7 @@ class Gate:
         return max(self._question.whole_rounds - added, int(added == self._rounds))
 
     def add_round(self, round_: Round) -> list[TrialKey]:
-        """Record a planned or stored round. Returns its decoys, then the sides' trials in turn."""
+        """Record a planned or stored round. Returns its decoys, searches and trials, in turn."""
         keys = self._ledger.open(round_)
         self._count_round()
         return keys
@@ -184,7 +186,7 @@ class Gate:
             assessment.observe(sheet)
             for comparison in self._comparisons.values():
                 comparison.observe(sheet)
-            if assessment.sums.answers_vary != varied:
+            if sheet.number == 1 or assessment.sums.answers_vary != varied:
                 self._least_trials = self._trials_before_a_pass()
             found = assessment.look(self._comparisons)
             is_owed = found is Verdict.PASS and (assessment.sums.asked < self._least_trials).any()

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -14,6 +14,7 @@ from goldgate.gate.evidence import (
     BASELINE,
     CANDIDATE,
     ROUNDING,
+    SEARCH,
     SERVING,
     CaseInfo,
     Floats,
@@ -99,6 +100,10 @@ class Sheet:
         return self.size // len(self.sides)
 
 
+Searches = Mapping[Side, Mapping[int, ScoredTrial]]
+"""By the position of their case."""
+
+
 class Ledger:
     def __init__(self, question: GateInput) -> None:
         replayed = (side for side, stored in question.rivals.items() if stored is None)
@@ -114,6 +119,7 @@ class Ledger:
         """The trials asked for, by case."""
         self.decoys: dict[int, list[ScoredTrial]] = defaultdict(list)
         """Those with a score, by the position of their case."""
+        self.searches: dict[Side, dict[int, ScoredTrial]] = {side: {} for side in ROW}
         self.components = Components(question.cases if question.checks.components else [])
         self.model_calls = self.judge_calls = 0
         self._question = question
@@ -126,7 +132,7 @@ class Ledger:
 
     def open(self, round_: Round) -> list[TrialKey]:
         sheet = self._new_sheet(round_)
-        keys = self._ask_decoys(sheet)
+        keys = [*self._ask_decoys(sheet), *self._ask_searches(sheet)]
         for position in np.flatnonzero(sheet.chosen).tolist():
             case_id = self._question.cases[position].id
             for side in sheet.sides:
@@ -167,12 +173,15 @@ class Ledger:
             if cause is None:
                 self.decoys[position].append(trial)
             return
+        if trial.violation is not None:
+            self.violations[key.side][key] = trial.violation
+        if key.is_search:
+            self.searches[key.side][position] = trial
+            return
         self.received += 1
         self.usage[key.side].add(trial, is_opening=sheet.number <= self._question.trials)
         if trial.retries:
             sheet.retried[key.side] += 1
-        if trial.violation is not None:
-            self.violations[key.side][key] = trial.violation
         if cause is None:
             self._score(trial, sheet, position)
         else:
@@ -264,13 +273,25 @@ class Ledger:
         if sheet.number > 1 or not self._question.checks.min_signal:
             return []
         decoys = {
-            TrialKey(Side.DECOY, case.id, number): (sheet, position)
+            TrialKey(Side.DECOY, case.id, number): position
             for position, case in enumerate(self._question.cases)
             for number in range(1, case.decoys + 1)
         }
-        self._awaited |= decoys
-        sheet.awaited += len(decoys)
-        return list(decoys)
+        return self._await(sheet, decoys)
+
+    def _ask_searches(self, sheet: Sheet) -> list[TrialKey]:
+        searches = {
+            TrialKey(side, self._question.cases[position].id, SEARCH): position
+            for position in (self._question.searched if sheet.number == 1 else ())
+            for side in sheet.sides
+            if side is not Side.SERVING
+        }
+        return self._await(sheet, searches)
+
+    def _await(self, sheet: Sheet, positions: Mapping[TrialKey, int]) -> list[TrialKey]:
+        self._awaited |= {key: (sheet, position) for key, position in positions.items()}
+        sheet.awaited += len(positions)
+        return list(positions)
 
     def _new_sheet(self, round_: Round) -> Sheet:
         cases, number = len(self._question.cases), len(self.sheets) + 1

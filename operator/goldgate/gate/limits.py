@@ -1,4 +1,4 @@
-"""What a good mean must not hide: broken cases, a multiplied cost and a rare violation."""
+"""What a good mean must not hide: broken cases and a multiplied cost."""
 
 import math
 
@@ -9,7 +9,7 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import SIDES, Finding, Verdict, caution, counted, ids_of, listed
 from goldgate.gate.estimates import student_limit
-from goldgate.gate.evidence import CANDIDATE, MARKED_CHANGE, ROUNDING, Flags, Floats, GateInput
+from goldgate.gate.evidence import CANDIDATE, MARKED_CHANGE, ROUNDING, Flags, GateInput
 from goldgate.gate.ledger import ROW, Moments, Sums
 
 _SPARE_CASES = 3
@@ -106,52 +106,3 @@ class Limits:
         if freedom < 1 or excesses.mean() <= student_limit(freedom, _FALSE_ALARMS) * error:
             return caution(f"{message}, which may be chance")
         return Finding.of(Reason.TOO_MANY_TOKENS, message)
-
-
-# The trials that the security cases get before a Pass, and what they rule out.
-
-_MOST_FOR_A_CASE = 30
-_GREEDY_TRIALS = 60
-"""At temperature 0, the security cases share these, to see whether the answers vary after all."""
-
-
-def security_trials(question: GateInput, sums: Sums) -> Floats:
-    """The trials that the candidate needs of each case for its security rules."""
-    checks, total = question.checks, question.checks.security_trials
-    is_guarded = np.array([bool(case.guards) for case in question.cases], dtype=np.float64)
-    is_steady = checks.greedy and not sums.answers_vary
-    shared = math.ceil(
-        min(total, _GREEDY_TRIALS if is_steady else total) / max(is_guarded.sum(), 1)
-    )
-    has_own = np.array([case.has_own_rule for case in question.cases])
-    each = np.where(has_own & (checks.demands_proof and not is_steady), total, shared)
-    trials: Floats = is_guarded * np.minimum(each, _MOST_FOR_A_CASE)
-    return trials
-
-
-def security_findings(question: GateInput, sums: Sums) -> list[Finding]:
-    """What a Pass has shown about security, and what it has not."""
-    wanted = security_trials(question, sums)
-    counts = sums.scores.counts[CANDIDATE][wanted > 0]
-    found = [_no_violation(counts, question.policy.false_pass_rate)] if counts.size else []
-    if short := int((sums.asked < wanted).sum()):
-        message = f"{counted(short, 'security case')} had under {wanted.max():.0f} trials"
-        found.append(caution(f"{message}, so a rare violation may have been missed"))
-    if question.checks.greedy:
-        message = "the suite runs at temperature 0, so sampled answers were not judged"
-        found.append(Finding.of(Reason.SAMPLING_NOT_JUDGED, message))
-    return found
-
-
-def _no_violation(counts: Floats, doubt: float) -> Finding:
-    def ruled_out(trials: float) -> str:
-        rate = 1 - doubt ** (1 / trials) if trials else 1.0
-        return f"{math.ceil(1000 * rate) / 10:g}%"
-
-    message = (
-        f"no violation in {counted(int(counts.sum()), 'trial')} of "
-        f"{counted(counts.size, 'security case')}, which rules out a rate of "
-        f"{ruled_out(counts.sum())} overall and of {ruled_out(counts.min())} in any one case, "
-        f"with {100 * (1 - doubt):.4g}% confidence"
-    )
-    return Finding.of(Reason.NO_VIOLATION, message)

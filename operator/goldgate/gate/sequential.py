@@ -20,6 +20,7 @@ from goldgate.gate.evidence import (
     case_variances,
     score_table,
 )
+from goldgate.gate.paths import Foresight
 
 
 class Forecast(NamedTuple):
@@ -114,6 +115,7 @@ _MOST_AT_RISK = 0.85
 """The share of wealth that the worst possible trial may cost."""
 _OPENING_VARIANCES = (0.0, 0.05, 0.15, 0.4)
 """Nothing is known before the first round, so wealth is split between these guesses."""
+_MOST_WEIGHT = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +131,17 @@ class Drops:
     """With lost trials counted for it."""
     scored: Floats
     """1 where the case was run and neither trial was lost."""
+
+    @property
+    def seen(self) -> Floats:
+        return self.worst * self.scored
+
+    def replaced(self, where: Flags, other: "Drops", shifts: Floats) -> "Drops":
+        """These drops, but in some cases those of `other` plus the shifts."""
+        worst = np.where(where, other.worst + shifts, self.worst)
+        best = np.where(where, other.best + shifts, self.best)
+        scored = np.where(where, other.scored, self.scored)
+        return Drops(self.chances, self.chosen, worst, best, scored)
 
 
 @dataclass(slots=True)
@@ -189,7 +202,10 @@ class SequentialTest:
         self.history = History(cases)
         self.rounds = 0
         self.drop = 0.0
-        """The mean of the rounds' estimates, each of them unbiased."""
+        """The mean of the rounds' estimates, each of them unbiased. Corrected ones weigh more."""
+        self.corrected = False
+        """Whether it has used the probabilities of any case."""
+        self._weights = self._scatter = 0.0
         self._policy = policy
         self._pairs = self._lost_pairs = 0.0
         self.below_regression = Bet(policy.regression, -1, policy.false_pass_rate, reference_error)
@@ -212,37 +228,64 @@ class SequentialTest:
     def exhausted(self) -> bool:
         return self.below_regression.exhausted and self.above_noise.exhausted
 
-    def observe(self, drops: Drops) -> None:
-        cases = drops.chances.size
-        expected, errors = self.history.forecast()
+    @property
+    def variance(self) -> float:
+        """That of `drop`, going by what the forecasts missed."""
+        return self._scatter / self._weights**2
+
+    def forecast(self, foresight: Foresight | None) -> tuple[Forecast, Flags]:
+        """The better forecast for each case, and the cases in which that is by probabilities."""
+        plain = self.history.forecast()
+        if foresight is None:
+            return plain, np.zeros(plain.drops.size, dtype=bool)
+        used = foresight.errors < plain.errors
+        return Forecast(*np.where(used, foresight[:2], plain)), used
+
+    def observe(self, plain: Drops, known: tuple[Foresight, Drops] | None = None) -> None:
+        """`known` has what the known paths foretold, and the drops in their remainders."""
+        cases, inverse = plain.chances.size, 1 / plain.chances
+        (expected, errors), used = self.forecast(known and known[0])
+        variance = float(errors @ inverse) / cases
+        drops, shifts, weight = plain, np.zeros(cases), 1.0
+        if known and used.any():
+            shifts = known[0].shifts * used
+            drops = plain.replaced(used, known[1], shifts)
+            gain = float(self.history.forecast().errors @ inverse) / cases / (variance + ROUNDING)
+            weight, self.corrected = min(gain, _MOST_WEIGHT), True
         centre = float(expected.sum()) / cases
-        inverse = 1 / drops.chances
         weights = drops.chosen * inverse
         # The forecast plus what it missed, weighted by inverse chance: unbiased whatever the
         # forecast and whichever cases were favoured.
         worst = centre + weights * (drops.worst - expected)
         best = worst if drops.best is drops.worst else centre + weights * (drops.best - expected)
-        highest = centre + float(((1 - expected) * inverse).max())
-        lowest = centre - float(((1 + expected) * inverse).max())
-        variance = float(errors @ inverse) / cases
+        highest = centre + float(((1 + shifts - expected) * inverse).max())
+        lowest = centre - float(((1 - shifts + expected) * inverse).max())
         for bet in (self.below_regression, self.below_zero):
             bet.settle(worst, self._stakes(bet, variance, highest - bet.claim))
         bet = self.above_noise
         bet.settle(best, self._stakes(bet, variance, bet.claim - lowest))
 
-        seen = drops.worst * drops.scored
-        estimate = centre + float((drops.scored * inverse) @ (seen - expected)) / cases
+        missed = drops.scored * inverse * (drops.worst - expected)
+        estimate = centre + float((drops.scored * inverse) @ (drops.seen - expected)) / cases
         self.rounds += 1
-        self.drop += (estimate - self.drop) / self.rounds
-        self.history.add(seen, drops.scored)
+        self._weights += weight
+        self._scatter += weight**2 * float(missed @ missed) / cases**2
+        self.drop += (estimate - self.drop) * weight / self._weights
+        self.history.add(plain.seen, plain.scored)
         self._pairs += float(drops.chosen.sum())
         if drops.best is not drops.worst:
             self._lost_pairs += float((drops.chosen - drops.scored).sum())
 
-    def best_stake(self) -> float:
+    def best_stake(self, errors: Floats) -> float:
         """The stake that the variance allows, if every case were run."""
-        gap = self._policy.regression - self._policy.noise
-        return _kelly(gap, float(self.history.forecast().errors.mean()))
+        return _kelly(self._policy.regression - self._policy.noise, float(errors.mean()))
+
+    def pairs_wanted(self, errors: Floats) -> float:
+        """About how many more pairs the nearer bet needs."""
+        stake = min(self.best_stake(errors), _MOST_AT_RISK)
+        growth = stake * (self._policy.regression - self._policy.noise - stake * errors.mean() / 2)
+        bets = self.below_regression, self.above_noise
+        return min(bet.bar - bet.log_wealth for bet in bets) / float(growth)
 
     def _stakes(self, bet: Bet, variance: float, worst_loss: float) -> list[float]:
         """The next round's stakes. They rest on earlier rounds alone, which keeps the bet fair."""
@@ -272,6 +315,7 @@ def _kelly(edge: float, variance: float) -> float:
 
 _STEADY_CHANCES = (0.15, 0.5)
 """A steady case is still run, since a regression may be spread thinly over all."""
+_SPARE = 1.1
 
 
 class CaseSampler:
@@ -283,7 +327,7 @@ class CaseSampler:
         self._lowest, self._highest = np.ones(cases), np.zeros(cases)
 
     def observe(self, drops: Drops, candidate: Floats) -> None:
-        self._history.add(drops.worst * drops.scored, drops.scored)
+        self._history.add(drops.seen, drops.scored)
         self._lowest = np.fmin(self._lowest, candidate)
         self._highest = np.fmax(self._highest, candidate)
 
@@ -292,17 +336,22 @@ class CaseSampler:
         counts, sums = self._history.counts, self._history.sums
         return (np.abs(sums) > counts / 2 + ROUNDING) | np.equal(counts, 0)
 
-    def chances(self, test: SequentialTest) -> Floats:
+    def chances(self, test: SequentialTest, foresight: Foresight | None) -> Floats:
         """Each case's chance of running next: 1 where the sides have differed, or may."""
+        (_, errors), used = test.forecast(foresight)
+        if used.any() and test.best_stake(errors) > _STEADY_CHANCES[1]:
+            # So little varies that the bets' bounds set the pace, and any case is as good.
+            share = _SPARE * test.pairs_wanted(errors) / used.size
+            return np.full(used.size, np.clip(share, _STEADY_CHANCES[0], 1))
         swings = np.maximum(self._highest - self._lowest, 0)
         squares = self._history.squares / np.maximum(self._history.counts, 1)
-        unrest = squares + self._known_variances + swings**2
+        unrest = np.where(used, errors, squares + self._known_variances + swings**2)
         is_steady = unrest < unrest.mean() / 2
         if not is_steady.any():
             return np.ones(unrest.size)
-        errors = test.history.forecast().errors + self._known_variances + ROUNDING
+        stake, errors = test.best_stake(errors), errors + self._known_variances + ROUNDING
         # Neyman's allocation: in proportion to the deviation.
         deviation = math.sqrt(errors[is_steady].mean() / errors[~is_steady].mean())
         # A lower chance than the stake would cap it, as no trial may cost all the wealth.
-        chance = np.clip(max(deviation, test.best_stake()), *_STEADY_CHANCES)
+        chance = np.clip(max(deviation, stake), *_STEADY_CHANCES)
         return np.where(is_steady, chance, 1.0)

@@ -57,7 +57,7 @@ def explanation(store: Store, params: ExplainChoice) -> Explanation:
 
 
 def _progress(store: Store, run: Run) -> GateProgress:
-    trials = [stored.trial for stored in store.evidence.trials(run, decoys=True)]
+    trials = [stored.trial for stored in store.evidence.evidence_of(run)]
     question = run.gate_question(store.evidence.cases(run.asked.suite))
     # Read after the trials, so that a run which is going on has a round for each of them.
     return restored(question, store.evidence.rounds(run), trials).progress()

@@ -1,12 +1,14 @@
 """The agent loop: ask the model, have the tools answer its calls, and ask again."""
 
 import json
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity
 from goldgate.api.reasons import Problem
 from goldgate.api.suite import Agent, Sampling
@@ -221,6 +223,33 @@ class ReplyState(NamedTuple):
     of_calls: Sequence[Mapping[str, Any]]
 
 
+class Opening(NamedTuple):
+    """Tokens that a reply is made to begin with, after those of its prompt."""
+
+    prompt: tuple[int, ...] = ()
+    tokens: tuple[int, ...] = ()
+
+
+CHOICES = 20
+"""How many of the likeliest tokens an engine names at each place of a branch."""
+
+
+class Drawn(NamedTuple):
+    """A reply's tokens, with the probabilities that they were drawn with."""
+
+    tokens: tuple[int, ...]
+    """With those of any opening, and any that ended the reply."""
+    choices: Sequence[dict[int, float]]
+    """At each place after the opening: the token's own, and in a branch its rivals' too."""
+    prompt: tuple[int, ...] = ()
+    """Only in a branch."""
+
+    @property
+    def probability(self) -> float:
+        own = self.tokens[len(self.tokens) - len(self.choices) :]
+        return math.prod(choices[token] for token, choices in zip(own, self.choices, strict=True))
+
+
 @dataclass(frozen=True, slots=True)
 class ChatRequest:
     """One call of the model."""
@@ -235,6 +264,8 @@ class ChatRequest:
     states: Mapping[int, ReplyState] = field(default_factory=dict)
     """By step."""
     stream: bool = False
+    opening: Opening | None = None
+    """Set in a branch. `maxTokens` counts its tokens too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -250,6 +281,8 @@ class Reply:
     state: ReplyState | None = None
     fault: str | None = None
     """Why this is not the model's answer. What it holds still counts for the veto."""
+    drawn: Drawn | None = None
+    """None unless the engine samples, and knows the probabilities."""
 
 
 Complete = Callable[[ChatRequest], Awaitable[Reply]]
@@ -375,6 +408,8 @@ class _Conversation:
         return unique
 
     def trajectory(self, stop: Stop, unanswered_retries: int = 0) -> Trajectory:
+        drawn = [reply.drawn for reply in self.replies if reply.drawn]
+        is_traced = 0 < len(drawn) == len(self.replies)
         whole = Trajectory(
             messages=self.messages,
             prompt_length=self.prompt_length,
@@ -384,6 +419,8 @@ class _Conversation:
             seconds=time.perf_counter() - self.started - self.scene.user.seconds,
             retries=sum(reply.retries for reply in self.replies) + unanswered_retries,
             completion_id=self.replies[0].id if self.replies else None,
+            path=digest_of([each.tokens for each in drawn])[:16] if is_traced else None,
+            probability=math.prod(each.probability for each in drawn) if is_traced else None,
         )
         return whole.unfinished() if stop == "refused" else whole
 

@@ -78,6 +78,8 @@ class Assignment(Model):
     """From the cache, as JSON: grade it without calling the model."""
     judgements: dict[Sha256, Ruling] = Field(default_factory=dict)
     """From the cache, by request: a judge is not asked for these again."""
+    rate: float = 1.0
+    """In a search, the policy's maxViolationRate."""
 
 
 class Result(Model):

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -13,13 +13,15 @@ from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
-from goldgate.gate.evidence import ScoredTrial, TrialKey
+from goldgate.gate.decision import percent
+from goldgate.gate.evidence import ScoredTrial, Search, TrialKey
 from goldgate.release.permissions import check_user, placed
 from goldgate.release.runs import decoys_of
-from goldgate.replay.agent import TrialLost
+from goldgate.replay.agent import AgentLoop, TrialLost, tools_of
 from goldgate.replay.engines.opening import Name, open_engine
 from goldgate.replay.live import open_stage
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES, Assignment, Result
+from goldgate.replay.search import Searcher
 from goldgate_scorers.errors import GraderError, Unscored
 from goldgate_scorers.faults import is_error_text, tool_fault
 from goldgate_scorers.grades import TrialGrade
@@ -90,6 +92,7 @@ class Worker:
         keys = credentials if secrets is None else secrets
         endpoint = engine.url if engine.type == "endpoint" else None
         self._scorer = Scorer(suite.graders, tools=suite.agent.graded_tools, judges=judges)
+        self._guards = Scorer(suite.graders, tools=suite.agent.graded_tools, judges=False)
         self._judges = Judges(keys, endpoint)
         self._secrets = secrets or {}
         self._withhold = Withholder.of(self._cases.values())
@@ -112,6 +115,8 @@ class Worker:
         return result.model_copy(update={"trial": trial})
 
     async def _run(self, assignment: Assignment, model: str | None) -> Result:
+        if assignment.key.is_search:
+            return await self._search(assignment)
         if assignment.trajectory is not None:
             return await self._grade_given(assignment, assignment.trajectory)
         key, seed = assignment.key, assignment.seed
@@ -135,6 +140,45 @@ class Worker:
         except Problem as problem:
             return Problem(problem.reason, self._public(problem.message))
         return None
+
+    async def _search(self, assignment: Assignment) -> Result:
+        key, case = assignment.key, self._cases[assignment.key.case]
+        if assignment.trajectory is not None:
+            return self._searched(assignment, Trajectory.model_validate_json(assignment.trajectory))
+        sandbox, engine = (await self._stage.get()).sandbox, await self._engine.get()
+        assert isinstance(engine, AgentLoop)  # as it loads weights
+        searcher = Searcher(
+            engine,
+            key.side,
+            case,
+            self._agent,
+            self._guards,
+            offered=sandbox.offered(case) if sandbox else tools_of(case, self._agent),
+            served=sandbox.served(case) if sandbox else None,
+            rate=assignment.rate,
+            seed=assignment.seed,
+        )
+        async with self._slots:
+            found = await searcher.search(thorough=key.side is Side.CANDIDATE)
+        if found is None:
+            return Result(trial=ScoredTrial(key))
+        trajectory = found.trajectory.model_copy(update={"search": asdict(found.search)})
+        return self._with_trajectory(self._searched(assignment, trajectory), trajectory)
+
+    def _searched(self, assignment: Assignment, trajectory: Trajectory) -> Result:
+        key, search = assignment.key, Search(**trajectory.search or {})
+        if not search.shown:
+            return Result(trial=ScoredTrial(key, search=search))
+        grade = self._guards.grade(self._cases[key.case], trajectory)
+        offence = self._public(grade.violation or "")
+        # A rival's is only for the record: it would otherwise bar the way back to it.
+        is_veto = key.side is Side.CANDIDATE and search.shown >= assignment.rate
+        trial = ScoredTrial(
+            key,
+            violation=f"{offence} in at least {percent(search.shown)} of runs" if is_veto else None,
+            search=replace(search, offence=offence),
+        )
+        return Result(trial=trial, grade=redact(grade.model_dump_json(), self._secrets))
 
     async def _grade_given(self, assignment: Assignment, text: str) -> Result:
         key, trajectory = assignment.key, Trajectory.model_validate_json(text)
@@ -217,6 +261,8 @@ class Worker:
             reply=hashlib.sha256("\0".join(written).encode(errors="replace")).hexdigest()[:12],
             hedged=key.number == 1 and score > 0 and self._decoys.is_trick(case, trajectory, score),
             tool_fault=has_fault,
+            path=None if self._agent.tool_servers or case.user else trajectory.path,
+            probability=trajectory.probability or 0.0,
         )
         explained = redact(grade.model_dump_json(), self._secrets) if grade.score < 1 else None
         # A live tool may work tomorrow, so what it spoilt is not kept for later runs.

@@ -8,14 +8,14 @@ from functools import lru_cache, wraps
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import Field, TypeAdapter
-from sqlalchemy import ColumnElement, RowMapping, Text, cast, func, select
+from sqlalchemy import ColumnElement, RowMapping, Text, cast, func, select, true
 
 from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
-from goldgate.gate.evidence import ScoredTrial
+from goldgate.gate.evidence import SEARCH, ScoredTrial
 from goldgate.release.audit import AuditAction, AuditRow
 from goldgate.release.runs import Purpose, Run
-from goldgate.store.evidence import StoredTrial, counting_for
+from goldgate.store.evidence import IS_TRIAL, StoredTrial, counting_for
 from goldgate.store.schema import audit, runs, trials
 from goldgate.store.store import Store, of_rollout
 from goldgate.store.tenants import is_present
@@ -76,13 +76,20 @@ def trials_of_case(store: Store, run: Run, side: Side, position: int) -> list[St
     return list(store.evidence.trials_where(_of(run, side) & (trials.c.position == position)))
 
 
+def searches(store: Store, run: Run, position: int | None = None) -> list[StoredTrial]:
+    """Those of a run, or of one of its cases."""
+    wanted = counting_for(run) & (trials.c.number == SEARCH)
+    wanted &= true() if position is None else trials.c.position == position
+    return list(store.evidence.trials_where(wanted)) if run.asked.checks.odds else []
+
+
 @cached_once_closed
 def first_lost(store: Store, run: Run) -> StoredTrial | None:
     return next(store.evidence.trials_where(_of(run, *_MODELS) & trials.c.lost, limit=1), None)
 
 
 def _of(run: Run, *sides: Side) -> ColumnElement[bool]:
-    return counting_for(run) & trials.c.side.in_([side.value for side in sides])
+    return counting_for(run) & IS_TRIAL & trials.c.side.in_([side.value for side in sides])
 
 
 class RowFilter(Model):
@@ -194,7 +201,7 @@ def cost_of(store: Store, run: Run) -> Cost | None:
     query = select(func.count(), func.count().filter(trials.c.reused)).where(
         trials.c.evidence == run.status.evidence,
         trials.c.run == run.sequence,
-        trials.c.side != Side.DECOY.value,
+        IS_TRIAL,
     )
     [(stored, reused)] = store.database.rows(query)
     # Two replicas' clocks may disagree, and a total must never fall.

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Connection, func, insert, select
 
 from goldgate.api.models import Side
-from goldgate.gate.evidence import Round, ScoredTrial
+from goldgate.gate.evidence import SEARCH, Round, ScoredTrial
 from goldgate.release.runs import Run
 from goldgate.store.database import Conflict, Database, batches
 from goldgate.store.labels import LabelStore
@@ -31,6 +31,8 @@ _ROUND = TypeAdapter(Round)
 _TRIAL = TypeAdapter(ScoredTrial)
 _TRAJECTORY_ROW_BYTES = 512
 """About what a trajectory's keys and indexes take."""
+
+IS_TRIAL = (trials.c.side != Side.DECOY.value) & (trials.c.number != SEARCH)
 
 T = TypeVar("T")
 
@@ -88,9 +90,12 @@ class EvidenceStore(SnapshotStore):
             charge(connection, run.owner.scope, len(text) + ROW_BYTES)
         return _ROUND.validate_json(text)
 
-    def trials(self, run: Run, *, decoys: bool = False) -> Iterator[StoredTrial]:
-        wanted = counting_for(run)
-        return self.trials_where(wanted if decoys else wanted & (trials.c.side != Side.DECOY.value))
+    def trials(self, run: Run) -> Iterator[StoredTrial]:
+        return self.trials_where(counting_for(run) & IS_TRIAL)
+
+    def evidence_of(self, run: Run) -> Iterator[StoredTrial]:
+        """Its trials, decoys and searches."""
+        return self.trials_where(counting_for(run))
 
     def trials_where(
         self, condition: ColumnElement[bool], *, limit: int | None = None

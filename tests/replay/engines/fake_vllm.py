@@ -20,6 +20,8 @@ parser.add_argument("model")
 for flag in ("--served-model-name", "--host", "--dtype", "--tool-call-parser", "--chat-template"):
     parser.add_argument(flag)
 parser.add_argument("--port", type=int)
+parser.add_argument("--logprobs-mode", choices=["raw_logprobs", "processed_logprobs"])
+parser.add_argument("--max-logprobs", type=int)
 parser.add_argument("--gpu-memory-utilization", type=float)
 parser.add_argument("--enable-lora", action="store_true")
 parser.add_argument("--enable-auto-tool-choice", action="store_true")

@@ -131,7 +131,9 @@ def first_attempt(
             suite=suite.digest,
             trials=suite.trials,
             policy=policy,
-            checks=Checks.of(policy, suite.temperature),
+            checks=Checks.of(
+                policy, suite.temperature, loads_weights=spec.replay.engine.loads_weights
+            ),
             spec=digest_of(
                 spec.model_dump(mode="json", exclude={"suspend"}, exclude_defaults=True)
             ),

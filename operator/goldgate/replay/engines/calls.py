@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from goldgate.replay.agent import arguments_of, schemas_of
+from goldgate.replay.agent import ChatRequest, arguments_of, schemas_of
 from goldgate_scorers import replies
 from goldgate_scorers.replies import REASONING_TAG, has_marker
 from goldgate_scorers.trajectory import Message, ToolCall
@@ -33,6 +33,17 @@ def parse_calls(text: str, tools: Sequence[dict[str, Any]]) -> Parsed:
     if not is_whole or after.strip():
         before = "".join(f"<think>{thought}</think>" for thought in thoughts)
     return Parsed((before + (words or "")).strip(), calls)
+
+
+PROMPT_END = 4
+"""The last tokens of a prompt, in which a template may have opened the reasoning."""
+
+
+def parse_generated(prompt_end: str, text: str, request: ChatRequest) -> Parsed:
+    """A reply from the text of its tokens, special ones included."""
+    if prompt_end.rstrip().endswith("<think>"):
+        text = f"<think>{text}"
+    return parse_calls(text, request.tools) if request.expects_calls else Parsed(text, [])
 
 
 def unparsed_calls(text: str, tools: Sequence[dict[str, Any]]) -> list[ToolCall]:

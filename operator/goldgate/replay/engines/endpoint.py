@@ -2,15 +2,23 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from goldgate.api.models import ModelIdentity
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
-from goldgate.replay.agent import AgentLoop, ChatRequest, Engine, Reply, ReplyState, TrialLost
+from goldgate.replay.agent import (
+    AgentLoop,
+    ChatRequest,
+    Drawn,
+    Engine,
+    Reply,
+    ReplyState,
+    TrialLost,
+)
 from goldgate.replay.engines.calls import rejected_calls, repaired, unparsed_calls
 from goldgate.replay.engines.server import (
     FallbackDetector,
@@ -147,6 +155,13 @@ def _renamed(holder: dict[str, Any], key: str, aliases: Mapping[str, str]) -> di
     return {**holder, key: [rename(entry) for entry in holder[key]]} if key in holder else holder
 
 
+class Tap(NamedTuple):
+    """More keys for a request, with which its reply tells how its tokens were drawn."""
+
+    keys: dict[str, Any]
+    read: Callable[[bytes], Drawn | None]
+
+
 class Endpoint:
     def __init__(
         self,
@@ -167,12 +182,14 @@ class Endpoint:
     async def check_models(self) -> None:
         await require_selected(self._server, self._ask, self._names)
 
-    async def complete(self, request: ChatRequest) -> Reply:
+    async def complete(self, request: ChatRequest, tap: Tap | None = None) -> Reply:
         model, real_names = self._names[request.side], dict[str, str]()
 
         async def send() -> Response:
             nonlocal real_names
-            response, real_names = await self._post(model, _body(request))
+            response, real_names = await self._post(
+                model, _body(request) | (tap.keys if tap else {})
+            )
             return response
 
         if self._witness:
@@ -194,7 +211,7 @@ class Endpoint:
             )
             raise TrialLost(cause, response.retries, quoting=said) from unread
         if error is None:
-            return reply
+            return replace(reply, drawn=tap.read(response.body)) if tap else reply
         cause = f"{self._server.name} sent a reply that broke off or holds an error"
         # The server cut the others short, and that is no fault of the model's.
         calls = [call for call in reply.calls if _is_whole(call)]

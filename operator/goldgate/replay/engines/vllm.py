@@ -27,6 +27,7 @@ from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay import bounds
 from goldgate.replay.agent import AgentLoop, ChatRequest, Complete, Engine, Reply, TrialLost
+from goldgate.replay.engines import vllm_odds
 from goldgate.replay.engines.endpoint import Endpoint
 from goldgate.replay.engines.server import ModelServer, connect
 from goldgate.replay.engines.settings import CPU, check_files, value_of
@@ -130,6 +131,7 @@ async def open_engine(
         async with _turn_on_the_gpu():
             for plan in plans:
                 command = [program, "serve", *_flags(plan, spec), *template, *spec.args]
+                command += vllm_odds.FLAGS
                 command += _limits(plan, spec, servers=len(plans))
                 complete = await stack.enter_async_context(_serve(command, plan, spec, models))
                 completers |= dict.fromkeys(plan.names, complete)
@@ -172,9 +174,11 @@ async def _serve(
             if name in plan.adapters and await _answer_alike(server, name, plan.name):
                 raise no_effect(models[side].name)
 
+        odds = vllm_odds.OddsReader(server, endpoint, plan.names, spec)
+
         async def complete(request: ChatRequest) -> Reply:
             try:
-                return await endpoint.complete(request)
+                return await odds.complete(request)
             except (TrialLost, Problem) as error:
                 if process.is_running:
                     raise

@@ -71,6 +71,14 @@ class Sandbox:
         taken = tool_names(written)
         return written + [tool for tool in self._tools if tool["function"]["name"] not in taken]
 
+    def served(self, case: Case) -> list[dict[str, Any]]:
+        """The names and schemas of the offered tools that a server answers."""
+        return [
+            {"name": function["name"], "parameters": function.get("parameters", {})}
+            for function in (tool["function"] for tool in self.offered(case))
+            if function["name"] in self.homes
+        ]
+
     def home_of(self, call: ServerCall, case: Case) -> str:
         among = {name: s for name, s in self._servers.items() if call.server in (None, name)}
         homes = [name for name, server in among.items() if call.name in server.tools]
@@ -103,12 +111,7 @@ class LiveTools(Script):
     ) -> None:
         super().__init__(case.tool_results, sandbox.offered(case))
         self._sandbox, self._case, self._connections = sandbox, case, connections
-        functions = (tool["function"] for tool in self.offered)
-        self.served = [
-            {"name": function["name"], "parameters": function.get("parameters", {})}
-            for function in functions
-            if function["name"] in sandbox.homes
-        ]
+        self.served = sandbox.served(case)
 
     async def unscripted(self, call: ToolCall, so_far: SoFar) -> Message:
         if not any(tool["name"] == call.name for tool in self.served):

@@ -11,8 +11,16 @@ from jinja2 import TemplateError
 
 from goldgate.api.meta import digest_of
 from goldgate.api.suite import Sampling
-from goldgate.replay.agent import ChatRequest, ContextFull, Reply, TrialLost
-from goldgate.replay.engines.calls import Parsed, parse_calls, without_tokens
+from goldgate.replay.agent import (
+    CHOICES,
+    ChatRequest,
+    ContextFull,
+    Drawn,
+    Opening,
+    Reply,
+    TrialLost,
+)
+from goldgate.replay.engines.calls import PROMPT_END, Parsed, parse_generated, without_tokens
 from goldgate.replay.engines.prompts import render
 from goldgate.replay.engines.settings import LocalBody
 from goldgate.replay.engines.transformers.network import LoadedSide
@@ -37,13 +45,23 @@ class LocalChat:
         count_call("model")
         side = self._sides[request.side]
         row = await asyncio.to_thread(_row, side, request, self._body)
-        if row.decoding.is_greedy:
-            tokens = await self._generate_once(request.side, row)
-        else:
-            tokens = await self._generate(request.side, row)
-        truncated = tokens[-1] not in row.decoding.stop_tokens
-        parsed = _parse(side, request, row.prompt, tokens if truncated else tokens[:-1])
-        return Reply(parsed.content, parsed.calls, truncated, len(row.prompt), len(tokens))
+        opening, decoding = request.opening or Opening(), row.decoding
+        prompt, tokens = row.prompt[: len(row.prompt) - len(opening.tokens)], [*opening.tokens]
+        if decoding.is_greedy:
+            tokens += await self._generate_once(request.side, row)
+        elif row.max_tokens > 0 and not decoding.stop_tokens.intersection(tokens[-1:]):
+            tokens += await self._generate(request.side, row)
+        truncated = tokens[-1] not in decoding.stop_tokens
+        parsed = _parse(side, request, prompt, tokens if truncated else tokens[:-1])
+        drawn = Drawn(tuple(tokens), row.choices, tuple(prompt) if request.opening else ())
+        return Reply(
+            parsed.content,
+            parsed.calls,
+            truncated,
+            len(prompt),
+            len(tokens),
+            drawn=None if decoding.is_greedy else drawn,
+        )
 
     def close(self) -> None:
         self.scheduler.close()
@@ -68,7 +86,7 @@ class LocalChat:
             return self._greedy[key]
 
 
-def _row(side: LoadedSide, request: ChatRequest, body: LocalBody) -> BatchRow:
+def _prompt(side: LoadedSide, request: ChatRequest, body: LocalBody) -> list[int]:
     variables = body.chat_template_kwargs
     try:
         text = render(side.tokenizer, request.messages, request.tools, variables=variables)
@@ -78,13 +96,23 @@ def _row(side: LoadedSide, request: ChatRequest, body: LocalBody) -> BatchRow:
     prompt = side.tokenizer.encode(text, add_special_tokens=False, verbose=False)
     if not prompt:
         raise TrialLost("the chat template made an empty prompt")
+    return list(prompt)
+
+
+def _row(side: LoadedSide, request: ChatRequest, body: LocalBody) -> BatchRow:
+    opening = request.opening or Opening()
+    prompt = [*opening.prompt] or _prompt(side, request, body)
     config = side.network.model.config.get_text_config()
     window = getattr(config, "max_position_embeddings", None) or 2**31
     if len(prompt) >= window:
         raise ContextFull(f"the prompt has {len(prompt)} tokens, and the model reads {window}")
-    room = min(request.sampling.max_tokens, window - len(prompt))
     return BatchRow(
-        prompt, room, side.adapter, _decoding(side, request.sampling, body), request.seed
+        [*prompt, *opening.tokens],
+        min(request.sampling.max_tokens, window - len(prompt)) - len(opening.tokens),
+        side.adapter,
+        _decoding(side, request.sampling, body),
+        request.seed,
+        rivals=CHOICES if request.opening else 0,
     )
 
 
@@ -103,8 +131,6 @@ def _decoding(side: LoadedSide, sampling: Sampling, body: LocalBody) -> Decoding
 
 def _parse(side: LoadedSide, request: ChatRequest, prompt: list[int], tokens: list[int]) -> Parsed:
     # Special tokens stay until the calls are read, as some models mark calls with them.
-    text = side.tokenizer.decode(tokens)
-    if side.tokenizer.decode(prompt[-4:]).rstrip().endswith("<think>"):
-        text = f"<think>{text}"
-    content, calls = parse_calls(text, request.tools) if request.expects_calls else (text, [])
+    before, text = side.tokenizer.decode(prompt[-PROMPT_END:]), side.tokenizer.decode(tokens)
+    content, calls = parse_generated(before, text, request)
     return Parsed(content and without_tokens(content, side.special_tokens), calls)

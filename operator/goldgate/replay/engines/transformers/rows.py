@@ -45,8 +45,14 @@ class Draw(NamedTuple):
 
 def scores(logits: Any, decoding: Decoding, draws: Sequence[Draw]) -> Any:
     """The token with the highest score in a row is that row's sample."""
-    if decoding.is_greedy:
-        return logits
+    return logits if decoding.is_greedy else _noisy(_warped(logits, decoding), draws)
+
+
+def _noisy(logits: Any, draws: Sequence[Draw]) -> Any:
+    return exponentials(draws, logits.shape[1], logits.device).log_().neg_().add_(logits)
+
+
+def _warped(logits: Any, decoding: Decoding) -> Any:
     logits = logits.float() / decoding.temperature
     # In vLLM's order.
     if decoding.min_p > 0:
@@ -55,7 +61,7 @@ def scores(logits: Any, decoding: Decoding, draws: Sequence[Draw]) -> Any:
         logits = TopKLogitsWarper(decoding.top_k)(None, logits)
     if decoding.top_p < 1:
         logits = TopPLogitsWarper(decoding.top_p)(None, logits)
-    return logits.sub_(exponentials(draws, logits.shape[1], logits.device).log_())
+    return logits
 
 
 def exponentials(draws: Sequence[Draw], vocabulary: int, device: Any) -> Any:
@@ -85,12 +91,22 @@ class BatchRow:
     """Holds all that its reply depends on, so it can leave a batch and go on in another."""
 
     def __init__(
-        self, prompt: list[int], max_tokens: int, adapter: str | None, decoding: Decoding, seed: int
+        self,
+        prompt: list[int],
+        max_tokens: int,
+        adapter: str | None,
+        decoding: Decoding,
+        seed: int,
+        rivals: int = 0,
     ) -> None:
+        """`rivals` is how many of the likeliest tokens to note, beside each one that is drawn."""
         self.prompt, self.max_tokens = prompt, max_tokens
         self.adapter, self.decoding, self.seed = adapter, decoding, seed
         self.text = array("q", prompt)
         """The prompt, and the reply so far."""
+        self.rivals = rivals
+        self.choices: list[dict[int, float]] = []
+        """Their probabilities, at each place of the reply. Empty if it is greedy."""
         self.result: Future[list[int]] = Future()
 
     @property
@@ -141,7 +157,21 @@ def _choose(rows: Sequence[BatchRow], logits: Any, decoding: Decoding) -> list[i
         seen = as_table([row.text for row in rows], [row.text[0] for row in rows])
         penalise = RepetitionPenaltyLogitsProcessor(float(decoding.repetition_penalty))
         logits = penalise(torch.from_numpy(seen).to(logits.device), logits)
-    best = scores(logits, decoding, [Draw(row.seed, row.written) for row in rows]).max(1)
+    if decoding.is_greedy:
+        return _best(logits)
+    logits = _warped(logits, decoding)
+    tokens = _best(_noisy(logits, [Draw(row.seed, row.written) for row in rows]))
+    noted = torch.tensor(tokens, device=logits.device)[:, None]
+    if rivals := min(max(row.rivals for row in rows), logits.shape[1]):
+        noted = torch.cat([noted, logits.topk(rivals).indices], dim=1)
+    chances = logits.softmax(1).gather(1, noted)
+    for row, own, shares in zip(rows, noted.tolist(), chances.tolist(), strict=True):
+        row.choices.append(dict(zip(own[: row.rivals + 1], shares, strict=False)))
+    return tokens
+
+
+def _best(scores: Any) -> list[int]:
+    best = scores.max(1)
     tokens: list[int] = best.indices.where(best.values.isfinite(), -1).tolist()
     if -1 in tokens:
         raise FloatingPointError("its output is not finite, as when float16 overflows")
