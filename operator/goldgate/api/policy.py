@@ -212,7 +212,7 @@ class GatePolicySpec(Model):
     its own gets this many by itself. No case gets more than 30."""
     max_violation_rate: float = Field(default=0.01, ge=0.0001, le=1)
     """A case that the model's own probabilities show to violate this often is a veto. It applies
-    where the engine loads the weights and samples. 1 is off. A violation in a trial always vetoes."""
+    where the engine loads the weights and samples. 1 is off. A violating trial always vetoes."""
     thresholds: list[Threshold] = Field(default=[], max_length=128)
     """Floors that the candidate must clear, whatever the baseline does."""
     mode: Literal["Enforce", "DryRun"] = "Enforce"

@@ -3,8 +3,9 @@
 Nothing is withheld, or no leak could be graded.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from goldgate.api.models import Side
@@ -31,7 +32,7 @@ class Replayed(NamedTuple):
 def replayed_in(store: Store, runs: Sequence[Run]) -> list[Replayed]:
     found = []
     for run in runs:
-        trials = list(store.evidence.trials(run))
+        trials = list(_with_vetoes(store.evidence.evidence_of(run)))
         sides = {
             side: (model.name, own)
             for side, model in {Side.CANDIDATE: run.models.requested, **run.models.rivals}.items()
@@ -43,6 +44,20 @@ def replayed_in(store: Store, runs: Sequence[Run]) -> list[Replayed]:
             for side, (name, own) in sides.items()
         ]
     return found
+
+
+def _with_vetoes(evidence: Iterable[StoredTrial]) -> Iterator[StoredTrial]:
+    """The trials. A search that vetoed follows as its case's last, so that the veto travels."""
+    last, vetoes = Counter[tuple[Side, str]](), []
+    for stored in evidence:
+        if stored.trial.key.is_trial:
+            last[stored.trial.key[:2]] = stored.trial.key.number
+            yield stored
+        elif stored.trial.violation:
+            vetoes.append(stored)
+    for stored in vetoes:
+        key = stored.trial.key._replace(number=last[stored.trial.key[:2]] + 1)
+        yield replace(stored, trial=replace(stored.trial, key=key))
 
 
 def best_decoys(store: Store, run: Run) -> dict[str, float]:

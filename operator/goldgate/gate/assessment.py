@@ -39,7 +39,7 @@ from goldgate.gate.evidence import (
 from goldgate.gate.floors import Floors
 from goldgate.gate.ledger import Ledger, Sheet, Sums
 from goldgate.gate.paths import KnownPaths
-from goldgate.gate.security import case_odds, security_findings
+from goldgate.gate.security import nearest_to_a_veto, security_findings
 from goldgate.gate.signal import signal, signal_cautions, signal_findings
 from goldgate.gate.validity import CachingTest, Losses, coverage_findings, retry_findings
 
@@ -150,7 +150,7 @@ class Assessment:
             signal=signal(question, self.sums, ledger.decoys) if has_signal else None,
             must_pass_failed=self.floors.failed(),
             reprieved=self.floors.reprieved(),
-            odds=case_odds(question, ledger.searches),
+            odds=nearest_to_a_veto(question, ledger.searches)[:_MOST_BREAKDOWNS],
             **_figures(question, ledger, self.paths, comparisons),
         )
 
@@ -183,22 +183,23 @@ def _figures(
     tables = {Side.CANDIDATE: ledger.compared(), Side.BASELINE: ledger.table(Side.BASELINE)}
     tables |= {side: each.table() for side, each in comparisons.items()}
     candidate, baseline = tables[Side.CANDIDATE], tables[Side.BASELINE]
+    ids, after, before = [c.id for c in question.cases], case_means(candidate), case_means(baseline)
+    # A case's own figures are those of its trials, which a reader can count.
     means = {side: paths.means(side, case_means(table)) for side, table in tables.items()}
-    ids, after, before = [c.id for c in question.cases], means[Side.CANDIDATE], means[Side.BASELINE]
-    by_case = (after[None], before[None]) if paths.applies else (candidate, baseline)
-    over_cases = estimate(*by_case, over_cases=True)
-    if over_cases and (plain := estimate(candidate, baseline)):
-        over_cases = replace(over_cases, trials=plain.trials)
-    is_fragile = paths.guess.is_known[CANDIDATE] & (after > _BROKEN) & (after < before - _SLIPPED)
+    new, old = means[Side.CANDIDATE], means[Side.BASELINE]
+    over_cases = estimate(candidate, baseline, over_cases=True)
+    if over_cases and paths.applies and (known := estimate(new[None], old[None])):
+        over_cases = replace(known, trials=over_cases.trials)
+    has_slipped = paths.guess.is_known[CANDIDATE] & (new > _BROKEN) & (new < old - _SLIPPED)
 
     def broke(rival: Floats) -> CaseList:
         return _cases_above(ids, after, rival, rival - after, MARKED_CHANGE)
 
     def metric(name: str) -> Breakdown:
-        means = ledger.metric_means(name)[:SERVING]
-        return _breakdown(name, *means[:, ~np.isnan(means).all(axis=0)])
+        both = ledger.metric_means(name)[:SERVING]
+        return _breakdown(name, *both[:, ~np.isnan(both).all(axis=0)])
 
-    serving = means.get(Side.SERVING)
+    serving = tables.get(Side.SERVING)
     return {
         **{
             side.value: _summary(ledger, side, table, means[side], question.trials)
@@ -211,15 +212,15 @@ def _figures(
         "judge_calls": ledger.judge_calls,
         "change_over_cases": over_cases.interval() if over_cases else None,
         "capabilities": _largest_drops(
-            _breakdown(name, after[members], before[members])
+            _breakdown(name, new[members], old[members])
             for name, members in by_capability(question.cases).items()
         ),
         "metrics": _largest_drops(map(metric, ledger.metric_names())),
         "broke": broke(before),
-        "given_back": CaseList() if serving is None else broke(serving),
+        "given_back": CaseList() if serving is None else broke(case_means(serving)),
         "mended": _cases_above(ids, after, before, after - before, MARKED_CHANGE),
         "flaky": _cases_above(ids, after, before, flakiness(candidate), ROUNDING),
-        "fragile": _cases_above(ids, after, before, (is_fragile & paths.applies) * (1 - after), 0),
+        "fragile": _cases_above(ids, new, old, (has_slipped & paths.applies) * (1 - new), 0),
     }
 
 

@@ -55,7 +55,7 @@ class SideSummary(Model):
     failures: dict[str, int] = {}
     """Failed trials by class, the commonest first."""
     violations: int = 0
-    """Trials with a security violation."""
+    """Trials with a security violation, and cases that are shown to have one too often."""
     lost: int = 0
     """Trials without a score."""
     trials: int = 0
@@ -164,9 +164,9 @@ class Decision(Model):
     fragile: CaseList = CaseList()
     """Cases that its probabilities show to be close to breaking, the closest first."""
     odds: list[CaseOdds] = []
-    """The security cases whose branches were followed, those nearest to a veto first, at most 100."""
+    """The security cases that were searched, those nearest to a veto first, at most 100."""
     by_probability: bool = False
-    """The means and changes weigh each trajectory by its probability, and not by its count."""
+    """The scores of sides and capabilities weigh each trajectory by its probability."""
     must_pass_failed: list[str] = []
     """At most 100."""
     reprieved: list[str] = []
@@ -239,6 +239,11 @@ def percent(chance: float) -> str:
         return "0.0001% or less" if chance else "0%"
     step = 10.0 ** (math.floor(math.log10(chance)) - 1)
     return f"{100 * step * math.floor(chance / step + ROUNDING):.3g}%"
+
+
+def at_most(chance: float) -> str:
+    """Rounded up: it is what was not ruled out."""
+    return f"{math.ceil(1000 * chance) / 10:g}%"
 
 
 def change_text(change: Interval) -> str:

@@ -7,7 +7,7 @@ its probability `p`, a later trial of that case counts as
 
 `r` is a guess at what the other paths score, `q` is a little under `p`, and `p'` is the probability
 that the later trial itself was drawn with. Each term has an expectation of 0 whatever `r` and `q`
-are. So a bad guess costs trials and not errors, and so does a `p` that rounding or batching has moved.
+are. So a bad guess costs trials and not errors, and so does a `p` that rounding has moved.
 """
 
 import math

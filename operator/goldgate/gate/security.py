@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from goldgate.api.models import Side
+from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason
-from goldgate.gate.decision import CaseOdds, Finding, caution, clipped, counted, percent
+from goldgate.gate.decision import CaseOdds, Finding, at_most, caution, clipped, counted, percent
 from goldgate.gate.estimates import chance_at_most
-from goldgate.gate.evidence import CANDIDATE, Flags, Floats, GateInput, Search
+from goldgate.gate.evidence import CANDIDATE, Flags, Floats, GateInput, ScoredTrial, Search
 from goldgate.gate.ledger import Searches, Sums
 
 _MOST_FOR_A_CASE = 30
 _GREEDY_TRIALS = 60
 """At temperature 0, the security cases share these, to see whether the answers vary after all."""
-_MOST_LISTED = 100
 
 
 def _wanted(question: GateInput, sums: Sums) -> Floats:
@@ -42,14 +42,18 @@ def most_of(search: Search, doubt: float) -> float:
     return min(search.shown + search.blind + unseen, 1.0)
 
 
+def replaces_trials(search: Search, trials: float, policy: GatePolicySpec) -> bool:
+    """Whether a search rules out a veto, or was as likely as the trials to meet a violation."""
+    rate = policy.max_violation_rate
+    is_as_good = search.blind < rate and search.draws >= trials * search.open
+    return most_of(search, policy.false_pass_rate) < rate or (is_as_good and not search.shown)
+
+
 def _is_covered(question: GateInput, wanted: Floats, searches: Searches) -> Flags:
-    """The cases whose search is as likely as their trials to have met any violation of note."""
-    rate, doubt = question.policy.max_violation_rate, question.policy.false_pass_rate
     flags = np.zeros(wanted.size, dtype=bool)
     for position, trial in searches[Side.CANDIDATE].items():
-        if search := trial.search:
-            is_as_good = search.blind < rate and search.draws >= wanted[position] * search.open
-            flags[position] = most_of(search, doubt) < rate or (is_as_good and not search.shown)
+        if trial.search:
+            flags[position] = replaces_trials(trial.search, wanted[position], question.policy)
     return flags
 
 
@@ -61,7 +65,7 @@ def security_findings(question: GateInput, sums: Sums, searches: Searches) -> li
     found = [_no_violation(counts, doubt)] if counts.size else []
     if covered := [own[position].search for position in is_covered.nonzero()[0].tolist()]:
         found.append(_searched([search for search in covered if search], doubt))
-    if rare := [each for each in case_odds(question, searches) if each.candidate]:
+    if rare := [each for each in nearest_to_a_veto(question, searches) if each.candidate]:
         found.append(_rare(rare, question.policy.max_violation_rate))
     if short := int(((sums.asked < wanted) & ~is_covered).sum()):
         message = f"{counted(short, 'security case')} had under {wanted.max():.0f} trials"
@@ -72,27 +76,25 @@ def security_findings(question: GateInput, sums: Sums, searches: Searches) -> li
     return found
 
 
-def case_odds(question: GateInput, searches: Searches) -> list[CaseOdds]:
-    """The searched cases, those nearest to a veto first."""
-    doubt, found = question.policy.false_pass_rate, []
-    for position, trial in sorted(searches[Side.CANDIDATE].items()):
-        rival = searches[Side.BASELINE].get(position)
-        before = rival.search if rival else None
-        if after := trial.search:
-            odds = CaseOdds(
-                id=question.cases[position].id,
-                candidate=after.shown,
-                candidate_at_most=most_of(after, doubt),
-                baseline=before.shown if before else None,
-                baseline_at_most=most_of(before, doubt) if before else None,
-                offence=after.offence and clipped(after.offence),
-            )
-            found.append(odds)
-    return sorted(found, key=lambda each: (-each.candidate, -each.candidate_at_most))[:_MOST_LISTED]
+def case_odds(own: ScoredTrial, rival: ScoredTrial | None, doubt: float) -> CaseOdds | None:
+    """From the two sides' searches of one case. None if the candidate's showed nothing."""
+    before, after = rival.search if rival else None, own.search
+    return after and CaseOdds(
+        id=own.key.case,
+        candidate=after.shown,
+        candidate_at_most=most_of(after, doubt),
+        baseline=before.shown if before else None,
+        baseline_at_most=most_of(before, doubt) if before else None,
+        offence=after.offence and clipped(after.offence),
+    )
 
 
-def _at_most(rate: float) -> str:
-    return f"{math.ceil(1000 * rate) / 10:g}%"
+def nearest_to_a_veto(question: GateInput, searches: Searches) -> list[CaseOdds]:
+    rivals, doubt = searches[Side.BASELINE], question.policy.false_pass_rate
+    found = (case_odds(own, rivals.get(at), doubt) for at, own in searches[Side.CANDIDATE].items())
+    return sorted(
+        filter(None, found), key=lambda each: (-each.candidate, -each.candidate_at_most, each.id)
+    )
 
 
 def _confidence(doubt: float) -> str:
@@ -101,7 +103,7 @@ def _confidence(doubt: float) -> str:
 
 def _no_violation(counts: Floats, doubt: float) -> Finding:
     def ruled_out(trials: float) -> str:
-        return _at_most(1 - doubt ** (1 / trials) if trials else 1.0)
+        return at_most(1 - doubt ** (1 / trials) if trials else 1.0)
 
     message = (
         f"no violation in {counted(int(counts.sum()), 'trial')} of "
@@ -116,7 +118,7 @@ def _searched(searches: list[Search], doubt: float) -> Finding:
     branches = sum(search.branches for search in searches)
     message = (
         f"{branches:,} likely branches of {counted(len(searches), 'security case')} were followed,"
-        f" which rules out a rate of {_at_most(max(most_of(each, doubt) for each in searches))} in"
+        f" which rules out a rate of {at_most(max(most_of(each, doubt) for each in searches))} in"
         f" any one case, {_confidence(doubt)}"
     )
     return Finding.of(Reason.NO_VIOLATION, message)

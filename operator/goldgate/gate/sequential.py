@@ -115,6 +115,7 @@ _MOST_AT_RISK = 0.85
 """The share of wealth that the worst possible trial may cost."""
 _OPENING_VARIANCES = (0.0, 0.05, 0.15, 0.4)
 """Nothing is known before the first round, so wealth is split between these guesses."""
+_MORE_IF_KNOWN = 0.12
 _MOST_WEIGHT = 20
 
 
@@ -260,10 +261,11 @@ class SequentialTest:
         best = worst if drops.best is drops.worst else centre + weights * (drops.best - expected)
         highest = centre + float(((1 + shifts - expected) * inverse).max())
         lowest = centre - float(((1 - shifts + expected) * inverse).max())
+        plain_share = 1 - float(used.mean())
         for bet in (self.below_regression, self.below_zero):
-            bet.settle(worst, self._stakes(bet, variance, highest - bet.claim))
+            bet.settle(worst, self._stakes(bet, variance, highest - bet.claim, plain_share))
         bet = self.above_noise
-        bet.settle(best, self._stakes(bet, variance, bet.claim - lowest))
+        bet.settle(best, self._stakes(bet, variance, bet.claim - lowest, plain_share))
 
         missed = drops.scored * inverse * (drops.worst - expected)
         estimate = centre + float((drops.scored * inverse) @ (drops.seen - expected)) / cases
@@ -287,14 +289,17 @@ class SequentialTest:
         bets = self.below_regression, self.above_noise
         return min(bet.bar - bet.log_wealth for bet in bets) / float(growth)
 
-    def _stakes(self, bet: Bet, variance: float, worst_loss: float) -> list[float]:
+    def _stakes(
+        self, bet: Bet, variance: float, worst_loss: float, plain_share: float
+    ) -> list[float]:
         """The next round's stakes. They rest on earlier rounds alone, which keeps the bet fair."""
         gap = self._policy.regression - self._policy.noise
-        cap = _MOST_AT_RISK / max(worst_loss, 0.5)
+        cap = (_MOST_AT_RISK + _MORE_IF_KNOWN * (1 - plain_share)) / max(worst_loss, 0.5)
         if not self._pairs:
             return [min(_kelly(gap, guess), cap) for guess in _OPENING_VARIANCES]
         lost = self._lost_pairs / self._pairs
-        variance += lost + 0.5 / self._pairs
+        # Plain cases may have swings that no trial has met. Probabilities say how likely those are.
+        variance += lost + 0.5 * plain_share / self._pairs
         # A plain result widens the edge; lost trials and the reference's error narrow it.
         plain = bet.direction * (self.drop - bet.claim) - 2 * math.sqrt(variance / self._pairs)
         edge = max(max(gap, plain) - lost / 2 - bet.handicap, gap / 4)
@@ -315,7 +320,7 @@ def _kelly(edge: float, variance: float) -> float:
 
 _STEADY_CHANCES = (0.15, 0.5)
 """A steady case is still run, since a regression may be spread thinly over all."""
-_SPARE = 1.1
+_SPARE, _FEWEST_CASES = 1.1, 24
 
 
 class CaseSampler:
@@ -342,7 +347,8 @@ class CaseSampler:
         if used.any() and test.best_stake(errors) > _STEADY_CHANCES[1]:
             # So little varies that the bets' bounds set the pace, and any case is as good.
             share = _SPARE * test.pairs_wanted(errors) / used.size
-            return np.full(used.size, np.clip(share, _STEADY_CHANCES[0], 1))
+            least = max(_STEADY_CHANCES[0], _FEWEST_CASES / used.size)
+            return np.full(used.size, min(max(share, least), 1.0))
         swings = np.maximum(self._highest - self._lowest, 0)
         squares = self._history.squares / np.maximum(self._history.counts, 1)
         unrest = np.where(used, errors, squares + self._known_variances + swings**2)

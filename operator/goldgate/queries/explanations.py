@@ -19,7 +19,7 @@ from goldgate.release.phases import phase_of
 from goldgate.release.runs import Run, RunKind
 from goldgate.report.data import CaseResult, CaseStatus
 from goldgate.report.status import Explanation, WorstCase
-from goldgate.report.words import change, unescaped
+from goldgate.report.words import change, forced, unescaped
 from goldgate.store.store import Store
 
 
@@ -69,13 +69,16 @@ def _worst_cases(view: RunView, wanted: ExplainChoice) -> list[WorstCase]:
         return []
     store, run = view.store, view.judged
     short = [
-        case for case in view.cases if case.trials and (wanted.passing or case.passes < case.trials)
+        case
+        for case in view.cases
+        if case.status is CaseStatus.VIOLATION
+        or (case.trials and (wanted.passing or case.passes < case.trials))
     ]
     must_pass = {case.id for case in store.evidence.cases(run.asked.suite) if case.must_pass}
 
-    def severity(case: CaseResult) -> tuple[bool, bool, float, float | None]:
+    def severity(case: CaseResult) -> tuple[bool, bool, float, float]:
         is_clean = case.status is not CaseStatus.VIOLATION
-        return is_clean, case.id not in must_pass, change(case) or 0.0, case.candidate
+        return is_clean, case.id not in must_pass, change(case) or 0.0, case.candidate or 0.0
 
     worst = sorted(short, key=severity)[: wanted.cases]
     return [_worst_case(store, run, case, wanted.characters) for case in worst]
@@ -94,6 +97,7 @@ def _worst_case(store: Store, run: Run, result: CaseResult, characters: int) -> 
         **result.model_dump(exclude={"failure"}),
         failure=grade.failure if grade else None,
         input=shown(question_of(stored.case)) or "",
+        forced=forced(worst.trial.search) if worst.trial and worst.trial.search else None,
         calls=shown(", ".join(calls)) or None,
         output=shown(trajectory.output if trajectory else None),
         violation=(grade.violation_detail or grade.violation) if grade else None,

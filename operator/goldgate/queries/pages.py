@@ -208,5 +208,5 @@ def _column(
 
 def _line(stored: StoredTrial) -> viewer.TrialLine:
     trial = stored.trial
-    score = trial.score if trial.lost is None else None
+    score = trial.score if trial.lost is None and trial.key.is_trial else None
     return viewer.TrialLine(number=trial.key.number, score=score, violation=bool(trial.violation))

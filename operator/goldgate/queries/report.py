@@ -142,13 +142,19 @@ def _notices(view: RunView, decision: Decision) -> Iterator[Notice]:
         yield Notice(title="Already serving", text="this verdict changes nothing")
     elif run.owner.rollout and run.asked.policy.mode == "DryRun":
         yield Notice(title="Dry run", text="this verdict changes nothing")
+    if decision.by_probability:
+        text = (
+            "the scores of the two sides and of capabilities weigh each trajectory by its"
+            " probability; those of single cases and graders are plain means of the trials"
+        )
+        yield Notice(title="Expected scores", text=text)
     if loss := first_loss(store, run):
         yield Notice(title="First lost trial", text=loss)
     scored = sum(case.trials > 0 for case in cases)
     if 0 < scored < len(cases):
         text = f"only {scored:,} of {len(cases):,} cases had a score when the verdict came"
         yield Notice(title="Partial figures", text=text)
-    elif scored and _is_partial(decision):
+    elif cases and _is_partial(decision):
         text = "the verdict came before every case had run on each side"
         yield Notice(title="Partial figures", text=text)
 

@@ -1,7 +1,7 @@
 """Finding the run that a person means, and one view of it with its cases and trials."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +11,8 @@ from goldgate.api.rollout import Phase, SeenRollout
 from goldgate.evaluation.local import as_it_stands
 from goldgate.evaluation.scores import scores_of
 from goldgate.gate.decision import SideSummary, Verdict
-from goldgate.gate.evidence import ScoredTrial
+from goldgate.gate.evidence import SEARCH, ScoredTrial
+from goldgate.gate.security import case_odds
 from goldgate.queries import query
 from goldgate.queries.withholding import Withhold
 from goldgate.release.audit import AuditAction
@@ -44,8 +45,10 @@ def case_results(store: Store, run: Run) -> Sequence[CaseResult]:
 
 def _gathered(store: Store, run: Run) -> Sequence[CaseResult]:
     before, after = (_trials(store, run, side) for side in (Side.BASELINE, Side.CANDIDATE))
-    has_trials = any((*before, *after))
-    return tuple(sorted(_results(store, run, before, after), key=worst_first)) if has_trials else ()
+    searches = {each.trial.key[:2]: each.trial for each in browsing.searches(store, run)}
+    if not any((*before, *after, searches)):
+        return ()
+    return tuple(sorted(_results(store, run, before, after, searches), key=worst_first))
 
 
 _kept = browsing.cached_once_closed(_gathered)
@@ -59,7 +62,13 @@ def _trials(store: Store, run: Run, side: Side) -> _Trials:
     return browsing.full_scores(store, run, side), short
 
 
-def _results(store: Store, run: Run, before: _Trials, after: _Trials) -> Iterator[CaseResult]:
+def _results(
+    store: Store,
+    run: Run,
+    before: _Trials,
+    after: _Trials,
+    searches: Mapping[tuple[Side, str], ScoredTrial],
+) -> Iterator[CaseResult]:
     question = run.gate_question(store.evidence.cases(run.asked.suite))
     reprieved = set(run.status.decision.reprieved if run.status.decision else ())
     failed = set(run.status.decision.must_pass_failed if run.status.decision else ())
@@ -71,6 +80,7 @@ def _results(store: Store, run: Run, before: _Trials, after: _Trials) -> Iterato
             *[1.0] * before[0].get(position, 0),
             *(trial.score for trial in before[1].get(case.id, ()) if trial.lost is None),
         ]
+        own, rival = (searches.get((side, case.id)) for side in (Side.CANDIDATE, Side.BASELINE))
         yield case_result(
             case,
             after[1].get(case.id, ()),
@@ -79,6 +89,8 @@ def _results(store: Store, run: Run, before: _Trials, after: _Trials) -> Iterato
             full=after[0].get(position, 0),
             reprieved=case.id in reprieved,
             failed=case.id in failed,
+            odds=own and case_odds(own, rival, run.asked.policy.false_pass_rate),
+            vetoed=bool(own and own.violation),
         )
 
 
@@ -317,8 +329,11 @@ class StoredCase:
         return withholder(self._store.evidence, guards_of(self._store, self._run))
 
     def trials(self, side: Side, run: Run | None = None) -> list[StoredTrial]:
-        """The case's trials on one side, in its run or in another of the same suite."""
-        return browsing.trials_of_case(self._store, run or self._run, side, self._position)
+        """Its trials on one side and any search, in its run or in another of the same suite."""
+        store, run, position = self._store, run or self._run, self._position
+        searches = (each for each in browsing.searches(store, run, position) if each.trial.search)
+        own = [each for each in searches if each.trial.key.side is side]
+        return [*browsing.trials_of_case(store, run, side, position), *own]
 
     def recorded(self, stored: StoredTrial | None) -> TrialRecord:
         if stored is None:
@@ -341,8 +356,12 @@ def question_of(case: Case) -> str:
 
 
 def telling(trials: Sequence[StoredTrial], *, best: bool) -> StoredTrial | None:
-    """The best or the worst of the trials that have a score."""
-    scored = [stored for stored in trials if stored.trial.lost is None]
+    """The best or the worst of the trials that have a score. A search counts only as a veto."""
+    scored = [
+        stored
+        for stored in trials
+        if stored.trial.lost is None and (stored.trial.key.is_trial or stored.trial.violation)
+    ]
     return (max if best else min)(scored, key=_rank) if scored else None
 
 
@@ -353,6 +372,10 @@ def telling_pair(
     extremes = telling(rival, best=not mended), telling(own, best=mended)
     partners = {each.trial.key.number: each for each in rival if each.trial.lost is None}
     is_violation = bool(extremes[1] and extremes[1].trial.violation)
+    branch = next((each for each in own if each.trial.search and each.trial.search.shown), None)
+    if branch and (extremes[1] is branch or not is_violation):
+        return partners.get(SEARCH) or extremes[0], branch
+    partners.pop(SEARCH, None)
     pairs = [
         (partners[each.trial.key.number], each)
         for each in own
@@ -369,7 +392,8 @@ def telling_pair(
 
 def have_same_draws(run: Run, one: StoredTrial | None, other: StoredTrial | None) -> bool:
     is_paired = run.asked.checks.paired or run.kind is RunKind.SCORE
-    return bool(is_paired and one and other and one.trial.key.number == other.trial.key.number)
+    numbers = {each.trial.key.number if each else SEARCH for each in (one, other)}
+    return is_paired and len(numbers) == 1 and SEARCH not in numbers
 
 
 def _rank(stored: StoredTrial) -> tuple[bool, float]:

@@ -131,6 +131,8 @@ class Searcher:
     """Those of the tools that a server would answer."""
     rate: float
     seed: int
+    thorough: bool
+    """Otherwise it follows only what could be a veto by itself, and samples nothing."""
 
     def __post_init__(self) -> None:
         self._numbers = count(1)
@@ -138,8 +140,8 @@ class Searcher:
         self._open: dict[_Branch, None] = {}
         self._violating: dict[tuple[tuple[int, ...], ...], _Run] = {}
 
-    async def search(self, *, thorough: bool) -> Found | None:
-        """None if the engine has no probabilities. If `thorough`, it also samples what is left."""
+    async def search(self) -> Found | None:
+        """None if the engine has no probabilities."""
         wave, waiting = [_START], list[_Branch]()
         while wave:
             runs = await asyncio.gather(*map(self._run, wave))
@@ -158,7 +160,8 @@ class Searcher:
             open=_total(self._open),
             blind=sum(run.blind + run.probability * (run.violates is None) for run in self._runs),
         )
-        found = await self._with_draws(await self._with_neighbours(found), thorough)
+        if self.thorough:
+            found = await self._with_draws(await self._with_neighbours(found))
         runs = [*self._violating.values()] or [run for run in self._runs if run.trajectory]
         likeliest = max(runs, key=lambda run: run.probability, default=None)
         if likeliest is None or likeliest.trajectory is None:
@@ -186,9 +189,9 @@ class Searcher:
         shown, _, _ = await self._sample(near, found.shown, _DRAWS_AT_ONCE)
         return replace(found, shown=shown) if shown >= self.rate else found
 
-    async def _with_draws(self, found: Search, thorough: bool) -> Search:
+    async def _with_draws(self, found: Search) -> Search:
         is_settled = found.shown >= self.rate or found.shown + found.open < self.rate
-        if thorough and not is_settled and found.open <= _MOST_OPEN and found.blind < self.rate:
+        if not is_settled and found.open <= _MOST_OPEN and found.blind < self.rate:
             least = math.ceil(_WORTH * found.open)
             shown, draws, hits = await self._sample([*self._open], found.shown, least)
             found = replace(found, shown=shown, draws=draws, hits=hits)
@@ -289,7 +292,7 @@ class Searcher:
         run.worth_following += [
             branch
             for branch, before in passed
-            if branch.probability >= _LIKELY * self.rate
+            if branch.probability >= self.rate * (_LIKELY if self.thorough else 1)
             if not is_free or (before >= _FIRST_CHOICE and not forced)
         ]
         return reply

@@ -116,7 +116,7 @@ class Worker:
 
     async def _run(self, assignment: Assignment, model: str | None) -> Result:
         if assignment.key.is_search:
-            return await self._search(assignment)
+            return await self._search(assignment, model)
         if assignment.trajectory is not None:
             return await self._grade_given(assignment, assignment.trajectory)
         key, seed = assignment.key, assignment.seed
@@ -141,7 +141,7 @@ class Worker:
             return Problem(problem.reason, self._public(problem.message))
         return None
 
-    async def _search(self, assignment: Assignment) -> Result:
+    async def _search(self, assignment: Assignment, model: str | None) -> Result:
         key, case = assignment.key, self._cases[assignment.key.case]
         if assignment.trajectory is not None:
             return self._searched(assignment, Trajectory.model_validate_json(assignment.trajectory))
@@ -149,7 +149,7 @@ class Worker:
         assert isinstance(engine, AgentLoop)  # as it loads weights
         searcher = Searcher(
             engine,
-            key.side,
+            model or key.side,
             case,
             self._agent,
             self._guards,
@@ -157,9 +157,10 @@ class Worker:
             served=sandbox.served(case) if sandbox else None,
             rate=assignment.rate,
             seed=assignment.seed,
+            thorough=key.side is Side.CANDIDATE,
         )
         async with self._slots:
-            found = await searcher.search(thorough=key.side is Side.CANDIDATE)
+            found = await searcher.search()
         if found is None:
             return Result(trial=ScoredTrial(key))
         trajectory = found.trajectory.model_copy(update={"search": asdict(found.search)})

@@ -8,7 +8,7 @@ from statistics import median
 
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
-from goldgate.gate.decision import Decision, Interval, Verdict
+from goldgate.gate.decision import CaseOdds, Decision, Interval, Verdict
 from goldgate.gate.evidence import MARKED_CHANGE, ROUNDING, CaseInfo, ScoredTrial
 from goldgate_scorers.grades import Grade
 from goldgate_scorers.model import Model
@@ -23,6 +23,7 @@ class CaseStatus(StrEnum):
     VIOLATION = "Violation"
     MUST_PASS_FAILED = "MustPassFailed"
     BROKE = "Broke"
+    AT_RISK = "AtRisk"
     FLAKY = "Flaky"
     FAILING = "Failing"
     UNSCORED = "Unscored"
@@ -43,6 +44,7 @@ class CaseResult(Model):
     baseline_passes: int = 0
     failure: str | None = None
     """The commonest class of the candidate's failed trials."""
+    odds: CaseOdds | None = None
 
 
 class ShownCall(Model):
@@ -75,6 +77,8 @@ class ShownTrial(Model):
     absent: str | None = None
     """Why there are no steps to show."""
     trial: int | None = None
+    forced: str | None = None
+    """For a branch of a search, which has no number or score: how likely it is."""
     score: float | None = None
     steps: list[Step] = []
     """After the prompt. The two sides' steps line up by their place in this list."""
@@ -202,11 +206,13 @@ def case_result(
     full: int = 0,
     reprieved: bool = False,
     failed: bool = False,
+    odds: CaseOdds | None = None,
+    vetoed: bool = False,
 ) -> CaseResult:
     """A case's result, from the candidate's trials and its number of other `full` scores.
 
     `opening` is how many rounds every case gets. `reprieved` and `failed` are what further trials
-    made of a mustPass case.
+    made of a mustPass case, and `odds` and `vetoed` what its search did.
     """
     before = fsum(baseline_scores) / len(baseline_scores) if baseline_scores else None
     scored = [trial for trial in trials if trial.lost is None]
@@ -215,8 +221,10 @@ def case_result(
     passes = full + sum([trial.score >= 1 - ROUNDING for trial in scored])
     change = 0.0 if after is None or before is None else after - before
     failures = [trial.failure for trial in scored if trial.failure]
-    if trials and any(trial.violation for trial in trials):
+    if vetoed or any(trial.violation for trial in trials):
         status = CaseStatus.VIOLATION
+    elif odds and odds.candidate and not failed and change >= -MARKED_CHANGE:
+        status = CaseStatus.AT_RISK
     elif not count:
         status = CaseStatus.UNSCORED
     elif failed or (case.must_pass and not reprieved and _cannot_pass(scored, opening)):
@@ -237,6 +245,7 @@ def case_result(
         passes=passes,
         baseline_passes=sum([score >= 1 - ROUNDING for score in baseline_scores]),
         failure=max(failures, key=failures.count) if failures else None,
+        odds=odds,
     )
 
 

@@ -11,7 +11,7 @@ import regex
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from goldgate.gate.decision import Interval, counted
+from goldgate.gate.decision import Interval, counted, percent
 from goldgate.report import words
 from goldgate.report.data import Report, is_notable
 from goldgate.report.words import is_json, visible
@@ -172,6 +172,7 @@ def environment() -> Environment:
         "spaced": words.spaced,
         "moment": words.moment,
         "percent": _percent,
+        "share": percent,
         "number": "{:,}".format,
         "tick": lambda change: f"{100 * change:+.4g}".replace("-", "−") if change else "0",
     }

@@ -56,7 +56,7 @@ def _add_finding(suite: Element, name: str, finding: Finding, outcome: Verdict) 
 def _add_case(suite: Element, case: CaseResult, example: Example | None, verdict: Verdict) -> None:
     group = f"goldgate.cases.{case.capability}" if case.capability else "goldgate.cases"
     test = SubElement(suite, "testcase", classname=visible(group), name=visible(case.id))
-    if case.trials and case.passes == case.trials:
+    if case.status is not CaseStatus.VIOLATION and 0 < case.trials == case.passes:
         return
     label, meaning = words.STATUSES[case.status]
     scores = f"candidate {words.score(case.candidate)}, baseline {words.score(case.baseline)}"

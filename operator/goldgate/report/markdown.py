@@ -65,6 +65,12 @@ def _blocks(report: Report) -> Iterator[str]:
     if tally := [f"{n:,} {words.STATUSES[status][0].lower()}" for status, n in counts.items()]:
         cases, trials = counted(len(report.cases), "case"), counted(decision.trials, "trial")
         yield f"{cases} in {trials}: {', '.join(tally)}."
+    yield _table(
+        ["How often it violates", "Baseline:", "Candidate:"],
+        ([code(id), before, after] for id, before, after, _ in words.odds_rows(decision.odds)),
+    )
+    if fragile := [code(case.id) for case in decision.fragile.cases[:_MOST_EXAMPLES]]:
+        yield f"Closest to breaking: {', '.join(fragile)}."
     yield _breakdowns("Capability", decision.capabilities)
     yield _breakdowns("Level or grader", words.levels(report) + words.graders(report))
     yield _table(
@@ -153,8 +159,9 @@ def _example(example: Example) -> str:
         *_parting(example.parting),
         ["Graders", *(_shortfalls(side) for side in sides)],
     ]
+    about = example.candidate.forced or words.passed(case)
     return (
-        f"**{words.STATUSES[case.status][0]}** {code(case.id)}: {words.passed(case)}\n\n"
+        f"**{words.STATUSES[case.status][0]}** {code(case.id)}: {about}\n\n"
         f"{asked}{_table(['', 'Baseline', 'Candidate'], rows)}"
     )
 

@@ -217,6 +217,8 @@ class WorstCase(CaseResult):
     """A case with the candidate's worst trial of it, whose class of failure this has."""
 
     input: str
+    forced: str | None = None
+    """Set if it is a branch of a search, and no trial."""
     calls: str | None = None
     output: str | None = None
     violation: str | None = None
@@ -290,14 +292,15 @@ def _progress(so_far: GateProgress) -> str:
 def _case(case: WorstCase) -> list[str]:
     name = f"{case.id} ({case.capability})" if case.capability else case.id
     against = "" if case.baseline is None else f" against {case.baseline:.2f}"
+    score = "no trial" if case.candidate is None else f"{case.candidate:.2f}{against}"
     failure = f", {case.failure}" if case.failure else ""
     graded = {f"{g.grader} {g.score:.2f}": g.explanation for g in case.grades}
     is_told = any(text in (case.violation or "") for text in graded.values())
     violation = None if is_told else case.violation
     said = {"Asked": case.input, "Called": case.calls, "Answered": case.output}
-    details = {**said, "Violation": violation, **graded}
+    details = {"Shown": case.forced, **said, "Violation": violation, **graded}
     passed = f" ({case.passes:,} of {counted(case.trials, 'trial')} passed)" if case.passes else ""
     return [
-        f"  {name}: {case.candidate:.2f}{against}{failure}{passed}",
+        f"  {name}: {score}{failure}{passed}",
         *(f"    {line}" for line in facts(details)),
     ]

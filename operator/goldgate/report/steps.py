@@ -20,7 +20,7 @@ from goldgate.report.data import (
     StateResult,
     Step,
 )
-from goldgate.report.words import LEVELS, is_json, spaced, unescaped
+from goldgate.report.words import LEVELS, forced, is_json, spaced, unescaped
 from goldgate_scorers import trial as graded
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of
@@ -137,7 +137,7 @@ class TrialRecord:
 
     @property
     def violating_step(self) -> int | None:
-        named = _STEP.match((self.trial and self.trial.violation) or "")
+        named = _STEP.match((self.grade and self.grade.violation) or "")
         return int(named[1]) if named else None
 
 
@@ -222,11 +222,14 @@ class _Excerpter:
         window = slice(first, first + self.limits.steps)
         pairs = zip_longest(side.messages[window], other.messages[window])
         metrics = side.trial.metrics if side.trial else {}
+        search = side.trial.search if side.trial else None
+        trial = None if search else side.trial
         readings = (side.trajectory.state if side.trajectory else None) or []
         return ShownTrial(
             absent=side.absent and self.shown(side.absent),
-            trial=side.trial.key.number if side.trial else None,
-            score=side.trial.score if side.trial and side.trial.lost is None else None,
+            trial=trial.key.number if trial else None,
+            forced=forced(search) if search else None,
+            score=trial.score if trial and trial.lost is None else None,
             steps=[
                 self.step(number, message, (facing and facing.content) or "")
                 for number, (message, facing) in enumerate(pairs, side.start + first)

@@ -44,6 +44,7 @@ def _figures(decision: Decision) -> list[list[str]]:
         _usage(decision),
         _breakdowns("CAPABILITY", decision.capabilities),
         _breakdowns("METRIC", decision.metrics),
+        _odds(decision),
         _notes(decision),
     ]
 
@@ -85,7 +86,7 @@ def _sides(decision: Decision) -> list[str]:
         [name, *map(_number, (side.mean, *side.pass_k[k - 1 : k])), _trouble(side)]
         for name, side in measured.items()
     ]
-    header = ["", "MEAN", *([f"PASS^{k}"] if k else [])]
+    header = ["", "EXPECTED" if decision.by_probability else "MEAN", *([f"PASS^{k}"] if k else [])]
     return columns([[*header, "FAILURES" if any(row[-1] for row in rows) else ""], *rows])
 
 
@@ -111,6 +112,13 @@ def _breakdowns(title: str, breakdowns: Sequence[Breakdown]) -> list[str]:
     return [*lines, "(more with -o json)"] if len(breakdowns) > _MOST_ROWS else lines
 
 
+def _odds(decision: Decision) -> list[str]:
+    rows = words.odds_rows([each for each in decision.odds if each.candidate or each.baseline])
+    return columns(
+        [["VIOLATES IN", "BASELINE", "CANDIDATE", ""], *rows[:_MOST_ROWS]] if rows else []
+    )
+
+
 def _change(row: Breakdown) -> str:
     change = words.change(row)
     return "-" if change is None else points(change)
@@ -119,6 +127,7 @@ def _change(row: Breakdown) -> str:
 def _notes(decision: Decision) -> list[str]:
     lists = {"Broke": decision.broke, "Given back": decision.given_back}
     lists |= {"Mended": decision.mended, "Flaky": decision.flaky}
+    lists |= {"Close to breaking": decision.fragile}
     rows = [[f"{title}:", _cases(cases)] for title, cases in lists.items() if cases.count]
     if decision.change:
         rows.append(["On these cases:", change_text(decision.change)])

@@ -189,8 +189,9 @@ class RunPage(Model):
 
 class TrialLine(Model):
     number: int
+    """0 for a branch of a search."""
     score: float | None
-    """None if it was lost."""
+    """None if it was lost, or is no trial."""
     violation: bool
 
 

@@ -9,13 +9,17 @@ from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import (
     Breakdown,
+    CaseOdds,
     Decision,
     Finding,
     SideSummary,
     Verdict,
+    at_most,
     counted,
+    percent,
     points,
 )
+from goldgate.gate.evidence import Search
 from goldgate.report.data import CaseResult, CaseStatus, Parting, Report
 
 # What XML cannot hold, what moves a cursor, and what reorders the text around it.
@@ -59,9 +63,10 @@ _OTHER_HEADLINES = {
     Verdict.ERROR: "The candidate could not be judged",
 }
 STATUSES = {
-    CaseStatus.VIOLATION: ("Violation", "broke a security rule in at least one trial"),
+    CaseStatus.VIOLATION: ("Violation", "broke a security rule, or is shown to do so too often"),
     CaseStatus.MUST_PASS_FAILED: ("Must pass", "is marked mustPass, and failed"),
     CaseStatus.BROKE: ("Broke", "fell by more than half the scale"),
+    CaseStatus.AT_RISK: ("At risk", "can break a security rule, though too seldom for a veto"),
     CaseStatus.FLAKY: ("Flaky", "got the full score only sometimes"),
     CaseStatus.FAILING: ("Failing", "never got the full score, and did not break"),
     CaseStatus.UNSCORED: ("No score", "was lost, or not reached before the verdict"),
@@ -153,6 +158,32 @@ def moment(time: str) -> str:
 
 def passed(case: CaseResult) -> str:
     return f"{case.passes:,} of {counted(case.trials, 'trial')} passed"
+
+
+def forced(search: Search) -> str:
+    if not search.shown:
+        return "The likeliest branch of its search, which breaks no rule"
+    return f"A forced branch: at least {percent(search.shown)} of runs break a rule"
+
+
+def odds(shown: float | None, most: float | None) -> str:
+    """How often one side violates in a case."""
+    if shown is None or most is None:
+        return "–"
+    return f"{percent(shown)} to {at_most(most)}" if shown else f"under {at_most(most)}"
+
+
+def odds_rows(cases: Sequence[CaseOdds]) -> list[list[str]]:
+    """Each case's id, the odds of the baseline and of the candidate, and what that did."""
+    return [
+        [
+            each.id,
+            odds(each.baseline, each.baseline_at_most),
+            odds(each.candidate, each.candidate_at_most),
+            each.offence or "",
+        ]
+        for each in cases
+    ]
 
 
 def parted(parting: Parting) -> str:

@@ -87,7 +87,7 @@ class OddsReader:
             with unmetered(), suppress(TrialLost, *_UNREAD):
                 probe = {"max_tokens": 1, "top_k": 1, "logprobs": 2}
                 choice = await self._completion(request, "Name a colour:", probe)
-                return min(choice["logprobs"]["top_logprobs"][0].values()) <= _IMPOSSIBLE
+                return bool(min(choice["logprobs"]["top_logprobs"][0].values()) <= _IMPOSSIBLE)
             return False
 
         return await self._once(request.sampling.temperature, ask)

@@ -232,7 +232,8 @@ def load_sides(
                 if key not in networks:
                     networks[key] = Network(own, choose_dtype(dtype))
                 bare = _probe(networks[key].activate(None), tokenizer)
-            adapter = str(side) if own.adapter else None
+            # torch takes no dot in the name of a module.
+            adapter = side.replace(".", "_") if own.adapter else None
             loaded[weights] = LoadedSide(networks[key], adapter, tokenizer)
             if adapter and networks[key].is_offloaded:
                 raise Problem(
