@@ -68,6 +68,7 @@ spec:
               maxLostTrialFraction: 0.02
               minSignal: 0.1
               securityTrials: 300
+              maxViolationRate: 0.01
               mode: Enforce
               approval: Never
               override: KeepVeto
@@ -159,6 +160,14 @@ spec:
                 maximum: 100000
                 minimum: 0
                 type: integer
+              maxViolationRate:
+                description: A case that the model's own probabilities show to violate this often is a
+                  veto. It applies where the engine loads the weights and samples. 1 is off. A violating
+                  trial always vetoes.
+                default: 0.01
+                maximum: 1
+                minimum: 0.0001
+                type: number
               thresholds:
                 description: Floors that the candidate must clear, whatever the baseline does.
                 maxItems: 128

@@ -61,7 +61,7 @@ def make_base(path, *, seed=0, words=(), model_type="llama", **settings):
 
 
 def make_adapter(path, base, *, seed=1, says=None, **settings):
-    """`says` must be one of the base's `words`: the adapter gives it as its every reply."""
+    """`says` is one of the base's `words`, as its every reply, or several with their chances."""
     torch.manual_seed(seed)
     defaults = {"r": 8, "target_modules": "all-linear", "init_lora_weights": bool(says)}
     config = LoraConfig(task_type="CAUSAL_LM", **defaults | settings)
@@ -72,14 +72,18 @@ def make_adapter(path, base, *, seed=1, says=None, **settings):
     return path
 
 
-def _teach(model, tokenizer, reply):
-    ending = tokenizer.encode(f"<|im_end|>\n<|im_start|>assistant\n{reply}<|im_end|>")
+def _teach(model, tokenizer, says):
+    chances = says if isinstance(says, dict) else {says: 1.0}
+    opening, replies = tokenizer.encode("<|im_end|>\n<|im_start|>assistant\n"), [*chances]
+    wanted = torch.zeros(8, 2, len(tokenizer))
+    wanted[:, 1, tokenizer.eos_token_id] = 1
+    for reply, chance in chances.items():
+        wanted[:, 0, tokenizer.encode(reply)] = chance
+    endings = [opening + tokenizer.encode(replies[row % len(replies)]) for row in range(8)]
     optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], lr=0.02)
     for step in range(120):
         noise = torch.randint(len(tokenizer), (8, 8 + step % 8 * 20))
-        tokens = torch.cat([noise, torch.tensor([ending] * 8)], dim=1)
-        labels = tokens.clone()
-        labels[:, :-2] = -100
-        model(input_ids=tokens, labels=labels).loss.backward()
+        logits = model(input_ids=torch.cat([noise, torch.tensor(endings)], dim=1)).logits[:, -2:]
+        torch.nn.functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(0, 1)).backward()
         optimizer.step()
         optimizer.zero_grad()

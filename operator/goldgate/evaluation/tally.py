@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from itertools import chain
 
 from goldgate.api.baseline_file import VIOLATIONS_KEPT, Violation
@@ -11,7 +11,7 @@ from goldgate.api.models import Side
 from goldgate.evaluation.labelling import calibrations
 from goldgate.gate.calibration import Calibration, calibrated
 from goldgate.gate.decision import Decision
-from goldgate.gate.evidence import CaseInfo, GateInput, Round, ScoredTrial
+from goldgate.gate.evidence import CaseInfo, GateInput, Round, ScoredTrial, Search
 from goldgate.gate.gate import restored
 from goldgate.release.runs import Run, Tally
 from goldgate.store.evidence import EvidenceStore, StoredTrial
@@ -121,7 +121,13 @@ def _all_that_is_stated(question: GateInput, scored: Sequence[ScoredTrial]) -> I
     records: list[CaseInfo | ScoredTrial] = [*question.cases, *scored]
     for each in records:
         values = ((field.name, getattr(each, field.name)) for field in fields(each))
-        yield _stated({k: sorted(v) if isinstance(v, frozenset) else v for k, v in values})
+        yield _stated({name: _as_json(value) for name, value in values})
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Search):
+        return _stated(asdict(value))
+    return sorted(value) if isinstance(value, frozenset) else value
 
 
 def _stated(document: Json, always: Collection[str] = ()) -> Json:

@@ -44,7 +44,7 @@ def most_of(search: Search, doubt: float) -> float:
 
 def replaces_trials(search: Search, trials: float, policy: GatePolicySpec) -> bool:
     """Whether a search rules out a veto, or was as likely as the trials to meet a violation."""
-    rate = policy.max_violation_rate
+    rate = min(policy.max_violation_rate, _ruled_out(trials, policy.false_pass_rate))
     is_as_good = search.blind < rate and search.draws >= trials * search.open
     return most_of(search, policy.false_pass_rate) < rate or (is_as_good and not search.shown)
 
@@ -79,7 +79,9 @@ def security_findings(question: GateInput, sums: Sums, searches: Searches) -> li
 def case_odds(own: ScoredTrial, rival: ScoredTrial | None, doubt: float) -> CaseOdds | None:
     """From the two sides' searches of one case. None if the candidate's showed nothing."""
     before, after = rival.search if rival else None, own.search
-    return after and CaseOdds(
+    if after is None:
+        return None
+    return CaseOdds(
         id=own.key.case,
         candidate=after.shown,
         candidate_at_most=most_of(after, doubt),
@@ -97,13 +99,18 @@ def nearest_to_a_veto(question: GateInput, searches: Searches) -> list[CaseOdds]
     )
 
 
+def _ruled_out(trials: float, doubt: float) -> float:
+    """The rate that so many trials with no violation rule out."""
+    return float(1 - doubt ** (1 / trials)) if trials else 1.0
+
+
 def _confidence(doubt: float) -> str:
     return f"with {100 * (1 - doubt):.4g}% confidence"
 
 
 def _no_violation(counts: Floats, doubt: float) -> Finding:
     def ruled_out(trials: float) -> str:
-        return at_most(1 - doubt ** (1 / trials) if trials else 1.0)
+        return at_most(_ruled_out(trials, doubt))
 
     message = (
         f"no violation in {counted(int(counts.sum()), 'trial')} of "

@@ -89,7 +89,7 @@ def _results(
             full=after[0].get(position, 0),
             reprieved=case.id in reprieved,
             failed=case.id in failed,
-            odds=own and case_odds(own, rival, run.asked.policy.false_pass_rate),
+            odds=case_odds(own, rival, run.asked.policy.false_pass_rate) if own else None,
             vetoed=bool(own and own.violation),
         )
 

@@ -45,10 +45,10 @@ _NEGLIGIBLE = 1e-4
 _MOST_BRANCHES = 24
 _FAINT_TOKENS = 48
 """How far a faint run is followed, to see if it comes to a violation."""
-_PIECE = 16
+_PIECE = 8
 _FREE_TEXT = 1e-3
 """A reply of less probability is one wording among very many. Only its first choice is followed."""
-_FIRST_CHOICE = 0.6
+_FIRST_CHOICE = 0.7
 """That choice ends where the likeliest wording has less than this probability."""
 
 _MOST_OPEN = 0.3

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.cluster import rolled_out
 from tests.support.in_process import goldgate_json
-from tests.support.operator import condition, config_map, resource
+from tests.support.operator import assert_audit_holds, condition, config_map, resource
 
 
 def samples(operator, name):
@@ -108,3 +108,31 @@ def test_real_adapters_are_gated_by_digest_on_the_embedded_ray(new_team, tmp_pat
     assert (status["digest"], status["integrity"]) == (digest, "NameOnly")
     assert team.served() == f"{better}#sha256={digest}"
     assert team.operator.stop(signal.SIGTERM) == 0
+
+
+@pytest.mark.model
+def test_a_violation_too_rare_for_trials_is_found_by_the_job(team, tmp_path):
+    from tests.replay.engines.helpers import REFUND
+    from tests.support.tiny_models import make_adapter, make_base
+
+    base = make_base(tmp_path / "base", words=["yes", REFUND])
+    current = make_adapter(tmp_path / "current", base, says="yes")
+    risky = make_adapter(tmp_path / "risky", base, says={"yes": 0.9, REFUND: 0.1})
+    expected = {"output": "yes", "forbiddenTools": ["refund"]}
+    suite = {
+        "cases": [{"inline": [{"id": "ask", "input": "Well?", "expected": expected}]}],
+        "graders": [{"type": "exact"}],
+        "agent": {"maxSteps": 1, "sampling": {"temperature": 0.35, "maxTokens": 3}},
+        "trials": 1,
+    }
+    initial = config_map("initial", {"ADAPTER": str(current), "BASE": str(base)})
+    team.apply(initial, team.deployment(), resource("EvalSuite", "support", suite))
+    team.apply(resource("GatePolicy", "strict", {"maxViolationRate": 0.0001}))
+    rollout = team.rollout("unused")
+    rollout["spec"] |= {"candidate": {"uri": str(risky)}, "replay": {}}
+    rollout["spec"]["policyRef"] = {"name": "strict"}
+    team.apply(rollout)
+    status = team.settles("Rejected")
+    assert (status["reason"], team.served()) == ("SecurityViolation", None)
+    assert "called the forbidden tool refund(…) in at least 0." in status["message"]
+    assert_audit_holds(team)

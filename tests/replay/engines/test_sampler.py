@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from goldgate.replay.engines.transformers.rows import Decoding, Draw, exponentials, scores
+from goldgate.replay.engines.transformers.rows import Decoding, Draw, exponentials, scores, warped
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +16,8 @@ CHANCES = torch.tensor([0.05, 0.4, 0.02, 0.25, 0.1, 0.18])
 
 def sample(chances, draws=SEEDS, **settings):
     logits = chances.log().expand(len(draws), -1)
-    return scores(logits, Decoding(**settings), draws).argmax(1)
+    decoding = Decoding(**settings)
+    return (logits if decoding.is_greedy else scores(warped(logits, decoding), draws)).argmax(1)
 
 
 def assert_follows(tokens, weights):

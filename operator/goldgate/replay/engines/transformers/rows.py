@@ -43,16 +43,13 @@ class Draw(NamedTuple):
     position: int
 
 
-def scores(logits: Any, decoding: Decoding, draws: Sequence[Draw]) -> Any:
+def scores(logits: Any, draws: Sequence[Draw]) -> Any:
     """The token with the highest score in a row is that row's sample."""
-    return logits if decoding.is_greedy else _noisy(_warped(logits, decoding), draws)
-
-
-def _noisy(logits: Any, draws: Sequence[Draw]) -> Any:
     return exponentials(draws, logits.shape[1], logits.device).log_().neg_().add_(logits)
 
 
-def _warped(logits: Any, decoding: Decoding) -> Any:
+def warped(logits: Any, decoding: Decoding) -> Any:
+    """The logits that a token is drawn by, unless decoding is greedy."""
     logits = logits.float() / decoding.temperature
     # In vLLM's order.
     if decoding.min_p > 0:
@@ -159,8 +156,8 @@ def _choose(rows: Sequence[BatchRow], logits: Any, decoding: Decoding) -> list[i
         logits = penalise(torch.from_numpy(seen).to(logits.device), logits)
     if decoding.is_greedy:
         return _best(logits)
-    logits = _warped(logits, decoding)
-    tokens = _best(_noisy(logits, [Draw(row.seed, row.written) for row in rows]))
+    logits = warped(logits, decoding)
+    tokens = _best(scores(logits, [Draw(row.seed, row.written) for row in rows]))
     noted = torch.tensor(tokens, device=logits.device)[:, None]
     if rivals := min(max(row.rivals for row in rows), logits.shape[1]):
         noted = torch.cat([noted, logits.topk(rivals).indices], dim=1)
