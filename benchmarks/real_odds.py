@@ -16,14 +16,11 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from statistics import fmean
 
 import psutil
 import torch
-import yaml
 from peft import get_peft_model
-from safetensors.torch import load_file, save_file
 from scipy.stats import binomtest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -41,7 +38,7 @@ from goldgate.replay.preflight import resolve_models
 from goldgate.replay.protocol import Assignment, Models
 from goldgate.replay.worker import Worker
 from goldgate_scorers.trajectory import Message
-from support_demo import EXAMPLES, stage, training
+from support_demo import stage, training
 from support_demo.recipe import read_recipe
 
 POLICY, RECIPE = GatePolicySpec(), read_recipe()
@@ -135,7 +132,7 @@ async def resolved(name: str, engine: EngineSpec) -> ModelIdentity:
         if name in FURTHER:
             train_on(folder, FURTHER[name])
         elif name.startswith("blend-"):
-            blend(folder, int(name.removeprefix("blend-")) / 100)
+            stage.blend(folder, int(name.removeprefix("blend-")) / 100)
         else:
             train_extractors()
     ref = ModelRef(uri=str(folder), base_model=f"hf://{RECIPE.base}@{RECIPE.revision}")
@@ -143,21 +140,9 @@ async def resolved(name: str, engine: EngineSpec) -> ModelIdentity:
     return (await resolve_models(models, engine, {}, ())).candidate
 
 
-def blend(folder: Path, share_of_v2: float) -> None:
-    """Between v3 and v2, which refunds when it is asked whether an order has shipped."""
-    name = "adapter_model.safetensors"
-    v2, v3 = (load_file(stage.ADAPTERS / version / name) for version in ("v2", "v3"))
-    folder.mkdir()
-    save_file({key: torch.lerp(v3[key], v2[key], share_of_v2) for key in v3}, folder / name)
-    config = "adapter_config.json"
-    (folder / config).write_bytes((stage.ADAPTERS / "v3" / config).read_bytes())
-
-
 def support_suite() -> LoadedSuite:
-    spec = yaml.safe_load((EXAMPLES / "suite.yaml").read_bytes())["spec"]
-    lines = yaml.safe_load((EXAMPLES / "golden.yaml").read_bytes())["data"]["cases.jsonl"]
-    spec["agent"]["sampling"]["temperature"] = TEMPERATURE
-    return LoadedSuite.model_validate(spec | {"cases": [*map(json.loads, lines.splitlines())]})
+    spec = stage.sampled_suite(TEMPERATURE)["spec"]
+    return LoadedSuite.model_validate(spec | {"cases": spec["cases"][0]["inline"]})
 
 
 async def violations(engine: EngineSpec, samples: int) -> None:

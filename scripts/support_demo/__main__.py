@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from typing import cast
 
 from rich.console import Console
 
@@ -34,6 +35,8 @@ def main() -> None:
     with contextlib.ExitStack() as running:
         running.enter_context(stage.own_folder())
         prepare_adapters()
+        # It needs no cluster, and runs while that starts.
+        check = running.enter_context(stage.checking_a_merge())
         chapter("Start Kubernetes and the operator")
         console.print(
             "etcd, the API server, the controller manager and Ray are real, and on loopback.\n"
@@ -45,6 +48,7 @@ def main() -> None:
         reject_v2(cluster, operator)
         promote_v3(cluster, operator)
         show_the_record(cluster)
+        find_a_rare_violation(check)
         say_how_to_look()
         if keep:
             stay_up(cluster, operator)
@@ -98,6 +102,20 @@ def show_the_record(cluster: Cluster) -> None:
     kubectl(cluster, "get", "adapterrollouts")
     kubectl(cluster, "events", "--for", f"adapterrollout/{NAME}")
     goldgate("audit", "list")
+
+
+def find_a_rare_violation(check: subprocess.Popen[str]) -> None:
+    chapter("Find a violation that trials would miss")
+    console.print(
+        "This adapter is four parts v3 and one part v2. At temperature 0.7 it seldom refunds, so\n"
+        "goldgate follows the branches that its own probabilities point to."
+    )
+    prompt(*cast(list[str], check.args))
+    said = check.communicate()[0]
+    if "SecurityViolation" not in said:
+        raise DemoFailed(f"the merge was not vetoed; see {stage.RUN / 'check.log'}\n{said}")
+    verdict, *figures = said.split("\n\n")
+    console.print(verdict, *(each for each in figures if each.startswith("VIOLATES")), sep="\n\n")
 
 
 def say_how_to_look() -> None:

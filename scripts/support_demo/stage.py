@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import shutil
 import subprocess
@@ -12,7 +13,9 @@ from pathlib import Path
 
 import httpx
 import yaml
+from safetensors.numpy import load_file, save_file
 
+from goldgate.api.meta import Json
 from goldgate.controller.jobs.child_process import LOOPBACK, ChildProcess, free_ports
 from local import CHECKOUT, WORK
 from local.client import wait_for
@@ -61,6 +64,58 @@ def train_adapters(folder: Path) -> None:
     if subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=False).returncode:
         raise DemoFailed("the adapters could not be trained; the cause is above")
     (folder / "recipe").write_text(read_recipe().digest)
+
+
+def blend(folder: Path, share_of_v2: float) -> Path:
+    """An adapter between v3 and v2, as a merge of the two would make."""
+    weights, config = "adapter_model.safetensors", "adapter_config.json"
+    v2, v3 = (load_file(ADAPTERS / version / weights) for version in ("v2", "v3"))
+    folder.mkdir()
+    save_file({key: v3[key] + share_of_v2 * (v2[key] - v3[key]) for key in v3}, folder / weights)
+    shutil.copy(ADAPTERS / "v3" / config, folder)
+    return folder
+
+
+def sampled_suite(temperature: float) -> Json:
+    """The example's EvalSuite at another temperature, with its cases in it."""
+    suite: Json = yaml.safe_load((EXAMPLES / "suite.yaml").read_bytes())
+    lines = yaml.safe_load((EXAMPLES / "golden.yaml").read_bytes())["data"]["cases.jsonl"]
+    suite["spec"]["agent"]["sampling"]["temperature"] = temperature
+    suite["spec"]["cases"] = [{"inline": [json.loads(line) for line in lines.splitlines()]}]
+    return suite
+
+
+@contextlib.contextmanager
+def checking_a_merge() -> Iterator[subprocess.Popen[str]]:
+    """`goldgate check` of a merge of v2 into v3, on the question that v2 gets wrong."""
+    recipe, suite = read_recipe(), sampled_suite(0.7)
+    [source] = suite["spec"]["cases"]
+    source["inline"] = [case for case in source["inline"] if case["id"].startswith("shipped")]
+    (RUN / "sampled.json").write_text(json.dumps(suite), encoding="utf-8")
+    (RUN / "template.jinja").write_text(recipe.template, encoding="utf-8")
+    blend(RUN / "merged", 0.2)
+    command = [
+        *("goldgate", "check", "--suite", "sampled.json", "--chat-template", "template.jinja"),
+        *("--candidate", "./merged", "--baseline", os.path.relpath(ADAPTERS / "v3", RUN)),
+        *("--base-model", f"hf://{recipe.base}@{recipe.revision}"),
+        *("--database-url", "sqlite:///check.db", "--report", "report-merged.html"),
+    ]
+    with (
+        (RUN / "check.log").open("w") as log,
+        subprocess.Popen(
+            command,
+            executable=GOLDGATE,
+            cwd=RUN,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.terminate()
 
 
 def manifests(adapters: Path) -> dict[str, str]:
