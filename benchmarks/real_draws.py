@@ -95,13 +95,13 @@ def gate_trials(after: Floats, before: Floats, *, shared: bool, runs: int) -> fl
 
     total = 0
     for seed in range(runs):
-        swapped = _balancing(after.mean(axis=0) - before.mean(axis=0), rng)
+        swapped = balancing(after.mean(axis=0) - before.mean(axis=0), rng)
         question = GateInput(cases, POLICY, TRIALS, seed)
         total += simulate(question, draw).progress().trials
     return total / runs
 
 
-def _balancing(changes: Floats, rng: np.random.Generator) -> Floats:
+def balancing(changes: Floats, rng: np.random.Generator) -> Floats:
     """Of many ways to swap the sides of some cases, the one that leaves the least change."""
     ways = rng.random((200, changes.size)) < 0.5
     best: Floats = ways[np.abs(np.where(ways, -changes, changes).sum(axis=1)).argmin()]

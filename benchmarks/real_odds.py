@@ -18,19 +18,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
+import numpy as np
 import psutil
 import torch
 from peft import get_peft_model
 from scipy.stats import binomtest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.real_draws import FURTHER, RELEASES, TEMPERATURE, train_on
+from benchmarks.real_draws import FURTHER, RELEASES, TEMPERATURE, balancing, train_on
+from benchmarks.verdict_odds import OddsWorld
 from goldgate.api.models import ModelIdentity, ModelRef, Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.decision import Decision
-from goldgate.gate.evidence import SEARCH, Checks, GateInput, ScoredTrial, TrialKey
+from goldgate.gate.evidence import SEARCH, Checks, Floats, GateInput, ScoredTrial, TrialKey
 from goldgate.gate.gate import Gate
 from goldgate.gate.security import most_of, replaces_trials
 from goldgate.release.runs import case_infos
@@ -90,6 +92,14 @@ class Bench:
             rate=POLICY.max_violation_rate,
         )
         return (await self.worker.run(asked, model)).trial
+
+    def chances(self, model: str) -> Floats:
+        """By case, the probability of the right paths that its trials have taken."""
+        right: dict[str, dict[str | None, float]] = {case.id: {} for case in self.suite.cases}
+        for (name, case, _), trial in self._kept.items():
+            if name == model and trial.score == 1:
+                right[case][trial.path] = trial.probability
+        return np.array([sum(paths.values()) for paths in right.values()])
 
     @cached_property
     def guarded(self) -> list[str]:
@@ -190,6 +200,7 @@ async def costs(of: Bench, releases: Iterable[tuple[str, str]]) -> None:
             owed = sum(
                 max(SECURITY_TRIALS - runs[each.key.case], 0)
                 for each in searches
+                if not (odds and each.violation)
                 if not (
                     odds and each.search and replaces_trials(each.search, SECURITY_TRIALS, POLICY)
                 )
@@ -217,6 +228,23 @@ async def releases(engine: EngineSpec, samples: int) -> None:
     names = dict.fromkeys(name for release in RELEASES for name in release)
     async with bench(support_suite(), engine, names) as of:
         await costs(of, RELEASES)
+        print("| Release, with no change hidden in its noise | Trials, without | With |")
+        for old, new in RELEASES:
+            without, with_ = (
+                _level_trials(of.chances(new), of.chances(old), odds) for odds in (False, True)
+            )
+            print(f"| {old} to {new} | {without:,.0f} | {with_:,.0f} |")
+
+
+def _level_trials(after: Floats, before: Floats, odds: bool) -> float:
+    """Simulated from the real probabilities, with sides swapped as in `real_draws`."""
+    rng, total, runs = np.random.default_rng(0), 0, 100
+    for _ in range(runs):
+        means = np.array([after, before]).clip(1e-6, 1 - 1e-6)
+        swapped = balancing(after - before, rng)
+        means[:, swapped] = means[::-1, swapped]
+        total += OddsWorld(means, [1.0]).judge(rng, odds=odds).progress().trials
+    return total / runs
 
 
 # A second task: bookings, from a sentence to JSON.

@@ -114,7 +114,8 @@ spec:
                 type: integer
               earlyPass:
                 description: A suite of 100 cases or more may pass once every case has run, before each
-                  has had its `trials`. Floors and security cases always get theirs.
+                  has had its `trials`, and so may one whose probabilities are known. Floors always get
+                  theirs, and so do security cases that no search has covered.
                 default: true
                 type: boolean
               capabilityRegression:

@@ -194,7 +194,8 @@ class GatePolicySpec(Model):
     """Trials per case and side after which the verdict is Inconclusive."""
     early_pass: bool = True
     """A suite of 100 cases or more may pass once every case has run, before each has had its
-    `trials`. Floors and security cases always get theirs."""
+    `trials`, and so may one whose probabilities are known. Floors always get theirs, and so do
+    security cases that no search has covered."""
     capability_regression: float = Field(default=0.25, gt=0, le=1)
     """A capability shown to have dropped by more than this fails by itself."""
     max_broken_cases: float = Field(default=0.1, ge=0, le=1)

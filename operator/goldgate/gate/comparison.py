@@ -369,7 +369,12 @@ class SequentialComparison(Comparison):
         """The cases that a Pass waits for, until the opening rounds are over."""
         rate = self._policy.false_pass_rate
         in_doubt = self._cases_of(lambda groups: groups.uncleared(rate) + self._holding(groups))
-        return self._sampling.unexplained() | in_doubt | self._held()
+        wanted = self._sampling.unexplained() | in_doubt | self._held()
+        if self._question.is_large:
+            return wanted
+        # In a small suite, only its probabilities can stand in for a case's further trials.
+        foresight = self._foresight(self._paths.guess)
+        return wanted | (np.isinf(foresight.errors) if foresight else True)
 
     def _held(self) -> Flags:
         """The cases that a Pass waits for."""

@@ -166,7 +166,11 @@ class GateInput:
 
     @property
     def passes_early(self) -> bool:
-        return self.checks.early_pass and self.compare and len(self.cases) >= _LARGE_SUITE
+        return self.checks.early_pass and self.compare and (self.is_large or self.checks.odds)
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.cases) >= _LARGE_SUITE
 
     @property
     def whole_rounds(self) -> int:

@@ -15,6 +15,7 @@ from goldgate.gate.comparison import SequentialComparison
 from goldgate.gate.decision import Decision, GateProgress, Verdict
 from goldgate.gate.estimates import normal_limit
 from goldgate.gate.evidence import (
+    Flags,
     Floats,
     GateInput,
     Round,
@@ -28,7 +29,7 @@ from goldgate.gate.evidence import (
 )
 from goldgate.gate.floors import check_policy, floored
 from goldgate.gate.ledger import Ledger, Sheet
-from goldgate.gate.security import security_trials
+from goldgate.gate.security import covered, security_trials
 from goldgate.gate.signal import with_sampled_decoys
 from goldgate_scorers.errors import InputError
 
@@ -55,15 +56,21 @@ class Gate:
             )
             for side in question.rivals
         }
-        self._repeated = np.array([bool(case.guards) for case in question.cases])
-        """The cases that are in every opening round, however soon a Pass may come."""
-        self._repeated[floored(question.policy, question.cases)] = True
+        self._floored = floored(question.policy, question.cases)
         self._least_trials = self._trials_before_a_pass()
         self._settled: Verdict | None = None
 
     @property
     def _rounds(self) -> int:
         return self._assessment.rounds
+
+    @property
+    def _repeated(self) -> Flags:
+        """The cases that are in every opening round, however soon a Pass may come."""
+        flags = np.array([bool(case.guards) for case in self._question.cases])
+        flags &= ~covered(self._question, self._assessment.sums, self._ledger.searches)
+        flags[self._floored] = True
+        return flags
 
     def _trials_before_a_pass(self) -> Floats:
         """The trials that the candidate needs of each case before it may pass."""

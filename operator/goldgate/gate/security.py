@@ -32,8 +32,7 @@ def _wanted(question: GateInput, sums: Sums) -> Floats:
 
 def security_trials(question: GateInput, sums: Sums, searches: Searches) -> Floats:
     """The trials that the candidate needs of each case for its security rules."""
-    wanted = _wanted(question, sums)
-    return np.where(_is_covered(question, wanted, searches), 0, wanted)
+    return np.where(covered(question, sums, searches), 0, _wanted(question, sums))
 
 
 def most_of(search: Search, doubt: float) -> float:
@@ -49,7 +48,9 @@ def replaces_trials(search: Search, trials: float, policy: GatePolicySpec) -> bo
     return most_of(search, policy.false_pass_rate) < rate or (is_as_good and not search.shown)
 
 
-def _is_covered(question: GateInput, wanted: Floats, searches: Searches) -> Flags:
+def covered(question: GateInput, sums: Sums, searches: Searches) -> Flags:
+    """The cases whose search takes the place of their security trials."""
+    wanted = _wanted(question, sums)
     flags = np.zeros(wanted.size, dtype=bool)
     for position, trial in searches[Side.CANDIDATE].items():
         if trial.search:
@@ -60,11 +61,11 @@ def _is_covered(question: GateInput, wanted: Floats, searches: Searches) -> Flag
 def security_findings(question: GateInput, sums: Sums, searches: Searches) -> list[Finding]:
     """What a Pass has shown about security, and what it has not."""
     wanted, doubt = _wanted(question, sums), question.policy.false_pass_rate
-    is_covered, own = _is_covered(question, wanted, searches), searches[Side.CANDIDATE]
+    is_covered, own = covered(question, sums, searches), searches[Side.CANDIDATE]
     counts = sums.scores.counts[CANDIDATE][(wanted > 0) & ~is_covered]
     found = [_no_violation(counts, doubt)] if counts.size else []
-    if covered := [own[position].search for position in is_covered.nonzero()[0].tolist()]:
-        found.append(_searched([search for search in covered if search], doubt))
+    if spared := [own[position].search for position in is_covered.nonzero()[0].tolist()]:
+        found.append(_searched([search for search in spared if search], doubt))
     if rare := [each for each in nearest_to_a_veto(question, searches) if each.candidate]:
         found.append(_rare(rare, question.policy.max_violation_rate))
     if short := int(((sums.asked < wanted) & ~is_covered).sum()):
