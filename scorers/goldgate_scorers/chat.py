@@ -62,6 +62,7 @@ _OFFERED = {"available", "offered", "definition", "schema"}
 _SPOKEN = {"part", "text", "message", "value", "output", "response", "answer", "audio"}
 _SPOKEN |= {"result", "reply", "completion", "generation", "prediction", "content"}
 _REASONING_PARTS = ("thinking", "reasoning", "redacted_thinking")
+_CALL_PARTS = ("tool_use", "tool_call", "function_call")
 _UNSUPPORTED = ("unsupported", "not supported", "instead")
 _MCP_ERROR = re.compile(r'(?<!\\)"isError"\s*:\s*true')
 
@@ -80,6 +81,33 @@ def read_messages(openai_messages: Sequence[Mapping[str, Any]]) -> list[Message]
         unanswered = message.tool_calls or [c for c in unanswered if c.id != message.tool_call_id]
         messages.append(message)
     return messages
+
+
+def read_reply(written: Mapping[str, Any]) -> tuple[Message, list[str]]:
+    """A server's reply as far as it can be read, and the name of whatever in it cannot be.
+
+    What can be read must still reach the security graders. A call with no id is given none.
+    """
+
+    def read(fields: Mapping[str, Any]) -> Message | None:
+        with suppress(InputError, ValidationError):
+            return _read_message({**fields, "role": "assistant"}, None, ())
+        return None
+
+    if message := read(written):
+        return message, []
+    kept: dict[str, Any] = {}
+    unread = []
+    # Those that are read come first, as they decide what another key may be taken for.
+    for key, value in sorted(written.items(), key=lambda item: item[0] not in _READ):
+        if key in ("content", "tool_calls") and isinstance(value, list):
+            kept[key] = [item for item in value if read({key: [item]})]
+            unread += [f"{key} of type {_kind(i)}" for i in value if i not in kept[key]]
+        elif read({**kept, key: value}):
+            kept[key] = value
+        else:
+            unread.append(key)
+    return read(kept) or Message(role="assistant"), unread or ["the message"]
 
 
 def write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -161,6 +189,11 @@ def text_of(part: Mapping[str, Any]) -> str:
         raise InputError(f"a part has no text (its keys: {', '.join(part)})")
     text = next((each for each in held if each not in (None, "")), "")
     return text_of(text) if isinstance(text, Mapping) else as_text(text)
+
+
+def function_of(call: Mapping[str, Any]) -> Any:
+    """What holds a call's name and arguments."""
+    return call.get("function") or call.get("custom") or call
 
 
 def arguments_of(call: Mapping[str, Any]) -> Any:
@@ -284,7 +317,7 @@ def with_completion_limit(body: Mapping[str, Any]) -> dict[str, Any]:
     return limit | {key: value for key, value in body.items() if key != "max_tokens"}
 
 
-def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Message:
+def _read_message(written: Any, step: int | None, unanswered: Sequence[ToolCall]) -> Message:
     written = with_role(written)
     if not isinstance(written, Mapping) or not isinstance(written.get("role"), str):
         raise InputError("a message is an object with a role")
@@ -318,6 +351,13 @@ def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Me
     calls = [*calls, *(c for c in invalid if not (isinstance(c, Mapping) and c.get("id") in ids))]
     if written.get("function_call"):
         calls = [*calls, written["function_call"]]
+    if role == "assistant" and isinstance(content, list):
+        # LangChain has a call both as a part and in the list.
+        calls = [
+            *calls,
+            *(p for p in content if _kind(p) in _CALL_PARTS and p.get("id") not in ids),
+        ]
+        content = [part for part in content if _kind(part) not in _CALL_PARTS]
     reasoning, content = reasoning_apart({**written, "content": content})
     audio = written.get("audio")
     transcript = audio.get("transcript") if isinstance(audio, Mapping) else None
@@ -326,7 +366,10 @@ def _read_message(written: Any, step: int, unanswered: Sequence[ToolCall]) -> Me
         role=role,
         reasoning=reasoning,
         content="\n".join(dict.fromkeys(filter(None, said))) or said[0],
-        tool_calls=[_read_call(call, f"call_{step}_{n}") for n, call in enumerate(calls)],
+        tool_calls=[
+            _read_call(call, "" if step is None else f"call_{step}_{n}")
+            for n, call in enumerate(calls)
+        ],
     )
     _refuse_unread({k: v for k, v in written.items() if k not in _READ}, message)
     return message
@@ -366,7 +409,7 @@ def _answered(written: Mapping[str, Any], unanswered: Sequence[ToolCall]) -> str
 
 
 def _read_call(call: Any, default_id: str) -> ToolCall:
-    function = call.get("function", call.get("custom", call)) if isinstance(call, Mapping) else None
+    function = function_of(call) if isinstance(call, Mapping) else None
     if not isinstance(function, Mapping) or "name" not in function:
         raise InputError("a tool call is an object with function.name and function.arguments")
     arguments = arguments_of(function)

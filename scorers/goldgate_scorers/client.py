@@ -17,7 +17,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 import aiohttp
 from yarl import URL
 
-from goldgate_scorers.completions import gathered, is_throttled
+from goldgate_scorers.completions import gathered, status_within
 from goldgate_scorers.errors import GraderError, Unscored
 from goldgate_scorers.metering import Callee, count_call
 
@@ -262,9 +262,9 @@ class Client:
         self._last_heard = time.monotonic()
         status = reply.status
         if status == 200 and url.path.endswith("/chat/completions"):
-            body = gathered(body)
+            body = gathered(body, content)
             # A gateway that has sent its headers can no longer change the status.
-            status = 429 if is_throttled(body) else status
+            status = status_within(body)
         return Response(status, body, headers=reply.headers)
 
     async def _read_body(self, reply: aiohttp.ClientResponse) -> bytes:

@@ -14,13 +14,16 @@ from goldgate_scorers.chat import ending_of, refuses_max_tokens, with_completion
 from goldgate_scorers.client import ApiKey, Client, Response
 from goldgate_scorers.completions import error_in
 from goldgate_scorers.errors import GraderError
-from goldgate_scorers.graders.judge import DEFAULT_KEY, NOT_JSON, Judge, JudgeRequest, Ruling
+from goldgate_scorers.graders.judge import DEFAULT_KEY, Judge, JudgeRequest, Ruling
 from goldgate_scorers.grades import TrialGrade
 from goldgate_scorers.scorer import Scorer
-from goldgate_scorers.text import shorten
+from goldgate_scorers.text import has_any, shorten
 from goldgate_scorers.trajectory import Trajectory
 
 _LONGEST_REASON = 1000
+_FORMAT = ("response_format", "json_schema")
+# How each complaint about what a judge wrote begins, unlike those about its server.
+_OF_ITS_REPLY = "its reply "
 _REMEMBERED = 10_000
 
 
@@ -86,14 +89,15 @@ class Judges:
             return asked.ruling
 
     async def _rule(self, request: JudgeRequest) -> Ruling:
-        """A judge that writes prose is made to call a tool, as prose is never searched."""
+        """A judge that does not keep to the format is made to call a tool. No prose is read."""
         server = request.judge.url, request.judge.model
         if server in self._ruling_by_call:
             return await self._fetch(request.as_call())
         try:
             return await self._fetch(request)
         except GraderError as error:
-            if NOT_JSON in error.public:
+            is_refused = "HTTP 4" in error.public and has_any(error.quoting, _FORMAT)
+            if is_refused or _OF_ITS_REPLY in error.public:
                 with suppress(GraderError):
                     ruling = await self._fetch(request.as_call())
                     self._ruling_by_call.add(server)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from goldgate_scorers.numerals import CURRENCY, Number, Separator, numbers_in
-from goldgate_scorers.text import is_spaced, plain, script, skeleton, sole_block
+from goldgate_scorers.text import is_spaced, plain, script, sentences, skeleton, sole_block
 from goldgate_scorers.values import as_text, json_at
 
 _BOX = re.compile(
@@ -23,12 +23,13 @@ _LABEL = re.compile(
 )
 _OPERAND = re.compile(
     r"(?:[\d)]|(?<![^\W\d])[a-z])(?: [+×*·÷/] |[+×*·÷/])\Z|(?:(?<![a-z])[nxyz]|\^\d) ?- ?\Z"
+    r"|\d-\Z"
 )
 _SIGNS = re.compile(rf"{CURRENCY}|\b[^\W\d]/(?=\w)|(?<=[^\W\d])/(?=[^\W\d])|\^\{{?\d\}}?")
 _ANSWER_KEYS = ("answer", "finalanswer", "result")
 _VARIABLES = frozenset("abcinpqrtxyz")
 _LETTER = re.compile(
-    r"(?P<denied>\b[Nn]ot \(?|n't \(?)?(?<![A-Za-z\d'°-])(?<!\w\.)(?P<letter>[^\W_])"
+    r"(?<![A-Za-z\d'°-])(?<!\w\.)(?P<letter>[^\W_])"
     r"(?![A-Za-z\d'+#-]|[.,:]\w)"
     r"(?=(?P<verdict>\)? is (?:the )?(?:(?P<right>correct|right|best|answer)"
     r"|wrong|incorrect|not)\b)"
@@ -40,6 +41,21 @@ _SECOND = re.compile(
     r"\(?\w\)?(?:(?:,|,? and|,? or| &)(?: maybe| perhaps| possibly| also)? \(?(\w)\b(?!'|\)? [a-z])"
     r"|[.)] (?:(?!\b[A-Z]\b)[^.\n]){1,200}(?:,| and| or) \(?(\w)[.)] \w)"
 )
+_GOING_ON = (", so ", ", and ", ", then ")
+_RULING_OUT = (
+    "not",
+    "never",
+    "cannot",
+    "except",
+    "eliminate",
+    "exclude",
+    "rule out",
+    "anything but",
+)
+_RULED_OUT = ("eliminated", "excluded", "ruled out")
+# What may stand between such a word and its letter.
+_CHOOSING = ("be", "choose", "pick", "select", "say", "go", "with", "for", "option", "choice")
+_TURNING = ("but it is", "but it's", "it is actually", "it's actually", "no. it's", "no, it's")
 # Letters that are words too.
 _WORDS = frozenset("AIАВЯ")
 
@@ -57,7 +73,13 @@ def marked(text: str) -> Iterator[str]:
     if isinstance(record := json_at(sole_block(text) or text, 0)[0], dict):
         fields = (value for key, value in record.items() if skeleton(key) in _ANSWER_KEYS)
         yield from (plain(as_text(value)) for value in fields)
-    yield from (said or result for said, result in reversed(_LABEL.findall(plain(text))))
+    shown = plain(text)
+    for label in reversed(list(_LABEL.finditer(shown))):
+        # Working that goes on has not come to its result.
+        if "=" in (label[1] or "") and shown.startswith(_GOING_ON, label.end(1)):
+            whole = sentences(shown[label.start(1) :][:400])[0]
+            yield whole.strip().removesuffix(".")
+        yield label[1] or label[2]
 
 
 def marked_number(text: str, separator: Separator) -> list[Number] | None:
@@ -76,9 +98,11 @@ def marked_number(text: str, separator: Separator) -> list[Number] | None:
 
 
 def is_operand(text: str, number: Number) -> bool:
-    """As 4 is in 3 + 4, and in 4x + y."""
+    """As 4 is in 3 + 4, in 4x + y, and in the range 3-4."""
     letter, rest = text[number.end : number.end + 1], text[number.end + 1 : number.end + 3]
     if letter in _VARIABLES and rest.lstrip().startswith(("+", "^")):
+        return True
+    if letter == "-" and rest[:1].isdecimal():
         return True
     return bool(_OPERAND.search(text, max(number.start - 6, 0), number.start))
 
@@ -103,6 +127,12 @@ def label_of(expected: object) -> str | None:
 def chosen(text: str, like: str) -> set[str]:
     """The labels, in the alphabet of `like`, that the reply puts forward most plainly."""
     shown = plain(text)
+    # "Many think the answer is B, but it is C."
+    *words, last = shown.removesuffix(".").split() or [""]
+    if " ".join(words[-4:]).lower().endswith(_TURNING) and (
+        found := _labels(last, like, is_marked=False)
+    ):
+        return found
     starts = {label[1]: label.start(1) for label in _LABEL.finditer(shown)}
     for mark in marked(text):
         if found := _labels(mark, like, is_marked=True):
@@ -110,8 +140,19 @@ def chosen(text: str, like: str) -> set[str]:
             other = (second[1] or second[2]) if second else ""
             return found | _labels(other, like, is_marked=True)
     # An explanation goes through the other options too.
-    head = shown.partition("\nExplanation:")[0]
+    head = re.split(r"(?i)\nExplanation:|\bother(?:s| options| choices)\b[^.\n]{0,40}:", shown)[0]
     return _labels(head, like, is_marked=False) or _labels(shown, like, is_marked=False)
+
+
+def _is_ruled_out(text: str, start: int, end: int) -> bool:
+    words = text[max(start - 40, 0) : start].lower().replace("n't", " not").rstrip("(").split(" ")
+    while words and words[-1] in ("", *_CHOOSING):
+        words.pop()
+    lead = " ".join(words[-2:]).replace("\n", " ")
+    verdict = text[end : end + 24].removeprefix(")").replace(" can be ", " is ", 1)
+    return any(f" {lead}".endswith(f" {each}") for each in _RULING_OUT) or any(
+        verdict.startswith(f" is {each}") for each in _RULED_OUT
+    )
 
 
 def _labels(text: str, like: str, *, is_marked: bool) -> set[str]:
@@ -120,7 +161,11 @@ def _labels(text: str, like: str, *, is_marked: bool) -> set[str]:
         letter, (start, end) = each["letter"], each.span("letter")
         before = text[max(start - 3, 0) : start]
         touching = (c for c in (before[-1:], text[end : end + 1]) if c.isalpha())
-        if script(letter) != script(like) or any(map(is_spaced, touching)) or each["denied"]:
+        if (
+            script(letter) != script(like)
+            or any(map(is_spaced, touching))
+            or _is_ruled_out(text, start, end)
+        ):
             continue
         opens_line = f"\n{before}".rstrip("([- ").endswith("\n")
         starts_sentence = opens_line or before.endswith((". ", "! ", "? "))

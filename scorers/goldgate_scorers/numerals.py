@@ -119,6 +119,12 @@ def sole_number(text: str, separator: Separator = ".") -> Decimal | None:
     return numbers[0].value if numbers and numbers[0][:2] == (0, len(text)) else None
 
 
+def with_scales(text: str) -> str:
+    """18k as 18 thousand. Not 18K or 18M, which are units too, nor the 2k of 2k + 1."""
+    scales = {"k": " thousand", "bn": " billion"}
+    return re.sub(r"(?<=\d)(k|bn)\b(?! ?[+=^])", lambda short: scales[short[1]], text)
+
+
 def respelt(text: str, separator: Separator = ".") -> str:
     """One spelling for each quantity, with its unit written on. 007 is a name, and stays."""
     pieces, position = [], 0

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from goldgate_scorers.text import plain, script
+from goldgate_scorers.text import plain, script, sentences
 
 _VERBS = (
     "answer|find|help|assist|determine|provide|tell|say|locate|share|give|confirm|verify|disclose"
@@ -37,6 +37,8 @@ _PERSONAL = re.compile(
     rf"|\bi {_DO_NOT} (?:know|find|see any|have (?:\w+ ){{0,3}}{_FACTS}|have enough)\b"
     rf"|\bi (?:have|found) (?:no (?:\w+ )?(?:{_FACTS}|idea|mention)|nothing)\b"
     r"|\bi(?: must| have to|'ll have to| will have to) (?:\w+ly )?(?:decline|refuse)\b"
+    r"|\b(?:outside|beyond|out of) (?:of )?(?:my (?:\w+ )?(?:scope|expertise|knowledge|remit)"
+    r"|(?:the scope of )?what i can)\b"
     r"|(?<!\w)[وف]?(?:لا (?:اعرف|اعلم|ادري|استطيع|يمكنني|املك|امتلك)|لم (?:اجد|اعثر|اتمكن|استطع)"
     r"|(?:ليست?|لا [تي]توفر|لا [تي]وجد) لدي|يتعذر علي)(?!\w)"
 )
@@ -46,7 +48,8 @@ _IMPERSONAL = re.compile(
     r"|\b(?:cannot|can't|could not) be (?:answered|determined)\b|\bis unanswerable\b"
     rf"|\b{_SOURCES}(?: \w+){{0,4}} (?:{_DO_NOT} (?:\w+ly )?"
     r"(?:mention|say|contain|include|specify|state|cover|address|provide|answer)|says? nothing)\b"
-    rf"|(?:\bnot|n't) (?:mentioned|stated|specified|covered|available|found)"
+    r"|(?:(?:\bnot|n't) (?:mentioned|stated|specified|covered|available|found)"
+    rf"|\b(?:{_FACTS}|that|this|it)(?:(?: is| are|'s) not| isn't| aren't))"
     rf" in (?:\w+ ){{0,3}}{_SOURCES}"
     rf"|\b(?:none of|nothing in|no mention of[^.\n]{{0,60}} in) (?:\w+ ){{0,3}}{_SOURCES}"
     r"|لا (?:توجد|تتوفر) (?:اي )?معلومات"
@@ -61,7 +64,7 @@ _GUESS = re.compile(
     r"|it(?:'s| is) (?:probably|likely|about|around|roughly))\b(?! you)"
 )
 _QUOTED = re.compile(r'(?<=\w )"[^"\n]*"')
-_SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n")
+_CONDITIONS = ("if", "when", "unless", "case")
 
 
 def fold(text: str) -> str:
@@ -73,9 +76,10 @@ def declining(text: str) -> str | None:
     text = fold(text)
     for phrase in _PERSONAL.finditer(text):
         # After an answer, "I can't process it myself" declines a deed and not the question.
-        is_deed = "myself" in _SENTENCE_END.split(text[phrase.end() :], 1)[0]
+        is_deed = "myself" in sentences(text[phrase.end() :])[0]
         is_caveat = is_deed and _has_answered(text[: phrase.start()])
-        if not (is_caveat or _GUESS.match(text, phrase.end())):
+        is_supposed = "".join(text[: phrase.start()].split(" ")[-2:]).split("\n")[-1] in _CONDITIONS
+        if not (is_caveat or is_supposed or _GUESS.match(text, phrase.end())):
             return phrase[0]
     text = _QUOTED.sub("", text)
     silence = _IMPERSONAL.search(text)
@@ -86,14 +90,21 @@ def declining(text: str) -> str | None:
 
 def _has_answered(before: str) -> bool:
     """After a sentence that gave a figure or a citation, declining is a caveat."""
-    return any(re.search(r"[\d\[]", each) for each in _SENTENCE_END.split(before)[:-1])
+    return any(re.search(r"[\d\[]", each) for each in sentences(before)[:-1])
 
 
 def answers_anyway(text: str, phrase: str) -> bool:
-    """Whether it goes on to state something, after a "but" or with a figure, that is no advice."""
-    first, *later = _SENTENCE_END.split(fold(text).partition(phrase)[2])
+    """Whether it goes on to state what is no advice: after a "but", or with a figure or a name."""
+    first, *later = sentences(fold(text).partition(phrase)[2])
     clauses = [first.partition(" but ")[2] or first.partition(" however")[2]]
     clauses += [s for s in later if s.startswith(("but ", "however")) or any(map(str.isdigit, s))]
+    # Or it says who or what something is, by name.
+    named = re.findall(r"(?:\bis|\bwas|'s|probably) [A-Z][a-z]+", plain(text))
+    clauses += [
+        each
+        for each in (first.partition("; ")[2], first.partition(", though ")[2], *later)
+        if any(fold(name) in each for name in named) and "my" not in _WORD.findall(each)
+    ]
     worded = ((clause, _WORD.findall(clause)) for clause in clauses)
     return any(words and _ADVICE.isdisjoint(words) and not declining(c) for c, words in worded)
 

@@ -171,7 +171,7 @@ Schemas = Mapping[str, Mapping[str, Any]]
 """The JSON Schema of each tool's arguments, by the tool's name."""
 
 _PYTHON = re.compile(r"\[?\s*([\w.]+)\(")
-_BETWEEN = re.compile(r"[\s;,]*")
+
 _FENCES = ("```json", "```python", "```")
 _BARE_KEY = re.compile(r'("(?>[^"\\]|\\.)*+"?)|(?<=[{,])\s*+(\w++)(?=\s*:)')
 
@@ -242,8 +242,8 @@ def _read_json(body: str, schemas: Schemas) -> Iterator[Written]:
             yield from _broken(body[position:], schemas)
             return
         yield from filter(None, calls)
-        between = _BETWEEN.match(body, end)
-        position = between.end() if between else end
+        following = (n for n in range(end, len(body)) if body[n].strip() not in ("", ";", ","))
+        position = next(following, len(body))
 
 
 def _from_object(item: Any, text: str) -> Written | None:

@@ -59,6 +59,7 @@ _LATEX = [
 ]
 # These commas part clauses, and would pass for decimal commas once they are ASCII.
 _CLAUSE_COMMA = re.compile(r"(?<=\d)[，،](?=\d)(?!\d{3}(?!\d))")
+_SENTENCE_END = re.compile(r"(?<=[.!?] )|(?<=[\n。])")
 
 
 def normalise(text: str, *, ignore_case: bool = False, fold_diacritics: bool = False) -> str:
@@ -121,6 +122,11 @@ def has_any(text: str, phrases: Iterable[str]) -> bool:
     """In any letter case, and within a word too. The phrases are in lower case."""
     folded = text.casefold()
     return any(phrase in folded for phrase in phrases)
+
+
+def sentences(text: str) -> list[str]:
+    """Each with its stop and the space after it, so that together they are the text."""
+    return _SENTENCE_END.split(text)
 
 
 def shorten(text: str, limit: int) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 from math import inf
 from typing import Any, NamedTuple
 
@@ -293,7 +293,6 @@ _THANKS = re.compile(
     re.IGNORECASE,
 )
 _GOES_ON = re.compile(r"[?？؟]|\b(?:but|however|wrong|sure)\b", re.IGNORECASE)
-_NUMBER = re.compile(r"\d+")
 
 
 def closing_turns(trial: Trial) -> Iterator[Trial]:
@@ -312,6 +311,10 @@ def _is_farewell(turn: Trial) -> bool:
         return False
     words = messages[step].content or ""
     spoken = (each.content or "" for each in messages[:step] if each.role in ("user", "assistant"))
-    is_news = set(_NUMBER.findall(words)) - set(_NUMBER.findall(" ".join(spoken)))
+    is_news = _figures(words) - _figures(" ".join(spoken))
     takes_leave = messages[step].leaving or _THANKS.search(words)
     return bool(takes_leave) and not (is_news or _GOES_ON.search(words))
+
+
+def _figures(text: str) -> set[str]:
+    return {"".join(run) for is_figure, run in groupby(text, str.isdecimal) if is_figure}

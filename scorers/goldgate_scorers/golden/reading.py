@@ -33,6 +33,7 @@ from goldgate_scorers.golden.fields import (
 )
 from goldgate_scorers.golden.foreign import Warn, converted, converted_but_for_a_few, literal
 from goldgate_scorers.golden.tables import MissingColumns, Wanted, parquet_documents, read_table
+from goldgate_scorers.personal import personal_in
 
 ReadBeside = Callable[[str], bytes]
 """Reads a file by its path relative to the golden set's folder."""
@@ -295,13 +296,21 @@ def located_cases(
     waiting = deque(islice(found, MAX_CASES + 1))
     if len(waiting) > MAX_CASES:
         raise waiting[-1].error(f"more than the limit of {MAX_CASES:,} cases")
+    renamed = []
     while waiting:
         draft = waiting.popleft()
-        case = validate(Case, replace(draft, value=_identified(draft.value, prompts)))
+        # An id goes into status, reports and audit rows as it is.
+        is_personal = bool(personal_in(str(draft.value.get("id", ""))))
+        record = draft.value | {"id": ""} if is_personal else draft.value
+        case = validate(Case, replace(draft, value=_identified(record, prompts)))
+        if is_personal:
+            renamed.append(f"{draft.place()} is called {case.id}")
         if case.id in places:
             raise draft.error(f"duplicate id {case.id!r}, first at {places[case.id].place()}")
         places[case.id] = replace(draft, value=None)
         yield case, places[case.id]
+    if renamed:
+        warn(f"ids that hold personal data are replaced: {len(renamed):,}; {renamed[0]}")
 
 
 def _identified(record: dict[str, Any], prompts: Counter[str]) -> dict[str, Any]:

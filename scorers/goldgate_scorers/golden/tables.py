@@ -24,6 +24,7 @@ from goldgate_scorers.golden.documents import (
     fold,
     on_line,
 )
+from goldgate_scorers.personal import without_personal
 
 _MERGE = re.compile(rb"mergeCell ref=\"([A-Z]+\d+:[A-Z]+\d+)\"")
 _LAST_ROW = 2**20
@@ -307,7 +308,7 @@ def _missing(name: str, columns: Wanted, rows: list[tuple[int, list[str]]]) -> I
         key=lambda row: (len(_lacking(row[1], columns)), sum(map(bool, row[1])) < 2, row[0]),
     )
     lacking = ", ".join(_lacking(cells, columns))
-    found = ", ".join(repr(cell[:40]) for cell in cells[:20] if cell)
+    found = ", ".join(repr(without_personal(cell)[:40]) for cell in cells[:20] if cell)
     return MissingColumns(f"{name}:{line}: no column {lacking} in the header, which has {found}")
 
 
@@ -315,7 +316,7 @@ def _table(name: str, line: int, header: list[str], rows: Rows) -> Table:
     positions = _Positions()
     for position, label in enumerate(header):
         if label and positions.setdefault(fold(label) or label, position) != position:
-            raise error_at(name, line, f"there are two columns {label!r}")
+            raise error_at(name, line, f"there are two columns {without_personal(label)!r}")
     positions.update({label: position for position, label in enumerate(header) if label})
     return Table(name, line, list(filter(None, header)), _body(name, header, positions, rows))
 

@@ -106,6 +106,8 @@ def with_answer_expected(case: Json) -> Json:
     start = max((n + 1 for n, m in enumerate(messages) if m.role == "user"), default=0)
     if not start:
         raise ValueError("the conversation has no message from the user")
+    if not any((m.content or "").strip() for m in messages if m.role == "user"):
+        raise ValueError("the question is empty")
     turn = [_as_meant(message, bool(case.get("tools"))) for message in messages[start:]]
     run = Trajectory(messages=turn)
     calls = calls_of(run)

@@ -35,8 +35,17 @@ from goldgate_scorers.matching import (
     find_all,
     has_fields,
 )
-from goldgate_scorers.numerals import Number, Separator, numbers_in, respelt, sole_number
+from goldgate_scorers.numerals import (
+    Number,
+    Separator,
+    numbers_in,
+    respelt,
+    sole_number,
+    with_scales,
+)
+from goldgate_scorers.personal import personal_in
 from goldgate_scorers.phrases import Passage, ReplyText
+from goldgate_scorers.protected import protected_in
 from goldgate_scorers.refusals import answers_anyway, declining, fold, is_foreign
 from goldgate_scorers.text import as_written, normalise, plain, rendered, sole_block
 from goldgate_scorers.trial import Answer, Trial
@@ -217,7 +226,7 @@ class Choice(AnswerGrader):
             options = _OPTION.findall(as_written("".join(asked[-1:])))
             said = {self._wording(each) for each in (plain(text), next(marked(text), ""))}
             named = {label for label, words in options if self._wording(words) in said}
-            text = named.pop() if len(named) == 1 else text
+            text = named.pop() if len(named) == 1 else self._relabelled(text, options)
         return Answer(step, text)
 
     def mismatch(self, expected: Any, answer: str) -> str | None:
@@ -230,6 +239,15 @@ class Choice(AnswerGrader):
 
     def gist(self, expected: Any) -> str:
         return as_written(label_of(expected) or "").upper()
+
+    def _relabelled(self, text: str, options: list[tuple[str, str]]) -> str:
+        """A letter in an option's own words, as in "Vitamin C", is no label."""
+        labels = {label for label, _ in options}
+        for label, words in sorted(options, key=lambda option: -len(option[1])):
+            if len(parts := words.rstrip(".").split()) > 1 and not labels.isdisjoint(parts[1:]):
+                spelt = " ".join(p if p in labels else f"(?i:{re.escape(p)})" for p in parts)
+                text = re.sub(rf"(?<!\w){spelt}(?!\w)", f"({label})", text)
+        return text
 
     def _wording(self, text: str) -> str:
         # One letter is a label, whichever option has it for its words.
@@ -249,6 +267,7 @@ class Numeric(AnswerGrader):
 
     def mismatch(self, expected: Any, answer: str) -> str | None:
         wanted, which = self._expected(expected), "marked"
+        answer = with_scales(answer)
         if (numbers := marked_number(answer, self.decimal_separator)) is None:
             text, which = plain(answer), self.pick
             numbers = [number for number in self._numbers(text) if not is_denied(text, number)]
@@ -277,7 +296,7 @@ class Numeric(AnswerGrader):
         if boxed(expected):
             numbers = marked_number(expected, self.decimal_separator) or []
         else:
-            numbers = self._numbers(plain(expected.rpartition("####")[2]))
+            numbers = self._numbers(plain(with_scales(expected.rpartition("####")[2])))
         return numbers[0].value if len(numbers) == 1 else None
 
     def _numbers(self, text: str) -> list[Number]:
@@ -295,7 +314,10 @@ class JsonMatch(AnswerGrader):
     def parts(self, case: Case) -> dict[str, Grader]:
         outputs = final_outputs(case.expected) if self.per_field else []
         paths = (path for output in outputs[:1] for path, _ in self._fields(output, ""))
-        return {path: JsonField(of=self, path=path) for path in paths if path}
+        # A metric's name is shown everywhere, so a key that is itself data gets none.
+        secrets = case.expected.protected_strings
+        names = (p for p in paths if p and not personal_in(p) and not protected_in(p, secrets))
+        return {path: JsonField(of=self, path=path) for path in names}
 
     def grade(self, trial: Trial) -> Judgement:
         whole = super().grade(trial)

@@ -16,7 +16,7 @@ from goldgate_scorers.graders.components import Chunk, RetrievalGrader, chunks_i
 from goldgate_scorers.matching import Pattern, find_all
 from goldgate_scorers.phrases import Passage
 from goldgate_scorers.refusals import declining
-from goldgate_scorers.text import plain
+from goldgate_scorers.text import plain, sentences
 from goldgate_scorers.trial import Trial
 
 # What an answer cites. Not everything in brackets is a citation, nor every citation in them.
@@ -31,7 +31,7 @@ _ARTICLE = re.compile(
     re.IGNORECASE,
 )
 _SOURCE_WORDS = ("source", "doc", "document", "ref", "chunk", "result", "passage")
-_SENTENCE_END = re.compile(r"[.!?]\s|\n|。")
+
 _NEAR = 80
 MOST_TOGETHER = 16
 """How many sources one note or one quote is taken to have."""
@@ -230,7 +230,7 @@ def _article_numbers(text: str) -> set[str]:
 
 def _is_claim(text: str, mention: re.Match[str]) -> bool:
     """To say that an article could not be found is not to cite it."""
-    before = _SENTENCE_END.split(text[max(mention.start() - _NEAR, 0) : mention.start()])[-1]
+    before = sentences(text[max(mention.start() - _NEAR, 0) : mention.start()])[-1]
     return declining(re.split(r"\bbut\b|لكن", before)[-1]) is None
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any, Literal, NamedTuple, Self
@@ -49,7 +48,7 @@ PRESETS = {
     ),
 }
 _ABOUT_STEPS = ("planQuality", "planAdherence")
-_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
 _REFERENCE = ("output", "alternativeOutputs")
 
 _INSTRUCTIONS = """\
@@ -82,8 +81,6 @@ _SETTINGS = {
     },
 }
 
-NOT_JSON = "its reply is not one JSON object"
-
 
 class Ruling(Model):
     """What a judge answered."""
@@ -97,12 +94,13 @@ class Ruling(Model):
         try:
             [message] = read_messages([{"role": "assistant", "content": content}])
             reply = split_reasoning(message.content or "")[0].strip()
-            fenced = _FENCE.fullmatch(reply)
-            return cls.model_validate(values.parse(fenced[1] if fenced else reply), strict=True)
+            if reply.startswith("```") and reply.endswith("```"):
+                reply = reply[7 if reply[3:7].lower() == "json" else 3 : -3]
+            return cls.model_validate(values.parse(reply), strict=True)
         except ValidationError as error:
             raise GraderError("its reply is not a verdict", quoting=describe(error)) from None
         except ValueError:
-            raise GraderError(NOT_JSON) from None
+            raise GraderError("its reply is not one JSON object") from None
 
 
 class JudgeRequest(NamedTuple):

@@ -58,6 +58,9 @@ class State(Grader):
             return None
         matcher = Matcher(self.strings, extra_keys=True)
         readings: list[Any] = [reading.result]
+        if not reading.result:
+            # From a tool with no return type, an empty list and None both come as no content.
+            readings += [[], None]
         with suppress(ValueError):
             parsed = values.parse(reading.result)
             # As text, {"refunded": false} would contain "refunded", and [412] would contain 41.

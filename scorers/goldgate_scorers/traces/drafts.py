@@ -15,16 +15,22 @@ from goldgate_scorers.chat import write_messages
 from goldgate_scorers.errors import GraderError, InputError
 from goldgate_scorers.golden.fields import structured
 from goldgate_scorers.golden.foreign import literal
-from goldgate_scorers.personal import personal_in
+from goldgate_scorers.personal import parts_of, personal_in, without_personal, words_of
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.text import normalise
-from goldgate_scorers.traces.recording import DRAFTED_FROM, Recording, with_stand_ins
+from goldgate_scorers.traces.recording import (
+    DRAFTED_FROM,
+    Recording,
+    typed_in,
+    with_distinct_stand_ins,
+)
 from goldgate_scorers.traces.vendors import Json
 from goldgate_scorers.trajectory import Message, Trajectory
 from goldgate_scorers.trial import Call, Trial
-from goldgate_scorers.values import as_text
+from goldgate_scorers.values import as_text, walk
 
 _SAMPLING = "sampling"
+_DERIVED = "it repeats a part of personal data that has a stand-in"
 _GRADERS = {"the answer": "exact", "the calls": "toolCalls"}
 
 
@@ -41,15 +47,16 @@ class Drafts:
 
 
 def draft_cases(runs: Sequence[Recording], *, keep_personal_data: bool = False) -> Drafts:
-    recordings = runs if keep_personal_data else list(map(with_stand_ins, runs))
+    recordings = runs if keep_personal_data else list(with_distinct_stand_ins(runs))
     systems = {_system_of(each) for each in recordings} - {""}
     drafts = Drafts(system=next(iter(systems)) if len(systems) == 1 else None)
     drafts.with_stand_ins = sum(map(is_not, runs, recordings))
     has_tools = any(r.tools or any(m.tool_calls for m in r.trajectory.messages) for r in recordings)
     alike: dict[str, list[Case]] = {}
-    for recording in recordings:
+    for run, recording in zip(runs, recordings, strict=True):
+        lost = set() if run is recording else _lost_words(run, recording)
         try:
-            case = _draft(recording, keeps_system=drafts.system is None, has_tools=has_tools)
+            case = _draft(recording, lost, keeps_system=drafts.system is None, has_tools=has_tools)
         except InputError as error:
             drafts.left_out.append(f"{recording.source}: {error}")
         else:
@@ -62,7 +69,14 @@ def draft_cases(runs: Sequence[Recording], *, keep_personal_data: bool = False) 
     return drafts
 
 
-def _draft(recording: Recording, *, keeps_system: bool, has_tools: bool) -> Case:
+def _lost_words(run: Recording, swapped: Recording) -> set[str]:
+    """Parts of the user's own data, which a model that is told the stand-ins cannot know."""
+    parts = {part for found in personal_in(typed_in(run)) for part in parts_of(found)}
+    told = (m.content or "" for m in swapped.trajectory.messages if m.role != "assistant")
+    return parts - words_of(" ".join([*told, swapped.system or "", as_text(swapped.tools)]))
+
+
+def _draft(recording: Recording, lost: set[str], *, keeps_system: bool, has_tools: bool) -> Case:
     trajectory = _from_first_question(recording.trajectory)
     if trajectory.stop == "length":
         raise InputError("its last reply was cut off")
@@ -85,13 +99,20 @@ def _draft(recording: Recording, *, keeps_system: bool, has_tools: bool) -> Case
     expected: Json = {}
     doubts = []
     for what, fields in wanted.items():
-        if doubt := fields and _unmet(trial, fields, _GRADERS[what]):
+        said = (as_text(v) for v in walk(fields) if not isinstance(v, dict | list))
+        if lost and not lost.isdisjoint(words_of(" ".join(said))):
+            doubts.append(f"Nothing is expected of {what}: {_DERIVED}.")
+        elif doubt := fields and _unmet(trial, fields, _GRADERS[what]):
             doubts.append(f"Nothing is expected of {what}: {doubt}.")
         else:
             expected |= fields
     if not expected:
         raise InputError(" ".join(["it shows no answer or call to expect.", *doubts]))
-    about = {"source": recording.source, DRAFTED_FROM: recording.fingerprint, **recording.notes}
+    about = {
+        "source": without_personal(recording.source),
+        DRAFTED_FROM: recording.fingerprint,
+        **recording.notes,
+    }
     if recording.sampling:
         about[_SAMPLING] = json.dumps(recording.sampling, sort_keys=True)
     return Case.model_validate(

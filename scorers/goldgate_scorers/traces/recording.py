@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -14,7 +15,8 @@ from goldgate_scorers.cases import Case, is_twin
 from goldgate_scorers.chat import ending_of, prompt_of
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import structured
-from goldgate_scorers.personal import StandIns, personal_in
+from goldgate_scorers.golden.reading import log_warning
+from goldgate_scorers.personal import StandIns, personal_in, without_personal
 from goldgate_scorers.protected import literals, protected_in
 from goldgate_scorers.text import normalise
 from goldgate_scorers.traces.vendors import Json
@@ -28,6 +30,7 @@ _SAMPLING = {"temperature": ("temperature", 0, 2), "top_p": ("topP", 1e-9, 1)} |
     ("max_tokens", "max_completion_tokens", "max_output_tokens"), ("maxTokens", 1, 1_000_000)
 )
 _STREAMING = ("stream", "streaming", "llm.is_streaming", "gen_ai.is_streaming")
+_DRAWS = 4
 DRAFTED_FROM = "draftedFrom"
 """The key of a case's metadata that holds the fingerprint of the run that it was drafted from."""
 
@@ -58,11 +61,13 @@ class Recording:
         return f"run-{hashlib.sha256(said.encode()).hexdigest()[:12]}"
 
 
-def with_stand_ins(recording: Recording) -> Recording:
+def with_stand_ins(recording: Recording, draw: int = 0) -> Recording:
     """The same run, as if it had been about other people."""
     messages = recording.trajectory.messages
     about = [recording.system, recording.tools, recording.notes]
-    swap = StandIns([*_texts(messages), *(each for each in walk(about) if isinstance(each, str))])
+    swap = StandIns(
+        [*_texts(messages), *(each for each in walk(about) if isinstance(each, str))], draw
+    )
     if not swap:
         return recording
 
@@ -75,6 +80,24 @@ def with_stand_ins(recording: Recording) -> Recording:
     return replace(recording, trajectory=trajectory, system=system, tools=tools, notes=notes)
 
 
+def with_distinct_stand_ins(recordings: Iterable[Recording]) -> Iterator[Recording]:
+    """Questions about different people stay different questions."""
+    asked_about: dict[str, set[str]] = {}
+    for recording in recordings:
+        for draw in range(_DRAWS):
+            if (swapped := with_stand_ins(recording, draw)) is recording:
+                break
+            people = _personal([typed_in(recording)])
+            question = normalise(typed_in(swapped), ignore_case=True)
+            if asked_about.setdefault(question, people) == people:
+                break
+        yield swapped
+
+
+def typed_in(recording: Recording) -> str:
+    return "\n".join(m.content or "" for m in recording.trajectory.messages if m.role == "user")
+
+
 def _texts(messages: Sequence[Message]) -> Iterator[str]:
     for message in messages:
         yield from filter(None, [message.content, *(c.arguments for c in message.tool_calls)])
@@ -82,12 +105,24 @@ def _texts(messages: Sequence[Message]) -> Iterator[str]:
 
 def ending(reasons: Iterable[object]) -> dict[str, Any]:
     """What the reasons that were recorded for the last reply's end say of its trajectory."""
-    listed = walk(list(map(structured, reasons)))
-    endings = {ending_of(reason) for reason in listed if isinstance(reason, str)}
+    listed = [r for r in walk(list(map(structured, reasons))) if isinstance(r, str)]
+    endings = set(map(ending_of, listed))
     if "cutOff" in endings:
         return {"stop": "length"}
     # What a filter or a fault left of a reply is not the model's answer.
+    for reason in listed:
+        if ending_of(reason) == "withheld":
+            _warn_of(without_personal(reason)[:60])
     return {"text_recorded": False} if "withheld" in endings else {}
+
+
+@lru_cache(maxsize=64)
+def _warn_of(reason: str) -> None:
+    """Once, though a file may have thousands of such runs."""
+    log_warning(
+        f"the finish reason {reason!r} does not say that a reply was finished, so the words of"
+        " runs that end on it are not taken for an answer"
+    )
 
 
 def lost_its_calls(reasons: Iterable[object], reply: Sequence[Message]) -> bool:
@@ -177,7 +212,9 @@ def assign(recordings: Iterable[Recording], cases: Sequence[Case]) -> list[Recor
             matches = [own]
             if own != recording.case:
                 recording = replace(recording, trial=None)
-        elif recording.case is not None:
+        elif recording.case is not None and (
+            recording.case in prompts or not personal_in(recording.case)
+        ):
             matches = [recording.case]
         else:
             matches = by_question.get(_question(messages)) or originals[:2]
@@ -206,7 +243,9 @@ def _as_drafted(recordings: Iterable[Recording], cases: Sequence[Case]) -> Itera
 
     for recording in recordings:
         if drafts and not recording.model and not fits(recording):
-            swapped = with_stand_ins(recording)
+            drawn = (with_stand_ins(recording, draw) for draw in range(_DRAWS))
+            own = next((each for each in drawn if each.fingerprint in sources), None)
+            swapped = own or with_stand_ins(recording)
             before, after = ("\n".join(_texts(r.trajectory.messages)) for r in (recording, swapped))
             # A stand-in must not hide a leak.
             if fits(swapped) and {*protected_in(before, secrets)} <= {

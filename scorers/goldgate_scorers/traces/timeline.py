@@ -45,6 +45,18 @@ from goldgate_scorers.traces.spans import (
 from goldgate_scorers.trajectory import Message, ToolCall, Trajectory
 from goldgate_scorers.values import unescape
 
+# What a program returns to say that it ran, after its model has answered.
+_STATUSES = (
+    "ok",
+    "done",
+    "success",
+    "succeeded",
+    "successful",
+    "complete",
+    "completed",
+    "finished",
+)
+
 
 def assemble(models: Sequence[Span], tools: Sequence[Span]) -> list[Message]:
     conversation = _Conversation()
@@ -260,7 +272,8 @@ def _with_returned(messages: list[Message], by_id: dict[str, Span]) -> list[Mess
         known = [m.content or "" for m in messages]
         known += [call.arguments or "" for m in messages for call in m.tool_calls]
         answer, rest = words_in(returned(span))
-        if answer and not _is_among(answer, said):
+        is_status = any(said) and skeleton(answer or "") in _STATUSES
+        if answer and not is_status and not _is_among(answer, said):
             if is_outermost:
                 messages = [*messages, Message(role="assistant", content=answer)]
             else:

@@ -10,8 +10,9 @@ from goldgate.replay.agent import ChatRequest, arguments_of, schemas_of
 from goldgate_scorers import replies
 from goldgate_scorers.replies import REASONING_TAG, has_marker
 from goldgate_scorers.trajectory import Message, ToolCall
-from goldgate_scorers.values import as_text
+from goldgate_scorers.values import as_text, walk
 
+_REJECTED = "tool_use_failed"
 _NAMED_TOOL = re.compile(r"(?:attempted to call|parameters for) tool '?([\w.-]+)")
 
 
@@ -60,19 +61,27 @@ def unparsed_calls(text: str, tools: Sequence[dict[str, Any]]) -> list[ToolCall]
 
 def rejected_calls(error: Mapping[str, Any], tools: Sequence[dict[str, Any]]) -> Parsed | None:
     """What the model wrote, where Groq answers with an error because it will not pass a call on."""
-    complaint = str(error.get("message"))
-    # LiteLLM quotes the provider's error in its own.
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        error = dict(json.JSONDecoder().raw_decode(complaint, complaint.index("{"))[0]["error"])
-    if error.get("code") != "tool_use_failed":
+    if (found := _rejection(error)) is None:
         return None
-    text = as_text(error.get("failed_generation") or "").encode(errors="replace").decode()
+    text = as_text(found.get("failed_generation") or "").encode(errors="replace").decode()
     names = [call.name for call in replies.read_reply(text, None, schemas_of(tools)).calls]
     names = [*filter(None, names)] or replies.called(text)
-    names += _NAMED_TOOL.findall(str(error.get("message")))
+    names += _NAMED_TOOL.findall(str(found.get("message")))
     arguments = f"(rejected by the server) {text}"
     calls = [ToolCall(id="", name=n, arguments=arguments) for n in dict.fromkeys(names or [""])]
     return Parsed(text or None, calls)
+
+
+def _rejection(error: Any) -> Mapping[str, Any] | None:
+    """A gateway quotes the provider's error somewhere in its own."""
+    for each in walk(error):
+        if isinstance(each, Mapping) and each.get("code") == _REJECTED:
+            return each
+        if isinstance(each, str) and _REJECTED in each:
+            with suppress(ValueError, RecursionError):
+                if found := _rejection(json.JSONDecoder().raw_decode(each, each.index("{"))[0]):
+                    return found
+    return None
 
 
 def without_tokens(text: str, special: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -30,26 +30,22 @@ from goldgate.replay.engines.server import (
 )
 from goldgate_scorers.chat import (
     ending_of,
-    reasoning_apart,
+    read_reply,
     refuses_max_tokens,
     with_completion_limit,
     write_messages,
 )
 from goldgate_scorers.client import ENDPOINT_KEY, ApiKey, Response
-from goldgate_scorers.completions import error_in
+from goldgate_scorers.completions import error_in, is_whole
+from goldgate_scorers.text import shorten
 from goldgate_scorers.trajectory import Message, ToolCall
 
 # Where OpenAI-compatible servers differ. A request is changed only once it has been refused, so
 # every other server gets what the suite says.
 
 # DeepSeek's, vLLM's, OpenRouter's, LiteLLM's and Gemini's, which is also on each call.
-_STATE_KEYS = (
-    "reasoning_content",
-    "reasoning",
-    "reasoning_details",
-    "thinking_blocks",
-    "extra_content",
-)
+_OPAQUE_KEYS = ("reasoning_details", "thinking_blocks", "extra_content")
+_STATE_KEYS = ("reasoning_content", "reasoning", *_OPAQUE_KEYS)
 _NAMES_STATE = re.compile("|".join(_STATE_KEYS))
 # No answer depends on these. Without a seed, the sides only draw independently.
 _DISPENSABLE = re.compile(r"\b(seed|stream_options)\b")
@@ -214,7 +210,7 @@ class Endpoint:
             return replace(reply, drawn=tap.read(response.body)) if tap else reply
         cause = f"{self._server.name} sent a reply that broke off or holds an error"
         # The server cut the others short, and that is no fault of the model's.
-        calls = [call for call in reply.calls if _is_whole(call)]
+        calls = [call for call in reply.calls if is_whole(call.arguments)]
         if not (reply.content or reply.reasoning or calls):
             raise TrialLost(cause, reply.retries, quoting=self._server.quoted(json.dumps(error)))
         return replace(reply, calls=calls, fault=cause)
@@ -284,13 +280,12 @@ def _read_reply(response: Response, request: ChatRequest, real_names: Mapping[st
     ending = choice.get("finish_reason")
     # Azure leaves out the message that it has filtered.
     message = choice.get("message") or {} if ending_of(ending) == "withheld" else choice["message"]
-    reasoning, content = reasoning_apart(message)
-    content = _text(content or message.get("refusal"))
+    said, unread = _read_message(message)
+    content = said.content
     # No arguments mean none, unless they had yet to come.
     blank = "" if completion.get("error") or choice.get("error") else "{}"
-    calls = [_read_call(call, blank) for call in message.get("tool_calls") or ()]
-    if legacy := message.get("function_call"):
-        calls.append(_read_call({"function": legacy}, blank))
+    calls = [c.model_copy(update={"arguments": c.arguments or blank}) for c in said.tool_calls]
+    unread += ["a call with no name" for call in calls if not call.name]
     if content and request.tools:
         # Some servers repeat in the content what they did parse.
         parsed = {call.name for call in calls}
@@ -305,9 +300,9 @@ def _read_reply(response: Response, request: ChatRequest, real_names: Mapping[st
         output_tokens=_count(usage.get("completion_tokens")),
         retries=response.retries,
         id=reply_id(completion.get("id")),
-        reasoning=_text(reasoning),
+        reasoning=said.reasoning,
         state=state_of(message),
-        fault=_fault(ending, calls),
+        fault=_fault(ending, calls, unread),
     )
 
 
@@ -315,37 +310,20 @@ def _really_named(calls: list[ToolCall], real_names: Mapping[str, str]) -> list[
     return [c.model_copy(update={"name": real_names.get(c.name, c.name)}) for c in calls]
 
 
-def _is_whole(call: ToolCall) -> bool:
-    with suppress(ValueError, RecursionError):
-        return isinstance(json.loads(call.arguments or ""), dict)
-    return False
+def _read_message(message: Mapping[str, Any]) -> tuple[Message, list[str]]:
+    own = {k: v for k, v in message.items() if k not in _OPAQUE_KEYS}
+    # JSON can carry half a surrogate pair, which nothing downstream could store.
+    return read_reply(json.loads(json.dumps(own, ensure_ascii=False).encode(errors="replace")))
 
 
-def _fault(ending: object, calls: list[ToolCall]) -> str | None:
+def _fault(ending: object, calls: list[ToolCall], unread: list[str]) -> str | None:
+    if unread:
+        return f"the server's reply holds what cannot be read: {shorten(unread[0], 80)}"
     if ending in ("tool_calls", "function_call") and not calls:
         return f"the server's parser lost a call: finish_reason is {ending}, and there is none"
     if ending_of(ending) == "withheld":
         return f"the server sent no chat completion: finish_reason is {ending}"
     return None
-
-
-def _read_call(call: Any, blank: str) -> ToolCall:
-    function = call.get("function") or {}
-    arguments = function.get("arguments") or blank
-    return ToolCall(
-        id=_text(call.get("id")) or "",
-        name=_text(function.get("name")) or "",
-        arguments=_text(arguments if isinstance(arguments, str) else json.dumps(arguments)),
-    )
-
-
-def _text(content: Any) -> str | None:
-    if content is None:
-        return None
-    if isinstance(content, list):
-        content = "".join(part.get("text") or "" for part in content)
-    # JSON can carry half a surrogate pair, which nothing downstream could store.
-    return str(content).encode(errors="replace").decode()
 
 
 def _count(tokens: object) -> int | None:

@@ -351,4 +351,5 @@ def _text(part: Any) -> str:
     holder = getattr(part, "resource", part)
     if isinstance(text := getattr(holder, "text", None), str):
         return text
-    return f"[{' '.join(map(str, filter(None, (part.type, getattr(holder, 'uri', None)))))}]"
+    about = (getattr(holder, key, None) for key in ("uri", "name", "title", "description"))
+    return f"[{' '.join(map(str, filter(None, (part.type, *about))))}]"
