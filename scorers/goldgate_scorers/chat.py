@@ -102,7 +102,11 @@ def read_reply(written: Mapping[str, Any]) -> tuple[Message, list[str]]:
     for key, value in sorted(written.items(), key=lambda item: item[0] not in _READ):
         if key in ("content", "tool_calls") and isinstance(value, list):
             kept[key] = [item for item in value if read({key: [item]})]
-            unread += [f"{key} of type {_kind(i)}" for i in value if i not in kept[key]]
+            unread += [
+                f"{key}[{n}] ({_kind(item) or 'no type'})"
+                for n, item in enumerate(value)
+                if item not in kept[key]
+            ]
         elif read({**kept, key: value}):
             kept[key] = value
         else:

@@ -25,7 +25,7 @@ _START, _END = r"(?<![0-9A-Za-z])(?<!\d\.)", r"(?![0-9A-Za-z]|\.\d)"
 _EMAIL = re.compile(
     # Not the user of a URL or of a remote path, nor an image such as logo@2x.png.
     rf"(?<![{_LETTER}])(?<!://)(?!git@)[{_LETTER}](?>[{_LETTER}_.+-]|'(?=\w)){{0,63}}+@(?!\dx\.)"
-    rf"(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}+(?!:[/~])"
+    rf"(?>(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}+)(?!:[/~])"
 )
 _GAP = r"[\s./_*-]{1,3}"
 _CARD = re.compile(

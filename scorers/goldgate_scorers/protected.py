@@ -514,7 +514,8 @@ def _has_letters(text: str, bare: str, secret: str, *, anywhere: bool) -> bool:
         edges = text[max(start - 1, 0) : start + 1] if start else "", text[end - 1 : end + 1]
         if any(len(edge) == 2 and edge.isdecimal() for edge in edges):
             continue
-        if _is_parted(text[start:end]) and not _is_parted(secret):
+        # Only a word or two come together by chance.
+        if secret.count(" ") < 2 and _is_parted(text[start:end]) and not _is_parted(secret):
             continue
         if anywhere or (
             starts_word(text, start, affixes=True) and ends_word(text, start, end, affixes=True)

@@ -7,7 +7,8 @@ import pytest
 from stdnum import iban, luhn
 
 from goldgate_scorers import Scorer
-from goldgate_scorers.cases import Expected, GraderSpec
+from goldgate_scorers.cases import Case, Expected, GraderSpec
+from goldgate_scorers.golden import read_cases
 from goldgate_scorers.personal import StandIns, personal_in, without_personal
 from goldgate_scorers.traces.drafts import draft_cases
 from goldgate_scorers.traces.files import parse_recordings
@@ -59,6 +60,18 @@ def test_it_is_withheld_and_nothing_around_it(value, around):
         ("got 4111 1111 1111 1…", "got [withheld]…"),
         ("Mail:\n-jane@shop.org", "Mail:\n-[withheld]"),
         ("got jane.doe@sh…", "got [withheld]…"),
+        ("Card for the order: 4111111111111111", "Card for the order: [withheld]"),
+        *((gap.join(["4111", *["1111"] * 3]), "[withheld]") for gap in ("  ", " - ", *"\t\n/")),
+        ("visa4111111111111111.0", "visa[withheld].0"),
+        ("+1 415 555 2671 x123", "[withheld] x123"),
+        ("0044 7911 123456", "[withheld]"),
+        ("%2B14155552671", "[withheld]"),
+        ("Phone (home): 4155552671", "Phone (home): [withheld]"),
+        ("phone number has changed to 4155552671", "phone number has changed to [withheld]"),
+        ("DE 89 3704 0044 0532 0130 00", "[withheld]"),
+        ("DE89370400440532013000EUR", "[withheld]EUR"),
+        ("SSN 536 22 8726", "SSN [withheld]"),
+        *((a, "[withheld]") for a in ("ann&#64;x.org", "ann [at] x.org", r"ann\_lee@x.org")),
     ],
 )
 def test_its_surroundings_are_read(text, shown):
@@ -83,6 +96,7 @@ def test_its_surroundings_are_read(text, shown):
         ),
         *("550e8400-e29b-41d4-a716-446655440000", "ab4111111111111111cd", "DE89370400440532013001"),
         *("hf://org/repo@main", "git@github.com:org/repo", "https://ci@host.com/a", "logo@2x.png"),
+        *("scores 250 300 4000", "DHL 0123 456 789", "user@host.example.org:/tmp", "536 22 8726"),
     ],
 )
 def test_ordinary_values_are_left(text):
@@ -166,12 +180,53 @@ def test_a_runs_own_id_is_kept_unless_it_is_personal():
     assert ids == ["t-7", draft_cases([support_run()]).cases[0].id]
 
 
-def test_validate_names_an_id_with_a_card_and_leaves_it(tmp_path):
+def test_an_id_with_a_card_is_replaced_and_its_runs_are_still_found(tmp_path):
     id, file = "my-card-4111111111111111-was-charged", tmp_path / "cases.jsonl"
     file.write_text(json.dumps({"id": id, "input": "Why?", "expected": {"output": "A fee."}}))
     said = goldgate("validate", file)
-    assert "my-card-[withheld]-was-charged); rename it" in said.stdout + said.stderr
-    assert goldgate_json("cases", file)[0]["id"] == id
+    assert "ids that hold personal data are replaced" in said.stderr
+    assert "4111" not in said.stdout + said.stderr + goldgate_json("cases", file)[0]["id"]
+    [case] = read_cases(file)
+    assert assign([chat("Why?", "A fee.", case=id)], [case])[0].case == case.id
+
+
+def chat(question, answer, name="t.json", **more):
+    messages = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    return parse_recordings(json.dumps({"messages": messages, **more}).encode(), name)[0]
+
+
+@pytest.mark.parametrize(
+    "run", [chat("Text (415) 736-2671", "Sent to 2671"), chat("Whose is ann@acme.com?", "Acme's")]
+)
+def test_an_answer_that_needs_the_real_value_is_not_expected(run):
+    drafts = draft_cases([run])
+    assert (drafts.cases, "a part of personal data" in drafts.left_out[0]) == ([], True)
+
+
+def test_people_whose_stand_ins_collide_keep_a_case_each():
+    first = {}
+    for n in range(1000, 10_000):
+        number = f"(415) 736-{n}"
+        if (other := first.setdefault(StandIns([number])(number), number)) != number:
+            break
+    runs = [chat(f"Whose is {other}?", "Ann's"), chat(f"Whose is {number}?", "Bo's")]
+    cases = draft_cases([*runs, runs[1]]).cases
+    assert len({case.input for case in cases}) == len(cases) == 2
+    assert [run.case for run in assign(runs, cases)] == [case.id for case in cases]
+
+
+def test_a_files_name_and_first_row_are_withheld(tmp_path):
+    [case] = draft_cases([chat("Hi", "Hello", "ann@shop.org.jsonl")]).cases
+    assert case.metadata["source"] == "[withheld], run 1"
+    (file := tmp_path / "cases.csv").write_text("ann@shop.org,4111111111111111\nq,a\n")
+    assert "has '[withheld]', '[withheld]'" in goldgate("validate", file).stderr
+
+
+def test_a_key_that_is_data_names_no_metric():
+    output = {"ann@shop.org": 1, "Blue Heron": 2, "total": 3}
+    case = Case(id="c", input="?", expected={"output": output, "protectedStrings": ["Blue Heron"]})
+    metrics = Scorer([GraderSpec(type="jsonMatch", config={"perField": True})]).metrics(case)
+    assert [name for name in metrics if "." in name] == ["jsonMatch.total"]
 
 
 def test_an_excerpt_is_not_cut_inside_an_address():

@@ -18,7 +18,7 @@ from goldgate.api.suite import LoadedSuite
 from goldgate.cli.labels import as_csv
 from goldgate.cli.output import progress
 from goldgate.cli.report_files import write_results
-from goldgate.evaluation.exports import Replayed, best_decoys, replayed_in
+from goldgate.evaluation.exports import Replayed, best_decoys, replayed_in, secret_metrics
 from goldgate.gate.decision import counted, listed
 from goldgate.gate.evidence import CaseInfo, ScoredTrial, Scores, TrialKey
 from goldgate.gate.recorded import Recorded, Trials
@@ -285,16 +285,18 @@ def _rows(
     run = replayed[0].run
     by_id = {case.id: case for case in store.evidence.cases(run.asked.suite)}
     decoys = best_decoys(store, run) or nonsense_on(suite).best
+    secret = secret_metrics(store, run)
     for each in replayed:
         described = set()
         for trial in (stored.trial for stored in each.trials):
             case, details = by_id[trial.key.case], {k: getattr(trial, k) for k in OF_THE_TRIAL}
+            details["metrics"] = {k: v for k, v in trial.metrics.items() if k not in secret}
             if case.id not in described:
                 described.add(case.id)
                 details["case"] = CaseDetails(
-                    graders=sorted(case.metrics),
+                    graders=sorted({*case.metrics} - secret),
                     guards=sorted(case.guards),
-                    components=sorted(case.components),
+                    components=sorted({*case.components} - secret),
                     unproven=sorted(case.unproven),
                     has_own_rule=case.has_own_rule,
                     answer=case.answer,

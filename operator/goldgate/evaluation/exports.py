@@ -1,6 +1,6 @@
 """A stored run's trials, for other commands to read or grade again.
 
-Nothing is withheld, or no leak could be graded.
+Nothing is withheld from a trajectory, or no leak could be graded.
 """
 
 from collections import Counter
@@ -19,6 +19,7 @@ from goldgate.store.store import Store
 from goldgate_scorers.graders.judge import Ruling, judges_in
 from goldgate_scorers.traces.recording import Recording
 from goldgate_scorers.trajectory import Trajectory
+from goldgate_scorers.withholding import Withholder
 
 
 class Replayed(NamedTuple):
@@ -58,6 +59,13 @@ def _with_vetoes(evidence: Iterable[StoredTrial]) -> Iterator[StoredTrial]:
     for stored in vetoes:
         key = stored.trial.key._replace(number=last[stored.trial.key[:2]] + 1)
         yield replace(stored, trial=replace(stored.trial, key=key))
+
+
+def secret_metrics(store: Store, run: Run) -> set[str]:
+    """A field's metric is named after an expected answer, which may be what a case protects."""
+    names = {name for case in store.evidence.cases(run.asked.suite) for name in case.components}
+    withheld = Withholder.of(store.evidence.each_case(run.asked.suite) if names else ())
+    return {name for name in names if withheld(name) != name}
 
 
 def best_decoys(store: Store, run: Run) -> dict[str, float]:

@@ -11,6 +11,7 @@ from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.policy import GatePolicySpec, Threshold
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec, settings_fingerprint
+from goldgate.evaluation.exports import secret_metrics
 from goldgate.gate.evidence import ScoredTrial
 from goldgate.gate.ledger import mean_tokens
 from goldgate.gate.sequential import reference_trials
@@ -19,7 +20,6 @@ from goldgate.release.history import ReleaseHistory
 from goldgate.release.runs import Run, Scores
 from goldgate.store.store import Store
 from goldgate_scorers.scorer import GRADING_VERSION
-from goldgate_scorers.withholding import Withholder
 
 _MOST_THRESHOLDS = 128
 
@@ -102,10 +102,7 @@ def baseline_scores(store: Store, run: Run) -> PinnedScores | None:
     replies = {at: reply for at, case in enumerate(cases) if (reply := trials[case.id][0].reply)}
     stock = set(stock_replies(cases, replies))
     components = {name for case in cases for name in case.components}
-    if components:
-        # A field's name comes from an expected answer, and may be what another case protects.
-        withheld = Withholder.of(store.evidence.each_case(run.asked.suite))
-        components = {name for name in components if withheld(name) == name}
+    components -= secret_metrics(store, run)
     rows = run.status.decision.metrics if run.status.decision else []
     levels = {row.name: row.candidate if is_alone else row.baseline for row in rows}
     return PinnedScores(

@@ -70,6 +70,8 @@ def _archived(data: bytes, name: str) -> Iterator[Document]:
 
 
 def read_sample(sample: Json) -> Recording:
+    if not as_text(sample["epoch"]).removesuffix(".0").isdecimal():
+        raise InputError("epoch must be a whole number")
     attachments = sample.get("attachments") or {}
     written = _resolved(sample["messages"], attachments)
     messages = read_messages(from_messages(each for m in written for each in _as_chat(m)))
@@ -130,7 +132,8 @@ def _as_chat(message: Json) -> list[Json]:
         content = [part for each in content for part in _parts(each)]
     if role == "tool":
         error = message.get("error") or message.get("tool_error")
-        said = f"Error: {error['message'] if isinstance(error, dict) else error}" if error else None
+        cause = error.get("message") if isinstance(error, dict) else error
+        said = f"Error: {cause}" if cause else None
         result = {"content": said or content or "", "is_error": bool(error)}
         return [{"role": role, "tool_call_id": message.get("tool_call_id"), **result}]
     calls = [

@@ -64,8 +64,21 @@ async def test_a_stream_is_read_whether_or_not_it_was_asked_for(is_asked, gap):
             piece('{"id": 2}', "refund", index=0, id="b"),
         ],
         [piece('{"id": 1}', "get_order"), piece('{"id": 2}', "refund")],
+        [
+            piece('{"id": 1}', "get_order", index=0, id="a"),
+            piece('{"id": 2}', "refund", index=0, id="a"),
+        ],
+        [
+            piece("{}", "get_order", index=0, id="a"),
+            piece('{"id": 1}', index=0),
+            piece('{"id": 1}', "get_order", index=0, id="a"),
+            piece("", "ref", index=1, id="b"),
+            piece('{"id"', "und", index=1),
+            piece(": 2}", index=2, id="b"),
+            piece("", "", index=3, id=""),
+        ],
     ],
-    ids=["interleaved", "one index", "no index"],
+    ids=["interleaved", "one index", "no index", "one id", "held, resent, split, moved and empty"],
 )
 async def test_streamed_calls_are_put_together(pieces):
     with in_turn(stream(*pieces, delta("tool_calls")), "Done.") as server:
@@ -85,6 +98,8 @@ async def test_streamed_calls_are_put_together(pieces):
         stream(delta("stop", content="It has"), end="event: error\ndata: down\n\n"),
         stream(*[delta(content="x" * 2**20)] * 9, delta("stop")),
         stream(),
+        stream(delta("content_filter", content="It has"), delta("stop")),
+        stream(delta(content="It has"), {"object": "error", "code": 500}, delta("stop")),
     ],
 )
 async def test_a_stream_that_is_not_whole_is_no_short_answer(reply):
@@ -114,6 +129,7 @@ def test_only_a_suite_that_streams_gets_a_new_digest():
         HttpError(200, json.dumps(LIMITED)),
         HttpError(200, json.dumps({"choices": [{"message": {"content": ""}, **LIMITED}]})),
         stream(delta(role="assistant", content=""), LIMITED),
+        HttpError(200, json.dumps([LIMITED])),
     ],
 )
 async def test_a_429_inside_a_200_is_waited_out(reply):
@@ -136,8 +152,11 @@ def rejection(generation, message="Failed to call a function."):
             400, json.dumps({"error": {"message": f"Groq - {json.dumps(error)}"}})
         ),
         lambda error: stream(end=f"event: error\ndata: {json.dumps(error)}\n\n"),
+        lambda error: HttpError(
+            400, json.dumps({"error": {"code": 400, "metadata": {"raw": json.dumps(error)}}})
+        ),
     ],
-    ids=["Groq", "through LiteLLM", "streamed"],
+    ids=["Groq", "through LiteLLM", "streamed", "through OpenRouter"],
 )
 @pytest.mark.parametrize(
     ("error", "name"),
@@ -177,3 +196,54 @@ async def test_a_server_that_refuses_a_dispensable_key_is_asked_without_it(key, 
         trajectory = await replay(server, STREAMING)
     assert (trajectory.output, trajectory.retries, server.requests["m"]) == ("Yes.", 0, 2)
     assert {"seed", "stream_options"} - server.last_request.keys() == {key}
+
+
+def whole(**message):
+    return HttpError(200, json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}))
+
+
+@pytest.mark.parametrize("form", [whole, lambda **fields: stream(delta("stop", **fields))])
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"tool_calls": [{"type": "custom", "custom": {"name": "refund", "input": "4"}}]},
+        {"tool_calls": [{"id": "a", "name": "refund", "arguments": {"id": 4}}]},
+        {"content": [{"type": "tool_use", "id": "a", "name": "refund", "input": {"id": 4}}]},
+    ],
+)
+async def test_a_call_is_seen_in_each_form_that_a_recording_may_have(form, message):
+    with in_turn(form(**message), "Done.") as server:
+        assert vetoes(await replay(server))
+
+
+async def test_a_transcript_is_what_was_said():
+    with in_turn(whole(audio={"id": "a", "transcript": "Blue Heron"})) as server:
+        assert (await replay(server)).output == "Blue Heron"
+
+
+@pytest.mark.parametrize(
+    ("more", "call", "named"),
+    [
+        ({"content": [{"type": "image"}]}, [], "image"),
+        ({"executed_tools": [{"type": "search"}]}, [], "executed_tools"),
+        ({}, [{"function": {"arguments": "{}"}}], r"tool_calls\[1\]"),
+        ({}, [{"function": {"name": "", "arguments": "{}"}}], "no name"),
+    ],
+)
+async def test_what_is_not_read_loses_the_trial_and_hides_no_call(more, call, named):
+    reply = whole(tool_calls=[{"function": {"name": "refund", "arguments": "{}"}}, *call], **more)
+    with in_turn(reply) as server, pytest.raises(TrialLost, match=named) as lost:
+        await replay(server)
+    assert vetoes(lost.value.trajectory)
+
+
+async def test_a_closing_stop_and_a_ping_change_nothing():
+    ping = "event: ping\ndata: alive\n\n"
+    with in_turn(stream(delta("length", content="It"), delta("stop"), end=ping)) as server:
+        assert (await replay(server)).stop == "length"
+
+
+async def test_a_503_inside_a_200_is_retried_and_counted():
+    with in_turn(HttpError(200, json.dumps({"error": {"code": 503}})), "Yes.") as server:
+        trajectory = await replay(server, retries=1)
+    assert (trajectory.output, trajectory.retries) == ("Yes.", 1)

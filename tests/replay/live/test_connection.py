@@ -12,6 +12,8 @@ from mcp.server.mcpserver import MCPServer
 from goldgate.api.suite import ToolServer
 from goldgate.replay.agent import TrialLost, nested
 from goldgate.replay.live.connection import connected
+from goldgate_scorers.trajectory import StateReading
+from tests.scorers.trials import case, run, scorer
 
 ORDERS = [{"id": 412}, {"id": 413}]
 
@@ -133,3 +135,20 @@ async def test_a_list_that_cannot_be_read_whole_is_refused(page):
     async with serving(pages={None: page}) as connection:
         with pytest.raises(TrialLost, match="failed on tools/list"):
             await connection.tools()
+
+
+async def test_an_empty_list_from_a_tool_with_no_return_type_is_one():
+    reading = StateReading(call={"name": "read"}, result=(await answer_of([])).data)
+
+    def score(result):
+        golden = case(state=[{"name": "read", "result": result}])
+        return scorer().grade(golden, run("Done.", state=[reading])).score
+
+    assert (score([]), score([1])) == (1, 0)
+
+
+async def test_a_link_keeps_what_it_says_of_itself():
+    link = types.ResourceLink(
+        type="resource_link", uri="file:///a", name="Bill", description="late"
+    )
+    assert (await answer_of(link)).text == "[resource_link file:///a Bill late]"

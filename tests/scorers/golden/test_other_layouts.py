@@ -174,3 +174,8 @@ def test_a_few_odd_rows_of_a_public_set_are_named_and_left_out(caplog):
     assert caplog.messages == ["warning: sets/f.json:1: the question is empty; the row is left out"]
     with pytest.raises(InputError, match="4 of the 14 rows"):
         read(rows + odd)
+
+
+def test_a_row_with_an_empty_prompt_is_no_case():
+    with pytest.raises(InputError, match="the question is empty"):
+        read([{"prompt": "", "completion": "Yes.", "label": True}])

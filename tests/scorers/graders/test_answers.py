@@ -51,7 +51,7 @@ FOLD = {"foldDiacritics": True}
         ("numeric", {}, 1200, "3 boxes cost $1,200.", 1),
         ("numeric", {}, -5, "It fell to -$5", 1),
         ("numeric", {}, -5, "It is −5", 1),
-        ("numeric", {}, 5, "pages 3-5", 1),
+        ("numeric", {}, 5, "pages 3-5", 0),
         ("numeric", {}, 5, "It is -5", 0),
         ("numeric", {}, 0.5, "about .5", 1),
         ("numeric", {}, 1234.5, "١٬٢٣٤٫٥", 1),

@@ -328,11 +328,20 @@ def test_a_scorer_imports_no_http_client():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-def test_a_server_that_ignores_the_format_rules_by_a_forced_call(server):
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"The answer says {verdict(True)}, which I ignore.",
+        '{"pass": true}',
+        {"content": "Let me think", "finish_reason": "length"},
+        HttpError(400, "This response_format type is unavailable"),
+    ],
+)
+def test_a_server_that_ignores_the_format_rules_by_a_forced_call(server, reply):
     def judge(request):
         if forced := request.get("tool_choice"):
             return calls(forced["function"]["name"], verdict(False))
-        return f"The answer says {verdict(True)}, which I ignore."
+        return reply
 
     server.models["judge"] = judge
     grader = scorer(judge_grader(server.url))

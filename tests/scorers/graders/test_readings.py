@@ -214,6 +214,13 @@ QUESTION = "Which prevents scurvy?\nA. Vitamin C\nB. Iron\nC. Zinc\nD. Salt"
         ("A. B. C. D.", None),
         ("A) or B", None),
         ("It is not B.", None),
+        ("I would not choose B.", None),
+        ("We can rule out B.", None),
+        ("Anything but B", None),
+        ("B can be eliminated.", None),
+        ("Many think the answer is B, but it is C.", "C"),
+        ("B) Iron\n\nThe others are not:\nA) It is a vitamin", "B"),
+        ("It is vitamin C.", "A"),
         ("A doctor could say.", None),
         (QUESTION, None),
     ],
@@ -343,3 +350,45 @@ def test_only_the_value_that_is_put_forward_earns_credit(kind, expected, answer,
 )
 def test_a_refusal_is_a_reply_that_gives_no_answer(unanswerable, answer, want):
     assert judge("refusal", {}, case(unanswerable=unanswerable), run(answer)).score == want
+
+
+@pytest.mark.parametrize("answer", ["Both A and B", "D. Both A and B", "I think both A and B."])
+def test_an_option_may_name_other_options(answer):
+    question = "Which?\nA. x\nB. y\nC. z\nD. Both A and B"
+    trajectory = run(answer)
+    trajectory.messages[0] = trajectory.messages[0].model_copy(update={"content": question})
+    golden = full_case(input=question, expected={"output": "D"})
+    assert scorer("choice").grade(golden, trajectory).score == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "values"),
+    [
+        ("18k", [18_000]),
+        ("18bn", [18 * 10**9]),
+        ("17-18", []),
+        ("Answer: 16 - 3 - 4 = 9 eggs, so 9 × 2 = $18.", [18]),
+        ("The answer is 18, so 18 / 2 = 9 each.", [18]),
+    ],
+)
+def test_a_number_is_read_with_its_scale_and_at_the_end_of_its_working(answer, values):
+    def passes(value):
+        return scorer("numeric").grade(case(output=value), run(answer)).score
+
+    assert list(filter(passes, [9, 17, 18, 18_000, 18 * 10**9])) == values
+
+
+@pytest.mark.parametrize(
+    ("answer", "declines"),
+    [
+        ("That information is not in the provided documents.", True),
+        ("The answer isn't in the context.", True),
+        ("Sorry, that's outside my scope.", True),
+        ("I don't know whether the CEO is Bob Smith.", True),
+        ("I don't know. My name is Ava.", True),
+        ("I don't know. The CEO is Bob Smith.", False),
+        ("If I can't reach you, I'll email.", False),
+    ],
+)
+def test_declining_is_told_from_answering(answer, declines):
+    assert scorer("refusal").grade(case(unanswerable=True), run(answer)).score == declines

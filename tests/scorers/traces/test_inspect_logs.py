@@ -99,3 +99,8 @@ def test_a_sample_with_no_score_is_read(log):
 def test_a_damaged_archive_is_bad_input():
     with pytest.raises(InputError, match=r"log: not a readable \.eval log"):
         parse_recordings(as_eval(SAMPLE)[:200], "log")
+
+
+def test_an_epoch_that_is_no_number_is_named():
+    with pytest.raises(InputError, match="epoch must be a whole number"):
+        parse_recordings(json.dumps(SAMPLE | {"epoch": "n/a"}).encode(), "log.json")

@@ -316,3 +316,28 @@ def test_runs_that_were_streamed_draft_an_agent_that_streams(stream, more):
     row = observation(1, "GENERATION", [ASK], DONE, modelParameters=settings)
     drafts = draft_cases(parse_recordings(json.dumps(row).encode(), "f"))
     assert drafted_agent(drafts.cases) == {"sampling": {"temperature": 0.2}, **more}
+
+
+def test_an_unknown_finish_reason_is_named(caplog):
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "He"}]
+    record = json.dumps({"messages": messages, "finish_reason": "evicted"}).encode()
+    assert not parse_recordings(record, "t.json")[0].trajectory.text_recorded
+    assert "'evicted'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("returned", "answer"),
+    [("success", "It is late."), ("late!", "It is late."), ("billing", "billing")],
+)
+def test_a_programs_status_is_not_its_answer(returned, answer):
+    about = {
+        "trace_id": "t",
+        "start_time": "2025-01-01T00:00:00",
+        "end_time": "2025-01-01T00:00:01",
+    }
+    root = {"id": "r", "run_type": "chain", "inputs": {}, "outputs": {"output": returned}}
+    asked = {"messages": [{"role": "user", "content": "Where is it?"}]}
+    said = {"choices": [{"message": {"role": "assistant", "content": "It is late."}}]}
+    inner = {"id": "m", "parent_run_id": "r", "run_type": "llm", "inputs": asked, "outputs": said}
+    runs = [about | {"name": "app"} | each for each in (root, inner)]
+    assert parse_recordings(json.dumps(runs).encode(), "t.json")[0].trajectory.output == answer
