@@ -8,7 +8,7 @@ from stdnum import iban, luhn
 
 from goldgate_scorers import Scorer
 from goldgate_scorers.cases import Case, Expected, GraderSpec
-from goldgate_scorers.golden import read_cases
+from goldgate_scorers.golden import read_cases_file
 from goldgate_scorers.personal import StandIns, personal_in, without_personal
 from goldgate_scorers.traces.drafts import draft_cases
 from goldgate_scorers.traces.files import parse_recordings
@@ -186,7 +186,7 @@ def test_an_id_with_a_card_is_replaced_and_its_runs_are_still_found(tmp_path):
     said = goldgate("validate", file)
     assert "ids that hold personal data are replaced" in said.stderr
     assert "4111" not in said.stdout + said.stderr + goldgate_json("cases", file)[0]["id"]
-    [case] = read_cases(file)
+    [case] = read_cases_file(file)
     assert assign([chat("Why?", "A fee.", case=id)], [case])[0].case == case.id
 
 
