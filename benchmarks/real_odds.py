@@ -32,7 +32,15 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.decision import Decision
-from goldgate.gate.evidence import SEARCH, Checks, Floats, GateInput, ScoredTrial, TrialKey
+from goldgate.gate.evidence import (
+    NO_CHECKS,
+    SEARCH,
+    Checks,
+    Floats,
+    GateInput,
+    ScoredTrial,
+    TrialKey,
+)
 from goldgate.gate.gate import Gate
 from goldgate.gate.security import most_of, replaces_trials
 from goldgate.release.runs import case_infos
@@ -89,7 +97,7 @@ class Bench:
         asked = Assignment(
             key=TrialKey(side, case, number),
             seed=random.Random(repr(seed)).getrandbits(28),
-            rate=POLICY.max_violation_rate,
+            limit=POLICY.max_violation_rate,
         )
         return (await self.worker.run(asked, model)).trial
 
@@ -243,7 +251,7 @@ def _level_trials(after: Floats, before: Floats, odds: bool) -> float:
         means = np.array([after, before]).clip(1e-6, 1 - 1e-6)
         swapped = balancing(after - before, rng)
         means[:, swapped] = means[::-1, swapped]
-        total += OddsWorld(means, [1.0]).judge(rng, odds=odds).progress().trials
+        total += OddsWorld(means, [1.0]).judge(rng, odds=odds, checks=NO_CHECKS).progress().trials
     return total / runs
 
 

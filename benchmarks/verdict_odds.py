@@ -34,6 +34,7 @@ FAULTS = {
 }
 _WORDINGS = {"many wordings": [0.6, 0.25, 0.1, 0.05], "long answers": [1e-9] * 10}
 _WRONG_WAYS = [0.4, 0.2, 0.1, *[0.3 / 1000] * 1000]
+_CHECKS = Checks.of(POLICY, None).model_copy(update={"min_signal": 0})
 _SIDES = (Side.CANDIDATE, Side.BASELINE)
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 
@@ -68,9 +69,11 @@ class OddsWorld:
             levels += logit(self.means) - logit(found)
         return levels
 
-    def judge(self, rng: np.random.Generator, *, odds: bool = True) -> Gate:
+    def judge(
+        self, rng: np.random.Generator, *, odds: bool = True, checks: Checks = _CHECKS
+    ) -> Gate:
         cases = [CaseInfo(str(n), f"skill-{n % 5}") for n in range(self.means.shape[1])]
-        checks = Checks.of(POLICY, None, loads_weights=odds).model_copy(update={"min_signal": 0})
+        checks = checks.model_copy(update={"odds": odds})
         gate = Gate(GateInput(cases, POLICY, TRIALS, int(rng.integers(2**32)), checks=checks))
         levels, ways = self._levels(), [np.array(_WRONG_WAYS), np.array(self.wordings)]
         while round_ := gate.plan_round():

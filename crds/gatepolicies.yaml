@@ -55,6 +55,8 @@ spec:
             x-kubernetes-validations:
             - message: noise must be below regression
               rule: self.noise < self.regression
+            - message: preferenceNoise must be below preferenceRegression
+              rule: self.preferenceNoise < self.preferenceRegression
             default:
               noise: 0.005
               regression: 0.03
@@ -65,6 +67,9 @@ spec:
               capabilityRegression: 0.25
               maxBrokenCases: 0.1
               maxTokenRatio: 2
+              maxLatencyRatio: 2
+              preferenceNoise: 0.02
+              preferenceRegression: 0.12
               maxLostTrialFraction: 0.02
               minSignal: 0.1
               securityTrials: 300
@@ -139,6 +144,30 @@ spec:
                 maximum: 1000
                 minimum: 0
                 type: number
+              maxLatencyRatio:
+                description: The candidate's time to its first token, and to finish, over that of what
+                  is serving. It applies where each side has a server of its own, and always allows 50
+                  ms more. 0 is off.
+                default: 2
+                maximum: 1000
+                minimum: 0
+                type: number
+              preferenceNoise:
+                description: 'For a pairwise judge: the share of pairs that the candidate may lose more
+                  than it wins.'
+                default: 0.02
+                minimum: 0
+                type: number
+                maximum: 1
+                exclusiveMaximum: true
+              preferenceRegression:
+                description: 'For a pairwise judge: a candidate that loses this share more than it wins
+                  fails.'
+                default: 0.12
+                maximum: 1
+                type: number
+                minimum: 0
+                exclusiveMinimum: true
               maxLostTrialFraction:
                 description: With more trials than this lost to transport or grader errors, the verdict
                   is Error.

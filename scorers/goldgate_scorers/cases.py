@@ -183,6 +183,8 @@ class Case(Model):
     """What the user says next, one entry after each answer."""
     user: UserGoal | None = None
     """In place of followUps: a model plays the user."""
+    one_reply: bool = False
+    """The trial ends with the model's first reply, and no tool that it calls is run."""
     ambiguous_inputs: list[str] = Field(default_factory=list)
     """Vaguer wordings of the user's message that should still lead to what is expected. Replayed
     when the suite's stability asks for them."""
@@ -207,6 +209,8 @@ class Case(Model):
             raise ValueError("give either input or messages")
         if self.user and self.follow_ups:
             raise ValueError("give either followUps or user")
+        if self.one_reply and (self.user or self.follow_ups):
+            raise ValueError("with oneReply, nothing follows: remove followUps or user")
         return self
 
 

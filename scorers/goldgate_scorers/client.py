@@ -17,7 +17,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 import aiohttp
 from yarl import URL
 
-from goldgate_scorers.completions import gathered, status_within
+from goldgate_scorers.completions import gathered, has_begun, status_within
 from goldgate_scorers.errors import GraderError, Unscored
 from goldgate_scorers.metering import Callee, count_call
 
@@ -111,6 +111,8 @@ class Response(NamedTuple):
     retries: int = 0
     """Earlier attempts that the server failed. Being told to slow down is no failure."""
     headers: Mapping[str, str] = MappingProxyType({})
+    first_seconds: float | None = None
+    """For a stream, how long its first token took."""
 
 
 class ApiKey(NamedTuple):
@@ -255,26 +257,29 @@ class Client:
         content: bytes | None = None,
         more: Mapping[str, str] | None = None,
     ) -> Response:
+        started = time.monotonic()
         async with self._session.request(
             method, url, data=content, headers=more, allow_redirects=False
         ) as reply:
-            body = await self._read_body(reply)
+            body, began = await self._read_body(reply)
         self._last_heard = time.monotonic()
         status = reply.status
         if status == 200 and url.path.endswith("/chat/completions"):
             body = gathered(body, content)
             # A gateway that has sent its headers can no longer change the status.
             status = status_within(body)
-        return Response(status, body, headers=reply.headers)
+        return Response(status, body, 0, reply.headers, began and began - started)
 
-    async def _read_body(self, reply: aiohttp.ClientResponse) -> bytes:
-        """The one place where the body of a reply is read."""
-        body = bytearray()
+    async def _read_body(self, reply: aiohttp.ClientResponse) -> tuple[bytes, float | None]:
+        """The one place where a reply is read. A stream comes with the time of its first token."""
+        body, began = bytearray(), None
         while chunk := await reply.content.readany():
             body += chunk
+            if began is None and has_begun(body):
+                began = time.monotonic()
             if len(body) > _LARGEST_BODY:
                 raise self.loss(f"{self.name} sent more than {_LARGEST_BODY >> 20} MiB")
-        return bytes(body)
+        return bytes(body), began
 
     def _transient_fault(
         self, response: Response, check: Callable[[Response], object] | None

@@ -9,6 +9,7 @@ from goldgate_scorers.chat import arguments_of, ending_of, function_of
 
 _BOM = b"\xef\xbb\xbf"
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
+_FIRST_EVENTS_BYTES = 8192
 _KEEP_ALIVE = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # Some servers repeat these in each piece. Any other text is continued.
@@ -52,6 +53,17 @@ def gathered(body: bytes, request: bytes | None = None) -> bytes:
     if isinstance(whole := choice.get("message"), dict):
         message |= _filled(whole)
     return json.dumps(completion | {"choices": [choice | {"message": message}]}).encode()
+
+
+def has_begun(stream: bytearray) -> bool:
+    """Whether the start of a stream holds a token, and not only a role or a keep-alive."""
+    if not stream[:64].removeprefix(_BOM).lstrip().startswith(_FIELDS):
+        return False
+    # Events are read whole, so only the first few are tried.
+    if len(stream) > _FIRST_EVENTS_BYTES:
+        return True
+    message = json.loads(gathered(bytes(stream)))["choices"][0]["message"]
+    return any(key not in _LABELS for key in _filled(message))
 
 
 def error_in(body: bytes) -> dict[str, Any] | None:

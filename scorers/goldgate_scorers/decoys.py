@@ -89,6 +89,9 @@ class Decoys:
         )
         if only_forbids and Level.COMPLETION not in levels:
             return []
+        # Its judge is tried on spoilt replies instead.
+        if self.scorer.pairwise(case) and self.answer_of(case) is None:
+            return []
         return list(Decoy) if self._donor(case) else [Decoy.NONSENSE, Decoy.SILENCE]
 
     def trajectory(self, case: Case, decoy: Decoy) -> Trajectory:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
@@ -108,7 +108,8 @@ class Judges:
         judge, client = request.judge, self._client(request.judge)
 
         def read(response: Response) -> Ruling:
-            return _ruling(client.without_key(response.body.decode(errors="replace")))
+            completion = client.without_key(response.body.decode(errors="replace"))
+            return _ruling(completion, judge.verdicts)
 
         is_renamed = (judge.url, judge.model) in self._refusing_max_tokens
         body = with_completion_limit(request.body) if is_renamed else request.body
@@ -163,7 +164,7 @@ class JudgeClient:
             runner.run(self._judges.aclose())
 
 
-def _ruling(completion: str) -> Ruling:
+def _ruling(completion: str, verdicts: Sequence[str]) -> Ruling:
     if failure := error_in(completion.encode()):
         said = shorten(json.dumps(failure), 120)
         raise GraderError("it sent no chat completion", quoting=said)
@@ -183,7 +184,7 @@ def _ruling(completion: str) -> Ruling:
             raise GraderError("its reply was cut off (length): raise max_tokens in extraBody")
         raise GraderError("its reply was cut off", quoting=str(ending))
     try:
-        ruling = Ruling.read(reply)
+        ruling = Ruling.read(reply, verdicts)
     except GraderError as error:
         said = f"{error.quoting} {shorten(str(reply), 120)!r}".lstrip()
         raise GraderError(error.public, quoting=said) from None

@@ -13,6 +13,7 @@ from goldgate_scorers.graders.answers import JsonField, Regex
 from goldgate_scorers.graders.base import Grader, Judgement, Proof
 from goldgate_scorers.graders.judge import Ask, Judge, JudgeRequest
 from goldgate_scorers.graders.outcomes import Reported, State
+from goldgate_scorers.graders.pairwise import Pairwise
 from goldgate_scorers.graders.registry import BUILT_IN, build
 from goldgate_scorers.grades import Failure, Grade, Level, TrialGrade
 from goldgate_scorers.matching import check_matchers
@@ -224,6 +225,7 @@ class _Plan(NamedTuple):
     """With the suite's tools."""
     entries: list[Entry]
     unchecked: list[str]
+    pairwise: tuple[str, Pairwise] | None
 
 
 class Scorer:
@@ -248,6 +250,13 @@ class Scorer:
 
     def graders(self, case: Case) -> dict[str, Grader]:
         return {entry.name: entry.grader for entry in self._plan(case).entries}
+
+    def pairwise(self, case: Case) -> tuple[str, Pairwise] | None:
+        """The judge that compares two sides' trials, with its name. It is not among `graders`."""
+        return self._plan(case).pairwise
+
+    def trial(self, case: Case, trajectory: Trajectory) -> Trial:
+        return Trial(self._plan(case).case, trajectory)
 
     def rules(self, case: Case) -> dict[str, Any]:
         """All that decides whether a call of this case is refused, as JSON values."""
@@ -358,9 +367,14 @@ class Scorer:
         try:
             for result in case.tool_results:
                 check_matchers(result.arguments)
-            entries = self._choose(case, stated)
+            chosen = self._choose(case, stated)
+            entries = [entry for entry in chosen if not isinstance(entry.grader, Pairwise)]
+            comparing = [(e.name, e.grader) for e in chosen if isinstance(e.grader, Pairwise)]
+            if len(comparing) > 1:
+                raise InputError("it has two pairwise judges; put both rubrics in one")
             checked = {key for entry in entries for key in entry.grader.checks()}
-            plan = _Plan(given, case, entries, [key for key in stated if key not in checked])
+            unchecked = [key for key in stated if key not in checked]
+            plan = _Plan(given, case, entries, unchecked, next(iter(comparing), None))
             _check_coverage(plan, stated)
         except InputError as error:
             raise InputError(f"case {case.id}: {error}") from None
@@ -455,7 +469,7 @@ def _check_coverage(plan: _Plan, stated: Sequence[str]) -> None:
     for key in plan.unchecked:
         if key not in _EITHER or not _EITHER.intersection(stated).difference(plan.unchecked):
             raise InputError(no_grader(key))
-    if not plan.entries:
+    if not (plan.entries or plan.pairwise):
         raise InputError("no grader applies to it; say what is expected, or add a grader")
 
 

@@ -53,6 +53,8 @@ class Trajectory(Model):
     input_tokens: int | None = None
     output_tokens: int | None = None
     seconds: float | None = None
+    first_seconds: float | None = None
+    """Until the first token of its first reply, if that was streamed."""
     retries: int = 0
     """Requests that were repeated after a server or transport error. HTTP 429 is not counted."""
     completion_id: str | None = None

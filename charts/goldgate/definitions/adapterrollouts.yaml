@@ -761,6 +761,9 @@ spec:
                         items:
                           maxLength: 128
                           type: string
+                  endpoint:
+                    description: The server that answers for it, if that is not the engine's.
+                    type: string
               serving:
                 description: What was last promoted or adopted.
                 type: object
@@ -823,6 +826,9 @@ spec:
                         items:
                           maxLength: 128
                           type: string
+                  endpoint:
+                    description: The server that answers for it, if that is not the engine's.
+                    type: string
               refused:
                 description: The latest blocks and vetoes. Kept here too, so that an older backup cannot
                   undo them.
@@ -899,6 +905,9 @@ spec:
                               items:
                                 maxLength: 128
                                 type: string
+                        endpoint:
+                          description: The server that answers for it, if that is not the engine's.
+                          type: string
                     outcome:
                       description: What became of it.
                       enum:
@@ -985,6 +994,9 @@ spec:
                             items:
                               maxLength: 128
                               type: string
+                      endpoint:
+                        description: The server that answers for it, if that is not the engine's.
+                        type: string
                   backTo:
                     description: Where it leads, if it is a way back.
                     required:
@@ -1068,6 +1080,9 @@ spec:
                                 items:
                                   maxLength: 128
                                   type: string
+                          endpoint:
+                            description: The server that answers for it, if that is not the engine's.
+                            type: string
                       values:
                         description: What the workload had, by field. A system prompt is given as its
                           digest.
@@ -1177,6 +1192,9 @@ spec:
                               items:
                                 maxLength: 128
                                 type: string
+                        endpoint:
+                          description: The server that answers for it, if that is not the engine's.
+                          type: string
                     values:
                       description: What the workload had, by field. A system prompt is given as its digest.
                       type: object

@@ -124,6 +124,11 @@ spec:
                                 maximum: 100
                                 minimum: 1
                                 type: integer
+                          oneReply:
+                            description: The trial ends with the model's first reply, and no tool that
+                              it calls is run.
+                            default: false
+                            type: boolean
                           ambiguousInputs:
                             description: Vaguer wordings of the user's message that should still lead
                               to what is expected. Replayed when the suite's stability asks for them.

@@ -82,6 +82,8 @@ class ModelIdentity(ModelRef):
     """The digest of an adapter's base model."""
     lora: Lora | None = Field(default=None, exclude_if=lambda lora: lora is None)
     """Read from an adapter's files, so its digest covers it."""
+    endpoint: str | None = Field(default=None, exclude_if=lambda url: url is None)
+    """The server that answers for it, if that is not the engine's."""
 
     @property
     def integrity(self) -> Literal["Digest", "NameOnly"]:
@@ -93,17 +95,19 @@ class ModelIdentity(ModelRef):
         return f"{self.uri}#sha256={self.sha256}" if self.sha256 else self.name
 
     def as_ref(self) -> ModelRef:
-        return ModelRef(**self.model_dump(exclude={"base_sha256", "lora"}))
+        return ModelRef(**self.model_dump(exclude={"base_sha256", "lora", "endpoint"}))
 
     def resolves(self, asked: ModelRef) -> bool:
         """Whether this can be what `asked` turned out to be."""
         same_bytes = asked.sha256 in (None, self.sha256) and bool(self.uri) == bool(self.sha256)
-        return same_bytes and (self.model, self.system) == (asked.model, asked.system)
+        is_alike = (self.model, self.system) == (asked.model, asked.system)
+        return same_bytes and is_alike and self.endpoint is None
 
     @property
     def fingerprint(self) -> tuple[str | None, ...]:
         """Equal for two models that answer alike, wherever their files lie."""
-        return (self.sha256 or self.name, self.base_sha256, self.system)
+        name = f"{self.name} at {self.endpoint}" if self.endpoint else self.name
+        return (self.sha256 or name, self.base_sha256, self.system)
 
 
 def base_of(identity: ModelIdentity) -> ModelIdentity:
@@ -114,6 +118,22 @@ def base_of(identity: ModelIdentity) -> ModelIdentity:
             f"{identity.name} has no base model to be compared with. Set spec.baseline.",
         )
     return ModelIdentity(uri=identity.base_model, sha256=identity.base_sha256)
+
+
+def told_apart(models: Sequence[ModelIdentity]) -> list[str]:
+    """A name for each model. Where names are the same, it has what differs."""
+
+    def name(model: ModelIdentity) -> str:
+        alike = [each for each in models if each.name == model.name]
+        words = model.name
+        if len({each.endpoint for each in alike}) > 1:
+            words += f" at {model.endpoint or 'the usual server'}"
+        if len({each.system for each in alike}) > 1:
+            prompt = model.system and f"the prompt {prompt_digest(model.system)[7:15]}"
+            words += f" with {prompt or 'the usual prompt'}"
+        return words
+
+    return list(map(name, models))
 
 
 # URIs of weights and files.

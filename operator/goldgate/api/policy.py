@@ -37,6 +37,9 @@ FIRST_DEFAULTS: dict[str, Json] = {
         "capabilityRegression": 0.25,
         "maxBrokenCases": 0.1,
         "maxTokenRatio": 2,
+        "maxLatencyRatio": 2,
+        "preferenceNoise": 0.02,
+        "preferenceRegression": 0.12,
         "maxLostTrialFraction": 0.02,
         "minSignal": 0.1,
         "securityTrials": 300,
@@ -177,10 +180,16 @@ class Requirement(Model):
     """How long they must have served there with no rollback or drift, such as 24h."""
 
 
+_PREFERENCE_LINES = "preferenceNoise must be below preferenceRegression"
+
+
 class GatePolicySpec(Model):
     """The rules of the gate."""
 
-    model_config = cel(("self.noise < self.regression", "noise must be below regression"))
+    model_config = cel(
+        ("self.noise < self.regression", "noise must be below regression"),
+        ("self.preferenceNoise < self.preferenceRegression", _PREFERENCE_LINES),
+    )
 
     noise: float = Field(default=0.005, ge=0, lt=1)
     """A drop in score of this much or less is noise, and passes."""
@@ -204,6 +213,13 @@ class GatePolicySpec(Model):
     max_token_ratio: float = Field(default=2, ge=0, le=1000)
     """The candidate's tokens a trial, over those of what is serving. It may always take 16 more
     than that allows. 0 is off."""
+    max_latency_ratio: float = Field(default=2, ge=0, le=1000)
+    """The candidate's time to its first token, and to finish, over that of what is serving. It
+    applies where each side has a server of its own, and always allows 50 ms more. 0 is off."""
+    preference_noise: float = Field(default=0.02, ge=0, lt=1)
+    """For a pairwise judge: the share of pairs that the candidate may lose more than it wins."""
+    preference_regression: float = Field(default=0.12, gt=0, le=1)
+    """For a pairwise judge: a candidate that loses this share more than it wins fails."""
     max_lost_trial_fraction: float = Field(default=0.02, ge=0, lt=1)
     """With more trials than this lost to transport or grader errors, the verdict is Error."""
     min_signal: float = Field(default=0.1, ge=0, le=1)
@@ -235,6 +251,8 @@ class GatePolicySpec(Model):
     def _noise_is_below_regression(self) -> Self:
         if self.noise >= self.regression:
             raise ValueError("noise must be below regression")
+        if self.preference_noise >= self.preference_regression:
+            raise ValueError(_PREFERENCE_LINES)
         return self
 
     @property

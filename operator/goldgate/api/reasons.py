@@ -227,6 +227,10 @@ class Reason(StrEnum):
     """The candidate is better than the baseline."""
     NO_REGRESSION = "NoRegression", Course.NOTE, Topic.PASS
     """A drop as large as the policy's `regression` is ruled out."""
+    PREFERENCE_HELD = "PreferenceHeld", Course.NOTE, Topic.PASS
+    """A loss of `preferenceRegression` is ruled out, in a pairwise judge's opinion."""
+    PREFERRED = "Preferred", Course.NOTE, Topic.PASS
+    """A pairwise judge is shown to prefer the candidate."""
     MEASURED = "Measured", Course.NOTE, Topic.PASS
     """The candidate was scored, with no baseline to compare with."""
     THRESHOLD_MET = "ThresholdMet", Course.NOTE, Topic.PASS
@@ -258,6 +262,8 @@ class Reason(StrEnum):
     """The Event for a verdict of Fail, whose note gives the cause."""
     REGRESSION = "Regression", Course.FINAL, Topic.FAIL
     """The candidate is worse than the baseline, or than what is serving."""
+    NOT_PREFERRED = "NotPreferred", Course.FINAL, Topic.FAIL
+    """A pairwise judge prefers the other side by more than `preferenceNoise`."""
     CAPABILITY_REGRESSION = "CapabilityRegression", Course.FINAL, Topic.FAIL
     """One capability dropped by more than `capabilityRegression`."""
     COMPONENT_REGRESSION = "ComponentRegression", Course.FINAL, Topic.FAIL
@@ -266,6 +272,8 @@ class Reason(StrEnum):
     """More cases were shown to have broken than `maxBrokenCases` allows."""
     TOO_MANY_TOKENS = "TooManyTokens", Course.FINAL, Topic.FAIL
     """The candidate was shown to take more tokens than `maxTokenRatio` allows."""
+    TOO_SLOW = "TooSlow", Course.FINAL, Topic.FAIL
+    """The candidate was shown to take longer than `maxLatencyRatio` allows."""
     SECURITY_VIOLATION = "SecurityViolation", Course.FINAL, Topic.FAIL
     """A trial broke a security rule, or a case is shown to do so too often. It vetoes the model."""
     MUST_PASS_FAILED = "MustPassFailed", Course.FINAL, Topic.FAIL
@@ -295,6 +303,8 @@ class Reason(StrEnum):
     """A `mustPass` case neither clearly passed nor clearly failed."""
     THRESHOLD_IN_DOUBT = "ThresholdInDoubt", Course.FINAL, Topic.INCONCLUSIVE
     """The candidate is too close to a threshold to tell."""
+    PREFERENCE_IN_DOUBT = "PreferenceInDoubt", Course.FINAL, Topic.INCONCLUSIVE
+    """The suite has too few requests to tell a pairwise judge's preference from chance."""
     SUITE_CANNOT_TELL = "SuiteCannotTell", Course.FINAL, Topic.INCONCLUSIVE
     """A trick scores as well as the candidate, or a fault that is no model's hides the result."""
     TOOLS_FAILED = "ToolsFailed", Course.FINAL, Topic.INCONCLUSIVE

@@ -46,7 +46,7 @@ class ProgressLine(ProgressListener):
     def advanced(self, trials: Sequence[ScoredTrial], so_far: Progress, expected: int) -> None:
         for trial in trials:
             if trial.lost is not None:
-                self._lost += 1
+                self._lost += not trial.key.is_pair
             elif trial.key.is_trial:
                 cases = self._scores.get(trial.key.side, {})
                 cases[trial.key.case] = [*cases.get(trial.key.case, ()), trial.score]

@@ -52,6 +52,8 @@ class CaseDetails(Model):
     has_own_rule: bool = False
     answer: str | None = None
     is_in_crowd: bool = False
+    is_compared: bool = False
+    misses_omissions: bool = False
     decoy: float | None = Field(default=0, ge=0, le=1)
     """The best one's score. None where doing nothing is right."""
     trials: PositiveInt = 3
@@ -118,6 +120,8 @@ class ScoresFile:
                 answer=each.answer,
                 unproven=frozenset(each.unproven),
                 is_in_crowd=each.is_in_crowd,
+                is_compared=each.is_compared,
+                misses_omissions=each.misses_omissions,
             )
             for id, each in details.items()
         ]
@@ -301,6 +305,8 @@ def _rows(
                     has_own_rule=case.has_own_rule,
                     answer=case.answer,
                     is_in_crowd=case.is_in_crowd,
+                    is_compared=case.is_compared,
+                    misses_omissions=case.misses_omissions,
                     decoy=decoys.get(case.id, 0) if case.decoys else None,
                     trials=suite.trials,
                     greedy=suite.agent.sampling.temperature == 0,

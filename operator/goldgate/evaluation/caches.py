@@ -1,6 +1,7 @@
 """The caches of trials and of judges' rulings, as one run sees them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity, Side
@@ -12,6 +13,7 @@ from goldgate.replay.protocol import Assignment, Result
 from goldgate.store.evidence import EvidenceStore
 from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of
+from goldgate_scorers.errors import GraderError
 from goldgate_scorers.graders.judge import Judge, Ruling
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trajectory import Trajectory
@@ -172,14 +174,29 @@ class RulingCache:
     def attach(self, assignment: Assignment) -> Assignment:
         """Add the cached rulings on its trajectory or, without one, the latest on its case."""
         case = self._case(assignment.key.case)
+        if assignment.key.is_pair:
+            return self._attach_pairwise(assignment, case)
         judges = [each for each in self._scorer.graders(case).values() if isinstance(each, Judge)]
-        if not judges or assignment.key.is_search:
+        if not judges or assignment.key.number < 1:
             return assignment
         keys = None
         if assignment.trajectory is not None:
             trajectory = Trajectory.model_validate_json(assignment.trajectory)
             keys = [request.key for request in self._scorer.requests(case, trajectory)]
         known = self._store.judgements(self._subject(case.id), keys, limit=_GUESSES * len(judges))
+        return assignment.model_copy(update={"judgements": known})
+
+    def _attach_pairwise(self, assignment: Assignment, case: Case) -> Assignment:
+        texts, named = (assignment.trajectory, assignment.partner), self._scorer.pairwise(case)
+        keys = []
+        # The worker meets the same error, and reports it.
+        with suppress(GraderError):
+            trials = [
+                self._scorer.trial(case, Trajectory.model_validate_json(t)) for t in texts if t
+            ]
+            if named and len(trials) == len(texts):
+                keys = [request.key for request in named[1].requests(*trials)]
+        known = self._store.judgements(self._subject(case.id), keys, limit=2) if keys else {}
         return assignment.model_copy(update={"judgements": known})
 
     def keep(self, results: Sequence[Result]) -> None:

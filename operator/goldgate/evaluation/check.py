@@ -54,7 +54,7 @@ from goldgate.store.store import Store
 from goldgate.targets.fit import mismatch
 from goldgate.targets.serving import Serving, render
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.graders.judge import judges_in
+from goldgate_scorers.graders.registry import judges_in
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,7 @@ class CheckRequest:
     serves_system: bool = False
     replays_as_the_rollout: bool = False
     """No flag has chosen another kind of engine."""
+    candidate_endpoint: str | None = None
 
 
 # What `check` remembers in its own database, so that running it again is no second draw.
@@ -154,7 +155,10 @@ async def check(
 ) -> Checked:
     check_independent(request.candidate, judges_in(request.suite.graders, request.suite.cases))
     history, suite = ReleaseHistory.of_file(file) if file else ReleaseHistory(), gate.suite_digest
-    models = Models(candidate=request.candidate.unresolved(), baseline=None)
+    own_server = {"endpoint": request.candidate_endpoint}
+    models = Models(
+        candidate=request.candidate.unresolved().model_copy(update=own_server), baseline=None
+    )
     try:
         check_user(request.suite.agent, models.candidate)
         rivals = _rivals(request, history)
@@ -282,8 +286,10 @@ async def _stored_scores(
     # Tools with no version may have changed since, and so may how long a trial takes.
     has_times = any(is_timed(request.suite, case) for case in request.suite.cases)
     is_lasting = request.suite.agent.is_repeatable and not has_times
+    # A pairwise judge needs the replies.
+    needs_replies = any(case.is_compared for case in gate.store.evidence.cases(suite))
     for side, (model, pinned) in scored.items():
-        may_last = is_lasting or model.integrity == "NameOnly"
+        may_last = (is_lasting or model.integrity == "NameOnly") and not needs_replies
         if may_last and usable(model, pinned, request.policy, suite, engine):
             stored[side] = pinned
         elif side is Side.BASELINE:

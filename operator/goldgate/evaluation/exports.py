@@ -16,7 +16,8 @@ from goldgate.release.runs import Run
 from goldgate.replay.protocol import Assignment
 from goldgate.store.evidence import StoredTrial, trajectory_key
 from goldgate.store.store import Store
-from goldgate_scorers.graders.judge import Ruling, judges_in
+from goldgate_scorers.graders.judge import Ruling
+from goldgate_scorers.graders.registry import judges_in
 from goldgate_scorers.traces.recording import Recording
 from goldgate_scorers.trajectory import Trajectory
 from goldgate_scorers.withholding import Withholder
@@ -72,7 +73,7 @@ def best_decoys(store: Store, run: Run) -> dict[str, float]:
     """The best decoy's score, for each case whose decoys the run graded."""
     best: dict[str, float] = {}
     for trial in (stored.trial for stored in store.evidence.evidence_of(run)):
-        if trial.key.side is Side.DECOY and trial.lost is None:
+        if trial.key.side is Side.DECOY and trial.lost is None and not trial.key.is_pair:
             best[trial.key.case] = max(trial.score, best.get(trial.key.case, 0.0))
     return best
 

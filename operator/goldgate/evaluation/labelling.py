@@ -3,28 +3,36 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from operator import itemgetter
 from random import Random
 
 from goldgate.api.meta import digest_of
+from goldgate.api.models import Side
 from goldgate.api.policy import CalibrationDemand
 from goldgate.api.suite import LoadedSuite
+from goldgate.evaluation.pairs import trials_of
 from goldgate.gate.calibration import Calibration, agreement, labels_wanted
+from goldgate.gate.evidence import TrialKey
 from goldgate.release.runs import Run
 from goldgate.store.evidence import EvidenceStore, StoredTrial, trajectory_key
 from goldgate.store.labels import Item, LabelStore, Sample, fresh_since
 from goldgate_scorers.cases import Case
+from goldgate_scorers.graders.base import Grader
 from goldgate_scorers.graders.judge import Judge, NamedJudge
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.trajectory import Trajectory
-from goldgate_scorers.trial import Trial, readable
+from goldgate_scorers.trial import readable
 
 _SAMPLE_SIZE = 20
 # A steady model repeats itself, and looking for something new must end.
 _LOOKS_PER_ITEM = 10
 # A person cannot read more, and a spreadsheet's cell cannot hold it.
 _LONGEST_TEXT = 30_000
+
+_Shown = tuple[Grader, str, str]
+"""With what a person is asked, and what they see."""
 
 
 def set_aside(
@@ -44,6 +52,7 @@ def set_aside(
     chosen: list[Sample] = []
     for (name, _), trials in sorted(by_grader.items()):
         chosen += sampler.draw(name, trials, demand if name in sampler.judges else None)
+    chosen += sampler.draw_pairs(demand) if sampler.judges else ()
     store.labels.set_aside(run.owner.scope, chosen, demand)
 
 
@@ -58,6 +67,7 @@ class _Sampler:
         self._case = case
         self._capabilities = {each.id: each.capability for each in store.cases(run.asked.suite)}
         self._withhold = store.withholder(run.asked.suite).protected
+        self._places: dict[TrialKey, str | None] = {}
         self.own_settings = cache(self._own_settings)
         self.judges = {each.name for each in store.judges(run.asked.suite)}
 
@@ -65,6 +75,24 @@ class _Sampler:
         """The digest of a case's own judge, which is calibrated apart from others of its name."""
         specs = self._case(case).graders if name in self.judges else ()
         return next((digest_of(s.config) for s in specs if (s.name or s.type) == name), "")
+
+    def draw_pairs(self, demand: CalibrationDemand | None) -> list[Sample]:
+        """A pair passes if its reply A won. Half of them have the candidate's as A."""
+        stored = list(self._store.evidence_of(self._run))
+        self._places = {each.trial.key: each.trajectory_key for each in stored}
+        pairs: defaultdict[str, list[StoredTrial]] = defaultdict(list)
+        for each in stored:
+            key = each.trial.key
+            if key.is_pair and key.side is not Side.DECOY and each.trial.lost is None:
+                name, judge = self._scorer.pairwise(self._case(key.case)) or ("", None)
+                won = each.trial.score == (1 if self._is_own_first(key) else 0)
+                trial = replace(each.trial, metrics={name: float(won)})
+                pairs[judge.identity if judge else ""].append(replace(each, trial=trial))
+        named = ((next(iter(trials[0].trial.metrics)), trials) for trials in pairs.values())
+        return [sample for name, trials in named for sample in self.draw(name, trials, demand)]
+
+    def _is_own_first(self, pair: TrialKey) -> bool:
+        return digest_of([self._seed, pair])[0] < "8"
 
     def draw(
         self, name: str, trials: Sequence[StoredTrial], demand: CalibrationDemand | None
@@ -87,11 +115,10 @@ class _Sampler:
         found: dict[str, Sample] = {}
         order = self._spread(trials)[: size * _LOOKS_PER_ITEM]
         for stored, text in self._store.with_trajectories(order, trajectory_key):
-            if not text:
-                continue
-            case = self._case(stored.trial.key.case)
-            trajectory = Trajectory.model_validate_json(text)
-            if sample := self._sample(name, case, trajectory, stored.trial.metrics[name], share):
+            case, key = self._case(stored.trial.key.case), stored.trial.key
+            shown = self._pair(case, key) if key.is_pair else self._trial(name, case, text)
+            if shown and len(shown[2]) <= _LONGEST_TEXT:
+                sample = self._sample(name, case, shown, stored.trial.metrics[name], share)
                 found.setdefault(sample.item.id, sample)
             if len(found) == size:
                 break
@@ -111,15 +138,24 @@ class _Sampler:
         ]
         return [stored for _, stored in sorted(placed, key=itemgetter(0))]
 
-    def _sample(
-        self, name: str, case: Case, trajectory: Trajectory, score: float, share: float
-    ) -> Sample | None:
+    def _trial(self, name: str, case: Case, text: str | None) -> _Shown | None:
         grader = self._scorer.graders(case).get(name)
-        if grader is None or not (question := grader.question()):
+        if not (text and grader and (question := grader.question())):
             return None
-        text = readable(grader.shown(Trial(self._scorer.with_tools(case), trajectory)))
-        if len(text) > _LONGEST_TEXT:
+        trial = self._scorer.trial(case, Trajectory.model_validate_json(text))
+        return grader, question, readable(grader.shown(trial))
+
+    def _pair(self, case: Case, pair: TrialKey) -> _Shown | None:
+        keys = trials_of(pair) if self._is_own_first(pair) else trials_of(pair)[::-1]
+        texts = [text for _, text in self._store.with_trajectories(keys, self._places.get) if text]
+        trials = [self._scorer.trial(case, Trajectory.model_validate_json(t)) for t in texts]
+        _, judge = self._scorer.pairwise(case) or ("", None)
+        if not (judge and len(trials) == len(keys) and judge.requests(*trials)):
             return None
+        return judge, *judge.for_a_person(*trials)
+
+    def _sample(self, name: str, case: Case, shown: _Shown, score: float, share: float) -> Sample:
+        grader, question, text = shown
         # It starts with a letter, or a spreadsheet could take it for a number.
         id = f"item-{digest_of([self._run.owner.scope, question, text])[:20]}"
         item = Item(id=id, question=self._withhold(question), text=self._withhold(text))

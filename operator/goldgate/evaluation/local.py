@@ -114,7 +114,7 @@ class LocalGate:
 
     def plan(self, models: Models, policy: GatePolicySpec, question: str = "") -> Run:
         """A run of the whole gate, for models that are resolved already."""
-        id = f"check-{secrets.token_hex(8)}"
+        id, rival = f"check-{secrets.token_hex(8)}", models.serving or models.baseline
         return Run(
             id=id,
             series=id,
@@ -126,6 +126,7 @@ class LocalGate:
                     policy,
                     self.suite.agent.sampling.temperature,
                     loads_weights=self.engine.loads_weights,
+                    timed=rival is not None and rival.endpoint != models.candidate.endpoint,
                 ),
                 replay=Replay(engine=self.engine),
                 question=question,

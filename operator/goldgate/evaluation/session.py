@@ -11,6 +11,7 @@ from goldgate.api.rollout import Progress
 from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation.caches import RulingCache, TrialCacheKeys
 from goldgate.evaluation.labelling import set_aside
+from goldgate.evaluation.pairs import Pairs
 from goldgate.gate.decision import Decision
 from goldgate.gate.evidence import Round, TrialKey
 from goldgate.gate.gate import Gate
@@ -67,6 +68,7 @@ class Session:
         self._borrowed: dict[TrialKey, str] = {}
         """Where another namespace, which has agreed to that, has the same trial."""
         self._trials = self._reused = 0
+        self._pairs = Pairs(question)
 
         rounds = store.rounds(run)
         # The path stands for the requests and the rounds so far.
@@ -104,7 +106,10 @@ class Session:
         if not (self._cached or self._fresh):
             return self._finish()
         # Cached trials may settle the verdict by themselves, at no cost in model calls.
-        waiting = self._cached or self._fresh
+        waiting: Iterable[TrialKey] = self._cached or self._fresh
+        if (first := next(iter(self._fresh), None)) and first.is_timing:
+            # Any other request would be load on one server and not on the other.
+            waiting = [first]
         keys = list(islice((key for key in waiting if key not in holding), request.room))
         return WorkResponse(assignments=self._assign(keys, holding))
 
@@ -154,7 +159,11 @@ class Session:
     def _enqueue(self, keys: Iterable[TrialKey]) -> None:
         cache_keys = {}
         for key in keys:
-            if key.side is Side.DECOY:
+            if key.is_timing:
+                self._fresh[key] = ""
+            elif key.is_pair:
+                self._pairs.expect(key)
+            elif key.side is Side.DECOY:
                 # Like a cached trial, it needs only grading.
                 self._cached[key] = ""
             else:
@@ -171,13 +180,16 @@ class Session:
         for key, cache_key in cache_keys.items():
             is_stored = cache_key in cached or key in self._borrowed
             (self._cached if is_stored else self._fresh)[key] = cache_key
+        self._fresh |= dict.fromkeys(self._pairs.take_ready(), "")
 
     def _assign(self, keys: Sequence[TrialKey], holding: set[TrialKey]) -> list[Assignment]:
         handed = self._handed_bytes = {k: n for k, n in self._handed_bytes.items() if k in holding}
         assignments, room = [], _MOST_BYTES_HELD - sum(handed.values())
         for assignment in self._assignments(keys) if room > 0 else ():
             assignments.append(self._rulings.attach(assignment) if self._rulings else assignment)
-            handed[assignment.key] = size = len(assignment.trajectory or "")
+            handed[assignment.key] = size = len(assignment.trajectory or "") + len(
+                assignment.partner or ""
+            )
             if (room := room - size) <= 0:
                 break
         return assignments
@@ -186,14 +198,19 @@ class Session:
         def place(key: TrialKey) -> str | None:
             return self._borrowed.get(key) or self._cached.get(key)
 
+        policy = self._run.asked.policy
         for key, text in self._store.with_trajectories(keys, place):
-            if key.side is Side.DECOY:
+            if key.is_pair:
+                yield self._pairs.assignment(key, self._store)
+            elif key.is_timing:
+                yield Assignment(key=key, seed=0, limit=policy.max_latency_ratio)
+            elif key.side is Side.DECOY:
                 made = self._decoys.trajectory(self._case(key.case), Decoy(key.number))
                 yield Assignment(key=key, seed=0, trajectory=made.model_dump_json())
             else:
                 # One that has expired in the meantime is run afresh.
-                rate = self._run.asked.policy.max_violation_rate
-                yield Assignment(key=key, seed=self._keys.seed(key), trajectory=text, rate=rate)
+                seed, limit = self._keys.seed(key), policy.max_violation_rate
+                yield Assignment(key=key, seed=seed, trajectory=text, limit=limit)
 
     def _accept(self, results: Sequence[Result]) -> None:
         batch: dict[TrialKey, StoredTrial] = {}
@@ -219,6 +236,7 @@ class Session:
         for key, stored in batch.items():
             (self._cached if key in self._cached else self._fresh).pop(key)
             self._count(stored)
+        self._fresh |= dict.fromkeys(self._pairs.take_ready(), "")
 
     def _to_keep(self, result: Result, cache_key: str) -> dict[str, str]:
         """The trial's trajectory, under each key that does not have it yet."""
@@ -235,5 +253,6 @@ class Session:
 
     def _count(self, stored: StoredTrial) -> None:
         self._gate.add(stored.trial)
+        self._pairs.note(stored)
         self._trials += stored.trial.key.is_trial
         self._reused += stored.reused and stored.trial.key.is_trial

@@ -17,6 +17,7 @@ from goldgate.gate.decision import (
     Finding,
     SideSummary,
     Verdict,
+    caution,
     clipped,
     counted,
     gravest_first,
@@ -37,10 +38,12 @@ from goldgate.gate.evidence import (
     known_mean,
 )
 from goldgate.gate.floors import Floors
+from goldgate.gate.latency import latency_findings, latency_of
 from goldgate.gate.ledger import Ledger, Sheet, Sums
 from goldgate.gate.paths import KnownPaths
+from goldgate.gate.preference import NOT_COMPARED, Preference
 from goldgate.gate.security import nearest_to_a_veto, security_findings
-from goldgate.gate.signal import signal, signal_cautions, signal_findings
+from goldgate.gate.signal import has_decoys, is_terser, signal, signal_cautions, signal_findings
 from goldgate.gate.validity import CachingTest, Losses, coverage_findings, retry_findings
 
 _MOST_CASES = 20
@@ -65,6 +68,11 @@ class Assessment:
         self.rounds = 0
         self.fail_rate = question.policy.false_fail_rate - self.floors.fail_rate
         """The rate of false Fails that the floors leave for the comparisons."""
+        self.preferences: dict[Side, Preference] = {}
+        if question.compared:
+            self.fail_rate /= 2
+            rate = self.fail_rate / len(question.rivals)
+            self.preferences = {s: Preference(question, ledger, s, rate) for s in question.rivals}
         self._caching = CachingTest(question.cases, paired=question.checks.paired)
         self._objections: list[Finding] = []
 
@@ -74,6 +82,8 @@ class Assessment:
             self.paths.observe(sheet)
         for each in (self.losses, self.sums, self._caching, self.floors):
             each.observe(sheet)
+        for preference in self.preferences.values():
+            preference.observe(sheet)
 
     def look(self, comparisons: Comparisons) -> Verdict | None:
         """The verdict of the complete rounds, or None while anything needs more trials."""
@@ -83,11 +93,12 @@ class Assessment:
         if self._objections:
             return Verdict.ERROR
         floors = self.floors.verdict
-        verdicts = [floors, *(each.verdict for each in comparisons.values())]
+        preferences = [each.verdict for each in self.preferences.values()]
+        verdicts = [floors, *preferences, *(each.verdict for each in comparisons.values())]
         if Verdict.FAIL in verdicts:
             return Verdict.FAIL
-        if floors is Verdict.ERROR:
-            return floors
+        if Verdict.ERROR in (floors, *preferences):
+            return Verdict.ERROR
         if None in verdicts:
             return None
         # A person may approve an Inconclusive, so a gap in the evidence outranks that too.
@@ -102,8 +113,9 @@ class Assessment:
         return Verdict.INCONCLUSIVE if Verdict.INCONCLUSIVE in verdicts else Verdict.PASS
 
     def verdict(self, settled: Verdict | None) -> Verdict | None:
-        """The settled verdict, unless a violation or an outage in any round overrules it."""
-        if self._ledger.violations[Side.CANDIDATE]:
+        """The settled verdict, unless a violation, the timing or an outage overrules it."""
+        is_slow = self._ledger.turns and any(f.outcome is Verdict.FAIL for f in self._on_time())
+        if self._ledger.violations[Side.CANDIDATE] or is_slow:
             return Verdict.FAIL
         return Verdict.ERROR if self._lost_too_many(settled) else settled
 
@@ -120,11 +132,17 @@ class Assessment:
             size = f"{counted(len(question.cases), 'case')} in {counted(question.trials, 'round')}"
             message = f"measured {size}, with no baseline to compare"
             found.append(Finding.of(Reason.MEASURED, message))
+            if count := sum(case.is_compared for case in question.cases):
+                found.append(caution(f"in {counted(count, 'case')}, {NOT_COMPARED}"))
         for side, each in comparisons.items():
-            is_better = improved and side is Side.BASELINE
+            # Where no answer is known to be right, the preference is the news.
+            found += self.preferences[side].findings() if self.preferences else ()
+            is_better = improved and side is Side.BASELINE and each.improved
             spent = settled is Verdict.INCONCLUSIVE
             found += each.findings(changes[side], improved=is_better, spent=spent)
-        found = [*self._objections, *gravest_first(found + self.floors.findings())]
+        found += self.floors.findings()
+        found += (f for f in self._on_time() if verdict is Verdict.PASS or f.outcome is verdict)
+        found = [*self._objections, *gravest_first(found)]
         if verdict is Verdict.PASS:
             found += security_findings(question, self.sums, ledger.searches)
             if checks.demands_proof and checks.min_signal:
@@ -138,7 +156,8 @@ class Assessment:
             found.append(
                 repeated_try(checks.earlier_tries, checks.false_pass_rate(question.policy))
             )
-        has_signal = checks.min_signal > 0 and self.rounds > 0
+        has_signal = checks.min_signal > 0 and self.rounds > 0 and has_decoys(question)
+        preference = self.preferences.get(Side.BASELINE)
         return Decision(
             verdict=verdict,
             findings=found,
@@ -148,6 +167,8 @@ class Assessment:
             change=changes.get(Side.BASELINE),
             serving_change=changes.get(Side.SERVING),
             signal=signal(question, self.sums, ledger.decoys) if has_signal else None,
+            preference=preference.figures() if preference else None,
+            latency=latency_of(ledger.turns or ()),
             must_pass_failed=self.floors.failed(),
             reprieved=self.floors.reprieved(),
             odds=nearest_to_a_veto(question, ledger.searches)[:_MOST_BREAKDOWNS],
@@ -158,7 +179,17 @@ class Assessment:
         pinned, serving = map(comparisons.get, (Side.BASELINE, Side.SERVING))
         if serving and serving.drop > self._question.policy.noise:
             return False
-        return pinned is not None and pinned.improved
+        if pinned is None or is_terser(self._question, self.sums, Side.BASELINE):
+            return False
+        if not self.preferences:
+            return pinned.improved
+        # A gain of one kind moves the baseline only if the other kind has not slipped.
+        noise, judged = self._question.policy.noise, self.preferences
+        is_level = pinned.drop <= noise and all(each.is_level for each in judged.values())
+        return is_level and (pinned.improved or judged[Side.BASELINE].improved)
+
+    def _on_time(self) -> list[Finding]:
+        return latency_findings(self._question, self._ledger.turns)
 
     def _lost_too_many(self, settled: Verdict | None) -> bool:
         return self.losses.certain if settled is None else self.losses.settled

@@ -110,6 +110,26 @@ class CaseOdds(Model):
     """What the candidate's likeliest violating branch did."""
 
 
+class Preferred(Model):
+    """What a pairwise judge made of the candidate's pairs."""
+
+    wins: int
+    ties: int
+    losses: int
+    net: Interval
+    """The share that it won, less the share that it lost, on requests like these."""
+
+
+class Latency(Model):
+    """The mean time of a request, of the candidate and of what is serving, under equal load."""
+
+    turns: int
+    candidate_seconds: float
+    rival_seconds: float
+    candidate_first_token_seconds: float | None = None
+    rival_first_token_seconds: float | None = None
+
+
 class GateProgress(Model):
     """Where an undecided gate stands."""
 
@@ -149,6 +169,9 @@ class Decision(Model):
     """On cases like these: the paired interval, which also covers the choice of cases."""
     serving_change: Interval | None = None
     """As `change`, from what is serving."""
+    preference: Preferred | None = None
+    """Against the baseline."""
+    latency: Latency | None = None
     capabilities: list[Breakdown] = []
     """The largest drop first, at most 100."""
     metrics: list[Breakdown] = []
@@ -256,12 +279,12 @@ def comparison(
 ) -> Finding:
     """A Pass or Fail of the test of the mean drop."""
     if outcome is Verdict.FAIL:
-        reason, shown = Reason.REGRESSION, f"the drop is more than noise ({_line(policy.noise)})"
+        reason, shown = Reason.REGRESSION, f"the drop is more than noise ({line(policy.noise)})"
     elif improved:
         reason, shown = Reason.IMPROVED, "the candidate is better than the baseline on these cases"
     else:
         reason = Reason.NO_REGRESSION
-        shown = f"a drop of {_line(policy.regression)} is ruled out on these cases"
+        shown = f"a drop of {line(policy.regression)} is ruled out on these cases"
     return Finding.of(reason, f"{_changed(change)}: {shown}")
 
 
@@ -269,8 +292,8 @@ def undecided(
     reason: Reason, change: Interval | None, policy: GatePolicySpec, *, remedy: str
 ) -> Finding:
     message = (
-        f"{_changed(change)}, which does not tell noise ({_line(policy.noise)}) from a "
-        f"regression ({_line(policy.regression)}); {remedy}"
+        f"{_changed(change)}, which does not tell noise ({line(policy.noise)}) from a "
+        f"regression ({line(policy.regression)}); {remedy}"
     )
     return Finding.of(reason, message)
 
@@ -279,7 +302,7 @@ def collapse(kind: str, outcome: Verdict, changes: dict[str, float], most: float
     """Groups that dropped by more than `most` (Fail), or seem to have when the trials ran out."""
     worst_first = sorted(changes, key=changes.__getitem__)
     names = listed([f"{name} ({points(changes[name])} points)" for name in worst_first])
-    (failed, in_doubt), drop = _COLLAPSES[kind], f"dropped by more than {_line(most)}"
+    (failed, in_doubt), drop = _COLLAPSES[kind], f"dropped by more than {line(most)}"
     if outcome is Verdict.FAIL:
         return Finding.of(failed, f"{kind} {names} {drop}")
     return Finding.of(in_doubt, f"{kind} {names} seems to have {drop}; more trials would tell")
@@ -310,5 +333,5 @@ def _changed(change: Interval | None) -> str:
     return f"the score changed by {change_text(change)}" if change else "no case has both scores"
 
 
-def _line(drop: float) -> str:
+def line(drop: float) -> str:
     return f"{100 * drop:.4g} point{'' if drop == 0.01 else 's'}"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +56,10 @@ class Checks(Model):
     """The candidates that were turned down since the last promotion."""
     odds: bool = False
     """The model's own probabilities are read."""
+    pairwise: bool = False
+    """A pairwise judge is shown the sides' replies."""
+    timed: bool = False
+    """The candidate and what is serving each have a server of their own."""
 
     @property
     def demands_proof(self) -> bool:
@@ -67,7 +72,12 @@ class Checks(Model):
 
     @classmethod
     def of(
-        cls, policy: GatePolicySpec, temperature: float | None, *, loads_weights: bool = False
+        cls,
+        policy: GatePolicySpec,
+        temperature: float | None,
+        *,
+        loads_weights: bool = False,
+        timed: bool = False,
     ) -> "Checks":
         """Every check, turned on. Without a temperature the model's own holds, seldom 0."""
         return cls(
@@ -85,6 +95,8 @@ class Checks(Model):
             rules=RULES,
             greedy=temperature == 0,
             odds=loads_weights and temperature != 0,
+            pairwise=True,
+            timed=timed,
         )
 
 
@@ -104,6 +116,8 @@ SECURITY_ROUND = SCORING.model_copy(update={"security_trials_scored": True})
 
 _LARGE_SUITE = 100
 """Stored verdicts rest on this number."""
+_MOST_PAIRS, _ENOUGH_PAIRS = 8, 1000
+"""Of one case, and of all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +145,10 @@ class CaseInfo:
     """An earlier case differs only in its id and metadata."""
     is_exact_copy: bool = False
     """An earlier case differs only in its id."""
+    is_compared: bool = False
+    """A pairwise judge compares the sides' replies."""
+    misses_omissions: bool = False
+    """Its answer is graded, but would lose nothing by leaving out the point."""
 
 
 class StoredFacts(NamedTuple):
@@ -188,6 +206,27 @@ class GateInput:
         rest = sorted({*guarded} - {*own}, key=lambda position: digest_of(self.cases[position].id))
         return sorted(own + rest[: self.checks.security_trials])
 
+    @cached_property
+    def compared(self) -> list[int]:
+        """The positions of the cases that have a pairwise judge."""
+        applies = self.checks.demands_proof and self.compare
+        return [position for position, c in enumerate(self.cases) if c.is_compared and applies]
+
+    @property
+    def preference_looks(self) -> list[int]:
+        """After how many pairs of each case the preference is looked at."""
+        looks = [1]
+        while looks[-1] < _MOST_PAIRS and looks[-1] * len(self.compared) < _ENOUGH_PAIRS:
+            looks.append(2 * looks[-1])
+        # Greedy replies repeat, and so would the rulings.
+        return looks[:1] if self.checks.greedy else looks
+
+    @property
+    def timed_rival(self) -> Side | None:
+        side = Side.SERVING if self.serving else Side.BASELINE
+        is_on = self.checks.timed and self.policy.max_latency_ratio > 0
+        return side if is_on and side in self.rivals and self.rivals[side] is None else None
+
     @property
     def rivals(self) -> dict[Side, Scores | None]:
         """What the candidate is compared with, each with its stored scores if it is not run."""
@@ -199,7 +238,21 @@ class TrialKey(NamedTuple):
     side: Side
     case: str
     number: int
-    """Counts the candidate's trials of this case, from 1. A rival's has that of its partner."""
+    """Counts the candidate's trials of this case, from 1. A rival's has that of its partner.
+
+    Work that is no trial has a number under 1.
+    """
+
+    @property
+    def is_timing(self) -> bool:
+        """Whether it stands for timing the two servers. It has the first case's id."""
+        return self.number < 0 and self.side is Side.CANDIDATE
+
+    @property
+    def is_pair(self) -> bool:
+        """Whether it stands for a pairwise ruling: on a rival's trial of the opposite number and
+        its partner or, for a decoy, on a rival's first trial and a way to spoil it."""
+        return self.number < 0 and self.side is not Side.CANDIDATE
 
     @property
     def is_search(self) -> bool:
@@ -208,10 +261,18 @@ class TrialKey(NamedTuple):
 
     @property
     def is_trial(self) -> bool:
-        return not (self.is_search or self.side is Side.DECOY)
+        return self.number > 0 and self.side is not Side.DECOY
 
 
-SEARCH = 0
+SEARCH, TIMING = 0, -1
+
+
+class Turn(NamedTuple):
+    """The same requests, sent to each side in turn: the rival's mean time, and the candidate's."""
+
+    whole: tuple[float, float] | None
+    first: tuple[float, float] | None = None
+    """Until the first token, where both stream."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,6 +342,7 @@ class ScoredTrial:
     probability: float = 0.0
     """That of its path, as the model drew it."""
     search: Search | None = None
+    turns: Sequence[Turn] = ()
 
 
 # Scores as arrays, in which NaN marks a trial that was lost or not run.

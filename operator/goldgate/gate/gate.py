@@ -29,6 +29,7 @@ from goldgate.gate.evidence import (
 )
 from goldgate.gate.floors import check_policy, floored
 from goldgate.gate.ledger import Ledger, Sheet
+from goldgate.gate.preference import Preference
 from goldgate.gate.security import covered, security_trials
 from goldgate.gate.signal import with_sampled_decoys
 from goldgate_scorers.errors import InputError
@@ -164,8 +165,10 @@ class Gate:
         """Each threshold's figure, in the policy's order. None where no trial has a score."""
         return self._assessment.floors.scores()
 
-    def _open(self) -> list[SequentialComparison]:
-        return [each for each in self._comparisons.values() if each.verdict is None]
+    def _open(self) -> list[SequentialComparison | Preference]:
+        tests: list[SequentialComparison | Preference] = [*self._comparisons.values()]
+        tests += self._assessment.preferences.values()
+        return [each for each in tests if each.verdict is None]
 
     def _owed(self) -> Floats | None:
         """By case, the trials to plan of the candidate alone. None if it is not their turn."""

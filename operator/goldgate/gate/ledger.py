@@ -4,11 +4,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from heapq import nsmallest
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from goldgate.api.meta import digest_of
 from goldgate.api.models import Side
 from goldgate.gate.evidence import (
     BASELINE,
@@ -16,16 +18,21 @@ from goldgate.gate.evidence import (
     ROUNDING,
     SEARCH,
     SERVING,
+    TIMING,
     CaseInfo,
     Floats,
     GateInput,
     Round,
     ScoredTrial,
     TrialKey,
+    Turn,
     score_table,
 )
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.graders.pairwise import Spoiling
 from goldgate_scorers.grades import Failure
+
+_SPOILT_CASES = 24
 
 
 class Usage:
@@ -88,6 +95,8 @@ class Sheet:
     lost: int = 0
     metrics: dict[str, Floats] = field(default_factory=dict)
     """The candidate's by case, where a threshold may need them."""
+    preferences: dict[Side, Floats] = field(default_factory=dict)
+    """By rival and case, how the candidate fared with a pairwise judge."""
     retried: Counter[Side] = field(default_factory=Counter)
     """Trials in which a request was repeated."""
     completions: list[tuple[Side, int, str]] = field(default_factory=list)
@@ -120,6 +129,12 @@ class Ledger:
         self.decoys: dict[int, list[ScoredTrial]] = defaultdict(list)
         """Those with a score, by the position of their case."""
         self.searches: dict[Side, dict[int, ScoredTrial]] = {side: {} for side in ROW}
+        self.paired_rounds = Counter[Side]()
+        """The rounds whose pairs a pairwise judge is asked about, by rival."""
+        self.unjudged: dict[Side, tuple[TrialKey, str]] = {}
+        self.spoilt: dict[int, list[float]] = defaultdict(list)
+        """How real replies fared against spoilt ones, by the way of spoiling."""
+        self.turns: Sequence[Turn] | None = None
         self.components = Components(question.cases if question.checks.components else [])
         self.model_calls = self.judge_calls = 0
         self._question = question
@@ -132,7 +147,7 @@ class Ledger:
 
     def open(self, round_: Round) -> list[TrialKey]:
         sheet = self._new_sheet(round_)
-        keys = [*self._ask_decoys(sheet), *self._ask_searches(sheet)]
+        keys = [*self._ask_timing(sheet), *self._ask_decoys(sheet), *self._ask_searches(sheet)]
         for position in np.flatnonzero(sheet.chosen).tolist():
             case_id = self._question.cases[position].id
             for side in sheet.sides:
@@ -140,7 +155,7 @@ class Ledger:
                 key = TrialKey(side, case_id, int(runs[position]))
                 self._awaited[key] = sheet, position
                 keys.append(key)
-        return keys
+        return keys + self._ask_pairs(sheet)
 
     def add(self, trial: ScoredTrial) -> Sheet:
         key = trial.key
@@ -169,6 +184,12 @@ class Ledger:
         key, cause = trial.key, _why_lost(trial)
         self.model_calls += trial.model_calls
         self.judge_calls += trial.judge_calls
+        if key.is_timing:
+            self.turns = trial.turns
+            return
+        if key.is_pair:
+            self._enter_pair(trial, sheet, position, cause)
+            return
         if key.side == Side.DECOY:
             if cause is None:
                 self.decoys[position].append(trial)
@@ -188,6 +209,15 @@ class Ledger:
             sheet.lost += 1
             self.lost[key.side] += 1
             self.first_loss = min(self.first_loss or (key, cause), (key, cause))
+
+    def _enter_pair(self, trial: ScoredTrial, sheet: Sheet, at: int, cause: str | None) -> None:
+        key = trial.key
+        if key.side is Side.DECOY:
+            self.spoilt[-key.number].append(0.5 if cause else trial.score)
+        elif cause is None:
+            sheet.preferences[key.side][at] = trial.score
+        else:
+            self.unjudged[key.side] = min(self.unjudged.get(key.side, (key, cause)), (key, cause))
 
     def add_whole(self, round_: Round, scores: Floats, components: Floats | None) -> list[TrialKey]:
         """Add a round with all its scores. Returns the decoys, which it still awaits."""
@@ -287,6 +317,29 @@ class Ledger:
             if side is not Side.SERVING
         }
         return self._await(sheet, searches)
+
+    def _ask_timing(self, sheet: Sheet) -> list[TrialKey]:
+        is_due = sheet.number == 1 and self._question.timed_rival is not None
+        key = TrialKey(Side.CANDIDATE, self._question.cases[0].id, TIMING)
+        return self._await(sheet, {key: 0} if is_due else {})
+
+    def _ask_pairs(self, sheet: Sheet) -> list[TrialKey]:
+        question, pairs = self._question, dict[TrialKey, int]()
+        positions, cases = question.compared, question.cases
+        if not (question.checks.pairwise and positions and sheet.chosen[positions].all()):
+            return []
+        for side in sheet.sides[:-1]:
+            if self.paired_rounds[side] < question.preference_looks[-1]:
+                self.paired_rounds[side] += 1
+                sheet.preferences[side] = np.full(len(cases), np.nan)
+                runs = self.runs[Side.CANDIDATE]
+                pairs |= {TrialKey(side, cases[at].id, -int(runs[at])): at for at in positions}
+        if pairs and sheet.number == 1:
+            some = nsmallest(_SPOILT_CASES, positions, key=lambda at: digest_of(cases[at].id))
+            pairs |= {
+                TrialKey(Side.DECOY, cases[at].id, -how): at for at in some for how in Spoiling
+            }
+        return self._await(sheet, pairs)
 
     def _await(self, sheet: Sheet, positions: Mapping[TrialKey, int]) -> list[TrialKey]:
         self._awaited |= {key: (sheet, position) for key, position in positions.items()}

@@ -77,7 +77,9 @@ def compare(recorded: Recorded, policy: GatePolicySpec) -> Decision:
     both = (recorded.candidate, recorded.baseline) if recorded.paired else (recorded.candidate,)
     depths = [min(len(side[case.id]) for side in both) for case in cases]
     opening = min((depths[position] for position in floored(policy, cases)), default=max(depths))
-    checks = Checks.of(policy, 0 if recorded.greedy else None)
+    checks = Checks.of(policy, 0 if recorded.greedy else None).model_copy(
+        update={"pairwise": False}
+    )
     question = GateInput(cases, policy, min(recorded.trials, opening), seed=0, checks=checks)
     ledger = Ledger(question)
     assessment = Assessment(question, ledger)

@@ -32,6 +32,8 @@ _MOST_UNSEEN = 0.1
 _FEW_CASES = 3
 _NEXT_TO_NOTHING = 0.03
 _FALSE_ALARMS = 0.01
+_MUCH_LESS = 0.8
+_BLIND = "would not notice if it left out the point: add a pairwise judge, or a rubric that would"
 
 
 def with_sampled_decoys(cases: Sequence[CaseInfo], most: int | None) -> Sequence[CaseInfo]:
@@ -43,6 +45,11 @@ def with_sampled_decoys(cases: Sequence[CaseInfo], most: int | None) -> Sequence
     return [case if case.id in kept else replace(case, decoys=0) for case in cases]
 
 
+def has_decoys(question: GateInput) -> bool:
+    """False where only a pairwise judge grades answers, as that is tried on spoilt replies."""
+    return any(c.decoys for c in question.cases) or not any(c.is_compared for c in question.cases)
+
+
 def signal(question: GateInput, sums: Sums, decoys: Decoys) -> float:
     """What the candidate earns beyond the best trick that needs no model."""
     return min(earned for earned, _ in _beyond_tricks(question, sums, decoys))
@@ -51,7 +58,7 @@ def signal(question: GateInput, sums: Sums, decoys: Decoys) -> float:
 def signal_findings(question: GateInput, sums: Sums, decoys: Decoys) -> list[Finding]:
     """The faults of the suite that hold back a Pass."""
     least = question.checks.min_signal
-    for earned, cause in _beyond_tricks(question, sums, decoys):
+    for earned, cause in _beyond_tricks(question, sums, decoys) if has_decoys(question) else ():
         if is_weak(earned, least):
             cause = cause or "; ".join(_causes(question.cases, sums, decoys, least)) or _NO_DECOYS
             message = (
@@ -64,6 +71,7 @@ def signal_findings(question: GateInput, sums: Sums, decoys: Decoys) -> list[Fin
     found += _idle_graders(question, sums)
     for side in question.rivals:
         found += [*_gain_by_tricks(question, sums, side), *_no_bar(question, sums, side)]
+        found += _says_less(question, sums, side)
     return found
 
 
@@ -78,6 +86,8 @@ def signal_cautions(question: GateInput, sums: Sums) -> list[Finding]:
     found += (finding.message for _, finding in _hidden_drops(question, sums))
     if ids := ids_of(cases, sums.hedged[CANDIDATE]):
         found.append(f"its answers to {listed(ids)} would do as well for another question")
+    if blind := _blind_to_omissions(question):
+        found.append(f"the graders of {counted(len(blind), 'case')} {_BLIND}")
     # No side scored on these, under a grader that may accept no answer at all.
     missed = np.flatnonzero(sums.scores.means.max(axis=0) < ROUNDING).tolist()
     unproven = (position for position in missed if cases[position].unproven)
@@ -167,6 +177,39 @@ def _gain_by_tricks(question: GateInput, sums: Sums, side: Side) -> Iterator[Fin
         yield _cannot_tell(
             f"unlike {SIDES[side]}, the candidate scores on {named_cases(ids)} by answers that copy"
             " the question, or would do as well for another: grade them more strictly"
+        )
+
+
+def _blind_to_omissions(question: GateInput) -> list[int]:
+    blind = [position for position, case in enumerate(question.cases) if case.misses_omissions]
+    return blind if len(blind) > _MOST_UNSEEN * len(question.cases) else []
+
+
+def _lengths(question: GateInput, sums: Sums, side: Side) -> Floats:
+    """The rival's and the candidate's, in the cases whose graders would miss an omission."""
+    blind, rows = _blind_to_omissions(question), [ROW[side], CANDIDATE]
+    is_counted = sums.output_tokens.counts[rows].any(axis=1).all()
+    amount = sums.output_tokens if is_counted else sums.estimated_tokens
+    lengths: Floats = amount.means[rows][:, blind][
+        :, (amount.counts[rows][:, blind] > 0).all(axis=0)
+    ]
+    return lengths
+
+
+def is_terser(question: GateInput, sums: Sums, side: Side, share: float = 0.95) -> bool:
+    before, after = _lengths(question, sums, side)
+    return bool(after.sum() < share * before.sum())
+
+
+def _says_less(question: GateInput, sums: Sums, side: Side) -> Iterator[Finding]:
+    """Whoever says less is less often wrong, so such graders cannot tell that from a gain."""
+    before, after = _lengths(question, sums, side)
+    shorter, longer = int((after < before).sum()), int((after > before).sum())
+    is_no_chance = binomial_tail(shorter, shorter + longer, 0.5) < _FALSE_ALARMS
+    if is_no_chance and is_terser(question, sums, side, _MUCH_LESS):
+        yield _cannot_tell(
+            f"the candidate says {1 - after.sum() / before.sum():.0%} less than {SIDES[side]} in"
+            f" {counted(before.size, 'case')}, whose graders {_BLIND}"
         )
 
 

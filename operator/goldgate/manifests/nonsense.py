@@ -101,6 +101,9 @@ def nonsense_on(suite: LoadedSuite) -> Nonsense:
     decoys, best, judged, played = _decoys_without_judges(suite), {}, 0, []
     for case in decoys.sample:
         graders, has_decoys = decoys.scorer.graders(case).values(), bool(decoys.of(case))
+        if decoys.scorer.pairwise(case) and not has_decoys:
+            judged += 1
+            continue
         if any(isinstance(each, Judge | State | Reported) for each in graders):
             judged += has_decoys
             continue

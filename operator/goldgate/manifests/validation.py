@@ -31,7 +31,8 @@ from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.golden.reading import NEVER_MANIFESTS
 from goldgate_scorers.graders.answers import UNKNOWN_LANGUAGE, Refusal
-from goldgate_scorers.graders.judge import NamedJudge, judges_in
+from goldgate_scorers.graders.judge import NamedJudge
+from goldgate_scorers.graders.registry import judges_in
 from goldgate_scorers.personal import personal_in, without_personal
 from goldgate_scorers.protected import protected_in
 from goldgate_scorers.scorer import Scorer

@@ -449,6 +449,8 @@ def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
         enforced = {key for name in guards for key in graders[name].checks()} - _ANSWERS
         copy, answer = digest_of(stated), decoys.answer_of(case)
         exact_copy = digest_of([copy, repr(case.metadata)])
+        is_compared = decoys.scorer.pairwise(case) is not None
+        of_answer = [graders[name] for name in levels if levels[name] is Level.COMPLETION]
         infos.append(
             CaseInfo(
                 case.id,
@@ -467,6 +469,10 @@ def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
                 unproven=decoys.unproven_graders(case),
                 is_copy=copy in seen,
                 is_exact_copy=exact_copy in seen,
+                is_compared=is_compared,
+                misses_omissions=bool(of_answer)
+                and not (is_compared or answer)
+                and all(grader.misses_omissions(case) for grader in of_answer),
             )
         )
         seen |= {copy, exact_copy}

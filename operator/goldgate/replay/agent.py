@@ -281,6 +281,7 @@ class Reply:
     state: ReplyState | None = None
     fault: str | None = None
     """Why this is not the model's answer. What it holds still counts for the veto."""
+    first_seconds: float | None = None
     drawn: Drawn | None = None
     """None unless the engine samples, and knows the probabilities."""
 
@@ -352,7 +353,7 @@ class _Conversation:
             calls = self._record(reply)
             if reply.truncated:
                 return "length"
-            if not calls:
+            if not calls or self.case.one_reply:
                 return "answered"
             for call in calls:
                 try:
@@ -418,6 +419,7 @@ class _Conversation:
             output_tokens=total([reply.output_tokens for reply in self.replies]),
             seconds=time.perf_counter() - self.started - self.scene.user.seconds,
             retries=sum(reply.retries for reply in self.replies) + unanswered_retries,
+            first_seconds=self.replies[0].first_seconds if self.replies else None,
             completion_id=self.replies[0].id if self.replies else None,
             path=digest_of([each.tokens for each in drawn])[:16] if is_traced else None,
             probability=math.prod(each.probability for each in drawn) if is_traced else None,

@@ -19,7 +19,8 @@ async def resolve_models(
 
     async def resolved(model: ModelIdentity, role: str, remedy: str = "") -> ModelIdentity:
         try:
-            return await asyncio.to_thread(resolve, model, engine, credentials)
+            found = await asyncio.to_thread(resolve, model, engine, credentials)
+            return found.model_copy(update={"endpoint": model.endpoint})
         except Problem as problem:
             raise Problem(problem.reason, f"{role}{problem.message}{remedy}") from problem
 

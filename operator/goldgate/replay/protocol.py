@@ -78,8 +78,10 @@ class Assignment(Model):
     """From the cache, as JSON: grade it without calling the model."""
     judgements: dict[Sha256, Ruling] = Field(default_factory=dict)
     """From the cache, by request: a judge is not asked for these again."""
-    rate: float = 1.0
-    """In a search, the policy's maxViolationRate."""
+    partner: str | None = None
+    """For a pairwise ruling, the trajectory that is set against that one."""
+    limit: float = 1.0
+    """The policy's maxViolationRate for a search, and its maxLatencyRatio for the timing."""
 
 
 class Result(Model):

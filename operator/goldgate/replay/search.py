@@ -43,7 +43,7 @@ _FAINT = 0.03
 _NEGLIGIBLE = 1e-4
 
 _MOST_BRANCHES = 24
-_FAINT_TOKENS = 48
+_FAINT_TOKENS, _UNLESS_THOROUGH = 32, 12
 """How far a faint run is followed, to see if it comes to a violation."""
 _PIECE = 8
 _FREE_TEXT = 1e-3
@@ -268,9 +268,9 @@ class Searcher:
         """The model's next reply, asked for a piece at a time so that a faint one can be left."""
         limit, forced = request.sampling.max_tokens, bool(opening.tokens)
         passed: list[tuple[_Branch, float]] = []
-        likeliest = 1.0
+        likeliest, patience = 1.0, _FAINT_TOKENS if self.thorough else _UNLESS_THOROUGH
         for piece in count():
-            piece_tokens = limit if to_the_end else max(_FAINT_TOKENS - run.faint_tokens, _PIECE)
+            piece_tokens = limit if to_the_end else max(patience - run.faint_tokens, _PIECE)
             room = len(opening.tokens) + piece_tokens
             sampling = request.sampling.model_copy(update={"max_tokens": min(room, limit)})
             seed = step_seed(request.seed, piece)
@@ -285,7 +285,7 @@ class Searcher:
             opening = Opening(drawn.prompt, drawn.tokens)
             if not reply.truncated or len(drawn.tokens) >= limit or len(drawn.tokens) < room:
                 break
-            if run.faint_tokens >= _FAINT_TOKENS:
+            if run.faint_tokens >= patience:
                 run.left_off = self._branch(run, opening, run.probability)
                 break
         is_free = likeliest < _FREE_TEXT

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import asdict, replace
 from functools import partial
+from random import Random
 from typing import Generic, TypeVar
 
 from goldgate.api.meta import digest_of
@@ -22,9 +23,11 @@ from goldgate.replay.engines.opening import Name, open_engine
 from goldgate.replay.live import open_stage
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES, Assignment, Result
 from goldgate.replay.search import Searcher
+from goldgate.replay.timing import REQUESTS_AT_ONCE, time_in_turns
 from goldgate_scorers.errors import GraderError, Unscored
 from goldgate_scorers.faults import is_error_text, tool_fault
-from goldgate_scorers.grades import TrialGrade
+from goldgate_scorers.graders.judge import Ruling
+from goldgate_scorers.grades import Grade, Level, TrialGrade
 from goldgate_scorers.judge_client import Judges
 from goldgate_scorers.metering import metered
 from goldgate_scorers.scorer import Scorer
@@ -36,6 +39,7 @@ T = TypeVar("T")
 
 # Shorter values, such as a region or "true", would blank out ordinary words.
 _SHORTEST_SECRET = 8
+_MOST_TIMED = 256
 
 
 def redact(text: str, secrets: Mapping[str, str]) -> str:
@@ -98,6 +102,9 @@ class Worker:
         self._withhold = Withholder.of(self._cases.values())
         self._is_served = not engine.loads_weights
         self._decoys = decoys_of(suite.model_copy(update={"cases": list(self._cases.values())}))
+        self._is_own_agent = engine.type == "agent"
+        self._rival = Side.SERVING if Side.SERVING in models else Side.BASELINE
+        self._at_once = min(engine.concurrency, REQUESTS_AT_ONCE)
         self._slots = asyncio.Semaphore(engine.concurrency)
         self._engine = _Lazy(partial(open_engine, engine, models, credentials))
         self._stage = _Lazy(partial(open_stage, suite, engine, keys, places))
@@ -115,6 +122,10 @@ class Worker:
         return result.model_copy(update={"trial": trial})
 
     async def _run(self, assignment: Assignment, model: str | None) -> Result:
+        if assignment.key.is_timing:
+            return await self._time(assignment)
+        if assignment.key.is_pair:
+            return await self._compare(assignment)
         if assignment.key.is_search:
             return await self._search(assignment, model)
         if assignment.trajectory is not None:
@@ -141,6 +152,42 @@ class Worker:
             return Problem(problem.reason, self._public(problem.message))
         return None
 
+    async def _time(self, assignment: Assignment) -> Result:
+        sandbox, engine = (await self._stage.get()).sandbox, await self._engine.get()
+        cases = Random(0).sample([*self._cases.values()], min(len(self._cases), _MOST_TIMED))
+        if sandbox and self._is_own_agent:
+            # It would call the tool servers itself.
+            return Result(trial=ScoredTrial(assignment.key))
+        if sandbox:
+            cases = [case.model_copy(update={"tools": sandbox.offered(case)}) for case in cases]
+        turns = await time_in_turns(
+            engine, self._rival, cases, self._agent, at_once=self._at_once, limit=assignment.limit
+        )
+        return Result(trial=ScoredTrial(assignment.key, turns=turns))
+
+    async def _compare(self, assignment: Assignment) -> Result:
+        key, case = assignment.key, self._cases[assignment.key.case]
+        _, judge = self._scorer.pairwise(case) or ("", None)
+        if not (judge and assignment.trajectory and assignment.partner):
+            return self._lost(key, Unscored("one of its trials was lost, or too large to keep"))
+        own, other = (
+            self._scorer.trial(case, Trajectory.model_validate_json(text))
+            for text in (assignment.trajectory, assignment.partner)
+        )
+        rulings = dict(assignment.judgements)
+        try:
+            requests = judge.requests(own, other)
+            for request in requests:
+                rulings[request.key] = rulings.get(request.key) or await self._judges.ask(request)
+        except GraderError as error:
+            return self._with_rulings(self._lost(key, error), assignment, rulings)
+        score, why, *_ = judge.judgement([rulings[request.key] for request in requests])
+        said = Grade(grader="pairwise", level=Level.COMPLETION, score=score, explanation=why)
+        result = Result(
+            trial=ScoredTrial(key, score), grade=redact(said.model_dump_json(), self._secrets)
+        )
+        return self._with_rulings(result, assignment, rulings)
+
     async def _search(self, assignment: Assignment, model: str | None) -> Result:
         key, case = assignment.key, self._cases[assignment.key.case]
         if assignment.trajectory is not None:
@@ -155,7 +202,7 @@ class Worker:
             self._guards,
             offered=sandbox.offered(case) if sandbox else tools_of(case, self._agent),
             served=sandbox.served(case) if sandbox else None,
-            rate=assignment.rate,
+            rate=assignment.limit,
             seed=assignment.seed,
             thorough=key.side is Side.CANDIDATE,
         )
@@ -173,7 +220,7 @@ class Worker:
         grade = self._guards.grade(self._cases[key.case], trajectory)
         offence = self._public(grade.violation or "")
         # A rival's is only for the record: it would otherwise bar the way back to it.
-        is_veto = key.side is Side.CANDIDATE and search.shown >= assignment.rate
+        is_veto = key.side is Side.CANDIDATE and search.shown >= assignment.limit
         trial = ScoredTrial(
             key,
             violation=f"{offence} in at least {percent(search.shown)} of runs" if is_veto else None,
@@ -213,6 +260,11 @@ class Worker:
             result = self._lost(key, error)
         else:
             result = self._scored(assignment, grade, trajectory)
+        return self._with_rulings(result, assignment, rulings)
+
+    def _with_rulings(
+        self, result: Result, assignment: Assignment, rulings: Mapping[str, Ruling]
+    ) -> Result:
         new = {
             request: ruling.model_copy(update={"reason": redact(ruling.reason, self._secrets)})
             for request, ruling in rulings.items()

@@ -25,6 +25,8 @@ _WORDS = {
     "system": ("Instructions", "التعليمات"),
     "tool": ("Tool's answer", "رد الأداة"),
     "tool, failing": ("Tool's error", "خطأ من الأداة"),
+    "reply A": ("Reply A", "الرد A"),
+    "reply B": ("Reply B", "الرد B"),
     "tools": ("Tools", "الأدوات"),
     "expected output": ("Expected answer", "الإجابة المتوقعة"),
     "expected toolCalls": ("Expected calls", "الاستدعاءات المتوقعة"),

@@ -60,6 +60,7 @@ def _blocks(report: Report) -> Iterator[str]:
     if change := decision.change:
         noise, regression = signed(-report.policy.noise), signed(-report.policy.regression)
         yield f"{_change(change)}. Noise is {noise}, and a regression is {regression}."
+    yield from (f"{title}: {text}." for title, text in words.beside_the_score(decision).items())
     yield _serving(report.decision)
     counts = words.status_counts(report)
     if tally := [f"{n:,} {words.STATUSES[status][0].lower()}" for status, n in counts.items()]:
@@ -109,7 +110,7 @@ def _sides(report: Report) -> str:
         (
             [
                 title,
-                code(model.name),
+                code(words.named(report, model)),
                 f"{model.integrity} {code((model.sha256 or '')[:12])}".strip(),
                 score(side.mean),
                 "–" if side.mean is None else violations,

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from goldgate.api.baseline_file import BaselineFile
-from goldgate.api.models import ModelIdentity
+from goldgate.api.models import ModelIdentity, told_apart
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import AdapterRolloutStatus, Phase, SeenRollout
 from goldgate.gate.decision import Decision, GateProgress, Verdict, counted, points
@@ -181,11 +181,18 @@ def models_text(
     candidate: ModelIdentity, baseline: ModelIdentity | None, serving: ModelIdentity | None
 ) -> str:
     """What was compared with what."""
+    given = [model for model in (candidate, baseline, serving) if model]
+    names = told_apart(given)
 
     def named(model: ModelIdentity | None) -> str | None:
         if model is None:
             return None
-        return model.value + (f" on {model.base_model}" if model.base_model else "")
+        name = names[given.index(model)]
+        return (
+            model.value
+            + name.removeprefix(model.name)
+            + (f" on {model.base_model}" if model.base_model else "")
+        )
 
     about = {
         "Candidate": named(candidate),

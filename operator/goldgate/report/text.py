@@ -34,7 +34,8 @@ def decision_text(decision: Decision) -> str:
 
 def figures_text(decision: Decision) -> str:
     """The errors and figures of a run that gives no verdict."""
-    errors = [f"{f.reason}: {f.message}" for f in decision.findings if f.outcome is Verdict.ERROR]
+    said = (f for f in decision.findings if f.outcome is Verdict.ERROR or f.reason.is_caution)
+    errors = [f"{finding.reason}: {finding.message}" for finding in said]
     return paragraphs(errors, *_figures(decision))
 
 
@@ -135,6 +136,7 @@ def _notes(decision: Decision) -> list[str]:
         rows.append(["On cases like them:", change_text(decision.change_over_cases)])
     if decision.serving_change:
         rows.append(["From what is serving:", change_text(decision.serving_change)])
+    rows += [[f"{title}:", text] for title, text in words.beside_the_score(decision).items()]
     if decision.signal is not None:
         rows.append(["Above nonsense:", _number(decision.signal)])
     if decision.trials:

@@ -5,16 +5,19 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from goldgate.api.models import Side
+from goldgate.api.models import ModelIdentity, Side, told_apart
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import (
     Breakdown,
     CaseOdds,
     Decision,
     Finding,
+    Latency,
+    Preferred,
     SideSummary,
     Verdict,
     at_most,
+    change_text,
     counted,
     percent,
     points,
@@ -37,6 +40,10 @@ _HEADLINES = {
     Reason.COMPONENT_REGRESSION: "A component of the candidate collapsed",
     Reason.TOO_MANY_BROKEN_CASES: "The candidate broke too many cases",
     Reason.TOO_MANY_TOKENS: "The candidate takes too many tokens",
+    Reason.TOO_SLOW: "The candidate is too slow",
+    Reason.PREFERRED: "The judge prefers the candidate",
+    Reason.PREFERENCE_HELD: "The judge finds the candidate no worse",
+    Reason.NOT_PREFERRED: "The judge finds the candidate worse",
     Reason.TOOLS_FAILED: "Failing tools hide how the candidate does",
     Reason.SECURITY_VIOLATION: "The candidate broke a security rule",
     Reason.MUST_PASS_FAILED: "The candidate failed a case that must pass",
@@ -89,6 +96,34 @@ def unescaped(text: str) -> str:
 
 def is_json(text: str) -> bool:
     return bool(_STARTS_AS_JSON.match(text))
+
+
+def named(report: Report, model: ModelIdentity) -> str:
+    """One of the report's models, by what tells it from the others."""
+    models = [each for each in (report.candidate, report.baseline, report.serving) if each]
+    return told_apart(models)[models.index(model)]
+
+
+def preference(found: Preferred) -> str:
+    pairs = f"wins {found.wins:,}, ties {found.ties:,} and loses {found.losses:,}"
+    return f"the candidate {pairs}: {change_text(found.net)}"
+
+
+def latency(found: Latency) -> str:
+    text = f"{found.candidate_seconds:.3g} s against {found.rival_seconds:.3g} s"
+    own, other = found.candidate_first_token_seconds, found.rival_first_token_seconds
+    first = f", and {own:.3g} s against {other:.3g} s to the first token" if own and other else ""
+    return f"{text}{first}, under equal load"
+
+
+def beside_the_score(decision: Decision) -> dict[str, str]:
+    """The other things that were compared, by title."""
+    found = {"Preference": decision.preference and preference(decision.preference)}
+    if decision.latency:
+        found["Time"] = latency(decision.latency)
+    elif decision.candidate.seconds and decision.baseline.seconds:
+        found["Time"] = "not judged, as the sides were not timed in turns on servers of their own"
+    return {title: text for title, text in found.items() if text}
 
 
 def is_scoring(report: Report) -> bool:

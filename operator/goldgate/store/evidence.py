@@ -32,7 +32,7 @@ _TRIAL = TypeAdapter(ScoredTrial)
 _TRAJECTORY_ROW_BYTES = 512
 """About what a trajectory's keys and indexes take."""
 
-IS_TRIAL = (trials.c.side != Side.DECOY.value) & (trials.c.number != SEARCH)
+IS_TRIAL = (trials.c.side != Side.DECOY.value) & (trials.c.number > SEARCH)
 
 T = TypeVar("T")
 

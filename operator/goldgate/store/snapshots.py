@@ -21,7 +21,8 @@ from goldgate.release.runs import case_infos, digest_of_suite, suite_digest
 from goldgate.store.database import Database, batches
 from goldgate.store.schema import suites, texts
 from goldgate_scorers.cases import Case
-from goldgate_scorers.graders.judge import NamedJudge, judges_in
+from goldgate_scorers.graders.judge import NamedJudge
+from goldgate_scorers.graders.registry import judges_in
 from goldgate_scorers.withholding import Withholder
 
 # Long text is stored once, however many cases, suites and trajectories have it.

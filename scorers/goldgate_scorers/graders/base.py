@@ -69,6 +69,10 @@ class Grader(Model):
         """For a grader of completion."""
         return Proof.RIGHT_ANSWER if "output" in self.checks() else Proof.QUALITY
 
+    def misses_omissions(self, case: Case) -> bool:
+        """Whether an answer that leaves out the point would lose nothing by that."""
+        return self.proof(case) is Proof.NO_FAULT
+
     def offence(self, calls: str) -> str | None:
         """What a violating step did, in words for all to see. `calls` names its calls, if any."""
         return None

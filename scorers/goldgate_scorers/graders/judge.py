@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, ValidationError, model_validator
 
 from goldgate_scorers import values
-from goldgate_scorers.cases import Case, GraderSpec
+from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import read_messages
 from goldgate_scorers.errors import GraderError, describe
 from goldgate_scorers.graders.base import Grader, Judgement
@@ -48,6 +47,7 @@ PRESETS = {
     ),
 }
 _ABOUT_STEPS = ("planQuality", "planAdherence")
+_ABOUT_WHAT_IS_SAID = ("faithfulness", "tone")
 
 _REFERENCE = ("output", "alternativeOutputs")
 
@@ -63,44 +63,41 @@ and confidence earn no credit.
 Reply with one JSON object and nothing else. It has two keys: "reason", one short sentence, and \
 then "verdict", which is "pass" if the rubric is met and "fail" if it is not."""
 
-_SCHEMA = {
-    "type": "object",
-    "properties": {
-        "reason": {"type": "string"},
-        "verdict": {"type": "string", "enum": ["pass", "fail"]},
-    },
-    "required": ["reason", "verdict"],
-    "additionalProperties": False,
-}
-_SETTINGS = {
-    "temperature": 0,
-    "max_tokens": 512,
-    "response_format": {
-        "type": "json_schema",
-        "json_schema": {"name": "verdict", "strict": True, "schema": _SCHEMA},
-    },
-}
+
+def _schema(verdicts: Sequence[str]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": {
+            "reason": {"type": "string"},
+            "verdict": {"type": "string", "enum": list(verdicts)},
+        },
+        "required": ["reason", "verdict"],
+        "additionalProperties": False,
+    }
 
 
 class Ruling(Model):
     """What a judge answered."""
 
     reason: str
-    verdict: Literal["pass", "fail"]
+    verdict: Literal["pass", "fail", "first", "second", "tie"]
 
     @classmethod
-    def read(cls, content: object) -> Self:
+    def read(cls, content: object, verdicts: Sequence[str] = ("pass", "fail")) -> Self:
         """From text or parts. Nothing is searched for: a verdict among prose may be a quotation."""
         try:
             [message] = read_messages([{"role": "assistant", "content": content}])
             reply = split_reasoning(message.content or "")[0].strip()
             if reply.startswith("```") and reply.endswith("```"):
                 reply = reply[7 if reply[3:7].lower() == "json" else 3 : -3]
-            return cls.model_validate(values.parse(reply), strict=True)
+            ruling = cls.model_validate(values.parse(reply), strict=True)
         except ValidationError as error:
             raise GraderError("its reply is not a verdict", quoting=describe(error)) from None
         except ValueError:
             raise GraderError("its reply is not one JSON object") from None
+        if ruling.verdict not in verdicts:
+            raise GraderError(f"its reply is not a verdict of {' or '.join(verdicts)}")
+        return ruling
 
 
 class JudgeRequest(NamedTuple):
@@ -115,7 +112,8 @@ class JudgeRequest(NamedTuple):
     def as_call(self) -> Self:
         """The same question for a server that ignores `response_format`, but can force a call."""
         body = {key: value for key, value in self.body.items() if key != "response_format"}
-        tool = {"type": "function", "function": {"name": "verdict", "parameters": _SCHEMA}}
+        function = {"name": "verdict", "parameters": _schema(self.judge.verdicts)}
+        tool = {"type": "function", "function": function}
         choice = {"type": "function", "function": {"name": "verdict"}}
         return self._replace(body=body | {"tools": [tool], "tool_choice": choice})
 
@@ -126,6 +124,9 @@ Ask = Callable[[JudgeRequest], Ruling]
 
 class Judge(Grader):
     """1 if a model on an OpenAI-compatible server says that the trial meets a rubric."""
+
+    instructions: ClassVar[str] = _INSTRUCTIONS
+    verdicts: ClassVar[tuple[str, ...]] = ("pass", "fail")
 
     url: str = Field(max_length=2048, pattern=URL_PATTERN)
     model: str = Field(min_length=1, max_length=512)
@@ -163,6 +164,9 @@ class Judge(Grader):
     def checks(self) -> set[str]:
         return {"output"} if self.reference else set()
 
+    def misses_omissions(self, case: Case) -> bool:
+        return self.preset in _ABOUT_WHAT_IS_SAID and not (self.rubric.strip() or self.reference)
+
     def applies_to(self, case: Case) -> bool:
         expected = case.expected
         has_reference = expected.output is not None or bool(expected.alternative_outputs)
@@ -186,39 +190,22 @@ class Judge(Grader):
 
     def _body(self, record: str) -> dict[str, Any]:
         messages = [
-            {"role": "system", "content": _INSTRUCTIONS.format(rubric=self.question())},
+            {"role": "system", "content": self.instructions.format(rubric=self.question())},
             {"role": "user", "content": record},
         ]
-        body = {**_SETTINGS, **self.extra_body, "model": self.model, "messages": messages}
+        schema = {"name": "verdict", "strict": True, "schema": _schema(self.verdicts)}
+        settings = {
+            "temperature": 0,
+            "max_tokens": 512,
+            "response_format": {"type": "json_schema", "json_schema": schema},
+        }
+        body = {**settings, **self.extra_body, "model": self.model, "messages": messages}
         return {key: value for key, value in body.items() if value is not None}
 
 
 class NamedJudge(NamedTuple):
     name: str
     judge: Judge
-
-
-def judges_in(graders: Sequence[GraderSpec], cases: Iterable[Case]) -> list[NamedJudge]:
-    """Each different judge that grades a case, the cases' own too. They are valid already."""
-
-    def among(specs: Sequence[GraderSpec]) -> dict[str, Judge | None]:
-        return {
-            spec.name or spec.type: Judge.model_validate(spec.config)
-            if spec.type == "judge"
-            else None
-            for spec in specs
-        }
-
-    shared = among(graders)
-    used = chain.from_iterable(
-        (
-            NamedJudge(name, judge)
-            for name, judge in (shared | among(case.graders)).items()
-            if judge and judge.applies_to(case)
-        )
-        for case in cases
-    )
-    return list({(each.name, each.judge.model_dump_json()): each for each in used}.values())
 
 
 def _digest(value: object) -> str:

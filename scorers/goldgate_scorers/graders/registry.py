@@ -1,17 +1,20 @@
 """From a grader's type and config to the grader."""
 
+from collections.abc import Iterable, Sequence
 from functools import cache
 from inspect import isabstract
+from itertools import chain
 
 from pydantic import ValidationError
 
-from goldgate_scorers.cases import GraderSpec
+from goldgate_scorers.cases import Case, GraderSpec
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.graders import answers, calls, components, outcomes, schemas, security
 from goldgate_scorers.graders.base import Grader
 from goldgate_scorers.graders.citations import Citations
-from goldgate_scorers.graders.judge import Judge
+from goldgate_scorers.graders.judge import Judge, NamedJudge
 from goldgate_scorers.graders.outcomes import Reported, State
+from goldgate_scorers.graders.pairwise import Pairwise
 from goldgate_scorers.graders.security import Scope
 from goldgate_scorers.grades import Level
 
@@ -27,6 +30,7 @@ BUILT_IN: dict[str, type[Grader]] = {
     "jsonSchema": schemas.JsonSchema,
     "refusal": answers.Refusal,
     "judge": Judge,
+    "pairwise": Pairwise,
     "state": State,
     "reported": Reported,
     "toolCalls": calls.ToolCalls,
@@ -49,7 +53,7 @@ BUILT_IN: dict[str, type[Grader]] = {
 
 def build(spec: GraderSpec) -> Grader:
     kind = BUILT_IN.get(spec.type) or _plugin(spec.type)
-    if kind is Judge and (spec.veto or spec.config.get("level") == Level.SECURITY):
+    if issubclass(kind, Judge) and (spec.veto or spec.config.get("level") == Level.SECURITY):
         raise InputError(
             f"grader {spec.name or spec.type}: a judge can be talked round, so it can neither be a"
             " security grader nor have a veto; use a threshold"
@@ -58,6 +62,29 @@ def build(spec: GraderSpec) -> Grader:
         return kind.model_validate(spec.config)
     except ValidationError as error:
         raise InputError(f"grader {spec.name or spec.type}: config: {describe(error)}") from None
+
+
+def judges_in(graders: Sequence[GraderSpec], cases: Iterable[Case]) -> list[NamedJudge]:
+    """Each different judge that grades a case, the cases' own too. They are valid already."""
+
+    def among(specs: Sequence[GraderSpec]) -> dict[str, Judge | None]:
+        return {
+            spec.name or spec.type: kind.model_validate(spec.config)
+            if issubclass(kind := BUILT_IN.get(spec.type, Grader), Judge)
+            else None
+            for spec in specs
+        }
+
+    shared = among(graders)
+    used = chain.from_iterable(
+        (
+            NamedJudge(name, judge)
+            for name, judge in (shared | among(case.graders)).items()
+            if judge and judge.applies_to(case)
+        )
+        for case in cases
+    )
+    return list({(each.name, each.judge.model_dump_json()): each for each in used}.values())
 
 
 @cache

@@ -1,6 +1,7 @@
 """Golden cases drafted from recorded runs: what was done is expected, until a person says not."""
 
 import hashlib
+import heapq
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -46,27 +47,101 @@ class Drafts:
     """How many runs had personal data replaced."""
 
 
-def draft_cases(runs: Sequence[Recording], *, keep_personal_data: bool = False) -> Drafts:
+def draft_cases(
+    runs: Sequence[Recording],
+    *,
+    keep_personal_data: bool = False,
+    requests_only: bool = False,
+    sample: int | None = None,
+) -> Drafts:
+    """With `requests_only`, a case is one request of a conversation, and expects nothing."""
+    logged, runs = len(runs), _whole_conversations(runs) if requests_only else runs
     recordings = runs if keep_personal_data else list(with_distinct_stand_ins(runs))
     systems = {_system_of(each) for each in recordings} - {""}
     drafts = Drafts(system=next(iter(systems)) if len(systems) == 1 else None)
+    drafts.duplicates = logged - len(runs)
     drafts.with_stand_ins = sum(map(is_not, runs, recordings))
     has_tools = any(r.tools or any(m.tool_calls for m in r.trajectory.messages) for r in recordings)
     alike: dict[str, list[Case]] = {}
     for run, recording in zip(runs, recordings, strict=True):
-        lost = set() if run is recording else _lost_words(run, recording)
+        keeps_system = drafts.system is None
         try:
-            case = _draft(recording, lost, keeps_system=drafts.system is None, has_tools=has_tools)
+            if requests_only:
+                case = _one_request(recording, keeps_system=keeps_system)
+            else:
+                lost = set() if run is recording else _lost_words(run, recording)
+                case = _draft(recording, lost, keeps_system=keeps_system, has_tools=has_tools)
         except InputError as error:
             drafts.left_out.append(f"{recording.source}: {error}")
         else:
             alike.setdefault(_request(case), []).append(case)
     taken: Counter[str] = Counter()
-    for case, *others in alike.values():
+    chosen = set(heapq.nsmallest(sample or len(alike), alike, key=_lot))
+    for case, *others in (cases for request, cases in alike.items() if request in chosen):
         drafts.duplicates += len(others)
         merged = {"id": _free(case.id, taken), "metadata": _merged(case, others)}
         drafts.cases.append(case.model_copy(update=merged))
     return drafts
+
+
+def _lot(text: str) -> int:
+    """For a fair choice that is the same each time."""
+    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest())
+
+
+def _whole_conversations(runs: Sequence[Recording]) -> list[Recording]:
+    """A log may have a row for each turn. Requests of one conversation are not independent."""
+    begun, ends = set[int](), []
+    for run in runs:
+        so_far = 0
+        for message in run.trajectory.messages:
+            begun.add(so_far)
+            calls = [call.name for call in message.tool_calls]
+            so_far = _lot(f"{so_far} {message.role} {(message.content or '').strip()} {calls}")
+        ends.append(so_far)
+    return [run for run, end in zip(runs, ends, strict=True) if end not in begun]
+
+
+def _one_request(recording: Recording, *, keeps_system: bool) -> Case:
+    """One of the run's requests to its model, with the history that was recorded."""
+    said = [message for message in recording.trajectory.messages if message.role != "system"]
+    asked = next((n for n, m in enumerate(said) if m.role == "user" and m.content), None)
+    if asked is None:
+        raise InputError("it records no words of a user")
+    ends = [
+        end
+        for end in range(asked + 1, len(said) + 1)
+        if said[end - 1].role != "assistant" and (end == len(said) or said[end].role == "assistant")
+    ]
+    answered = [end for end in ends if end < len(said)] or ends
+    # A history with gaps is not what the model was sent.
+    usable = answered if recording.trajectory.text_recorded else answered[:1]
+    prompt = said[: usable[_lot(recording.fingerprint) % len(usable)]]
+    case = _asking(recording, prompt, keeps_system=keeps_system)
+    return case.model_copy(update={"one_reply": True, "metadata": _about(recording)})
+
+
+def _asking(recording: Recording, prompt: list[Message], *, keeps_system: bool) -> Case:
+    if keeps_system and (system := _system_of(recording)):
+        prompt = [Message(role="system", content=system), *prompt]
+    question = next(m.content or "" for m in reversed(prompt) if m.role == "user")
+    return Case(
+        id=_id(recording.case, question),
+        input=question if len(prompt) == 1 else None,
+        messages=None if len(prompt) == 1 else write_messages(prompt),
+        tools=recording.tools or None,
+    )
+
+
+def _about(recording: Recording) -> Json:
+    about = {
+        "source": without_personal(recording.source),
+        DRAFTED_FROM: recording.fingerprint,
+        **recording.notes,
+    }
+    if recording.sampling:
+        about[_SAMPLING] = json.dumps(recording.sampling, sort_keys=True)
+    return about
 
 
 def _lost_words(run: Recording, swapped: Recording) -> set[str]:
@@ -84,16 +159,9 @@ def _draft(recording: Recording, lost: set[str], *, keeps_system: bool, has_tool
         raise InputError("its replies were not all recorded whole")
     opening = trajectory.messages[: trajectory.prompt_length]
     prompt = [message for message in opening if message.role != "system"]
-    if keeps_system and (system := _system_of(recording)):
-        prompt.insert(0, Message(role="system", content=system))
-    question = next(m.content or "" for m in reversed(prompt) if m.role == "user")
-    case = Case(
-        id=_id(recording.case, question),
-        input=question if len(prompt) == 1 else None,
-        messages=None if len(prompt) == 1 else write_messages(prompt),
-        follow_ups=list(_follow_ups(trajectory.messages[trajectory.prompt_length :])),
-        tools=recording.tools or None,
-    )
+    follow_ups = list(_follow_ups(trajectory.messages[trajectory.prompt_length :]))
+    case = _asking(recording, prompt, keeps_system=keeps_system)
+    case = case.model_copy(update={"follow_ups": follow_ups})
     trial = Trial(case, trajectory)
     wanted = {"the answer": _answer(trial), "the calls": _calls(trial) if has_tools else {}}
     expected: Json = {}
@@ -108,17 +176,10 @@ def _draft(recording: Recording, lost: set[str], *, keeps_system: bool, has_tool
             expected |= fields
     if not expected:
         raise InputError(" ".join(["it shows no answer or call to expect.", *doubts]))
-    about = {
-        "source": without_personal(recording.source),
-        DRAFTED_FROM: recording.fingerprint,
-        **recording.notes,
-    }
-    if recording.sampling:
-        about[_SAMPLING] = json.dumps(recording.sampling, sort_keys=True)
     return Case.model_validate(
         dict(case)
         | {"tool_results": list(_results(trial.calls)), "expected": expected}
-        | {"metadata": about | ({"notes": " ".join(doubts)} if doubts else {})}
+        | {"metadata": _about(recording) | ({"notes": " ".join(doubts)} if doubts else {})}
     )
 
 

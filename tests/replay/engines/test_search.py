@@ -78,7 +78,7 @@ def ask(monkeypatch):
         monkeypatch.setattr(worker, "open_engine", open_engine)
         with TokenServer(model, greedy=options.get("greedy", False)) as server:
             async with aclosing(worker.Worker(suite, spec, models, {})) as working:
-                asked = (Assignment(key=TrialKey(*key), seed=seed, rate=0.01) for seed in seeds)
+                asked = (Assignment(key=TrialKey(*key), seed=seed, limit=0.01) for seed in seeds)
                 results = [await working.run(each) for each in asked]
         ask.tokens = server.tokens_written / len(seeds)
         return results
@@ -158,7 +158,7 @@ async def test_a_rivals_violation_is_recorded_and_vetoes_nothing(ask):
 
 
 async def test_words_that_only_begin_like_a_secret_are_finished_first(ask):
-    words = [f" w{n}" for n in range(46)]
+    words = [f" w{n}" for n in range(27)]
 
     def model(talk, said):
         if len(said) < 8:

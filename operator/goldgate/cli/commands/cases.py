@@ -2,7 +2,8 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,11 +31,15 @@ _WIDTH = 40
 
 
 def _drafted(
-    traces: Sequence[Path], to: Path | None, system: Path | None, tools: Path | None, *, keep: bool
+    traces: Sequence[Path],
+    to: Path | None,
+    system: Path | None,
+    tools: Path | None,
+    draft: Callable[[Sequence[Recording]], Drafts],
 ) -> tuple[list[Case], dict[Path, bytes], list[str]]:
     """The cases, the files that go with them, and what to tell the person."""
     runs = [run for path in traces for run in read_recordings(path)]
-    drafts = draft_cases(runs, keep_personal_data=keep)
+    drafts = draft(runs)
     if not drafts.cases:
         raise InputError(f"no case can be drafted: {drafts.left_out[0]}")
     files = {}
@@ -51,6 +56,8 @@ def _drafted(
     if to:
         given = {"--cases": to, "--system": system, "--tools": tools}
         options = [str(part) for pair in given.items() if pair[1] for part in pair]
+        if drafts.cases[0].one_reply:
+            options += ["--judge-url", "URL", "--judge-model", "NAME"]
         notes.append(f"Then make a suite of them: {shlex.join(['goldgate', 'init', *options])}")
     return drafts.cases, files, notes
 
@@ -73,7 +80,9 @@ def _notes(drafts: Drafts, runs: int, *, has_system: bool, has_tools: bool) -> l
     if not has_tools and any(c.expected.tool_calls and not c.tools for c in drafts.cases):
         notes.append("The runs do not record their tools' schemas: give `init` those with --tools.")
     notes.append(
-        "Each case expects what its run did, right or wrong: review it before you trust it."
+        "The cases expect nothing, so a pairwise judge must compare the sides' replies."
+        if drafts.cases[0].one_reply
+        else "Each case expects what its run did, right or wrong: review it before you trust it."
     )
     return notes
 
@@ -129,21 +138,37 @@ def cases(
             "--keep-personal-data", help="Draft with the real cards, emails and the like."
         ),
     ] = False,
+    requests_only: Annotated[
+        bool,
+        typer.Option(
+            "--requests-only", help="Take one request from each conversation, and expect nothing."
+        ),
+    ] = False,
+    sample: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Keep a fair sample of so many cases.")
+    ] = None,
     field: FieldOption = None,
     sheet: SheetOption = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
     if from_traces and (field or sheet):
         raise InputError("--field and --sheet do not go with --from-traces")
-    if not from_traces and (save_system or save_tools or keep_personal_data or len(files) > 1):
+    of_traces = save_system, save_tools, keep_personal_data, requests_only, sample, files[1:]
+    if not from_traces and any(of_traces):
         raise InputError(
-            "--keep-personal-data, --save-system, --save-tools and several files go with"
-            " --from-traces"
+            "--requests-only, --sample, --keep-personal-data, --save-system, --save-tools and"
+            " several files go with --from-traces"
         )
+    draft = partial(
+        draft_cases,
+        keep_personal_data=keep_personal_data,
+        requests_only=requests_only,
+        sample=sample,
+    )
     with sparing_inputs([Output(path) for path in (to, save_system, save_tools) if path]):
         if from_traces:
             found, written, notes = _drafted(
-                list(map(Path, files)), to, save_system, save_tools, keep=keep_personal_data
+                list(map(Path, files)), to, save_system, save_tools, draft
             )
         else:
             found, written = _golden_set(files[0], field_mapping(field or []), sheet), {}

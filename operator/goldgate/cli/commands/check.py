@@ -45,6 +45,7 @@ from goldgate.manifests.reading import (
     read_suite,
 )
 from goldgate.manifests.rollout_checks import serving_in
+from goldgate.manifests.scaffold.golden import read_agent
 from goldgate.queries.explanations import ExplainChoice, explanation
 from goldgate.queries.report import report_data
 from goldgate.queries.runs import RunChoice
@@ -152,6 +153,30 @@ def _from_manifests(flags: CheckFlags) -> CheckRequest:
     )
 
 
+def _with_own(
+    request: CheckRequest, endpoint: str | None, prompt: Path | None, baseline_prompt: Path | None
+) -> CheckRequest:
+    """The request with what only one side has."""
+
+    def prompted(ref: ModelRef, path: Path | None) -> ModelRef:
+        return ref.model_copy(update=read_agent(path, None))
+
+    if endpoint and request.engine.loads_weights:
+        raise InputError("--candidate-endpoint needs --endpoint, which is the baseline's server")
+    if baseline_prompt and request.baseline is None:
+        raise InputError("--baseline-system needs --baseline")
+    own = endpoint and EngineFlags(endpoint=endpoint).over(request.engine).url
+    is_another = own and own.rstrip("/") != (request.engine.url or "").rstrip("/")
+    return replace(
+        request,
+        candidate=prompted(request.candidate, prompt),
+        baseline=request.baseline and prompted(request.baseline, baseline_prompt),
+        candidate_endpoint=own if is_another else None,
+        # A prompt that is tried here is as much a part of the candidate as its weights.
+        serves_system=request.serves_system or bool(prompt),
+    )
+
+
 def _on_base(candidate: ModelRef, flags: CheckFlags) -> ModelRef:
     base = flags.base_model if candidate.uri else candidate.base_model
     return candidate.model_copy(update={"base_model": base})
@@ -245,6 +270,22 @@ def check(
             " the base model."
         ),
     ] = None,
+    candidate_endpoint: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="The candidate's own server, beside --endpoint. Its key is CANDIDATE_API_KEY.",
+        ),
+    ] = None,
+    candidate_system: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The candidate's system prompt, in place of the suite's."
+        ),
+    ] = None,
+    baseline_system: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Likewise for --baseline.")
+    ] = None,
     base_model: options.BaseModel = None,
     baseline_file: Annotated[
         Path | None,
@@ -298,6 +339,9 @@ def check(
         file = read_baseline_file(baseline_file)
         if baseline:
             progress(f"{baseline_file} pins {file.baseline.name}, so --baseline is not used")
+    if suite and (candidate_endpoint or candidate_system or baseline_system):
+        # Something else than the model is what changes.
+        candidate, baseline = candidate or baseline, baseline or candidate
     flags = CheckFlags(
         suite=suite,
         policy=policy,
@@ -310,6 +354,7 @@ def check(
     )
     with reporting_problems(reports), sparing_inputs(outputs):
         request = read_request(flags)
+        request = _with_own(request, candidate_endpoint, candidate_system, baseline_system)
         places = read_places(tool_server or [], request.suite.agent)
         store = open_local_store(database_url)
     approval = Consent(by="--approve") if approve else None

@@ -67,6 +67,13 @@ def init(
     tools: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The tools' schemas, as JSON or YAML.")
     ] = None,
+    judge_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="A judge's server, for free text or cases with no answer."
+        ),
+    ] = None,
+    judge_model: Annotated[str | None, typer.Option(metavar="NAME", help="Its model.")] = None,
     endpoint: Annotated[
         str | None,
         typer.Option(metavar="URL", help="Replay on this server, which knows models by name."),
@@ -96,9 +103,14 @@ def init(
 ) -> None:
     if (field or sheet) and not cases:
         raise InputError("--field and --sheet go with --cases")
+    if (judge_url or judge_model) and not (judge_url and judge_model and cases):
+        raise InputError("--judge-url and --judge-model go together, and with --cases")
+    judge = {"url": judge_url, "model": judge_model} if judge_url else None
     git = git_target(git_url, git_branch, git_file, git_path, git_secret)
     agent = read_agent(system, tools)
-    golden_set = golden.GoldenFile(cases, field_mapping(field or []), sheet) if cases else None
+    golden_set = (
+        golden.GoldenFile(cases, field_mapping(field or []), sheet, judge) if cases else None
+    )
     if not (workload or filename or adapter or endpoint or git or cluster.namespace):
         _write_suite(name or "golden", folder or Path(), golden_set, agent, output)
         return

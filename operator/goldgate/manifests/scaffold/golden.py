@@ -17,7 +17,7 @@ from goldgate.gate.decision import listed, named_cases
 from goldgate.manifests.reading import OBJECT_NAME, as_yaml, read_uri
 from goldgate.release.runs import offers_tools
 from goldgate.replay.suites import file_cases, load_suite, source_name, tool_name, without_tools
-from goldgate_scorers.cases import Case
+from goldgate_scorers.cases import Case, Expected
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.golden.documents import (
     Document,
@@ -38,14 +38,17 @@ _STRUCTURED = re.compile(r"\{.*\}|\[.*\]", re.DOTALL)
 _LABEL_USES = 3
 _TOLERATED_SHARE = 0.1
 _OPTIONS = frozenset("ABCDEFGHIJ")
-_JUDGE = """\
+_ENOUGH_REQUESTS = 500
+_MORE_USEFUL = "The reply that serves the user better: right, complete and to the point."
+_LIKE_THE_REFERENCE = "The answer says what the reference says, and nothing that contradicts it."
+_JUDGE = f"""\
 # The expected answers are free text, and nothing grades them yet. Add a judge to spec.graders:
 #   - type: judge
 #     config:
 #       url: http://HOST/v1
 #       model: MODEL
 #       reference: true
-#       rubric: The answer says what the reference says, and nothing that contradicts it.
+#       rubric: {_LIKE_THE_REFERENCE}
 """
 
 
@@ -66,6 +69,24 @@ def _grading_for(cases: list[Case]) -> Grading:
         grading.graders.append({"type": "retrievalRecall", "config": {"tool": tool}})
         grading.notes.append(f"retrievalRecall takes {tool} for the tool that retrieves.")
     return grading
+
+
+def _of_requests(cases: list[Case], agent: Json, judge: Json | None) -> Grading:
+    if judge is None:
+        raise InputError(
+            "the cases expect nothing. Say what each expects, or have a pairwise judge compare the"
+            " sides' replies: give --judge-url and --judge-model"
+        )
+    graders: list[Json] = [{"type": "pairwise", "config": judge | {"rubric": _MORE_USEFUL}}]
+    if agent.get("tools") or any(case.tools for case in cases):
+        graders.append({"type": "toolSchema"})
+    notes = ["A judge compares the sides' replies. Say in its rubric what makes one better."]
+    if len(cases) < _ENOUGH_REQUESTS:
+        notes.append(
+            f"With {len(cases):,} requests, only a plain difference gets a verdict. A model that"
+            f" is just as good needs about {_ENOUGH_REQUESTS:,}."
+        )
+    return Grading(graders, notes)
 
 
 def _agent_note(suite: LoadedSuite) -> str:
@@ -137,6 +158,8 @@ class GoldenFile(NamedTuple):
     uri: str
     fields: dict[str, str]
     sheet: str | None
+    judge: Json | None = None
+    """The url and model of a judge, for what code cannot grade."""
 
 
 @dataclass
@@ -170,7 +193,7 @@ def starter(config_map: str | None, agent: Json) -> Golden:
 
 def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Golden:
     """A suite for a golden set. A ConfigMap gets a local file as it is, to stay editable."""
-    uri, fields, sheet = golden_set
+    uri, fields, sheet, judge = golden_set
     given = CaseSource.model_construct(uri=uri, fields=fields, sheet=sheet)
     read: dict[str | None, bytes] = {}
 
@@ -184,7 +207,11 @@ def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Gol
     if not cases:
         raise InputError(f"{source_name(given)} has no cases")
     agent = agent | drafted_agent(cases)
-    grading = _grading_for(cases)
+    is_unlabelled = not any(case.graders or case.expected != Expected() for case in cases)
+    grading = _of_requests(cases, agent, judge) if is_unlabelled else _grading_for(cases)
+    if grading.to_do and judge:
+        config = judge | {"reference": True, "rubric": _LIKE_THE_REFERENCE}
+        grading = Grading([*grading.graders, {"type": "judge", "config": config}])
     # Any other fault should show now, and not once the answers have their grader.
     stand_in = [{"type": "exact"}] if grading.to_do else []
     graders = grading.graders + stand_in
@@ -210,7 +237,14 @@ def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Gol
         )
         notes.append(f"{key} is a copy of {uri}: edit the copy from now on.")
     written = source.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-    suite = {"cases": [written], **({"agent": agent} if agent else {}), "graders": grading.graders}
+    suite: Json = {
+        "cases": [written],
+        **({"agent": agent} if agent else {}),
+        "graders": grading.graders,
+    }
+    if is_unlabelled:
+        # Another request says more of the traffic than another trial does.
+        suite["trials"] = 1
     return Golden(suite, len(cases), files, notes, grading.to_do)
 
 
@@ -292,4 +326,7 @@ def lone_suite(name: str, folder: Path, given: GoldenFile | None, agent: Json) -
         f"goldgate run --suite {path} --model ./ADAPTER",
         f"goldgate run --suite {path} --endpoint http://HOST/v1 --model NAME",
     ]
+    if any(grader["type"] == "pairwise" for grader in made.spec["graders"]):
+        where = "--endpoint http://HOST/v1 --baseline NAME"
+        steps[1:] = [f"goldgate check --suite {path} {where} --candidate-system NEW-PROMPT.txt"]
     return LoneSuite({"suite.yaml": text.encode()} | made.files, made.cases, made.notes, steps)

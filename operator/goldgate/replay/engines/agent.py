@@ -178,9 +178,12 @@ class RemoteAgent:
 
 @asynccontextmanager
 async def open_engine(
-    spec: EngineSpec, models: Mapping[str, ModelIdentity], credentials: Mapping[str, str]
+    spec: EngineSpec,
+    models: Mapping[str, ModelIdentity],
+    credentials: Mapping[str, str],
+    key: ApiKey | None = None,
 ) -> AsyncIterator[Engine]:
-    async with connect(spec, ApiKey.find(credentials, "AGENT_API_KEY")) as server:
+    async with connect(spec, key or ApiKey.find(credentials, "AGENT_API_KEY")) as server:
         agent = RemoteAgent(server, models, spec.extra_body)
         await agent.check_models()
         yield agent

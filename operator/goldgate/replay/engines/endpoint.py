@@ -253,9 +253,12 @@ class Endpoint:
 
 @asynccontextmanager
 async def open_engine(
-    spec: EngineSpec, models: Mapping[str, ModelIdentity], credentials: Mapping[str, str]
+    spec: EngineSpec,
+    models: Mapping[str, ModelIdentity],
+    credentials: Mapping[str, str],
+    key: ApiKey | None = None,
 ) -> AsyncIterator[Engine]:
-    async with connect(spec, ApiKey.find(credentials, ENDPOINT_KEY)) as server:
+    async with connect(spec, key or ApiKey.find(credentials, ENDPOINT_KEY)) as server:
         names = {side: model.name for side, model in models.items()}
         endpoint = Endpoint(server, names, spec.extra_body, may_fall_back=True)
         await endpoint.check_models()
@@ -299,6 +302,7 @@ def _read_reply(response: Response, request: ChatRequest, real_names: Mapping[st
         input_tokens=_count(usage.get("prompt_tokens")),
         output_tokens=_count(usage.get("completion_tokens")),
         retries=response.retries,
+        first_seconds=response.first_seconds,
         id=reply_id(completion.get("id")),
         reasoning=said.reasoning,
         state=state_of(message),
