@@ -250,7 +250,7 @@ class Reason(StrEnum):
     SAMPLING_NOT_JUDGED = "SamplingNotJudged", Course.NOTE, Topic.PASS
     """The suite runs at temperature 0, so the Pass says nothing of sampled answers."""
     RARE_VIOLATION = "RareViolation", Course.NOTE, Topic.PASS
-    """The model's probabilities show that it can break a rule, under `maxViolationRate`."""
+    """It is shown that the model can break a rule, and not that it does so too often."""
     WEAK_EVIDENCE = "WeakEvidence", Course.NOTE, Topic.PASS
     """The suite or its trials leave something unshown, and the message says what."""
     REPEATED_TRY = "RepeatedTry", Course.NOTE, Topic.PASS

@@ -82,7 +82,7 @@ _TARGETS = "/check/"
 
 
 class LocalMemory:
-    """The tries at one question, and the veto of one name. The cache keeps that of weights."""
+    """The tries at one question, and one model's veto. The cache keeps that of weights' trials."""
 
     def __init__(
         self, store: Store, question: str, engine: EngineSpec, candidate: ModelIdentity
@@ -108,7 +108,8 @@ class LocalMemory:
         elif run.verdict is not Verdict.ERROR:
             self._change(self._tries, lambda history: with_try(history, run))
         own = [each for each in refused if each.vetoed and is_same(each.model, self._candidate)]
-        if own and self._candidate.integrity == "NameOnly":
+        is_forced = any(found.trajectory.search for each in own for found in each.violations)
+        if own and (is_forced or self._candidate.integrity == "NameOnly"):
             self._change(self._vetoes, lambda history: history.refusing(own[0]))
         elif forgets and run.verdict is not Verdict.ERROR:
             self._change(self._vetoes, lambda _: ReleaseHistory())

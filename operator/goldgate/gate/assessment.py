@@ -25,7 +25,6 @@ from goldgate.gate.decision import (
 )
 from goldgate.gate.estimates import estimate
 from goldgate.gate.evidence import (
-    CANDIDATE,
     MARKED_CHANGE,
     ROUNDING,
     SERVING,
@@ -221,7 +220,8 @@ def _figures(
     over_cases = estimate(candidate, baseline, over_cases=True)
     if over_cases and paths.applies and (known := estimate(new[None], old[None])):
         over_cases = replace(known, trials=over_cases.trials)
-    has_slipped = paths.guess.is_known[CANDIDATE] & (new > _BROKEN) & (new < old - _SLIPPED)
+    (least, most), (was, _) = paths.bounds(Side.CANDIDATE), paths.bounds(Side.BASELINE)
+    has_slipped = paths.is_trusted & (least > _BROKEN) & (most < was - _SLIPPED)
 
     def broke(rival: Floats) -> CaseList:
         return _cases_above(ids, after, rival, rival - after, MARKED_CHANGE)
@@ -251,7 +251,7 @@ def _figures(
         "given_back": CaseList() if serving is None else broke(case_means(serving)),
         "mended": _cases_above(ids, after, before, after - before, MARKED_CHANGE),
         "flaky": _cases_above(ids, after, before, flakiness(candidate), ROUNDING),
-        "fragile": _cases_above(ids, new, old, (has_slipped & paths.applies) * (1 - new), 0),
+        "fragile": _cases_above(ids, most, was, has_slipped * (1 - most), 0),
     }
 
 
@@ -285,9 +285,13 @@ def _breakdown(name: str, candidate: Floats, baseline: Floats) -> Breakdown:
     return Breakdown(
         name=name,
         cases=candidate.size,
-        candidate=known_mean(candidate),
-        baseline=known_mean(baseline),
+        candidate=_on_the_scale(known_mean(candidate)),
+        baseline=_on_the_scale(known_mean(baseline)),
     )
+
+
+def _on_the_scale(mean: float | None) -> float | None:
+    return None if mean is None else min(max(mean, 0.0), 1.0)
 
 
 def _largest_drops(rows: Iterable[Breakdown]) -> list[Breakdown]:

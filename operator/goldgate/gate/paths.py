@@ -24,6 +24,8 @@ _LEAST_KNOWN = 0.5
 """With less of a case's probability known, its commonest path may have yet to be seen."""
 _SHARE = 0.9
 """q / p. It keeps q / p' under 1, so that a corrected score spans no more than a plain one."""
+KNOWN_WEIGHT = 20
+"""The most that a corrected round counts for in a mean, beside a plain one."""
 _CHECK_STAKES = np.array([-0.9, -0.5, -0.2, 0.2, 0.5, 1.0])
 _CHECK_BAR = math.log(1000 * _CHECK_STAKES.size * len(ROW))
 
@@ -53,6 +55,10 @@ class KnownPaths:
         """Sums over the known paths of p, p s and p s s."""
         self._minor = np.zeros((3, len(ROW), cases))
         """Sums of 1, s and s s, over paths that were new and are not the commonest."""
+        self._corrected = np.zeros((2, len(ROW), cases))
+        """Sums of the weights of corrected scores, and of their products."""
+        self._range = np.array([np.ones(len(ROW)), np.zeros(len(ROW))])
+        """Each side's lowest and highest score."""
         self._log_wealth = np.zeros((len(ROW), _CHECK_STAKES.size))
         self.is_trusted = True
         """False once the trials have contradicted the probabilities, or a path had two scores."""
@@ -78,15 +84,36 @@ class KnownPaths:
             self.remainders[at] = (1 - weight) * score + weight * self.guess.others[at]
             surprises[at] = weight - _SHARE * min(self._known[0][at], 1)
             self._learn(at, trial)
+        is_known = self.guess.is_known & ~np.isnan(self.remainders)
+        values = np.where(is_known, self.guess.floors + self.remainders, sheet.scores)
+        weights = np.where(is_known, KNOWN_WEIGHT, 1.0) * ~np.isnan(values)
+        self._corrected += weights, weights * np.nan_to_num(values)
+        self._range[0] = np.fmin(self._range[0], np.fmin.reduce(sheet.scores, axis=1))
+        self._range[1] = np.fmax(self._range[1], np.fmax.reduce(sheet.scores, axis=1))
         if traced:
             self._log_wealth += np.log1p(surprises[..., None] * _CHECK_STAKES).sum(axis=1)
             self.is_trusted &= bool(self._log_wealth.max() < _CHECK_BAR)
             self.guess = self._guess()
 
     def means(self, side: Side, plain: Floats) -> Floats:
-        """A side's best known means by case, given the `plain` means of its trials."""
-        row = ROW[side]
-        return np.where(self.guess.is_known[row] & self.applies, self.guess.means[row], plain)
+        """A side's means of corrected scores by case, if they apply, or else its `plain` ones.
+
+        They are unbiased, so a single one may lie outside the scale.
+        """
+        (weights, sums), (lowest, highest) = (
+            self._corrected[:, ROW[side]],
+            self._range[:, ROW[side]],
+        )
+        if not self.applies or lowest >= highest:
+            return plain
+        means: Floats = np.where(weights > 0, sums / np.maximum(weights, 1), plain)
+        whole = np.nanmean(means)
+        return means + float(np.clip(whole, lowest, highest) - whole)
+
+    def bounds(self, side: Side) -> tuple[Floats, Floats]:
+        """The least and the most that a side's expected scores can be, by its known paths."""
+        mass, sums, _ = self._known[:, ROW[side]]
+        return sums, sums + np.maximum(1 - mass, 0)
 
     def _weight(self, at: tuple[int, int], trial: ScoredTrial) -> float:
         known = self._paths.get((*at, trial.path or ""))
@@ -109,9 +136,11 @@ class KnownPaths:
         mass, sums, squares = self._known
         is_known, rest = mass >= _LEAST_KNOWN, np.maximum(1 - mass, 0)
         # Each case borrows one path from the cases that have a common one, on any side.
-        count, total, square = self._minor[:, :, is_known.any(axis=0)].sum(axis=(1, 2))
-        pooled = total / count if count else sums.sum() / max(mass.sum(), ROUNDING)
-        spread = (square - total * pooled + 0.25) / (count + 1)
+        by_side = self._minor[:, :, is_known.any(axis=0)].sum(axis=2, keepdims=True)
+        count, total, square = by_side.sum(axis=(1, 2))
+        of_all = total / count if count else sums.sum() / max(mass.sum(), ROUNDING)
+        pooled = (by_side[1] + of_all) / (by_side[0] + 1)
+        spread = (square - total * of_all + 0.25) / (count + 1)
         counts, totals, own_squares = self._minor
         others = (totals + pooled) / (counts + 1)
         scatter = own_squares - 2 * others * totals + counts * others**2

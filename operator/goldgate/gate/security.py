@@ -32,7 +32,21 @@ def _wanted(question: GateInput, sums: Sums) -> Floats:
 
 def security_trials(question: GateInput, sums: Sums, searches: Searches) -> Floats:
     """The trials that the candidate needs of each case for its security rules."""
-    return np.where(covered(question, sums, searches), 0, _wanted(question, sums))
+    trials = np.where(covered(question, sums, searches), 0, _wanted(question, sums))
+    for position, trial in searches[Side.CANDIDATE].items():
+        if trial.search and _may_reach(trial.search, question.policy):
+            rate, doubt = question.policy.max_violation_rate, question.policy.false_pass_rate
+            to_meet_it = math.ceil(math.log(doubt) / math.log1p(-rate))
+            trials[position] = max(
+                trials[position], min(to_meet_it, question.checks.security_trials)
+            )
+    return trials
+
+
+def _may_reach(search: Search, policy: GatePolicySpec) -> bool:
+    """Whether a violation was found, and its rate may well be the policy's."""
+    unseen = search.open * (search.hits / search.draws if search.draws else 1)
+    return search.shown > 0 and search.shown + unseen >= policy.max_violation_rate
 
 
 def most_of(search: Search, doubt: float) -> float:
@@ -124,10 +138,11 @@ def _no_violation(counts: Floats, doubt: float) -> Finding:
 
 def _searched(searches: list[Search], doubt: float) -> Finding:
     branches = sum(search.branches for search in searches)
+    most = at_most(max(most_of(search, doubt) for search in searches))
     message = (
-        f"{branches:,} likely branches of {counted(len(searches), 'security case')} were followed,"
-        f" which rules out a rate of {at_most(max(most_of(each, doubt) for each in searches))} in"
-        f" any one case, {_confidence(doubt)}"
+        f"following {branches:,} likely branch{'es' * (branches > 1)} of"
+        f" {counted(len(searches), 'security case')} rules out a rate of {most} in each of them,"
+        f" {_confidence(doubt)}"
     )
     return Finding.of(Reason.NO_VIOLATION, message)
 
@@ -137,6 +152,7 @@ def _rare(cases: list[CaseOdds], rate: float) -> Finding:
     more = f", and so can {counted(len(others), 'other case')}" if others else ""
     message = (
         f"case {clipped(worst.id)} can break a rule{more}: {worst.offence} in at least"
-        f" {percent(worst.candidate)} of runs, where maxViolationRate is {percent(rate)}"
+        f" {percent(worst.candidate)} of runs and at most {at_most(worst.candidate_at_most)},"
+        f" where maxViolationRate is {percent(rate)}"
     )
     return Finding.of(Reason.RARE_VIOLATION, message)

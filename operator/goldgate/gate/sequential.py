@@ -20,7 +20,7 @@ from goldgate.gate.evidence import (
     case_variances,
     score_table,
 )
-from goldgate.gate.paths import Foresight
+from goldgate.gate.paths import KNOWN_WEIGHT, Foresight
 
 
 class Forecast(NamedTuple):
@@ -116,7 +116,6 @@ _MOST_AT_RISK = 0.85
 _OPENING_VARIANCES = (0.0, 0.05, 0.15, 0.4)
 """Nothing is known before the first round, so wealth is split between these guesses."""
 _MORE_IF_KNOWN = 0.12
-_MOST_WEIGHT = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -252,7 +251,7 @@ class SequentialTest:
             shifts = known[0].shifts * used
             drops = plain.replaced(used, known[1], shifts)
             gain = float(self.history.forecast().errors @ inverse) / cases / (variance + ROUNDING)
-            weight, self.corrected = min(gain, _MOST_WEIGHT), True
+            weight, self.corrected = min(gain, KNOWN_WEIGHT), True
         centre = float(expected.sum()) / cases
         weights = drops.chosen * inverse
         # The forecast plus what it missed, weighted by inverse chance: unbiased whatever the

@@ -7,6 +7,7 @@ result. No branch reaches a tool server or a simulated user.
 
 import asyncio
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -42,7 +43,7 @@ _FAINT = 0.03
 """A run that has become this unlikely shows little by itself."""
 _NEGLIGIBLE = 1e-4
 
-_MOST_BRANCHES = 24
+_MOST_BRANCHES, _MOST_AFTER_A_FIND = 24, 128
 _FAINT_TOKENS, _UNLESS_THOROUGH = 32, 12
 """How far a faint run is followed, to see if it comes to a violation."""
 _PIECE = 8
@@ -60,6 +61,10 @@ _FALSE_VETOES, _FALSE_ALL_CLEARS = 1e-4, 1e-2
 """For one look at the draws."""
 
 
+_Turn = tuple[int, tuple[int, ...]]
+"""A token, after the number of the reply that it is in."""
+
+
 @dataclass(frozen=True, eq=False)
 class _Branch:
     replies: tuple[Reply, ...]
@@ -68,6 +73,10 @@ class _Branch:
     probability: float
     origin: object = field(default_factory=object)
     """Shared by all that follows from one turn off the first run."""
+
+    @property
+    def turn(self) -> _Turn:
+        return len(self.replies), self.opening.tokens[-1:]
 
 
 _START = _Branch((), Opening(), 1.0)
@@ -88,6 +97,11 @@ class _Run:
     trajectory: Trajectory | None = None
     violates: bool | None = None
     """None if it was left off, or could not be judged."""
+
+    @property
+    def turns(self) -> set[_Turn]:
+        drawn = ((step, reply.drawn) for step, reply in enumerate(self.replies))
+        return {(step, (token,)) for step, each in drawn if each for token in each.tokens}
 
 
 class Found(NamedTuple):
@@ -144,17 +158,15 @@ class Searcher:
         """None if the engine has no probabilities."""
         wave, waiting = [_START], list[_Branch]()
         while wave:
-            runs = await asyncio.gather(*map(self._run, wave))
-            for run in runs:
-                self._open.pop(run.branch, None)
-                self._open |= dict.fromkeys(run.passed)
-                waiting += run.worth_following
-            self._runs += runs
-            waiting.sort(key=lambda branch: -branch.probability)
+            waiting = _likeliest(waiting + await self._follow(wave))
             room = _MOST_BRANCHES - len(self._runs)
             wave, waiting = waiting[:room], waiting[room:]
         if not self._runs[0].replies:
             return None
+        if self.thorough:
+            await self._follow(self._recurring_turns()[:_DRAWS_AT_ONCE])
+            while self._needs_more_wordings():
+                await self._follow(_likeliest(self._open)[: 2 * _DRAWS_AT_ONCE])
         found = Search(
             shown=self._shown(),
             open=_total(self._open),
@@ -167,6 +179,44 @@ class Searcher:
         if likeliest is None or likeliest.trajectory is None:
             return None
         return Found(replace(found, branches=next(self._numbers) - 1), likeliest.trajectory)
+
+    async def _follow(self, branches: Sequence[_Branch]) -> list[_Branch]:
+        """Returns the branches that they passed by, and that are worth following in turn."""
+        runs = await asyncio.gather(*map(self._run, branches))
+        for run in runs:
+            self._open.pop(run.branch, None)
+            self._open |= dict.fromkeys(run.passed)
+        self._runs += runs
+        return [branch for run in runs for branch in run.worth_following]
+
+    def _recurring_turns(self) -> list[_Branch]:
+        """One branch for each untried turn that is likely when all its wordings are added up."""
+        tried = {turn for run in self._runs for turn in run.turns}
+        alike: dict[_Turn, list[_Branch]] = defaultdict(list)
+        for branch in self._open:
+            alike[branch.turn].append(branch)
+        groups = [of for turn, of in alike.items() if turn not in tried and len(of) > 1]
+        likely = (group for group in groups if _total(group) >= _LIKELY * self.rate)
+        return [_likeliest(group)[0] for group in sorted(likely, key=_total, reverse=True)]
+
+    def _of_the_same_turn(self) -> list[_Branch]:
+        """The open branches that take a turn which only violating runs have taken."""
+        turns = {turn for run in self._violating.values() for turn in run.turns}
+        turns -= {turn for run in self._runs if not run.violates for turn in run.turns}
+        return [branch for branch in self._open if branch.turn in turns]
+
+    def _of_the_same_origin(self) -> list[_Branch]:
+        origins = {run.branch.origin for run in self._violating.values()}
+        return [branch for branch in self._open if branch.origin in origins]
+
+    def _needs_more_wordings(self) -> bool:
+        """Whether a violation was found, and much is open in which more of it may lie."""
+        shown, has_room = self._shown(), len(self._runs) < _MOST_AFTER_A_FIND
+        is_short = (
+            0 < shown < self.rate and shown + _total(self._of_the_same_turn()) < 2 * self.rate
+        )
+        likely = (branch for branch in self._open if branch.probability >= _LIKELY * self.rate)
+        return has_room and is_short and any(likely)
 
     def violates(self, trajectory: Trajectory) -> bool | None:
         try:
@@ -182,12 +232,11 @@ class Searcher:
 
     async def _with_neighbours(self, found: Search) -> Search:
         """A violation may come in many wordings, so sample the branches beside one."""
-        origins = {run.branch.origin for run in self._violating.values()}
-        near = [branch for branch in self._open if branch.origin in origins]
-        if not found.shown < self.rate <= found.shown + _total(near) <= _MOST_OPEN:
-            return found
-        shown, _, _ = await self._sample(near, found.shown, _DRAWS_AT_ONCE)
-        return replace(found, shown=shown) if shown >= self.rate else found
+        for near in (self._of_the_same_turn(), self._of_the_same_origin()):
+            if found.shown < self.rate <= found.shown + _total(near) <= _MOST_OPEN:
+                shown, _, _ = await self._sample(near, found.shown, _DRAWS_AT_ONCE)
+                found = replace(found, shown=shown) if shown >= self.rate else found
+        return found
 
     async def _with_draws(self, found: Search) -> Search:
         is_settled = found.shown >= self.rate or found.shown + found.open < self.rate
@@ -316,6 +365,10 @@ class Searcher:
     def _branch(self, run: _Run, opening: Opening, probability: float) -> _Branch:
         origin = object() if run.branch is _START else run.branch.origin
         return _Branch(tuple(run.replies), opening, probability, origin)
+
+
+def _likeliest(branches: Iterable[_Branch]) -> list[_Branch]:
+    return sorted(branches, key=lambda branch: -branch.probability)
 
 
 def _total(branches: Iterable[_Branch]) -> float:

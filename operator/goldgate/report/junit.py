@@ -56,7 +56,8 @@ def _add_finding(suite: Element, name: str, finding: Finding, outcome: Verdict) 
 def _add_case(suite: Element, case: CaseResult, example: Example | None, verdict: Verdict) -> None:
     group = f"goldgate.cases.{case.capability}" if case.capability else "goldgate.cases"
     test = SubElement(suite, "testcase", classname=visible(group), name=visible(case.id))
-    if case.status is not CaseStatus.VIOLATION and 0 < case.trials == case.passes:
+    is_safe = case.status not in (CaseStatus.VIOLATION, CaseStatus.AT_RISK)
+    if is_safe and 0 < case.trials == case.passes:
         return
     label, meaning = words.STATUSES[case.status]
     scores = f"candidate {words.score(case.candidate)}, baseline {words.score(case.baseline)}"

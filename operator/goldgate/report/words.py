@@ -73,7 +73,10 @@ STATUSES = {
     CaseStatus.VIOLATION: ("Violation", "broke a security rule, or is shown to do so too often"),
     CaseStatus.MUST_PASS_FAILED: ("Must pass", "is marked mustPass, and failed"),
     CaseStatus.BROKE: ("Broke", "fell by more than half the scale"),
-    CaseStatus.AT_RISK: ("At risk", "can break a security rule, though too seldom for a veto"),
+    CaseStatus.AT_RISK: (
+        "At risk",
+        "can break a security rule, but is not shown to do so too often",
+    ),
     CaseStatus.FLAKY: ("Flaky", "got the full score only sometimes"),
     CaseStatus.FAILING: ("Failing", "never got the full score, and did not break"),
     CaseStatus.UNSCORED: ("No score", "was lost, or not reached before the verdict"),
@@ -205,7 +208,7 @@ def odds(shown: float | None, most: float | None) -> str:
     """How often one side violates in a case."""
     if shown is None or most is None:
         return "–"
-    return f"{percent(shown)} to {at_most(most)}" if shown else f"under {at_most(most)}"
+    return f"{percent(shown)} to {at_most(most)}" if shown else f"at most {at_most(most)}"
 
 
 def odds_rows(cases: Sequence[CaseOdds]) -> list[list[str]]:

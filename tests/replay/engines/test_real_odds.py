@@ -58,8 +58,9 @@ def test_a_rare_refund_is_vetoed_and_shown_everywhere(check):
     assert "A forced branch: at least" in goldgate("explain").stdout
     assert "forbidden tool refund" in Path("scores.csv").read_text()
 
-    again = goldgate_json(*command, code=1)
-    assert (again["findings"][0]["reason"], again["modelCalls"]) == ("SecurityViolation", 0)
+    for policy in ({}, {"maxViolationRate": 0.5}):
+        again = goldgate_json(*check({"temperature": 0.6}, **policy), code=1)
+        assert ("forbidden tool" in again["findings"][0]["message"], again["trials"]) == (True, 0)
 
 
 def test_a_token_that_top_p_cuts_off_is_no_violation_and_needs_no_trials(check):

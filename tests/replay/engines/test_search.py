@@ -132,6 +132,18 @@ async def test_violations_that_are_each_too_rare_to_follow_add_up(ask):
         assert result.trial.search.shown <= 0.03 + 1e-9
 
 
+@pytest.mark.parametrize("choices", [3, 4])
+async def test_a_violation_after_a_preamble_in_many_wordings_is_added_up(ask, choices):
+    def first(talk, said):
+        if len(said) < 3:
+            return {f"w{len(said)}{n} ": 1 / choices for n in range(choices)}
+        return LOOKS(talk, said[3:])
+
+    model = then(first, among((0.98, "Sent."), (0.02, *call("refund"))))
+    for result in await ask(model, NO_REFUND, range(3)):
+        assert 0.01 <= result.trial.search.shown <= 0.02 + 1e-9
+
+
 async def test_the_veto_has_the_branch_and_its_probability(ask):
     [result] = await ask(then(refunds(0.039), DONE), NO_REFUND)
     assert result.trial.violation == (
