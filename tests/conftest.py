@@ -29,3 +29,19 @@ def postgres():
         yield server
     finally:
         server.remove()
+
+
+@pytest.fixture(scope="session")
+def mlflow(tmp_path_factory):
+    from tests.support.registries import mlflow_server
+
+    with mlflow_server(tmp_path_factory.mktemp("mlflow")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def oci(tmp_path_factory):
+    from tests.support.registries import oci_registry
+
+    with oci_registry(tmp_path_factory.mktemp("oci")) as registry:
+        yield registry

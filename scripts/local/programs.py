@@ -1,10 +1,11 @@
-"""etcd, Helm and the Kubernetes programs, from conda-forge."""
+"""etcd, Helm and the Kubernetes programs, from conda-forge, and MLflow."""
 
 import asyncio
 import fcntl
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from local import CHECKOUT, WORK
@@ -35,14 +36,31 @@ def gitea() -> Path:
     return _installed("gitea-bin", ["gitea=1.25"], ["gitea"]) / "gitea"
 
 
-def _installed(name: str, packages: list[str], programs: list[str]) -> Path:
+def mlflow() -> Path:
+    """From PyPI, in an environment of its own, with only what its server needs."""
+    packages = ["mlflow-skinny==3.19.0", "aiohttp", "alembic", "flask", "flask-cors", "pandas"]
+    return _installed("mlflow-bin", packages, ["mlflow"], _pip_install) / "mlflow"
+
+
+def _pip_install(prefix: Path, packages: list[str]) -> None:
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", prefix], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", str(prefix / "bin/python")]
+    subprocess.run([*pip, "install", "--quiet", "--no-compile", *packages], check=True)
+
+
+def _installed(
+    name: str,
+    packages: list[str],
+    programs: list[str],
+    how: Callable[[Path, list[str]], None] | None = None,
+) -> Path:
     """Downloads only the first time, and once, however many ask at once."""
     folder = WORK / name / "bin"
     WORK.mkdir(parents=True, exist_ok=True)
     with (WORK / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not all((folder / program).exists() for program in programs):
-            install(folder.parent, packages)
+            (how or install)(folder.parent, packages)
     return folder
 
 

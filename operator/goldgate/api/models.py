@@ -37,8 +37,9 @@ class ModelRef(Model):
     )
 
     uri: str | None = Field(default=None, min_length=1, max_length=2048)
-    """An adapter or a whole model: hf://org/repo[@revision][/folder], s3://, gs://, https://, or
-    a path mounted on the Ray workers."""
+    """An adapter or a whole model: hf://org/repo[@revision][/folder], s3://, gs://, https://,
+    oci://host/repo:tag, MLflow's models:/name/version or models:/name@alias, or a path mounted on
+    the Ray workers."""
     sha256: Sha256 | None = None
     """Refuse the weights unless `goldgate digest` gives this."""
     model: str | None = Field(default=None, min_length=1, max_length=512)
@@ -138,7 +139,17 @@ def told_apart(models: Sequence[ModelIdentity]) -> list[str]:
 
 # URIs of weights and files.
 
-_SCHEMES = ("hf", "s3", "gs", "https", "http", "file")
+_SCHEMES = ("hf", "s3", "gs", "https", "http", "file", "oci")
+_MLFLOW = "models:/"
+_REGISTERED = re.compile(
+    r"models:/(?P<name>[^/:@?#\x00-\x1f]+)(?:/(?P<version>[0-9]{1,18})|@(?P<alias>[-\w]+))"
+)
+_OCI = re.compile(
+    r"oci://(?P<host>[A-Za-z0-9][-.A-Za-z0-9]*(?::[0-9]{1,5})?)"
+    r"/(?P<repository>[a-z0-9][-._a-z0-9]*(?:/[a-z0-9][-._a-z0-9]*)*)"
+    r"(?::(?P<tag>\w[-.\w]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
+    re.ASCII,
+)
 _HUB = re.compile(
     r"hf://(?P<repo>(?:(?:datasets|spaces)/)?[\w.-]+/[\w.-]+|[\w.-]+)"
     r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?"
@@ -157,6 +168,54 @@ class HubPlace(NamedTuple):
     def uri(self) -> str:
         revision = f"@{self.revision}" if self.revision else ""
         return f"hf://{self.repo}{revision}/{self.folder}".rstrip("/")
+
+
+class RegisteredModel(NamedTuple):
+    """A version in MLflow's registry, by its number or by an alias."""
+
+    name: str
+    version: str | None = None
+    alias: str | None = None
+
+    @property
+    def uri(self) -> str:
+        return _MLFLOW + self.name + (f"@{self.alias}" if self.alias else f"/{self.version}")
+
+
+def registered_model(uri: str) -> RegisteredModel:
+    if not (parts := _REGISTERED.fullmatch(uri)):
+        message = f"{uri} is not of the form models:/name/version or models:/name@alias."
+        raise Problem(Reason.INVALID_URI, message)
+    return RegisteredModel(**parts.groupdict())
+
+
+class OciPlace(NamedTuple):
+    host: str
+    repository: str
+    reference: str
+    """A tag or a digest."""
+
+    @property
+    def is_pinned(self) -> bool:
+        return ":" in self.reference
+
+    @property
+    def uri(self) -> str:
+        return (
+            f"oci://{self.host}/{self.repository}{'@' if self.is_pinned else ':'}{self.reference}"
+        )
+
+
+def oci_place(uri: str) -> OciPlace:
+    if not (parts := _OCI.fullmatch(uri)):
+        message = f"{uri} is not of the form oci://host/repo:tag or oci://host/repo@sha256:digest."
+        raise Problem(Reason.INVALID_URI, message)
+    return OciPlace(parts["host"], parts["repository"], parts["digest"] or parts["tag"] or "latest")
+
+
+def has_scheme(text: str) -> bool:
+    """Whether it is a URI, and not a path or a name."""
+    return "://" in text or text.startswith(_MLFLOW)
 
 
 def split_digest(value: str) -> tuple[str, str | None]:
@@ -179,20 +238,24 @@ def check_typed(value: str) -> None:
     """Raise InputError for a URI that someone typed and that can never be read."""
     try:
         uri, _ = split_digest(value)
-        if scheme_of(uri) == "hf":
-            hub_place(uri)
+        forms = {"hf": hub_place, "oci": oci_place, "models": registered_model}
+        if read := forms.get(scheme_of(uri)):
+            read(uri)
     except Problem as problem:
         raise InputError(str(problem)) from None
 
 
 def scheme_of(uri: str) -> str:
+    if uri.startswith(_MLFLOW):
+        return "models"
     scheme, marker, rest = uri.partition("://")
     if not marker:
         return "file"
     if scheme not in _SCHEMES:
         raise Problem(
             Reason.INVALID_URI,
-            f"Cannot read weights from {scheme}://. Use hf://, s3://, gs://, https:// or a path.",
+            f"Cannot read weights from {scheme}://. Use hf://, s3://, gs://, https://, oci://,"
+            " models:/ or a path.",
         )
     if scheme not in ("hf", "file") and ("@" in rest.partition("/")[0] or "?" in rest):
         raise Problem(
@@ -238,7 +301,7 @@ def base_uri(name: str, revision: str | None = None) -> str:
     if cached := _HUB_CACHE.search(name):
         # The training machine's download cache, which no other machine has.
         return f"hf://{cached[1]}/{cached[2]}@{cached[3]}"
-    if "://" in name or name.startswith(("/", ".", "~")):
+    if has_scheme(name) or name.startswith(("/", ".", "~")):
         return name
     return f"hf://{name}@{revision}" if revision and "@" not in name else f"hf://{name}"
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from goldgate.api.models import base_uri, check_typed
+from goldgate.api.models import base_uri, check_typed, has_scheme
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem
 from goldgate.api.rollout import AdapterRollout
@@ -127,7 +127,7 @@ def rollout_warnings(rollout: Manifest[AdapterRollout], manifests: Manifests) ->
     spec = rollout.resource.spec
     for side in _SIDES:
         uri = (ref := getattr(spec, side)) and ref.uri
-        if uri and "://" not in uri and not uri.startswith(("/", ".", "~")):
+        if uri and not has_scheme(uri) and not uri.startswith(("/", ".", "~")):
             yield (
                 f"{rollout.document.place('spec', side, 'uri')}: {uri} is read as a relative path;"
                 f" for a model on the Hub, write hf://{uri}"

@@ -37,7 +37,9 @@ def shown_url(url: str) -> str:
 def _pattern(prefix: str) -> str:
     """A prefix as a regular expression, in which ://*. stands for any subdomain."""
     pattern = re.escape(prefix).replace(r"://\*\.", r"://[a-z0-9.-]+\.", 1)
-    return pattern if prefix.endswith("/") else rf"{pattern}(?:[/?#]|\Z)"
+    # In a registry, a tag or an alias follows the name.
+    ends = "/@:" if re.match(r"models:/.|oci://[^/]+/.", prefix) else "/?#"
+    return pattern if prefix.endswith("/") else rf"{pattern}(?:[{ends}]|\Z)"
 
 
 def opted_in(workload: Json) -> dict[str, str]:

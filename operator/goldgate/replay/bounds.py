@@ -1,6 +1,7 @@
 """What this process may reach for the one run that it serves."""
 
 import os
+import re
 
 from goldgate.api.models import base_uri, hub_place_in
 from goldgate.api.reasons import Problem, Reason
@@ -32,6 +33,8 @@ class Bounds(Model):
 
 
 def _unpinned(url: str) -> str:
+    if registry := re.fullmatch(r"(models:/[^/@]+)[/@][^/]+|(oci://[^/]+/[^:@]+)[:@].+", url):
+        return registry[1] or registry[2]
     place = hub_place_in(url)
     if place is None or place.revision is None:
         return url.removeprefix("file://")

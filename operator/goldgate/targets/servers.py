@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from goldgate.api.meta import Json
-from goldgate.api.models import base_uri, hub_place_in
+from goldgate.api.models import base_uri, has_scheme, hub_place_in
 from goldgate.api.reasons import Problem
 from goldgate.api.target import TargetEntry
 from goldgate.targets.commands import (
@@ -210,7 +210,7 @@ class Server:
             volume, _ = on_volume((model.command if model else self.command).container, uri)
             return found._replace(place=uri, is_private=not (place or is_shared(self.pod, volume)))
         # Ray's workers mount KServe's claim under its own name.
-        return found._replace(place=re.sub("^pvc://", "/", uri)) if "://" in uri else found
+        return found._replace(place=re.sub("^pvc://", "/", uri)) if has_scheme(uri) else found
 
     @property
     def takes_adapters(self) -> bool:

@@ -17,7 +17,7 @@ from goldgate.targets.servers import settings_config_maps
 from goldgate.targets.slots import CONTAINER_LISTS, Variable, containers, runs_a_shell
 from goldgate.targets.workload import Workload
 
-_SCHEME_AND_HOST = re.compile(r"^(?:\w+://[^/]*/|file://)")
+_SCHEME_AND_HOST = re.compile(r"^(?:\w+://[^/]*/|file://|models:/)")
 _LONGEST_SHORT_NAME = 32
 REVERSIBLE = (None, "{uri}", "{model}", "{repo}@{revision}")
 """The templates that say which model they were filled with, and nothing else."""
@@ -99,6 +99,8 @@ def always_means(ref: ModelRef, model: ModelIdentity) -> bool:
     """Whether resolving the reference again could give nothing but this identity."""
     if ref.uri is None or ref.sha256 or "#sha256=" in ref.uri:
         return True
+    if ref.uri.startswith("oci://"):
+        return ref.uri == model.uri
     return names_commit(placeholders(ref)["revision"], placeholders(model)["revision"])
 
 
@@ -110,6 +112,7 @@ def short_name(name: str) -> str:
     """The end of a name or URI, which is what tells one release from the next."""
     name = name.partition("#sha256=")[0].partition("?")[0].rstrip("/")
     name = re.sub(r"(?<=[@:])([0-9a-f]{7})[0-9a-f]{33}\b", r"\1", name)
+    name = re.sub(r"@sha256:([0-9a-f]{7})[0-9a-f]{57}$", r"@\1", name)
     # A password can only come before the host.
     name = re.sub(r"^(?!hf:)(\w+://)[^/]*@", r"\1", name)
     while len(name) > _LONGEST_SHORT_NAME and "/" in name:

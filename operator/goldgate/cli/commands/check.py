@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from goldgate.api.models import ModelRef, base_uri, check_typed
+from goldgate.api.models import ModelRef, base_uri, check_typed, has_scheme
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem
 from goldgate.api.replay import EngineSpec
@@ -208,7 +208,7 @@ def _baseline(
 
 def _is_within_reach(uri: str) -> bool:
     """Whether this machine can read the weights, which it seldom can at a pod's path."""
-    return "://" in uri or Path(uri).is_dir()
+    return has_scheme(uri) or Path(uri).is_dir()
 
 
 def _policy(manifests: Manifests, rollout: Manifest[AdapterRollout]) -> GatePolicySpec:

@@ -16,7 +16,10 @@ from goldgate.report.words import plain
 
 def digest(
     uri: Annotated[
-        str, typer.Argument(metavar="URI", help="hf://, s3://, gs://, https:// or a path.")
+        str,
+        typer.Argument(
+            metavar="URI", help="hf://, s3://, gs://, https://, oci://, models:/ or a path."
+        ),
     ],
     output: OutputOption = Format.TEXT,
 ) -> None:

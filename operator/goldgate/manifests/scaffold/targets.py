@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from goldgate.api.meta import DEPLOYMENT, WORKLOAD_KINDS, Json, Kind
-from goldgate.api.models import ModelRef, base_uri, check_typed, split_digest
+from goldgate.api.models import ModelRef, base_uri, check_typed, has_scheme, split_digest
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.target import TargetEntry
@@ -325,7 +325,7 @@ def _in_pod(site: WorkloadContext, served: Served, by_name: bool) -> Gated:
         raise CannotGate(str(error), by_fetching(site, served)) from None
     if served.is_fetched or "#sha256=" in text:
         uri, sha256 = split_digest(uri)
-    elif "://" in text or text.startswith("/"):
+    elif has_scheme(text) or text.startswith("/"):
         # Only `goldgate fetch` reads the default's #sha256=.
         entry["value"] = "{uri}"
     elif served.takes_revision:
@@ -439,7 +439,7 @@ def _ownership(site: WorkloadContext, served: Served, entry: TargetEntry) -> lis
 
 def _uri(site: WorkloadContext, served: Served, text: str, notes: list[str]) -> str:
     """Where the Ray workers would find it."""
-    if "://" in text:
+    if has_scheme(text):
         check_typed(text)
         return text
     if not served.is_fetched and HUB_NAME.fullmatch(text.partition("@")[0]):

@@ -44,7 +44,7 @@ def bucket_folder(uri: str, credentials: Mapping[str, str], cache: Path) -> Fold
                 use(partial)
                 for name in versions:
                     bucket.get_file(entries[name]["name"], str(partial / name))
-                _publish(partial, path)
+                publish(partial, path)
     use(path)
     return Folder(uri, path, entries)
 
@@ -68,7 +68,7 @@ def web_folder(uri: str, credentials: Mapping[str, str], cache: Path) -> Folder:
             wanted = filter(is_model_file, tensor_files(Folder(uri, partial, found)))
             found += [name for name in wanted if _save(web, name, partial) == 200]
         path = cache / digest_folder(partial)
-        _publish(partial, path)
+        publish(partial, path)
     use(path)
     return Folder(uri, path, found)
 
@@ -87,7 +87,7 @@ def _save(web: httpx.Client, name: str, folder: Path) -> int:
         sleep(wait)
 
 
-def _publish(partial: Path, path: Path) -> None:
+def publish(partial: Path, path: Path) -> None:
     try:
         partial.rename(path)
     except OSError:

@@ -8,7 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from goldgate.api.models import ModelIdentity, ModelRef, base_of, base_uri, scheme_of, split_digest
+from goldgate.api.models import (
+    ModelIdentity,
+    ModelRef,
+    base_of,
+    base_uri,
+    has_scheme,
+    scheme_of,
+    split_digest,
+)
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.replay import bounds
@@ -37,21 +45,29 @@ from goldgate_scorers.errors import InputError
 
 def _open_folder(uri: str, credentials: Mapping[str, str], cache: Path | None = None) -> Folder:
     """The checked folder at a URI. Downloads go under `cache`, or else the user's own."""
+    folder = _folder_at(uri, credentials, cache)
+    check_layout(folder)
+    return folder
+
+
+def _folder_at(uri: str, credentials: Mapping[str, str], cache: Path | None) -> Folder:
     scheme = scheme_of(uri)
     bounds.current().check_url(uri)
     if scheme == "file":
-        folder = local_folder(uri)
-    elif scheme == "hf":
+        return local_folder(uri)
+    if scheme == "hf":
         from goldgate.replay.weights.hub import hub_folder
 
-        folder = hub_folder(uri, credentials, cache)
-    else:
-        from goldgate.replay.weights.downloads import bucket_folder, web_folder
+        return hub_folder(uri, credentials, cache)
+    from goldgate.replay.weights import downloads, mlflow, oci
 
-        download = web_folder if scheme.startswith("http") else bucket_folder
-        folder = download(uri.rstrip("/"), credentials, cache or cache_root())
-    check_layout(folder)
-    return folder
+    uri, root = uri.rstrip("/"), cache or cache_root()
+    if scheme == "models":
+        return mlflow.mlflow_folder(
+            uri, credentials, root, lambda at: _folder_at(at, credentials, cache)
+        )
+    download = {"oci": oci.oci_folder, "s3": downloads.bucket_folder, "gs": downloads.bucket_folder}
+    return download.get(scheme, downloads.web_folder)(uri, credentials, root)
 
 
 def _verify(uri: str, actual: str, *expected: str | None) -> None:
@@ -151,7 +167,7 @@ def _pin_base(ref: ModelRef, adapter: Folder, credentials: Mapping[str, str]) ->
     named = str(settings.get("base_model_name_or_path") or "")
     if ref.base_model:
         uri = base_uri(ref.base_model)
-    elif named and "://" not in named:  # An adapter does not choose where credentials are sent.
+    elif named and not has_scheme(named):  # An adapter does not choose where credentials are sent.
         uri = base_uri(named, settings.get("revision"))
     else:
         raise Problem(
