@@ -137,7 +137,7 @@ class WatchedWorld(JudgedWorld):
         if self.status["reason"] in ("ChangedByOthers", "NotMerged"):
             advice = status_steps(SeenRollout.model_validate(self.rollout.to_json()))
             is_promoted = self.target_state.history.served is not None and (
-                self.target_state.history.served.requested == self.rollout.spec.candidate
+                self.target_state.history.served.requested == self.observe().candidate
             )
             if self.status["candidate"] in names and not is_promoted:
                 assert "retry" not in str(advice), "the advice ships what was rolled back"

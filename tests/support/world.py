@@ -13,7 +13,7 @@ from goldgate.api.baseline_file import Violation
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason
-from goldgate.api.rollout import Action, AdapterRollout, SeenRollout
+from goldgate.api.rollout import Action, AdapterRollout, FollowedVersion, SeenRollout
 from goldgate.controller.decide.next_step import next_step
 from goldgate.controller.decide.observed import SuiteInfo, Verification
 from goldgate.controller.decide.status import status_of
@@ -31,6 +31,7 @@ from goldgate.controller.settings import Settings
 from goldgate.gate.decision import Decision, Finding, SideSummary, Verdict
 from goldgate.gate.evidence import ScoredTrial, TrialKey
 from goldgate.release.change import Change, ChangeKind, CommitJob
+from goldgate.release.following import SourceNews
 from goldgate.release.history import ReleaseHistory
 from goldgate.release.runs import Note, Stage, Tally
 from goldgate.release.target_state import TargetState, target_key
@@ -93,6 +94,7 @@ class World:
         self._parsed = (None, None)
         self.uids = iter(range(1, 10**6))
         self.neighbours, self.environments, self.check = [], {}, None
+        self.news, self.source_request = SourceNews(), None
         self.git, self.repository = git, FakeRepository(self.initial)
         self.create_deployment()
         self.create_rollout()
@@ -161,6 +163,15 @@ class World:
 
     def propose(self, model, **ref):
         self.edit(candidate={"uri" if self.weights else "model": self.name(model), **ref})
+
+    def publish(self, model, source="/adapters/*", *, is_folder=False):
+        """The source is at this model now, and the rollout follows it."""
+        if self.spec.get("candidate") != {"follow": source}:
+            self.edit(candidate={"follow": source})
+        self.wait(seconds=1)
+        folder = {"written_at": self.now.isoformat(), "files": str(self.now)} if is_folder else {}
+        uri = model if source.startswith("models:/") else self.name(model)
+        self.news = replace(self.news, newest=FollowedVersion(source=source, uri=uri, **folder))
 
     def release(self, model, **ref):
         self.propose(model, **ref)

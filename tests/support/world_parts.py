@@ -11,6 +11,7 @@ from pathlib import Path
 
 from goldgate.api.reasons import Problem, Reason
 from goldgate.release.change import CommitJob, CommitResult, CommitState
+from goldgate.release.following import SourceNews
 from goldgate.store.store import Store
 from goldgate.targets.kinds.apps import Deployment
 from goldgate.targets.serving import Serving
@@ -181,6 +182,10 @@ class FakeSurroundings:
 
     def commit(self, *, is_wanted):
         return self._world.repository.job
+
+    def sources(self, request):
+        self._world.source_request = request
+        return self._world.news if request else SourceNews()
 
     async def policy(self):
         return self._found("policy", self._world.policy)

@@ -57,7 +57,7 @@ spec:
           kind:
             type: string
           spec:
-            description: 'Long-lived: edit candidate for each release.'
+            description: 'Long-lived: edit candidate for each release, or have it follow a source.'
             required:
             - suiteRef
             - candidate
@@ -87,17 +87,18 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
               candidate:
-                description: An adapter or model, with whatever else changes its answers.
+                description: The adapter or model to release, or where each new version of it appears.
                 type: object
                 x-kubernetes-validations:
-                - message: give either uri or model
-                  rule: has(self.uri) != has(self.model)
+                - message: give either uri or model, or else follow
+                  rule: '[has(self.uri), has(self.model), has(self.follow)].filter(x, x).size() == 1'
                 - message: sha256 needs uri
                   rule: has(self.uri) || !has(self.sha256)
                 properties:
                   uri:
                     description: 'An adapter or a whole model: hf://org/repo[@revision][/folder], s3://,
-                      gs://, https://, or a path mounted on the Ray workers.'
+                      gs://, https://, oci://host/repo:tag, MLflow''s models:/name/version or models:/name@alias,
+                      or a path mounted on the Ray workers.'
                     maxLength: 2048
                     minLength: 1
                     type: string
@@ -120,6 +121,17 @@ spec:
                     description: A system prompt in place of the suite's.
                     maxLength: 262144
                     type: string
+                  follow:
+                    description: 'In place of uri: models:/name@alias, hf://org/repo@branch, oci://host/repo:tag,
+                      or the newest folder of s3://bucket/prefix/*, gs://bucket/prefix/* or /path/*.'
+                    maxLength: 1024
+                    pattern: ^(models:/[^/:@?#]+@[-_A-Za-z0-9]+|(hf|oci)://[^*?# ]+|(s3://|gs://|/)[^*?#]+/[*])$
+                    type: string
+                  servingAlias:
+                    description: The MLflow alias to keep on what is serving. Defaults to serving-NAMESPACE-ROLLOUT.
+                    maxLength: 255
+                    pattern: ^[-_A-Za-z0-9]+$
+                    type: string
               baseline:
                 description: What to compare with while no baseline is pinned. Defaults to what is serving.
                 type: object
@@ -131,7 +143,8 @@ spec:
                 properties:
                   uri:
                     description: 'An adapter or a whole model: hf://org/repo[@revision][/folder], s3://,
-                      gs://, https://, or a path mounted on the Ray workers.'
+                      gs://, https://, oci://host/repo:tag, MLflow''s models:/name/version or models:/name@alias,
+                      or a path mounted on the Ray workers.'
                     maxLength: 2048
                     minLength: 1
                     type: string
@@ -652,6 +665,25 @@ spec:
               candidate:
                 description: The candidate's name or URI.
                 type: string
+              followed:
+                description: The version that is the candidate, with candidate.follow.
+                required:
+                - source
+                - uri
+                type: object
+                properties:
+                  source:
+                    description: That source.
+                    type: string
+                  uri:
+                    description: The version.
+                    type: string
+                  writtenAt:
+                    description: 'For a folder: when its last file was written.'
+                    type: string
+                  files:
+                    description: 'For a folder: changes whenever one of its files does.'
+                    type: string
               digest:
                 description: The SHA-256 of the candidate's weights, once they have been hashed.
                 type: string
@@ -710,7 +742,8 @@ spec:
                 properties:
                   uri:
                     description: 'An adapter or a whole model: hf://org/repo[@revision][/folder], s3://,
-                      gs://, https://, or a path mounted on the Ray workers.'
+                      gs://, https://, oci://host/repo:tag, MLflow''s models:/name/version or models:/name@alias,
+                      or a path mounted on the Ray workers.'
                     maxLength: 2048
                     minLength: 1
                     type: string
@@ -775,7 +808,8 @@ spec:
                 properties:
                   uri:
                     description: 'An adapter or a whole model: hf://org/repo[@revision][/folder], s3://,
-                      gs://, https://, or a path mounted on the Ray workers.'
+                      gs://, https://, oci://host/repo:tag, MLflow''s models:/name/version or models:/name@alias,
+                      or a path mounted on the Ray workers.'
                     maxLength: 2048
                     minLength: 1
                     type: string
@@ -853,7 +887,8 @@ spec:
                       properties:
                         uri:
                           description: 'An adapter or a whole model: hf://org/repo[@revision][/folder],
-                            s3://, gs://, https://, or a path mounted on the Ray workers.'
+                            s3://, gs://, https://, oci://host/repo:tag, MLflow''s models:/name/version
+                            or models:/name@alias, or a path mounted on the Ray workers.'
                           maxLength: 2048
                           minLength: 1
                           type: string
@@ -942,7 +977,8 @@ spec:
                     properties:
                       uri:
                         description: 'An adapter or a whole model: hf://org/repo[@revision][/folder],
-                          s3://, gs://, https://, or a path mounted on the Ray workers.'
+                          s3://, gs://, https://, oci://host/repo:tag, MLflow''s models:/name/version
+                          or models:/name@alias, or a path mounted on the Ray workers.'
                         maxLength: 2048
                         minLength: 1
                         type: string
@@ -1028,7 +1064,8 @@ spec:
                         properties:
                           uri:
                             description: 'An adapter or a whole model: hf://org/repo[@revision][/folder],
-                              s3://, gs://, https://, or a path mounted on the Ray workers.'
+                              s3://, gs://, https://, oci://host/repo:tag, MLflow''s models:/name/version
+                              or models:/name@alias, or a path mounted on the Ray workers.'
                             maxLength: 2048
                             minLength: 1
                             type: string
@@ -1140,7 +1177,8 @@ spec:
                       properties:
                         uri:
                           description: 'An adapter or a whole model: hf://org/repo[@revision][/folder],
-                            s3://, gs://, https://, or a path mounted on the Ray workers.'
+                            s3://, gs://, https://, oci://host/repo:tag, MLflow''s models:/name/version
+                            or models:/name@alias, or a path mounted on the Ray workers.'
                           maxLength: 2048
                           minLength: 1
                           type: string

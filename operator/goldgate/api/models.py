@@ -65,6 +65,56 @@ class ModelRef(Model):
         return ModelIdentity(**dict(self))
 
 
+_ONE_SOURCE = "give either uri or model, or else follow"
+_FOLLOWED = r"^(models:/[^/:@?#]+@[-_A-Za-z0-9]+|(hf|oci)://[^*?# ]+|(s3://|gs://|/)[^*?#]+/[*])$"
+_OWN_ALIAS = "servingAlias goes with a follow of MLflow, and must not be the alias that is followed"
+
+
+class Candidate(ModelRef):
+    """The adapter or model to release, or where each new version of it appears."""
+
+    model_config = cel(
+        (
+            "[has(self.uri), has(self.model), has(self.follow)].filter(x, x).size() == 1",
+            _ONE_SOURCE,
+        ),
+        ("has(self.uri) || !has(self.sha256)", "sha256 needs uri"),
+    )
+
+    follow: str | None = Field(default=None, max_length=1024, pattern=_FOLLOWED)
+    """In place of uri: models:/name@alias, hf://org/repo@branch, oci://host/repo:tag, or the newest
+    folder of s3://bucket/prefix/*, gs://bucket/prefix/* or /path/*."""
+    serving_alias: str | None = Field(default=None, max_length=255, pattern=r"^[-_A-Za-z0-9]+$")
+    """The MLflow alias to keep on what is serving. Defaults to serving-NAMESPACE-ROLLOUT."""
+
+    @model_validator(mode="after")
+    def _names_one_model(self) -> Self:
+        if [self.uri, self.model, self.follow].count(None) != 2:
+            raise ValueError(_ONE_SOURCE)
+        if self.sha256 and not self.uri:
+            raise ValueError("sha256 needs uri")
+        try:
+            check_typed(self.follow or "/")
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        followed = _REGISTERED.fullmatch(self.follow or "")
+        if self.serving_alias and (not followed or followed["alias"] == self.serving_alias):
+            raise ValueError(_OWN_ALIAS)
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.follow or super().name
+
+    def unresolved(self) -> "ModelIdentity":
+        return self.at().unresolved()
+
+    def at(self, version: str | None = None) -> ModelRef:
+        """The one model that it means. Until a version is known, the source stands for that."""
+        fields = {name: getattr(self, name) for name in ModelRef.model_fields}
+        return ModelRef(**fields | ({"uri": version or self.follow} if self.follow else {}))
+
+
 class Lora(Model):
     """What a server must be able to do to apply an adapter."""
 

@@ -107,6 +107,10 @@ class Reason(StrEnum):
     """The candidate passed, and is promoted once the policy's `windows` allow it."""
     AWAITING_ENVIRONMENT = "AwaitingEnvironment", Course.WAIT, Topic.PROGRESS
     """The candidate has yet to be promoted, or to soak, where the policy's `requires` names."""
+    AWAITING_VERSION = "AwaitingVersion", Course.WAIT, Topic.PROGRESS
+    """The source that is followed has not been polled yet, or a folder is still being written."""
+    NEW_VERSION = "NewVersion", Course.NOTE, Topic.PROGRESS
+    """The source that is followed is at this version."""
     COMMITTING = "Committing", Course.WAIT, Topic.PROGRESS
     """The value is being committed to `target.git`."""
     COMMITTED = "Committed", Course.NOTE, Topic.PROGRESS
@@ -418,6 +422,8 @@ class Reason(StrEnum):
     """The candidate is an earlier release, which goes back in without a comparison."""
     CHANGED_BY_OTHERS = "ChangedByOthers", Course.FINAL, Topic.SERVING
     """Someone else changed the field, and goldgate does not fight them."""
+    WEIGHTS_OVERWRITTEN = "WeightsOverwritten", Course.NOTE, Topic.SERVING
+    """The folder that was promoted holds other files now."""
     SERVING_RESTORED = "ServingRestored", Course.NOTE, Topic.SERVING
     """The promoted value is back in place after someone else's change."""
     RESTORED = "Restored", Course.NOTE, Topic.SERVING
@@ -547,7 +553,7 @@ class Reason(StrEnum):
     @property
     def is_ordinary_wait(self) -> bool:
         """A Pending rollout earns no warning for it."""
-        return self.is_intended or self is Reason.SUITE_LOADING
+        return self.is_intended or self in (Reason.SUITE_LOADING, Reason.AWAITING_VERSION)
 
     @property
     def is_obstacle(self) -> bool:
@@ -616,7 +622,11 @@ class Reason(StrEnum):
     def is_alarming(self) -> bool:
         """What serves is not what was evaluated, so even a notice of it is a warning."""
         is_other = self in (Reason.CHANGED_BY_OTHERS, Reason.NOT_ROLLED_BACK)
-        return is_other or self in (Reason.SERVING_MISMATCH, Reason.UNVERIFIED)
+        return is_other or self in (
+            Reason.SERVING_MISMATCH,
+            Reason.UNVERIFIED,
+            Reason.WEIGHTS_OVERWRITTEN,
+        )
 
 
 class Problem(Exception):

@@ -18,7 +18,7 @@ from goldgate.api.meta import (
     check_cron,
     digest_of,
 )
-from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.models import Candidate, ModelIdentity, ModelRef
 from goldgate.api.reasons import Reason
 from goldgate.api.replay import Replay
 from goldgate.api.target import Target, check_template
@@ -102,13 +102,13 @@ class Verify(Model):
 
 
 class AdapterRolloutSpec(Model):
-    """Long-lived: edit candidate for each release."""
+    """Long-lived: edit candidate for each release, or have it follow a source."""
 
     suite_ref: Reference
     """The EvalSuite."""
     policy_ref: Reference | None = None
     """The GatePolicy. Without one, every default holds."""
-    candidate: ModelRef
+    candidate: Candidate
     baseline: ModelRef | None = None
     """What to compare with while no baseline is pinned. Defaults to what is serving."""
     target: Target
@@ -120,7 +120,7 @@ class AdapterRolloutSpec(Model):
 
     @model_validator(mode="after")
     def _models_fit_the_engine(self) -> Self:
-        for ref in (self.candidate, self.baseline):
+        for ref in (self.candidate.at(), self.baseline):
             if ref and (ref.uri is not None) != self.replay.engine.loads_weights:
                 raise ValueError(_WEIGHTS)
         if self.replay.engine.loads_weights:
@@ -225,6 +225,19 @@ class RefusedModel(Model):
     """Set if it broke a security rule: the digest of that suite."""
 
 
+class FollowedVersion(Model):
+    """A version at the source that candidate.follow names."""
+
+    source: str
+    """That source."""
+    uri: str
+    """The version."""
+    written_at: str | None = None
+    """For a folder: when its last file was written."""
+    files: str | None = None
+    """For a folder: changes whenever one of its files does."""
+
+
 class AdapterRolloutStatus(Status):
     """What the operator last saw."""
 
@@ -240,6 +253,8 @@ class AdapterRolloutStatus(Status):
     """The current run. Approvals and other actions name it."""
     candidate: str | None = None
     """The candidate's name or URI."""
+    followed: FollowedVersion | None = None
+    """The version that is the candidate, with candidate.follow."""
     digest: str | None = None
     """The SHA-256 of the candidate's weights, once they have been hashed."""
     integrity: Literal["Digest", "NameOnly"] | None = None

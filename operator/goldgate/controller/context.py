@@ -11,6 +11,7 @@ from goldgate.controller.metrics import Metrics
 from goldgate.controller.notifications import Notifier
 from goldgate.controller.servers.run_api import RunApi
 from goldgate.controller.settings import Settings
+from goldgate.controller.sources import SourceWatcher
 from goldgate.controller.trail import Anchor, Announcer
 from goldgate.controller.verify import Verifier
 from goldgate.kube.client import Kube
@@ -27,6 +28,7 @@ class Context:
     run_api: RunApi
     verifier: Verifier
     committer: Committer
+    sources: SourceWatcher
     workloads: WorkloadWatches
     uptime: Uptime
     anchor: Anchor

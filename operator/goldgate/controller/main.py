@@ -22,6 +22,7 @@ from goldgate.controller.servers.port import serve
 from goldgate.controller.servers.run_api import RunApi
 from goldgate.controller.servers.tokens import AccessTokens
 from goldgate.controller.settings import Settings
+from goldgate.controller.sources import SourceWatcher
 from goldgate.controller.suites.reconcile import reconcile_suite
 from goldgate.controller.trail import Anchor, Announcer
 from goldgate.controller.verify import Verifier
@@ -84,6 +85,7 @@ def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Con
         run_api=RunApi(kube, store, settings, queue),
         verifier=Verifier(kube, store, settings, queue),
         committer=Committer(kube, settings, queue),
+        sources=SourceWatcher(kube, settings, queue),
         workloads=WorkloadWatches(kube, queue, settings.namespaces),
         uptime=Uptime(),
         anchor=Anchor(kube, store),

@@ -50,6 +50,7 @@ _BY_REASON = {
     (AuditAction.DRIFT, Reason.DRIFTED): Event.DRIFTED,
     (AuditAction.DRIFT, Reason.DRIFT_CLEARED): Event.DRIFT_CLEARED,
     (AuditAction.NOTICE, Reason.CHANGED_BY_OTHERS): Event.SERVING_CHANGED,
+    (AuditAction.NOTICE, Reason.WEIGHTS_OVERWRITTEN): Event.SERVING_CHANGED,
     (AuditAction.NOTICE, Reason.NOT_ROLLED_BACK): Event.SERVING_CHANGED,
     (AuditAction.NOTICE, Reason.SERVING_MISMATCH): Event.SERVING_CHANGED,
 }

@@ -11,7 +11,7 @@ from goldgate.api.policy import GatePolicySpec, Requirement
 from goldgate.api.reasons import Problem
 from goldgate.api.rollout import Action, AdapterRollout, Progress
 from goldgate.api.target import TargetEntry
-from goldgate.controller.decide import outcome
+from goldgate.controller.decide import following, outcome
 from goldgate.controller.decide.observed import (
     Observed,
     ObservedRun,
@@ -25,6 +25,7 @@ from goldgate.controller.housekeeping import lack_of_room
 from goldgate.controller.jobs.backend import JobState
 from goldgate.controller.settings import Settings
 from goldgate.release.change import CommitJob
+from goldgate.release.following import SourceNews, SourceRequest
 from goldgate.release.holds import Environment, agrees
 from goldgate.release.runs import Run, Scores, Stage, Tally
 from goldgate.release.screening import Fingerprint, to_regrade
@@ -57,6 +58,8 @@ class Surroundings(Protocol):
     def progress(self, run: Run) -> Progress | None: ...
     def verification(self, check: str | None) -> Verification | None: ...
     def commit(self, *, is_wanted: bool) -> CommitJob | None: ...
+    def sources(self, request: SourceRequest | None) -> SourceNews: ...
+
     async def lost_head(self) -> str | None: ...
     async def is_guarded(self) -> bool: ...
 
@@ -101,9 +104,10 @@ async def observe(
     action, answered, request = Action.read(rollout.metadata.annotations), seen.last_action, None
     if action and not (answered and answered.id == action.id):
         request = PendingAction(action, await around.is_guarded())
+    seen = replace(seen, stored=replace(seen.stored, lost_head=await around.lost_head()))
     return replace(
         seen,
-        stored=replace(seen.stored, lost_head=await around.lost_head()),
+        sources=around.sources(following.request_of(seen)),
         refs=refs,
         gate=gate,
         drift=drift,

@@ -45,6 +45,7 @@ async def reconcile_rollout(context: Context, key: Key) -> float | None:
         body = await context.kube.get(ROLLOUT, key.namespace, key.name)
         if body is None or "deletionTimestamp" in body["metadata"]:
             context.metrics.forget(key)
+            context.sources.news(key, None)
             await _store_status(context, key, None)
             await _end_runs(context, key, Reason.DELETED, "the rollout was deleted")
             return await _see_through(context, key)
@@ -56,6 +57,7 @@ async def reconcile_rollout(context: Context, key: Key) -> float | None:
         except ValidationError as error:
             if error.title != AdapterRollout.__name__:
                 raise
+            context.sources.news(key, None)
             await _end_runs(context, key, Reason.SUPERSEDED, "the rollout has changed")
             wait = Wait(Phase.ERROR, Reason.INVALID_SPEC, describe(error))
             await _publish_without_observing(context, key, body, wait)
@@ -230,6 +232,7 @@ async def _publish_without_observing(context: Context, key: Key, body: Json, wai
         phase_since=phase_since(old, wait.phase, generation, now),
         reason=wait.reason,
         message=shorten(wait.message),
+        followed=old.followed,
         target=old.target,
         baseline=old.baseline,
         serving=old.serving,

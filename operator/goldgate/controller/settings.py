@@ -101,7 +101,8 @@ class Settings(Model):
         "s3://",
         "gs://",
     ]
-    """Prefixes of what the operator itself may fetch or call: case files, Git and verify.url."""
+    """Prefixes of what the operator itself may fetch or call: case files, Git, verify.url and
+    the sources that rollouts follow."""
     namespaces: list[str] | None = None
     """The namespaces to watch. Unset: all."""
     trajectory_days: float = Field(default=30, gt=0)
@@ -114,7 +115,9 @@ class Settings(Model):
     """What one namespace's runs, scores, audit rows and labels may take."""
     resync_seconds: float = Field(default=1800, gt=0)
     source_poll_seconds: float = Field(default=300, gt=0)
-    """How often a suite's URIs are read again."""
+    """How often a suite's URIs are read again, and a promoted folder is looked at."""
+    follow_seconds: float = Field(default=30, gt=0)
+    """How often a followed source is polled, and how long a new folder must be unchanged."""
     retry_seconds: float = Field(default=5, gt=0)
     """The wait after an Error. It doubles each time, up to half an hour."""
     max_attempts: int = Field(default=12, ge=1)

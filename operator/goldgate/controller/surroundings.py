@@ -32,6 +32,7 @@ from goldgate.gate.floors import check_policy
 from goldgate.kube.client import CONFIG_MAP, POLICY, ROLLOUT, SUITE, ApiError, read_secrets
 from goldgate.release import permissions
 from goldgate.release.change import CommitJob
+from goldgate.release.following import SourceNews, SourceRequest
 from goldgate.release.runs import Run, Scores, Tally, offers_tools
 from goldgate.release.screening import still_violates
 from goldgate.replay.protocol import endpoints_in
@@ -193,6 +194,9 @@ class ClusterReader:
 
     def commit(self, *, is_wanted: bool) -> CommitJob | None:
         return self._context.committer.job(self._key, is_wanted=is_wanted)
+
+    def sources(self, request: SourceRequest | None) -> SourceNews:
+        return self._context.sources.news(self._key, request)
 
     async def lost_head(self) -> str | None:
         return await self._context.anchor.lost_head()

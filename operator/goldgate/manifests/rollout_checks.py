@@ -113,7 +113,7 @@ def serving_differences(
         return  # It is among the errors already.
     spec, policy = rollout.resource.spec, policy_of(rollout, manifests)
     engine, accepted = spec.replay.engine, policy.accept_differences if policy else []
-    for found in known_differences(serving, spec.candidate, engine, accepted):
+    for found in known_differences(serving, spec.candidate.at(), engine, accepted):
         is_base = found.name in ("baseModel", "revision")
         keys = ("candidate", "baseModel") if is_base else ("replay", "engine")
         place = rollout.document.place("spec", *keys)

@@ -7,9 +7,10 @@ from enum import StrEnum
 from pydantic import with_config
 
 from goldgate.api.baseline_file import RefusedCandidate
-from goldgate.api.rollout import AdapterRollout, LastAction
+from goldgate.api.rollout import AdapterRollout, FollowedVersion, LastAction
 from goldgate.api.target import GitTarget, Values
 from goldgate.release.change import Change
+from goldgate.release.following import Standing
 from goldgate.release.history import ReleaseHistory
 from goldgate.release.runs import Note
 from goldgate_scorers.model import Model
@@ -79,6 +80,11 @@ class TargetState:
     """goldgate's own values that a failed way back left in Git. They are nobody else's doing."""
     mismatch: Note | None = None
     """How the serving container differs from the replay, already reported."""
+    overwritten: Note | None = None
+    """That the promoted folder holds other files, already reported."""
+    followed: FollowedVersion | None = None
+    standings: dict[str, Standing] = field(default_factory=dict)
+    """Of the last versions before that one, by URI."""
     patch_was_undone: bool = False
     pods: Pods | None = None
     git: GitTarget | None = None

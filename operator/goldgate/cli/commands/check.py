@@ -136,6 +136,10 @@ def _from_manifests(flags: CheckFlags) -> CheckRequest:
         check_restrictions(rollout.resource, policy)
     except Problem as problem:
         raise rollout.document.error(problem.message, "spec") from None
+    if spec.candidate.name.endswith("/*") and not flags.candidate:
+        raise InputError(
+            f"the rollout follows {spec.candidate.name}: name a folder with --candidate"
+        )
     engine = flags.engine.over(spec.replay.engine)
     flags = replace(flags, base_model=flags.base_model or spec.candidate.base_model)
     loaded, target = manifests.load_suite(suite), _target(manifests, rollout)
@@ -143,7 +147,7 @@ def _from_manifests(flags: CheckFlags) -> CheckRequest:
         loaded,
         policy,
         engine,
-        _ref(flags.candidate, flags, engine) or _on_base(spec.candidate, flags),
+        _ref(flags.candidate, flags, engine) or _on_base(spec.candidate.at(), flags),
         _baseline(flags, engine, spec, target),
         has_rollout=True,
         base_model=flags.base_model,

@@ -38,7 +38,7 @@ def answer(seen: Observed) -> Record | None:
         accepted=record.entry.action is not AuditAction.DENY,
         message=record.entry.message[:1024],
         time=timestamp(seen.now),
-        candidate=seen.spec.candidate.name,
+        candidate=seen.candidate.name,
     )
     state = (record.state or seen.state).answering(seen.rollout.metadata.uid, last)
     # Anyone can be refused without end. The status still says so.
@@ -127,7 +127,7 @@ def _abort(seen: Observed, serving: Serving, action: Action) -> Record:
 
 def _abort_held(seen: Observed, note: Note, actor: str) -> Record:
     """Abort a candidate that has no run while the database is behind, but would get one."""
-    asked, state = seen.spec.candidate, seen.state
+    asked, state = seen.candidate, seen.state
     served, model = state.history.served, asked.unresolved().model_copy(update={"sha256": None})
     if served and (served.requested == asked or (served.model and served.model.name == asked.name)):
         raise _not_now("nothing is under way")

@@ -120,7 +120,7 @@ def restore(
 
 def take_back(seen: Observed, serving: Serving, begun: Record) -> Record:
     """Naming the promoted release again, in place of what the workload holds, asks for it back."""
-    served, last, asked = seen.state.history.served, seen.gate.run, seen.spec.candidate
+    served, last, asked = seen.state.history.served, seen.gate.run, seen.candidate
     if not (served and served.model and seen.state.foreign and last and seen.may_patch):
         return begun
     is_named = served.requested == asked or served.model.name == asked.name
@@ -138,7 +138,7 @@ def foreign_note(seen: Observed, foreign: dict[str, str | None], served: Release
     hint = (
         ". A client-side apply does this to a custom resource: sync server-side, or use target.git"
     )
-    verb = "retry" if served.requested == seen.spec.candidate else "rollback"
+    verb = "retry" if served.requested == seen.candidate else "rollback"
     if foreign == seen.state.not_taken_back:
         return Note(
             reason=Reason.NOT_ROLLED_BACK,
@@ -215,7 +215,7 @@ def _with_known_prompt(seen: Observed, model: ModelIdentity | None) -> ModelIden
     """A model from the status, with its prompt if that is still written anywhere."""
     former, serving = seen.stored.former_state, seen.refs.serving
     served = former and former.history.served
-    refs = (seen.spec.candidate, seen.spec.baseline, served.model if served else None)
+    refs = (seen.candidate, seen.spec.baseline, served.model if served else None)
     known = [ref.system for ref in refs if ref]
     history = seen.state.history
     known += [
@@ -246,6 +246,7 @@ def catch_up(seen: Observed) -> Record | None:
         history = _as_in_status(seen, serving)
         change = _lost_change(seen, serving, history)
         state = replace(state, history=history, change=change, drift=None, soaks=[], foreign=None)
+        state = replace(state, followed=seen.rollout.status.followed)
     elif not state.change or serving.holds(state.change.values):
         return Record(state=state)
     else:
@@ -371,10 +372,10 @@ def _release_in_status(seen: Observed, serving: Serving, known: list[Release]) -
 
 
 def _refusal(seen: Observed, shown: RefusedModel) -> RefusedCandidate:
-    is_candidate = shown.model.name == seen.spec.candidate.name
+    is_candidate = shown.model.name == seen.candidate.name
     return RefusedCandidate(
         model=_with_known_prompt(seen, shown.model) or shown.model,
-        requested=seen.spec.candidate if is_candidate else None,
+        requested=seen.candidate if is_candidate else None,
         outcome=shown.outcome,
         reason=Reason(shown.reason),
         message="only the rollout's status remembered this, as the database had lost it",

@@ -252,7 +252,7 @@ def _first_release(seen: Observed, serving: Serving, run: Run) -> Release | None
 def _has_same_rivals(seen: Observed, serving: Serving, run: Run) -> bool:
     """Whether the workload still shows what it did when the run's baseline was chosen."""
     spec, engine = seen.spec, seen.spec.replay.engine
-    rivals = choose_rivals(seen.state.history, spec.candidate, spec.baseline, serving, engine)
+    rivals = choose_rivals(seen.state.history, seen.candidate, spec.baseline, serving, engine)
     return run.asked.question == question_digest(seen.inputs, settings_fingerprint(engine), rivals)
 
 
@@ -385,7 +385,7 @@ def _foreign_release(seen: Observed, serving: Serving, earlier: Release) -> Rele
     known = [(each.model, each.requested) for each in history.previous]
     known += [(each.model, each.requested) for each in history.refused]
     known += [(run.candidate, run.models.requested)] if run else []
-    known.append((seen.spec.candidate.unresolved(), seen.spec.candidate))
+    known.append((seen.candidate.unresolved(), seen.candidate))
     for model, requested in known:
         if model and serving.names(values, model, requested):
             return Release(values=values, model=model, requested=requested)

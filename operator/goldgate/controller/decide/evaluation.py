@@ -118,8 +118,8 @@ def first_attempt(
 ) -> Run:
     """A run of the rollout as it is now, with the candidate's identity if that is known."""
     spec, history = seen.spec, seen.state.history
-    rivals = choose_rivals(history, spec.candidate, spec.baseline, serving, spec.replay.engine)
-    measuring = history.served is not None and history.served.requested == spec.candidate
+    rivals = choose_rivals(history, seen.candidate, spec.baseline, serving, spec.replay.engine)
+    measuring = history.served is not None and history.served.requested == seen.candidate
     attempt = seen.stored.attempts + 1
     return Run(
         id=f"{seen.series}-{attempt}",
@@ -141,8 +141,8 @@ def first_attempt(
             question=question_digest(seen.inputs, settings_fingerprint(spec.replay.engine), rivals),
         ),
         models=RunModels(
-            requested=spec.candidate,
-            candidate=_known_identity(seen) or spec.candidate.unresolved(),
+            requested=seen.candidate,
+            candidate=_known_identity(seen) or seen.candidate.unresolved(),
             baseline=rivals.baseline,
             serving=None if measuring else rivals.serving,
         ),
@@ -163,7 +163,7 @@ def next_attempt(
 
 
 def _known_identity(seen: Observed) -> ModelIdentity | None:
-    requested, history = seen.spec.candidate, seen.state.history
+    requested, history = seen.candidate, seen.state.history
     # What serves is measured as it was pinned, even if its branch or folder has moved on.
     if history.served and history.served.requested == requested:
         return history.served.model

@@ -90,7 +90,7 @@ def check_profile(rollout: AdapterRollout, settings: Settings, endpoints: Sequen
             f"this namespace has no Ray profile {spec.replay.profile}: set replay.profile to one of"
             f" {', '.join(usable) or 'those that the operator is given for it'}",
         )
-    refs = [ref for ref in (spec.candidate, spec.baseline) if ref]
+    refs = [ref for ref in (spec.candidate.at(), spec.baseline) if ref]
     places = [
         spec.replay.engine.url,
         spec.drift.url if spec.drift else None,

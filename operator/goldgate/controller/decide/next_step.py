@@ -11,6 +11,7 @@ from goldgate.controller.decide import (
     changes,
     drift,
     evaluation,
+    following,
     holds,
     outcome,
     rolling_out,
@@ -48,7 +49,7 @@ def _next_step(seen: Observed) -> Step:
         return changes.give_up(seen, serving) or _wait_for(seen, serving)
     if seen.state.change:
         return rolling_out.carry_on(seen, serving, seen.state.change)
-    if step := between_releases.watch_pods(seen):
+    if step := between_releases.watch_pods(seen) or following.watch_files(seen):
         return step
     if lost := between_releases.lost_baseline(seen):
         return _wait_for(seen, lost)
@@ -70,13 +71,16 @@ def _next_step(seen: Observed) -> Step:
 
     run = seen.current_run
     if run is None:
+        if step := following.before_a_run(seen):
+            return step
         begun = evaluation.begin(seen, serving, seen.refs.suite, seen.refs.policy)
         return between_releases.take_back(seen, serving, begun)
     if run.stage.is_open:
         return evaluation.carry_on(seen, serving, run)
     if run.stage is Stage.CONCLUDED:
         return outcome.record_decision(seen, serving, run)
-    return outcome.follow(seen, serving, run)
+    step = outcome.follow(seen, serving, run)
+    return (following.after_a_run(seen, step) if isinstance(step, Wait) else None) or step
 
 
 def _supersede(seen: Observed) -> Step | None:

@@ -7,15 +7,23 @@ from functools import cached_property
 
 from goldgate.api.baseline_file import Violation
 from goldgate.api.meta import digest_of
-from goldgate.api.models import without_prompts
+from goldgate.api.models import ModelRef, without_prompts
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
-from goldgate.api.rollout import Action, AdapterRollout, AdapterRolloutSpec, LastAction, Progress
+from goldgate.api.rollout import (
+    Action,
+    AdapterRollout,
+    AdapterRolloutSpec,
+    FollowedVersion,
+    LastAction,
+    Progress,
+)
 from goldgate.api.target import Values
 from goldgate.controller.jobs.backend import JobState
 from goldgate.controller.settings import Profile, Settings
 from goldgate.gate.calibration import Calibration
 from goldgate.release.change import CommitJob
+from goldgate.release.following import SourceNews
 from goldgate.release.history import inputs_digest
 from goldgate.release.holds import Environment, Queue
 from goldgate.release.runs import Owner, Run, Scores, Stage, Tally
@@ -131,6 +139,7 @@ class Observed:
     readiness: RolloutProgress = _NOT_ASKED
     """How far the workload has rolled out. It is read only while something depends on it."""
     commit: CommitJob | None = None
+    sources: SourceNews = field(default_factory=SourceNews)
     watched_since: float = 0
     """Since when the operator has missed no change in the cluster."""
 
@@ -140,6 +149,16 @@ class Observed:
     @property
     def spec(self) -> AdapterRolloutSpec:
         return self.rollout.spec
+
+    @property
+    def followed(self) -> FollowedVersion | None:
+        version = self.state.followed
+        return version if version and version.source == self.spec.candidate.follow else None
+
+    @cached_property
+    def candidate(self) -> ModelRef:
+        """What the spec names, or the version that it has followed to."""
+        return self.spec.candidate.at(self.followed.uri if self.followed else None)
 
     @property
     def owner(self) -> Owner:
@@ -169,7 +188,9 @@ class Observed:
         if self.inputs is None:
             return None
         meta = self.rollout.metadata
-        return f"run-{digest_of([meta.uid, meta.generation, self.inputs, self.state.pins])[:16]}"
+        version = [self.followed.to_json()] if self.followed else []
+        about = [meta.uid, meta.generation, self.inputs, self.state.pins, *version]
+        return f"run-{digest_of(about)[:16]}"
 
     @property
     def current_run(self) -> Run | None:
@@ -178,7 +199,8 @@ class Observed:
         if run is None or run.stage is Stage.SUPERSEDED:
             return None
         same_spec = (run.owner.uid, run.owner.generation) == (meta.uid, meta.generation)
-        return run if same_spec and self.series in (None, run.series) else None
+        is_same_version = not self.followed or run.models.requested == self.candidate
+        return run if same_spec and is_same_version and self.series in (None, run.series) else None
 
     @property
     def changing_run(self) -> Run | None:

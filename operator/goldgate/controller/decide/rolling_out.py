@@ -123,9 +123,7 @@ def _is_withdrawn(seen: Observed, change: Change) -> bool:
     """Whether the rollout names what served before again."""
     candidate = change.outcome.served
     served = seen.state.history.served or next(iter(change.outcome.previous), None)
-    return bool(
-        candidate and served and candidate.requested != seen.spec.candidate == served.requested
-    )
+    return bool(candidate and served and candidate.requested != seen.candidate == served.requested)
 
 
 def _clear_the_way(seen: Observed, serving: Serving, change: Change) -> Step | None:

@@ -6,7 +6,7 @@ from typing import Literal
 from goldgate.api.models import without_prompt
 from goldgate.api.reasons import Course, Problem, Reason
 from goldgate.api.rollout import AdapterRolloutStatus, EarlierRelease, Phase, ShortNames
-from goldgate.controller.decide import changes
+from goldgate.controller.decide import changes, following
 from goldgate.controller.decide.between_releases import (
     change_to_show,
     foreign_note,
@@ -39,10 +39,14 @@ def status_of(seen: Observed, wait: Wait) -> AdapterRolloutStatus:
     warnings = _warnings(seen, wait, served, is_served=is_served)
     is_held = seen.hold and wait.reason is seen.hold.reason
     is_steady = is_served and not (seen.state.change or is_held or _is_blocked(seen))
-    if served and (is_steady or (seen.spec.suspend and served.requested == seen.spec.candidate)):
+    if served and (is_steady or (seen.spec.suspend and served.requested == seen.candidate)):
         wait = _as_serving(seen, wait, served)
     drift, drifted = drift_status(seen)
-    warnings += [*drifted, *filter(None, [canary_claim(seen), _returning(seen)])]
+    warnings += [
+        *drifted,
+        *following.claims(seen),
+        *filter(None, [canary_claim(seen), _returning(seen)]),
+    ]
     stalled = wait.phase in _ENDED and wait.requeue_after is None
     claims = kstatus(wait.reason, wait.message, ready=wait.phase in _READY, stalled=stalled)
     kept, shown = _remembered(seen), served if is_served else None
@@ -55,17 +59,18 @@ def status_of(seen: Observed, wait: Wait) -> AdapterRolloutStatus:
         reason=wait.reason,
         message=shorten(wait.message),
         run=seen.gate.run.id if seen.gate.run and seen.gate.run.owner.uid == meta.uid else None,
-        candidate=seen.spec.candidate.name,
+        candidate=seen.candidate.name,
         digest=run.candidate.sha256 if run else None,
         tries=_tries(seen) or None,
         progress=seen.gate.progress,
+        followed=kept.followed,
         target=kept.target,
         baseline=without_prompt(kept.baseline),
         serving=without_prompt(kept.serving),
         refused=kept.refused,
         change=kept.change,
         audit_row=kept.audit_row,
-        short=ShortNames(candidate=short_name(seen.spec.candidate.name), serving=_serving(seen)),
+        short=ShortNames(candidate=short_name(seen.candidate.name), serving=_serving(seen)),
         earlier=_earlier(seen) or None,
         integrity=_integrity(seen, shown),
         verdict=verdict.value if verdict else None,
@@ -96,6 +101,7 @@ def _remembered(seen: Observed) -> AdapterRolloutStatus:
         return seen.rollout.status
     history = seen.state.history
     return AdapterRolloutStatus(
+        followed=seen.followed,
         target=seen.state.target,
         baseline=history.baseline.model if history.baseline else None,
         serving=history.served.model if history.served else None,
@@ -164,7 +170,7 @@ def _as_serving(seen: Observed, wait: Wait, served: Release) -> Wait:
         return wait
     reason = Reason.SUSPENDED if seen.spec.suspend else Reason.MEASURING
     return Wait(
-        Phase.PROMOTED, reason, f"{serving_text(seen, seen.spec.candidate.name)}; {wait.message}"
+        Phase.PROMOTED, reason, f"{serving_text(seen, seen.candidate.name)}; {wait.message}"
     )
 
 

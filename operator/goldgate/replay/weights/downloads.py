@@ -26,7 +26,7 @@ from goldgate.replay.weights.folders import (
 def bucket_folder(uri: str, credentials: Mapping[str, str], cache: Path) -> Folder:
     """A bucket's folder: listed every time to prove access, and downloaded when changed."""
     bucket = filesystem(uri, credentials, pod_identity=bounds.current().pod_identity)
-    with _explained(uri):
+    with storage_errors(uri):
         entries = {
             entry["name"].rpartition("/")[2]: entry
             for entry in bucket.ls(uri, detail=True)
@@ -56,7 +56,7 @@ def web_folder(uri: str, credentials: Mapping[str, str], cache: Path) -> Folder:
     # It is called for every redirect too.
     hooks = {"request": [lambda request: bounds.current().check_url(str(request.url))]}
     make_room(cache, 0)
-    with _explained(uri), staging(cache) as partial:
+    with storage_errors(uri), staging(cache) as partial:
         use(partial)
         with httpx.Client(
             base_url=uri, headers=headers, timeout=60, follow_redirects=True, event_hooks=hooks
@@ -97,7 +97,7 @@ def publish(partial: Path, path: Path) -> None:
 
 
 @contextmanager
-def _explained(uri: str) -> Iterator[None]:
+def storage_errors(uri: str) -> Iterator[None]:
     try:
         yield
     except Problem:

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -59,6 +59,12 @@ def is_model_file(name: str) -> bool:
 
 def digest_folder(path: Path) -> str:
     return Folder(str(path), path, (entry.name for entry in path.iterdir())).digest()
+
+
+def digest_of_hashes(hashes: Mapping[str, str]) -> str:
+    """The SHA-256 of a listing that gives the SHA-256 of each model file."""
+    listing = "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes))
+    return hashlib.sha256(f"{VERSION}\n{listing}".encode()).hexdigest()
 
 
 def _hash_file(path: Path) -> str:
@@ -190,11 +196,9 @@ class Folder:
         return _hash_file(self.file(name))
 
     def digest(self) -> str:
-        """The SHA-256 of a listing that gives the SHA-256 of each model file."""
         with ThreadPoolExecutor(8) as pool:
-            hashes = zip(pool.map(self.hash, self.names), self.names, strict=True)
-            listing = "".join(f"{hashed}  {name}\n" for hashed, name in hashes)
-        return hashlib.sha256(f"{VERSION}\n{listing}".encode()).hexdigest()
+            hashes = pool.map(self.hash, self.names)
+            return digest_of_hashes(dict(zip(self.names, hashes, strict=True)))
 
     def settings(self, name: str) -> dict[str, Any]:
         try:
