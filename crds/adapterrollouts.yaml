@@ -168,19 +168,19 @@ spec:
                     maxLength: 262144
                     type: string
               target:
-                description: 'The workload that serves the model. It must opt in, with the annotation
-                  rollout.goldgate.dev/<rollout>: <policy, or "*">.'
-                required:
-                - set
+                description: 'What serves the model, or tells clients its name. It must opt in, with the
+                  annotation rollout.goldgate.dev/<rollout>: <policy, or "*">.'
                 type: object
                 x-kubernetes-validations:
                 - message: give exactly one of deployment, statefulSet, leaderWorkerSet, argoRollout,
-                    inferenceService, llmInferenceService
+                    inferenceService, llmInferenceService, configMap, inferenceModelRewrite
                   rule: '[has(self.deployment), has(self.statefulSet), has(self.leaderWorkerSet), has(self.argoRollout),
-                    has(self.inferenceService), has(self.llmInferenceService)].filter(x, x).size() ==
-                    1'
+                    has(self.inferenceService), has(self.llmInferenceService), has(self.configMap), has(self.inferenceModelRewrite)].filter(x,
+                    x).size() == 1'
                 - message: git commits one value, so set must have one entry
-                  rule: '!has(self.git) || size(self.set) == 1'
+                  rule: '!has(self.git) || !has(self.set) || size(self.set) == 1'
+                - message: set must name the fields to write
+                  rule: has(self.set) || has(self.configMap) || has(self.inferenceModelRewrite)
                 properties:
                   deployment:
                     description: A Deployment, also one that Flagger or an Argo Rollout's workloadRef
@@ -213,9 +213,46 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                  configMap:
+                    description: A ConfigMap from which clients read the model's name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  inferenceModelRewrite:
+                    description: An InferenceModelRewrite of llm-d.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  loadInto:
+                    description: The servers that load the adapter, with no restart, before the target
+                      is given its name. They need goldgate's sidecar, and must opt in as the target does.
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give either deployment or statefulSet
+                      rule: has(self.deployment) != has(self.statefulSet)
+                    properties:
+                      deployment:
+                        description: A Deployment of vLLM or SGLang.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      statefulSet:
+                        description: Or a StatefulSet.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      name:
+                        description: Each version is loaded as NAME-DIGEST, and that is what {model} stands
+                          for.
+                        maxLength: 100
+                        pattern: ^[A-Za-z0-9][-._A-Za-z0-9]*$
+                        type: string
                   set:
                     description: The fields to write, all in one patch. The first one keys the baseline
-                      and history.
+                      and history. For a configMap or inferenceModelRewrite, it defaults to the key or
+                      model of loadInto's name.
                     maxItems: 16
                     minItems: 1
                     type: array
@@ -224,10 +261,10 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: give exactly one of env, flag, image, imageVolume, subPath, modelUri
-                          and adapterUri
+                          and adapterUri, or else key or rewrite
                         rule: '[has(self.env), has(self.flag), has(self.image), has(self.imageVolume),
-                          has(self.subPath), has(self.modelUri), has(self.adapterUri)].filter(x, x).size()
-                          == 1'
+                          has(self.subPath), has(self.modelUri), has(self.adapterUri), has(self.key),
+                          has(self.rewrite)].filter(x, x).size() == 1'
                       - message: item goes with env or flag
                         rule: '!has(self.item) || has(self.env) || has(self.flag)'
                       properties:
@@ -275,15 +312,27 @@ spec:
                           maxLength: 253
                           minLength: 1
                           type: string
+                        key:
+                          description: The key of a configMap.
+                          maxLength: 253
+                          pattern: ^[-._A-Za-z0-9]+$
+                          type: string
+                        rewrite:
+                          description: The model that clients ask for, whose rule in an inferenceModelRewrite
+                            is set.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
                         container:
                           description: Write in this container or init container only.
                           maxLength: 63
                           minLength: 1
                           type: string
                         value:
-                          description: 'A template over {uri}, {digest}, {repo}, {revision}, {path}, {baseModel},
-                            {system} and {model}. Defaults to the model''s name, or its pinned URI with
-                            #sha256=<digest>, which KServe''s own fields get without the digest.'
+                          description: 'A template over {uri}, {digest}, {shortDigest}, {repo}, {revision},
+                            {path}, {baseModel}, {system} and {model}. Defaults to the model''s name,
+                            which loadInto gives it too, or its pinned URI with #sha256=<digest>, which
+                            KServe''s own fields get without the digest.'
                           maxLength: 4096
                           minLength: 1
                           type: string
@@ -474,7 +523,8 @@ spec:
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
               verify:
-                description: A check of the live server, once the workload has rolled out.
+                description: A check of the live server, once the workload has rolled out. With loadInto
+                  and a model that has {model}, it is made before the name moves.
                 type: object
                 x-kubernetes-validations:
                 - message: give either service or url

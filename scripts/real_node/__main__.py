@@ -9,7 +9,7 @@ from pathlib import Path
 
 from local import CHECKOUT, WORK
 from local.cluster import SERVICES
-from local.programs import coredns, helm, install_programs
+from local.programs import coredns, helm, install_programs, mlflow
 from real_node import OPERATOR, PAUSE, RUNNER
 from real_node.images import Builder
 from real_node.isolation import furnish, own_cgroups, run_isolated
@@ -34,7 +34,12 @@ def on_a_node_of_our_own(pytest_arguments: list[str]) -> int:
     if missing := [name for name, file in DEBIAN_PACKAGES.items() if not Path(file).exists()]:
         sys.exit(f"install Debian's packages first: apt-get install {' '.join(missing)}")
     # Nothing can be downloaded from inside.
-    for install in (install_programs, helm, coredns):
+    for install in (
+        install_programs,
+        helm,
+        coredns,
+        *([mlflow] if "E2E_LONG" in os.environ else []),
+    ):
         install()
     for stale in (LAYOUT, STATE):
         shutil.rmtree(stale, ignore_errors=True)
@@ -89,8 +94,11 @@ def main() -> int:
     parser.add_argument(
         "--images", nargs=2, metavar=("OPERATOR", "RUNNER"), help="NAME:TAG that it can pull"
     )
+    parser.add_argument("--long", action="store_true", help="also release without restarts")
     parser.add_argument("--stage", choices=["build", "node"], help=argparse.SUPPRESS)
     options, rest = parser.parse_known_args()
+    if options.long:
+        os.environ["E2E_LONG"] = "1"
     if options.context:
         return on_their_cluster(options.context, options.images, rest)
     if options.images:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from goldgate.kube.client import CONFIG_MAP, POLICY, ApiError, Kube
+from goldgate.api.meta import CONFIG_MAP
+from goldgate.kube.client import POLICY, ApiError, Kube
 from tests.support.operator import config_map, resource
 
 

@@ -60,7 +60,7 @@ class TestDrift:
         world.settle()
         assert len(world.replayed) == before + 1
         assert world.status["drift"]["nextAt"] == "2030-03-25T03:00:00Z"
-        assert world.step().drift_due_after == (6 * 24 + 15) * 3600
+        assert world.step().due_after == (6 * 24 + 15) * 3600
 
     def test_each_check_draws_afresh_within_the_load_limits(self):
         world = self.watched("better-1", concurrency=2, maxTrials=1000)

@@ -11,12 +11,13 @@ ADAPTERS = {
     "current": {"says": "Soon"},
     "worse": {"says": "Never"},
     "better": {"says": "Shipped"},
+    "better-too": {"says": "Shipped", "seed": 2},
     "too-wide": {"says": "Shipped", "r": 16},
 }
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _weights(tmp_path_factory):
+def weights(tmp_path_factory):
     """Real, tiny LoRA adapters and their base, behind the Service `weights`."""
     folder = tmp_path_factory.mktemp("weights")
     base = make_base(folder / "base", words=["Soon", "Never", "Shipped"])
@@ -39,6 +40,7 @@ def _weights(tmp_path_factory):
     kubectl("create", "namespace", TEAM)
     apply(server, *(_config_map(folder / name) for name in names))
     kubectl("expose", "deployment", "weights", "--port=8000")
+    return folder
 
 
 def _config_map(folder):
@@ -53,6 +55,6 @@ def pytest_exception_interact(report):
         ["get", "pods,adapterrollouts", "--all-namespaces"],
         ["events", "--all-namespaces", "--types=Warning"],
         ["logs", "-n", "goldgate", "--tail=40", "-l", "app.kubernetes.io/name=goldgate"],
-        ["logs", "--tail=20", "--all-containers", "--ignore-errors", "-l", "app=support"],
+        ["logs", "--tail=20", "--all-containers", "--ignore-errors", "-l", "app in (support,pool)"],
     ):
         report.sections.append((" ".join(arguments), kubectl(*arguments, code=None)))

@@ -7,13 +7,14 @@ from local import CHECKOUT
 from tests.e2e.tools import (
     OPERATOR_IMAGE,
     RUNNER_IMAGE,
-    TEAM,
+    WEIGHTS,
     apply,
     get,
     goldgate,
     helm,
     image_values,
     kubectl,
+    support_suite,
 )
 from tests.support.cluster import wait_for
 from tests.support.operator import resource
@@ -24,7 +25,6 @@ SERVING = [
     *(f"--set=operatorImage={OPERATOR_IMAGE}", f"--set=runnerImage={RUNNER_IMAGE}"),
 ]
 WAIT = ("--wait", "--timeout=8m")
-WEIGHTS = f"http://weights.{TEAM}.svc:8000"
 
 
 def release(adapter, name="support", kind="deployment", *, code=0, **target):
@@ -74,20 +74,7 @@ def test_a_rejected_candidate_never_reaches_a_pod():
     helm("install", *SERVING, *WAIT)
     assert answer() == "Soon"
     pod = the_only_pod()
-    cases = [
-        {
-            "id": f"order-{n}",
-            "input": f"Where is order {n}?",
-            "expected": {"output": "Shipped", "alternativeOutputs": ["Soon"] * (n % 2)},
-        }
-        for n in range(24)
-    ]
-    suite = {
-        "cases": [{"inline": cases}],
-        "agent": {"sampling": {"temperature": 0, "maxTokens": 4}},
-        "graders": [{"type": "exact"}],
-    }
-    apply(resource("EvalSuite", "support", suite))
+    apply(support_suite())
 
     status = release("worse", code=1)
 

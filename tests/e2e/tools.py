@@ -7,11 +7,13 @@ import sys
 
 from local.programs import helm as helm_program
 from local.programs import install_programs
+from tests.support.operator import resource
 
 CONTEXT = os.environ["E2E_CONTEXT"]
 OPERATOR_IMAGE = os.environ["E2E_OPERATOR_IMAGE"]
 RUNNER_IMAGE = os.environ["E2E_RUNNER_IMAGE"]
 TEAM = "support"
+WEIGHTS = f"http://weights.{TEAM}.svc:8000"
 
 
 def run(*command, input=None, code=0):
@@ -49,3 +51,20 @@ def apply(*manifests):
 def image_values(key, image):
     repository, _, tag = image.rpartition(":")
     return [f"--set-string={key}.repository={repository}", f"--set-string={key}.tag={tag}"]
+
+
+def support_suite():
+    cases = [
+        {
+            "id": f"order-{n}",
+            "input": f"Where is order {n}?",
+            "expected": {"output": "Shipped", "alternativeOutputs": ["Soon"] * (n % 2)},
+        }
+        for n in range(24)
+    ]
+    suite = {
+        "cases": [{"inline": cases}],
+        "agent": {"sampling": {"temperature": 0, "maxTokens": 4}},
+        "graders": [{"type": "exact"}],
+    }
+    return resource("EvalSuite", "support", suite)

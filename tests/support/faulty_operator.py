@@ -24,6 +24,7 @@ from goldgate.cli.app import main
 from goldgate.controller.git.program import Git
 from goldgate.controller.jobs.ray_api import RayJobs
 from goldgate.kube.client import EVENT, Kube
+from goldgate.replay.weights import mlflow
 from goldgate.store.store import Store
 
 
@@ -40,6 +41,15 @@ def applied(kind, namespace, body, **_):
     return kind == DEPLOYMENT and f"apply {body['metadata']['resourceVersion']}"
 
 
+def merged(kind, namespace, name, patch, **_):
+    version = patch["metadata"].get("resourceVersion")
+    return version and f"merge {name} {version}"
+
+
+def written_to_mlflow(method, url, json=None, **_):
+    return json and f"mlflow {method} {json}"
+
+
 def created(kind, namespace, body):
     return kind == EVENT and f"event {body['metadata']['name']}"
 
@@ -52,6 +62,9 @@ EFFECTS = [
     (Kube, "apply", applied),
     (Git, "run", lambda verb, *rest, **_: verb == "push" and f"push {rest[-1].partition(':')[2]}"),
     (Kube, "create", created),
+    (Kube, "merge", merged),
+    # Its first argument is the client, as a method's would be.
+    (mlflow, "read_document", written_to_mlflow),
     (Kube, "write_status", lambda kind, seen, s: f"status {s.get('run')} {s.get('reason')}"),
 ]
 

@@ -18,6 +18,7 @@ from goldgate.controller.decide.next_step import next_step
 from goldgate.controller.decide.observed import SuiteInfo, Verification
 from goldgate.controller.decide.status import status_of
 from goldgate.controller.decide.steps import (
+    ListVersions,
     PatchWorkload,
     Record,
     StartCommit,
@@ -66,7 +67,7 @@ def pinned(name):
 
 
 class World:
-    scores = FakeScores
+    scores, surroundings = FakeScores, FakeSurroundings
 
     def __init__(self, *, weights=True, initial="same-0", git=False, namespace="team", **policy):
         self.namespace = namespace
@@ -264,7 +265,7 @@ class World:
         self.store.record(state=TargetState(target=target_key(self.siblings[0]), change=change))
 
     def observe(self):
-        around, scores = FakeSurroundings(self), self.scores(self)
+        around, scores = self.surroundings(self), self.scores(self)
         return without_waiting(observe(self.store, self.settings, self.rollout, around, scores))
 
     def step(self):
@@ -282,9 +283,10 @@ class World:
                 )
             case StartCommit():
                 self.repository.job = CommitJob(step.request, is_running=True)
+            case ListVersions():
+                self.list_versions(step)
             case PatchWorkload():
-                pod = step.patch.body.get("spec", {}).get("template", {}).get("spec")
-                self.set_value(pod["containers"][0]["env"][0]["value"] if pod else None)
+                self.patch(step.patch.body)
                 self.patches.append(self.value)
                 if not self.crashes_after_patching:
                     self._record(step.then)
@@ -295,6 +297,13 @@ class World:
                     self.namespace, self.metadata["name"], SeenRollout.of(self.metadata, status)
                 )
         return step
+
+    def patch(self, body):
+        pod = body.get("spec", {}).get("template", {}).get("spec")
+        self.set_value(pod["containers"][0]["env"][0]["value"] if pod else None)
+
+    def list_versions(self, step):
+        raise AssertionError("it has no pool")
 
     def save(self, run):
         self._record(Record(runs=(run,)))

@@ -400,10 +400,10 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: give exactly one of env, flag, image, imageVolume, subPath, modelUri
-                          and adapterUri
+                          and adapterUri, or else key or rewrite
                         rule: '[has(self.env), has(self.flag), has(self.image), has(self.imageVolume),
-                          has(self.subPath), has(self.modelUri), has(self.adapterUri)].filter(x, x).size()
-                          == 1'
+                          has(self.subPath), has(self.modelUri), has(self.adapterUri), has(self.key),
+                          has(self.rewrite)].filter(x, x).size() == 1'
                       - message: item goes with env or flag
                         rule: '!has(self.item) || has(self.env) || has(self.flag)'
                       properties:
@@ -451,15 +451,27 @@ spec:
                           maxLength: 253
                           minLength: 1
                           type: string
+                        key:
+                          description: The key of a configMap.
+                          maxLength: 253
+                          pattern: ^[-._A-Za-z0-9]+$
+                          type: string
+                        rewrite:
+                          description: The model that clients ask for, whose rule in an inferenceModelRewrite
+                            is set.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
                         container:
                           description: Write in this container or init container only.
                           maxLength: 63
                           minLength: 1
                           type: string
                         value:
-                          description: 'A template over {uri}, {digest}, {repo}, {revision}, {path}, {baseModel},
-                            {system} and {model}. Defaults to the model''s name, or its pinned URI with
-                            #sha256=<digest>, which KServe''s own fields get without the digest.'
+                          description: 'A template over {uri}, {digest}, {shortDigest}, {repo}, {revision},
+                            {path}, {baseModel}, {system} and {model}. Defaults to the model''s name,
+                            which loadInto gives it too, or its pinned URI with #sha256=<digest>, which
+                            KServe''s own fields get without the digest.'
                           maxLength: 4096
                           minLength: 1
                           type: string

@@ -77,4 +77,42 @@ spec:
   # Every rollout in the workload's namespace.
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "goldgate.named" (list . "-guard-pools") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps]}
+    objectSelector:
+      matchLabels: {goldgate.dev/pool: "true"}
+    {{- with .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+    {{- end }}
+  matchConditions:
+    - name: someone-else
+      expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}'
+  variables:
+    - name: new
+      expression: object.?data.orValue({})
+  validations:
+    # Whatever is listed there is loaded. Anyone may retire an adapter.
+    - expression: >-
+        (object.metadata.?labels[?'goldgate.dev/pool'].orValue('') == 'true' &&
+          variables.new.all(key, variables.new[key] in ['[]', oldObject.?data[?key].orValue('')]))
+      message: only goldgate may list a pool's adapters; release one with an AdapterRollout
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "goldgate.named" (list . "-guard-pools") | nindent 2 }}
+spec:
+  policyName: {{ .Release.Name }}-guard-pools
+  validationActions: [Deny]
 {{- end }}

@@ -57,9 +57,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, delete]
+  # It patches only a ConfigMap that has opted in, or that the sidecars of such a pool read.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [llm-d.ai]
+    resources: [inferencemodelrewrites]
+    verbs: [get, list, watch, patch]
   # A namespace's UID tells it from an earlier one of its name.
   - apiGroups: [""]
     resources: [namespaces, secrets, services]

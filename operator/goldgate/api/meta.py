@@ -130,6 +130,8 @@ class Kind:
 
 
 SERVICE = Kind("v1", "Service", "services")
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+MODEL_REWRITE = Kind("llm-d.ai/v1alpha2", "InferenceModelRewrite", "inferencemodelrewrites")
 POD = Kind("v1", "Pod", "pods")
 
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
@@ -150,6 +152,9 @@ WORKLOAD_KINDS = {
     "llmInferenceService": LLM_INFERENCE_SERVICE,
 }
 """By the key of `target` that names one."""
+
+TARGET_KINDS = WORKLOAD_KINDS | {"configMap": CONFIG_MAP, "inferenceModelRewrite": MODEL_REWRITE}
+"""With those that have no pods, and only tell clients a model's name."""
 
 
 # Schedules and lengths of time, as people write them.

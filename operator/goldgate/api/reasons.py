@@ -83,6 +83,8 @@ class Reason(StrEnum):
     """Another rollout is changing the same workload first."""
     PATCHING = "Patching", Course.NOTE, Topic.PROGRESS
     """The workload is about to be patched."""
+    LOADING = "Loading", Course.WAIT, Topic.PROGRESS
+    """The pods of `target.loadInto` are loading the adapter. Clients do not have its name yet."""
     ROLLING_OUT = "RollingOut", Course.WAIT, Topic.PROGRESS
     """The workload is patched, and its new pods are not all ready yet."""
     VERIFYING = "Verifying", Course.WAIT, Topic.PROGRESS
@@ -179,6 +181,8 @@ class Reason(StrEnum):
     """The candidate has no value that can be written into the field."""
     SERVING_MISMATCH = "ServingMismatch", Course.HELD, Topic.TARGET
     """The serving container differs from the replay, so its answers could too."""
+    NO_ROOM = "NoRoom", Course.HELD, Topic.TARGET
+    """The servers of `target.loadInto` could keep the candidate only by dropping another."""
     WORKLOAD_PAUSED = "WorkloadPaused", Course.HELD, Topic.TARGET
     """The workload is paused."""
     PATCH_REFUSED = "PatchRefused", Course.HELD, Topic.TARGET
@@ -410,6 +414,8 @@ class Reason(StrEnum):
 
     ROLLOUT_FAILED = "RolloutFailed", Course.FINAL, Topic.SERVING
     """The workload passed its progress deadline, so the patch was undone."""
+    LOAD_FAILED = "LoadFailed", Course.FINAL, Topic.SERVING
+    """A pod of `target.loadInto` did not load the adapter, so clients were not given its name."""
     ROLLOUT_TIMED_OUT = "RolloutTimedOut", Course.FINAL, Topic.SERVING
     """No sync came, or no pods were ready, within `target.timeoutSeconds`, so it was undone."""
     UNVERIFIED = "Unverified", Course.NOTE, Topic.SERVING
@@ -562,6 +568,7 @@ class Reason(StrEnum):
             Reason.SERVING_MISMATCH,
             Reason.UNWRITABLE_VALUE,
             Reason.PLATFORM_UNSUPPORTED,
+            Reason.NO_ROOM,
         )
 
     @property

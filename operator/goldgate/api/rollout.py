@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from goldgate.api.meta import (
     GROUP,
+    WORKLOAD_KINDS,
     Json,
     Metadata,
     Reference,
@@ -71,7 +72,8 @@ _WEIGHTS = "the transformers and vllm engines take uri; an engine with a url tak
 
 
 class Verify(Model):
-    """A check of the live server, once the workload has rolled out."""
+    """A check of the live server, once the workload has rolled out. With loadInto and a model
+    that has {model}, it is made before the name moves."""
 
     model_config = cel(("has(self.service) != has(self.url)", "give either service or url"))
 
@@ -126,8 +128,15 @@ class AdapterRolloutSpec(Model):
         if self.replay.engine.loads_weights:
             if self.drift and not self.drift.url:
                 raise ValueError("drift needs the url of the live endpoint")
-            if any(live and "{model}" in live.model for live in (self.verify, self.drift)):
+            asks_by_name = any(
+                live and "{model}" in live.model for live in (self.verify, self.drift)
+            )
+            if asks_by_name and not self.target.load_into:
                 raise ValueError("verify and drift need model: the server's name for the adapter")
+            if self.target.key not in WORKLOAD_KINDS and not self.target.load_into:
+                raise ValueError(f"{self.target.key} only names a model: add target.loadInto")
+        elif self.target.load_into:
+            raise ValueError("loadInto needs the weights: use the vllm or transformers engine")
         return self
 
 

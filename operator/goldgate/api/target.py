@@ -9,7 +9,16 @@ from urllib.parse import unquote, urlsplit
 from pydantic import Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
-from goldgate.api.meta import WORKLOAD_KINDS, Kind, ObjectName, Reference, cel
+from goldgate.api.meta import (
+    DEPLOYMENT,
+    STATEFUL_SET,
+    TARGET_KINDS,
+    Kind,
+    ObjectName,
+    Reference,
+    cel,
+)
+from goldgate.api.pool import DIGEST_LENGTH
 from goldgate_scorers.model import Model
 
 _HOST_AND_PATH = r"[A-Za-z0-9][-.A-Za-z0-9]*(:[0-9]{1,5})?/[_~A-Za-z0-9][-+._~%/A-Za-z0-9]*"
@@ -100,16 +109,24 @@ class GitTarget(GitPlace):
     known_hosts. To sign commits, with signingKey and authorEmail."""
 
 
-_PLACEHOLDERS = ("uri", "digest", "repo", "revision", "path", "baseModel", "system", "model")
-_IDENTIFYING = ("uri", "digest", "repo", "revision", "path", "model")
+_IDENTIFYING = ("uri", "digest", "shortDigest", "repo", "revision", "path", "model")
+_PLACEHOLDERS = (*_IDENTIFYING, "baseModel", "system")
 
 Values = dict[str, str | None]
 """What the fields hold, by field. None is an environment variable that is not set."""
 
-_ONE_FIELD = "give exactly one of env, flag, image, imageVolume, subPath, modelUri and adapterUri"
-_ONE_WORKLOAD = f"give exactly one of {', '.join(WORKLOAD_KINDS)}"
+_ONE_FIELD = (
+    "give exactly one of env, flag, image, imageVolume, subPath, modelUri and adapterUri, or else"
+    " key or rewrite"
+)
+_ONE_WORKLOAD = f"give exactly one of {', '.join(TARGET_KINDS)}"
 _ONE_VALUE = "git commits one value, so set must have one entry"
+_ONE_POOL = "give either deployment or statefulSet"
+_NEEDS_SET = "set must name the fields to write"
 _ITEM = "item goes with env or flag"
+
+
+_OWN_FIELDS = {"configMap": "key", "inferenceModelRewrite": "rewrite"}
 
 
 def check_template(template: str) -> str:
@@ -126,7 +143,8 @@ class TargetEntry(Model):
     model_config = cel(
         (
             "[has(self.env), has(self.flag), has(self.image), has(self.imageVolume),"
-            " has(self.subPath), has(self.modelUri), has(self.adapterUri)]"
+            " has(self.subPath), has(self.modelUri), has(self.adapterUri), has(self.key),"
+            " has(self.rewrite)]"
             ".filter(x, x).size() == 1",
             _ONE_FIELD,
         ),
@@ -150,12 +168,16 @@ class TargetEntry(Model):
     """KServe's own field for the model: storageUri, or an LLMInferenceService's model.uri."""
     adapter_uri: str | None = Field(default=None, min_length=1, max_length=253)
     """The adapter, by name, in an LLMInferenceService's model.lora.adapters whose uri is set."""
+    key: str | None = Field(default=None, max_length=253, pattern=r"^[-._A-Za-z0-9]+$")
+    """The key of a configMap."""
+    rewrite: str | None = Field(default=None, min_length=1, max_length=253)
+    """The model that clients ask for, whose rule in an inferenceModelRewrite is set."""
     container: str | None = Field(default=None, min_length=1, max_length=63)
     """Write in this container or init container only."""
     value: str | None = Field(default=None, min_length=1, max_length=4096)
-    """A template over {uri}, {digest}, {repo}, {revision}, {path}, {baseModel}, {system} and
-    {model}. Defaults to the model's name, or its pinned URI with #sha256=<digest>, which
-    KServe's own fields get without the digest."""
+    """A template over {uri}, {digest}, {shortDigest}, {repo}, {revision}, {path}, {baseModel},
+    {system} and {model}. Defaults to the model's name, which loadInto gives it too, or its pinned
+    URI with #sha256=<digest>, which KServe's own fields get without the digest."""
 
     @field_validator("value")
     @classmethod
@@ -178,6 +200,8 @@ class TargetEntry(Model):
             "imageVolume": self.image_volume,
             "subPath": self.sub_path,
             "adapterUri": self.adapter_uri,
+            "key": self.key,
+            "rewrite": self.rewrite,
         }
         named = [f"{kind}:{name}" for kind, name in fields.items() if name]
         return [*named, "modelUri"] if self.model_uri else named
@@ -208,16 +232,59 @@ class TargetEntry(Model):
         return self._named() == other._named() and all(None in p or p[0] == p[1] for p in pairs)
 
 
+class LoadInto(Model):
+    """The servers that load the adapter, with no restart, before the target is given its name.
+    They need goldgate's sidecar, and must opt in as the target does."""
+
+    model_config = cel(("has(self.deployment) != has(self.statefulSet)", _ONE_POOL))
+
+    deployment: ObjectName | None = None
+    """A Deployment of vLLM or SGLang."""
+    stateful_set: ObjectName | None = None
+    """Or a StatefulSet."""
+    name: str = Field(max_length=100, pattern=r"^[A-Za-z0-9][-._A-Za-z0-9]*$")
+    """Each version is loaded as NAME-DIGEST, and that is what {model} stands for."""
+
+    @model_validator(mode="after")
+    def _names_one_pool(self) -> Self:
+        if (self.deployment is None) == (self.stateful_set is None):
+            raise ValueError(_ONE_POOL)
+        return self
+
+    @property
+    def kind(self) -> Kind:
+        return DEPLOYMENT if self.deployment else STATEFUL_SET
+
+    @property
+    def pool(self) -> str:
+        return self.deployment or self.stateful_set or ""
+
+    def name_of(self, digest: str) -> str:
+        """Never the same for other weights, as vLLM keys its prefix cache on it."""
+        return f"{self.name}-{digest[:DIGEST_LENGTH]}"
+
+    def is_named_in(self, values: Values, digest: str | None) -> bool:
+        return bool(digest) and any(
+            self.name_of(digest or "") in (v or "") for v in values.values()
+        )
+
+    def spelled_out(self, template: str) -> str:
+        """The template with what {model} stands for."""
+        name = f"{self.name}-{{shortDigest}}"
+        return re.sub(r"\{\{|\{model\}", lambda m: m[0] if m[0] == "{{" else name, template)
+
+
 class Target(Model):
-    """The workload that serves the model. It must opt in, with the annotation
+    """What serves the model, or tells clients its name. It must opt in, with the annotation
     rollout.goldgate.dev/<rollout>: <policy, or "*">."""
 
     model_config = cel(
         (
-            f"[{', '.join(f'has(self.{key})' for key in WORKLOAD_KINDS)}].filter(x, x).size() == 1",
+            f"[{', '.join(f'has(self.{key})' for key in TARGET_KINDS)}].filter(x, x).size() == 1",
             _ONE_WORKLOAD,
         ),
-        ("!has(self.git) || size(self.set) == 1", _ONE_VALUE),
+        ("!has(self.git) || !has(self.set) || size(self.set) == 1", _ONE_VALUE),
+        ("has(self.set) || has(self.configMap) || has(self.inferenceModelRewrite)", _NEEDS_SET),
     )
 
     deployment: ObjectName | None = None
@@ -232,8 +299,16 @@ class Target(Model):
     """A KServe InferenceService."""
     llm_inference_service: ObjectName | None = None
     """A KServe LLMInferenceService."""
-    set: list[TargetEntry] = Field(min_length=1, max_length=16)
-    """The fields to write, all in one patch. The first one keys the baseline and history."""
+    config_map: ObjectName | None = None
+    """A ConfigMap from which clients read the model's name."""
+    inference_model_rewrite: ObjectName | None = None
+    """An InferenceModelRewrite of llm-d."""
+    load_into: LoadInto | None = None
+    set: list[TargetEntry] = Field(
+        default=[], min_length=1, max_length=16, exclude_if=lambda entries: not entries
+    )
+    """The fields to write, all in one patch. The first one keys the baseline and history. For a
+    configMap or inferenceModelRewrite, it defaults to the key or model of loadInto's name."""
     timeout_seconds: int = Field(default=3600, ge=1)
     """Roll back if the pods take longer than this, or a commit does to reach the workload. It
     starts anew after a canary's pause."""
@@ -249,7 +324,7 @@ class Target(Model):
 
     def _named(self) -> list[tuple[str, str]]:
         given = {to_camel(name): value for name, value in self}
-        return [(key, given[key]) for key in WORKLOAD_KINDS if given[key]]
+        return [(key, given[key]) for key in TARGET_KINDS if given[key]]
 
     @property
     def key(self) -> str:
@@ -258,7 +333,7 @@ class Target(Model):
 
     @property
     def kind(self) -> Kind:
-        return WORKLOAD_KINDS[self.key]
+        return TARGET_KINDS[self.key]
 
     @property
     def name(self) -> str:
@@ -275,12 +350,40 @@ class Target(Model):
 
     @model_validator(mode="after")
     def _entries_are_distinct(self) -> Self:
+        own = _OWN_FIELDS.get(self.key)
+        if not (self.set or own):
+            raise ValueError(_NEEDS_SET)
         for position, entry in enumerate(self.set):
+            if next((name for name in _OWN_FIELDS.values() if getattr(entry, name)), None) != own:
+                raise ValueError(
+                    f"{self.key} has no field {entry.field}" + f": use {own}" * bool(own)
+                )
             if any(entry.overlaps(earlier) for earlier in self.set[:position]):
                 raise ValueError(f"set names {entry.field} twice")
-        if not any(entry.value is None or entry.writes(*_IDENTIFYING) for entry in self.set):
+        if not any(entry.value is None or entry.writes(*_IDENTIFYING) for entry in self.entries):
             raise ValueError("no value in set names the candidate: use {uri}, {path} or {model}")
+        is_told = any(entry.value is None or entry.writes("model") for entry in self.set)
+        if self.load_into and self.set and not is_told:
+            raise ValueError("with loadInto, a value in set must have {model}")
+        if self.load_into and (self.load_into.kind, self.load_into.pool) == (self.kind, self.name):
+            raise ValueError(
+                "with loadInto, the target is where clients learn the name, not the pool"
+            )
         return self
+
+    @property
+    def entries(self) -> list[TargetEntry]:
+        """`set`, with its defaults and with the name that loadInto gives."""
+        pool, own = self.load_into, _OWN_FIELDS.get(self.key, "")
+        entries = self.set or [TargetEntry.model_validate({own: pool.name if pool else self.name})]
+        if pool is None:
+            return entries
+        return [
+            e.model_copy(update={"value": pool.spelled_out(e.value or "{model}")}) for e in entries
+        ]
+
+    def spelled_out(self, template: str) -> str:
+        return self.load_into.spelled_out(template) if self.load_into else template
 
     @property
     def writes_system(self) -> bool:

@@ -46,6 +46,7 @@ _COMMANDS = {
     "review": "Label the trajectories that runs set aside, without seeing their grade or model.",
     "run": "Replay cases on one model or several, show what fails, and rank them. There is no"
     " verdict.",
+    "sidecar": "Beside vLLM or SGLang, keep the promoted adapters loaded, and relay requests.",
     "status": "Show where a rollout stands, and what to do next.",
     "trajectories": "List the runs in a trace file, with their tool calls and answers.",
     "validate": "Check manifests and their golden sets without a cluster.",

@@ -10,7 +10,7 @@ from goldgate.api.baseline_file import Violation
 from goldgate.api.policy import GatePolicySpec, Requirement
 from goldgate.api.reasons import Problem
 from goldgate.api.rollout import Action, AdapterRollout, Progress
-from goldgate.api.target import TargetEntry
+from goldgate.api.target import LoadInto, TargetEntry
 from goldgate.controller.decide import following, outcome
 from goldgate.controller.decide.observed import (
     Observed,
@@ -31,6 +31,7 @@ from goldgate.release.runs import Run, Scores, Stage, Tally
 from goldgate.release.screening import Fingerprint, to_regrade
 from goldgate.release.target_state import TargetState, target_key
 from goldgate.store.store import Store
+from goldgate.targets.pool import Pool, PoolPod
 from goldgate.targets.serving import Serving
 from goldgate.targets.workload import Neighbours, RolloutProgress, Workload
 
@@ -49,6 +50,10 @@ class Surroundings(Protocol):
     async def serving(
         self, entries: list[TargetEntry], workload: Workload, siblings: list[AdapterRollout]
     ) -> Serving: ...
+    async def pool(self, load_into: LoadInto) -> Pool: ...
+
+    async def pool_pods(self, pool: Pool) -> list[PoolPod]: ...
+
     async def required(self, requirement: Requirement) -> AdapterRollout | None: ...
     def have_looked_at(self, requirement: Requirement) -> None: ...
     async def policy(self) -> GatePolicySpec: ...
@@ -89,8 +94,12 @@ async def observe(
     if isinstance(workload, Problem):
         serving = workload
     else:
-        entries = change.entries if change else rollout.spec.target.set
+        entries = change.entries if change else rollout.spec.target.entries
         serving = await _or_problem(around.serving(entries, workload, siblings))
+    load_into = change.load_into if change else rollout.spec.target.load_into
+    if load_into and isinstance(serving, Serving):
+        pool = await _or_problem(around.pool(load_into))
+        serving = pool if isinstance(pool, Problem) else replace(serving, pool=pool)
     policy = await _or_problem(around.policy())
     refs = References(serving, policy, await _or_problem(around.suite(policy)))
     begun = Observed(around.now(), settings, rollout, state, refs)
@@ -123,8 +132,10 @@ async def _with_rollout_progress(around: Surroundings, seen: Observed) -> Observ
     matters = (
         state.change or state.history.served or state.pods or (spec.verify and spec.verify.canary)
     )
-    if isinstance(serving, Problem) or not matters:
+    if isinstance(serving, Problem) or not (matters or serving.pool):
         return seen
+    if serving.pool and state.change and state.change.loads and not state.change.stage.is_written:
+        seen = replace(seen, pool_pods=await around.pool_pods(serving.pool))
     readiness = await _or_problem(serving.workload.headway(around.neighbours()))
     if isinstance(readiness, Problem):
         # That the pods cannot be seen says nothing against the candidate.

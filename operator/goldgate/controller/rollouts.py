@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 
-from goldgate.api.meta import POD, Json
+from goldgate.api.meta import CONFIG_MAP, POD, Json
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import (
     CANARY_VERIFIED,
@@ -69,7 +69,7 @@ async def reconcile_rollout(context: Context, key: Key) -> float | None:
             else:
                 await _publish_without_observing(context, key, body, wait)
         if wait:
-            waits = (wait.requeue_after, wait.drift_due_after, context.settings.resync_seconds)
+            waits = (wait.requeue_after, wait.due_after, context.settings.resync_seconds)
             return min(each for each in waits if each is not None)
 
 
@@ -141,6 +141,11 @@ async def _advance(
             case steps.DeletePods():
                 await _delete_pods(context, key, step)
                 return None
+            case steps.ListVersions():
+                refusal = await _list_versions(context, key, step)
+                if refusal is None:
+                    return None
+                step = refusal
             case steps.PatchWorkload():
                 refusal = await _patch(context, seen, step)
                 if refusal is None:
@@ -193,11 +198,29 @@ async def _patch(context: Context, seen: Observed, step: steps.PatchWorkload) ->
                 target.kind, meta.namespace, target.name, patch.body, fieldManager=manager
             )
     except ApiError as error:
-        if error.status not in (400, 403, 422):
-            raise
-        message = f"the API server refused to patch {target.title}: {error.message}"
-        return Wait.pending(Problem(Reason.PATCH_REFUSED, message))
+        return _refused(target.title, error)
     return None
+
+
+async def _list_versions(context: Context, key: Key, step: steps.ListVersions) -> Wait | None:
+    try:
+        await context.kube.merge(
+            CONFIG_MAP,
+            key.namespace,
+            step.config_map,
+            step.patch,
+            fieldManager=f"goldgate-{key.name}",
+        )
+    except ApiError as error:
+        return _refused(f"ConfigMap {step.config_map}", error)
+    return None
+
+
+def _refused(title: str, error: ApiError) -> Wait:
+    if error.status not in (400, 403, 422):
+        raise error
+    message = f"the API server refused to patch {title}: {error.message}"
+    return Wait.pending(Problem(Reason.PATCH_REFUSED, message))
 
 
 async def _delete_pods(context: Context, key: Key, step: steps.DeletePods) -> None:

@@ -10,13 +10,14 @@ from typing import NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from goldgate.api.baseline_file import Violation
-from goldgate.api.meta import digest_of
+from goldgate.api.meta import CONFIG_MAP, POD, digest_of
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec, Requirement
+from goldgate.api.pool import config_map_of
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Action, AdapterRollout, Progress, Verb
 from goldgate.api.suite import Agent, EvalSuiteStatus
-from goldgate.api.target import TargetEntry
+from goldgate.api.target import LoadInto, TargetEntry
 from goldgate.controller.context import Context
 from goldgate.controller.decide.holds import check_judges, check_profile, check_suite_servers
 from goldgate.controller.decide.observed import SuiteInfo, Verification
@@ -25,11 +26,12 @@ from goldgate.controller.jobs.backend import JobState
 from goldgate.controller.loop.watches import WatchedNeighbours
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.policies import parse_policy
+from goldgate.controller.pools import ask_pods
 from goldgate.controller.verify import address, check_callable
 from goldgate.evaluation.scores import scores_of
 from goldgate.evaluation.tally import tally_of, with_calibration
 from goldgate.gate.floors import check_policy
-from goldgate.kube.client import CONFIG_MAP, POLICY, ROLLOUT, SUITE, ApiError, read_secrets
+from goldgate.kube.client import POLICY, ROLLOUT, SUITE, ApiError, read_secrets
 from goldgate.release import permissions
 from goldgate.release.change import CommitJob
 from goldgate.release.following import SourceNews, SourceRequest
@@ -39,7 +41,9 @@ from goldgate.replay.protocol import endpoints_in
 from goldgate.replay.suites import check_tools_offered, meets_a_server
 from goldgate.store.database import Conflict
 from goldgate.store.store import Store
-from goldgate.targets.kinds import WORKLOADS
+from goldgate.targets.commands import ConfigMaps
+from goldgate.targets.kinds import TARGETS
+from goldgate.targets.pool import Pool, PoolPod
 from goldgate.targets.serving import Serving, config_map_names
 from goldgate.targets.workload import Workload
 from goldgate_scorers.errors import InputError
@@ -79,12 +83,16 @@ class ClusterReader:
         if await identify(self._context.kube, self._context.store, self._key.namespace):
             raise Conflict(f"the namespace {self._key.namespace} was made anew")
         if body:
-            return WORKLOADS[target.kind](body)
+            return TARGETS[target.kind](body)
         kind, field = target.kind.name, f"target.{target.key}"
         raise _missing(Reason.WORKLOAD_NOT_FOUND, kind, target.name, field)
 
     async def siblings(self, workload: Workload) -> list[AdapterRollout]:
-        """The other rollouts that the workload lets in."""
+        """The other rollouts that the workload lets in, and that name it."""
+        own = self._rollout.spec.target.workload
+        return [each for each in await self._let_in(workload) if each.spec.target.workload == own]
+
+    async def _let_in(self, workload: Workload) -> list[AdapterRollout]:
         siblings = []
         for name in permissions.opted_in(workload.body):
             if name != self._key.name and (
@@ -92,22 +100,39 @@ class ClusterReader:
             ):
                 with suppress(ValidationError):
                     siblings.append(AdapterRollout.model_validate(body))
-        return [s for s in siblings if s.spec.target.workload == self._rollout.spec.target.workload]
+        return siblings
 
     async def serving(
         self, entries: list[TargetEntry], workload: Workload, siblings: list[AdapterRollout]
     ) -> Serving:
         permissions.check_workload(self._rollout, workload.body, siblings)
-        found = {
-            n: await self._context.read(self._key, CONFIG_MAP, n)
-            for n in config_map_names(workload)
-        }
-        serving = Serving(workload, entries, {n: m.get("data", {}) for n, m in found.items() if m})
+        serving = Serving(workload, entries, await self._config_maps(workload))
         try:
             serving.check(through_git=self._rollout.spec.target.git is not None)
         except Problem as problem:
             raise Problem(problem.reason, f"{serving.title} {problem.message}") from None
         return serving
+
+    async def _config_maps(self, workload: Workload) -> ConfigMaps:
+        found = {
+            n: await self._context.read(self._key, CONFIG_MAP, n)
+            for n in config_map_names(workload)
+        }
+        return {name: each.get("data", {}) for name, each in found.items() if each}
+
+    async def pool(self, load_into: LoadInto) -> Pool:
+        kind, name = load_into.kind, load_into.pool
+        if not (body := await self.neighbours().get(kind, name)):
+            raise _missing(Reason.WORKLOAD_NOT_FOUND, kind.name, name, "target.loadInto")
+        workload = TARGETS[kind](body)
+        listing = await self._context.read(self._key, CONFIG_MAP, config_map_of(name))
+        pool = Pool(workload, load_into, await self._config_maps(workload), listing or {})
+        permissions.check_pool(self._rollout, pool, await self._let_in(workload))
+        pool.check()
+        return pool
+
+    async def pool_pods(self, pool: Pool) -> list[PoolPod]:
+        return await ask_pods(await self.neighbours().list(POD, pool.selector), pool.status_port)
 
     async def required(self, requirement: Requirement) -> AdapterRollout | None:
         watched = self._context.settings.namespaces

@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from goldgate.api.meta import API_VERSION, GROUP, Json, digest_of
+from goldgate.api.meta import API_VERSION, CONFIG_MAP, GROUP, Json, digest_of
 from goldgate.api.reasons import Reason
 from goldgate.controller.decide.steps import shorten
 from goldgate.gate.decision import Verdict
-from goldgate.kube.client import CONFIG_MAP, EVENT, POLICY, ROLLOUT, SUITE, ApiError, Kube
+from goldgate.kube.client import EVENT, POLICY, ROLLOUT, SUITE, ApiError, Kube
 from goldgate.queries.access import ANCHOR_NAME, read_anchor
 from goldgate.release.audit import AuditAction, AuditEntry, AuditRow, ChainHead
 from goldgate.store.store import Store

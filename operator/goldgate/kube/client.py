@@ -24,7 +24,6 @@ UNREACHABLE = (aiohttp.ClientError, TimeoutError)
 ROLLOUT = Kind(API_VERSION, "AdapterRollout", "adapterrollouts")
 SUITE = Kind(API_VERSION, "EvalSuite", "evalsuites")
 POLICY = Kind(API_VERSION, "GatePolicy", "gatepolicies")
-CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
 SECRET = Kind("v1", "Secret", "secrets")
 EVENT = Kind("events.k8s.io/v1", "Event", "events")
@@ -127,11 +126,12 @@ class Kube:
             raise ApiError(response.status, text)
         return response
 
-    async def watch(self, kind: Kind, namespace: str | None) -> AsyncIterator[Json]:
+    async def watch(self, kind: Kind, namespace: str | None, name: str = "") -> AsyncIterator[Json]:
         """The metadata of every object, and then of each that changes, for a few minutes."""
         # From whatever the server has cached. Asked for the latest, it can refuse a quiet kind for
         # minutes, as that cache lags behind etcd. What it lacks still arrives as a change.
         query = {"watch": "true", "resourceVersion": "0", "timeoutSeconds": str(_WATCH_SECONDS)}
+        query |= {"fieldSelector": f"metadata.name={name}"} if name else {}
         accept = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
         seconds = _WATCH_SECONDS + TIMEOUT_SECONDS
         if self._watcher is None:

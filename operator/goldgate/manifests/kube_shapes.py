@@ -9,7 +9,7 @@ from pydantic import Field, create_model
 
 from goldgate.api.meta import Json, without_nulls
 from goldgate.manifests.reading import Manifests, namesakes
-from goldgate.targets.kinds import WORKLOADS, kind_of
+from goldgate.targets.kinds import TARGETS
 from goldgate.targets.serving import config_map_names
 from goldgate.targets.workload import Workload
 from goldgate_scorers.golden.documents import Document
@@ -42,6 +42,7 @@ _METADATA = {"labels": _TEXTS, "annotations": _TEXTS, "ownerReferences": [_NAMED
 _TEMPLATE = {"metadata": _METADATA, "spec!": {"containers!": [_CONTAINER], **_REST_OF_POD}}
 _ROLE: _Shape = {"template": _PARTIAL_POD, "worker": _PARTIAL_POD}
 
+_RULE: _Shape = {"matches": [{"model!": {"value!": str}}], "targets": [{"modelRewrite!": str}]}
 _WORKLOAD_SPECS: dict[str, _Shape] = {
     "Deployment": {"template!": _TEMPLATE},
     "StatefulSet": {"template!": _TEMPLATE},
@@ -61,7 +62,8 @@ _WORKLOAD_SPECS: dict[str, _Shape] = {
 _SHAPES: dict[str, _Shape] = {
     **{kind: {"metadata!": _METADATA, "spec!": spec} for kind, spec in _WORKLOAD_SPECS.items()},
     "Service": {"spec!": {"selector": _TEXTS, "ports": [{"port!": int}]}},
-    "ConfigMap": {"data": _TEXTS},
+    "ConfigMap": {"metadata": _METADATA, "data": _TEXTS},
+    "InferenceModelRewrite": {"metadata": _METADATA, "spec!": {"rules!": [_RULE]}},
 }
 
 
@@ -90,9 +92,8 @@ def as_stored(document: Document) -> Json:
 
 
 def as_workload(document: Document) -> Workload:
-    kind = kind_of(document.value)
-    assert kind
-    return WORKLOADS[kind](as_stored(document))
+    [kind] = (each for each in TARGETS if each.name == document.value["kind"])
+    return TARGETS[kind](as_stored(document))
 
 
 def initial_values(

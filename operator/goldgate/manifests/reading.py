@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 import yaml
 from pydantic import ConfigDict
 
-from goldgate.api.meta import GROUP, Kind, Metadata
+from goldgate.api.meta import CONFIG_MAP, GROUP, MODEL_REWRITE, Kind, Metadata
 from goldgate.api.policy import GatePolicy, GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import AdapterRollout
@@ -207,7 +207,11 @@ _OWN_KINDS: dict[str, type[AdapterRollout | EvalSuite | GatePolicy]] = {
     "GatePolicy": GatePolicy,
     "AdapterRollout": AdapterRollout,
 }
-_RAW_KINDS = {("v1", "ConfigMap"), ("v1", "Service")}
+_RAW_KINDS = {
+    (MODEL_REWRITE.api_version, MODEL_REWRITE.name),
+    ("v1", "ConfigMap"),
+    ("v1", "Service"),
+}
 _METADATA = (
     *("name", "generateName", "namespace", "labels", "annotations", "ownerReferences"),
     *("finalizers", "uid", "resourceVersion", "generation", "selfLink", "managedFields"),
@@ -250,12 +254,15 @@ class Manifests:
     config_maps: list[Manifest[dict[str, Any]]] = field(default_factory=list)
     workloads: list[Manifest[dict[str, Any]]] = field(default_factory=list)
     services: list[Manifest[dict[str, Any]]] = field(default_factory=list)
+    rewrites: list[Manifest[dict[str, Any]]] = field(default_factory=list)
     other_files: set[Path] = field(default_factory=set)
     """Files that hold something, but no Kubernetes object."""
     kustomized: dict[Path, str | None] = field(default_factory=dict)
     """The namespace that a folder's kustomization gives to all that is in it."""
 
     def of_kind(self, kind: Kind) -> list[Manifest[dict[str, Any]]]:
+        if kind in (CONFIG_MAP, MODEL_REWRITE):
+            return self.config_maps if kind == CONFIG_MAP else self.rewrites
         return [each for each in self.workloads if kind_of(each.resource) == kind]
 
     def load_suite(
@@ -458,6 +465,7 @@ def _add(manifests: Manifests, document: Document, file: Path) -> None:
         "ConfigMap": manifests.config_maps,
         **{each.name: manifests.workloads for each in WORKLOADS},
         "Service": manifests.services,
+        MODEL_REWRITE.name: manifests.rewrites,
     }
     first = find(lists[kind], metadata.name, namespace)
     if kind in _OWN_KINDS and first and first.namespace == namespace:

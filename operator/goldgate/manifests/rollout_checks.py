@@ -5,16 +5,24 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from goldgate.api.meta import Kind
 from goldgate.api.models import base_uri, check_typed, has_scheme
 from goldgate.api.policy import GatePolicySpec
+from goldgate.api.pool import config_map_of
 from goldgate.api.reasons import Problem
 from goldgate.api.rollout import AdapterRollout
 from goldgate.gate.calibration import check_independent
 from goldgate.manifests.kube_shapes import as_workload, initial_values
 from goldgate.manifests.reading import Manifest, Manifests, find, namesakes
-from goldgate.release.permissions import check_restrictions, check_workload, verify_under
+from goldgate.release.permissions import (
+    check_pool,
+    check_restrictions,
+    check_workload,
+    verify_under,
+)
 from goldgate.replay.engines.settings import check_settings
 from goldgate.targets.fit import as_problem, known_differences, missing_parser
+from goldgate.targets.pool import Pool
 from goldgate.targets.serving import Serving
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
@@ -46,16 +54,30 @@ def rollout_errors(
             check()
         except (Problem, InputError) as error:
             yield f"{rollout.document.place('spec', *keys)}: {error}"
-    if workload := _workload(rollout, manifests):
-        try:
+    try:
+        yield from _pool_errors(rollout, manifests)
+        if workload := _workload(rollout, manifests):
             yield from _target_errors(rollout, workload, manifests)
-        except InputError as error:
-            yield str(error)
+    except InputError as error:
+        yield str(error)
 
 
 def _workload(rollout: Manifest[AdapterRollout], manifests: Manifests) -> Manifest[Any] | None:
     target = rollout.resource.spec.target
-    named = namesakes(manifests.of_kind(target.kind), target.name, rollout.namespace)
+    if target.load_into and not pool_in(manifests, rollout):
+        return None
+    return _only(manifests, target.kind, target.name, rollout.namespace)
+
+
+def pool_in(manifests: Manifests, rollout: Manifest[AdapterRollout]) -> Manifest[Any] | None:
+    pool = rollout.resource.spec.target.load_into
+    return _only(manifests, pool.kind, pool.pool, rollout.namespace) if pool else None
+
+
+def _only(
+    manifests: Manifests, kind: Kind, name: str, namespace: str | None
+) -> Manifest[Any] | None:
+    named = namesakes(manifests.of_kind(kind), name, namespace)
     # Several are a base and its patches, of which none is the whole truth.
     return named[0] if len(named) == 1 else None
 
@@ -66,7 +88,29 @@ def serving_in(
     """What a new cluster would serve. Raises InputError."""
     stored = as_workload(workload.document)
     config_maps = initial_values(manifests, stored, workload.namespace)
-    return Serving(stored, rollout.resource.spec.target.set, config_maps)
+    return Serving(
+        stored, rollout.resource.spec.target.entries, config_maps, _pool(manifests, rollout)
+    )
+
+
+def _pool(manifests: Manifests, rollout: Manifest[AdapterRollout]) -> Pool | None:
+    load_into, found = rollout.resource.spec.target.load_into, pool_in(manifests, rollout)
+    if not (load_into and found):
+        return None
+    stored = as_workload(found.document)
+    return Pool(stored, load_into, initial_values(manifests, stored, found.namespace), {})
+
+
+def _pool_errors(rollout: Manifest[AdapterRollout], manifests: Manifests) -> Iterator[str]:
+    if not (pool := _pool(manifests, rollout)):
+        return
+    place = rollout.document.place("spec", "target", "loadInto")
+    others = [each.resource for each in manifests.rollouts if each.namespace == rollout.namespace]
+    try:
+        check_pool(rollout.resource, pool, others)
+        yield from (f"{place}: {pool.workload.title} {fault}" for fault in pool.faults())
+    except Problem as problem:
+        yield f"{place}: {problem}"
 
 
 def _target_errors(
@@ -159,6 +203,10 @@ def _missing_references(rollout: Manifest[AdapterRollout], manifests: Manifests)
         target = spec.target
         among = manifests.of_kind(target.kind)
         references += [(target.kind.name, target.name, among, ("target", target.key))]
+        if pool := target.load_into:
+            keys: tuple[str, ...] = ("target", "loadInto")
+            references += [(pool.kind.name, pool.pool, manifests.of_kind(pool.kind), keys)]
+            references += [("ConfigMap", config_map_of(pool.pool), manifests.config_maps, keys)]
     if manifests.services:
         references += [("Service", service, manifests.services, ("verify", "service"))]
     for kind, name, given, keys in references:
@@ -177,7 +225,7 @@ def _target_warnings(rollout: Manifest[AdapterRollout], serving: Serving) -> Ite
     for position, entry in enumerate(serving.entries):
         place = rollout.document.place("spec", "target", "set", position)
         is_declared = serving.explicit[entry.field] is not None
-        if entry.is_kserve_uri and is_declared:
+        if (entry.is_kserve_uri or entry.key or entry.rewrite) and is_declared:
             yield (
                 f"{place}: {serving.title} declares {entry.field}, so applying it again undoes a"
                 " promotion; set target.git"

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from goldgate.kube.client import CONFIG_MAP, SECRET, Kube, decoded
+from goldgate.api.meta import CONFIG_MAP
+from goldgate.kube.client import SECRET, Kube, decoded
 from goldgate.release.audit import ChainHead
 
 READER, REVIEWER = "goldgate-reader", "goldgate-reviewer"

@@ -7,7 +7,7 @@ from enum import Enum, StrEnum, auto
 from goldgate.api.meta import GROUP, Json
 from goldgate.api.models import ModelIdentity
 from goldgate.api.reasons import Problem
-from goldgate.api.target import GitTarget, TargetEntry, Values
+from goldgate.api.target import GitTarget, LoadInto, TargetEntry, Values
 from goldgate.release.history import ReleaseHistory
 from goldgate.release.runs import Note
 from goldgate.targets.serving import Serving
@@ -30,6 +30,8 @@ class ChangeKind(StrEnum):
 class ChangeStage(StrEnum):
     """The stages of a change, in order. A delivery leaves out those that it has no use for."""
 
+    LOADING = "Loading"
+    """The pods of a pool are loading what the values name."""
     WRITING = "Writing"
     AWAITING_MERGE = "AwaitingMerge"
     """It is on a branch of its own."""
@@ -40,7 +42,7 @@ class ChangeStage(StrEnum):
 
     @property
     def is_written(self) -> bool:
-        return self not in (ChangeStage.WRITING, ChangeStage.AWAITING_MERGE)
+        return self not in (ChangeStage.LOADING, ChangeStage.WRITING, ChangeStage.AWAITING_MERGE)
 
     @property
     def has_arrived(self) -> bool:
@@ -61,6 +63,9 @@ class Change:
     workload_uid: str
     entries: list[TargetEntry]
     """It is seen through with these, even if the rollout's have been edited."""
+    load_into: LoadInto | None = None
+    loads: ModelIdentity | None = None
+    """What that pool must have before the values are written."""
     before: Values
     values: Values
     outcome: ReleaseHistory
@@ -117,6 +122,8 @@ class Change:
         """Names the check of the live server that is due, if one is."""
         if self.stage is ChangeStage.VERIFYING:
             return self.run
+        if self.stage is ChangeStage.LOADING:
+            return f"{self.run}/loaded"
         return (
             f"{self.run}/canary" if self.canary_ready_at and not self.is_canary_verified else None
         )

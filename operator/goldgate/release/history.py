@@ -23,7 +23,7 @@ from goldgate.api.target import Values
 from goldgate.gate.decision import Verdict
 from goldgate.release.audit import AuditAction, AuditRow
 from goldgate.release.runs import Note
-from goldgate.targets.servers import Weights, servers_in
+from goldgate.targets.servers import Weights
 from goldgate.targets.serving import Serving, unescape
 from goldgate_scorers.model import Model
 
@@ -495,7 +495,7 @@ def on_served_base(
 
 
 def _served_base(target: Serving, proposed: str | None) -> Weights | None:
-    servers = servers_in(target.workload.server_pod, target.entries, target.config_maps)
+    servers = target.servers()
     # Where a whole model is gated, what the server loads is under nothing.
     under = (s.weights for s in servers if s.takes_adapters or (proposed and s.command.is_server))
     return next((weights for weights in under if weights.place), None)

@@ -14,6 +14,7 @@ from goldgate.api.suite import Agent
 from goldgate.api.target import GitPlace, GitTarget
 from goldgate.gate.calibration import bare_name
 from goldgate.release.change import CommitRequest
+from goldgate.targets.pool import Pool
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.graders.judge import URL_PATTERN
@@ -52,11 +53,8 @@ def opted_in(workload: Json) -> dict[str, str]:
     }
 
 
-def check_workload(
-    rollout: AdapterRollout, workload: Json, siblings: Sequence[AdapterRollout]
-) -> None:
+def _check_opted_in(rollout: AdapterRollout, workload: Json, target: str) -> None:
     name, spec = rollout.metadata.name, rollout.spec
-    target = spec.target.title
     policy = spec.policy_ref.name if spec.policy_ref else None
     demanded = opted_in(workload).get(name)
     if len(name) > _LONGEST_NAME:
@@ -72,6 +70,13 @@ def check_workload(
             Reason.POLICY_NOT_ALLOWED,
             f"{target} demands the policy {demanded!r}: name it in policyRef",
         )
+
+
+def check_workload(
+    rollout: AdapterRollout, workload: Json, siblings: Sequence[AdapterRollout]
+) -> None:
+    target, entries = rollout.spec.target.title, rollout.spec.target.entries
+    _check_opted_in(rollout, workload, target)
     for owner in workload["metadata"].get("ownerReferences", []):
         if owner.get("controller"):
             raise Problem(
@@ -81,12 +86,27 @@ def check_workload(
                 " workload of your own",
             )
     for sibling in siblings:
-        shared = [a for a in spec.target.set for b in sibling.spec.target.set if a.overlaps(b)]
+        shared = [a for a in entries for b in sibling.spec.target.entries if a.overlaps(b)]
         if shared and _seniority(sibling) < _seniority(rollout):
             raise Problem(
                 Reason.FIELD_TAKEN,
                 f"the rollout {sibling.metadata.name} already gates {shared[0].field} of {target}:"
                 " delete one of the two, or give each a field of its own",
+            )
+
+
+def check_pool(rollout: AdapterRollout, pool: Pool, others: Sequence[AdapterRollout]) -> None:
+    """`others` are the rollouts that the pool lets in."""
+    title = pool.workload.title
+    _check_opted_in(rollout, pool.workload.body, title)
+    for other in others:
+        if other.spec.target.load_into == pool.load_into and _seniority(other) < _seniority(
+            rollout
+        ):
+            raise Problem(
+                Reason.FIELD_TAKEN,
+                f"the rollout {other.metadata.name} already loads {pool.load_into.name} into"
+                f" {title}: delete one of the two, or give each a loadInto.name of its own",
             )
 
 
@@ -154,7 +174,9 @@ def rivals_in_git(
         and target.git.shares_file_with(request.place)
         and each.metadata.deletion_timestamp is None
         and (each.metadata.namespace, target.workload) != (namespace, request.workload)
-        and (None in (request.item, target.set[0].item) or request.item == target.set[0].item)
+        and (
+            None in (request.item, target.entries[0].item) or request.item == target.entries[0].item
+        )
     ]
 
 

@@ -111,4 +111,4 @@ class TargetState:
 
 def target_key(rollout: AdapterRollout) -> str:
     target = rollout.spec.target
-    return f"{rollout.metadata.namespace}/{target.workload}/{target.set[0].field}"
+    return f"{rollout.metadata.namespace}/{target.workload}/{target.entries[0].field}"

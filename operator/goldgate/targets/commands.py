@@ -210,7 +210,7 @@ def _lines(container: Json) -> Iterator[list[str]]:
         image = "" if "command" in container else container.get("image", "")
         if "vllm" in image and "router" not in image:
             line = ["vllm", "serve", *line]
-        elif "goldgate" in image and line[:1] == ["fetch"]:
+        elif "goldgate" in image and line[:1] in (["fetch"], ["sidecar"]):
             line = ["goldgate", *line]
         yield line
         return

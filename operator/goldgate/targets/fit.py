@@ -21,7 +21,7 @@ from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.target import Values
 from goldgate.targets.commands import UNREAD, Flags, commands_in
-from goldgate.targets.servers import Server, Weights, servers_in
+from goldgate.targets.servers import Server, Weights
 from goldgate.targets.serving import Serving
 
 EMBEDDINGS_FLAG = "--enable-lora-embedding-modules"
@@ -320,6 +320,8 @@ def mismatch(
         value = (values or {}).get(entry.field)
         if value and (cause := serving.workload.why_unsupported(entry, value)):
             return Problem(Reason.PLATFORM_UNSUPPORTED, f"{serving.title} {cause}")
+    if values and serving.pool and (problem := serving.pool.obstacle(model)):
+        return problem
     problem = as_problem(list(_unaccepted(serving, model, engine, accepted, values)))
     return problem or (missing_parser(serving, engine, accepted) if offers_tools else None)
 
@@ -346,7 +348,7 @@ def _unaccepted(
     # Nothing is known of how the server behind an engine's url is set up.
     if not engine.loads_weights:
         return
-    servers = _servers(serving, values)
+    servers = serving.servers(values)
     for server in servers:
         for found in differences(server, model, engine):
             if found.name not in accepted:
@@ -381,7 +383,7 @@ def missing_parser(
         "has no tool parser, and the replay reads tool calls: give it --enable-auto-tool-choice"
         " and --tool-call-parser"
     )
-    vllms = (server for server in _servers(serving, None) if server.command.is_vllm)
+    vllms = (server for server in serving.servers(None) if server.command.is_vllm)
     lacking = [server for server in vllms if _tool_parser(server.flags) == _NONE]
     return as_problem([_about(server, SettingDifference("toolParser", text)) for server in lacking])
 
@@ -402,7 +404,7 @@ def integrity(
 ) -> Literal["Digest", "NameOnly"]:
     """Digest only if no other weights, base or prompt could answer to what the pod is told."""
     is_pinned = (
-        _is_written(model.uri, model.sha256, values)
+        (_is_written(model.uri, model.sha256, values) or _is_loaded(serving, model, values))
         and (model.system is None or any(entry.writes("system") for entry in serving.entries))
         and (model.base_model is None or _pins_base(serving, model, values))
     )
@@ -415,6 +417,10 @@ def _is_written(uri: str | None, digest: str | None, values: Values) -> bool:
     return bool(digest) and any(m in (value or "") for m in marks for value in values.values())
 
 
+def _is_loaded(serving: Serving, model: ModelIdentity, values: Values) -> bool:
+    return bool(serving.pool and serving.pool.load_into.is_named_in(values, model.sha256))
+
+
 def _pins_base(serving: Serving, model: ModelIdentity, values: Values) -> bool:
     place = hub_place_in(model.base_model)
     writes_base = any(entry.writes("baseModel") for entry in serving.entries)
@@ -423,16 +429,11 @@ def _pins_base(serving: Serving, model: ModelIdentity, values: Values) -> bool:
     shown = []
     # A release from before target.set was edited has other fields.
     with suppress(Problem, KeyError):
-        shown = [server.weights for server in _servers(serving, values)]
+        shown = [server.weights for server in serving.servers(values)]
     return bool(shown and model.base_sha256) and all(
         each.digest == model.base_sha256 or names_commit(each.revision, place and place.revision)
         for each in shown
     )
-
-
-def _servers(serving: Serving, values: Values | None) -> list[Server]:
-    workload = serving.workload if values is None else serving.patched(values)
-    return servers_in(workload.server_pod, serving.entries, serving.config_maps)
 
 
 def _about(server: Server, found: SettingDifference) -> SettingDifference:

@@ -8,12 +8,14 @@ from functools import cached_property
 
 from goldgate.api.meta import Json
 from goldgate.api.models import ModelIdentity, ModelRef, hub_place_in, names_commit, without_prompts
+from goldgate.api.pool import DIGEST_LENGTH
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
 from goldgate.api.target import TargetEntry, Values
 from goldgate.targets.commands import ConfigMaps, from_config_maps
 from goldgate.targets.kinds.kserve import READ_BY_BOTH, from_kserve, to_kserve
-from goldgate.targets.servers import settings_config_maps
+from goldgate.targets.pool import Pool
+from goldgate.targets.servers import Server, servers_in, settings_config_maps
 from goldgate.targets.slots import CONTAINER_LISTS, Variable, containers, runs_a_shell
 from goldgate.targets.workload import Workload
 
@@ -29,6 +31,7 @@ def placeholders(model: ModelRef) -> dict[str, str | None]:
     return {
         "uri": model.uri,
         "digest": model.sha256,
+        "shortDigest": model.sha256 and model.sha256[:DIGEST_LENGTH],
         "repo": place and place.repo,
         "revision": place and place.revision,
         "path": place.folder if place else model.uri and _SCHEME_AND_HOST.sub("", model.uri),
@@ -139,6 +142,8 @@ class Serving:
     entries: Sequence[TargetEntry]
     config_maps: ConfigMaps
     """The data of the ConfigMaps of `config_map_names` that exist."""
+    pool: Pool | None = None
+    """The servers that load the model, where the workload only names it."""
 
     @property
     def name(self) -> str:
@@ -202,6 +207,9 @@ class Serving:
     def names(self, values: Values, model: ModelIdentity, asked: ModelRef | None = None) -> bool:
         """Whether the values would have pods load the model, pinned or as it was `asked` for."""
         values = self.with_initial(values)
+        if self.pool and not self.pool.lists(model):
+            # Anyone can write a name. It means these weights only once they have been let in.
+            return False
         with suppress(Problem):
             if render(self.entries, model) == values:
                 return True
@@ -210,6 +218,13 @@ class Serving:
         named = parse(entry, value, loads_weights=model.uri is not None) if value else None
         names = (model.name, asked and asked.name)
         return named is not None and named.name in names and named.sha256 in (None, model.sha256)
+
+    def servers(self, values: Values | None = None) -> list[Server]:
+        """Those that answer with the gated model, with any `values` written."""
+        if self.pool:
+            return self.pool.servers
+        workload = self.workload if values is None else self.patched(values)
+        return servers_in(workload.server_pod, self.entries, self.config_maps)
 
     def holds(self, values: Values) -> bool:
         return _holds(self.workload, self.entries, values)

@@ -44,7 +44,7 @@ from goldgate.manifests.reading import (
     read_policy,
     read_suite,
 )
-from goldgate.manifests.rollout_checks import serving_in
+from goldgate.manifests.rollout_checks import pool_in, serving_in
 from goldgate.manifests.scaffold.golden import read_agent
 from goldgate.queries.explanations import ExplainChoice, explanation
 from goldgate.queries.report import report_data
@@ -228,7 +228,7 @@ def _target(manifests: Manifests, rollout: Manifest[AdapterRollout]) -> Serving 
     """What the workload among the manifests would start on."""
     target = rollout.resource.spec.target
     workload = find(manifests.of_kind(target.kind), target.name, rollout.namespace)
-    if workload is None:
+    if workload is None or (target.load_into and not pool_in(manifests, rollout)):
         return None
     try:
         serving = serving_in(manifests, workload, rollout)

@@ -5,17 +5,12 @@ from typing import Annotated
 
 import typer
 
-from goldgate.api.meta import DEPLOYMENT, SERVICE, Json, Kind
+from goldgate.api.meta import CONFIG_MAP, DEPLOYMENT, SERVICE, Json, Kind
 from goldgate.api.policy import GatePolicy
 from goldgate.cli.cluster import Cluster
 from goldgate.cli.options import FieldOption, SheetOption, deployment_names, field_mapping
 from goldgate.cli.output import Format, OutputOption
-from goldgate.kube.client import (
-    CONFIG_MAP,
-    POLICY,
-    ROLLOUT,
-    SUITE,
-)
+from goldgate.kube.client import POLICY, ROLLOUT, SUITE
 from goldgate.manifests.scaffold import golden
 from goldgate.manifests.scaffold.golden import lone_suite, read_agent
 from goldgate.manifests.scaffold.proposal import (

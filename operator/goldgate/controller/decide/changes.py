@@ -16,7 +16,7 @@ from goldgate.controller.decide import holds
 from goldgate.controller.decide.observed import Observed, SuiteInfo
 from goldgate.controller.decide.steps import Record, Step, Wait, entry
 from goldgate.release.audit import OPERATOR, AuditAction
-from goldgate.release.change import Change, ChangeKind, edit_by_others
+from goldgate.release.change import Change, ChangeKind, ChangeStage, edit_by_others
 from goldgate.release.history import (
     Pin,
     Release,
@@ -54,9 +54,13 @@ def plan(
     # After an edit by hand, Git still has what was promoted.
     in_git = served.values if served and kind is ChangeKind.ROLL_BACK else {}
     is_leaving_served = served and served.values != values and not kind.goes_forward
+    loads = _to_load(serving, kind, values, outcome)
     return Change(
         id=new_id(seen, serving),
         kind=kind,
+        stage=ChangeStage.LOADING if loads else ChangeStage.WRITING,
+        load_into=serving.pool.load_into if serving.pool else None,
+        loads=loads,
         since=seen.now,
         run=run.id if run else None,
         workload_uid=serving.uid,
@@ -71,6 +75,16 @@ def plan(
         is_own_place=has_committed_to(seen, seen.spec.target.git),
         replaces=[value for value in (*serving.explicit.values(), *in_git.values()) if value],
     )
+
+
+def _to_load(
+    serving: Serving, kind: ChangeKind, values: Values, outcome: ReleaseHistory
+) -> ModelIdentity | None:
+    """The release that the values name. What served before goldgate did is not its to load."""
+    if serving.pool is None or (serving.holds(values) and not kind.goes_forward):
+        return None
+    models = (each.model for each in (outcome.served, *outcome.previous) if each and each.model)
+    return next((m for m in models if serving.pool.load_into.is_named_in(values, m.sha256)), None)
 
 
 def new_id(seen: Observed, serving: Serving) -> str:
@@ -483,7 +497,7 @@ def gone_back(seen: Observed, serving: Serving, change: Change, note: Note | Non
     is_returning = is_in_place and change.kind is ChangeKind.ROLL_BACK
     state = settled(seen, change, Pods.RETURNING if is_returning else seen.state.pods)
     state = replace(state, patch_was_undone=not is_in_place)
-    if change.git and (note or not is_in_place):
+    if note or (change.git and not is_in_place):
         state = replace(state, not_taken_back=change.takes_back)
     if note is None:
         return Record(state=state)
@@ -572,7 +586,10 @@ def give_up(seen: Observed, problem: Problem) -> Record | None:
     if seen.is_deleted:
         message = f"no rollout names it now, and its patch cannot be followed: {problem.message}"
         return abandon(seen, Note(reason=Reason.DELETED, message=message))
-    if change.entries != seen.spec.target.set and problem.reason.means_field_is_gone:
+    is_field_gone = (
+        change.entries != seen.spec.target.entries and problem.reason.means_field_is_gone
+    )
+    if is_field_gone or change.load_into not in (None, seen.spec.target.load_into):
         message = "the field that was being changed is gone"
         return abandon(seen, Note(reason=Reason.SUPERSEDED, message=message))
     return None

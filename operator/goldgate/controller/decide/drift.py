@@ -38,7 +38,7 @@ def attend(seen: Observed, wait: Wait) -> Step:
         return step or wait
     if wait.requeue_after is not None and wait.requeue_after <= step:
         return wait
-    return replace(wait, drift_due_after=step)
+    return replace(wait, due_after=step)
 
 
 def _step(seen: Observed) -> Step | float | None:
@@ -106,7 +106,10 @@ def _begin(seen: Observed, drift: Drift, drift_state: DriftState, *, errors: int
     served, suite = seen.state.history.served, seen.refs.suite
     assert served and served.model and isinstance(suite, SuiteInfo)  # noqa: PT018
     assert isinstance(seen.refs.policy, GatePolicySpec)
-    model = ModelIdentity(model=fill(drift.model, served.model), system=served.model.system)
+    model = ModelIdentity(
+        model=fill(seen.spec.target.spelled_out(drift.model), served.model),
+        system=served.model.system,
+    )
     occasion = digest_of([seen.state.target, seen.state.revision, seen.now.isoformat()])
     is_check = drift_state.reference is not None
     last = seen.drift.run

@@ -13,6 +13,7 @@ from goldgate.controller.decide import (
     evaluation,
     following,
     holds,
+    loading,
     outcome,
     rolling_out,
 )
@@ -33,7 +34,9 @@ def next_step(seen: Observed) -> Step:
             step = drift.attend(seen, step)
         step = holds.unless_held(seen, step)
         if isinstance(step, Wait):
-            return between_releases.watch_soak(seen, is_idle=True) or step
+            return between_releases.watch_soak(seen, is_idle=True) or loading.with_next_unloading(
+                seen, step
+            )
         return step
     except Problem as problem:
         return Wait.pending(problem)
@@ -47,6 +50,8 @@ def _next_step(seen: Observed) -> Step:
     serving = seen.refs.serving
     if isinstance(serving, Problem):
         return changes.give_up(seen, serving) or _wait_for(seen, serving)
+    if listing := loading.keep_listed(seen, serving):
+        return listing
     if seen.state.change:
         return rolling_out.carry_on(seen, serving, seen.state.change)
     if step := between_releases.watch_pods(seen) or following.watch_files(seen):

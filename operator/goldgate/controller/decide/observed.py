@@ -29,6 +29,7 @@ from goldgate.release.holds import Environment, Queue
 from goldgate.release.runs import Owner, Run, Scores, Stage, Tally
 from goldgate.release.screening import Fingerprint, Screening, Vetoes
 from goldgate.release.target_state import TargetState
+from goldgate.targets.pool import PoolPod
 from goldgate.targets.serving import Serving, describe
 from goldgate.targets.workload import RolloutProgress
 
@@ -138,6 +139,8 @@ class Observed:
     request: PendingAction | None = None
     readiness: RolloutProgress = _NOT_ASKED
     """How far the workload has rolled out. It is read only while something depends on it."""
+    pool_pods: Sequence[PoolPod] = ()
+    """They are asked only while a change waits for them."""
     commit: CommitJob | None = None
     sources: SourceNews = field(default_factory=SourceNews)
     watched_since: float = 0
@@ -246,7 +249,7 @@ class Observed:
     def public(self, values: Values) -> Values:
         """The values without system prompts, as the status, Events and audit rows may show them."""
         changing = self.state.change.entries if self.state.change else []
-        return without_prompts(values, [*self.spec.target.set, *changing])
+        return without_prompts(values, [*self.spec.target.entries, *changing])
 
     def describe(self, values: Values) -> str:
         return describe(self.public(values))

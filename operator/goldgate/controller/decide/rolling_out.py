@@ -23,7 +23,7 @@ from goldgate.release.permissions import verify_under
 from goldgate.release.runs import Note, Stage
 from goldgate.release.target_state import Pods
 from goldgate.targets.serving import Serving
-from goldgate.targets.workload import UNSEEN
+from goldgate.targets.workload import UNSEEN, RolloutProgress
 
 NO_POD = "it is scaled to zero, so no pod has run it"
 # Pods and Services are not watched.
@@ -93,16 +93,69 @@ def _start_over(seen: Observed, serving: Serving, change: Change) -> Record:
         canary_ready_at=None,
         is_canary_verified=False,
     )
+    if change.stage is ChangeStage.LOADING:
+        return amend(seen, replace(again, before=serving.explicit))
     return _delivery(change).start_over(seen, serving, again)
 
 
 def _write(seen: Observed, serving: Serving, change: Change) -> Step:
     stop, claim = _why_not(seen, change), canary_claim(seen)
+    # Asked again after Loading, as a pod may have become ready before it was told to wait.
+    is_due = change.stage is ChangeStage.WRITING and not serving.holds(change.values)
+    if not stop and (is_due or change.stage is ChangeStage.LOADING):
+        lack = _await_loading(seen, serving, change)
+        if not (lack is None or isinstance(lack, Note)):
+            return lack
+        if lack and not change.kind.goes_forward:
+            return changes.gone_back(seen, serving, change, lack)
+        stop = lack
+    if change.stage is ChangeStage.LOADING:
+        return changes.abandon(seen, stop) if stop else _check_loaded(seen, serving, change)
     said = claim and seen.rollout.status.condition(claim.type)
     if claim and claim.status == "Unknown" and not (stop or (said and said.status == "Unknown")):
         # The canary's analysis reads the status, and must not find it silent.
         return Wait(Phase.PROMOTING, Reason.PATCHING, change.note.message, requeue_after=0)
     return _delivery(change).deliver(seen, serving, change, stop)
+
+
+def _await_loading(seen: Observed, serving: Serving, change: Change) -> Step | Note | None:
+    """None once the pool's pods have what the values name, and a Note if they never will."""
+    pool, model = serving.pool, change.loads
+    if not (pool and model):
+        return None
+    name = pool.load_into.name_of(model.sha256 or "")
+    if pool.lists(model):
+        progress = pool.loading(name, seen.pool_pods, is_new=change.kind.goes_forward)
+    elif obstacle := pool.obstacle(model):
+        return Note.of(obstacle)
+    else:
+        progress = RolloutProgress("waiting for room, until another version has been unloaded")
+    if progress.waiting is None:
+        return None
+    if progress.is_paused != change.is_paused:
+        return amend(seen, replace(change, is_paused=progress.is_paused, since=seen.now))
+    waited = 0 if progress.is_paused else change.seconds_waited(seen.now)
+    if not progress.failure and waited < seen.spec.target.timeout_seconds:
+        pause = _POLL_SECONDS if progress.is_paused else min(0.1 + waited / 10, _POLL_SECONDS)
+        return Wait(Phase.PROMOTING, Reason.LOADING, progress.waiting, pause)
+    late = "" if progress.failure else "after target.timeoutSeconds, "
+    verb = "rollback" if change.kind is ChangeKind.ROLL_BACK else "retry"
+    message = (
+        f"{late}{progress.waiting.rstrip('.')}. No name has moved: fix it, then `goldgate {verb}`"
+    )
+    return Note(reason=Reason.LOAD_FAILED, message=message)
+
+
+def _is_checked_when_loaded(change: Change, verify: Verify) -> bool:
+    """Whether it asks for the version by its own name, which needs no name to have moved."""
+    return bool(change.loads and "{model}" in verify.model and not verify.canary)
+
+
+def _check_loaded(seen: Observed, serving: Serving, change: Change) -> Step:
+    verify, loaded = _verify_of(seen, change), amend(seen, change.at(ChangeStage.WRITING, seen.now))
+    if verify and _is_checked_when_loaded(change, verify):
+        return _check(seen, serving, change, verify, "server") or loaded
+    return loaded
 
 
 def _why_not(seen: Observed, change: Change) -> Note | None:
@@ -202,6 +255,11 @@ def _check(
     if seen.verification is None:
         assert seen.changing_run and change.check  # noqa: PT018
         labels = seen.readiness.new_pods or serving.workload.pod_labels
+        if serving.pool and "{model}" in verify.model:
+            labels = serving.pool.workload.pod_labels
+            verify = verify.model_copy(
+                update={"model": serving.pool.load_into.spelled_out(verify.model)}
+            )
         return StartVerifying(change.check, seen.changing_run, verify, labels)
     if not seen.verification.finished:
         message = f"checking what the {what} answers"
@@ -222,7 +280,8 @@ def _check(
 
 def _finish(seen: Observed, serving: Serving, change: Change) -> Step:
     verify, has_pods, run = _verify_of(seen, change), seen.readiness.has_pods, seen.changing_run
-    if verify and has_pods and (step := _check(seen, serving, change, verify, "server")):
+    is_due = verify and has_pods and not _is_checked_when_loaded(change, verify)
+    if verify and is_due and (step := _check(seen, serving, change, verify, "server")):
         return step
     values, baseline = seen.describe(change.values), change.outcome.baseline
     doubt, served = change.unverified.get("server"), change.outcome.served

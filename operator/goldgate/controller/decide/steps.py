@@ -39,6 +39,14 @@ class PatchWorkload:
 
 
 @dataclass(frozen=True)
+class ListVersions:
+    """Tell a pool's sidecars which versions of the adapter to have."""
+
+    config_map: str
+    patch: Json
+
+
+@dataclass(frozen=True)
 class StartCommit:
     request: CommitRequest
 
@@ -66,8 +74,8 @@ class Wait:
     message: str
     requeue_after: float | None = None
     """Seconds until the next look, if no change is seen before. Without it, the phase is final."""
-    drift_due_after: float | None = None
-    """When to look again for the sake of a drift check."""
+    due_after: float | None = None
+    """When to look again for the sake of a drift check, or of a version to unload."""
 
     @classmethod
     def pending(cls, problem: Problem) -> "Wait":
@@ -75,7 +83,16 @@ class Wait:
         return cls(Phase.PENDING, problem.reason, problem.message, requeue_after=10)
 
 
-Step = Record | StartJob | PatchWorkload | StartCommit | DeletePods | StartVerifying | Wait
+Step = (
+    Record
+    | StartJob
+    | PatchWorkload
+    | ListVersions
+    | StartCommit
+    | DeletePods
+    | StartVerifying
+    | Wait
+)
 
 
 def supersede(seen: Observed, run: Run, note: Note, state: TargetState | None = None) -> Record:

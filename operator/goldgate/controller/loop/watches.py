@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 
 import kopf
 
-from goldgate.api.meta import DEPLOYMENT, POD, SERVICE, Json, Kind, digest_of
+from goldgate.api.meta import CONFIG_MAP, DEPLOYMENT, POD, SERVICE, Json, Kind, digest_of
 from goldgate.api.reasons import Problem, Reason
 from goldgate.controller.loop.work_queue import Key, WorkQueue
-from goldgate.kube.client import CONFIG_MAP, POLICY, ROLLOUT, SUITE, UNREACHABLE, ApiError, Kube
+from goldgate.kube.client import POLICY, ROLLOUT, SUITE, UNREACHABLE, ApiError, Kube
 from goldgate.replay.dispatch import until_one_ends
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,8 @@ ANY = "*"
 """As a name to depend on: every object of the kind in the namespace."""
 
 _OWN_KINDS = (ROLLOUT, SUITE, POLICY)
-# kopf watches the first. The others are too many, and are read again while they matter.
-_NOT_WATCHED_HERE = (DEPLOYMENT, POD, SERVICE)
+# kopf watches the first two. The others are too many, and are read again while they matter.
+_NOT_WATCHED_HERE = (DEPLOYMENT, CONFIG_MAP, POD, SERVICE)
 _RETRY_SECONDS = 2
 _REWATCH_SECONDS = 5
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from goldgate.api.meta import Json, digest_of
+from goldgate.api.meta import CONFIG_MAP, Json, digest_of
 from goldgate.api.reasons import Course, Problem, Reason
 from goldgate.api.suite import CaseSource, EvalSuite, EvalSuiteSpec, as_applied, config_map_file
 from goldgate.controller.context import Context
@@ -18,7 +18,7 @@ from goldgate.controller.housekeeping import allowance, identify, lack_of_room
 from goldgate.controller.loop.work_queue import Key
 from goldgate.controller.policies import publish_readiness
 from goldgate.controller.suites.reader import Files, Loaded, Needs, address_of, parts_in, read_suite
-from goldgate.kube.client import CONFIG_MAP, SUITE, read_secrets
+from goldgate.kube.client import SUITE, read_secrets
 from goldgate.release.audit import AuditAction, AuditEntry
 from goldgate.release.change import edit_of
 from goldgate.release.permissions import under_any

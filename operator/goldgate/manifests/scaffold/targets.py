@@ -111,7 +111,7 @@ def from_files(
 
 # The patch that would let a workload be gated, for one that `goldgate init` has to refuse.
 
-_IMAGE = "REGISTRY/goldgate"
+IMAGE = "REGISTRY/goldgate"
 UNKNOWN_URI = "hf://OWNER/NAME"
 _SOURCE = re.compile(r"(hf|s3|gs)://[^\s\"']+")
 
@@ -174,7 +174,7 @@ def by_fetching(site: WorkloadContext, served: Served | None) -> str | None:
         return None
     pod, server = servers[0]
     path = (served.command.expanded(served.text) or served.text) if served else ""
-    steps = [f"Put the image of goldgate's operator in place of {_IMAGE}."]
+    steps = [f"Put the image of goldgate's operator in place of {IMAGE}."]
     earlier = pod.setdefault("initContainers", [])
     former, source = _downloader(earlier, on_volume(server, path), site)
     fetch: Json
@@ -196,7 +196,7 @@ def by_fetching(site: WorkloadContext, served: Served | None) -> str | None:
         steps.append(f"Put where the present weights are published in place of {UNKNOWN_URI}.")
     config_map, volume = _config_map(site, variable, source), on_volume(server, path)[0]
     fetch |= {
-        "image": _IMAGE,
+        "image": IMAGE,
         "command": ["goldgate", "fetch", f"$({variable})", path],
         "envFrom": [*fetch.get("envFrom", []), _source(config_map)],
         "volumeMounts": [

@@ -3,6 +3,7 @@
 from goldgate.api.meta import Json, Kind
 from goldgate.targets.kinds.apps import ArgoRollout, Deployment, LeaderWorkerSet, StatefulSet
 from goldgate.targets.kinds.kserve import InferenceService, LlmInferenceService
+from goldgate.targets.kinds.names import ModelRewrite, NamesConfigMap
 from goldgate.targets.workload import Workload
 
 WORKLOADS: dict[Kind, type[Workload]] = {
@@ -12,6 +13,7 @@ WORKLOADS: dict[Kind, type[Workload]] = {
         *(ArgoRollout, InferenceService, LlmInferenceService),
     )
 }
+TARGETS = WORKLOADS | {each.kind: each for each in (NamesConfigMap, ModelRewrite)}
 
 
 def kind_of(body: Json) -> Kind | None:

@@ -1,0 +1,132 @@
+"""What a multi-LoRA server needs so that adapters are released into it with no restart."""
+
+from collections.abc import Mapping, Sequence
+
+from goldgate.api.meta import GROUP, Json
+from goldgate.api.pool import PORT, READY_PATH, SERVER_PORT, STATUS_PORT, config_map_of
+from goldgate.manifests.scaffold.targets import IMAGE
+from goldgate.release.permissions import OPT_IN_PREFIX
+from goldgate.targets.commands import ConfigMaps, commands_in, is_shared
+from goldgate.targets.pool import LOADING_SWITCH, pool_servers, room_flag, sidecar_of, usual_port
+from goldgate.targets.servers import Server
+from goldgate.targets.slots import Variable, env_entry, runs_a_shell, values_after
+from goldgate.targets.workload import Workload, at
+from goldgate_scorers.errors import InputError
+
+_VOLUME, _FOLDER = "goldgate-adapters", "/goldgate"
+_RBAC = "rbac.authorization.k8s.io"
+# What serves, what a rollback would go to, and one that is on its way in or out.
+_VERSIONS_EACH = 3
+
+
+def patched_pool(
+    workload: Workload, config_maps: ConfigMaps, policies: Mapping[str, str], secrets: Sequence[str]
+) -> Workload:
+    """The workload with a sidecar, and opted in to each rollout of `policies`."""
+    after = workload.copy()
+    annotations = after.body["metadata"].setdefault("annotations", {})
+    annotations |= {OPT_IN_PREFIX + rollout: policy for rollout, policy in policies.items()}
+    if sidecar_of(list(commands_in(after.pod, config_maps))):
+        return after
+    servers = pool_servers(after, config_maps)
+    if len(servers) != 1:
+        raise InputError(f"runs {len(servers)} servers of vLLM or SGLang, and loadInto needs one")
+    [server], pod = servers, at(after.body, "spec.template.spec")
+    container, flags = server.command.container, server.flags
+    port = flags.value("--port", usual_port(server.command))
+    if runs_a_shell(container) or not port.isdecimal() or flags.has("--ssl-certfile"):
+        raise InputError(
+            "must start its server as a list of words, on a known port and without TLS, for a"
+            " sidecar to be put before it (docs/hands-off.md)"
+        )
+    inner = SERVER_PORT if int(port) != SERVER_PORT else SERVER_PORT + 1
+    sidecar = _sidecar(workload.name, server, int(port), inner, secrets)
+    _set_flag(server, "--host", "127.0.0.1")
+    _set_flag(server, "--port", str(inner))
+    static = len(flags.values("--lora-modules") or flags.values("--lora-paths"))
+    room, flag = static + _VERSIONS_EACH * len(policies), room_flag(server.command)
+    given = [flags.value(each) for each in (flag, "--max-loras")]
+    if server.command.is_vllm or flags.has(flag):
+        _set_flag(server, flag, str(max([room, *map(int, filter(str.isdecimal, given))])))
+    if not flags.has("--enable-lora"):
+        container.setdefault("args", []).append("--enable-lora")
+    if server.command.is_vllm:
+        Variable(container, LOADING_SWITCH).write("true")
+    mount = {"name": _VOLUME, "mountPath": _FOLDER}
+    container.setdefault("volumeMounts", []).append(mount | {"readOnly": True})
+    sidecar["volumeMounts"].append(mount)
+    pod.setdefault("volumes", []).append({"name": _VOLUME, "emptyDir": {}})
+    pod.setdefault("initContainers", []).append(sidecar)
+    if pod.get("automountServiceAccountToken") is False:
+        pod["automountServiceAccountToken"] = True
+    return after
+
+
+def _set_flag(server: Server, flag: str, value: str) -> None:
+    container = server.command.container
+    places = list(values_after(container, server.command.spelling(flag) or flag))
+    if places:
+        places[0].write(value)
+    else:
+        container.setdefault("args", []).append(f"{flag}={value}")
+
+
+def _sidecar(pool: str, server: Server, port: int, inner: int, secrets: Sequence[str]) -> Json:
+    container = server.command.container
+    options = [f"--port={port}"] * (port != PORT) + [f"--server-port={inner}"] * (
+        inner != SERVER_PORT
+    )
+    namespace = {"fieldRef": {"fieldPath": "metadata.namespace"}}
+    env: list[Json] = [{"name": "POD_NAMESPACE", "valueFrom": namespace}]
+    keys = [server.command.variable(each) for each in server.command.values("--api-key")]
+    if key := env_entry(container, next(filter(None, keys), "VLLM_API_KEY")):
+        env.append(key | {"name": "GOLDGATE_SERVER_KEY"})
+    shared = (m for m in container.get("volumeMounts", []) if is_shared(server.pod, m["name"]))
+    return {
+        "name": "goldgate",
+        "image": IMAGE,
+        # It starts before the server and ends after it, so that no request is cut off.
+        "restartPolicy": "Always",
+        "command": ["goldgate", "sidecar", config_map_of(pool), _FOLDER, *options],
+        "env": env,
+        **({"envFrom": [{"secretRef": {"name": name}} for name in secrets]} if secrets else {}),
+        "readinessProbe": {
+            "httpGet": {"path": READY_PATH, "port": STATUS_PORT},
+            "periodSeconds": 2,
+            "timeoutSeconds": 5,
+        },
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "volumeMounts": [each | {"readOnly": True} for each in shared],
+    }
+
+
+def pool_resources(workload: Workload, namespace: str | None) -> list[Json]:
+    """The ConfigMap in which the operator lists the adapters, and the pods' right to read it."""
+    name = config_map_of(workload.name)
+    account = at(workload.spec, "template.spec.serviceAccountName") or "default"
+    subject = {"kind": "ServiceAccount", "name": account}
+    rule = {
+        "apiGroups": [""],
+        "resources": ["configmaps"],
+        "resourceNames": [name],
+        "verbs": ["get", "watch"],
+    }
+    labels = {f"{GROUP}/pool": "true"}
+    return [
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": labels}},
+        {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": {"name": name}, "rules": [rule]},
+        {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": name},
+            "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": name},
+            "subjects": [subject | ({"namespace": namespace} if namespace else {})],
+        },
+    ]
