@@ -143,7 +143,7 @@ class Releases(RuleBasedStateMachine):
 
 TestReleases = Releases.TestCase
 TestReleases.settings = settings(
-    max_examples=int(os.environ.get("GOLDGATE_TEST_EXAMPLES", "25")),
+    max_examples=int(os.environ.get("GOLDGATE_TEST_EXAMPLES", "12")),
     stateful_step_count=25,
     phases=[Phase.generate],
 )

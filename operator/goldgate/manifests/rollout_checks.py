@@ -22,8 +22,9 @@ from goldgate.release.permissions import (
 )
 from goldgate.replay.engines.settings import check_settings
 from goldgate.targets.fit import as_problem, known_differences, missing_parser
+from goldgate.targets.loadable import unloadable
 from goldgate.targets.pool import Pool
-from goldgate.targets.serving import Serving
+from goldgate.targets.serving import Serving, render
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
 from goldgate_scorers.graders.judge import NamedJudge
@@ -220,6 +221,13 @@ def _missing_references(rollout: Manifest[AdapterRollout], manifests: Manifests)
 
 
 def _target_warnings(rollout: Manifest[AdapterRollout], serving: Serving) -> Iterator[str]:
+    candidate = rollout.resource.spec.candidate
+    if candidate.uri and not serving.pool:
+        # Any digest will do, to see what the pods would be told.
+        model = candidate.unresolved().model_copy(update={"sha256": candidate.sha256 or "0" * 64})
+        with suppress(Problem):
+            if problem := unloadable(serving, model, render(serving.entries, model)):
+                yield f"{rollout.document.place('spec', 'candidate', 'uri')}: {problem}"
     if rollout.resource.spec.target.git:
         return
     for position, entry in enumerate(serving.entries):

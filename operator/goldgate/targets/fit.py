@@ -320,8 +320,6 @@ def mismatch(
         value = (values or {}).get(entry.field)
         if value and (cause := serving.workload.why_unsupported(entry, value)):
             return Problem(Reason.PLATFORM_UNSUPPORTED, f"{serving.title} {cause}")
-    if values and serving.pool and (problem := serving.pool.obstacle(model)):
-        return problem
     problem = as_problem(list(_unaccepted(serving, model, engine, accepted, values)))
     return problem or (missing_parser(serving, engine, accepted) if offers_tools else None)
 

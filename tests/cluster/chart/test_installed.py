@@ -10,6 +10,8 @@ import yaml
 from goldgate.api.meta import WORKLOAD_KINDS
 from goldgate.controller.jobs.backend import JobRequest
 from goldgate.controller.jobs.kuberay import ray_job
+from goldgate.manifests.scaffold.pool import pool_resources
+from goldgate.targets.kinds.apps import Deployment
 from local.cluster import running_cluster
 from tests.support import workloads
 from tests.support.chart import CHART, POSTGRES, helm, settings_of
@@ -166,6 +168,29 @@ def test_the_guard_protects_the_gated_entry_and_nothing_else(cluster, namespace)
         "-n", namespace, "annotate", "deployment/support", "rollout.goldgate.dev/support-"
     )
     assert refusal("ADAPTER=v2") is None
+
+
+def test_under_the_guard_people_may_retire_a_pools_adapter_and_not_list_one(cluster, namespace):
+    install(guard={"enabled": True})
+    listing, *_ = pool_resources(Deployment(deployment("vllm")), namespace)
+    cluster.apply(listing | {"data": {"tickets": "[1]", "billing": "[2]"}}, namespace)
+
+    def refusal(patch, user="admin"):
+        command = ("patch", "configmap/vllm-goldgate", "-p", json.dumps(patch), "--dry-run=server")
+        try:
+            cluster.kubectl("-n", namespace, *command, f"--as={user}")
+        except RuntimeError as error:
+            return str(error)
+        return None
+
+    cluster.kubectl("-n", namespace, "create", "role", "edit", "--verb=*", "--resource=configmaps")
+    cluster.kubectl("-n", namespace, "create", "rolebinding", "edit", "--role=edit", "--user=admin")
+    listed = {"data": {"tickets": "[3]"}}
+    wait_for(lambda: "only goldgate may list" in str(refusal(listed)))
+    for patch in ({"data": {"new": "[1]"}}, {"metadata": {"labels": None}}):
+        assert "only goldgate may list" in refusal(patch)
+    assert refusal({"data": {"tickets": "[]", "billing": None}}) is None
+    assert refusal(listed, user=OPERATOR) is None
 
 
 def test_the_guard_and_the_operators_rights_cover_every_kind(cluster, namespace, public_data):

@@ -1,5 +1,8 @@
 """`goldgate init`."""
 
+import shlex
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +14,12 @@ from goldgate.cli.cluster import Cluster
 from goldgate.cli.options import FieldOption, SheetOption, deployment_names, field_mapping
 from goldgate.cli.output import Format, OutputOption
 from goldgate.kube.client import POLICY, ROLLOUT, SUITE
+from goldgate.manifests.reading import as_yaml
 from goldgate.manifests.scaffold import golden
 from goldgate.manifests.scaffold.golden import lone_suite, read_agent
+from goldgate.manifests.scaffold.pool import PATCH_FILE, PoolProposal, pool_files, propose_pool
 from goldgate.manifests.scaffold.proposal import (
+    Proposal,
     files_for,
     git_target,
     next_commands,
@@ -50,6 +56,12 @@ def init(
         str | None,
         typer.Option(metavar="NAME", help="The adapter to gate, if the workload serves several."),
     ] = None,
+    load_into: Annotated[
+        bool,
+        typer.Option(
+            "--load-into", help="Gate every adapter of a server, to release with no restart."
+        ),
+    ] = False,
     cases: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Your golden set. Default: a few placeholder cases."),
@@ -106,7 +118,7 @@ def init(
     golden_set = (
         golden.GoldenFile(cases, field_mapping(field or []), sheet, judge) if cases else None
     )
-    if not (workload or filename or adapter or endpoint or git or cluster.namespace):
+    if not (workload or filename or adapter or load_into or endpoint or git or cluster.namespace):
         _write_suite(name or "golden", folder or Path(), golden_set, agent, output)
         return
     kind, named = kind_and_name(workload or "")
@@ -116,17 +128,25 @@ def init(
         site = _from_cluster(cluster, kind or DEPLOYMENT, named)
     else:
         raise InputError("name a workload in the cluster, or give its manifest with -f")
+    given = {"context": cluster.context, "kubeconfig": cluster.kubeconfig}
+    options = [f"--{option}={value}" for option, value in given.items() if value]
+    if load_into:
+        if endpoint or git:
+            raise InputError("--load-into goes with neither --endpoint nor --git-url")
+        pool = propose_pool(site, name, adapter)
+        if golden_set and len(pool.gates) > 1:
+            raise InputError("--cases is one adapter's golden set: give --adapter too")
+        suites = [_suite(each, golden_set, agent) for each in pool.gates]
+        _write_pool(
+            site, pool, suites, folder or Path(f"{site.workload.name}-gate"), options, output
+        )
+        return
     proposal = propose(site, name=name, adapter=adapter, endpoint=endpoint, git=git)
-    if golden_set:
-        suite = golden.existing(golden_set, proposal.config_map, agent)
-    else:
-        suite = golden.starter(proposal.config_map, agent)
+    suite = _suite(proposal, golden_set, agent)
     folder = folder or Path(f"{proposal.name}-gate")
     files = files_for(proposal, suite, site.namespace)
     write_folder(folder, files)
 
-    given = {"context": cluster.context, "kubeconfig": cluster.kubeconfig}
-    options = [f"--{option}={value}" for option, value in given.items() if value]
     steps = next_commands(proposal, site, folder, options)
     spec, notes = proposal.rollout["spec"], [*proposal.notes, *suite.notes]
     about = {"rollout": proposal.name, "namespace": site.namespace, "spec": spec}
@@ -150,6 +170,50 @@ def init(
         facts(summary), checks, [] if proposal.is_opted_in else opt_in, steps_block(steps)
     )
     output.show(about | written | advice, text)
+
+
+def _suite(proposal: Proposal, given: golden.GoldenFile | None, agent: Json) -> golden.Golden:
+    if given:
+        return golden.existing(given, proposal.config_map, agent)
+    return golden.starter(proposal.config_map, agent)
+
+
+def _write_pool(
+    site: WorkloadContext,
+    pool: PoolProposal,
+    suites: list[golden.Golden],
+    folder: Path,
+    options: list[str],
+    output: Format,
+) -> None:
+    files = pool_files(pool, site, suites)
+    write_folder(folder, files)
+    workload = f"{site.workload.kind.name.lower()}/{site.workload.name}"
+    each = (next_commands(replace(g, is_opted_in=True), site, folder, options) for g in pool.gates)
+    steps = sorted(
+        dict.fromkeys(chain(*each)), key=lambda step: ("--watch" in step, " apply " in step)
+    )
+    where = options + ([f"--namespace={site.namespace}"] if site.namespace else [])
+    patch = [
+        "kubectl",
+        *where,
+        "patch",
+        workload,
+        "--type=json",
+        f"--patch-file={folder / PATCH_FILE}",
+    ]
+    steps.insert(len(steps) - len(pool.gates), shlex.join(patch))
+    notes = list(dict.fromkeys([*pool.notes, *(note for suite in suites for note in suite.notes)]))
+    about = {"rollouts": [gate.name for gate in pool.gates], "namespace": site.namespace}
+    written = {"files": [str(folder / file) for file in files], "patch": pool.patch}
+    text = paragraphs(
+        facts({"Gates": ", ".join(gate.name for gate in pool.gates), "Written": str(folder)}),
+        ["Check:", *(f"  - {note}" for note in notes)],
+        [f"{site.workload.title} needs this patch, which restarts it once. Keep it in Git:"],
+        as_yaml(pool.patch).splitlines(),
+        steps_block(steps),
+    )
+    output.show(about | written | {"warnings": notes, "next": steps}, text)
 
 
 def _write_suite(

@@ -29,6 +29,7 @@ from goldgate.release.judging import after_promotion
 from goldgate.release.runs import Note, Run, Stage
 from goldgate.release.target_state import Pods, TargetState
 from goldgate.targets.fit import integrity, mismatch
+from goldgate.targets.loadable import unloadable
 from goldgate.targets.serving import Serving, render, short_name
 
 _ACTIONS = {
@@ -201,9 +202,10 @@ def promotion_blocker(seen: Observed, serving: Serving, run: Run) -> Note | None
     """Why the workload could not serve the candidate as it is evaluated."""
     if note := write_error(serving, run.candidate):
         return note
-    return serving_mismatch(
-        seen, serving, run.candidate, run.asked.policy, render(serving.entries, run.candidate)
-    )
+    values = render(serving.entries, run.candidate)
+    if problem := unloadable(serving, run.candidate, values):
+        return Note.of(problem)
+    return serving_mismatch(seen, serving, run.candidate, run.asked.policy, values)
 
 
 def serving_mismatch(

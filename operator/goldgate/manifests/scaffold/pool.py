@@ -1,10 +1,21 @@
 """What a multi-LoRA server needs so that adapters are released into it with no restart."""
 
+import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from goldgate.api.meta import GROUP, Json
+from goldgate.api.meta import DEPLOYMENT, GROUP, STATEFUL_SET, Json
 from goldgate.api.pool import PORT, READY_PATH, SERVER_PORT, STATUS_PORT, config_map_of
-from goldgate.manifests.scaffold.targets import IMAGE
+from goldgate.manifests.reading import as_yaml
+from goldgate.manifests.scaffold.golden import Golden
+from goldgate.manifests.scaffold.proposal import (
+    Proposal,
+    files_for,
+    kustomization_of,
+    propose,
+    served_in,
+)
+from goldgate.manifests.scaffold.targets import IMAGE, WorkloadContext, json_patch
 from goldgate.release.permissions import OPT_IN_PREFIX
 from goldgate.targets.commands import ConfigMaps, commands_in, is_shared
 from goldgate.targets.pool import LOADING_SWITCH, pool_servers, room_flag, sidecar_of, usual_port
@@ -13,10 +24,68 @@ from goldgate.targets.slots import Variable, env_entry, runs_a_shell, values_aft
 from goldgate.targets.workload import Workload, at
 from goldgate_scorers.errors import InputError
 
+PATCH_FILE = "workload.patch"
 _VOLUME, _FOLDER = "goldgate-adapters", "/goldgate"
 _RBAC = "rbac.authorization.k8s.io"
 # What serves, what a rollback would go to, and one that is on its way in or out.
 _VERSIONS_EACH = 3
+
+
+@dataclass(frozen=True)
+class PoolProposal:
+    gates: list[Proposal]
+    patch: list[Json]
+    notes: list[str]
+
+
+def propose_pool(site: WorkloadContext, name: str | None, adapter: str | None) -> PoolProposal:
+    """A gate for each adapter that the server is started with, or for the one that is named."""
+    title = site.workload.title
+    if site.workload.kind not in (DEPLOYMENT, STATEFUL_SET):
+        raise InputError(f"--load-into takes a Deployment or a StatefulSet, and not {title}")
+    served = list(dict.fromkeys(each.name for each in served_in(site) if each.is_adapter))
+    if not served or adapter not in (None, *served):
+        raise InputError(
+            f"{title} is started with {', '.join(served) or 'no adapter'}: for another, write its"
+            " rollout as in docs/hands-off.md"
+        )
+    chosen = [adapter] if adapter else served
+    if name and len(chosen) > 1:
+        raise InputError("--name is for one gate: give --adapter too")
+    gates = [propose(site, name=name, adapter=a, endpoint=None, load_into=True) for a in chosen]
+    specs = [each.rollout["spec"] for each in gates]
+    if len({each.name for each in gates}) < len(gates):
+        raise InputError("two adapters would get one name: gate each with --adapter and --name")
+    policies = {each.name: policy for each in gates for policy in each.annotation.values()}
+    refs = (ref["name"] for spec in specs for ref in spec["replay"].get("secretRefs", []))
+    try:
+        after = patched_pool(site.workload, site.config_maps, policies, list(dict.fromkeys(refs)))
+    except InputError as error:
+        raise InputError(f"{title} {error}") from None
+    notes = [
+        f"Put the image of goldgate's operator in place of {IMAGE} in the patch. The sidecar needs"
+        " the credentials of the adapters' sources in its environment.",
+        "Have each client read its model's name from MODEL in its gate's ConfigMap, whenever that"
+        " changes. Until then it gets the adapter that the server is started with.",
+    ]
+    notes += dict.fromkeys(note for each in gates for note in each.notes)
+    return PoolProposal(gates, json_patch(site.workload, after), notes)
+
+
+def pool_files(
+    proposal: PoolProposal, site: WorkloadContext, suites: Sequence[Golden]
+) -> dict[str, bytes]:
+    folders = [each.name for each in proposal.gates]
+    texts = {
+        "pool.yaml": "---\n".join(map(as_yaml, pool_resources(site.workload, site.namespace))),
+        PATCH_FILE: json.dumps(proposal.patch, indent=2) + "\n",
+        "kustomization.yaml": as_yaml(kustomization_of(["pool.yaml", *folders], site.namespace)),
+    }
+    files = {name: text.encode() for name, text in texts.items()}
+    for gate, suite in zip(proposal.gates, suites, strict=True):
+        own = files_for(gate, suite, site.namespace)
+        files |= {f"{gate.name}/{name}": data for name, data in own.items()}
+    return files
 
 
 def patched_pool(

@@ -14,7 +14,7 @@ from goldgate.api.policy import Difference, GatePolicySpec
 from goldgate.api.reasons import Problem
 from goldgate.api.replay import EngineSpec
 from goldgate.api.rollout import AdapterRollout
-from goldgate.api.target import GitPlace, GitTarget
+from goldgate.api.target import GitPlace, GitTarget, Target, TargetEntry
 from goldgate.manifests.outputs import Output, write_whole
 from goldgate.manifests.reading import KUSTOMIZATIONS, OBJECT_NAME, as_yaml
 from goldgate.manifests.scaffold.golden import Golden
@@ -24,6 +24,7 @@ from goldgate.manifests.scaffold.targets import (
     WorkloadContext,
     by_fetching,
     gate_for,
+    gate_in_pool,
 )
 from goldgate.release.permissions import (
     OPT_IN_PREFIX,
@@ -41,6 +42,7 @@ from goldgate.targets.fit import (
     known_differences,
     template_text,
 )
+from goldgate.targets.pool import Pool
 from goldgate.targets.servers import Served, Server, served_by
 from goldgate.targets.serving import Serving
 from goldgate.targets.slots import env_entry
@@ -115,7 +117,8 @@ def _vllm_engine(server: Server, notes: list[str]) -> Json:
     if left_out := [flag for flag in _NEVER_REPLAYED if flags.has(flag)]:
         notes.append(f"A replay never uses {', '.join(left_out)}, so its answers may differ.")
     environment = server.command.environment
-    if environment.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "").lower() in ("1", "true"):
+    is_open = flags.value("--host") != "127.0.0.1"
+    if is_open and environment.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "").lower() in ("1", "true"):
         notes.append(
             "Adapters that are loaded while the server runs (VLLM_ALLOW_RUNTIME_LORA_UPDATING) do"
             " not pass the gate. List in --lora-modules those that must."
@@ -264,11 +267,12 @@ def propose(
     adapter: str | None,
     endpoint: str | None,
     git: GitTarget | None = None,
+    load_into: bool = False,
 ) -> Proposal:
     if name is not None and not (OBJECT_NAME.fullmatch(name) and len(name) <= _LONGEST_NAME):
         raise InputError(f"--name takes up to {_LONGEST_NAME} lower-case letters, digits and -")
     try:
-        proposal = _propose(site, name, adapter, endpoint, git)
+        proposal = _propose(site, name, adapter, endpoint, git, load_into)
         rollout = AdapterRollout.model_validate(proposal.rollout)
     except ValidationError as error:
         raise InputError(f"no rollout fits {site.workload.title}: {describe(error)}") from None
@@ -309,10 +313,10 @@ def _propose(
     adapter: str | None,
     endpoint: str | None,
     git: GitTarget | None,
+    load_into: bool,
 ) -> Proposal:
     site.workload.check()
-    pod = site.workload.server_pod
-    options = served_by(pod, list(commands_in(pod, site.config_maps)))
+    options = served_in(site)
     if not options:
         raise CannotGate(
             "names no model or adapter that goldgate knows how to find", by_fetching(site, None)
@@ -323,9 +327,15 @@ def _propose(
     demanded = opted_in(site.workload.body).get(name)
     policy = demanded if demanded and OBJECT_NAME.fullmatch(demanded) else name
 
-    gated = gate_for(site, served, by_name=endpoint is not None)
+    target: Json = {site.key: site.workload.name}
+    if load_into:
+        gated, loaded = gate_in_pool(site, served), re.sub(r"[^\w.]+", "-", served.name, flags=re.A)
+        gated.entries = [TargetEntry(key="MODEL")]
+        target = {"loadInto": target | {"name": loaded.strip("-._")}, "configMap": f"{name}-model"}
+    else:
+        gated = gate_for(site, served, by_name=endpoint is not None)
     notes, entries = gated.notes, [_written(entry) for entry in gated.entries]
-    target: Json = {site.key: site.workload.name, "set": entries}
+    target["set"] = entries
     if git:
         Serving(site.workload, gated.entries, site.config_maps).check(through_git=True)
         target["git"] = git.to_json()
@@ -335,6 +345,9 @@ def _propose(
     replay = {"engine": {"type": "endpoint", "url": endpoint}} if endpoint else None
     replay = replay or _replay_for(site, served, notes)
     verify = _verify_for(site, served, gated.entries[0].value or "{model}", notes)
+    if verify and load_into:
+        # Each version is asked for by its own name.
+        del verify["model"]
     spec = {
         "suiteRef": {"name": name},
         "policyRef": {"name": policy},
@@ -357,7 +370,10 @@ def _propose(
     rules: Json = {"noise": 0.005, "regression": 0.03, "mode": "Enforce"}
     is_given = policy == demanded and policy in site.policies
     given = site.policies[policy] if is_given else None
-    if accepted := _to_accept(site, gated, EngineSpec.model_validate(replay["engine"]), given):
+    into = Target.model_validate(target).load_into
+    pool = Pool(site.workload, into, site.config_maps, {}) if into else None
+    serving = Serving(site.workload, gated.entries, site.config_maps, pool)
+    if accepted := _to_accept(serving, gated, EngineSpec.model_validate(replay["engine"]), given):
         rules["acceptDifferences"] = accepted
     rules["restrictions"] = restrictions
     return Proposal(
@@ -373,10 +389,9 @@ def _propose(
 
 
 def _to_accept(
-    site: WorkloadContext, gated: Gated, engine: EngineSpec, given: GatePolicySpec | None
+    serving: Serving, gated: Gated, engine: EngineSpec, given: GatePolicySpec | None
 ) -> list[Difference]:
     """What no replay can repeat is accepted, in the open. A fault of the server is only noted."""
-    serving = Serving(site.workload, gated.entries, site.config_maps)
     accepted: list[Difference] = []
     already = given.accept_differences if given else []
     for found in known_differences(serving, gated.candidate, engine, already):
@@ -391,11 +406,18 @@ def _to_accept(
     return list(dict.fromkeys(accepted))
 
 
+def served_in(site: WorkloadContext) -> list[Served]:
+    pod = site.workload.server_pod
+    return served_by(pod, list(commands_in(pod, site.config_maps)))
+
+
 def _chosen(options: list[Served], wanted: str | None) -> Served:
     matching = [each for each in options if wanted in (None, each.name)]
     if len({each.name for each in matching}) != 1:
         names = ", ".join(dict.fromkeys(each.name for each in options))
-        raise InputError(f"serves {names}: name the one to gate with --adapter")
+        offer = ", or gate them all, for releases with no restart, with --load-into"
+        is_pool = wanted is None and options[0].is_adapter
+        raise InputError(f"serves {names}: name the one to gate with --adapter{offer * is_pool}")
     return matching[0]
 
 
@@ -419,6 +441,14 @@ _POLICY = (
 _ROLLOUT = "# Edit spec.candidate for each release. At first it is what is serving.\n"
 
 
+_NAMES = "# goldgate keeps the name that clients ask for in the key MODEL. Do not declare it.\n"
+
+
+def kustomization_of(resources: list[str], namespace: str | None) -> Json:
+    kind = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
+    return kind | ({"namespace": namespace} if namespace else {}) | {"resources": resources}
+
+
 def files_for(proposal: Proposal, golden: Golden, namespace: str | None) -> dict[str, bytes]:
     rollout = _ROLLOUT
     if "baseline" in proposal.rollout["spec"]:
@@ -428,10 +458,12 @@ def files_for(proposal: Proposal, golden: Golden, namespace: str | None) -> dict
     if proposal.policy:
         texts["policy.yaml"] = _POLICY + as_yaml(proposal.policy)
     texts["rollout.yaml"] = rollout + as_yaml(proposal.rollout)
-    kustomization: Json = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
-    if namespace:
-        kustomization["namespace"] = namespace
-    kustomization["resources"] = list(texts)
+    if names := proposal.rollout["spec"]["target"].get("configMap"):
+        metadata = {"name": names, "annotations": proposal.annotation}
+        texts["model.yaml"] = _NAMES + as_yaml(
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+        )
+    kustomization = kustomization_of(list(texts), namespace)
     if golden.files:
         generator = {
             "name": golden.spec["cases"][0]["configMap"]["name"],
@@ -459,7 +491,8 @@ def write_folder(folder: Path, files: dict[str, bytes]) -> None:
                 f"nothing was written, as there is already {', '.join(in_the_way)}: choose another"
                 " --dir"
             )
-        folder.mkdir(parents=True, exist_ok=True)
+        for path in (folder / name for name in files):
+            path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{error.filename or folder}: cannot write: {error.strerror}") from None
     write_whole([(Output(path), [data]) for path, data in new.items()])

@@ -122,7 +122,7 @@ def _patch_advice(before: Workload, after: Workload, config_map: Json, steps: li
         "To make it fit, add this ConfigMap and apply this JSON patch (kustomize's `patches`, or"
         " `kubectl patch --type=json --patch-file`), then run init again."
     )
-    patch = as_yaml(list(_operations(before.body, after.body, "")))
+    patch = as_yaml(json_patch(before, after))
     return "\n".join([advice, *steps, f"---\n{as_yaml(config_map)}---\n{patch}".rstrip()])
 
 
@@ -252,6 +252,10 @@ def _source(config_map: Json) -> Json:
     return {"configMapRef": {"name": config_map["metadata"]["name"]}}
 
 
+def json_patch(before: Workload, after: Workload) -> list[Json]:
+    return list(_operations(before.body, after.body, ""))
+
+
 def _operations(before: Any, after: Any, path: str) -> Iterator[Json]:
     """A JSON patch, which unlike a merge patch can change one item of a custom resource's list."""
     if isinstance(before, dict) and isinstance(after, dict) and before.keys() <= after.keys():
@@ -298,6 +302,19 @@ def gate_for(site: WorkloadContext, served: Served, *, by_name: bool) -> Gated:
     gated = _in_kserve_field(site, served, by_name) or _in_pod(site, served, by_name)
     gated.if_patched = _ownership(site, served, gated.entries[0])
     return gated
+
+
+def gate_in_pool(site: WorkloadContext, served: Served) -> Gated:
+    """The adapter as it is served now, which its first release loads under a name of its own."""
+    notes: list[str] = []
+    if not (text := served.command.expanded(served.text)):
+        raise InputError(
+            f"loads {served.name} from {served.text}, which cannot be read: with -f, give the"
+            " ConfigMap that holds it too"
+        )
+    uri, sha256 = split_digest(_uri(site, served, text, notes))
+    base = _base(site, served.base, notes) if served.base else None
+    return Gated([], ModelRef(uri=uri, sha256=sha256, base_model=base), True, notes)
 
 
 def _in_pod(site: WorkloadContext, served: Served, by_name: bool) -> Gated:

@@ -1,0 +1,95 @@
+"""`goldgate init --load-into`, whose files and patch must together pass `validate`."""
+
+from functools import reduce
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.cluster import deployment
+from tests.support.in_process import error_of, goldgate, goldgate_json
+
+ADAPTERS = ["tickets=acme/tickets", "Billing_v2=acme/billing"]
+SERVERS = {
+    "vllm": {
+        "image": "vllm/vllm-openai",
+        "args": ["acme/base", "--host", "0.0.0.0", "--enable-lora", "--lora-modules", *ADAPTERS],
+    },
+    "sglang": {
+        "command": ["python3", "-m", "sglang.launch_server", "--model-path=acme/base"],
+        "args": ["--host=0.0.0.0", "--lora-paths", *ADAPTERS],
+    },
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def written(body):
+    spec = {"selector": {"app": "llm"}, "ports": [{"port": 80, "targetPort": 8000}]}
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "llm"}, "spec": spec}
+    Path("serving.yaml").write_text(yaml.safe_dump_all([body, service]))
+    return "-f", "serving.yaml"
+
+
+def apply_patch(body, patch):
+    for step in patch:
+        *way, last = (key.replace("~1", "/") for key in step["path"].split("/")[1:])
+        holder = reduce(lambda it, key: it[int(key) if isinstance(it, list) else key], way, body)
+        if last == "-":
+            holder.append(step["value"])
+        else:
+            holder[int(last) if isinstance(holder, list) else last] = step["value"]
+
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_it_is_offered_and_gates_every_adapter_once_the_workload_is_patched(server):
+    body = yaml.safe_load(yaml.safe_dump(deployment("llm", container=SERVERS[server])))
+    assert "--load-into" in error_of("init", *written(body), code=2)
+
+    said = goldgate_json("init", *written(body), "--load-into")
+    assert said["rollouts"] == ["llm-tickets", "llm-billing-v2"]
+    assert [step.split()[1] for step in said["next"]] == [
+        "validate",
+        "apply",
+        "patch",
+        "status",
+        "status",
+    ]
+    assert goldgate("validate", "llm-gate").returncode == 0
+    assert "has not opted in" in goldgate("validate", "llm-gate", "serving.yaml").stderr
+
+    apply_patch(body, said["patch"])
+    written(body)
+    checked = goldgate_json("validate", "llm-gate", "serving.yaml")
+    assert (checked["errors"], [each for each in checked["warnings"] if "target" in each]) == (
+        [],
+        [],
+    )
+    spec = yaml.safe_load(Path("llm-gate/llm-tickets/rollout.yaml").read_text())["spec"]
+    assert spec["candidate"] == {"uri": "hf://acme/tickets", "baseModel": "hf://acme/base"}
+    assert spec["target"]["loadInto"] == {"deployment": "llm", "name": "tickets"}
+    sidecar = body["spec"]["template"]["spec"]["initContainers"][0]["command"]
+    assert ("--port=30000" in sidecar) == (server == "sglang")
+    assert goldgate_json("init", *written(body), "--load-into", "--dir=again")["patch"] == []
+
+
+@pytest.mark.parametrize(
+    ("container", "options", "said"),
+    [
+        ({"image": "vllm/vllm-openai", "args": ["acme/base"]}, [], "no adapter"),
+        (
+            {"command": ["sh", "-c", f"vllm serve a/b --lora-modules {ADAPTERS[0]}"]},
+            [],
+            "list of words",
+        ),
+        (SERVERS["vllm"], ["--name=one"], "give --adapter too"),
+        (SERVERS["vllm"], ["--adapter=other"], "is started with tickets"),
+    ],
+)
+def test_what_it_cannot_do_writes_nothing(container, options, said):
+    given = written(deployment("llm", container=container))
+    assert said in error_of("init", *given, "--load-into", *options, code=2)
+    assert not Path("llm-gate").exists()
