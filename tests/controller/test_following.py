@@ -74,7 +74,7 @@ def test_a_refused_version_is_not_tried_again_and_tries_add_up():
 
     assert world.replayed.count("/adapters/worse-1") == 1
     assert world.status["candidate"] == "/adapters/better-1"
-    assert "not tried again" in world.condition("Following")["message"]
+    assert "not tried again" in world.condition("VersionPassedOver")["message"]
 
 
 @pytest.mark.parametrize("is_folder", [False, True])
@@ -120,7 +120,7 @@ def test_a_source_that_is_down_is_a_condition_and_no_change():
     world.settle()
 
     assert (state(world), len(world.audit)) == (("Promoted", "Promoted"), rows)
-    assert world.condition("Following")["status"] == "False"
+    assert world.condition("SourceUnavailable")["message"] == "it is down"
 
 
 def test_with_no_version_yet_it_waits():

@@ -1,12 +1,16 @@
 """Targets from which clients learn a name: their schema, their fields and their patches."""
 
+from dataclasses import replace
+
 import pytest
 from pydantic import ValidationError
 
+from goldgate.api.pool import Version, write_versions
 from goldgate.api.reasons import Problem
 from goldgate.api.rollout import AdapterRollout, AdapterRolloutSpec
 from goldgate.api.target import Target
 from goldgate.release.permissions import check_pool
+from goldgate.release.target_state import target_key
 from goldgate.targets.kinds.apps import Deployment
 from goldgate.targets.kinds.names import ModelRewrite
 from goldgate.targets.pool import Pool
@@ -87,7 +91,8 @@ def test_a_target_that_would_release_nothing_is_refused(target, said):
 
 def test_a_pool_lets_in_only_who_it_names_and_one_rollout_for_each_adapter():
     first, second = (
-        AdapterRollout(metadata={"name": name}, spec=SPEC | {"target": TARGET}) for name in "ab"
+        AdapterRollout(metadata={"name": name}, spec=SPEC | {"target": {"configMap": name, **POOL}})
+        for name in "ab"
     )
     pool = Pool(Deployment(pool_deployment()), TARGET.load_into, {}, {})
     with pytest.raises(Problem, match="NotOptedIn"):
@@ -96,3 +101,9 @@ def test_a_pool_lets_in_only_who_it_names_and_one_rollout_for_each_adapter():
     check_pool(first, pool, [second])
     with pytest.raises(Problem, match="FieldTaken"):
         check_pool(second, pool, [first])
+
+    released = Version(name=NAME, source=ADAPTER.value, role="Serving", target=target_key(second))
+    pool = replace(pool, listing={"data": {"tickets": write_versions([released])}})
+    check_pool(second, pool, [first])
+    with pytest.raises(Problem, match="FieldTaken"):
+        check_pool(first, pool, [second])

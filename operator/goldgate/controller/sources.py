@@ -5,6 +5,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ from goldgate.replay.weights.versions import Storage, mark_of, newest_version
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE_PER_NAMESPACE = 2
+_THREADS, _AT_ONCE_PER_NAMESPACE = 32, 2
 _MOST_BYTES_HASHED = 2 * 10**9
 _BUCKET_KEYS = ("AWS_ACCESS_KEY_ID", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_OAUTH_ACCESS_TOKEN")
 
@@ -119,6 +120,8 @@ class SourceWatcher:
         self._settings = settings
         self._queue = queue
         self._watches: dict[Key, _Watch] = {}
+        # Its own, as a registry that hangs for many teams would take those of every reconcile.
+        self._threads = ThreadPoolExecutor(_THREADS)
         self._turns = defaultdict[str, asyncio.Semaphore](
             lambda: asyncio.Semaphore(_AT_ONCE_PER_NAMESPACE)
         )
@@ -160,7 +163,9 @@ class SourceWatcher:
     async def _once(self, key: Key, poll: Poll, request: SourceRequest) -> SourceNews:
         try:
             secrets = await read_secrets(self._kube, key.namespace, request.secret_refs)
-            return await asyncio.to_thread(poll, request, secrets, time.monotonic())
+            return await asyncio.get_running_loop().run_in_executor(
+                self._threads, poll, request, secrets, time.monotonic()
+            )
         except Problem as problem:
             return SourceNews(problem)
         except Exception as error:

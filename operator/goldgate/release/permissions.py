@@ -14,6 +14,7 @@ from goldgate.api.suite import Agent
 from goldgate.api.target import GitPlace, GitTarget
 from goldgate.gate.calibration import bare_name
 from goldgate.release.change import CommitRequest
+from goldgate.release.target_state import target_key
 from goldgate.targets.pool import Pool
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
@@ -99,10 +100,14 @@ def check_pool(rollout: AdapterRollout, pool: Pool, others: Sequence[AdapterRoll
     """`others` are the rollouts that the pool lets in."""
     title = pool.workload.title
     _check_opted_in(rollout, pool.workload.body, title)
+    holders = {each.target for each in pool.own.values()}
+
+    def rank(each: AdapterRollout) -> tuple[object, ...]:
+        # An edit of an older rollout must not take over, and unload, what another has released.
+        return target_key(each) not in holders, *_seniority(each)
+
     for other in others:
-        if other.spec.target.load_into == pool.load_into and _seniority(other) < _seniority(
-            rollout
-        ):
+        if other.spec.target.load_into == pool.load_into and rank(other) < rank(rollout):
             raise Problem(
                 Reason.FIELD_TAKEN,
                 f"the rollout {other.metadata.name} already loads {pool.load_into.name} into"

@@ -53,6 +53,7 @@ _BY_REASON: dict[str | None, list[str]] = {
         "Fix its server, then draw new trials with `goldgate retry {it}`."
     ],
     Reason.SERVING_MISMATCH: ["Make the workload and the replay agree. It then goes on by itself."],
+    Reason.NO_ROOM: ["Give the servers room. It then goes on by itself."],
     Reason.WINDOW_CLOSED: [
         "It is promoted when the window opens.",
         "In an emergency, `goldgate override {it} --reason ...` does not wait.",

@@ -72,17 +72,14 @@ def _passed_over(seen: Observed, newest: FollowedVersion) -> str | None:
 
 def claims(seen: Observed) -> list[Claim]:
     newest, found = seen.sources.newest, []
-    if isinstance(newest, FollowedVersion):
-        remark = _passed_over(seen, newest)
-        message = f"{newest.source} is at {newest.uri}" + (f", which {remark}" if remark else "")
-        found.append(Claim("Following", "True", Reason.NEW_VERSION, message))
-    elif newest and seen.spec.candidate.follow:
-        is_well = newest.reason is Reason.AWAITING_VERSION
-        found.append(
-            Claim("Following", "True" if is_well else "False", newest.reason, newest.message)
-        )
-    if problem := seen.sources.not_written:
-        found.append(Claim("WrittenBack", "False", problem.reason, problem.message))
+    if isinstance(newest, FollowedVersion) and (remark := _passed_over(seen, newest)):
+        message = f"{newest.source} is at {newest.uri}, which {remark}"
+        found.append(Claim("VersionPassedOver", "True", Reason.NEW_VERSION, message))
+    is_followed = seen.spec.candidate.follow is not None
+    if is_followed and isinstance(newest, Problem) and newest.reason is not Reason.AWAITING_VERSION:
+        found.append(Claim("SourceUnavailable", "True", newest.reason, newest.message))
+    elif problem := seen.sources.not_written:
+        found.append(Claim("NotWrittenBack", "True", problem.reason, problem.message))
     if note := seen.state.overwritten:
         found.append(Claim("WeightsOverwritten", "True", note.reason, note.message))
     return found

@@ -69,7 +69,7 @@ def _wanted(seen: Observed, serving: Serving, pool: Pool) -> list[Version]:
             models[name], roles[name] = arriving, Role.SERVING
         elif not is_withdrawn:
             models[name], roles[name] = arriving, Role.INCOMING
-    kept = [each for each in listed.values() if _is_still_in_use(seen, each)]
+    kept = [each for each in listed.values() if _is_still_in_use(seen, pool, each)]
     roles |= {each.name: Role.SERVING for each in kept}
 
     versions = []
@@ -109,8 +109,8 @@ def _is_serving(version: Version | None) -> bool:
     return version is not None and version.role is Role.SERVING
 
 
-def _is_still_in_use(seen: Observed, version: Version) -> bool:
+def _is_still_in_use(seen: Observed, pool: Pool, version: Version) -> bool:
     """Whether clients may have its name, though the target has another."""
-    is_of_former_target = version.target != seen.state.target and not seen.state.history.served
+    is_of_former_target = version.target != seen.state.target and not _released(seen, pool)
     is_unsettled = seen.state.change or seen.readiness.has_old_pods or seen.stored.lost_head
     return _is_serving(version) and bool(is_unsettled or is_of_former_target)
