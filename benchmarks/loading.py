@@ -16,6 +16,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
+import psutil
 
 from goldgate.api.pool import Version, write_versions
 from goldgate.controller.jobs.child_process import LOOPBACK, ChildProcess, free_ports
@@ -134,6 +135,8 @@ def main() -> None:
         release(pod)
         through, direct = pod.round_trip(pod.port), pod.round_trip(pod.server_port)
         print(f"The relay adds {1000 * (through - direct):.1f} ms to a request")
+        [process] = psutil.Process(sidecar.pid).children()
+        print(f"The sidecar takes {process.memory_info().rss / 2**20:.0f} MiB")
 
         pod.list(v3="Serving", v1="Spare")
         odds = pod.odds("v3")

@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 from collections import defaultdict
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -227,10 +228,13 @@ def name_of(status):
 
 
 def time_of(action):
-    row = [
-        r for r in goldgate("audit", "list") if (r["rollout"], r["action"]) == ("tickets", action)
-    ]
-    return datetime.fromisoformat(row[-1]["time"]).timestamp()
+    def rows():
+        # The operator may be between two of its lives.
+        with suppress(AssertionError):
+            return goldgate("audit", "list")
+
+    own = [row for row in wait_for(rows) if (row["rollout"], row["action"]) == ("tickets", action)]
+    return datetime.fromisoformat(own[-1]["time"]).timestamp()
 
 
 def test_adapters_come_from_mlflow_an_oci_registry_and_a_web_server(site, weights):

@@ -89,4 +89,6 @@ class LoraServer:
 
 
 def _says(folder):
-    return Path(folder, "adapter_model.safetensors").read_bytes().rpartition(b"}")[2].decode()
+    return (
+        Path(folder, "adapter_model.safetensors").read_bytes().rpartition(b"}")[2].decode("latin-1")
+    )

@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 ReadListing = Callable[[], Awaitable[Mapping[str, str]]]
 """The ConfigMap's data as it is now. Raises a Problem."""
 
-_LOOK_SECONDS = 0.5
+# Each look is a line in the server's log, and no server restarts within the longer time.
+_LOOK_SECONDS, _LOOK_SECONDS_WHEN_READY = 0.5, 2
 _LONGEST_WAIT_SECONDS = 60
 # A request that is under way may have the server read an unloaded adapter's files again.
 _FILES_KEPT_SECONDS = 600
@@ -117,7 +118,9 @@ class Loader:
             self._has_news.clear()
             await self.look()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS):
+                async with asyncio.timeout(
+                    _LOOK_SECONDS if self.lack else _LOOK_SECONDS_WHEN_READY
+                ):
                     await self._has_news.wait()
 
     async def look(self) -> None:
