@@ -7,6 +7,7 @@ import threading
 from contextlib import ExitStack
 
 import pytest
+import yaml
 
 from goldgate.controller.jobs.child_process import LOOPBACK, ChildProcess, free_ports
 from goldgate.manifests.scaffold.pool import pool_resources
@@ -55,9 +56,11 @@ def start_pool(team, base, credentials, folder, stack):
     threading.Thread(target=loop.run_forever, daemon=True).start()
     stack.callback(loop.call_soon_threadsafe, loop.stop)
     stack.callback(lambda: asyncio.run_coroutine_threadsafe(server.stop(), loop).result())
-    kubeconfig = team.cluster.kubeconfig_for(f"system:serviceaccount:{team.namespace}:default")
-    text = kubeconfig.read_text().replace("namespace: default", f"namespace: {team.namespace}")
-    kubeconfig.write_text(text)
+    config = yaml.safe_load(team.cluster.kubeconfig.read_text())
+    token = team.cluster.kubectl("-n", team.namespace, "create", "token", "default").strip()
+    config["users"][0]["user"] = {"token": token}
+    config["contexts"][0]["context"]["namespace"] = team.namespace
+    (kubeconfig := folder.with_suffix(".kubeconfig")).write_text(yaml.safe_dump(config))
     command = [sys.executable, "-m", "goldgate", "sidecar", "vllm-goldgate", folder, *options]
     variables = os.environ | credentials | {"KUBECONFIG": str(kubeconfig)}
     sidecar = ChildProcess(command, log=folder.with_suffix(".log"), env=variables)
