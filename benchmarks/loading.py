@@ -65,7 +65,7 @@ class Pod:
         wait_for(is_ready, timeout=PATIENCE)
         return server
 
-    def list(self, **roles: str) -> None:
+    def tell(self, **roles: str) -> None:
         versions = []
         for adapter, role in roles.items():
             model = identify(str(ADAPTERS / adapter), {})
@@ -110,7 +110,7 @@ def release(pod: Pod) -> None:
     client.start()
     wait_for(lambda: statuses)
     began = time.monotonic()
-    pod.list(v1="Serving", v3="Incoming")
+    pod.tell(v1="Serving", v3="Incoming")
     wait_for(lambda: pod.names["v3"] in pod.report()["loaded"])
     timed("Listed to loaded", began)
     odds = pod.odds("v3")
@@ -125,7 +125,7 @@ def main() -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         pod = Pod(stack.enter_context(running_cluster(folder / "cluster", [])), folder)
-        pod.list(v1="Serving")
+        pod.tell(v1="Serving")
         sidecar = pod.start_sidecar()
         stack.callback(lambda: print(sidecar.kill()))
         began, server = time.monotonic(), pod.start_server()
@@ -138,7 +138,7 @@ def main() -> None:
         [process] = psutil.Process(sidecar.pid).children()
         print(f"The sidecar takes {process.memory_info().rss / 2**20:.0f} MiB")
 
-        pod.list(v3="Serving", v1="Spare")
+        pod.tell(v3="Serving", v1="Spare")
         odds = pod.odds("v3")
         server.kill()
         wait_for(lambda: not pod.report()["isReady"])
@@ -150,7 +150,7 @@ def main() -> None:
 
         wait_for(lambda: pod.ask("v1").is_success)
         began = time.monotonic()
-        pod.list(v3="Serving")
+        pod.tell(v3="Serving")
         wait_for(lambda: pod.ask("v1").status_code == httpx.codes.NOT_FOUND)
         timed("No longer listed to unloaded", began)
         pod.odds("v3")
