@@ -103,6 +103,21 @@ def test_a_candidate_that_a_pod_cannot_load_changes_nothing_until_a_retry():
     assert (world.settle()["phase"], world.value) == ("Promoted", loaded_name("better-1"))
 
 
+@pytest.mark.parametrize("how", ["deleted", "renamed"])
+def test_a_version_that_no_rollout_will_see_to_is_withdrawn(how):
+    world = serving("same-1")
+    world.propose("same-2")
+    world.until_reason("Loading")
+    if how == "deleted":
+        world.metadata["deletionTimestamp"] = ""
+    else:
+        other = {"loadInto": {"deployment": "vllm", "name": "other"}}
+        world.edit(target=world.spec["target"] | other, suspend=True)
+    while world.observe().state.change:
+        world.step()
+    assert (world.roles, world.value) == ({"same-1": "Serving"}, loaded_name("same-1"))
+
+
 def test_a_pod_that_turned_ready_between_the_two_looks_holds_the_name_back():
     world = serving("same-1")
     world.propose("same-2")

@@ -62,8 +62,9 @@ def _wanted(seen: Observed, serving: Serving, pool: Pool) -> list[Version]:
     if change and arriving:
         name = pool.load_into.name_of(arriving.sha256 or "")
         # It is withdrawn while there is still a change for whose sake to reconcile.
+        is_orphaned = seen.is_deleted or seen.spec.target.load_into != pool.load_into
         is_withdrawn = change.kind.goes_forward and (
-            seen.is_deleted or not (name in listed or pool.has_room)
+            is_orphaned or not (name in listed or pool.has_room)
         )
         if change.stage is not ChangeStage.LOADING:
             models[name], roles[name] = arriving, Role.SERVING
