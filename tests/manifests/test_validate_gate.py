@@ -36,7 +36,7 @@ def rollout(engine=None, **spec):
         "suiteRef": {"name": "a"},
         "policyRef": {"name": "a"},
         "candidate": {"uri": "hf://acme/lora", "baseModel": "acme/base"},
-        "target": {"deployment": "app", "set": [{"env": "ADAPTER"}]},
+        "target": {"deployment": "app", "set": [{"env": "ADAPTER", "value": "{repo}"}]},
         "replay": {"engine": engine or {}},
     }
     return resource("AdapterRollout", "a", {k: v for k, v in (usual | spec).items() if v})
@@ -163,6 +163,12 @@ def test_a_serving_difference_is_an_error_unless_it_is_accepted():
     errors, warnings = remarks(*others)
     assert not errors
     assert "ServingMismatch" in warnings
+
+
+def test_a_value_that_the_server_could_never_load_is_warned_of():
+    target = {"deployment": "app", "set": [{"env": "ADAPTER"}]}
+    _, warnings = remarks(suite("exact"), policy(), rollout(target=target), server())
+    assert "would be given hf://acme/lora#sha256=DIGEST" in warnings
 
 
 def test_a_template_is_compared_if_its_config_map_is_given():

@@ -223,8 +223,7 @@ def _missing_references(rollout: Manifest[AdapterRollout], manifests: Manifests)
 def _target_warnings(rollout: Manifest[AdapterRollout], serving: Serving) -> Iterator[str]:
     candidate = rollout.resource.spec.candidate
     if candidate.uri and not serving.pool:
-        # Any digest will do, to see what the pods would be told.
-        model = candidate.unresolved().model_copy(update={"sha256": candidate.sha256 or "0" * 64})
+        model = candidate.unresolved().model_copy(update={"sha256": candidate.sha256 or "DIGEST"})
         with suppress(Problem):
             if problem := unloadable(serving, model, render(serving.entries, model)):
                 yield f"{rollout.document.place('spec', 'candidate', 'uri')}: {problem}"
