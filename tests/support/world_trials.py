@@ -114,7 +114,7 @@ class _Evidence:
     def rounds(self, run):
         return self._rounds
 
-    def trials(self, run, decoys):
+    def evidence_of(self, run):
         return self._trials
 
     def trajectories(self, keys):
