@@ -14,7 +14,7 @@ from goldgate.api.meta import DEPLOYMENT, Kind
 from goldgate.api.reasons import Problem
 from goldgate.api.replay import EngineSpec
 from goldgate.cli.cluster import Cluster
-from goldgate.kube.client import ROLLOUT
+from goldgate.kube.client import ROLLOUT, Kube
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.golden.documents import decode, read_file
 from goldgate_scorers.golden.fields import json_cell
@@ -152,13 +152,14 @@ def _names(context: typer.Context, kind: Kind) -> list[str]:
     given = context.params
     cluster = Cluster(given["namespace"], given["context"], given["kubeconfig"])
 
-    async def listed() -> list[dict[str, Any]]:
+    async def listed(kube: Kube) -> list[dict[str, Any]]:
         async with asyncio.timeout(_COMPLETION_SECONDS):
-            return await cluster.kube.list(kind, cluster.rollout_namespace)
+            return await kube.list(kind, cluster.rollout_namespace)
 
     try:
         with cluster.opened:
-            items = cluster.call(listed())
+            # Connecting runs the loop, so it cannot be done from inside.
+            items = cluster.call(listed(cluster.kube))
     except (InputError, Problem):
         return []
     return [item["metadata"]["name"] for item in items]
