@@ -29,7 +29,7 @@ _BY_PHASE: dict[Phase | None, list[str]] = {
     ],
     Phase.PASSED: ["To promote it, set the policy's mode to Enforce."],
     Phase.REJECTED: [
-        "Fix the model and set spec.candidate to it.",
+        "Fix the model, and make the new version the candidate.",
         "If a case is wrong, correct the suite: a Pass then waits for `goldgate approve`.",
     ],
     Phase.INCONCLUSIVE: [

@@ -67,7 +67,7 @@ def start(store, id, *, trials=(), reused=0, **fields):
     run = a_run(id, namespace="team", rollout="support", since=NOON, **fields)
     store.record(None, run.moved_to(Stage.RUNNING, NOON + timedelta(hours=1)))
     batch = [
-        StoredTrial(ScoredTrial(TrialKey(Side.CANDIDATE, "a", n), 1), 0, reused=count < reused)
+        StoredTrial(ScoredTrial(TrialKey(Side.CANDIDATE, "a", n + 1), 1), 0, reused=count < reused)
         for count, n in enumerate(trials)
     ]
     if batch:

@@ -1,6 +1,7 @@
 """Tables of labels, as goldgate writes them and as people save them."""
 
 import csv
+from collections import Counter
 
 import openpyxl
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from goldgate.cli.labels import compare_columns, read_sheet, write_sheet
 from goldgate.store.labels import Item
 from goldgate_scorers import InputError
+from goldgate_scorers.graders.pairwise import preference
 
 ID, OTHER = "item-" + "a" * 20, "item-" + "b" * 20
 
@@ -37,6 +39,31 @@ def test_the_public_figures_are_reproduced(
     )
     assert (first["items"], round(first["kappa"], 3)) == (items, kappa)
     assert (first["agreement"], second["agreement"]) == (original / items, swapped / items)
+
+
+@pytest.mark.parametrize(
+    ("file", "judge", "agrees", "ties", "disagrees"),
+    [
+        ("llmbar_natural", "GPT-4/Vanilla", 93, 5, 2),
+        ("llmbar_natural", "GPT-4/CoT", 90, 9, 1),
+        ("llmbar_natural", "ChatGPT/Vanilla", 67, 29, 4),
+        ("llmbar_natural", "LLaMA2/Vanilla", 70, 21, 9),
+        ("mtbench", "GPT-4/Vanilla_NoRules", 149, 26, 25),
+        ("mtbench", "ChatGPT/Vanilla_NoRules", 100, 85, 15),
+    ],
+)
+def test_the_public_verdicts_in_both_orders_together(
+    public_data, file, judge, agrees, ties, disagrees
+):
+    def score_of_the_peoples_choice(row):
+        # The file names the reply in both columns, and not its place.
+        shown = [row["judge_label"], row["judge_label_swapped"]]
+        own_first, own_second = (each == row["human"] for each in shown)
+        return preference("first" if own_first else "second", "second" if own_second else "first")
+
+    rows = csv.DictReader((public_data / f"judge/{file}.csv").read_text().splitlines())
+    scores = Counter(score_of_the_peoples_choice(row) for row in rows if row["judge"] == judge)
+    assert scores == {1: agrees, 0.5: ties, 0: disagrees}
 
 
 def test_the_public_confusion_matrix_is_reproduced(public_data):
