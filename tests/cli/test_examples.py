@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from goldgate.cli.commands.check import CheckFlags, read_request
 from goldgate.cli.options import EngineFlags
+from goldgate.library.requests import CheckFlags, read_request
 from goldgate.manifests.validation import validate_manifests
 from tests.support.cluster import deployment
 from tests.support.endpoint import FakeEndpoint

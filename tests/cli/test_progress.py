@@ -12,9 +12,9 @@ import pytest
 
 from goldgate.api.models import Side
 from goldgate.api.rollout import Progress
-from goldgate.cli.progress import shown_progress
 from goldgate.gate.evidence import ScoredTrial, TrialKey
 from goldgate.gate.gate import Gate
+from goldgate.library.progress import shown_progress
 from tests.gate.driving import ALL_CHECKS, by_side, question, suite, trial
 from tests.support.endpoint import FakeEndpoint
 from tests.support.operator import support_cases, support_model, support_suite

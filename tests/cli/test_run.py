@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from goldgate.cli.local_store import open_local_store
 from goldgate.evaluation import local
+from goldgate.library.local_store import open_local_store
 from goldgate.store.store import Store
 from tests.support.endpoint import FakeEndpoint, HttpError, question
 from tests.support.in_process import error_of, goldgate, goldgate_json

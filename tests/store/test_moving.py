@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 import pytest
 from sqlalchemy import make_url, text
 
-from goldgate.cli.local_store import open_local_store
 from goldgate.controller.jobs.child_process import ChildProcess, free_ports
+from goldgate.library.local_store import open_local_store
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from tests.support.cluster import wait_for

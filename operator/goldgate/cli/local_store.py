@@ -1,33 +1,19 @@
-"""The database in which `check` and `run` keep their trials, and finding their runs again."""
+"""Finding the runs of `check` and `run` again."""
 
-import os
 import re
 import shlex
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from goldgate.cli.cluster import Connection
-from goldgate.store.store import Store
+from goldgate.library.local_store import open_local_store
 
 _CREDENTIALS = re.compile(r"://[^/]*:.*@|password=")
-_TRAJECTORY_DAYS = 30
-_TRAJECTORY_BYTES = 4 * 2**30
 _LOCAL_IDS = ("check-", "score-")
 LocalOption = Annotated[
     bool, typer.Option("--local", help="Use the database that `check` keeps in the user's cache.")
 ]
-
-
-def open_local_store(url: str | None) -> Store:
-    if url:
-        return Store.open(url)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    store = Store.open(f"sqlite:///{cache / 'goldgate' / 'checks.db'}", is_cache=True)
-    store.retention.expire(days=_TRAJECTORY_DAYS)
-    store.retention.shed(store.retention.usage().trajectories.total() - _TRAJECTORY_BYTES)
-    return store
 
 
 def view_command(run: str, database_url: str | None) -> str:

@@ -1,13 +1,13 @@
 """What every command shares: `-o json`, exit codes, data on stdout and progress on stderr."""
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
 from enum import IntEnum, StrEnum
 from typing import Annotated
 
 import typer
 
+from goldgate.library.stderr import progress as progress
 from goldgate.report.words import columns, plain
 
 
@@ -60,7 +60,3 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """Columns in the manner of kubectl."""
     lines = [list(header), *(["-" if c is None else plain(c) for c in row] for row in rows)]
     print(*columns(lines), sep="\n")
-
-
-def progress(message: str) -> None:
-    print(plain(message), file=sys.stderr, flush=True)

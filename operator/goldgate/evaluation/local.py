@@ -22,7 +22,7 @@ from goldgate.gate.decision import Decision, listed
 from goldgate.gate.evidence import SCORING, Checks, ScoredTrial
 from goldgate.release.runs import Run, RunKind, RunModels, RunSpec, RunStatus, Stage
 from goldgate.replay.dispatch import dispatch
-from goldgate.replay.engines.opening import Name, check_access, check_installed, runtime_of
+from goldgate.replay.engines.opening import Name, Opener, check_access, check_installed, runtime_of
 from goldgate.replay.preflight import resolve_models, sides
 from goldgate.replay.protocol import Assignment, Models, Result, WorkRequest, WorkResponse
 from goldgate.replay.worker import Worker
@@ -84,6 +84,8 @@ class LocalGate:
     listener: ProgressListener = field(default_factory=ProgressListener)
     tool_servers: Mapping[str, str] = field(default_factory=dict)
     """The command or URL that the command line gives a tool server."""
+    opener: Opener | None = None
+    """For models that live in this process."""
     _runtime: list[dict[str, str]] | None = field(default=None, init=False)
     _working: Worker | None = field(default=None, init=False)
     """The worker whose engine has answered."""
@@ -109,7 +111,12 @@ class LocalGate:
 
     def worker(self, models: Mapping[Name, ModelIdentity]) -> Worker:
         return Worker(
-            self.suite, self.engine, models, self.credentials, tool_servers=self.tool_servers
+            self.suite,
+            self.engine,
+            models,
+            self.credentials,
+            tool_servers=self.tool_servers,
+            opener=self.opener,
         )
 
     def plan(self, models: Models, policy: GatePolicySpec, question: str = "") -> Run:
@@ -182,7 +189,7 @@ class LocalGate:
 
         beating = asyncio.create_task(heartbeat())
         try:
-            for models in unchecked:
+            for models in () if self.opener else unchecked:
                 await check_access(self.engine, models, self.credentials)
             if runtime := await self.runtime():
                 run = self._saved(run.on_runtime(runtime))

@@ -19,7 +19,7 @@ from goldgate.gate.evidence import ScoredTrial, Search, TrialKey
 from goldgate.release.permissions import check_user, placed
 from goldgate.release.runs import decoys_of
 from goldgate.replay.agent import AgentLoop, TrialLost, tools_of
-from goldgate.replay.engines.opening import Name, open_engine
+from goldgate.replay.engines.opening import Name, Opener, open_engine
 from goldgate.replay.live import open_stage
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES, Assignment, Result
 from goldgate.replay.search import Searcher
@@ -82,6 +82,7 @@ class Worker:
         *,
         judges: bool = True,
         tool_servers: Mapping[str, str] | None = None,
+        opener: Opener | None = None,
     ) -> None:
         """Given `secrets`, the suite's keys must be among them: the rest is not the resource's.
 
@@ -106,7 +107,7 @@ class Worker:
         self._rival = Side.SERVING if Side.SERVING in models else Side.BASELINE
         self._at_once = min(engine.concurrency, REQUESTS_AT_ONCE)
         self._slots = asyncio.Semaphore(engine.concurrency)
-        self._engine = _Lazy(partial(open_engine, engine, models, credentials))
+        self._engine = _Lazy(partial(opener or open_engine, engine, models, credentials))
         self._stage = _Lazy(partial(open_stage, suite, engine, keys, places))
 
     async def aclose(self) -> None:

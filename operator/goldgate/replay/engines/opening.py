@@ -1,11 +1,11 @@
 """Opens the engine that a spec names. Each is the module of its name, imported only then."""
 
 import importlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from goldgate.api.models import ModelIdentity
 from goldgate.api.replay import EngineSpec
@@ -21,6 +21,12 @@ CANDIDATE_KEY = "CANDIDATE_API_KEY"
 
 Name = TypeVar("Name", bound=str)
 """What a model is asked for by: its side, or any name where there are more than a gate has."""
+
+Opener = Callable[
+    [EngineSpec, Mapping[Any, ModelIdentity], Mapping[str, str]],
+    AbstractAsyncContextManager[Engine],
+]
+"""`open_engine`, or its like for models that live in this process."""
 
 
 def open_engine(

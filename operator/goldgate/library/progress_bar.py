@@ -7,9 +7,9 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from goldgate.cli.output import progress
-from goldgate.cli.progress import ProgressLine
 from goldgate.evaluation.local import READING
+from goldgate.library.progress import ProgressLine
+from goldgate.library.stderr import progress
 from goldgate.report.words import plain
 
 

@@ -8,9 +8,9 @@ from statistics import fmean
 
 from goldgate.api.models import Side
 from goldgate.api.rollout import Progress
-from goldgate.cli.output import progress
 from goldgate.evaluation.local import ProgressListener
 from goldgate.gate.evidence import ScoredTrial
+from goldgate.library.stderr import progress
 from goldgate.release.runs import Run, RunKind
 
 _SECONDS_FOR_A_PACE = 1.0
@@ -123,7 +123,7 @@ def shown_progress(runs: int = 1) -> Iterator[ProgressListener]:
         return
     # Here, so that a check in CI does not wait for rich to load.
 
-    from goldgate.cli.progress_bar import Bar
+    from goldgate.library.progress_bar import Bar
 
     bar = Bar(runs)
     try:

@@ -1,0 +1,1 @@
+"""`goldgate.check` and `goldgate.run`, for Python and the commands alike."""
