@@ -299,6 +299,10 @@ class Reason(StrEnum):
     """The Event for a verdict of Inconclusive, whose note gives the cause."""
     TRIALS_EXHAUSTED = "TrialsExhausted", Course.FINAL, Topic.INCONCLUSIVE
     """`maxTrials` ran out before noise could be told from a regression."""
+    CALLS_EXHAUSTED = "CallsExhausted", Course.FINAL, Topic.INCONCLUSIVE
+    """`check --max-calls` ran out before a verdict. `--resume` goes on from its trials."""
+    ONLY_ESTIMATED = "OnlyEstimated", Course.FINAL, Topic.INCONCLUSIVE
+    """`check --estimate` stopped after one round. `--resume` goes on from its trials."""
     TOO_FEW_TRIALS = "TooFewTrials", Course.FINAL, Topic.INCONCLUSIVE
     """The recorded scores are too few to tell noise from a regression."""
     BASELINE_TOO_NOISY = "BaselineTooNoisy", Course.FINAL, Topic.INCONCLUSIVE

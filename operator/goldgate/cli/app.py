@@ -55,6 +55,15 @@ _COMMANDS = {
     "view": "Look through rollouts, runs and trials in a browser. With no cluster named, local"
     " runs.",
 }
+# In the order in which a newcomer needs them.
+_JOBS = {
+    "Write a golden set": ("init", "cases", "validate", "trajectories", "grade"),
+    "Try models on this machine": ("run", "check", "compare", "power"),
+    "See what happened": ("view", "explain", "report", "status", "history", "audit"),
+    "Steer a rollout": ("approve", "retry", "abort", "rollback", "override", "baseline"),
+    "Hold judges to people's labels": ("review", "calibrate"),
+    "Run the platform": ("operator", "ray-head", "database", "digest", "fetch", "verify"),
+}
 _SHARED_MODULES = {
     "actions": ("rollback", "approve", "abort", "retry", "override"),
     "cases": ("trajectories",),
@@ -106,6 +115,14 @@ class _Program(_Group):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.commands = {name: TyperCommand(name, help=text) for name, text in _COMMANDS.items()}
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, _COMMANDS))
+        room = formatter.width - 6 - width
+        for job, names in _JOBS.items():
+            with formatter.section(job):
+                rows = [(n.ljust(width), self.commands[n].get_short_help_str(room)) for n in names]
+                formatter.write_dl(rows)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in _COMMANDS:

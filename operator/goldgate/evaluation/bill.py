@@ -42,7 +42,9 @@ def bill_of(ahead: TrialsAhead, fresh: list[ScoredTrial]) -> Bill | None:
     is_once = [not (each.key.is_trial or each.key.is_pair) for each in fresh]
     calls = [each.model_calls + each.judge_calls for each in fresh]
     once = sum(count for count, flag in zip(calls, is_once, strict=True) if flag)
-    tokens = [(t.input_tokens or 0) + t.output_tokens for t in trials if t.output_tokens is not None]
+    tokens = [
+        (t.input_tokens or 0) + t.output_tokens for t in trials if t.output_tokens is not None
+    ]
 
     def cost(count: int) -> Cost:
         return Cost(

@@ -12,8 +12,9 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec, settings_fingerprint
 from goldgate.api.suite import LoadedSuite
+from goldgate.evaluation.bill import Bill
 from goldgate.evaluation.caches import is_timed
-from goldgate.evaluation.local import LocalGate, LocalResult
+from goldgate.evaluation.local import LocalGate, LocalResult, has_stopped_short
 from goldgate.evaluation.scores import (
     baseline_scores,
     check_replayable,
@@ -73,6 +74,8 @@ class CheckRequest:
     replays_as_the_rollout: bool = False
     """No flag has chosen another kind of engine."""
     candidate_endpoint: str | None = None
+    resume: str | None = None
+    """A run that stopped short, whose trials this one goes on from."""
 
 
 # What `check` remembers in its own database, so that running it again is no second draw.
@@ -134,6 +137,7 @@ class Checked:
     """The one that judged the candidate, and any that then measured scores for the file."""
     new_file: BaselineFile | None = None
     """Once the candidate is taken to be released."""
+    bill: Bill | None = None
 
     @property
     def is_cleared(self) -> bool:
@@ -142,7 +146,37 @@ class Checked:
     @property
     def is_held(self) -> bool:
         """Whether the operator would wait for a person."""
-        return self.run is not None and may_be_approved(self.run) and not self.is_cleared
+        return self.run is not None and _may_be_let_through(self.run) and not self.is_cleared
+
+
+def _may_be_let_through(run: Run) -> bool:
+    """One that stopped short may not have met its security cases yet."""
+    return may_be_approved(run) and not has_stopped_short(run)
+
+
+async def _resumed(gate: LocalGate, run: Run, id: str) -> Run:
+    earlier = gate.store.run(id)
+    if earlier is None or not has_stopped_short(earlier):
+        raise InputError(f"{id} is no run that --max-calls or --estimate stopped: check its id")
+
+    def asked(each: Run) -> tuple[object, ...]:
+        rivals = [model and model.fingerprint for model in each.models.rivals.values()]
+        stored = each.models.reference, each.models.serving_reference
+        return each.asked.question, each.candidate.fingerprint, each.models.compare, rivals, stored
+
+    # So that it is the same try, and the earlier run is not counted against it.
+    run = replace(run, series=earlier.series)
+    if asked(earlier) != asked(run) or earlier.models.runtime not in (None, await gate.runtime()):
+        raise InputError(
+            f"{id} had other models, or another suite, policy or engine: give the same ones, or"
+            " leave out --resume"
+        )
+    return replace(
+        run,
+        attempt=max(each.attempt for each in gate.store.series_of(earlier)) + 1,
+        models=replace(run.models, runtime=earlier.models.runtime),
+        status=replace(run.status, evidence=earlier.status.evidence),
+    )
 
 
 async def check(
@@ -192,15 +226,18 @@ async def check(
     run = _with_stored(run, stored)
     serves = Side.SERVING if models.serving else Side.BASELINE
     is_serving = serves not in stored and is_same(run.models.rivals[serves], run.candidate)
-    outcome = await gate.judge(plan_run(screening, run, is_serving=is_serving))
+    run = plan_run(screening, run, is_serving=is_serving)
+    if request.resume:
+        run = plan_run(screening, await _resumed(gate, run, request.resume), is_serving=is_serving)
+    outcome = await gate.judge(run)
     run = outcome.run
     if run.verdict is Verdict.PASS and not (update or run.asked.earlier_rejection):
         # Nothing is released here, so `approval: Always` has nothing to hold.
         approval = Consent(by="check")
-    if approval and may_be_approved(run):
+    if approval and _may_be_let_through(run):
         run = replace(run, consent=approval)
     models = models.model_copy(update={"serving": run.models.serving})
-    checked = Checked(outcome.decision, models, run, outcome.reused, [run])
+    checked = Checked(outcome.decision, models, run, outcome.reused, [run], bill=outcome.bill)
     # A file that is updated is the one place for a veto, so that removing it there lifts it.
     vetoes = [] if update else _after(gate.store, ReleaseHistory(), run).refused
     memory.note(run, vetoes, forgets=retry)
@@ -317,7 +354,8 @@ async def _released(
         outcomes = await _measure(gate, run, model, pilot)
         runs += (each.run for each in outcomes)
         last = outcomes[-1]
-        if last.run.verdict is Verdict.ERROR or (last.run.vetoed and model is run.candidate):
+        is_cut = last.run.verdict is Verdict.ERROR or has_stopped_short(last.run)
+        if is_cut or (last.run.vetoed and model is run.candidate):
             return Checked(last.decision, passed.models, last.run, last.reused, runs)
         history = _after(gate.store, history, last.run)
         scores[side] = baseline_scores(gate.store, last.run)

@@ -4,11 +4,11 @@ import asyncio
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 
 from goldgate.api.models import ModelIdentity, ModelRef, Side
 from goldgate.api.policy import GatePolicySpec
@@ -16,11 +16,13 @@ from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec, Replay
 from goldgate.api.rollout import Progress
 from goldgate.api.suite import LoadedSuite
+from goldgate.evaluation.bill import Bill
 from goldgate.evaluation.session import Session
 from goldgate.evaluation.tally import with_calibration, with_qualifications
-from goldgate.gate.decision import Decision, listed
+from goldgate.gate.decision import Decision, Finding, Verdict, counted, listed
 from goldgate.gate.evidence import SCORING, Checks, ScoredTrial
 from goldgate.release.runs import Run, RunKind, RunModels, RunSpec, RunStatus, Stage
+from goldgate.replay.dispatch import Run as Work
 from goldgate.replay.dispatch import dispatch
 from goldgate.replay.engines.opening import Name, Opener, check_access, check_installed, runtime_of
 from goldgate.replay.preflight import resolve_models, sides
@@ -29,6 +31,7 @@ from goldgate.replay.worker import Worker
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
+from goldgate_scorers.metering import CallCap, CallsSpent, capped
 
 READING = "reading the weights"
 
@@ -72,6 +75,13 @@ class LocalResult:
     reused: int
     problem: Problem | None = None
     """What ended the run before its trials were done."""
+    bill: Bill | None = None
+    """What the verdict would cost, if the run stopped short of one."""
+
+
+def has_stopped_short(run: Run) -> bool:
+    """Whether it ended for the bill's sake, with trials that another run may go on from."""
+    return run.finding.reason in (Reason.CALLS_EXHAUSTED, Reason.ONLY_ESTIMATED)
 
 
 @dataclass
@@ -86,6 +96,9 @@ class LocalGate:
     """The command or URL that the command line gives a tool server."""
     opener: Opener | None = None
     """For models that live in this process."""
+    cap: CallCap = field(default_factory=CallCap)
+    """On the requests of all its runs together."""
+    only_estimates: bool = False
     _runtime: list[dict[str, str]] | None = field(default=None, init=False)
     _working: Worker | None = field(default=None, init=False)
     """The worker whose engine has answered."""
@@ -177,6 +190,16 @@ class LocalGate:
 
         `model` is its name for the candidate, where that is not the side.
         """
+        with capped(self.cap):
+            return await self._replay(planned, worker, unchecked, model)
+
+    async def _replay(
+        self,
+        planned: Run,
+        worker: Worker,
+        unchecked: Sequence[Mapping[Name, ModelIdentity]],
+        model: str | None,
+    ) -> LocalResult:
         run, session, problem, is_through = self._saved(planned), None, None, False
         stops_early = run.kind is not RunKind.SCORE
 
@@ -191,31 +214,62 @@ class LocalGate:
         try:
             for models in () if self.opener else unchecked:
                 await check_access(self.engine, models, self.credentials)
-            if runtime := await self.runtime():
+            if (runtime := await self.runtime()) and runtime != run.models.runtime:
                 run = self._saved(run.on_runtime(runtime))
             evidence = self.store.evidence
-            session = Session(evidence, run, self.suite, reuse=self.reuse, stops_early=stops_early)
+            session = Session(
+                evidence,
+                run,
+                self.suite,
+                reuse=self.reuse,
+                stops_early=stops_early,
+                last_round=1 if self.only_estimates else None,
+            )
             self.listener.began(run)
             await self._dispatch(session, worker, model)
             is_through = True
         except Problem as raised:
             problem = raised
+        except CallsSpent:
+            pass
         finally:
             beating.cancel()
             run = with_calibration(self.store.evidence, run)
             decision = session.decision() if session and (stops_early or is_through) else None
             if decision:
                 decision = with_qualifications(self.store.evidence, run, decision)
+            elif not problem and (self.cap.has_refused or (self.only_estimates and is_through)):
+                decision = self._stopped_short(run, session)
             else:
                 cause = problem or _CUT_SHORT
                 decision = Decision.error(cause.reason, cause.message)
             run = run.decided(datetime.now(UTC), decision)
             self.store.record(None, run)
-        return LocalResult(run, decision, session.progress.reused if session else 0, problem)
+        bill = session.bill() if session and has_stopped_short(run) else None
+        return LocalResult(run, decision, session.progress.reused if session else 0, problem, bill)
+
+    def _stopped_short(self, run: Run, session: Session | None) -> Decision:
+        reason, cause = Reason.ONLY_ESTIMATED, "one round was run for an estimate"
+        if self.cap.has_refused:
+            reason = Reason.CALLS_EXHAUSTED
+            cause = f"the limit of {counted(self.cap.made, 'call')} was reached before a verdict"
+        message = f"{cause}; to go on from its trials, check again with --resume {run.id}"
+        return Decision(
+            verdict=Verdict.INCONCLUSIVE,
+            findings=[Finding.of(reason, message)],
+            trials=session.progress.trials if session else 0,
+        )
 
     async def _dispatch(self, session: Session, worker: Worker, model: str | None) -> None:
+        unreported = 0
+
         async def exchange(request: WorkRequest) -> WorkResponse:
+            nonlocal unreported
             response = session.exchange(request)
+            unreported -= len(request.results)
+            # Trials that were paid for have all been stored by then.
+            if self.cap.has_refused and not unreported:
+                response = WorkResponse(done=True)
             trials = [result.trial for result in request.results]
             self.listener.advanced(trials, session.progress, session.trials_expected)
             return response
@@ -229,10 +283,23 @@ class LocalGate:
                 self.listener.waiting_for(None)
             return result
 
+        async def within_cap(work: Work, assignment: Assignment) -> Result:
+            nonlocal unreported
+            unreported += 1
+            with suppress(CallsSpent):
+                result = await work(assignment)
+                # A tool server's task group may have turned the refusal into a loss.
+                if not (self.cap.has_refused and result.trial.lost is not None):
+                    return result
+            # It is neither scored nor lost, and a later run does it again.
+            unreported -= 1
+            return await asyncio.Future[Result]()
+
         self.listener.waiting_for(None)
+        trial, grade = partial(within_cap, replay), partial(within_cap, worker.run)
         # Each batch is a transaction, on the thread that also makes the calls.
         concurrency = self.engine.concurrency
-        await dispatch(exchange, [replay], worker.run, concurrency, queued=512, gather_seconds=0.1)
+        await dispatch(exchange, [trial], grade, concurrency, queued=512, gather_seconds=0.1)
 
     def _saved(self, run: Run) -> Run:
         self.store.record(None, run)

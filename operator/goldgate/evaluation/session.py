@@ -9,6 +9,7 @@ from goldgate.api.meta import digest_of
 from goldgate.api.models import Side
 from goldgate.api.rollout import Progress
 from goldgate.api.suite import LoadedSuite
+from goldgate.evaluation.bill import Bill, bill_of
 from goldgate.evaluation.caches import RulingCache, TrialCacheKeys
 from goldgate.evaluation.labelling import set_aside
 from goldgate.evaluation.pairs import Pairs
@@ -36,12 +37,13 @@ class Session:
         reuse: bool = True,
         look_ahead: bool = False,
         stops_early: bool = True,
+        last_round: int | None = None,
     ) -> None:
         """`look_ahead` begins a round that may not be needed, rather than let workers idle.
 
         Unless it `stops_early`, the trials that are planned run even after a verdict.
         """
-        self._stops_early = stops_early
+        self._stops_early, self._last_round = stops_early, last_round
         self._store = store
         self._run = run
         self._suite = suite
@@ -93,6 +95,13 @@ class Session:
     def trials_expected(self) -> int:
         return self._gate.trials_expected()
 
+    def bill(self) -> Bill | None:
+        """None before the first round is complete."""
+        if not self._gate.progress().rounds:
+            return None
+        fresh = [each.trial for each in self._store.evidence_of(self._run) if not each.reused]
+        return bill_of(self._gate.trials_ahead(), fresh)
+
     def decision(self) -> Decision | None:
         return self._gate.decision()
 
@@ -135,6 +144,8 @@ class Session:
         )
 
     def _plan_round(self) -> bool:
+        if self._last_round is not None and self._rounds >= self._last_round:
+            return False
         planned = self._gate.plan_round()
         if planned is None:
             return False

@@ -301,12 +301,6 @@ class SequentialComparison(Comparison):
         )
         self.verdict = self._look()
 
-    def rounds_expected(self) -> int:
-        """The rounds that a verdict will take, if the evidence goes on growing as it has."""
-        bets = self.test.below_regression, self.test.above_noise
-        share = max(bet.log_wealth / bet.bar for bet in bets)
-        return min(math.ceil(self.test.rounds / max(share, 1 / self.budget)), self.budget)
-
     def table(self) -> Floats:
         return self._reference.table if self._reference else super().table()
 

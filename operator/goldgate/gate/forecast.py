@@ -54,7 +54,11 @@ def rounds_ahead(
     def ends(regression: float) -> Floats:
         scale = (policy.regression - policy.noise) / (regression - policy.noise)
         stake = min(test.best_stake(errors * scale), float(chances.min()))
-        toll, below, above = pairs * stake**2 * variance / 2, test.below_regression, test.above_noise
+        toll, below, above = (
+            pairs * stake**2 * variance / 2,
+            test.below_regression,
+            test.above_noise,
+        )
         widening = (regression - policy.regression) * test.rounds * cases
         passing = stake * (pairs * regression + widening - sums) - toll
         failing = stake * (sums - pairs * policy.noise) - toll

@@ -28,6 +28,7 @@ from goldgate.gate.evidence import (
     score_table,
 )
 from goldgate.gate.floors import check_policy, floored
+from goldgate.gate.forecast import TrialsAhead, rounds_ahead, wider_line
 from goldgate.gate.ledger import Ledger, Sheet
 from goldgate.gate.preference import Preference
 from goldgate.gate.security import covered, security_trials
@@ -60,6 +61,7 @@ class Gate:
         self._floored = floored(question.policy, question.cases)
         self._least_trials = self._trials_before_a_pass()
         self._settled: Verdict | None = None
+        self._forecast: tuple[tuple[int, int], TrialsAhead] | None = None
 
     @property
     def _rounds(self) -> int:
@@ -145,13 +147,35 @@ class Gate:
         )
 
     def trials_expected(self) -> int:
-        """A guess at the trials that the verdict will take in all. It decides nothing."""
+        return self.trials_ahead().likely
+
+    def trials_ahead(self) -> TrialsAhead:
+        """A forecast of the trials that the verdict will take in all. It decides nothing."""
+        state = self._rounds, len(self._ledger.sheets)
+        if self._forecast is None or self._forecast[0] != state:
+            self._forecast = state, self._forecast_anew()
+        return self._forecast[1]
+
+    def _forecast_anew(self) -> TrialsAhead:
         question, ledger = self._question, self._ledger
-        rounds = max([question.whole_rounds, *(each.rounds_expected() for each in self._open())])
-        ahead = max(rounds - len(ledger.sheets), 0)
-        size = ledger.sheets[-1].chosen.sum() if ledger.sheets else len(question.cases)
-        owed = self._least_trials - ledger.runs[Side.CANDIDATE] - ahead
-        return int(ledger.asked + ahead * size * len(ledger.sides) + owed.clip(0).sum())
+        planned, cases = len(ledger.sheets), len(question.cases)
+        rounds, size = np.full(3, float(question.whole_rounds)), 0.0
+        for each in self._open():
+            chances = np.ones(cases)
+            if isinstance(each, Preference):
+                rounds = np.maximum(rounds, each.rounds_expected())
+                chances = each.chances(planned + 1)
+            elif self._rounds:
+                chances = each.chances(max(planned, question.trials) + 1)
+                more = rounds_ahead(each.test, question.policy, chances, each.budget - self._rounds)
+                rounds = np.maximum(rounds, self._rounds + np.array(more))
+            size = max(size, float(chances.sum()))
+        ahead = (rounds - planned).clip(0)
+        whole = max(question.whole_rounds - planned, 0)
+        runs = (whole * cases + (ahead - whole) * size) * len(ledger.sides)
+        owed = self._least_trials - ledger.runs[Side.CANDIDATE] - ahead[:, None]
+        likely, high, wider = map(int, ledger.asked + runs + owed.clip(0).sum(axis=1))
+        return TrialsAhead(likely, high, wider, wider_line(question.policy))
 
     def verdict(self) -> Verdict | None:
         """The decision's verdict, without the work of explaining it."""

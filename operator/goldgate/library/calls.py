@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +28,7 @@ from goldgate.release.permissions import read_places
 from goldgate.replay.engines.opening import Opener
 from goldgate.replay.suites import load_suite
 from goldgate_scorers.errors import InputError, describe
+from goldgate_scorers.metering import CallCap
 from goldgate_scorers.model import Model
 
 M = TypeVar("M", bound=Model)
@@ -59,6 +60,9 @@ def check(
     endpoint: str | None = None,
     engine: Mapping[str, Any] | None = None,
     tool_servers: Mapping[str, str] | None = None,
+    max_calls: int | None = None,
+    estimate: bool = False,
+    resume: str | None = None,
     retry: bool = False,
     cache: bool = True,
     database_url: str | None = None,
@@ -80,8 +84,9 @@ def check(
             base_model=os.fspath(base_model) if base_model else None,
             engine=named,
         )
-        request = read_request(flags)
+        request = replace(read_request(flags), resume=resume)
         gate = _gate(request, named, tool_servers, database_url, cache=cache)
+        gate.cap, gate.only_estimates = CallCap(max_calls), estimate
         with _shown(gate, 1, is_wanted=progress):
             return judge(gate, request, file, retry=retry)
 
@@ -191,8 +196,8 @@ def _name(stack: ExitStack, engine: EngineSpec, model: object) -> str:
         raise InputError("a model in memory is not at the endpoint: leave endpoint out")
     if [*getattr(model, "peft_config", ())] != ["default"]:
         raise InputError(
-            "a model in memory must be a PEFT model with one adapter, named default: save any other,"
-            " and give its path"
+            "a model in memory must be a PEFT model with one adapter, named default: save any"
+            " other, and give its path"
         )
     # What is judged is what would be shipped, and it is known by the same digest.
     folder = stack.enter_context(TemporaryDirectory(prefix="goldgate-in-memory-"))

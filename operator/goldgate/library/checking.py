@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from goldgate.api.baseline_file import BaselineFile
+from goldgate.evaluation.bill import Bill
 from goldgate.evaluation.check import Checked, CheckRequest, check, remembered
 from goldgate.evaluation.local import LocalGate
 from goldgate.gate.decision import Decision, Verdict, counted
@@ -55,6 +56,11 @@ class CheckResult:
         """The id that `goldgate view --run` takes. None if it was refused before any trial."""
         return self.checked.run.id if self.checked.run else None
 
+    @property
+    def bill(self) -> Bill | None:
+        """What a verdict would cost, where `estimate` or `max_calls` stopped it after a round."""
+        return self.checked.bill
+
     def report(self) -> Report:
         if self.run:
             return report_data.answer(self.store, RunChoice(run=self.run))
@@ -73,6 +79,7 @@ class CheckResult:
             "baselineUpdated": self.baseline_updated,
             "held": checked.is_held,
             "totals": {"trials": self.trials, **calls},
+            "bill": self.bill and self.bill.model_dump(mode="json"),
         }
 
     def __bool__(self) -> bool:
@@ -88,6 +95,7 @@ class CheckResult:
                 "First lost trial": explained.first_loss,
                 "In all": f"{counted(self.trials, 'trial')}, {calls}",
                 "Held": self.checked.is_held and held,
+                **(self.bill.facts() if self.bill else {}),
             }
             parts.append(paragraphs(facts(said)))
         return "\n\n".join(parts)

@@ -1,6 +1,7 @@
 """`goldgate check`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,7 @@ from goldgate.manifests.outputs import (
 from goldgate.release.permissions import read_places
 from goldgate.report.words import paragraphs, steps_block
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.metering import CallCap
 
 
 def check(
@@ -92,6 +94,19 @@ def check(
             "--retry", help="Judge a refused candidate again, as when its name means other weights."
         ),
     ] = False,
+    max_calls: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Make at most N requests to models, judges and users together."
+        ),
+    ] = None,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Run one round, and say what a verdict will cost.")
+    ] = False,
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Go on from a run that one of those two stopped."),
+    ] = None,
     engine: EngineFlags,
     tool_server: options.ToolServers = None,
     no_cache: options.NoCache = False,
@@ -109,6 +124,8 @@ def check(
 ) -> None:
     if update_baseline and not baseline_file:
         raise InputError("--update-baseline needs --baseline-file")
+    if update_baseline and estimate:
+        raise InputError("--estimate releases nothing: leave out --update-baseline")
     reports = reports or []
     outputs = [*report_outputs(reports), *files.outputs]
     if baseline_file and update_baseline:
@@ -132,7 +149,7 @@ def check(
         engine=engine,
     )
     with reporting_problems(reports), sparing_inputs(outputs):
-        request = read_request(flags)
+        request = replace(read_request(flags), resume=resume)
         request = with_own(request, candidate_endpoint, candidate_system, baseline_system)
         places = read_places(tool_server or [], request.suite.agent)
         store = open_local_store(database_url)
@@ -140,6 +157,7 @@ def check(
         gate = LocalGate(
             store, request.suite, request.engine, os.environ, not no_cache, listener, places
         )
+        gate.cap, gate.only_estimates = CallCap(max_calls), estimate
         update = baseline_file if update_baseline else None
         result = judge(gate, request, file, update=update, approve=approve, retry=retry)
     run = result.checked.run

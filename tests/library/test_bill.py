@@ -1,0 +1,94 @@
+"""The cap on calls, the estimate, and going on from either."""
+
+import random
+
+import pytest
+
+import goldgate
+from tests.support.endpoint import FakeEndpoint
+from tests.support.files import save
+from tests.support.in_process import goldgate_json
+from tests.support.operator import support_models, support_suite
+from tests.support.sums import also_right, right, sums
+
+
+@pytest.fixture
+def endpoint(folder):
+    save(folder / "suite.yaml", support_suite())
+    with FakeEndpoint(support_models()) as endpoint:
+        yield endpoint
+
+
+def check(endpoint, *more, code):
+    endpoint.count_afresh()
+    models = "--endpoint", endpoint.url, "--baseline", "current", "--candidate", "good"
+    return goldgate_json("check", "--suite", "suite.yaml", *models, *more, code=code)
+
+
+@pytest.mark.parametrize("cap", [1, 333])
+def test_a_capped_run_makes_no_call_too_many_and_can_be_resumed(endpoint, cap):
+    stopped = check(endpoint, "--max-calls", cap, code=3)
+    assert stopped["findings"][0]["reason"] == "CallsExhausted"
+    assert endpoint.requests.total() == stopped["totals"]["modelCalls"] == cap
+    ended = check(endpoint, "--resume", stopped["run"], code=0)
+    assert (ended["tries"], ended["candidate"]["lost"]) == (1, 0)
+    assert endpoint.requests.total() == 2 * (ended["trials"] - stopped["trials"])
+    assert (stopped["trials"] > 0) == (cap > 1)
+
+
+def test_a_judges_calls_count_too():
+    asked = []
+
+    def counted(messages):
+        asked.append(1)
+        return right(messages)
+
+    def judge(request):
+        return '{"reason": "It adds up.", "verdict": "pass"}'
+
+    with FakeEndpoint({"judge": judge}) as server:
+        suite = sums()
+        config = {"url": server.url, "model": "judge", "rubric": "The sum is right."}
+        suite["graders"].append({"type": "judge", "config": config})
+        models = {"baseline": counted, "candidate": lambda messages: counted(messages)}
+        result = goldgate.check(suite=suite, max_calls=150, **models)
+        assert result.verdict == "Inconclusive"
+        assert len(asked) + server.requests.total() == 150 > len(asked) > 0
+
+
+def test_the_timing_of_two_servers_counts_too(endpoint):
+    with FakeEndpoint(support_models()) as other:
+        check(endpoint, "--candidate-endpoint", other.url, "--max-calls", 20, code=3)
+        assert endpoint.requests.total() + other.requests.total() == 20
+
+
+def test_nobody_can_approve_a_run_that_stopped_short(endpoint, folder):
+    policy = {"apiVersion": support_suite()["apiVersion"], "kind": "GatePolicy"}
+    policy |= {"metadata": {"name": "p"}, "spec": {"approval": "OnInconclusive"}}
+    save(folder / "policy.yaml", policy)
+    result = check(endpoint, "--policy", "policy.yaml", "--max-calls", 1, "--approve", code=3)
+    assert not result["held"]
+
+
+def test_an_estimate_runs_one_round_which_is_then_reused():
+    def shaky(salt):
+        return lambda messages, seed: (
+            right(messages) if random.Random(seed + salt).random() < 0.97 else "7"
+        )
+
+    given = {"suite": sums(), "baseline": shaky(0), "candidate": shaky(1)}
+    first = goldgate.check(**given, estimate=True)
+    assert (first.verdict, first.passed, first.model_calls) == ("Inconclusive", False, 80)
+    assert 80 < first.bill.wider.calls < first.bill.likely.calls < first.bill.high.calls
+    assert "Likely cost" in repr(first)
+    whole = goldgate.check(**given, resume=first.run)
+    assert whole.model_calls == whole.trials - 80
+
+
+def test_only_the_same_question_is_resumed():
+    given = {"suite": sums(), "baseline": right}
+    first = goldgate.check(**given, candidate=also_right, estimate=True)
+    with pytest.raises(goldgate.InputError, match="had other models"):
+        goldgate.check(**given, candidate=lambda messages: "7", resume=first.run)
+    with pytest.raises(goldgate.InputError, match="is no run"):
+        goldgate.check(**given, candidate=also_right, resume="check-0")
