@@ -35,7 +35,7 @@ def test_help_loads_none_of_the_slow_libraries():
 
 
 def test_every_command_is_in_the_manual():
-    listing = goldgate("--help").stdout.partition("Commands:")[2]
+    listing = goldgate("--help").stdout.partition("Write a golden set:")[2]
     commands = set(re.findall(r"^  ([-\w]+)", listing, re.MULTILINE))
     page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
     assert "init" in commands

@@ -38,8 +38,8 @@ def test_only_the_command_that_is_asked_for_is_loaded(args, loaded):
 
 
 def test_every_module_of_commands_is_listed_and_every_listed_command_loads():
-    table = in_process.goldgate("--help").stdout.partition("Commands:\n")[2]
-    listed = [line.split()[0] for line in table.splitlines()]
+    table = in_process.goldgate("--help").stdout.partition("Write a golden set:\n")[2]
+    listed = [line.split()[0] for line in table.splitlines() if line.startswith(" ")]
     modules = {app._MODULES.get(name, name) for name in listed}
     assert {each.name for each in iter_modules(commands.__path__)} == modules
     for name in listed:

@@ -175,7 +175,9 @@ def _application(site: Routes, thread: ThreadPoolExecutor) -> web.Application:
                 response = page_of(site.pages.render("trouble", said="There is no such page."), 404)
             except (InputError, Problem) as error:
                 status = 404 if isinstance(error, InputError) else 502
-                response = page_of(site.pages.render("trouble", said=str(error)), status)
+                was_label = request.method == "POST"
+                about = {"was_label": was_label, "may_pass": status == 502 and not was_label}
+                response = page_of(site.pages.render("trouble", said=str(error), **about), status)
         response.headers.update(_HEADERS)
         return response
 

@@ -354,6 +354,7 @@ async def score(gate: LocalGate, refs: Sequence[ModelRef]) -> list[LocalResult]:
                 run = gate.plan_scoring(model, GatePolicySpec(), gate.suite.trials)
                 alone = replace(run.models, requested=ref, baseline=None)
                 run = replace(run, id=id, series=series, kind=RunKind.SCORE, models=alone)
+                run = replace(run, asked=replace(run.asked, among=len(models)))
                 unchecked = _each_as_candidate(group) if name is Side.CANDIDATE else []
                 outcomes.append(await gate.replay(run, worker, unchecked, name))
                 if outcomes[-1].problem:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from goldgate.api.models import Side
+from goldgate.api.reasons import Reason
 from goldgate.gate.decision import clipped
 from goldgate.queries import query
 from goldgate.queries.report import ranking_of, without_cases
@@ -16,6 +17,7 @@ from goldgate.queries.runs import (
     RunChoice,
     RunView,
     StoredCase,
+    case_results,
     find_run,
     guards_of,
     have_same_draws,
@@ -55,22 +57,29 @@ def run_page(store: Store, params: CasesChoice) -> viewer.RunPage:
     view = RunView(store, find_run(store, params))
     run, results, decision = view.judged, view.cases, view.judged.status.decision
     found = matching(store, run, results, params)
-    kept = list(filter(FILTERS[params.show].keeps, found))
+    filters = filters_of(store, run)
+    kept = list(filter(filters[params.show], found))
     pages = max(ceil(len(kept) / CASES_A_PAGE), 1)
     page = min(params.page, pages)
-    is_ranked = run.kind is RunKind.SCORE and len(with_siblings(store, run)) > 1
+    siblings = with_siblings(store, run)
+    is_ranked = max(len(siblings), run.asked.among) > 1
+    # Between two models none is open, and a laptop that slept may wake up: only this is final.
+    is_over = len(siblings) >= run.asked.among and not any(
+        each.stage.is_undecided or each.finding.reason is Reason.NO_EVIDENCE for each in siblings
+    )
     question = _questions(store, run)
     return viewer.RunPage(
         line=line_of(view.run),
         summary=view.summary,
         report=without_cases(view, decision) if decision else None,
         ranking=ranking_of(store, run) if is_ranked else None,
+        is_followed=not is_over,
         statuses=Counter(str(case.status) for case in results),
         trials=sum(case.trials for case in results),
         mean=_mean([case.candidate for case in results]),
         baseline_mean=_mean([case.baseline for case in results]),
         capabilities=sorted({case.capability for case in results if case.capability}),
-        counts={show: sum(map(each.keeps, found)) for show, each in FILTERS.items()},
+        counts={show: sum(map(keeps, found)) for show, keeps in filters.items()},
         cases=[
             viewer.CaseLine(**dict(each), question=question(each.id))
             for each in kept[(page - 1) * CASES_A_PAGE : page * CASES_A_PAGE]
@@ -78,6 +87,18 @@ def run_page(store: Store, params: CasesChoice) -> viewer.RunPage:
         page=page,
         pages=pages,
     )
+
+
+def filters_of(store: Store, run: Run) -> dict[Show, Callable[[CaseResult], bool]]:
+    """In a ranked run, some of them are about the other models too."""
+    filters = {show: each.keeps for show, each in FILTERS.items()}
+    others = [case_results(store, each) for each in with_siblings(store, run) if each.id != run.id]
+    if others:
+        passed = {case.id for cases in others for case in cases if case.passes}
+        means = {case.id: case.candidate for case in others[0] if case.trials}
+        filters[Show.NEVER] = lambda c: FILTERS[Show.NEVER].keeps(c) and c.id not in passed
+        filters[Show.DIFFER] = lambda c: c.trials > 0 and means.get(c.id) not in (None, c.candidate)
+    return filters
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
@@ -147,7 +168,8 @@ def case_page(store: Store, params: CaseChoice) -> viewer.CasePage:
     )
     right, after = _column(params.right or own, after, offered)
     left, before = _column(wanted, before, _offered(sources, wanted)) if wanted else (None, None)
-    kept = [c.id for c in matching(store, run, results, params) if FILTERS[params.show].keeps(c)]
+    keeps = filters_of(store, run)[params.show]
+    kept = [case.id for case in matching(store, run, results, params) if keeps(case)]
     place = kept.index(params.case) + 1 if params.case in kept else None
     sides = case.recorded(before) if left else TrialRecord(), case.recorded(after)
     return viewer.CasePage(
@@ -169,6 +191,7 @@ def case_page(store: Store, params: CaseChoice) -> viewer.CasePage:
         about=about_case(case.case),
         place=place,
         count=len(kept),
+        page=ceil((place or 1) / CASES_A_PAGE),
         previous=viewer.Neighbour(id=kept[place - 2]) if place and place > 1 else None,
         next=viewer.Neighbour(id=kept[place]) if place and place < len(kept) else None,
     )

@@ -17,6 +17,7 @@ from goldgate.queries.runs import (
     find_run,
     first_loss,
     have_same_draws,
+    lost_too_many,
     telling_pair,
     with_siblings,
 )
@@ -225,8 +226,10 @@ def ranking_of(store: Store, run: Run) -> Ranking:
     infos = run.counted(listed)
     scores = [_scores(store, each, listed) if len(runs) > 1 else {} for each in runs]
     models = []
+    missing = max(run.asked.among, len(runs)) - sum(bool(each.status.decision) for each in runs)
+    missing += sum(each.finding.reason is Reason.NO_EVIDENCE for each in runs)
     for each, cases, own, gap in zip(runs, results, scores, against_first(scores), strict=True):
-        standing = gap.standing if gap else None
+        standing = gap.standing if gap and not lost_too_many(each) else None
         objections: list[str] = []
         decision, best = each.status.decision, runs[0].status.decision
         if standing is Standing.TIE and decision and best:
@@ -241,7 +244,9 @@ def ranking_of(store: Store, run: Run) -> Ranking:
                 cases=len(cases),
                 failing=sum(not 0 < case.trials == case.passes for case in cases),
                 change=gap.change if gap else None,
-                best=each is runs[0],
+                best=each is runs[0] and not missing,
+                leads=each is runs[0],
+                lost_too_many=lost_too_many(each),
                 tied=standing is Standing.TIE and not objections and not each.vetoed,
                 worse=standing is Standing.WORSE,
                 objections=objections,
@@ -249,7 +254,7 @@ def ranking_of(store: Store, run: Run) -> Ranking:
         )
     passed = {case.id for cases in results for case in cases if case.passes}
     never = [case.id for case in results[0] if case.trials and case.id not in passed]
-    return Ranking(run=runs[0].id, models=models, never_passed=never)
+    return Ranking(run=runs[0].id, models=models, never_passed=never, missing=missing)
 
 
 def _figures(run: Run) -> SideSummary:

@@ -60,9 +60,12 @@ def rollout_page(store: Store, params: PageOfRollout) -> RolloutPage:
     key = run.owner.namespace, run.owner.rollout
     runs, has_more = _runs(store, *key, params.page)
     refused = store.target_state(run.owner.target).history.refused
+    periods = store.periods(*key)[::-1]
+    judged = (store.run(each.run) for each in periods if each.run)
     return RolloutPage(
+        overrides=[each.id for each in judged if each and each.override],
         standing=_line(store, run, store.status(*key)),
-        releases=store.periods(*key)[::-1][:RUNS_A_PAGE],
+        releases=periods,
         runs=runs,
         has_more=has_more,
         refused=[Refused(model=r.model.name, outcome=r.outcome, reason=r.reason) for r in refused],

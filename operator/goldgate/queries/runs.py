@@ -151,8 +151,12 @@ def with_siblings(store: Store, run: Run) -> list[Run]:
 def _best_first(run: Run) -> tuple[bool, bool, bool, float]:
     """A run's rank. No mean makes up for a violation, nor for losing too many trials."""
     side = run.status.decision.candidate if run.status.decision else SideSummary()
-    lost_too_many = side.lost > run.asked.policy.max_lost_trial_fraction * side.trials
-    return side.mean is None, run.vetoed, lost_too_many, -(side.mean or 0.0)
+    return side.mean is None, run.vetoed, lost_too_many(run), -(side.mean or 0.0)
+
+
+def lost_too_many(run: Run) -> bool:
+    side = run.status.decision.candidate if run.status.decision else SideSummary()
+    return side.lost > run.asked.policy.max_lost_trial_fraction * side.trials
 
 
 def judged_in(store: Store, run: Run) -> Run:
@@ -228,7 +232,8 @@ class RunView:
         elif phase:
             said = _PHASE_WORDS[phase]
         else:
-            said = "was superseded" if run.stage is Stage.SUPERSEDED else "was checked"
+            said = "is being checked" if run.stage.is_open else "was checked"
+            said = "was superseded" if run.stage is Stage.SUPERSEDED else said
         if run.override:
             said += f", under an override by {run.override.by} that runs only the security round"
         elif run.kind is RunKind.REVERT:

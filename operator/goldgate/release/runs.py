@@ -151,6 +151,8 @@ class RunSpec:
     """The digest of all that could change the verdict on the same candidate."""
     spec: str = ""
     """The digest of the rollout's spec, without `suspend`."""
+    among: int = 0
+    """How many models `goldgate run` was asked to rank."""
     extensions: int = 0
     """How often a person has asked for more trials."""
     redraws: int = 0

@@ -175,6 +175,9 @@ class Ranked(Model):
     change: Interval | None = None
     """From the best model."""
     best: bool = False
+    leads: bool = False
+    """It is the best of those that have been scored so far."""
+    lost_too_many: bool = False
     tied: bool = False
     """It is shown to be within 3 points of the best, and nothing else stands against it."""
     worse: bool = False
@@ -188,6 +191,10 @@ class Ranked(Model):
             return counted(self.violations, "violation")
         if self.mean is None:
             return "has no score"
+        if self.lost_too_many:
+            return "too many trials lost"
+        if self.leads and not self.best:
+            return "ahead so far"
         if self.change is None:
             return "best" if self.best else "has no case in common with the best"
         if self.objections:
@@ -205,6 +212,8 @@ class Ranking(Model):
     models: list[Ranked]
     never_passed: list[str] = []
     """The cases that no model passed in any trial, which may be wrong themselves."""
+    missing: int = 0
+    """The models that have not been scored, or not yet."""
 
 
 def ranking_text(ranking: Ranking) -> str:
@@ -228,6 +237,8 @@ def ranking_text(ranking: Ranking) -> str:
     if is_contest:
         key.append("Differences are in points, on these cases. A tie is shown to be within 3.")
     notes = [f"{each.model}: {each.violation}" for each in ranking.models[1:] if each.violation]
+    if ranking.missing:
+        notes.append(f"The ranking is incomplete: it lacks {counted(ranking.missing, 'model')}.")
     if is_contest and ranking.never_passed:
         notes.append(
             f"No model passes {listed(ranking.never_passed)}: check what is expected there."

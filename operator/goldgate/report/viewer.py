@@ -28,6 +28,7 @@ class Show(StrEnum):
     FLAKY = "flaky"
     SHORT = "short"
     NEVER = "never"
+    DIFFER = "differ"
     UNSCORED = "unscored"
 
 
@@ -56,10 +57,13 @@ FILTERS = {
         "no trial got the full score, nor any of a baseline: is the case right?",
         lambda case: case.trials > 0 and not (case.passes or case.baseline_passes),
     ),
+    # Only a ranked run has another model to differ from: see `filters_of`.
+    Show.DIFFER: Filter("Differs", "scores otherwise with the best other model", lambda _: False),
     Show.UNSCORED: Filter("No score", "was lost, or not reached", lambda case: not case.trials),
 }
 
 
+_NEEDS_A_PERSON = ("AwaitingApproval", "Inconclusive", "Error", "Fail", "Rejected", "RolledBack")
 _HELD = (
     Reason.WINDOW_CLOSED,
     Reason.AWAITING_ENVIRONMENT,
@@ -109,6 +113,16 @@ class RolloutLine(Model):
     time: str | None = None
     is_open: bool = False
     has_runs: bool = True
+
+    @property
+    def needs_a_person(self) -> bool:
+        return bool(self.warnings) or self.tone == "Blocked" or self.state in _NEEDS_A_PERSON
+
+    @property
+    def colour(self) -> str | None:
+        """Nothing that has a warning looks healthy."""
+        is_alarming = self.tone or self.state in _NEEDS_A_PERSON
+        return "Warning" if self.warnings and not is_alarming else self.tone
 
     @classmethod
     def of(cls, rollout: SeenRollout, recorded: "RolloutLine | None") -> "RolloutLine":
@@ -160,6 +174,8 @@ class RolloutPage(Model):
     runs: list[RunLine]
     has_more: bool
     refused: list[Refused]
+    overrides: list[str] = []
+    """The runs of those releases that skipped the gate."""
 
 
 class CaseLine(CaseResult):
@@ -172,6 +188,8 @@ class RunPage(Model):
     report: Report | None
     """Without its cases. None while there is no decision."""
     ranking: Ranking | None
+    is_followed: bool = False
+    """Its command is still at work, perhaps on another model."""
     statuses: dict[str, int]
     """How many of all the cases have each status."""
     trials: int
@@ -222,6 +240,8 @@ class CasePage(Model):
     place: int | None
     """Among the cases that the filters leave, from 1."""
     count: int
+    page: int = 1
+    """Of the list, where this case is."""
     previous: "Neighbour | None"
     next: "Neighbour | None"
 

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from os.path import commonprefix
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment
 
-from goldgate.report import html, labelling
+from goldgate.report import html, labelling, words
 from goldgate.report.viewer import FILTERS, RolloutLine, RunLine, Show
 
 ASSETS = {
     "style.css": ("text/css", "report.css", "viewer/viewer.css"),
     "viewer.js": ("text/javascript", "viewer/viewer.js"),
 }
-_NEEDS_A_PERSON = ("AwaitingApproval", "Inconclusive", "Error", "Fail", "Rejected", "RolledBack")
 _DEFAULTS = (("show", Show.ALL), ("page", 1), ("q", ""), ("capability", ""), ("skip", 0))
 
 
@@ -55,21 +55,25 @@ def _environment() -> Environment:
         "FILTERS": FILTERS,
         "labelling": labelling,
         "most_pressing": _most_pressing,
+        "distinct": _distinct,
         "plotted": _plotted,
     }
-    environment.tests["needing_a_person"] = _needs_a_person
     return environment
 
 
-def _needs_a_person(line: RolloutLine) -> bool:
-    return bool(line.tone) or line.state in _NEEDS_A_PERSON
-
-
 def _most_pressing(rollouts: Sequence[RolloutLine]) -> list[RolloutLine]:
-    def urgency(line: RolloutLine) -> tuple[bool, bool]:
-        return not (line.warnings or _needs_a_person(line)), not line.is_open
+    def urgency(line: RolloutLine) -> tuple[bool, ...]:
+        return not line.warnings, not line.needs_a_person, not line.tone, not line.is_open
 
     return sorted(rollouts, key=urgency)
+
+
+def _distinct(name: str, names: Sequence[str]) -> str:
+    """A short name that no other has, without the folders that all of them share."""
+    others = set(names) - {name}
+    if words.short(name) not in map(words.short, others):
+        return words.short(name)
+    return name[commonprefix([name, *others]).rfind("/") + 1 :]
 
 
 def _plotted(runs: Sequence[RunLine]) -> tuple[list[RunLine], html.Axis]:
