@@ -105,3 +105,17 @@ def test_check_runs_the_baseline_on_the_workloads_base(baseline):
     assert request.baseline.base_model.startswith(
         "hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f"
     )
+
+
+@pytest.mark.usefixtures("checkouts")
+def test_gitlab_judges_on_the_cases_of_the_target_branch():
+    job = yaml.safe_load((EXAMPLES / "pull-request/gitlab-ci.yaml").read_text())["gate"]
+    propose("rollout.yaml", "model: v1", "model: bad")
+    propose("cases.csv", "yes", "no")
+    setup = """git -C agreed init -qb main; git -C agreed add .
+    git -C agreed -c user.name=a -c user.email=a@example.invalid commit -qm Gate
+    cd proposed; git init -q; git remote add origin ../agreed"""
+    script = "\n".join([setup, *job["script"]])
+    result = bash(script, GATE=GATE, CI_MERGE_REQUEST_TARGET_BRANCH_NAME="main")
+    assert result.returncode == 1, result.stderr
+    assert "<failure" in Path("proposed/goldgate.xml").read_text()
