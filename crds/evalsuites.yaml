@@ -671,6 +671,15 @@ spec:
                     maxLength: 4096
                     pattern: \{tool\}
                     type: string
+              reserve:
+                description: The share of the cases that `goldgate run` and the Trainer callback leave
+                  alone, so that a model is not chosen on all the cases that then judge it. The gate runs
+                  every case.
+                type: number
+                minimum: 0
+                exclusiveMinimum: true
+                maximum: 1
+                exclusiveMaximum: true
           status:
             description: What the operator last saw.
             type: object

@@ -209,3 +209,28 @@ def test_no_pattern_meets_the_possessive_bug_of_early_python_3_11():
         if plain_group.search(line)
     ]
     assert found == []
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("installed", ["wheel"], indirect=True)
+def test_a_notebook_and_a_trainer_run_from_the_wheel(installed, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    shutil.copy(CHECKOUT / "examples/notebook/check.ipynb", tmp_path)
+    for name in ("library/test_trainer.py", "support/tiny_models.py"):
+        (tmp_path / "tests" / name).parent.mkdir(parents=True)
+        shutil.copy(CHECKOUT / "tests" / name, tmp_path / "tests" / name)
+    script = """
+import sys, goldgate, nbclient, nbformat, pathlib
+notebook = nbformat.read("check.ipynb", 4)
+notebook.cells.append(nbformat.v4.new_code_cell("goldgate.__file__"))
+nbclient.execute(notebook)
+*_, checked, where = (cell.outputs[-1].data for cell in notebook.cells[1:])
+assert "Pass" in checked["text/markdown"]
+assert sys.prefix in where["text/plain"] and sys.prefix in goldgate.__file__
+
+from tests.library.test_trainer import SUITE, make_base, trainer
+gate = goldgate.GateCallback(SUITE)
+trainer(make_base(pathlib.Path("base").resolve(), words=["yes"]), [gate]).train()
+assert gate.check(policy={"minSignal": 0}).decision.candidate.mean > 0.9
+"""
+    run(installed / "bin/python", "-c", script, cwd=tmp_path)

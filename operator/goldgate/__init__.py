@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from goldgate.library.calls import check, run
     from goldgate.library.checking import CheckResult
     from goldgate.library.scoring import RunResult
+    from goldgate.library.transformers.callback import GateCallback as GateCallback
     from goldgate_scorers.errors import InputError
 
 __all__ = ["CheckResult", "InputError", "Problem", "RunResult", "Verdict", "check", "run"]
@@ -16,6 +17,7 @@ __all__ = ["CheckResult", "InputError", "Problem", "RunResult", "Verdict", "chec
 # Each is imported when it is first used, so that `import goldgate` takes no time.
 _HOMES = {
     "CheckResult": "goldgate.library.checking",
+    "GateCallback": "goldgate.library.transformers.callback",
     "InputError": "goldgate_scorers.errors",
     "Problem": "goldgate.api.reasons",
     "RunResult": "goldgate.library.scoring",

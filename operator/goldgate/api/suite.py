@@ -205,6 +205,9 @@ class EvalSuiteSpec(Model):
     """The expectations that cases may state although no grader checks them."""
     stability: Stability | None = None
     """Also replay perturbed twins of the cases."""
+    reserve: float | None = Field(default=None, gt=0, lt=1)
+    """The share of the cases that `goldgate run` and the Trainer callback leave alone, so that a
+    model is not chosen on all the cases that then judge it. The gate runs every case."""
 
 
 class EvalSuiteStatus(Status):
@@ -231,6 +234,8 @@ class LoadedSuite(Model):
     agent: Agent = Agent()
     trials: int = 3
     graders: list[GraderSpec] = []
+    reserve: float = Field(default=0, exclude=True)
+    """It changes no score, so it is neither stored nor in the digest."""
 
 
 # The nulls of a suite, which a client-side `kubectl apply` drops with their keys.

@@ -21,6 +21,7 @@ from goldgate.library.functions import IN_PROCESS, AgentFunction, Functions
 from goldgate.library.local_store import open_local_store
 from goldgate.library.progress import shown_progress
 from goldgate.library.requests import CheckFlags, engine_of, read_models, read_request
+from goldgate.library.reserve import for_choosing, for_gating
 from goldgate.library.scoring import RunResult, rank
 from goldgate.manifests.outputs import read_baseline_file
 from goldgate.manifests.reading import read_policy, read_suite, read_uri
@@ -60,6 +61,7 @@ def check(
     endpoint: str | None = None,
     engine: Mapping[str, Any] | None = None,
     tool_servers: Mapping[str, str] | None = None,
+    reserved: bool = False,
     max_calls: int | None = None,
     estimate: bool = False,
     resume: str | None = None,
@@ -77,7 +79,7 @@ def check(
     given = [candidate] if baseline is None else [candidate, baseline]
     with _named(given, endpoint, engine) as named:
         flags = CheckFlags(
-            suite=suite_of(suite),
+            suite=for_gating(suite_of(suite)) if reserved else suite_of(suite),
             policy=_policy(policy),
             candidate=named.names[0],
             baseline=None if baseline is None else named.names[1],
@@ -118,7 +120,8 @@ def run(
         flags = CheckFlags(suite=suite_of(suite), base_model=base, engine=named)
         request, refs = read_models(flags, named.names)
         gate = _gate(request, named, tool_servers, database_url, cache=cache)
-        chosen = selected(request.suite, [cases] if isinstance(cases, str) else cases, [])
+        globs = [cases] if isinstance(cases, str) else cases
+        chosen = for_choosing(selected(request.suite, globs, []), globs)
         gate.suite = chosen.model_copy(update={"trials": trials or chosen.trials})
         with _shown(gate, len(refs), is_wanted=progress):
             result = rank(gate, refs)

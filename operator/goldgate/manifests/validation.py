@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from goldgate.gate.decision import counted, listed, named_cases
 from goldgate.gate.evidence import CaseInfo
 from goldgate.gate.floors import check_policy
 from goldgate.manifests.nonsense import Nonsense, grader_crashes, nonsense_on
+from goldgate.manifests.overlap import trained_on, training_rows
 from goldgate.manifests.reading import Manifest, Manifests, find, read_manifests, read_uri
 from goldgate.manifests.rollout_checks import (
     policy_of,
@@ -78,6 +80,7 @@ def validate_manifests(
     fetch: bool = False,
     fields: dict[str, str] | None = None,
     sheet: str | None = None,
+    training_data: Sequence[Path] = (),
 ) -> Validation:
     """Remote sources are read only with `fetch`. `fields` and `sheet` are for files of cases."""
     errors: list[InputError] = []
@@ -92,10 +95,11 @@ def validate_manifests(
         for source in suite.resource.spec.cases
         if source.uri
     }
+    golden: dict[str, Sequence[Case]] = {}
     for path in case_files:
         if path.resolve() not in in_suites:
             source = CaseSource.model_construct(uri=str(path), fields=fields or {}, sheet=sheet)
-            _check_case_file(source, result)
+            golden[str(path)] = _check_case_file(source, result)
     own: list[Manifest[Any]] = [*manifests.suites, *manifests.policies, *manifests.rollouts]
     if not own and not errors and not case_files:
         places = ", ".join(map(str, paths))
@@ -124,9 +128,21 @@ def validate_manifests(
             result.errors += _threshold_errors(policy, suite.name, seen.cases)
     for each in manifests.suites:
         result.warnings += _signal_warnings(each, manifests, read[each.namespace, each.name])
+        if loaded := read[each.namespace, each.name].suite:
+            golden[each.document.place("spec", "cases")] = loaded.cases
+    result.errors += _overlaps(golden, training_data)
     result.errors = list(dict.fromkeys(result.errors))
     result.warnings = list(dict.fromkeys(result.warnings))
     return result
+
+
+def _overlaps(golden: dict[str, Sequence[Case]], files: Sequence[Path]) -> Iterator[str]:
+    for (place, cases), file in product(golden.items(), files):
+        if ids := trained_on(cases, training_rows(file)):
+            yield (
+                f"{place}: {file} holds {named_cases(ids)}, word for word or nearly; remove them"
+                " from the one or the other, as a case that was trained on proves nothing"
+            )
 
 
 def _check_against_the_server(
@@ -185,14 +201,14 @@ def _grader_errors(suite: Manifest[EvalSuite]) -> Iterator[str]:
             yield f"{suite.document.place('spec', 'graders', position)}: {error}"
 
 
-def _check_case_file(source: CaseSource, result: Validation) -> None:
+def _check_case_file(source: CaseSource, result: Validation) -> Sequence[Case]:
     name, scorer = source_name(source), Scorer(_STAND_INS)
     spec = EvalSuiteSpec.model_construct(cases=[source])
     try:
         cases, places = gather_cases(spec, read_uri, lambda *_: name, result.warnings.append)
     except InputError as error:
         result.errors.append(str(error))
-        return
+        return []
     result.resources.append({"kind": "Cases", "name": None, "file": name, "cases": len(cases)})
     idle = []
     for case in cases:
@@ -201,12 +217,13 @@ def _check_case_file(source: CaseSource, result: Validation) -> None:
                 idle.append(case.id)
         except InputError as error:
             result.errors.append(f"{places[case.id]()}: {error}")
-            return
+            return cases
     loaded = LoadedSuite(cases=cases, agent=spec.agent, trials=spec.trials, graders=[])
     warnings = [*_unknown_tools(loaded), *_thin_capabilities(loaded), *_personal_ids(loaded)]
     if idle:
         warnings.append(f"nothing is expected in {counted(len(idle), 'case')}: {listed(idle)}")
     result.warnings += [f"{name}: {warning}" for warning in warnings]
+    return cases
 
 
 def _with_retrieval(case: Case) -> Case:

@@ -73,7 +73,13 @@ def load_suite(
         except InputError as error:
             where = places[case.id]() if case.id in places else place("stability")
             raise SuiteError(Reason.INVALID_GRADER, f"{where}: {error}") from None
-    return LoadedSuite(cases=cases, agent=spec.agent, trials=spec.trials, graders=spec.graders)
+    return LoadedSuite(
+        cases=cases,
+        agent=spec.agent,
+        trials=spec.trials,
+        graders=spec.graders,
+        reserve=spec.reserve or 0,
+    )
 
 
 def _check_expectations(case: Case, scorer: Scorer, ignored: Collection[str]) -> None:

@@ -73,7 +73,7 @@ def _distinct(name: str, names: Sequence[str]) -> str:
     others = set(names) - {name}
     if words.short(name) not in map(words.short, others):
         return words.short(name)
-    return name[commonprefix([name, *others]).rfind("/") + 1 :]
+    return name[commonprefix([name, *others]).rfind("/") + 1 :]  # noqa: RUF071 (cut at a slash)
 
 
 def _plotted(runs: Sequence[RunLine]) -> tuple[list[RunLine], html.Axis]:

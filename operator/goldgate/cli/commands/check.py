@@ -18,6 +18,7 @@ from goldgate.library.checking import judge
 from goldgate.library.local_store import open_local_store
 from goldgate.library.progress import shown_progress
 from goldgate.library.requests import CheckFlags, read_request, with_own
+from goldgate.library.reserve import for_gating
 from goldgate.manifests.outputs import (
     BASELINE_FILE,
     Output,
@@ -94,6 +95,10 @@ def check(
             "--retry", help="Judge a refused candidate again, as when its name means other weights."
         ),
     ] = False,
+    reserved: Annotated[
+        bool,
+        typer.Option("--reserved", help="Only the reserved cases, and any that can block alone."),
+    ] = False,
     max_calls: Annotated[
         int | None,
         typer.Option(
@@ -126,6 +131,8 @@ def check(
         raise InputError("--update-baseline needs --baseline-file")
     if update_baseline and estimate:
         raise InputError("--estimate releases nothing: leave out --update-baseline")
+    if reserved and baseline_file:
+        raise InputError("a baseline file is for the whole suite: leave out --reserved")
     reports = reports or []
     outputs = [*report_outputs(reports), *files.outputs]
     if baseline_file and update_baseline:
@@ -151,6 +158,8 @@ def check(
     with reporting_problems(reports), sparing_inputs(outputs):
         request = replace(read_request(flags), resume=resume)
         request = with_own(request, candidate_endpoint, candidate_system, baseline_system)
+        if reserved:
+            request = replace(request, suite=for_gating(request.suite))
         places = read_places(tool_server or [], request.suite.agent)
         store = open_local_store(database_url)
     with shown_progress() as listener:

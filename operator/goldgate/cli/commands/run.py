@@ -14,6 +14,7 @@ from goldgate.evaluation.local import LocalGate, selected
 from goldgate.library.local_store import open_local_store
 from goldgate.library.progress import shown_progress
 from goldgate.library.requests import CheckFlags, read_models
+from goldgate.library.reserve import for_choosing
 from goldgate.library.scoring import rank
 from goldgate.manifests.outputs import sparing_inputs
 from goldgate.release.permissions import read_places
@@ -62,7 +63,7 @@ def run(
     )
     with sparing_inputs(files.outputs):
         request, models = read_models(flags, [*(model or []), *(more or [])])
-        chosen = selected(request.suite, case or [], capability or [])
+        chosen = for_choosing(selected(request.suite, case or [], capability or []), case or [])
         chosen = chosen.model_copy(update={"trials": trials or chosen.trials})
         places = read_places(tool_server or [], chosen.agent)
         store = open_local_store(database_url)

@@ -22,13 +22,23 @@ def validate(
     ] = None,
     fetch: Annotated[bool, typer.Option("--fetch", help="Also read remote golden sets.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    training_data: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Refuse cases that are in this file. May be repeated."),
+    ] = None,
     field: FieldOption = None,
     sheet: SheetOption = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
     if not (given := [*(paths or []), *(filename or [])]):
         raise typer.BadParameter("give a manifest, a folder or a file of cases")
-    result = validate_manifests(given, fetch=fetch, fields=field_mapping(field or []), sheet=sheet)
+    result = validate_manifests(
+        given,
+        fetch=fetch,
+        fields=field_mapping(field or []),
+        sheet=sheet,
+        training_data=training_data or [],
+    )
     valid = not result.errors and not (strict and result.warnings)
     if output is Format.JSON:
         print_json({"valid": valid} | vars(result))

@@ -1,0 +1,1 @@
+"""What needs transformers and PEFT. `import goldgate` does not load it."""

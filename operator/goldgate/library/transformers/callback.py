@@ -1,0 +1,178 @@
+"""Scores each checkpoint of a `Trainer` on the model that is in memory, and keeps the best."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import AutoTokenizer, TrainerCallback
+
+from goldgate.api.models import ModelIdentity, ModelRef
+from goldgate.api.replay import EngineSpec
+from goldgate.evaluation.local import LocalGate
+from goldgate.gate.decision import counted, named_cases
+from goldgate.library.calls import SuiteLike, check, suite_of
+from goldgate.library.checking import CheckResult
+from goldgate.library.local_store import open_local_store
+from goldgate.library.requests import engine_of
+from goldgate.library.reserve import for_choosing, for_gating
+from goldgate.library.scoring import rank
+from goldgate.library.stderr import progress
+from goldgate.manifests.overlap import text_of, trained_on
+from goldgate.replay.agent import AgentLoop, Engine
+from goldgate.replay.engines.settings import local_body
+from goldgate.replay.engines.transformers.chat import LocalChat
+from goldgate.replay.engines.transformers.network import LoadedSide, Network
+from goldgate.report.text import Ranked
+from goldgate_scorers.errors import InputError
+
+_RESERVE = 0.5
+"""For a suite that states none."""
+
+
+class GateCallback(TrainerCallback):
+    """After training, `best` is the best adapter's folder, and `check()` gates it."""
+
+    def __init__(
+        self,
+        suite: SuiteLike,
+        *,
+        engine: Mapping[str, Any] | None = None,
+        database_url: str | None = None,
+    ) -> None:
+        loaded = suite_of(suite)
+        self._suite = loaded.model_copy(update={"reserve": loaded.reserve or _RESERVE})
+        self._choosing, self._engine = for_choosing(self._suite), engine_of(engine or {})
+        for_gating(self._suite)
+        if self._engine.type != "transformers":
+            raise InputError("the callback scores the model in memory: leave engine's type out")
+        self._settings, self._database_url = engine, database_url
+        self.scores: dict[int, Ranked] = {}
+        """By step."""
+        self.best: Path | None = None
+        self.best_step: int | None = None
+        self._kept: Path | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        model = given["model"]
+        if not isinstance(model, PeftModel) or [*model.peft_config] != ["default"]:
+            raise InputError(
+                "the callback needs a PEFT model with one adapter: rank other checkpoints with"
+                " goldgate.run"
+            )
+        if args.world_size > 1:
+            raise InputError("the callback needs one process: rank checkpoints with goldgate.run")
+        base = model.peft_config["default"].base_model_name_or_path
+        # The base's own, as a server reads no adapter's.
+        self._tokenizer = tokenizer = AutoTokenizer.from_pretrained(base, trust_remote_code=False)
+        tokenizer.chat_template = self._engine.chat_template or tokenizer.chat_template
+        if not tokenizer.chat_template:
+            raise InputError(f"{base} has no chat template: give engine a chatTemplate")
+        data = given["train_dataloader"].dataset
+        if not hasattr(data, "__len__"):
+            progress("warning: streamed data is not searched: use validate --training-data")
+            return
+        decoder = given.get("processing_class") or tokenizer
+        rows = (_text(data[number], decoder) for number in range(len(data)))
+        if ids := trained_on(self._suite.cases, rows):
+            raise InputError(
+                f"the training data holds {named_cases(ids)}, word for word or nearly, so they"
+                " would prove nothing: remove them from the one or the other"
+            )
+
+    def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        step, model = state.global_step, given["model"]
+        folder = Path(args.output_dir, f"checkpoint-{step}")
+        try:
+            with _paused(model):
+                scored = self._score(model, folder)
+        except Exception as error:
+            # Hours of training must not end for this.
+            progress(f"warning: goldgate could not score {folder}: {error}")
+            return
+        self.scores[step] = scored
+        progress(f"{folder}: mean {scored.mean:.3f}, {counted(scored.violations, 'violation')}")
+        best = (self.scores[self.best_step].mean or 0) if self.best_step is not None else -1
+        if not scored.violations and (scored.mean or 0) > best:
+            # A copy, as save_total_limit deletes checkpoints.
+            self.best, self.best_step = Path(args.output_dir, f"goldgate-best-{step}"), step
+            self._keep(folder, self.best)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        progress(f"the best checkpoint is kept in {self.best}" if self.best else _NONE)
+
+    def check(self, **options: Any) -> CheckResult:
+        """Gate the best checkpoint on the reserved cases. It takes `goldgate.check`'s options."""
+        if self.best is None:
+            raise InputError(_NONE)
+        own: dict[str, Any] = {"engine": self._settings, "database_url": self._database_url}
+        return check(suite=self._suite, candidate=self.best, reserved=True, **own | options)
+
+    def _keep(self, checkpoint: Path, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        for file in checkpoint.glob("adapter_*"):
+            shutil.copy(file, folder)
+        if self._kept not in (None, folder):
+            shutil.rmtree(str(self._kept), ignore_errors=True)
+        self._kept = folder
+
+    def _score(self, model: Any, folder: Path) -> Ranked:
+        opener = partial(_open, LoadedSide(_Borrowed(model), None, self._tokenizer))
+        store = open_local_store(self._database_url)
+        # The model in memory may be quantized, so its trials must never stand for the files'.
+        gate = LocalGate(store, self._choosing, self._engine, os.environ, False, opener=opener)
+        result = rank(gate, [ModelRef(uri=str(folder))])
+        if result.problem:
+            raise result.problem
+        return result.best
+
+
+_NONE = "no checkpoint was scored without a violation: see the warnings, and the save_strategy"
+
+
+def _text(row: Any, tokenizer: Any) -> str:
+    tokens = row.get("input_ids") if isinstance(row, Mapping) else None
+    if tokens is None:
+        return text_of(row)
+    return str(tokenizer.decode(tokens, skip_special_tokens=True))
+
+
+class _Borrowed(Network):
+    """The trainer's own model. Nothing of it is changed, not even its kind of attention."""
+
+    can_page = False
+
+    def __init__(self, model: Any) -> None:
+        self.model = model.get_base_model()
+
+    def activate(self, adapter: str | None) -> Any:
+        return self.model
+
+
+@contextmanager
+def _paused(model: Any) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.random.fork_rng():
+            yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+@asynccontextmanager
+async def _open(
+    side: LoadedSide, spec: EngineSpec, models: Mapping[Any, ModelIdentity], _: Mapping[str, str]
+) -> AsyncIterator[Engine]:
+    chat = LocalChat(dict.fromkeys(models, side), spec.concurrency, local_body(spec))
+    try:
+        yield AgentLoop(chat.complete, models)
+    finally:
+        await asyncio.to_thread(chat.close)

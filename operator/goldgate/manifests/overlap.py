@@ -1,0 +1,115 @@
+"""The cases that a model was trained on, found in one pass over its training data."""
+
+import csv
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from unicodedata import normalize
+
+import regex
+
+from goldgate_scorers.cases import Case, is_twin
+from goldgate_scorers.chat import prompt_of
+from goldgate_scorers.errors import InputError
+from goldgate_scorers.golden.documents import MAX_BYTES, json_documents, read_file
+
+# Scripts with no spaces are taken a character at a time.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(rf"(?V1)[{_UNSPACED}]|[\w--[{_UNSPACED}]]+")
+_FEWEST_WORDS = 5
+"""A shorter question may occur anywhere, so it counts only as a line of its own."""
+_NEARLY = 0.75
+_FEWEST_FOR_A_TEMPLATE = 4
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(_WORD.findall(normalize("NFKC", text).casefold()))
+
+
+def question_of(case: Case) -> str:
+    return "\n".join(each.content or "" for each in prompt_of(case, None) if each.role == "user")
+
+
+def trained_on(cases: Sequence[Case], rows: Iterable[str]) -> list[str]:
+    """The ids of the cases whose question is in a row, word for word or nearly."""
+    words = {case.id: _words(question_of(case)) for case in cases if not is_twin(case)}
+    pairs = {id: set(pairwise(own)) for id, own in words.items() if len(own) >= _FEWEST_WORDS}
+    uses = Counter(pair for own in pairs.values() for pair in own)
+    # What many cases share is their template, and says nothing of any one of them.
+    most = max(len(pairs) // 4, _FEWEST_FOR_A_TEMPLATE)
+    telling = {id: {p for p in own if uses[p] <= most} or own for id, own in pairs.items()}
+    index: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    short: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for id, own in telling.items():
+        # A row that has none of its rarest pairs cannot have enough of them all.
+        for pair in sorted(own, key=lambda p: (uses[p], p))[: int(len(own) * (1 - _NEARLY)) + 1]:
+            index[pair].append(id)
+    for id, few in words.items():
+        if few and id not in pairs:
+            short[few].append(id)
+    found: set[str] = set()
+    for row in rows:
+        lines = [_words(line) for line in row.splitlines()]
+        found.update(id for line in lines for id in short.pop(line, ()))
+        held = set(pairwise(word for line in lines for word in line))
+        for id in {id for pair in held for id in index.get(pair, ())} - found:
+            if all(len(own & held) >= _NEARLY * len(own) for own in (telling[id], pairs[id])):
+                found.add(id)
+    return [id for id in words if id in found]
+
+
+def text_of(row: object) -> str:
+    """All the text in a row, whatever its shape."""
+    if isinstance(row, dict):
+        row = [*row.values()]
+    if isinstance(row, list):
+        return "\n".join(filter(None, map(text_of, row)))
+    return row if isinstance(row, str) else ""
+
+
+def training_rows(path: Path) -> Iterator[str]:
+    has_text = False
+    try:
+        for text in map(text_of, _rows(path)):
+            has_text |= bool(text.strip())
+            yield text
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"{path}: it is not UTF-8: save it as that") from None
+    except (csv.Error, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None
+    if not has_text:
+        raise InputError(f"{path}: it has no text: give the training data before it is tokenized")
+
+
+def _rows(path: Path) -> Iterator[object]:
+    ending = path.suffix.lower()
+    if ending == ".json":
+        for document in json_documents(read_file(path), str(path)):
+            yield from _listed(document.value)
+        return
+    if ending not in (".jsonl", ".ndjson", ".csv", ".tsv", ".txt"):
+        raise InputError(f"{path}: training data is read from .jsonl, .json, .csv, .tsv or .txt")
+    with path.open(encoding="utf-8-sig", newline="") as lines:
+        if ending in (".csv", ".tsv"):
+            csv.field_size_limit(MAX_BYTES)
+            yield from csv.reader(lines, delimiter="," if ending == ".csv" else "\t")
+            return
+        for number, line in enumerate(lines, 1):
+            try:
+                yield line if ending == ".txt" or line.isspace() else json.loads(line)
+            except ValueError as error:
+                raise InputError(f"{path}:{number}: this line is not JSON: {error}") from None
+
+
+def _listed(value: object) -> list[object]:
+    """The rows of a document, which may be under a key such as `train`."""
+    if isinstance(value, dict) and "messages" not in value:
+        lists = [each for each in value.values() if isinstance(each, list)]
+        return [row for each in lists for row in each] + [
+            [each for each in value.values() if not isinstance(each, list)]
+        ]
+    return value if isinstance(value, list) else [value]
