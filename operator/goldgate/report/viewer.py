@@ -64,6 +64,8 @@ FILTERS = {
 
 
 _NEEDS_A_PERSON = ("AwaitingApproval", "Inconclusive", "Error", "Fail", "Rejected", "RolledBack")
+# Most promotions leave this one, and it says nothing of what is serving.
+_ROUTINE = "Warning (InitialValueStale)"
 _HELD = (
     Reason.WINDOW_CLOSED,
     Reason.AWAITING_ENVIRONMENT,
@@ -115,14 +117,18 @@ class RolloutLine(Model):
     has_runs: bool = True
 
     @property
+    def has_alarm(self) -> bool:
+        return any(not each.startswith(_ROUTINE) for each in self.warnings)
+
+    @property
     def needs_a_person(self) -> bool:
-        return bool(self.warnings) or self.tone == "Blocked" or self.state in _NEEDS_A_PERSON
+        return self.has_alarm or self.tone == "Blocked" or self.state in _NEEDS_A_PERSON
 
     @property
     def colour(self) -> str | None:
-        """Nothing that has a warning looks healthy."""
+        """Nothing that has an alarm looks healthy."""
         is_alarming = self.tone or self.state in _NEEDS_A_PERSON
-        return "Warning" if self.warnings and not is_alarming else self.tone
+        return "Warning" if self.has_alarm and not is_alarming else self.tone
 
     @classmethod
     def of(cls, rollout: SeenRollout, recorded: "RolloutLine | None") -> "RolloutLine":

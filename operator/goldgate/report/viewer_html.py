@@ -63,7 +63,7 @@ def _environment() -> Environment:
 
 def _most_pressing(rollouts: Sequence[RolloutLine]) -> list[RolloutLine]:
     def urgency(line: RolloutLine) -> tuple[bool, ...]:
-        return not line.warnings, not line.needs_a_person, not line.tone, not line.is_open
+        return not line.has_alarm, not line.needs_a_person, not line.tone, not line.is_open
 
     return sorted(rollouts, key=urgency)
 

@@ -36,7 +36,7 @@ _RESERVE = 0.5
 """For a suite that states none."""
 
 
-class GateCallback(TrainerCallback):
+class GateCallback(TrainerCallback):  # type: ignore[misc]
     """After training, `best` is the best adapter's folder, and `check()` gates it."""
 
     def __init__(
