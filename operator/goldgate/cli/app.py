@@ -62,7 +62,15 @@ _JOBS = {
     "See what happened": ("view", "explain", "report", "status", "history", "audit"),
     "Steer a rollout": ("approve", "retry", "abort", "rollback", "override", "baseline"),
     "Hold judges to people's labels": ("review", "calibrate"),
-    "Run the platform": ("operator", "ray-head", "database", "digest", "fetch", "verify"),
+    "Run the platform": (
+        "operator",
+        "ray-head",
+        "sidecar",
+        "database",
+        "digest",
+        "fetch",
+        "verify",
+    ),
 }
 _SHARED_MODULES = {
     "actions": ("rollback", "approve", "abort", "retry", "override"),
