@@ -47,7 +47,7 @@ def test_a_candidate_refused_from_memory_is_explained_by_the_run_that_judged_it(
     assert explained["summary"] == "worse was rejected: nothing has changed."
     assert explained["judgedIn"] == history.run_of("worse").id
     assert len(explained["worstCases"]) == 5
-    assert "spec.candidate" in explained["next"][0]
+    assert "Fix the model" in explained["next"][0]
 
 
 def test_report_and_power_also_go_back_to_the_run_that_judged_the_candidate(history, tmp_path):

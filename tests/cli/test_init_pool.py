@@ -76,6 +76,45 @@ def test_it_is_offered_and_gates_every_adapter_once_the_workload_is_patched(serv
     assert goldgate_json("init", *written(body), "--load-into", "--dir=again")["patch"] == []
 
 
+def vllm(*args, **fields):
+    return SERVERS["vllm"] | {"args": [*SERVERS["vllm"]["args"], *args], **fields}
+
+
+def patched_pod(container, **fields):
+    body = yaml.safe_load(yaml.safe_dump(deployment("llm", container=container)))
+    body["spec"]["template"]["spec"] |= fields
+    apply_patch(body, goldgate_json("init", *written(body), "--load-into")["patch"])
+    return body["spec"]["template"]["spec"]
+
+
+SECRET = {"secretRef": {"name": "keys"}}
+
+
+@pytest.mark.parametrize(
+    ("container", "value"),
+    [
+        (vllm("--api-key", "token"), "token"),
+        (vllm("--api-key=$(KEY)", env=[{"name": "KEY", "value": "token"}]), "token"),
+        (vllm("--api-key=$(KEY)", envFrom=[SECRET]), "$(SERVER_KEY)"),
+        (vllm(envFrom=[SECRET]), "$(SERVER_VLLM_API_KEY)"),
+    ],
+)
+def test_the_sidecar_gets_the_servers_key_wherever_that_is(container, value):
+    [sidecar] = patched_pod(container)["initContainers"]
+    assert {"name": "GOLDGATE_SERVER_KEY", "value": value} in sidecar["env"]
+    assert (SECRET | {"prefix": "SERVER_"} in sidecar.get("envFrom", [])) == ("$" in value)
+
+
+def test_repeated_flags_a_tcp_probe_and_the_older_account_field_are_followed():
+    probe = {"startupProbe": {"tcpSocket": {"port": 8000}}}
+    pod = patched_pod(vllm("--host=0.0.0.0", **probe), serviceAccount="llm")
+    [server] = pod["containers"]
+    assert "0.0.0.0" not in " ".join(server["args"])
+    assert server["startupProbe"] == {"httpGet": {"path": "/health", "port": 8000}}
+    *_, binding = yaml.safe_load_all(Path("llm-gate/pool.yaml").read_text())
+    assert binding["subjects"][0]["name"] == "llm"
+
+
 @pytest.mark.parametrize(
     ("container", "options", "said"),
     [
@@ -85,6 +124,8 @@ def test_it_is_offered_and_gates_every_adapter_once_the_workload_is_patched(serv
             [],
             "list of words",
         ),
+        (vllm("--api-server-count=2"), [], "several API servers"),
+        (vllm("-dp", "2"), [], "several API servers"),
         (SERVERS["vllm"], ["--name=one"], "give --adapter too"),
         (SERVERS["vllm"], ["--adapter=other"], "is started with tickets"),
     ],

@@ -10,6 +10,7 @@ from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Verb
 from goldgate.release.following import SourceNews
 from tests.support.world import World, digest, pinned, promoted, state
+from tests.support.world_pool import STATIC, PoolWorld
 
 SOURCE = "models:/tickets@challenger"
 DOWN = Problem(Reason.WEIGHTS_UNREACHABLE, "it is down")
@@ -165,6 +166,18 @@ def test_mlflow_is_told_each_verdict_and_has_the_alias_only_on_what_has_rolled_o
     assert (told(world, "phase")["4"], told(world, "verdict")["5"]) == ("RolledBack", "Fail")
     wanted = world.source_request.write_back
     assert (wanted.alias, wanted.serving) == ("serving-team-support", "1")
+
+
+def test_the_alias_goes_back_to_the_baseline_with_a_pools_first_release():
+    world = PoolWorld()
+    world.files["models:/tickets/1"] = "same-0"
+    world.edit(baseline={"uri": "models:/tickets/1"})
+    register(world, 2, "better-1")
+    world.settle()
+    assert world.source_request.write_back.serving == "2"
+    world.ask(Verb.ROLLBACK)
+    world.settle()
+    assert (world.value, world.source_request.write_back.serving) == (STATIC, "1")
 
 
 def test_a_rollout_that_is_not_let_in_polls_nothing():

@@ -195,3 +195,13 @@ def test_clients_of_a_former_target_keep_their_version_until_the_new_one_has_a_r
     world.wait(hours=1)
     world.settle()
     assert world.roles == {"same-1": "Serving"}
+
+
+def test_no_rollback_leaves_clients_with_no_name():
+    world = PoolWorld()
+    world.set_value(None)
+    world.release("same-1")
+    world.ask(Verb.ROLLBACK)
+    world.settle()
+    assert (world.value, world.roles) == (loaded_name("same-1"), {"same-1": "Serving"})
+    assert not world.status.get("earlier")

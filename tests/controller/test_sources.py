@@ -51,6 +51,8 @@ def test_an_alias_is_followed_and_written_back_to(mlflow, tmp_path):
     news = polling.news(follow=source, write_back=WriteBack(tags, "live", "1"))
     assert (news.not_written, mlflow.tags("polled", "2")) == (None, tags["2"])
     assert mlflow.aliases("polled") == {"challenger": "2", "live": "1"}
+    gone = polling.news(follow=source, write_back=WriteBack(tags, "live", "7")).not_written
+    assert "models:/polled/7 is serving and has been deleted" in gone.message
     polling.news(follow=source, write_back=WriteBack(tags, "live", None))
     assert mlflow.aliases("polled") == {"challenger": "2"}
 
@@ -93,7 +95,8 @@ def test_a_folder_is_taken_once_it_is_whole_and_has_stopped_changing(tmp_path):
     assert polling.newest(source) == "WeightsNotFound"
     for name in ("v10", "v9"):
         written(tmp_path / name, 100)
-    written(tmp_path / "v11.tmp", 300)
+    for name in ("v11.tmp", "v11_tmp", "v11_Partial", "tmp-checkpoint-5"):
+        written(tmp_path / name, 300)
     (tmp_path / "x-latest").symlink_to("v10")
     assert polling.settled(source) == str(tmp_path / "v10")
 
@@ -107,6 +110,36 @@ def test_a_folder_is_taken_once_it_is_whole_and_has_stopped_changing(tmp_path):
     assert polling.newest(source) == "AwaitingVersion"
     assert polling.newest(source) == str(tmp_path / "a")
     assert Polling([tmp_path / "a"]).newest(source) == "URLNotAllowed"
+
+
+def test_a_copy_that_keeps_its_times_is_taken_if_its_name_is_the_later(tmp_path):
+    polling, source = Polling([tmp_path]), tmp_path / "*"
+    for name, at, newest in (("v9", 200, "v9"), ("v3", 50, "v9"), ("v10", 100, "v10")):
+        written(tmp_path / name, at)
+        assert polling.settled(source) == str(tmp_path / newest)
+    assert polling.settled(source) != str(written(tmp_path / "temp-0.7", 300))
+    assert polling.settled(source) == str(tmp_path / "temp-0.7")
+
+
+def test_a_followed_folder_that_serves_is_missed_when_it_goes(tmp_path):
+    polling, served = Polling([tmp_path]), written(tmp_path / "v1", 100)
+    request = {"follow": f"{tmp_path}/*", "served": str(served)}
+    promoted = polling.news(**request).digests[str(served)]
+    served.rename(tmp_path / "one")
+    assert polling.news(**request).digests[str(served)] != promoted
+
+
+def test_a_page_in_place_of_a_manifest_is_no_version():
+    class Maintenance(FakeEndpoint):
+        def routes(self):
+            return [web.get("/v2/a/manifests/nightly", self.excuse)]
+
+        async def excuse(self, request):
+            return web.json_response({"error": "maintenance"})
+
+    with Maintenance({}) as registry:
+        place = registry.url.removesuffix("/v1").replace("http:", "oci:") + "/a"
+        assert Polling([place]).newest(f"{place}:nightly") == "WeightsUnreachable"
 
 
 def test_the_served_folder_is_hashed_and_one_that_is_out_of_reach_is_not_guessed_at(tmp_path):

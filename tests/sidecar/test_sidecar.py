@@ -86,6 +86,22 @@ async def test_versions_are_loaded_side_by_side_and_unloaded_when_no_longer_list
     assert asked.report.seen == {"tickets": mark_of_versions(pod.listing["tickets"])}
 
 
+async def test_a_source_that_is_down_is_tried_until_it_is_back(pod, monkeypatch):
+    def refuse(*_):
+        raise Problem(Reason.WEIGHTS_UNREACHABLE, "HTTP 503")
+
+    monkeypatch.setattr("goldgate.sidecar.loader._Failure.is_due", True)
+    with monkeypatch.context() as outage:
+        outage.setattr("goldgate.sidecar.loader.fetch", refuse)
+        pod.list(v1="Incoming")
+        for _ in range(4):
+            await pod.settle()
+        report = pod.loader.report
+        assert (report.failed, report.retried) == ({}, {pod.names["v1"]: "HTTP 503"})
+    await pod.settle()
+    assert pod.loader.report.loaded == [pod.names["v1"]]
+
+
 async def test_a_pod_takes_no_request_until_it_has_all_that_serves(pod):
     pod.list(v1="Serving")
     pod.list("other", v2="Serving")

@@ -14,6 +14,7 @@ from goldgate_scorers.model import Model
 
 PORT, SERVER_PORT, STATUS_PORT = 8000, 8001, 9911
 REPORT_PATH, READY_PATH = "/adapters", "/ready"
+SERVER_KEY = "GOLDGATE_SERVER_KEY"
 DIGEST_LENGTH = 12
 
 
@@ -72,3 +73,5 @@ class PodReport(Model):
     loaded: list[str] = []
     failed: dict[str, str] = {}
     """Why, by version."""
+    retried: dict[str, str] = {}
+    """Likewise, for what may pass, such as a source that is down."""

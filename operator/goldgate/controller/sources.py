@@ -17,7 +17,7 @@ from goldgate.kube.client import Kube, read_secrets
 from goldgate.release.following import SourceNews, SourceRequest, WriteBack
 from goldgate.release.permissions import shown_url, under_any
 from goldgate.replay.remote import own_endpoint
-from goldgate.replay.weights.folders import is_model_file
+from goldgate.replay.weights.folders import digest_of_hashes, is_model_file
 from goldgate.replay.weights.mlflow import mlflow_at
 from goldgate.replay.weights.versions import Storage, mark_of, newest_version
 
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _THREADS, _AT_ONCE_PER_NAMESPACE = 32, 2
 _MOST_BYTES_HASHED = 2 * 10**9
+_NO_FILES = digest_of_hashes({})
 _BUCKET_KEYS = ("AWS_ACCESS_KEY_ID", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_OAUTH_ACCESS_TOKEN")
 
 
@@ -35,6 +36,7 @@ class Poll:
         self._settings = settings
         self._unchanged: tuple[FollowedVersion, float] | None = None
         """The newest folder, and since when it has been as it is."""
+        self._written: dict[str, str] = {}
         self._tagged: dict[tuple[str, str], Mapping[str, str]] = {}
         self._hashed: dict[tuple[str, str], str] = {}
         """The served folder's digest, by its URI and the mark of its files."""
@@ -58,9 +60,13 @@ class Poll:
             if not (self._served and self._served[0] == uri and now < self._served[1]):
                 due = now + self._settings.source_poll_seconds
                 self._served = uri, due, {}
-                # What the operator cannot read is left to the pods and jobs that do.
-                with suppress(Problem):
+                try:
                     self._served = uri, due, self._digests(uri, secrets)
+                except Problem as problem:
+                    # What the operator cannot read is left to the pods and jobs that do.
+                    is_in_sight = uri in self._written
+                    if is_in_sight and problem.reason is Reason.WEIGHTS_NOT_FOUND:
+                        self._served = uri, due, {uri: _NO_FILES}
             news = replace(news, digests=self._served[2])
         return news
 
@@ -70,7 +76,7 @@ class Poll:
             raise Problem(Reason.URL_NOT_ALLOWED, message)
 
     def _newest(self, source: str, secrets: Mapping[str, str], now: float) -> FollowedVersion:
-        version = newest_version(source, secrets, self._check_url)
+        version = newest_version(source, secrets, self._check_url, self._written)
         if self._unchanged is None or self._unchanged[0] != version:
             self._unchanged = version, now
         if version.files and now - self._unchanged[1] < self._settings.follow_seconds:
@@ -99,7 +105,9 @@ class Poll:
             return {}
         storage = Storage(uri, secrets, self._check_url)
         files = {name: each for name, each in storage.files(0).items() if is_model_file(name)}
-        if not files or sum(each.size for each in files.values()) > _MOST_BYTES_HASHED:
+        if not files:
+            raise Problem(Reason.WEIGHTS_NOT_FOUND, f"{uri} holds no model")
+        if sum(each.size for each in files.values()) > _MOST_BYTES_HASHED:
             return {}
         key = uri, mark_of(files)
         self._hashed = {key: self._hashed.get(key) or storage.digest(files)}

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import shutil
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -27,8 +28,8 @@ _LOOK_SECONDS, _LOOK_SECONDS_WHEN_READY = 0.5, 2
 _LONGEST_WAIT_SECONDS = 60
 # A request that is under way may have the server read an unloaded adapter's files again.
 _FILES_KEPT_SECONDS = 600
-_TRIES = {Reason.WEIGHTS_UNREACHABLE: 5, Reason.ENDPOINT_UNREACHABLE: 2}
-"""For what may pass. Any other failure is reported at once."""
+_TRIES = {Reason.WEIGHTS_UNREACHABLE: math.inf, Reason.ENDPOINT_UNREACHABLE: 2}
+"""For what may pass, until the operator's own deadline. Any other failure is reported at once."""
 _FOLDER_PREFIX = "adapter."
 
 
@@ -41,7 +42,7 @@ class _Failure:
 
     @property
     def is_due(self) -> bool:
-        wait = 2 ** (self.count - 1) if not self.is_reported else _LONGEST_WAIT_SECONDS
+        wait = _LONGEST_WAIT_SECONDS if self.is_reported else 2 ** min(self.count - 1, 4)
         return bool(time.monotonic() - self.at >= wait)
 
     @property
@@ -77,6 +78,7 @@ class Loader:
             seen={key: mark_of_versions(text) for key, text in (self._texts or {}).items()},
             loaded=sorted(self._loaded & self._wanted.keys()),
             failed={name: each.problem.message for name, each in failures if each.is_reported},
+            retried={name: each.problem.message for name, each in failures if not each.is_reported},
         )
 
     def manages(self, model: str) -> bool:

@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp import web
 
 from goldgate.api.meta import CONFIG_MAP
-from goldgate.api.pool import READY_PATH, REPORT_PATH
+from goldgate.api.pool import READY_PATH, REPORT_PATH, SERVER_KEY
 from goldgate.api.reasons import Problem, Reason
 from goldgate.kube.client import UNREACHABLE, ApiError, Kube
 from goldgate.replay.dispatch import until_one_ends
@@ -46,7 +46,7 @@ async def serving(
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
         )
-        key = environment.get("GOLDGATE_SERVER_KEY", "").strip()
+        key = environment.get(SERVER_KEY, "").strip()
         server = ModelServer(client, f"http://127.0.0.1:{ports.server}", key)
         loader = Loader(server, read, folder, environment)
 

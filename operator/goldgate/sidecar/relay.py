@@ -43,6 +43,8 @@ class Relay:
                 return _error(503, "this pod is still loading its adapters")
         headers, body = _passed_on(request.headers), await request.read()
         if base := self._server.sglang_base:
+            if "Content-Encoding" in request.headers:
+                return _error(415, "send the request uncompressed, so that its model can be read")
             # It splits the name at the first colon.
             body = self._for_sglang(body, base.rpartition(":")[2])
         url = URL(self._server.url + request.rel_url.raw_path_qs, encoded=True)

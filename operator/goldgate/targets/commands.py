@@ -19,6 +19,8 @@ _FLAG = re.compile(r"--?[A-Za-z]")
 _SHORT = {
     "-q": "--quantization",
     "-tp": "--tensor-parallel-size",
+    "-dp": "--data-parallel-size",
+    "-asc": "--api-server-count",
     "-pp": "--pipeline-parallel-size",
 }
 # The compared flags that can be cut short. The others are each the start of a longer one.

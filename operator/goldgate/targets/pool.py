@@ -9,6 +9,7 @@ from typing import NamedTuple
 from goldgate.api.meta import Json
 from goldgate.api.models import ModelIdentity, has_scheme
 from goldgate.api.pool import (
+    SERVER_KEY,
     SERVER_PORT,
     STATUS_PORT,
     PodReport,
@@ -20,11 +21,12 @@ from goldgate.api.pool import (
 )
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.target import LoadInto
-from goldgate.targets.commands import Command, ConfigMaps, commands_in, on_volume
+from goldgate.targets.commands import UNREAD, Command, ConfigMaps, commands_in, on_volume
 from goldgate.targets.servers import Server
+from goldgate.targets.slots import env_entry
 from goldgate.targets.workload import RolloutFailure, RolloutProgress, Workload, at, unsupported
 
-LOADING_SWITCH = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"
+LOADING_SWITCH, VLLM_KEY = "VLLM_ALLOW_RUNTIME_LORA_UPDATING", "VLLM_API_KEY"
 _RESOLVERS = "VLLM_LORA_RESOLVER_"
 _LOOPBACK = ("127.0.0.1", "localhost")
 _SEE_INIT = "`goldgate init --load-into` prints the patch"
@@ -126,6 +128,13 @@ class Pool:
             yield f"lacks {LOADING_SWITCH}=true"
         if any(name.startswith(_RESOLVERS) for name in server.environment):
             yield "has a LoRA resolver, which loads whatever a client names"
+        count = flags.value("--api-server-count", flags.value("--data-parallel-size", "1"))
+        if server.is_vllm and count not in ("1", UNREAD):
+            yield "has several API servers, and vLLM loads adapters only with --api-server-count=1"
+        has_key = flags.has("--api-key") or env_entry(server.container, VLLM_KEY)
+        gets_it = env_entry(sidecar.container, SERVER_KEY) or sidecar.container.get("envFrom")
+        if has_key and not gets_it:
+            yield f"does not give its sidecar the server's API key, as {SERVER_KEY}"
         if flags.lacks("--enable-lora"):
             yield "lacks --enable-lora"
         folder = _arguments(sidecar)[1]
@@ -191,7 +200,10 @@ class Pool:
                 " operator reach it"
             )
         if lacking:
-            return RolloutProgress(f"{having} of {having + len(lacking)} pods have loaded {name}")
+            causes = (pod.report.retried.get(name) for pod in lacking if pod.report)
+            cause = next((f": {each[:_LONGEST_CAUSE]}" for each in causes if each), "")
+            total = having + len(lacking)
+            return RolloutProgress(f"{having} of {total} pods have loaded {name}{cause}")
         if is_new and not having:
             waiting = f"no pod of {self.workload.title} is up to load {name}"
             return RolloutProgress(waiting, is_paused=self.workload.replicas == 0)

@@ -301,7 +301,9 @@ def ways_back(seen: Observed, serving: Serving) -> list[Release]:
 
     def is_fit(release: Release) -> bool:
         fits = release.values.keys() == serving.explicit.keys()
-        return fits and not seen.screening.is_known_to_fail(release)
+        # A pool's clients would be left with no name to ask for.
+        is_nameless = serving.pool and not all(release.values.values())
+        return fits and not is_nameless and not seen.screening.is_known_to_fail(release)
 
     previous, served = list(filter(is_fit, history.previous)), history.served
     if served is None or means(serving, serving.explicit, served):

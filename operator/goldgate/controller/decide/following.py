@@ -136,7 +136,11 @@ def _write_back(seen: Observed, name: str) -> WriteBack:
     if history.served is None:
         return WriteBack(tags, None, None)
     alias = seen.spec.candidate.serving_alias or f"serving-{meta.namespace}-{meta.name}"
-    uri = history.served.model.name if history.served.model and not seen.state.foreign else ""
+    model, pin = history.served.model, history.served.baseline
+    if model is None and pin and seen.spec.target.load_into:
+        # Only the rollout's baseline says what a pool's clients had before the first release.
+        model = pin.model
+    uri = model.name if model and not seen.state.foreign else ""
     version = uri.removeprefix(prefix) if uri.startswith(prefix) else None
     return WriteBack(tags, alias.replace(".", "_"), version)
 

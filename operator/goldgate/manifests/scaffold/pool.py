@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from goldgate.api.meta import DEPLOYMENT, GROUP, STATEFUL_SET, Json
-from goldgate.api.pool import PORT, READY_PATH, SERVER_PORT, STATUS_PORT, config_map_of
+from goldgate.api.pool import PORT, READY_PATH, SERVER_KEY, SERVER_PORT, STATUS_PORT, config_map_of
+from goldgate.api.target import LoadInto
 from goldgate.manifests.reading import as_yaml
 from goldgate.manifests.scaffold.golden import Golden
 from goldgate.manifests.scaffold.proposal import (
@@ -17,8 +18,16 @@ from goldgate.manifests.scaffold.proposal import (
 )
 from goldgate.manifests.scaffold.targets import IMAGE, WorkloadContext, json_patch
 from goldgate.release.permissions import OPT_IN_PREFIX
-from goldgate.targets.commands import ConfigMaps, commands_in, is_shared
-from goldgate.targets.pool import LOADING_SWITCH, pool_servers, room_flag, sidecar_of, usual_port
+from goldgate.targets.commands import Command, ConfigMaps, commands_in, is_shared
+from goldgate.targets.pool import (
+    LOADING_SWITCH,
+    VLLM_KEY,
+    Pool,
+    pool_servers,
+    room_flag,
+    sidecar_of,
+    usual_port,
+)
 from goldgate.targets.servers import Server
 from goldgate.targets.slots import Variable, env_entry, runs_a_shell, values_after
 from goldgate.targets.workload import Workload, at
@@ -62,6 +71,9 @@ def propose_pool(site: WorkloadContext, name: str | None, adapter: str | None) -
         after = patched_pool(site.workload, site.config_maps, policies, list(dict.fromkeys(refs)))
     except InputError as error:
         raise InputError(f"{title} {error}") from None
+    load_into = LoadInto.model_validate(specs[0]["target"]["loadInto"])
+    if faults := "; it ".join(Pool(after, load_into, site.config_maps, {}).faults()):
+        raise InputError(f"even with a sidecar, {title} {faults}")
     notes = [
         f"Put the image of goldgate's operator in place of {IMAGE} in the patch. The sidecar needs"
         " the credentials of the adapters' sources in its environment.",
@@ -110,6 +122,7 @@ def patched_pool(
         )
     inner = SERVER_PORT if int(port) != SERVER_PORT else SERVER_PORT + 1
     sidecar = _sidecar(workload.name, server, int(port), inner, secrets)
+    _probe_the_server(container, int(port))
     _set_flag(server, "--host", "127.0.0.1")
     _set_flag(server, "--port", str(inner))
     static = len(flags.values("--lora-modules") or flags.values("--lora-paths"))
@@ -132,12 +145,42 @@ def patched_pool(
 
 
 def _set_flag(server: Server, flag: str, value: str) -> None:
-    container = server.command.container
-    places = list(values_after(container, server.command.spelling(flag) or flag))
-    if places:
-        places[0].write(value)
-    else:
+    container, written = server.command.container, server.command.spelling(flag) or flag
+    # Of a flag that is given twice, the server takes the last.
+    places = [
+        place
+        for place in values_after(container, written)
+        if place.start or place.key == 0 or place.holder[place.key - 1] == written
+    ]
+    for place in places:
+        place.write(value)
+    if not places:
         container.setdefault("args", []).append(f"{flag}={value}")
+
+
+def _probe_the_server(container: Json, port: int) -> None:
+    """The sidecar takes connections while the server is down, so a probe must ask for more."""
+    names = [
+        each.get("name") for each in container.get("ports", []) if each["containerPort"] == port
+    ]
+    for kind in ("startupProbe", "readinessProbe", "livenessProbe"):
+        if at(container, f"{kind}.tcpSocket.port") in (port, *filter(None, names)):
+            probe = container[kind]
+            probe["httpGet"] = {"path": "/health", "port": probe.pop("tcpSocket")["port"]}
+
+
+def _server_key(server: Command) -> tuple[list[Json], list[Json]]:
+    """The `env` and `envFrom` that give the sidecar the server's API key, wherever that is."""
+    text = (server.values("--api-key") or [f"$({VLLM_KEY})"])[-1]
+    variable = server.variable(text)
+    if variable is None:
+        return [{"name": SERVER_KEY, "value": text}], []
+    if entry := env_entry(server.container, variable):
+        return [entry | {"name": SERVER_KEY}], []
+    # Under a prefix, as the server's other settings are not for the sidecar.
+    given = server.container.get("envFrom", [])
+    sources = [each | {"prefix": f"SERVER_{each.get('prefix', '')}"} for each in given]
+    return [{"name": SERVER_KEY, "value": f"$(SERVER_{variable})"}] * bool(sources), sources
 
 
 def _sidecar(pool: str, server: Server, port: int, inner: int, secrets: Sequence[str]) -> Json:
@@ -146,10 +189,8 @@ def _sidecar(pool: str, server: Server, port: int, inner: int, secrets: Sequence
         inner != SERVER_PORT
     )
     namespace = {"fieldRef": {"fieldPath": "metadata.namespace"}}
-    env: list[Json] = [{"name": "POD_NAMESPACE", "valueFrom": namespace}]
-    keys = [server.command.variable(each) for each in server.command.values("--api-key")]
-    if key := env_entry(container, next(filter(None, keys), "VLLM_API_KEY")):
-        env.append(key | {"name": "GOLDGATE_SERVER_KEY"})
+    key, sources = _server_key(server.command)
+    sources += [{"secretRef": {"name": name}} for name in secrets]
     shared = (m for m in container.get("volumeMounts", []) if is_shared(server.pod, m["name"]))
     return {
         "name": "goldgate",
@@ -157,8 +198,8 @@ def _sidecar(pool: str, server: Server, port: int, inner: int, secrets: Sequence
         # It starts before the server and ends after it, so that no request is cut off.
         "restartPolicy": "Always",
         "command": ["goldgate", "sidecar", config_map_of(pool), _FOLDER, *options],
-        "env": env,
-        **({"envFrom": [{"secretRef": {"name": name}} for name in secrets]} if secrets else {}),
+        "env": [{"name": "POD_NAMESPACE", "valueFrom": namespace}, *key],
+        **({"envFrom": sources} if sources else {}),
         "readinessProbe": {
             "httpGet": {"path": READY_PATH, "port": STATUS_PORT},
             "periodSeconds": 2,
@@ -179,7 +220,8 @@ def _sidecar(pool: str, server: Server, port: int, inner: int, secrets: Sequence
 def pool_resources(workload: Workload, namespace: str | None) -> list[Json]:
     """The ConfigMap in which the operator lists the adapters, and the pods' right to read it."""
     name = config_map_of(workload.name)
-    account = at(workload.spec, "template.spec.serviceAccountName") or "default"
+    pod = at(workload.spec, "template.spec")
+    account = pod.get("serviceAccountName") or pod.get("serviceAccount") or "default"
     subject = {"kind": "ServiceAccount", "name": account}
     rule = {
         "apiGroups": [""],

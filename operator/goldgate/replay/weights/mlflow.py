@@ -71,22 +71,21 @@ class Mlflow:
     def point(self, alias: str, version: str | None) -> None:
         """Have the alias on this version, or on none."""
         if (self.aliased(alias) or {}).get("version") != version:
+            if version and self._tags(version) is None:
+                message = (
+                    f"models:/{self._name}/{version} is serving and has been deleted, so a new pod"
+                    " cannot fetch it: release another version"
+                )
+                raise Problem(Reason.WEIGHTS_NOT_FOUND, message)
             given = {"version": version} if version else {}
             body = {"name": self._name, "alias": alias, **given}
             read_document(self._web, "POST" if version else "DELETE", _ALIAS, json=body)
 
     def tag(self, version: str, tags: Mapping[str, str]) -> None:
         """Give a version these tags, unless it has been deleted."""
-        try:
-            has = {
-                each["key"]: each.get("value") for each in self._version(version).get("tags", [])
-            }
-        except httpx.HTTPStatusError as error:
-            if error.response.status_code != httpx.codes.NOT_FOUND:
-                raise
-            return
+        has = self._tags(version)
         for key, value in tags.items():
-            if has.get(key) != value:
+            if has is not None and has.get(key) != value:
                 body = {"name": self._name, "version": version, "key": key, "value": value}
                 read_document(self._web, "POST", "mlflow/model-versions/set-tag", json=body)
 
@@ -114,6 +113,16 @@ class Mlflow:
             publish(partial, kept)
         use(kept)
         return Folder(uri, kept, sizes)
+
+    def _tags(self, version: str) -> Json | None:
+        """None if the version has been deleted."""
+        try:
+            tags = self._version(version).get("tags", [])
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code != httpx.codes.NOT_FOUND:
+                raise
+            return None
+        return {each["key"]: each.get("value") for each in tags}
 
     def _version(self, version: str) -> Json:
         found: Json = self._get("mlflow/model-versions/get", name=self._name, version=version)
@@ -170,6 +179,12 @@ def mlflow_folder(
         folder = opened(location)
         if _FLAVOURS in folder.listing and not folder.names:
             folder = opened(f"{location}/{_ADAPTER_FOLDER}")
+    if not folder.names:
+        raise Problem(
+            Reason.WEIGHTS_NOT_FOUND,
+            f"{version.uri} has no model's files at its top or in {_ADAPTER_FOLDER}/. Register the"
+            " folder that holds them, such as runs:/RUN/model/adapter.",
+        )
     return Folder(version.uri, folder.download(), folder.listing)
 
 

@@ -74,7 +74,10 @@ class OciRepository:
         digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
         if ":" in reference:
             self._check(reference, digest)
-        return as_object(data), digest
+        manifest = as_object(data)
+        if not isinstance(manifest.get("layers", manifest.get("manifests")), list):
+            raise ValueError("not a manifest")
+        return manifest, digest
 
     def save(self, digest: str, path: Path) -> None:
         if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
@@ -231,7 +234,9 @@ class _Files:
     def move_model(self, into: Path) -> None:
         entries = [(*posixpath.split(name), path) for name, path in self._kept.items()]
         folders = {folder for folder, file, _ in entries if file in (ADAPTER_CONFIG, MODEL_CONFIG)}
-        chosen = [each for each in (_MODELCAR_FOLDER, "") if each in folders][:1] or sorted(folders)
+        # A trainer's output has its checkpoints inside.
+        outer = [each for each in folders if not any(each.startswith(f"{f}/") for f in folders)]
+        chosen = [each for each in (_MODELCAR_FOLDER, "") if each in folders][:1] or outer
         if len(chosen) != 1:
             raise Problem(
                 Reason.WEIGHTS_NOT_FOUND,

@@ -35,7 +35,7 @@ from goldgate.replay.weights.registries import (
     web_client,
 )
 
-_TEMPORARY = re.compile(r"^[._]|^te?mp\b|\b(te?mp|partial|incomplete)$")
+_TEMPORARY = re.compile(r"^([._]|tmp)|(tmp|partial|incomplete|^temp|[._]temp)$", re.IGNORECASE)
 _SHARD = re.compile(r"-of-([0-9]+)\.safetensors$")
 
 
@@ -50,9 +50,12 @@ Listing = Mapping[str, Listed]
 
 
 def newest_version(
-    source: str, credentials: Mapping[str, str], check_url: CheckUrl
+    source: str, credentials: Mapping[str, str], check_url: CheckUrl, known: dict[str, str]
 ) -> FollowedVersion:
-    """The version that an alias, branch or tag is on, or the newest folder that looks whole."""
+    """The version that an alias, branch or tag is on, or the newest folder that looks whole.
+
+    `known` has when each folder was written, and is kept from one poll to the next.
+    """
     scheme = scheme_of(source)
     if scheme == "models":
         with mlflow_at(source, credentials, check_url) as registry:
@@ -64,7 +67,8 @@ def newest_version(
     elif scheme == "hf":
         uri = _newest_commit(source, credentials, check_url)
     else:
-        return _newest_folder(source, Storage(source.removesuffix("/*"), credentials, check_url))
+        storage = Storage(source.removesuffix("/*"), credentials, check_url)
+        return _newest_folder(source, storage, known)
     return FollowedVersion(source=source, uri=uri)
 
 
@@ -138,22 +142,20 @@ def mark_of(files: Listing) -> str:
     return digest_of({name: str(each) for name, each in files.items() if is_model_file(name)})[:16]
 
 
-def _newest_folder(source: str, storage: Storage) -> FollowedVersion:
+def _newest_folder(source: str, storage: Storage, known: dict[str, str]) -> FollowedVersion:
     folders = defaultdict[str, dict[str, Listed]](dict)
     for path, listed in storage.files(depth=1).items():
         folder, _, name = path.partition("/")
         if is_model_file(name) and not _TEMPORARY.search(folder):
             folders[f"{storage.uri}/{folder}"][name] = listed
-    versions = [
-        FollowedVersion(
-            source=source,
-            uri=uri,
-            written_at=f"{max(each.time for each in files.values()):%Y-%m-%dT%H:%M:%S.%fZ}",
-            files=mark_of(files),
-        )
-        for uri, files in folders.items()
-        if _has_all_parts(files)
-    ]
+    versions, latest = [], max((known.get(uri, "") for uri in folders), default="")
+    for uri, files in folders.items():
+        if _has_all_parts(files):
+            written = f"{max(each.time for each in files.values()):%Y-%m-%dT%H:%M:%S.%fZ}"
+            # A copy may keep its files' times. One that arrives is no older than what was there.
+            known[uri] = max(written, known.get(uri, latest))
+            found = {"uri": uri, "written_at": known[uri], "files": mark_of(files)}
+            versions.append(FollowedVersion(source=source, **found))
     for version in sorted(versions, key=recency, reverse=True):
         # A bucket lists a file only once it is whole.
         if not (storage.is_local and _is_cut_short(version.uri, folders[version.uri])):
