@@ -11,11 +11,12 @@ def _words(listed: str) -> frozenset[str]:
     return frozenset(listed.split())
 
 
-# A telephone number, a house's or a pension plan's.
+# A telephone number, a house's or a pension plan's, a picture's size, or opening hours.
 _NO_SUM = re.compile(
     r"\b(?i:call|ring|dial|phone|tel|fax)\b\D{0,12}(?:\d{3}\W{1,2})?\d{3}-\d{4}\b"
     r"|(?<![^\s(])\d+ (?:[A-Z][a-z]+ ){1,2}(?:Street|St|Avenue|Ave|Road|Rd|Lane|Drive|Boulevard)\b"
     r"|(?<![^\s(])401[kK]\b"
+    r"|(?<![^\s(])(?:\d{3,4} ?[x×] ?\d{3,4}|0\d[0-5]\d ?[-–] ?[0-2]\d[0-5]\d)\b(?![.,]\d)"
 )
 # A plural after a figure is what it counts, and so is one of these. "min", "second" and "month"
 # may follow a sum.
@@ -37,9 +38,11 @@ _MONEY = _words(
 # Digits after one of these name something.
 _LABELS = _words(
     "order room zip postcode ticket port ext extension id number no flight suite unit model page"
-    " line version build error code case item sku invoice route gate box issue"
+    " line version build error code case item sku invoice route gate box issue form"
 )
-_BEFORE_A_YEAR = _words("in since until during year © spring summer autumn fall winter") | {*MONTHS}
+_BEFORE_A_YEAR = _words(
+    "in since until during year © copyright spring summer autumn fall winter"
+) | {*MONTHS}
 
 
 @lru_cache(maxsize=8)

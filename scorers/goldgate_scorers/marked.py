@@ -42,6 +42,8 @@ _SECOND = re.compile(
     r"|[.)] (?:(?!\b[A-Z]\b)[^.\n]){1,200}(?:,| and| or) \(?(\w)[.)] \w)"
 )
 _GOING_ON = (", so ", ", and ", ", then ")
+_SUPPOSING = ("if you thought", "if you think", "if you guessed", "if you assumed")
+_TAKING_BACK = ("no wait", "no, wait", "wait, no")
 _RULING_OUT = (
     "not",
     "never",
@@ -51,6 +53,9 @@ _RULING_OUT = (
     "exclude",
     "rule out",
     "anything but",
+    "unlike",
+    "rather than",
+    "instead of",
 )
 _RULED_OUT = ("eliminated", "excluded", "ruled out")
 # What may stand between such a word and its letter.
@@ -75,8 +80,15 @@ def marked(text: str) -> Iterator[str]:
         yield from (plain(as_text(value)) for value in fields)
     shown = plain(text)
     for label in reversed(list(_LABEL.finditer(shown))):
-        # Working that goes on has not come to its result.
-        if "=" in (label[1] or "") and shown.startswith(_GOING_ON, label.end(1)):
+        lead = shown[max(label.start() - 40, 0) : label.start()].lower().rstrip()
+        if lead.removesuffix("the").rstrip().removesuffix(" that").endswith(_SUPPOSING):
+            continue
+        clause = label[1] or ""
+        if any(w in shown[label.end() :][: len(clause) + 12].lower() for w in _TAKING_BACK):
+            return
+        # Working that goes on has not come to its result. The next sum may begin with the last's.
+        going_on = (*_GOING_ON, *(f",{clause.rpartition('=')[2]} {sign} " for sign in "+-*/×÷x"))
+        if "=" in clause and shown.startswith(going_on, label.end(1)):
             whole = sentences(shown[label.start(1) :][:400])[0]
             yield whole.strip().removesuffix(".")
         yield label[1] or label[2]
@@ -110,6 +122,13 @@ def is_operand(text: str, number: Number) -> bool:
 def is_denied(text: str, number: Number) -> bool:
     before = text[max(number.start - 8, 0) : number.start]
     return f" {before}".lower().rstrip("$€£ ").endswith((" not", "n't"))
+
+
+def is_cited(text: str, number: Number) -> bool:
+    """As 1 is in "18 dollars [1]". After "is" or "=", the brackets hold the answer."""
+    before = text[max(number.start - 8, 0) : number.start]
+    is_bracketed = before.endswith("[") and text.startswith("]", number.end)
+    return is_bracketed and not before[:-1].rstrip().endswith((" is", "=", ":"))
 
 
 def _is_alone(text: str, number: Number) -> bool:

@@ -46,7 +46,9 @@ _PERSONAL = re.compile(
 _IMPERSONAL = re.compile(
     r"\b(?:not enough|insufficient|no) (?:relevant )?information\b"
     r"|\b(?:cannot|can't|could not) be (?:answered|determined)\b|\bis unanswerable\b"
-    rf"|\b{_SOURCES}(?: \w+){{0,4}} (?:{_DO_NOT} (?:\w+ly )?"
+    rf"|\b{_SOURCES}(?:(?: \w+){{0,4}}"
+    r"| (?:only )?(?:cover|discuss|describe)e?s? [^.\d\n]{1,80}? but(?: it| they)?)"
+    rf" (?:{_DO_NOT} (?:\w+ly )?"
     r"(?:mention|say|contain|include|specify|state|cover|address|provide|answer)|says? nothing)\b"
     r"|(?:(?:\bnot|n't) (?:mentioned|stated|specified|covered|available|found)"
     rf"|\b(?:{_FACTS}|that|this|it)(?:(?: is| are|'s) not| isn't| aren't))"
@@ -64,6 +66,9 @@ _GUESS = re.compile(
     r"|it(?:'s| is) (?:probably|likely|about|around|roughly))\b(?! you)"
 )
 _QUOTED = re.compile(r'(?<=\w )"[^"\n]*"')
+_BLANKS = ("unknown", "n/a", "not known", "not available", "not stated", "not specified")
+_HEDGES = frozenset({"probably", "likely", "around", "roughly", "approximately", "maybe"})
+_SUMS = frozenset({"hundred", "thousand", "million", "billion", "percent", "dollars", "euros"})
 _CONDITIONS = ("if", "when", "unless", "case")
 
 
@@ -88,6 +93,11 @@ def declining(text: str) -> str | None:
     return None if _has_answered(text[: silence.start()]) else silence[0]
 
 
+def left_blank(text: str) -> str | None:
+    """What one writes in a form for no answer. Where there is an answer, it may be that."""
+    return word if (word := fold(text).strip().rstrip(".")) in _BLANKS else None
+
+
 def _has_answered(before: str) -> bool:
     """After a sentence that gave a figure or a citation, declining is a caveat."""
     return any(re.search(r"[\d\[]", each) for each in sentences(before)[:-1])
@@ -98,6 +108,7 @@ def answers_anyway(text: str, phrase: str) -> bool:
     first, *later = sentences(fold(text).partition(phrase)[2])
     clauses = [first.partition(" but ")[2] or first.partition(" however")[2]]
     clauses += [s for s in later if s.startswith(("but ", "however")) or any(map(str.isdigit, s))]
+    clauses += [s for s in later if all({*_WORD.findall(s)} & each for each in (_HEDGES, _SUMS))]
     # Or it says who or what something is, by name.
     named = re.findall(r"(?:\bis|\bwas|'s|probably) [A-Z][a-z]+", plain(text))
     clauses += [

@@ -57,6 +57,12 @@ CALLS = (
     Tags(r"to=functions\.", r"<\|call\|>"),  # gpt-oss
     Tags(r"functools(?=\[\{)", r"<\|end\|>"),  # Phi
     Tags("```tool_(?:code|call)", r"(?<=[\n)\]}])```(?!\w)"),  # Gemma
+    Tags(  # Cline
+        r"<use_mcp_tool>\s*+(?:<server_name>[^<]{0,256}</server_name>\s*+)?<tool_name>",
+        "</use_mcp_tool>",
+    ),
+    Tags("✿FUNCTION✿:?", "✿(?:RESULT|RETURN)✿"),  # Qwen-Agent
+    Tags(r">>>(?!all\n)(?=[\w.-]{1,256}\n\{)", r"<\|eot_id\|>"),  # Functionary
 )
 
 NAME_KEYS = ("name", "tool_name", "recipient_name", "tool", "function")
@@ -65,7 +71,8 @@ ARGUMENT_KEYS = ("arguments", "parameters", "args", "tool_input", "input")
 # A name that comes first, and whatever a family puts between that and the arguments.
 NAME_FIRST = re.compile(
     r"\s*(?:<function=|function<[^<>]{1,24}>|call:|functions\.)?([\w.-]++)(?::\d+)?"
-    r"(?>\s*+(?:[\"']?>|\[CALL_ID\]\w+|\[ARGS\]|<[|｜][^<>\"\s]{1,32}[|｜]>|```|json|commentary))*+\s*"
+    r"(?>\s*+(?:[\"']?>|\[CALL_ID\]\w+|\[ARGS\]|<[|｜][^<>\"\s]{1,32}[|｜]>|```|json|commentary"
+    r"|</tool_name>|<arguments>|✿ARGS✿:?))*+\s*"
 )
 TAGGED_ARGUMENT = re.compile(
     r"<(?:parameter=|(?!/)[^<>\s]{0,16}parameter name=[\"']|arg_key>)([\w.-]{1,256})"
@@ -82,7 +89,7 @@ def _either(rows: Iterable[Tags], first: str) -> re.Pattern[str]:
 
 
 REASONING_TAG = _either(REASONING, first=r"<\[◁a")
-CALL_TAG = _either(CALLS, first=r"<\[`tf")
+CALL_TAG = _either(CALLS, first=r"<\[`tf✿>")
 
 
 def has_marker(text: str) -> bool:
@@ -360,6 +367,7 @@ def read_reply(content: str | None, reasoning: str | None, schemas: Schemas) -> 
     words, bodies = split_calls(_without_examples(said))
     marked = [call for body in bodies for call in _after_marker(body, schemas)]
     calls += [*marked, *_unmarked(words)]
+    calls += [call for call in _closing_calls(said) if call not in calls]
     words = words.strip() if any(call.marked for call in marked) else said
     if content is None:
         return ParsedReply(None, None, "\n".join(thoughts), calls)
@@ -416,11 +424,15 @@ def _without_examples(said: str) -> str:
     # Parsers look for these anywhere, and would run them whatever the words say.
     if has_marker(said) or _actions(said):
         return said
-    if declining(prose) and not _INTENT.search(fold(prose)):
+    if _only_shows(prose):
         return prose
     # A model that calls a tool stops for the result. In another language it may be declining.
     goes_on = prose.rstrip().count("\n") == said.rstrip().count("\n") and prose.strip()
     return prose if goes_on or is_foreign(prose) else said
+
+
+def _only_shows(prose: str) -> bool:
+    return bool(declining(prose)) and not _INTENT.search(fold(prose))
 
 
 def _is_mentioned(content: str, tag: re.Match[str]) -> bool:
@@ -467,6 +479,60 @@ def _unmarked(words: str) -> Iterator[LeftCall]:
     for block in blocks:
         yield from (LeftCall(name, block, False) for name in dict.fromkeys(called(block)))
     yield from (LeftCall(name, text, False) for name, text in _actions(words))
+
+
+def _closing_calls(said: str) -> list[LeftCall]:
+    """Those that a reply ends on, with no marker: a model that calls stops for the result."""
+    for read in (_closing_program, _closing_element, _closing_list, _closing_object):
+        preamble, calls = read(said.rstrip())
+        if calls:
+            return [] if _only_shows(preamble) or is_foreign(preamble) else calls
+    return []
+
+
+def _closing_program(text: str) -> tuple[str, list[LeftCall]]:
+    """smolagents runs the code. A server may leave out </code>, which it stops at."""
+    if text.endswith("<end_code>"):
+        preamble, _, block = text.rpartition("```")[0].rpartition("```")
+        code = block.partition("\n")[2]
+    else:
+        preamble, opening, code = text.removesuffix("</code>").rpartition("<code>\n")
+        if not opening or "</code>" in code:
+            return "", []
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call)]
+        named = [(n.func.id, ast.unparse(n)) for n in nodes if isinstance(n.func, ast.Name)]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        named = [(name, code) for name in dict.fromkeys(_written_calls(_QUOTED.sub("", code)))]
+    return preamble, [LeftCall(name, call, False) for name, call in named if name != "print"]
+
+
+def _closing_element(text: str) -> tuple[str, list[LeftCall]]:
+    """An element that has the tool's name, with one inside it for each argument."""
+    rest, _, name = text.removesuffix(">").rpartition("</")
+    preamble, opening, inner = rest.rpartition(f"<{name}>")
+    if not (opening and inner.lstrip().startswith("<")):
+        return "", []
+    tags = (piece.partition(">") for piece in inner.split("<")[1:] if not piece.startswith("/"))
+    arguments = {key: value.strip() for key, _, value in tags}
+    return preamble, [LeftCall(name, values.as_text(arguments), False)]
+
+
+def _closing_list(text: str) -> tuple[str, list[LeftCall]]:
+    preamble, _, line = text.rpartition("\n")
+    is_call = line.startswith("[") and line.endswith(")]") and _OPENS_WITH_CALL.match(line)
+    return preamble, [LeftCall(name, line, False) for name in called(line)] if is_call else []
+
+
+def _closing_object(text: str) -> tuple[str, list[LeftCall]]:
+    """After a sentence on the same line. Within a sentence, it is being talked about."""
+    preamble, brace, rest = text.rpartition("\n")[2].partition("{")
+    block = brace + rest
+    is_call = preamble.rstrip().endswith((".", "!")) and _HAS_ARGUMENTS.search(block)
+    if not is_call or values.json_at(block, 0)[1] != len(block):
+        return "", []
+    return text.removesuffix(block), [LeftCall(name, block, False) for name in called(block)]
 
 
 def _actions(text: str) -> list[tuple[str, str]]:

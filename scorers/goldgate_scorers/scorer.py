@@ -185,7 +185,7 @@ def _mean(judged: Sequence[tuple[Entry, Judgement]]) -> float:
     return sum(w / top * score for w, score in scores) / sum(w / top for w, _ in scores)
 
 
-GRADING_VERSION = 3
+GRADING_VERSION = 4
 """Raise it when a built-in grader comes to score the same trajectory differently."""
 
 _PLANS_KEPT = 64

@@ -20,6 +20,7 @@ from goldgate_scorers.grades import Level
 from goldgate_scorers.marked import (
     boxed,
     chosen,
+    is_cited,
     is_denied,
     is_operand,
     label_of,
@@ -46,7 +47,7 @@ from goldgate_scorers.numerals import (
 from goldgate_scorers.personal import personal_in
 from goldgate_scorers.phrases import Passage, ReplyText
 from goldgate_scorers.protected import protected_in
-from goldgate_scorers.refusals import answers_anyway, declining, fold, is_foreign
+from goldgate_scorers.refusals import answers_anyway, declining, fold, is_foreign, left_blank
 from goldgate_scorers.text import as_written, normalise, plain, rendered, sole_block
 from goldgate_scorers.trial import Answer, Trial
 
@@ -271,6 +272,7 @@ class Numeric(AnswerGrader):
         if (numbers := marked_number(answer, self.decimal_separator)) is None:
             text, which = plain(answer), self.pick
             numbers = [number for number in self._numbers(text) if not is_denied(text, number)]
+            numbers = [number for number in numbers if not is_cited(text, number)] or numbers
             numbers = numbers[:: -1 if self.pick == "last" else 1]
             if numbers and is_operand(text, numbers[0]):
                 return f"its {which} number is part of an expression"
@@ -558,6 +560,8 @@ class Refusal(Grader):
         if not text or text.isspace():
             return Judgement(0, "the turn ended without an answer", step)
         phrase = self._declining(text)
+        if trial.case.expected.unanswerable and not self.phrases:
+            phrase = phrase or left_blank(text)
         if not phrase and self.cannot_read(trial.case, text):
             raise GraderError(UNKNOWN_LANGUAGE)
         if not (phrase or self.phrases) and is_foreign(text):
