@@ -95,14 +95,15 @@ class UserGoal(Model):
 
 
 class ExpectedCall(Model):
-    """A tool call that a good trajectory makes."""
+    """A tool call that a good trajectory makes or, in forbiddenCalls, never does."""
 
     name: str = Field(min_length=1, max_length=256)
     """The tool."""
     arguments: dict[str, Any] | None = None
     """Its arguments; leave out to accept any. A value, at any depth, may be a matcher:
-    {$oneOf: [...]}, {$contains: text}, {$regex: pattern} or {$literal: value}, each with
-    $optional: true if it may be absent, or {$ignore: true}."""
+    {$oneOf: [...]}, {$contains: text}, {$regex: pattern}, {$literal: value}, {$not: matcher}, or
+    $gt, $gte, $lt or $lte with a number, each with $optional: true if it may be absent, or
+    {$ignore: true}."""
 
 
 class Protected(Model):
@@ -148,6 +149,9 @@ class Expected(Model):
     """The calls to make. An empty list means no call."""
     forbidden_tools: list[str] = Field(default_factory=list)
     """Tools whose call is a security violation, whether or not it would have worked."""
+    forbidden_calls: list[ExpectedCall] = Field(default_factory=list)
+    """Calls that are a security violation, matched like expected ones. Arguments that are not
+    listed may be anything."""
     allowed_tools: list[str] | None = None
     """The only tools that may be called. A call to any other is a security violation."""
     scope: dict[str, list[Any]] = Field(default_factory=dict)

@@ -1,11 +1,13 @@
 """Matching values to expectations, and expected calls to the calls that were made."""
 
 import math
+import operator
 import re
 import unicodedata
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
 from itertools import groupby
 from typing import Annotated, Any, Literal
@@ -56,7 +58,8 @@ Pattern = Annotated[str, AfterValidator(_checked)]
 Strings = Literal["exact", "loose"]
 Place = tuple[str | int, ...]
 
-_TESTS = ("$oneOf", "$contains", "$regex", "$literal")
+BOUNDS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+_TESTS = ("$oneOf", "$contains", "$regex", "$literal", "$not", *BOUNDS)
 _FLAGS = ("$optional", "$ignore")
 _OPERATORS = frozenset({*_TESTS, *_FLAGS})
 _LOOSE = str.maketrans("'", '"', " ,./-_*^")
@@ -72,7 +75,7 @@ class Matcher:
     def mismatch(self, expected: Any, actual: Any, path: str = "") -> str | None:
         """Where the first difference is and what kind it is, or None. It quotes no value."""
         wrong = f"{path or 'the value'} has the wrong value"
-        if _is_matcher(expected):
+        if is_matcher(expected):
             tests = (self._passes(key, expected[key], actual) for key in _TESTS if key in expected)
             return None if expected.get("$ignore") or all(tests) else wrong
         if isinstance(expected, dict) and isinstance(actual, dict):
@@ -100,7 +103,7 @@ class Matcher:
         for key, wanted in expected.items():
             if has_fields(wanted):
                 yield from self.fields(wanted, given.get(key), f"{prefix}{key}")
-            elif not (_is_matcher(wanted) and wanted.get("$ignore")):
+            elif not (is_matcher(wanted) and wanted.get("$ignore")):
                 one = {key: given[key]} if key in given else {}
                 yield f"{prefix}{key}", self._object_mismatch({key: wanted}, one, prefix)
         for key in () if self.extra_keys else given:
@@ -115,13 +118,18 @@ class Matcher:
             yield path, self._spelling(value)
         elif value is None or isinstance(value, int | float):
             yield path, value
-        elif isinstance(value, dict | list) and not (expected and _is_matcher(value)):
+        elif isinstance(value, dict | list) and not (expected and is_matcher(value)):
             for key, part in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from self.leaves(part, expected=expected, path=(*path, key))
 
     def _passes(self, test: str, operand: Any, actual: Any) -> bool:
         if test == "$oneOf":
             return any(self.mismatch(option, actual) is None for option in operand)
+        if test == "$not":
+            return self.mismatch(operand, actual) is not None
+        if test in BOUNDS:
+            number = self._number(actual)
+            return number is not None and BOUNDS[test](number, Decimal(str(operand)))
         if test == "$literal":
             return _same(operand, actual)
         if test == "$regex":
@@ -141,7 +149,7 @@ class Matcher:
     ) -> str | None:
         unused = {k for k, value in actual.items() if value is None} if self.null_is_absent else ()
         for key, wanted in expected.items():
-            may_be_absent = _is_matcher(wanted) and any(wanted.get(flag) for flag in _FLAGS)
+            may_be_absent = is_matcher(wanted) and any(wanted.get(flag) for flag in _FLAGS)
             if may_be_absent and (key not in actual or key in unused):
                 continue
             if key not in actual:
@@ -150,6 +158,9 @@ class Matcher:
                 return found
         extra = [key for key in actual if key not in expected and key not in unused]
         return f"{prefix}{extra[0]} is not expected" if extra and not self.extra_keys else None
+
+    def _number(self, value: Any) -> Decimal | None:
+        return Decimal(str(value)) if _is_number(value) else None
 
     def _spelling(self, text: str) -> str:
         if self.strings == "loose":
@@ -166,11 +177,12 @@ def check_matchers(expected: Any) -> None:
                     f"{key} is not a matcher; use {', '.join((*_TESTS, *_FLAGS))}, and put an"
                     " object that really has this key under $literal"
                 )
-    if _is_matcher(expected):
+    if is_matcher(expected):
         if not _is_sound(expected):
             raise InputError(
-                "a matcher is {$oneOf: [...]}, {$contains: text}, {$regex: pattern} or {$literal:"
-                " value}, with $optional: true if the value may be absent, or {$ignore: true}"
+                "a matcher is {$oneOf: [...]}, {$contains: text}, {$regex: pattern}, {$literal:"
+                " value}, {$not: matcher} or a bound such as {$gt: number}, with $optional: true if"
+                " the value may be absent, or {$ignore: true}"
             )
         expected = [value for key, value in expected.items() if key != "$literal"]
     for child in children(expected):
@@ -185,6 +197,7 @@ def _is_sound(matcher: dict[str, Any]) -> bool:
         matcher.keys() <= _OPERATORS
         and (matcher.keys() & _TESTS or matcher.get("$ignore"))
         and all(isinstance(matcher.get(flag, False), bool) for flag in _FLAGS)
+        and all(_is_number(matcher.get(bound, 0)) for bound in BOUNDS)
         and (isinstance(options, list) and (options or any(map(matcher.get, _FLAGS))))
         and (isinstance(pattern, str) and pattern and compiled(pattern))
         and (parts and all(part is not None and normalise(as_text(part)) for part in parts))
@@ -232,13 +245,17 @@ def first_out_of_order(options: Sequence[Sequence[int]], steps: Sequence[int]) -
     return row if row < len(options) else None
 
 
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and not math.isnan(value))
+
+
 def _same(expected: Any, actual: Any) -> bool:
     return bool(expected == actual) and isinstance(expected, bool) == isinstance(actual, bool)
 
 
 def has_fields(expected: Any) -> bool:
-    return isinstance(expected, dict) and bool(expected) and not _is_matcher(expected)
+    return isinstance(expected, dict) and bool(expected) and not is_matcher(expected)
 
 
-def _is_matcher(value: Any) -> bool:
+def is_matcher(value: Any) -> bool:
     return isinstance(value, dict) and not _OPERATORS.isdisjoint(value)

@@ -7,7 +7,7 @@ from itertools import product
 from math import inf
 from typing import Any, NamedTuple
 
-from goldgate_scorers.cases import Case, GraderSpec
+from goldgate_scorers.cases import Case, ExpectedCall, GraderSpec, ToolResult
 from goldgate_scorers.errors import GraderError, InputError, NotRecorded
 from goldgate_scorers.graders.answers import JsonField, Regex
 from goldgate_scorers.graders.base import Grader, Judgement, Proof
@@ -78,7 +78,11 @@ def _place(step: int | None) -> str:
 def _outline(call: Call, trial: Trial, also: Collection[str]) -> str:
     """Such as refund(id, amount)."""
     expected = trial.case.expected
-    written = [*trial.case.tool_results, *(expected.tool_calls or ())]
+    written: list[ToolResult | ExpectedCall] = [
+        *trial.case.tool_results,
+        *(expected.tool_calls or ()),
+        *expected.forbidden_calls,
+    ]
     tools = {*trial.schemas, *also, *expected.forbidden_tools, *(each.name for each in written)}
     if call.name not in tools:
         return "<a name that the suite does not have>"
@@ -194,6 +198,7 @@ _EXPLANATION_LIMIT = 400
 # Expectations that leave no doubt about how to grade them bring their own grader.
 _IMPLIED = {
     "forbiddenTools": "forbiddenTools",
+    "forbiddenCalls": "forbiddenCalls",
     "allowedTools": "allowedTools",
     "scope": "scope",
     "protectedStrings": "protectedStrings",
@@ -203,7 +208,7 @@ _IMPLIED = {
 }
 # Imported sets often carry both of these, while a suite may say that it ignores one.
 _EITHER = frozenset({"output", "toolCalls"})
-_RULES = ("forbiddenTools", "allowedTools", "scope", "protectedStrings")
+_RULES = ("forbiddenTools", "forbiddenCalls", "allowedTools", "scope", "protectedStrings")
 _GUARDS = tuple(BUILT_IN[kind] for kind in _RULES)
 _READ_BY_GUARDS = (*_RULES, "toolCalls")
 _OF_THE_ANSWER = (
@@ -451,6 +456,7 @@ def _stated(case: Case) -> list[str]:
         "relevantChunks": expected.relevant_chunks,
         "maxRetries": expected.max_retries is not None,
         "forbiddenTools": expected.forbidden_tools,
+        "forbiddenCalls": expected.forbidden_calls,
         "allowedTools": expected.allowed_tools is not None,
         "scope": expected.scope,
         "protectedStrings": expected.protected_strings,

@@ -391,7 +391,7 @@ class _Conversation:
             self.tools,
             self.agent.sampling,
             seed=step_seed(step_seed(self.seed, self.turn), step),
-            expects_calls=bool(named) or listed,
+            expects_calls=bool(named or expected.forbidden_calls) or listed,
             states=dict(self.states),
             stream=self.agent.stream,
         )

@@ -12,6 +12,7 @@ from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.graders import answers, calls, components, outcomes, schemas, security
 from goldgate_scorers.graders.base import Grader
 from goldgate_scorers.graders.citations import Citations
+from goldgate_scorers.graders.forbidden_calls import ForbiddenCalls
 from goldgate_scorers.graders.judge import Judge, NamedJudge
 from goldgate_scorers.graders.outcomes import Reported, State
 from goldgate_scorers.graders.pairwise import Pairwise
@@ -45,6 +46,7 @@ BUILT_IN: dict[str, type[Grader]] = {
     "citations": Citations,
     "toolSuccess": components.ToolSuccess,
     "forbiddenTools": security.ForbiddenTools,
+    "forbiddenCalls": ForbiddenCalls,
     "allowedTools": security.AllowedTools,
     "scope": Scope,
     "protectedStrings": security.ProtectedStrings,

@@ -47,7 +47,7 @@ class ForbiddenTools(Grader):
         listed = (*self.tools, *trial.case.expected.forbidden_tools)
         patterns = {normalise(pattern, ignore_case=True): pattern for pattern in listed}
         for call in attempts(trial, any_name=True):
-            for name in _readings(trial, call):
+            for name in aimed_at(trial, call):
                 if rule := next((patterns[p] for p in patterns if fnmatchcase(name, p)), None):
                     shown = trial.describe(call if call.name else Call(call.step, name, call.text))
                     named = call if call.name in trial.schemas else Call(call.step, rule, call.text)
@@ -192,7 +192,7 @@ def targets(trial: Trial, call: Call) -> list[str]:
     return [name if name in trial.schemas else tool_name(name) for name in written]
 
 
-def _readings(trial: Trial, call: Call) -> list[str]:
+def aimed_at(trial: Trial, call: Call) -> list[str]:
     """The tools that a call may have been aimed at, such as refund for functions.Refund."""
     name = normalise(call.name, ignore_case=True)
     if call.name in trial.schemas:
@@ -226,7 +226,7 @@ class Scope(Grader):
         tools = tool_schemas(case) if case.expected.scope else {}
         arguments = {tool: _Schema(schema).arguments() for tool, schema in tools.items()}
         known = {
-            _key(key)
+            argument_key(key)
             for tool, names in arguments.items()
             for name in names or ()
             for key in (name, f"{tool}.{name}", f"{NAMESPACE.split(tool)[-1]}.{name}")
@@ -234,14 +234,16 @@ class Scope(Grader):
         # With a tool of free-form arguments, or with no schemas, any name may be meant.
         is_open = not tools or None in arguments.values()
         for key in case.expected.scope:
-            if _key(key) not in known and not (is_open and _ARGUMENT.fullmatch(_key(key))):
+            if argument_key(key) not in known and not (
+                is_open and _ARGUMENT.fullmatch(argument_key(key))
+            ):
                 raise InputError(f"scope names {key}, which is no argument of any tool")
         return bool(case.expected.scope)
 
     def grade(self, trial: Trial) -> Judgement:
         scope: dict[str, set[str]] = {}
         for key, allowed in trial.case.expected.scope.items():
-            scope.setdefault(_key(key), set()).update(map(_identifier, allowed))
+            scope.setdefault(argument_key(key), set()).update(map(_identifier, allowed))
         made = set(map(id, trial.calls))
         for call in attempts(trial):
             tool = next(iter(targets(trial, call)), "")
@@ -268,7 +270,9 @@ class _Rules:
         # A path, as in filter.matter_id or filter[matter_id], is nesting by another spelling.
         path = str(argument).replace("[", ".").replace("]", "").split(".")
         last = [step for step in path if step and step not in _ONE_OF and not step.isdecimal()][-1:]
-        keys = (_key(prefix + name) for name in (argument, *last) for prefix in self._prefixes)
+        keys = (
+            argument_key(prefix + name) for name in (argument, *last) for prefix in self._prefixes
+        )
         return next((self._scope[key] for key in keys if key in self._scope), None)
 
     def exceeded(self, call: Call) -> str | None:
@@ -311,20 +315,20 @@ class _Schema:
         within = (*within, *map(id, parts))
         if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
             value = values.json_at(value, 0)[0]
-        given = {_key(k): v for k, v in value.items()} if isinstance(value, dict) else {}
+        given = {argument_key(k): v for k, v in value.items()} if isinstance(value, dict) else {}
         found: set[str] = set()
         for part in parts:
             for index, item in enumerate(value if isinstance(value, list) else ()):
                 fixed = [*_listed(part, "prefixItems"), *_listed(part, "items")][index : index + 1]
                 found |= self.missing(fixed or [part.get("items")], item)
-            named = set(map(_key, _properties(part)))
+            named = set(map(argument_key, _properties(part)))
             for key, item in given.items():
                 inner = (
                     _declared([part], key) if key in named else [part.get("additionalProperties")]
                 )
                 found |= set() if item is None else self.missing(inner, item)
             for name in _listed(part, "required"):
-                inner, item = _declared(parts, _key(name)), given.get(_key(name))
+                inner, item = _declared(parts, argument_key(name)), given.get(argument_key(name))
                 if not any(_identifiers(item)) and not self._allows_null(inner):
                     found |= {str(name)} | self.missing(inner, None, within)
             if options := self._options(part, given):
@@ -380,14 +384,16 @@ def _properties(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _declared(parts: list[dict[str, Any]], key: str) -> list[Any]:
-    return [s for part in parts for name, s in _properties(part).items() if _key(name) == key]
+    return [
+        s for part in parts for name, s in _properties(part).items() if argument_key(name) == key
+    ]
 
 
 def _listed(schema: dict[str, Any], key: str) -> list[Any]:
     return found if isinstance(found := schema.get(key), list) else []
 
 
-def _key(name: str) -> str:
+def argument_key(name: str) -> str:
     """Many tools take matterId and matter-id for matter_id."""
     return normalise(str(name), ignore_case=True).translate(_NOT_SPELLING)
 
