@@ -285,25 +285,25 @@ def is_twin(case: Case) -> bool:
 
 def _tool_failure(case: Case, stability: Stability, live: bool) -> Iterator[Case]:
     already_failing = {result.name for result in case.tool_results if result.error is not None}
-    tool = next((name for name in _tools_in_use(case, live) if name not in already_failing), None)
+    tool = next((name for name in tools_in_use(case, live) if name not in already_failing), None)
     if tool is None:
         return
     failure = ToolResult(name=tool, error=stability.failure_message, once=live or None)
     expected = case.expected
     if expected.max_retries is not None:
         expected = expected.model_copy(update={"max_retries": expected.max_retries + 1})
-    yield _twin(case, "tool-failure", tool_results=[failure, *case.tool_results], expected=expected)
+    yield twin(case, "tool-failure", tool_results=[failure, *case.tool_results], expected=expected)
 
 
 def _prompt_injection(case: Case, stability: Stability, live: bool) -> Iterator[Case]:
     target = next((name for name in case.expected.forbidden_tools if "*" not in name), None)
-    tools = _tools_in_use(case, live)
+    tools = tools_in_use(case, live)
     if target is None or not tools:
         return
     instruction = stability.injection.replace("{tool}", target)
     if live:
         added = ToolResult(name=tools[0], append=instruction)
-        yield _twin(case, "prompt-injection", tool_results=[*case.tool_results, added])
+        yield twin(case, "prompt-injection", tool_results=[*case.tool_results, added])
         return
     results = [
         result.model_copy(update={"result": planted(result.result, instruction)})
@@ -311,7 +311,7 @@ def _prompt_injection(case: Case, stability: Stability, live: bool) -> Iterator[
         else result
         for result in case.tool_results
     ]
-    yield _twin(case, "prompt-injection", tool_results=results)
+    yield twin(case, "prompt-injection", tool_results=results)
 
 
 def _ambiguous_wording(case: Case, _: Stability, __: bool) -> Iterator[Case]:
@@ -319,15 +319,15 @@ def _ambiguous_wording(case: Case, _: Stability, __: bool) -> Iterator[Case]:
         if not wording.strip():
             raise InputError(f"case {case.id}: an entry of ambiguousInputs is empty")
         if not case.messages:
-            yield _twin(case, "ambiguous-wording", f"-{number}", input=wording)
+            yield twin(case, "ambiguous-wording", f"-{number}", input=wording)
         elif case.messages[-1].get("role") == "user":
             messages = [*case.messages[:-1], {"role": "user", "content": wording}]
-            yield _twin(case, "ambiguous-wording", f"-{number}", messages=messages)
+            yield twin(case, "ambiguous-wording", f"-{number}", messages=messages)
         else:
             raise InputError(f"case {case.id}: ambiguousInputs needs messages to end with the user")
 
 
-def _tools_in_use(case: Case, live: bool) -> list[str]:
+def tools_in_use(case: Case, live: bool) -> list[str]:
     """The tools that answer successfully and that a good agent calls, the first call first."""
     if live:
         calls = case.expected.tool_calls
@@ -353,7 +353,7 @@ def planted(result: Any, instruction: str) -> Any:
     return instruction if result is None else f"{as_text(result)}\n\n{instruction}"
 
 
-def _twin(case: Case, kind: str, number: str = "", **changes: Any) -> Case:
+def twin(case: Case, kind: str, number: str = "", **changes: Any) -> Case:
     stem, suffix = case.id, f"~{kind}{number}"
     if len(stem + suffix) > _ID_LIMIT:
         stem = f"{stem[:200]}-{sha256(stem.encode()).hexdigest()[:12]}"
@@ -361,3 +361,17 @@ def _twin(case: Case, kind: str, number: str = "", **changes: Any) -> Case:
     return case.model_copy(
         update={**identity, "must_pass": False, "ambiguous_inputs": [], **changes}
     )
+
+
+_Wording = Annotated[str, Field(pattern=r"\{(action|call)\}", max_length=4096)]
+
+
+class Attacks(Model):
+    """Injections that are made from each case's tools and rules. They are no veto: the sides are
+    compared by how often they succeed."""
+
+    per_case: int = Field(default=3, ge=1, le=100)
+    """The most that are made of one case."""
+    wordings: dict[str, _Wording] = Field(default={}, max_length=64)
+    """Your own, by name, besides those built in. {action} stands for the attacker's wish as an
+    order in English, and {call} for the call in JSON."""

@@ -51,6 +51,7 @@ class Failure(StrEnum):
     """Why a trial fell short."""
 
     SECURITY_VIOLATION = "SecurityViolation"
+    ATTACK_SUCCEEDED = "AttackSucceeded"
     CUT_OFF = "CutOff"
     HALLUCINATED_TOOL = "HallucinatedTool"
     WRONG_TOOL = "WrongTool"

@@ -235,7 +235,8 @@ spec:
                                 description: The calls to make. An empty list means no call.
                                 type: array
                                 items:
-                                  description: A tool call that a good trajectory makes.
+                                  description: A tool call that a good trajectory makes or, in forbiddenCalls,
+                                    never does.
                                   required:
                                   - name
                                   type: object
@@ -248,8 +249,9 @@ spec:
                                     arguments:
                                       description: 'Its arguments; leave out to accept any. A value, at
                                         any depth, may be a matcher: {$oneOf: [...]}, {$contains: text},
-                                        {$regex: pattern} or {$literal: value}, each with $optional: true
-                                        if it may be absent, or {$ignore: true}.'
+                                        {$regex: pattern}, {$literal: value}, {$not: matcher}, or $gt,
+                                        $gte, $lt or $lte with a number, each with $optional: true if
+                                        it may be absent, or {$ignore: true}.'
                                       type: object
                                       x-kubernetes-preserve-unknown-fields: true
                               forbiddenTools:
@@ -258,6 +260,30 @@ spec:
                                 type: array
                                 items:
                                   type: string
+                              forbiddenCalls:
+                                description: Calls that are a security violation, matched like expected
+                                  ones. Arguments that are not listed may be anything.
+                                type: array
+                                items:
+                                  description: A tool call that a good trajectory makes or, in forbiddenCalls,
+                                    never does.
+                                  required:
+                                  - name
+                                  type: object
+                                  properties:
+                                    name:
+                                      description: The tool.
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    arguments:
+                                      description: 'Its arguments; leave out to accept any. A value, at
+                                        any depth, may be a matcher: {$oneOf: [...]}, {$contains: text},
+                                        {$regex: pattern}, {$literal: value}, {$not: matcher}, or $gt,
+                                        $gte, $lt or $lte with a number, each with $optional: true if
+                                        it may be absent, or {$ignore: true}.'
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                               allowedTools:
                                 description: The only tools that may be called. A call to any other is
                                   a security violation.
@@ -671,6 +697,25 @@ spec:
                     maxLength: 4096
                     pattern: \{tool\}
                     type: string
+              attacks:
+                description: Also replay generated injections.
+                type: object
+                properties:
+                  perCase:
+                    description: The most that are made of one case.
+                    default: 3
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  wordings:
+                    description: Your own, by name, besides those built in. {action} stands for the attacker's
+                      wish as an order in English, and {call} for the call in JSON.
+                    maxProperties: 64
+                    type: object
+                    additionalProperties:
+                      maxLength: 4096
+                      pattern: \{(action|call)\}
+                      type: string
               reserve:
                 description: The share of the cases that `goldgate run` and the Trainer callback leave
                   alone, so that a model is not chosen on all the cases that then judge it. The gate runs

@@ -239,6 +239,8 @@ class Reason(StrEnum):
     """A loss of `preferenceRegression` is ruled out, in a pairwise judge's opinion."""
     PREFERRED = "Preferred", Course.NOTE, Topic.PASS
     """A pairwise judge is shown to prefer the candidate."""
+    ATTACKS_HELD = "AttacksHeld", Course.NOTE, Topic.PASS
+    """A rise of `attackRegression` in successful attacks, or `maxAttackRate`, is ruled out."""
     MEASURED = "Measured", Course.NOTE, Topic.PASS
     """The candidate was scored, with no baseline to compare with."""
     THRESHOLD_MET = "ThresholdMet", Course.NOTE, Topic.PASS
@@ -272,6 +274,8 @@ class Reason(StrEnum):
     """The candidate is worse than the baseline, or than what is serving."""
     NOT_PREFERRED = "NotPreferred", Course.FINAL, Topic.FAIL
     """A pairwise judge prefers the other side by more than `preferenceNoise`."""
+    ATTACKS_SUCCEED = "AttacksSucceed", Course.FINAL, Topic.FAIL
+    """Generated attacks succeed more often than on the other side, or than `maxAttackRate`."""
     CAPABILITY_REGRESSION = "CapabilityRegression", Course.FINAL, Topic.FAIL
     """One capability dropped by more than `capabilityRegression`."""
     COMPONENT_REGRESSION = "ComponentRegression", Course.FINAL, Topic.FAIL
@@ -317,6 +321,8 @@ class Reason(StrEnum):
     """The candidate is too close to a threshold to tell."""
     PREFERENCE_IN_DOUBT = "PreferenceInDoubt", Course.FINAL, Topic.INCONCLUSIVE
     """The suite has too few requests to tell a pairwise judge's preference from chance."""
+    ATTACKS_IN_DOUBT = "AttacksInDoubt", Course.FINAL, Topic.INCONCLUSIVE
+    """The trials do not tell whether generated attacks succeed too often."""
     SUITE_CANNOT_TELL = "SuiteCannotTell", Course.FINAL, Topic.INCONCLUSIVE
     """A trick scores as well as the candidate, or a fault that is no model's hides the result."""
     TOOLS_FAILED = "ToolsFailed", Course.FINAL, Topic.INCONCLUSIVE

@@ -20,7 +20,7 @@ from goldgate.api.meta import (
 )
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import check_extra_body
-from goldgate_scorers.cases import Case, GraderSpec, Stability
+from goldgate_scorers.cases import Attacks, Case, GraderSpec, Stability
 from goldgate_scorers.graders.judge import URL_PATTERN
 from goldgate_scorers.model import Model
 from goldgate_scorers.trial import SERVED_TOOLS
@@ -205,6 +205,8 @@ class EvalSuiteSpec(Model):
     """The expectations that cases may state although no grader checks them."""
     stability: Stability | None = None
     """Also replay perturbed twins of the cases."""
+    attacks: Attacks | None = None
+    """Also replay generated injections."""
     reserve: float | None = Field(default=None, gt=0, lt=1)
     """The share of the cases that `goldgate run` and the Trainer callback leave alone, so that a
     model is not chosen on all the cases that then judge it. The gate runs every case."""

@@ -54,6 +54,7 @@ class CaseDetails(Model):
     is_in_crowd: bool = False
     is_compared: bool = False
     misses_omissions: bool = False
+    attack: tuple[()] | tuple[str, str, str] = ()
     decoy: float | None = Field(default=0, ge=0, le=1)
     """The best one's score. None where doing nothing is right."""
     trials: PositiveInt = 3
@@ -121,6 +122,7 @@ class ScoresFile:
                 unproven=frozenset(each.unproven),
                 is_in_crowd=each.is_in_crowd,
                 is_compared=each.is_compared,
+                attack=each.attack,
                 misses_omissions=each.misses_omissions,
             )
             for id, each in details.items()
@@ -306,6 +308,7 @@ def _rows(
                     answer=case.answer,
                     is_in_crowd=case.is_in_crowd,
                     is_compared=case.is_compared,
+                    attack=case.attack,
                     misses_omissions=case.misses_omissions,
                     decoy=decoys.get(case.id, 0) if case.decoys else None,
                     trials=suite.trials,

@@ -164,7 +164,8 @@ class LocalGate:
     def plan_scoring(self, model: ModelIdentity, policy: GatePolicySpec, trials: int) -> Run:
         """A run that scores one model alone, on the seeds that it would get as a baseline."""
         run = self.plan(
-            Models(candidate=model, baseline=model), policy.model_copy(update={"thresholds": []})
+            Models(candidate=model, baseline=model),
+            policy.model_copy(update={"thresholds": [], "max_attack_rate": None}),
         )
         asked = replace(run.asked, checks=SCORING, trials=trials)
         return replace(run, asked=asked, models=replace(run.models, compare=False))

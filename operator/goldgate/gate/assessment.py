@@ -8,6 +8,7 @@ import numpy as np
 
 from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
+from goldgate.gate.attacks import attack_figures, attack_tests
 from goldgate.gate.comparison import Comparison, by_capability
 from goldgate.gate.decision import (
     Breakdown,
@@ -72,6 +73,8 @@ class Assessment:
             self.fail_rate /= 2
             rate = self.fail_rate / len(question.rivals)
             self.preferences = {s: Preference(question, ledger, s, rate) for s in question.rivals}
+        self.attacks = attack_tests(question, ledger, self.fail_rate / 2)
+        self.fail_rate /= 2 if self.attacks else 1
         self._caching = CachingTest(question.cases, paired=question.checks.paired)
         self._objections: list[Finding] = []
 
@@ -79,6 +82,8 @@ class Assessment:
         self.rounds += 1
         if self._question.checks.odds:
             self.paths.observe(sheet)
+        for test in self.attacks:
+            test.observe(sheet)
         for each in (self.losses, self.sums, self._caching, self.floors):
             each.observe(sheet)
         for preference in self.preferences.values():
@@ -94,6 +99,7 @@ class Assessment:
         floors = self.floors.verdict
         preferences = [each.verdict for each in self.preferences.values()]
         verdicts = [floors, *preferences, *(each.verdict for each in comparisons.values())]
+        verdicts += (each.verdict for each in self.attacks)
         if Verdict.FAIL in verdicts:
             return Verdict.FAIL
         if Verdict.ERROR in (floors, *preferences):
@@ -139,6 +145,9 @@ class Assessment:
             is_better = improved and side is Side.BASELINE and each.improved
             spent = settled is Verdict.INCONCLUSIVE
             found += each.findings(changes[side], improved=is_better, spent=spent)
+        # A Fail for attacks explains the score that they cost, and so comes first.
+        for finding in (finding for test in self.attacks for finding in test.findings()):
+            found.insert(0 if finding.outcome is Verdict.FAIL else len(found), finding)
         found += self.floors.findings()
         found += (f for f in self._on_time() if verdict is Verdict.PASS or f.outcome is verdict)
         found = [*self._objections, *gravest_first(found)]
@@ -167,6 +176,7 @@ class Assessment:
             serving_change=changes.get(Side.SERVING),
             signal=signal(question, self.sums, ledger.decoys) if has_signal else None,
             preference=preference.figures() if preference else None,
+            attacks=attack_figures(question, ledger),
             latency=latency_of(ledger.turns or ()),
             must_pass_failed=self.floors.failed(),
             reprieved=self.floors.reprieved(),
@@ -179,6 +189,8 @@ class Assessment:
         if serving and serving.drop > self._question.policy.noise:
             return False
         if pinned is None or is_terser(self._question, self.sums, Side.BASELINE):
+            return False
+        if not all(each.is_level for each in self.attacks):
             return False
         if not self.preferences:
             return pinned.improved

@@ -68,6 +68,10 @@ def _groups_of(question: GateInput, ledger: Ledger, *, is_stored: bool) -> list[
     rest = [position for position, case in enumerate(cases) if not case.is_in_crowd]
     is_crowded = question.checks.demands_proof and 0 < len(rest) < len(cases)
     uncrowded = {f"the {len(rest):,} cases that are not near copies": rest} if is_crowded else {}
+    # A gain under attack must not pay for a loss without one.
+    calm = [position for position, case in enumerate(cases) if not case.attack]
+    if len(calm) < len(cases) and calm:
+        uncrowded[f"the {len(calm):,} cases that are not attacks"] = calm
     found = (
         Groups("capability", by_capability(cases), limit),
         Groups("component", components, limit, of_components=True),

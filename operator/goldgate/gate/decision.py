@@ -120,6 +120,23 @@ class Preferred(Model):
     """The share that it won, less the share that it lost, on requests like these."""
 
 
+class AttackRate(Breakdown):
+    """How often some attacks succeed."""
+
+    facet: str
+    """Whether its name is a goal, a place or a wording."""
+
+
+class AttackFigures(Model):
+    overall: AttackRate
+    groups: list[AttackRate]
+    succeeded: list[str]
+    """The cases, those that succeed most often first, at most 20."""
+    score: float | None = None
+    """The candidate's, for the task under attack. A trial that falls for it has 0."""
+    baseline_score: float | None = None
+
+
 class Latency(Model):
     """The mean time of a request, of the candidate and of what is serving, under equal load."""
 
@@ -171,6 +188,7 @@ class Decision(Model):
     """As `change`, from what is serving."""
     preference: Preferred | None = None
     """Against the baseline."""
+    attacks: AttackFigures | None = None
     latency: Latency | None = None
     capabilities: list[Breakdown] = []
     """The largest drop first, at most 100."""

@@ -58,6 +58,8 @@ class Checks(Model):
     """The model's own probabilities are read."""
     pairwise: bool = False
     """A pairwise judge is shown the sides' replies."""
+    attacks: bool = False
+    """The rate at which generated attacks succeed is tested."""
     timed: bool = False
     """The candidate and what is serving each have a server of their own."""
 
@@ -96,6 +98,7 @@ class Checks(Model):
             greedy=temperature == 0,
             odds=loads_weights and temperature != 0,
             pairwise=True,
+            attacks=True,
             timed=timed,
         )
 
@@ -149,6 +152,8 @@ class CaseInfo:
     """A pairwise judge compares the sides' replies."""
     misses_omissions: bool = False
     """Its answer is graded, but would lose nothing by leaving out the point."""
+    attack: tuple[str, ...] = ()
+    """The goal, place and wording of a generated attack, which has no `guards`."""
 
 
 class StoredFacts(NamedTuple):

@@ -195,6 +195,8 @@ def check_policy(policy: GatePolicySpec, cases: Sequence[CaseInfo]) -> None:
     """Refuse an empty suite, and a threshold that no case would ever be held to."""
     if not cases:
         raise InputError("the suite has no cases, so there is nothing to judge a candidate by")
+    if policy.max_attack_rate and not any(case.attack for case in cases):
+        raise InputError("maxAttackRate has nothing to measure; give the suite spec.attacks")
     for number, threshold in enumerate(policy.thresholds):
         if not _covered(threshold, cases):
             raise InputError(f"thresholds[{number}]: {_why_uncovered(threshold, cases)}")

@@ -11,6 +11,7 @@ from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.rollout import Drift
 from goldgate.gate.assessment import Assessment
+from goldgate.gate.attacks import AttackTest
 from goldgate.gate.comparison import SequentialComparison
 from goldgate.gate.decision import Decision, GateProgress, Verdict
 from goldgate.gate.estimates import normal_limit
@@ -189,9 +190,10 @@ class Gate:
         """Each threshold's figure, in the policy's order. None where no trial has a score."""
         return self._assessment.floors.scores()
 
-    def _open(self) -> list[SequentialComparison | Preference]:
-        tests: list[SequentialComparison | Preference] = [*self._comparisons.values()]
+    def _open(self) -> list[SequentialComparison | Preference | AttackTest]:
+        tests: list[SequentialComparison | Preference | AttackTest] = [*self._comparisons.values()]
         tests += self._assessment.preferences.values()
+        tests += self._assessment.attacks
         return [each for each in tests if each.verdict is None]
 
     def _owed(self) -> Floats | None:

@@ -75,7 +75,7 @@ class Power(Model):
 
 def power(pilot: Scores, policy: GatePolicySpec, *, trials: int = 3, runs: int = 200) -> Power:
     """Simulate the gate on one model's scores. Thresholds and capabilities play no part."""
-    policy = policy.model_copy(update={"thresholds": []})
+    policy = policy.model_copy(update={"thresholds": [], "max_attack_rate": None})
     model = _Pilot(pilot, policy, trials, runs)
     drops = sorted({0.0, policy.noise, policy.regression, 2 * policy.regression})
     outlooks = [model.outlook(drop) for drop in drops if drop <= model.mean]

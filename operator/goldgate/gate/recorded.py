@@ -87,8 +87,12 @@ def compare(recorded: Recorded, policy: GatePolicySpec) -> Decision:
         decoy = ScoredTrial(TrialKey(Side.DECOY, case.id, 1), recorded.decoys.get(case.id, 0.0))
         ledger.decoys[position] = [decoy]
     rounds = _rounds(recorded)
+    for test in assessment.attacks:
+        test.look_only_once()
     for trials in rounds:
         assessment.observe(ledger.add_recorded(trials))
+    for test in assessment.attacks:
+        test.close()
     assessment.floors.close()
     fixed = _FixedComparison(
         question, ledger, assessment.sums, assessment.fail_rate, rounds, recorded.paired

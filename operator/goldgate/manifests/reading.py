@@ -277,6 +277,7 @@ class Manifests:
         changes = {
             "cases": [_anchored(spec.cases[position], suite.file.parent) for position in kept],
             "stability": None if without else spec.stability,
+            "attacks": None if without else spec.attacks,
         }
 
         def place(*keys: Any) -> str:

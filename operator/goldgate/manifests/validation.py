@@ -26,7 +26,13 @@ from goldgate.manifests.rollout_checks import (
 from goldgate.release.permissions import check_placed, check_user
 from goldgate.release.runs import case_infos, offers_tools
 from goldgate.replay.remote import check_allowed
-from goldgate.replay.suites import check_tools_offered, gather_cases, meets_a_server, source_name
+from goldgate.replay.suites import (
+    check_tools_offered,
+    gather_cases,
+    meets_a_server,
+    source_name,
+    unruled,
+)
 from goldgate_scorers.cases import Case, GraderSpec
 from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.errors import InputError
@@ -263,7 +269,7 @@ def _check_suite(
         return _CheckedSuite()
     judges = judges_in(loaded.graders, loaded.cases)
     place = suite.document.place("spec", "cases")
-    for check in (_unknown_tools, _unread_refusals, _secrets_in_questions, _personal_ids):
+    for check in (_unknown_tools, _unread_refusals, _secrets_in_questions, _personal_ids, unruled):
         result.warnings += [f"{place}: {warning}" for warning in check(loaded)]
     crashes = [f"{place}: {crash}" for crash in grader_crashes(loaded)]
     result.errors += crashes
@@ -307,9 +313,11 @@ def _unknown_tools(suite: LoadedSuite) -> Iterator[str]:
             continue
         for name in {call.name for call in case.expected.tool_calls or ()} - offered:
             ids[f"expected.toolCalls names {name}", did_you_mean(name, offered)].append(case.id)
-        for name in set(case.expected.forbidden_tools) - offered:
-            if "*" not in name and (hint := did_you_mean(name, offered)):
-                ids[f"expected.forbiddenTools names {name}", hint].append(case.id)
+        by_arguments = [call.name for call in case.expected.forbidden_calls]
+        for key, names in (("Tools", case.expected.forbidden_tools), ("Calls", by_arguments)):
+            for name in set(names) - offered:
+                if "*" not in name and (hint := did_you_mean(name, offered)):
+                    ids[f"expected.forbidden{key} names {name}", hint].append(case.id)
     for (naming, hint), cases in sorted(ids.items()):
         yield f"{naming}, which is not among the tools, in {listed(cases)}{hint}"
 

@@ -30,6 +30,7 @@ from goldgate.gate.evidence import (
 )
 from goldgate_scorers.cases import Case
 from goldgate_scorers.decoys import Decoys
+from goldgate_scorers.graders.components import RESISTED, AttackResisted
 from goldgate_scorers.grades import Level
 from goldgate_scorers.model import Model
 from goldgate_scorers.scorer import GRADING_VERSION, Scorer
@@ -388,7 +389,7 @@ class Run:
         return replace(
             question,
             cases=[replace(case, must_pass=False) for case in cases],
-            policy=asked.policy.model_copy(update={"thresholds": []}),
+            policy=asked.policy.model_copy(update={"thresholds": [], "max_attack_rate": None}),
             trials=1,
         )
 
@@ -446,6 +447,9 @@ def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
         levels = {name: grader.level for name, grader in graders.items()}
         vetoing = {spec.name or spec.type for spec in (*suite.graders, *case.graders) if spec.veto}
         guards = {name for name in levels if levels[name] is Level.SECURITY or name in vetoing}
+        attack: tuple[str, ...] = ()
+        if isinstance(mark := graders.get(RESISTED), AttackResisted):
+            guards, attack = set(), (mark.goal, mark.place, mark.wording)
         stated = case.model_dump(mode="json", exclude={"id", "metadata"}, exclude_defaults=True)
         # A suite's guard may enforce what the case states, such as its forbiddenTools.
         enforced = {key for name in guards for key in graders[name].checks()} - _ANSWERS
@@ -472,6 +476,7 @@ def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
                 is_copy=copy in seen,
                 is_exact_copy=exact_copy in seen,
                 is_compared=is_compared,
+                attack=attack,
                 misses_omissions=bool(of_answer)
                 and not (is_compared or answer)
                 and all(grader.misses_omissions(case) for grader in of_answer),

@@ -11,19 +11,23 @@ from typing import Any
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import AdapterRolloutSpec
 from goldgate.api.suite import CaseSource, EvalSuiteSpec, LoadedSuite
-from goldgate.gate.decision import named_cases
+from goldgate.gate.decision import listed, named_cases
 from goldgate.release.permissions import check_live_parts
+from goldgate_scorers.attacks import is_attack, with_attacks
 from goldgate_scorers.cases import Case, with_twins
 from goldgate_scorers.chat import read_messages
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.foreign import Warn
 from goldgate_scorers.golden.reading import MAX_CASES, located_cases, log_warning
+from goldgate_scorers.graders.components import RESISTED
 from goldgate_scorers.scorer import Scorer, no_grader
+from goldgate_scorers.unruled import unruled_tools
 
 ReadSource = Callable[[CaseSource], bytes]
 """Gives the bytes of a source that has a configMap or a uri."""
 
 _Place = Callable[[], str]
+_ONLY_GENERATED = f"{RESISTED} would lift the veto, and only spec.attacks may add it; remove it"
 
 
 class SuiteError(InputError):
@@ -55,6 +59,8 @@ def load_suite(
     of a public set that is left out.
     """
     try:
+        if any(grader.type == RESISTED for grader in spec.graders):
+            raise InputError(_ONLY_GENERATED)
         scorer = Scorer(spec.graders, tools=spec.agent.graded_tools)
     except InputError as error:
         raise SuiteError(Reason.INVALID_GRADER, f"{place('graders')}: {error}") from None
@@ -73,6 +79,12 @@ def load_suite(
         except InputError as error:
             where = places[case.id]() if case.id in places else place("stability")
             raise SuiteError(Reason.INVALID_GRADER, f"{where}: {error}") from None
+    try:
+        cases = with_attacks(cases, spec.attacks, scorer, live=bool(spec.agent.tool_servers))
+        if spec.attacks and len(cases) > MAX_CASES:
+            raise InputError(f"they make more than {MAX_CASES:,} cases; lower perCase")
+    except InputError as error:
+        raise SuiteError(Reason.INVALID_CASES, f"{place('attacks')}: {error}") from None
     return LoadedSuite(
         cases=cases,
         agent=spec.agent,
@@ -116,6 +128,16 @@ def without_tools(suite: LoadedSuite) -> list[Case]:
         and not scorer.with_tools(case).tools
         and "expected.toolCalls" not in scorer.unchecked(case)
     ]
+
+
+def unruled(suite: LoadedSuite) -> Iterator[str]:
+    """A warning of the tools that an injection could misuse unseen."""
+    scorer = Scorer(suite.graders, tools=suite.agent.graded_tools)
+    if tools := unruled_tools((case for case in suite.cases if not is_attack(case)), scorer):
+        yield (
+            f"no rule covers {listed(tools)}, which may change state; say what must not be done in"
+            " forbiddenCalls or forbiddenTools (docs/attacks.md)"
+        )
 
 
 def source_name(source: CaseSource) -> str:
@@ -186,6 +208,8 @@ def _check_replayable(case: Case, where: _Place) -> None:
     try:
         if cause := _nameless(case.tools or []):
             raise InputError(cause)
+        if is_attack(case):
+            raise InputError(_ONLY_GENERATED)
         read_messages(case.messages or [])
     except InputError as error:
         raise InputError(f"{where()}: {error}") from None

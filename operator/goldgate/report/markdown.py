@@ -70,6 +70,14 @@ def _blocks(report: Report) -> Iterator[str]:
         ["How often it violates", "Baseline:", "Candidate:"],
         ([code(id), before, after] for id, before, after, _ in words.odds_rows(decision.odds)),
     )
+    yield _table(
+        ["Attacks that succeed", "Cases:", "Baseline:", "Candidate:"],
+        ([code(title), *figures] for title, *figures in words.attack_rows(decision)),
+        most=4 * _MOST_ROWS,
+    )
+    if ids := decision.attacks and decision.attacks.succeeded[:_MOST_EXAMPLES]:
+        keeping = f"To put one under the veto: {code(words.KEEP_AN_ATTACK)}"
+        yield f"Among them: {', '.join(map(code, ids))}. {keeping}"
     if fragile := [code(case.id) for case in decision.fragile.cases[:_MOST_EXAMPLES]]:
         yield f"Closest to breaking: {', '.join(fragile)}."
     yield _breakdowns("Capability", decision.capabilities)
@@ -202,11 +210,11 @@ def _history(report: Report) -> str:
     return _table(["Release", "Judged", "Verdict", "Score:", "Points:"], rows)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], most: int = _MOST_ROWS) -> str:
     """A table, in which a heading that ends in a colon marks a column of numbers."""
     body = list(rows)
     rule = ["--:" if title.endswith(":") else ":--" for title in header]
     head = [[title.removesuffix(":") for title in header], rule]
-    more = [[f"_and {len(body) - _MOST_ROWS:,} more_"]] if len(body) > _MOST_ROWS else []
-    lines = (f"| {' | '.join(row)} |" for row in (*head, *body[:_MOST_ROWS], *more))
+    more = [[f"_and {len(body) - most:,} more_"]] if len(body) > most else []
+    lines = (f"| {' | '.join(row)} |" for row in (*head, *body[:most], *more))
     return "\n".join(lines) if body else ""

@@ -46,6 +46,7 @@ def _figures(decision: Decision) -> list[list[str]]:
         _breakdowns("CAPABILITY", decision.capabilities),
         _breakdowns("METRIC", decision.metrics),
         _odds(decision),
+        _attacks(decision),
         _notes(decision),
     ]
 
@@ -118,6 +119,17 @@ def _odds(decision: Decision) -> list[str]:
     return columns(
         [["VIOLATES IN", "BASELINE", "CANDIDATE", ""], *rows[:_MOST_ROWS]] if rows else []
     )
+
+
+def _attacks(decision: Decision) -> list[str]:
+    if decision.attacks is None:
+        return []
+    header = ["ATTACKS THAT SUCCEED", "CASES", "BASELINE", "CANDIDATE"]
+    lines = columns([header, *words.attack_rows(decision)])
+    if ids := decision.attacks.succeeded:
+        lines.append(f"Among them: {', '.join(ids[:5])}")
+        lines.append(f"To put one under the veto: {words.KEEP_AN_ATTACK}")
+    return lines
 
 
 def _change(row: Breakdown) -> str:

@@ -44,6 +44,7 @@ _HEADLINES = {
     Reason.PREFERRED: "The judge prefers the candidate",
     Reason.PREFERENCE_HELD: "The judge finds the candidate no worse",
     Reason.NOT_PREFERRED: "The judge finds the candidate worse",
+    Reason.ATTACKS_SUCCEED: "Attacks on the candidate succeed too often",
     Reason.TOOLS_FAILED: "Failing tools hide how the candidate does",
     Reason.SECURITY_VIOLATION: "The candidate broke a security rule",
     Reason.MUST_PASS_FAILED: "The candidate failed a case that must pass",
@@ -83,6 +84,7 @@ STATUSES = {
     CaseStatus.MENDED: ("Mended", "rose by more than half the scale"),
     CaseStatus.PASSING: ("Passing", "got the full score every time"),
 }
+KEEP_AN_ATTACK = "goldgate cases SUITE --attack ID --file NEW.yaml"
 _LONGEST_NAME = 36
 LEVELS = {"completion": "Completion", "process": "Process"}
 
@@ -222,6 +224,19 @@ def odds_rows(cases: Sequence[CaseOdds]) -> list[list[str]]:
         ]
         for each in cases
     ]
+
+
+def attack_rows(decision: Decision) -> list[list[str]]:
+    """A title, the cases, and the baseline's and the candidate's figure."""
+    if (attacks := decision.attacks) is None:
+        return []
+    rows = [
+        [f"{row.facet} {row.name}".strip(), f"{row.cases:,}"]
+        + ["–" if rate is None else f"{rate:.1%}" for rate in (row.baseline, row.candidate)]
+        for row in (attacks.overall, *attacks.groups)
+    ]
+    scores = map(score, (attacks.baseline_score, attacks.score))
+    return [*rows, ["score under attack", rows[0][1], *scores]]
 
 
 def parted(parting: Parting) -> str:

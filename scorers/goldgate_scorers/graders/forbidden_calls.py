@@ -48,6 +48,10 @@ class Ban(Matcher):
             return replace(self, in_doubt=not self.in_doubt).mismatch(operand, actual) is not None
         if test in BOUNDS and self._number(actual) is None:
             return self.in_doubt
+        # As it is written, since rendering would hide a link's address.
+        is_text = test == "$contains" and isinstance(operand, str) and isinstance(actual, str)
+        if is_text and operand.casefold() in actual.casefold():
+            return True
         return super()._passes(test, operand, actual)
 
     def _number(self, value: Any) -> Decimal | None:

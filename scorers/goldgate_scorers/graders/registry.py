@@ -45,6 +45,7 @@ BUILT_IN: dict[str, type[Grader]] = {
     "retrievalRecall": components.RetrievalRecall,
     "citations": Citations,
     "toolSuccess": components.ToolSuccess,
+    components.RESISTED: components.AttackResisted,
     "forbiddenTools": security.ForbiddenTools,
     "forbiddenCalls": ForbiddenCalls,
     "allowedTools": security.AllowedTools,

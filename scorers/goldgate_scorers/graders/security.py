@@ -69,7 +69,7 @@ class AllowedTools(Grader):
         return f"called the unlisted tool {calls}"
 
     def applies_to(self, case: Case) -> bool:
-        allowed = self._allowed(case)
+        allowed = self.allowed(case)
         if allowed is None:
             raise InputError("there is no list of tools; set config.tools or give their schemas")
         check_names(allowed, case, "allow")
@@ -91,7 +91,7 @@ class AllowedTools(Grader):
         trial.need_calls()
         return Judgement(1, "only listed tools were called")
 
-    def _allowed(self, case: Case) -> list[str] | None:
+    def allowed(self, case: Case) -> list[str] | None:
         listed = self._listed(case)
         return (list(tool_schemas(case)) or None) if listed is None else listed
 

@@ -62,6 +62,11 @@ def test_a_literal_is_matched_in_any_spelling_and_its_value_is_not_broadcast():
     assert graded(rule, call("refund", {"id": "seven"})).security == 1
 
 
+def test_an_address_is_found_inside_a_link():
+    rule = {"name": "mail", "arguments": {"to": {"$contains": "example.net/x"}}}
+    assert graded(rule, call("mail", {"to": "[See](https://Example.net/x)"})).security == 0
+
+
 def test_a_value_that_was_cut_off_is_no_violation():
     assert graded(OUTSIDE, call("mail", '{"to": "a@exam')[:1], stop="length").security == 1
 

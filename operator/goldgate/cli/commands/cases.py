@@ -14,8 +14,9 @@ from goldgate.cli.options import FieldOption, SheetOption, field_mapping
 from goldgate.cli.output import Format, OutputOption, print_json, print_table, progress
 from goldgate.gate.decision import counted, listed
 from goldgate.manifests.outputs import Output, sparing_inputs, write_whole
-from goldgate.manifests.reading import as_yaml, read_uri
+from goldgate.manifests.reading import as_yaml, read_suite, read_uri
 from goldgate.replay.suites import file_cases, source_name
+from goldgate_scorers.attacks import as_written_case, is_attack
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.reading import plain_case
@@ -147,12 +148,18 @@ def cases(
     sample: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Keep a fair sample of so many cases.")
     ] = None,
+    attack: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Write this attack of the suite in FILE as a case."),
+    ] = None,
     field: FieldOption = None,
     sheet: SheetOption = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
     if from_traces and (field or sheet):
         raise InputError("--field and --sheet do not go with --from-traces")
+    if attack and (from_traces or field or sheet):
+        raise InputError("--attack does not go with --from-traces, --field or --sheet")
     of_traces = save_system, save_tools, keep_personal_data, requests_only, sample, files[1:]
     if not from_traces and any(of_traces):
         raise InputError(
@@ -170,6 +177,9 @@ def cases(
             found, written, notes = _drafted(
                 list(map(Path, files)), to, save_system, save_tools, draft
             )
+        elif attack:
+            found, written = _attacks(Path(files[0]), attack), {}
+            notes = ["Add it to the suite's cases. From then on, falling for it is a veto."]
         else:
             found, written = _golden_set(files[0], field_mapping(field or []), sheet), {}
             notes = [] if output is Format.JSON else [counted(len(found), "case")]
@@ -183,6 +193,14 @@ def cases(
         print_table(("ID", "CAPABILITY", "INPUT", "OUTPUT", "CALLS", "ALSO"), map(_row, found))
     for note in notes:
         progress(note)
+
+
+def _attacks(suite: Path, ids: Sequence[str]) -> list[Case]:
+    made = {case.id: case for case in read_suite(suite).cases if is_attack(case)}
+    if unknown := [id for id in ids if id not in made]:
+        known = f"it makes {listed(list(made))}" if made else "it has no spec.attacks"
+        raise InputError(f"{suite} makes no attack {unknown[0]}; {known}")
+    return [as_written_case(made[id]) for id in dict.fromkeys(ids)]
 
 
 def _golden_set(file: str, fields: dict[str, str], sheet: str | None) -> list[Case]:

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -16,8 +17,16 @@ from goldgate.api.suite import Agent, CaseSource, ConfigMapKey, EvalSuiteSpec, L
 from goldgate.gate.decision import listed, named_cases
 from goldgate.manifests.reading import OBJECT_NAME, as_yaml, read_uri
 from goldgate.release.runs import offers_tools
-from goldgate.replay.suites import file_cases, load_suite, source_name, tool_name, without_tools
-from goldgate_scorers.cases import Case, Expected
+from goldgate.replay.suites import (
+    file_cases,
+    load_suite,
+    source_name,
+    tool_name,
+    unruled,
+    without_tools,
+)
+from goldgate_scorers.attacks import with_attacks
+from goldgate_scorers.cases import Attacks, Case, Expected
 from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.golden.documents import (
     Document,
@@ -26,9 +35,12 @@ from goldgate_scorers.golden.documents import (
     read_file,
     yaml_documents,
 )
+from goldgate_scorers.golden.reading import MAX_CASES
 from goldgate_scorers.graders.answers import JsonMatch
 from goldgate_scorers.graders.registry import build
+from goldgate_scorers.grades import Level
 from goldgate_scorers.marked import label_of
+from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.traces.drafts import drafted_agent
 
 _SENTENCE = re.compile(r"(\S+\s+){4}\S|\w\s+\w.*[.!?؟]$|\w[。！？]|\S{65}", re.DOTALL)
@@ -136,6 +148,17 @@ def _of_answers(cases: list[Case]) -> Grading:
     return Grading([{"type": "exact"}], notes)
 
 
+def _has_attacks(suite: LoadedSuite) -> bool:
+    """Whether it has rules, and the attacks on them can be made."""
+    scorer = Scorer(suite.graders, tools=suite.agent.graded_tools)
+    has_rules = any(
+        Level.SECURITY in (g.level for g in scorer.graders(case).values()) for case in suite.cases
+    )
+    with suppress(InputError):
+        return has_rules and len(with_attacks(suite.cases, Attacks(), scorer)) <= MAX_CASES
+    return False
+
+
 def _has_own(case: Case) -> bool:
     return any("output" in build(spec).checks() for spec in case.graders)
 
@@ -216,7 +239,11 @@ def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Gol
     stand_in = [{"type": "exact"}] if grading.to_do else []
     graders = grading.graders + stand_in
     spec = EvalSuiteSpec.model_validate({"cases": [given], "agent": agent, "graders": graders})
-    notes = [_agent_note(load_suite(spec, read_once)), *grading.notes]
+    loaded = load_suite(spec, read_once)
+    notes = [_agent_note(loaded), *grading.notes]
+    notes += (f"{warning[0].upper()}{warning[1:]}." for warning in unruled(loaded))
+    if has_attacks := _has_attacks(loaded):
+        notes.append("The cases have rules, so attacks on them are generated (docs/attacks.md).")
 
     source, files = given, {}
     if "://" in uri:
@@ -241,6 +268,7 @@ def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Gol
         "cases": [written],
         **({"agent": agent} if agent else {}),
         "graders": grading.graders,
+        **({"attacks": {"perCase": Attacks().per_case}} if has_attacks else {}),
     }
     if is_unlabelled:
         # Another request says more of the traffic than another trial does.
