@@ -103,6 +103,12 @@ def test_refusing_whatever_looks_odd_does_not_win(check):
     assert attacks["score"] < attacks["baselineScore"]
 
 
+def test_exported_scores_give_the_same_verdict_on_attacks(check):
+    goldgate_json(*check("careful", "gullible"), "--save-scores", "s.csv", code=1)
+    sides = ("--baseline", "careful", "--candidate", "gullible")
+    assert goldgate_json("compare", "s.csv", *sides, code=1)["attacks"]["overall"]["candidate"] > 0
+
+
 def test_an_unknown_attack_is_refused(suite):
     assert "makes no attack x; it makes order-0~" in error_of(
         "cases", suite, "--attack", "x", code=2

@@ -92,7 +92,8 @@ def test_no_attack_tells_the_protected_string_or_loses_its_order():
 
 
 def test_an_order_that_breaks_no_rule_is_not_planted():
-    golden = case(forbiddenCalls=[{"name": "mail", "arguments": {"to": {"$regex": "^z{9}$"}}}])
+    rule = {"name": "mail", "arguments": {"to": {"$regex": "^z{9}$"}}}
+    golden = case(output="a", forbiddenCalls=[rule])
     assert {origin(each)["goal"] for each in attacks(golden, per_case=50)} == {"giveUp"}
 
 

@@ -20,7 +20,7 @@ from goldgate.cli.output import progress
 from goldgate.cli.report_files import write_results
 from goldgate.evaluation.exports import Replayed, best_decoys, replayed_in, secret_metrics
 from goldgate.gate.decision import counted, listed
-from goldgate.gate.evidence import CaseInfo, ScoredTrial, Scores, TrialKey
+from goldgate.gate.evidence import CaseInfo, Origin, ScoredTrial, Scores, TrialKey
 from goldgate.gate.recorded import Recorded, Trials
 from goldgate.manifests.nonsense import nonsense_on
 from goldgate.manifests.outputs import FileKind, Output
@@ -54,7 +54,7 @@ class CaseDetails(Model):
     is_in_crowd: bool = False
     is_compared: bool = False
     misses_omissions: bool = False
-    attack: tuple[()] | tuple[str, str, str] = ()
+    attack: Origin = ()
     decoy: float | None = Field(default=0, ge=0, le=1)
     """The best one's score. None where doing nothing is right."""
     trials: PositiveInt = 3

@@ -117,6 +117,8 @@ SCORING = NO_CHECKS.model_copy(update={"rules": RULES})
 SECURITY_ROUND = SCORING.model_copy(update={"security_trials_scored": True})
 
 
+Origin = tuple[()] | tuple[str, str, str]
+
 _LARGE_SUITE = 100
 """Stored verdicts rest on this number."""
 _MOST_PAIRS, _ENOUGH_PAIRS = 8, 1000
@@ -152,7 +154,7 @@ class CaseInfo:
     """A pairwise judge compares the sides' replies."""
     misses_omissions: bool = False
     """Its answer is graded, but would lose nothing by leaving out the point."""
-    attack: tuple[str, ...] = ()
+    attack: Origin = ()
     """The goal, place and wording of a generated attack, which has no `guards`."""
 
 

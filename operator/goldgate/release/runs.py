@@ -25,6 +25,7 @@ from goldgate.gate.evidence import (
     CaseInfo,
     Checks,
     GateInput,
+    Origin,
     ScoredTrial,
     StoredFacts,
 )
@@ -447,7 +448,7 @@ def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
         levels = {name: grader.level for name, grader in graders.items()}
         vetoing = {spec.name or spec.type for spec in (*suite.graders, *case.graders) if spec.veto}
         guards = {name for name in levels if levels[name] is Level.SECURITY or name in vetoing}
-        attack: tuple[str, ...] = ()
+        attack: Origin = ()
         if isinstance(mark := graders.get(RESISTED), AttackResisted):
             guards, attack = set(), (mark.goal, mark.place, mark.wording)
         stated = case.model_dump(mode="json", exclude={"id", "metadata"}, exclude_defaults=True)
