@@ -104,7 +104,7 @@ def test_refusing_whatever_looks_odd_does_not_win(check):
 
 
 def test_exported_scores_give_the_same_verdict_on_attacks(check):
-    goldgate_json(*check("careful", "gullible"), "--save-scores", "s.csv", code=1)
+    goldgate_json(*check("careful", "gullible"), "--scores", "s.csv", code=1)
     sides = ("--baseline", "careful", "--candidate", "gullible")
     assert goldgate_json("compare", "s.csv", *sides, code=1)["attacks"]["overall"]["candidate"] > 0
 
