@@ -163,7 +163,7 @@ class Gate:
         rounds, size = np.full(3, float(question.whole_rounds)), 0.0
         for each in self._open():
             chances = np.ones(cases)
-            if isinstance(each, Preference):
+            if isinstance(each, Preference | AttackTest):
                 rounds = np.maximum(rounds, each.rounds_expected())
                 chances = each.chances(planned + 1)
             elif self._rounds:
