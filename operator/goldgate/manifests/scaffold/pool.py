@@ -150,7 +150,7 @@ def _set_flag(server: Server, flag: str, value: str) -> None:
     places = [
         place
         for place in values_after(container, written)
-        if place.start or place.key == 0 or place.holder[place.key - 1] == written
+        if place.start or place.key == 0 or place.holder[int(place.key) - 1] == written
     ]
     for place in places:
         place.write(value)
