@@ -153,6 +153,19 @@ def test_compare_reads_the_columns_that_people_add(tmp_path):
     assert "'perhaps' is neither yes nor no" in goldgate("compare", table, *sides).stderr
 
 
+@pytest.mark.parametrize("first", [-2, 0, 1])
+def test_compare_counts_every_trial_from_whichever_number_they_start(tmp_path, first):
+    rows = [
+        f"c{case},{model},{first + n},{int(model == 'old' or n > 0)}\n"
+        for case in range(30)
+        for model in ("old", "new")
+        for n in range(4)
+    ]
+    (table := tmp_path / "scores.csv").write_text("case_id,model,trial,score\n" + "".join(rows))
+    found = goldgate_json("compare", table, "--candidate", "new", "--baseline", "old", code=1)
+    assert (found["trials"], found["change"]["estimate"]) == (240, pytest.approx(-0.25))
+
+
 def test_a_veto_of_a_name_stands_until_a_retry_and_no_secret_reaches_the_file(
     check, endpoint, file, tmp_path
 ):

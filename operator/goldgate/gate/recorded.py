@@ -109,13 +109,16 @@ def _rounds(recorded: Recorded) -> list[_Round]:
     depth = max(len(trials) for by_case in sides.values() for trials in by_case.values())
     check_size(len(recorded.cases), depth, "the table")
     rounds: dict[tuple[bool, int], _Round] = defaultdict(list)
+    # People count from 0 too, and to the ledger a number under 1 is no trial.
+    numbers = (t.key.number for side in sides.values() for each in side.values() for t in each)
+    shift = max(1 - min(numbers), 0)
     for position, case in enumerate(recorded.cases):
         partners = {trial.key.number for trial in recorded.baseline[case.id]}
         for side, by_case in sides.items():
             rows = Counter[bool]()
             for trial in by_case[case.id]:
                 rows[is_alone := recorded.paired and trial.key.number not in partners] += 1
-                key = TrialKey(side, case.id, trial.key.number)
+                key = TrialKey(side, case.id, trial.key.number + shift)
                 entry = position, trial if trial.key == key else replace(trial, key=key)
                 rounds[is_alone, rows[is_alone]].append(entry)
     return [rounds[place] for place in sorted(rounds)]
