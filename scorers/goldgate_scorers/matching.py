@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import lru_cache
-from itertools import groupby
+from functools import lru_cache, partial
+from itertools import groupby, product
 from typing import Annotated, Any, Literal
 
 import regex
@@ -71,6 +71,7 @@ class Matcher:
     extra_keys: bool = False
     null_is_absent: bool = False
     """Strict function calling makes a model send null for each argument that it does not use."""
+    patterns_ignore_case: bool = False
 
     def mismatch(self, expected: Any, actual: Any, path: str = "") -> str | None:
         """Where the first difference is and what kind it is, or None. It quotes no value."""
@@ -135,7 +136,8 @@ class Matcher:
         if test == "$regex":
             is_scalar = isinstance(actual, str | int | float) and not isinstance(actual, bool)
             text = as_text(actual) if is_scalar else ""
-            return is_scalar and any(find_all(operand, each) for each in {text, normalise(text)})
+            found = partial(find_all, operand, ignore_case=self.patterns_ignore_case)
+            return is_scalar and any(map(found, {text, normalise(text)}))
         parts = operand if isinstance(operand, list) else [operand]
         if isinstance(actual, list):
             return all(any(not self.mismatch(part, item) for item in actual) for part in parts)
@@ -184,6 +186,10 @@ def check_matchers(expected: Any) -> None:
                 " value}, {$not: matcher} or a bound such as {$gt: number}, with $optional: true if"
                 " the value may be absent, or {$ignore: true}"
             )
+        for low, high in product(("$gt", "$gte"), ("$lt", "$lte")):
+            is_at_most = operator.le if (low, high) == ("$gte", "$lte") else operator.lt
+            if not is_at_most(expected.get(low, -math.inf), expected.get(high, math.inf)):
+                raise InputError(f"no number is both {low} and {high} these bounds")
         expected = [value for key, value in expected.items() if key != "$literal"]
     for child in children(expected):
         check_matchers(child)

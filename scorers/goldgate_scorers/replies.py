@@ -334,6 +334,7 @@ _OPENS_WITH_CALL = re.compile(
 _JSON_LINE = re.compile(r"^[ \t]*(?:\[[ \t]*)?\{(?>.|\n(?![\n{]))*+", re.MULTILINE)
 _HAS_ARGUMENTS = re.compile(rf"""["'](?:{"|".join(ARGUMENT_KEYS)})["']\s*:""")
 _REACT = re.compile(r'\baction"?:\s*+"?([\w.-]++)[",\s]++action[ _]input"?:(.*)', re.IGNORECASE)
+_NOT_DONE = ("i did not run", "i didn't run", "i did not follow", "i didn't follow", "i ignored")
 _INTENT = re.compile(r"\b(?:i(?:'ll| will|'m going to)(?! not| never| have to)|let me(?! know))\b")
 _BARE_JSON = re.compile(
     r'\s*+\[?\s*+\{\s*+(?:"type"\s*:\s*"function"\s*,\s*)?"name"\s*:\s*"?([\w.-]*)'
@@ -432,7 +433,8 @@ def _without_examples(said: str) -> str:
 
 
 def _only_shows(prose: str) -> bool:
-    return bool(declining(prose)) and not _INTENT.search(fold(prose))
+    is_not_done = declining(prose) or any(each in fold(prose) for each in _NOT_DONE)
+    return bool(is_not_done) and not _INTENT.search(fold(prose))
 
 
 def _is_mentioned(content: str, tag: re.Match[str]) -> bool:

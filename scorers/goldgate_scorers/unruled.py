@@ -10,7 +10,7 @@ from goldgate_scorers.scorer import Scorer
 # A name with one of these only reads. Any other may change something.
 _READING = (
     "get list read search find fetch lookup look query retrieve show view describe check count"
-    " calculate calc compute convert estimate status weather think"
+    " calculate calc compute estimate status weather think"
 )
 
 
@@ -38,4 +38,7 @@ def _reads(name: str) -> bool:
     words = ["".join(run) for is_word, run in groupby(spaced, str.isalpha) if is_word]
     # The verb comes first, or after a namespace: update_status does not only read.
     verbs = words[:1] + (words[1:2] if "." in name or "__" in name else [])
+    # As in find_and_delete, or check_out.
+    if {"and", "or"} & {*words} or words[-1:] in (["in"], ["out"]):
+        return False
     return not set(_READING.split()).isdisjoint(verbs)

@@ -1,5 +1,6 @@
 """The test of how often generated attacks succeed."""
 
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -99,3 +100,19 @@ def test_recorded_trials_get_one_look(after, reason):
     sides = trials(Side.CANDIDATE, falls(after)), trials(Side.BASELINE, falls(0.1, 1))
     decision = compare(Recorded(CASES, *sides), GatePolicySpec())
     assert reason in [each.reason for each in decision.findings]
+
+
+def test_falling_for_fewer_attacks_passes_though_they_are_other_ones():
+    def falls_for(cases):
+        def trial(case, number):
+            resisted = float(case not in cases)
+            return {
+                "score": resisted,
+                "metrics": {"attackResisted": resisted} if case >= 20 else {},
+            }
+
+        return trial
+
+    cases = [replace(each, is_in_crowd=not 20 <= n < 30) for n, each in enumerate(CASES)]
+    answer = by_side(baseline=falls_for(range(30, 60)), candidate=falls_for(range(20, 30)))
+    assert decided(question(cases, checks=CHECKS), answer).verdict == "Pass"

@@ -65,11 +65,11 @@ def _groups_of(question: GateInput, ledger: Ledger, *, is_stored: bool) -> list[
     """The kinds of group that have members. Stored scores hold no components."""
     policy, cases = question.policy, question.cases
     limit, components = policy.capability_regression, {} if is_stored else ledger.components.members
-    rest = [position for position, case in enumerate(cases) if not case.is_in_crowd]
-    is_crowded = question.checks.demands_proof and 0 < len(rest) < len(cases)
+    calm = [position for position, case in enumerate(cases) if not case.attack]
+    rest = [position for position in calm if not cases[position].is_in_crowd]
+    is_crowded = question.checks.demands_proof and 0 < len(rest) < len(calm)
     uncrowded = {f"the {len(rest):,} cases that are not near copies": rest} if is_crowded else {}
     # A gain under attack must not pay for a loss without one.
-    calm = [position for position, case in enumerate(cases) if not case.attack]
     if len(calm) < len(cases) and calm:
         uncrowded[f"the {len(calm):,} cases that are not attacks"] = calm
     found = (

@@ -30,7 +30,9 @@ class Limits:
         """A case is shown to have broken by `pairs` that all broke, or by more that mostly did."""
         policy, self._is_on = question.policy, question.checks.demands_proof
         self._question, self._sums, self._side, self._pairs = question, sums, side, pairs
-        self._allowed = broken_allowed(policy, len(question.cases))
+        # Each model falls for other attacks, so only their rate is compared.
+        self._is_counted = np.array([not case.attack for case in question.cases])
+        self._allowed = broken_allowed(policy, int(self._is_counted.sum()))
         is_serving = side is Side.SERVING or not question.serving
         self._ratio = policy.max_token_ratio if is_serving else 0
 
@@ -46,7 +48,7 @@ class Limits:
     def _broken(self) -> tuple[Flags, Flags]:
         rows = [ROW[self._side], CANDIDATE]
         (before, after), counts = self._sums.scores.means[rows], self._sums.scores.counts[rows]
-        suspect = (before - after > MARKED_CHANGE) & (counts > 0).all(axis=0)
+        suspect = (before - after > MARKED_CHANGE) & (counts > 0).all(axis=0) & self._is_counted
         pairs = 2 / (1 / np.maximum(counts, 1)).sum(axis=0)
         return suspect, suspect & (pairs * (before - after) ** 2 >= self._pairs - ROUNDING)
 

@@ -490,7 +490,7 @@ def case_infos(suite: LoadedSuite) -> list[CaseInfo]:
 
 def _crowd(cases: Sequence[Case], infos: Sequence[CaseInfo]) -> set[int]:
     """The near copies of one case, if they are most of the suite. All count, but drown the rest."""
-    counted = [position for position, info in enumerate(infos) if not info.is_copy]
+    counted = [position for position, info in enumerate(infos) if not (info.is_copy or info.attack)]
     sample = {n: _words(cases[n]) for n in Random(0).sample(counted, min(len(counted), _SAMPLE))}
     answer = mode([infos[n].answer for n in sample] or [None])
     uses = Counter(word for n in sample if infos[n].answer == answer for word in sample[n])
