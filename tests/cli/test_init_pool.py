@@ -1,5 +1,6 @@
 """`goldgate init --load-into`, whose files and patch must together pass `validate`."""
 
+import re
 from functools import reduce
 from pathlib import Path
 
@@ -87,29 +88,44 @@ def patched_pod(container, **fields):
     return body["spec"]["template"]["spec"]
 
 
-SECRET = {"secretRef": {"name": "keys"}}
+KEYS = {"envFrom": [{"secretRef": {"name": "keys"}}]}
+TOKEN = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "VLLM_API_KEY"}}}
+
+
+def environment(container):
+    """As the kubelet would make it, from a Secret that holds VLLM_API_KEY=token."""
+    found = {
+        f"{each.get('prefix', '')}VLLM_API_KEY": "token" for each in container.get("envFrom", [])
+    }
+    for entry in container["env"]:
+        text = entry.get("value", "token")
+        found[entry["name"]] = re.sub(r"\$\((\w+)\)", lambda m: found.get(m[1], m[0]), text)
+    return found
 
 
 @pytest.mark.parametrize(
-    ("container", "value"),
+    ("container", "key"),
     [
+        (vllm(), None),
         (vllm("--api-key", "token"), "token"),
-        (vllm("--api-key=$(KEY)", env=[{"name": "KEY", "value": "token"}]), "token"),
-        (vllm("--api-key=$(KEY)", envFrom=[SECRET]), "$(SERVER_KEY)"),
-        (vllm(envFrom=[SECRET]), "$(SERVER_VLLM_API_KEY)"),
+        (vllm("--api-key=sk-$(TOKEN)", env=[TOKEN]), "sk-token"),
+        (vllm(env=[TOKEN, {"name": "VLLM_API_KEY", "value": "$(TOKEN)"}]), "token"),
+        (vllm("--api-key=$(VLLM_API_KEY)", **KEYS), "token"),
+        (vllm(**KEYS), "token"),
     ],
 )
-def test_the_sidecar_gets_the_servers_key_wherever_that_is(container, value):
+def test_the_sidecar_gets_the_servers_key_wherever_that_is(container, key):
     [sidecar] = patched_pod(container)["initContainers"]
-    assert {"name": "GOLDGATE_SERVER_KEY", "value": value} in sidecar["env"]
-    assert (SECRET | {"prefix": "SERVER_"} in sidecar.get("envFrom", [])) == ("$" in value)
+    assert environment(sidecar).get("GOLDGATE_SERVER_KEY") == key
 
 
 def test_repeated_flags_a_tcp_probe_and_the_older_account_field_are_followed():
     probe = {"startupProbe": {"tcpSocket": {"port": 8000}}}
-    pod = patched_pod(vllm("--host=0.0.0.0", **probe), serviceAccount="llm")
+    room = "--max_cpu_loras=2", "--max-cpu-loras=3"
+    pod = patched_pod(vllm("--host=0.0.0.0", *room, **probe), serviceAccount="llm")
     [server] = pod["containers"]
     assert "0.0.0.0" not in " ".join(server["args"])
+    assert server["args"].count("--max-cpu-loras=8") == 1
     assert server["startupProbe"] == {"httpGet": {"path": "/health", "port": 8000}}
     *_, binding = yaml.safe_load_all(Path("llm-gate/pool.yaml").read_text())
     assert binding["subjects"][0]["name"] == "llm"

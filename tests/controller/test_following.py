@@ -168,6 +168,15 @@ def test_mlflow_is_told_each_verdict_and_has_the_alias_only_on_what_has_rolled_o
     assert (wanted.alias, wanted.serving) == ("serving-team-support", "1")
 
 
+def test_an_edit_of_the_rollout_leaves_a_verdicts_tags():
+    world = World()
+    register(world, 1, "worse-1")
+    world.settle()
+    world.edit(verify={"service": "support", "model": "support"})
+    world.settle()
+    assert (world.status["reason"], told(world, "verdict")) == ("AlreadyRejected", {"1": "Fail"})
+
+
 def test_the_alias_goes_back_to_the_baseline_with_a_pools_first_release():
     world = PoolWorld()
     world.files["models:/tickets/1"] = "same-0"
@@ -175,6 +184,11 @@ def test_the_alias_goes_back_to_the_baseline_with_a_pools_first_release():
     register(world, 2, "better-1")
     world.settle()
     assert world.source_request.write_back.serving == "2"
+    released = world.value
+    for by_hand, version in ((STATIC, "1"), ("other", None), (released, "2")):
+        world.set_value(by_hand)
+        world.settle()
+        assert world.source_request.write_back.serving == version
     world.ask(Verb.ROLLBACK)
     world.settle()
     assert (world.value, world.source_request.write_back.serving) == (STATIC, "1")

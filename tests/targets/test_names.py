@@ -47,9 +47,16 @@ def test_only_the_adapters_own_rule_is_rewritten():
 
 @pytest.mark.parametrize(
     ("only", "reason"),
-    [(rule(None, "a"), "TargetNotFound"), (rule("tickets", "a", "b"), "TargetAmbiguous")],
+    [
+        (rule(None, "a"), "TargetNotFound"),
+        (rule("tickets", "a", "b"), "TargetAmbiguous"),
+        (
+            rule(None, "a") | {"matches": rule("tickets")["matches"] + rule("eu")["matches"]},
+            "TargetAmbiguous",
+        ),
+    ],
 )
-def test_a_catch_all_and_a_split_of_traffic_are_left_alone(only, reason):
+def test_a_catch_all_a_shared_rule_and_a_split_of_traffic_are_left_alone(only, reason):
     with pytest.raises(Problem, match=reason):
         Serving(ModelRewrite(rewrite(only)), TARGET.entries, {}).check(through_git=False)
 
@@ -62,6 +69,13 @@ def test_a_rewrite_that_an_older_one_masks_has_not_rolled_out(other, is_masked):
     own = rewrite(rule("tickets", "a"))
     around = FakeNeighbours([own, rewrite(rule("tickets", "b"), name="other", **other)])
     assert bool(without_waiting(ModelRewrite(own).headway(around)).waiting) == is_masked
+
+
+def test_a_clash_over_another_model_holds_nothing_up():
+    own = rewrite(rule("sql", "a"), rule("tickets", "a"))
+    around = FakeNeighbours([own, rewrite(rule("sql", "b"), name="other", made="2029")])
+    gated = ModelRewrite(own).narrowed_to(TARGET.entries)
+    assert without_waiting(gated.headway(around)).waiting is None
 
 
 def test_a_clients_workload_gets_the_name_in_its_own_words():

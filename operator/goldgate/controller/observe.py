@@ -136,7 +136,8 @@ async def _with_rollout_progress(around: Surroundings, seen: Observed) -> Observ
         return seen
     if serving.pool and state.change and state.change.loads and not state.change.stage.is_written:
         seen = replace(seen, pool_pods=await around.pool_pods(serving.pool))
-    readiness = await _or_problem(serving.workload.headway(around.neighbours()))
+    workload = serving.workload.narrowed_to(serving.entries)
+    readiness = await _or_problem(workload.headway(around.neighbours()))
     if isinstance(readiness, Problem):
         # That the pods cannot be seen says nothing against the candidate.
         readiness = RolloutProgress(readiness.message, is_paused=True)

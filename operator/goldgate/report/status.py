@@ -62,7 +62,7 @@ _BY_REASON: dict[str | None, list[str]] = {
     Reason.AWAITING_MERGE: ["Merge the branch that the message names, or delete it to say no."],
     Reason.AWAITING_SYNC: ["Sync the workload, if your GitOps tool does not do so by itself."],
     Reason.ROLLOUT_PAUSED: [
-        "Let the canary or partition go on.",
+        "Lift what the message says holds it, such as a canary's pause or a partition.",
         "Undo it with `goldgate abort {it}`.",
     ],
     Reason.ABORTED: ["Take it up again with `goldgate retry {it}`."],

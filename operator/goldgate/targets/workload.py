@@ -77,6 +77,10 @@ class Workload(ABC):
     @abstractmethod
     async def headway(self, around: Neighbours) -> RolloutProgress: ...
 
+    def narrowed_to(self, entries: Sequence[TargetEntry]) -> "Workload":
+        """Without the parts that roll out by themselves, and that these fields are not in."""
+        return self
+
     def check(self) -> None:  # noqa: B027
         """Raises a Problem, which follows its name, if no change to it could be followed."""
 

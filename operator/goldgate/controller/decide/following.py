@@ -24,6 +24,8 @@ def before_a_run(seen: Observed) -> Record | Wait | None:
         return Record(state=replace(seen.state, followed=None))
     if source is None:
         return None
+    if source.startswith("models:/") and (standings := _standings(seen)) != seen.state.standings:
+        return Record(state=replace(seen.state, standings=standings))
     if newest is None:
         return Wait.pending(Problem(Reason.AWAITING_VERSION, f"looking at {source}"))
     if isinstance(newest, Problem) and not seen.followed:
@@ -45,9 +47,7 @@ def _take(seen: Observed) -> Record | None:
         return None
     note = Note(reason=Reason.NEW_VERSION, message=f"{newest.source} is at {newest.uri}")
     row = entry(seen, AuditAction.NOTICE, note, None).model_copy(update={"candidate": newest.uri})
-    # The next run hides this one, perhaps before the registry has been told of it.
-    standings = list(_standings(seen).items())[-_STANDINGS_KEPT:]
-    return Record(row, state=replace(seen.state, followed=newest, standings=dict(standings)))
+    return Record(row, state=replace(seen.state, followed=newest, standings=_standings(seen)))
 
 
 def _passed_over(seen: Observed, newest: FollowedVersion) -> str | None:
@@ -136,20 +136,23 @@ def _write_back(seen: Observed, name: str) -> WriteBack:
     if history.served is None:
         return WriteBack(tags, None, None)
     alias = seen.spec.candidate.serving_alias or f"serving-{meta.namespace}-{meta.name}"
-    model, pin = history.served.model, history.served.baseline
+    values = seen.state.foreign or history.served.values
+    held = next((r for r in (history.served, *history.previous) if r.values == values), None)
+    model, pin = (held.model, held.baseline) if held else (None, None)
     if model is None and pin and seen.spec.target.load_into:
         # Only the rollout's baseline says what a pool's clients had before the first release.
         model = pin.model
-    uri = model.name if model and not seen.state.foreign else ""
+    uri = model.name if model else ""
     version = uri.removeprefix(prefix) if uri.startswith(prefix) else None
     return WriteBack(tags, alias.replace(".", "_"), version)
 
 
 def _standings(seen: Observed) -> dict[str, Standing]:
+    """Kept before a run begins, as that hides the last, perhaps before the registry was told."""
     run, known = seen.gate.run, dict(seen.state.standings)
     phase = run and not run.stage.is_undecided and phase_of(run)
     # Without a verdict of its own, it may only repeat what an earlier run found.
     if not (run and phase) or (run.verdict is None and run.candidate.name in known):
         return known
     standing = Standing(phase=phase, reason=run.finding.reason, verdict=run.verdict, run=run.id)
-    return known | {run.candidate.name: standing}
+    return dict([*(known | {run.candidate.name: standing}).items()][-_STANDINGS_KEPT:])

@@ -1,6 +1,7 @@
 """What a multi-LoRA server needs so that adapters are released into it with no restart."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -35,6 +36,7 @@ from goldgate_scorers.errors import InputError
 
 PATCH_FILE = "workload.patch"
 _VOLUME, _FOLDER = "goldgate-adapters", "/goldgate"
+_REFERENCE = re.compile(r"\$\$|\$\(([-.\w]+)\)")
 _RBAC = "rbac.authorization.k8s.io"
 # What serves, what a rollback would go to, and one that is on its way in or out.
 _VERSIONS_EACH = 3
@@ -145,10 +147,13 @@ def patched_pool(
 
 
 def _set_flag(server: Server, flag: str, value: str) -> None:
-    container, written = server.command.container, server.command.spelling(flag) or flag
-    # Of a flag that is given twice, the server takes the last.
+    container = server.command.container
+    given = {word.partition("=")[0] for word in server.command.words}
+    # Of a flag that is given twice, in either spelling, the server takes the last.
     places = [
         place
+        for written in given
+        if written.replace("_", "-") == flag
         for place in values_after(container, written)
         if place.start or place.key == 0 or place.holder[int(place.key) - 1] == written
     ]
@@ -170,17 +175,31 @@ def _probe_the_server(container: Json, port: int) -> None:
 
 
 def _server_key(server: Command) -> tuple[list[Json], list[Json]]:
-    """The `env` and `envFrom` that give the sidecar the server's API key, wherever that is."""
-    text = (server.values("--api-key") or [f"$({VLLM_KEY})"])[-1]
-    variable = server.variable(text)
-    if variable is None:
-        return [{"name": SERVER_KEY, "value": text}], []
-    if entry := env_entry(server.container, variable):
-        return [entry | {"name": SERVER_KEY}], []
-    # Under a prefix, as the server's other settings are not for the sidecar.
-    given = server.container.get("envFrom", [])
-    sources = [each | {"prefix": f"SERVER_{each.get('prefix', '')}"} for each in given]
-    return [{"name": SERVER_KEY, "value": f"$(SERVER_{variable})"}] * bool(sources), sources
+    """The `env` and `envFrom` that give the sidecar the server's API key, wherever that is.
+
+    What it is made of comes under a prefix, as the server's other settings are not for the sidecar.
+    """
+    container, given = server.container, server.values("--api-key")
+    if not (given or env_entry(container, VLLM_KEY) or container.get("envFrom")):
+        return [], []
+    needed = set[str]()
+
+    def renamed(reference: re.Match[str]) -> str:
+        needed.update(filter(None, [reference[1]]))
+        return f"$(SERVER_{reference[1]})" if reference[1] else reference[0]
+
+    def carried(entry: Json, name: str) -> Json:
+        value = {"value": _REFERENCE.sub(renamed, entry["value"])} if "value" in entry else {}
+        return entry | {"name": name, **value}
+
+    env = [carried({"value": given[-1] if given else f"$({VLLM_KEY})"}, SERVER_KEY)]
+    # An entry can refer only to those before it.
+    for entry in reversed(container.get("env", [])):
+        if entry["name"] in needed:
+            needed.remove(entry["name"])
+            env.insert(0, carried(entry, f"SERVER_{entry['name']}"))
+    sources = container.get("envFrom", []) if needed else []
+    return env, [each | {"prefix": f"SERVER_{each.get('prefix', '')}"} for each in sources]
 
 
 def _sidecar(pool: str, server: Server, port: int, inner: int, secrets: Sequence[str]) -> Json:

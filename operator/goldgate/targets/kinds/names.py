@@ -1,5 +1,6 @@
 """Objects with no pods, from which clients learn a model's name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from goldgate.api.meta import CONFIG_MAP, MODEL_REWRITE, Json
@@ -62,7 +63,18 @@ class ModelRewrite(Workload):
                 Reason.TARGET_AMBIGUOUS,
                 f"sends {entry.rewrite} to {len(targets)} models: give that rule one target",
             )
+        if others := [each for each in _matches(rule) if each != entry.rewrite]:
+            raise Problem(
+                Reason.TARGET_AMBIGUOUS,
+                f"has one rule for {entry.rewrite} and {others[0]}, whose clients would get this"
+                " release too: give each a rule of its own",
+            )
         return [Substring(targets[0], "modelRewrite")]
+
+    def narrowed_to(self, entries: Sequence[TargetEntry]) -> Workload:
+        gated = {entry.rewrite for entry in entries}
+        rules = [rule for rule in self._rules if gated.intersection(_matches(rule))]
+        return ModelRewrite(self.body | {"spec": self.body["spec"] | {"rules": rules}})
 
     async def headway(self, around: Neighbours) -> RolloutProgress:
         for other in map(ModelRewrite, await around.list(self.kind)):
