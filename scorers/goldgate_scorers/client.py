@@ -197,7 +197,7 @@ class Client:
         # The slot is kept while waiting, so a server that asks for less gets less.
         async with self._slots:
             while True:
-                count_call(self.callee)
+                await count_call(self.callee)
                 try:
                     response = await self._send("POST", url, content, more)
                 except _TRANSPORT_ERRORS as error:

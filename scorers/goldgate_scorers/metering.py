@@ -1,10 +1,11 @@
 """Counts and caps the requests that are made of models and judges, wherever they are sent from."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Callee = Literal["model", "judge"]
@@ -44,6 +45,24 @@ class CallCap:
     most: int | None = None
     made: int = 0
     has_refused: bool = False
+    ask_for_more: Callable[[], Awaitable[int]] | None = None
+    """Where processes share a limit, it gives the next part of it. 0 once none is left."""
+    _asking: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
+
+    async def take(self) -> None:
+        if self.ask_for_more and self.made == self.most:
+            async with self._asking:
+                if self.made == self.most and not self.has_refused:
+                    self.most += await self.ask_for_more()
+                self._count()
+        else:
+            self._count()
+
+    def _count(self) -> None:
+        if self.most is not None and self.made >= self.most:
+            self.has_refused = True
+            raise CallsSpent
+        self.made += 1
 
 
 _cap: ContextVar[CallCap | None] = ContextVar("cap", default=None)
@@ -58,12 +77,14 @@ def capped(cap: CallCap) -> Iterator[None]:
         _cap.reset(token)
 
 
-def count_call(callee: Callee) -> None:
+def are_calls_spent() -> bool:
+    cap = _cap.get()
+    return cap is not None and cap.has_refused
+
+
+async def count_call(callee: Callee) -> None:
     """Call it just before each request. Raises CallsSpent."""
     if cap := _cap.get():
-        if cap.most is not None and cap.made >= cap.most:
-            cap.has_refused = True
-            raise CallsSpent
-        cap.made += 1
+        await cap.take()
     for calls in _meters.get():
         calls[callee] += 1

@@ -36,6 +36,24 @@ def test_a_capped_run_makes_no_call_too_many_and_can_be_resumed(endpoint, cap):
     assert (stopped["trials"] > 0) == (cap > 1)
 
 
+def test_the_policys_limit_is_for_the_whole_verdict_however_often_it_is_resumed():
+    asked = []
+
+    def counted(messages):
+        asked.append(1)
+        return right(messages)
+
+    given = {"suite": sums(), "baseline": counted, "candidate": lambda messages: counted(messages)}
+    result = goldgate.check(**given, estimate=True)
+    for most, more in ((90, {}), (90, {}), (50, {"max_calls": 100})):
+        result = goldgate.check(**given, policy={"maxCalls": most}, resume=result.run, **more)
+        assert result.decision.findings[0].reason == "CallsExhausted"
+        assert len(asked) == result.decision.trials == more.get("max_calls", most)
+    assert goldgate.check(**given, policy={"maxCalls": 10**5}, resume=result.run)
+    with pytest.raises(goldgate.InputError, match="greater than or equal to 1"):
+        goldgate.check(**given, max_calls=0)
+
+
 def test_a_judges_calls_count_too():
     asked = []
 

@@ -778,6 +778,9 @@ spec:
                     description: Of those, how many came from the cache.
                     default: 0
                     type: integer
+                  expected:
+                    description: A forecast of the trials that the verdict will take in all.
+                    type: integer
               target:
                 description: The namespace, workload and field under which baseline and history are kept.
                 type: string

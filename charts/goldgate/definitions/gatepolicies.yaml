@@ -121,6 +121,12 @@ spec:
                 maximum: 10000
                 minimum: 1
                 type: integer
+              maxCalls:
+                description: 'The most requests to models, judges and simulated users for one verdict,
+                  which is then Inconclusive. Raise it to go on from the same trials. Unset: no limit.'
+                maximum: 1000000000
+                minimum: 1
+                type: integer
               earlyPass:
                 description: A suite of 100 cases or more may pass once every case has run, before each
                   has had its `trials`, and so may one whose probabilities are known. Floors always get

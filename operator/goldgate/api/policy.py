@@ -205,6 +205,9 @@ class GatePolicySpec(Model):
     """How often noise may fail."""
     max_trials: int = Field(default=300, ge=1, le=10_000)
     """Trials per case and side after which the verdict is Inconclusive."""
+    max_calls: int | None = Field(default=None, ge=1, le=1_000_000_000)
+    """The most requests to models, judges and simulated users for one verdict, which is then
+    Inconclusive. Raise it to go on from the same trials. Unset: no limit."""
     early_pass: bool = True
     """A suite of 100 cases or more may pass once every case has run, before each has had its
     `trials`, and so may one whose probabilities are known. Floors always get theirs, and so do
@@ -275,7 +278,7 @@ class GatePolicySpec(Model):
         if self.restrictions.allow_system:
             unset.append("allow_system")
         restrictions = self.restrictions.model_copy(update=dict.fromkeys(unset))
-        moot = {"windows": [], "requires": [], "restrictions": restrictions}
+        moot = {"windows": [], "requires": [], "restrictions": restrictions, "max_calls": None}
         return digest_of(_non_defaults(self.model_copy(update=moot)))
 
 

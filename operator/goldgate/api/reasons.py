@@ -304,7 +304,7 @@ class Reason(StrEnum):
     TRIALS_EXHAUSTED = "TrialsExhausted", Course.FINAL, Topic.INCONCLUSIVE
     """`maxTrials` ran out before noise could be told from a regression."""
     CALLS_EXHAUSTED = "CallsExhausted", Course.FINAL, Topic.INCONCLUSIVE
-    """`check --max-calls` ran out before a verdict. `--resume` goes on from its trials."""
+    """`maxCalls` ran out. Raise it to go on from the same trials, with `--resume` in `check`."""
     ONLY_ESTIMATED = "OnlyEstimated", Course.FINAL, Topic.INCONCLUSIVE
     """`check --estimate` stopped after one round. `--resume` goes on from its trials."""
     TOO_FEW_TRIALS = "TooFewTrials", Course.FINAL, Topic.INCONCLUSIVE

@@ -163,6 +163,8 @@ class Progress(Model):
     """Trials stored, both sides together."""
     reused: int = 0
     """Of those, how many came from the cache."""
+    expected: int | None = None
+    """A forecast of the trials that the verdict will take in all."""
 
 
 class LastAction(Model):

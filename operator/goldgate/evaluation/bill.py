@@ -1,9 +1,39 @@
-"""What a check that stopped short has cost, and what its verdict will."""
+"""What a verdict has cost, what it may still spend, and what it is likely to cost in all."""
 
 from goldgate.gate.decision import line
 from goldgate.gate.evidence import ScoredTrial
 from goldgate.gate.forecast import TrialsAhead
+from goldgate.release.runs import Run
+from goldgate.store.store import Store
 from goldgate_scorers.model import Model
+
+_MOST_AT_ONCE = 100
+_PARTS_EACH = 16
+
+
+def calls_spent(store: Store, run: Run) -> int:
+    """The calls that the run's verdict has taken, in this attempt and in earlier ones."""
+    if (own := store.calls_spent([run.id])) is not None:
+        return own
+    # An override is another verdict, which a spent limit must not stand in the way of.
+    earlier = [each.id for each in store.series_of(run) if each.kind is run.kind]
+    # Under no limit the operator keeps no count, and only the trials tell.
+    trials = (each.trial for each in store.evidence.evidence_of(run))
+    shown = sum(trial.model_calls + trial.judge_calls for trial in trials)
+    return max(store.calls_spent(earlier) or 0, shown)
+
+
+def allow_calls(store: Store, run: Run) -> int:
+    """Give one of a job's processes a part of what is left. It counts as spent, used or not.
+
+    The parts are small, and shrink towards the end, as one is wasted if its holder dies or idles.
+    """
+    spent = calls_spent(store, run)
+    if (left := (run.asked.policy.max_calls or 0) - spent) <= 0:
+        return 0
+    part = min(max(left // (_PARTS_EACH * (run.asked.replay.workers + 1)), 1), _MOST_AT_ONCE)
+    store.spend_calls(run.id, spent, spent + part)
+    return part
 
 
 class Cost(Model):

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pydantic import ValidationError
+
 from goldgate.api.baseline_file import BaselineFile, PinnedScores, RefusedCandidate
 from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity, ModelRef, Side
@@ -12,9 +14,9 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec, settings_fingerprint
 from goldgate.api.suite import LoadedSuite
-from goldgate.evaluation.bill import Bill
+from goldgate.evaluation.bill import Bill, calls_spent
 from goldgate.evaluation.caches import is_timed
-from goldgate.evaluation.local import LocalGate, LocalResult, has_stopped_short
+from goldgate.evaluation.local import LocalGate, LocalResult
 from goldgate.evaluation.scores import (
     baseline_scores,
     check_replayable,
@@ -54,8 +56,9 @@ from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate.targets.fit import mismatch
 from goldgate.targets.serving import Serving, render
-from goldgate_scorers.errors import InputError
+from goldgate_scorers.errors import InputError, describe
 from goldgate_scorers.graders.registry import judges_in
+from goldgate_scorers.metering import CallCap
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,16 @@ class CheckRequest:
     candidate_endpoint: str | None = None
     resume: str | None = None
     """A run that stopped short, whose trials this one goes on from."""
+
+    def with_max_calls(self, most: int | None) -> "CheckRequest":
+        """With this limit, if one is given, in place of the policy's."""
+        if most is None:
+            return self
+        try:
+            policy = GatePolicySpec.model_validate(dict(self.policy) | {"max_calls": most})
+        except ValidationError as error:
+            raise InputError(describe(error)) from None
+        return replace(self, policy=policy)
 
 
 # What `check` remembers in its own database, so that running it again is no second draw.
@@ -146,18 +159,13 @@ class Checked:
     @property
     def is_held(self) -> bool:
         """Whether the operator would wait for a person."""
-        return self.run is not None and _may_be_let_through(self.run) and not self.is_cleared
-
-
-def _may_be_let_through(run: Run) -> bool:
-    """One that stopped short may not have met its security cases yet."""
-    return may_be_approved(run) and not has_stopped_short(run)
+        return self.run is not None and may_be_approved(self.run) and not self.is_cleared
 
 
 async def _resumed(gate: LocalGate, run: Run, id: str) -> Run:
     earlier = gate.store.run(id)
-    if earlier is None or not has_stopped_short(earlier):
-        raise InputError(f"{id} is no run that --max-calls or --estimate stopped: check its id")
+    if earlier is None or not earlier.has_stopped_short:
+        raise InputError(f"{id} is no run that maxCalls or --estimate stopped: check its id")
 
     def asked(each: Run) -> tuple[object, ...]:
         rivals = [model and model.fingerprint for model in each.models.rivals.values()]
@@ -229,12 +237,13 @@ async def check(
     run = plan_run(screening, run, is_serving=is_serving)
     if request.resume:
         run = plan_run(screening, await _resumed(gate, run, request.resume), is_serving=is_serving)
+    gate.cap = CallCap(request.policy.max_calls, max(calls_spent(gate.store, run), gate.cap.made))
     outcome = await gate.judge(run)
     run = outcome.run
     if run.verdict is Verdict.PASS and not (update or run.asked.earlier_rejection):
         # Nothing is released here, so `approval: Always` has nothing to hold.
         approval = Consent(by="check")
-    if approval and _may_be_let_through(run):
+    if approval and may_be_approved(run):
         run = replace(run, consent=approval)
     models = models.model_copy(update={"serving": run.models.serving})
     checked = Checked(outcome.decision, models, run, outcome.reused, [run], bill=outcome.bill)
@@ -354,7 +363,7 @@ async def _released(
         outcomes = await _measure(gate, run, model, pilot)
         runs += (each.run for each in outcomes)
         last = outcomes[-1]
-        is_cut = last.run.verdict is Verdict.ERROR or has_stopped_short(last.run)
+        is_cut = last.run.verdict is Verdict.ERROR or last.run.has_stopped_short
         if is_cut or (last.run.vetoed and model is run.candidate):
             return Checked(last.decision, passed.models, last.run, last.reused, runs)
         history = _after(gate.store, history, last.run)

@@ -4,11 +4,11 @@ import asyncio
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
+from functools import cached_property
 
 from goldgate.api.models import ModelIdentity, ModelRef, Side
 from goldgate.api.policy import GatePolicySpec
@@ -19,10 +19,10 @@ from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation.bill import Bill
 from goldgate.evaluation.session import Session
 from goldgate.evaluation.tally import with_calibration, with_qualifications
-from goldgate.gate.decision import Decision, Finding, Verdict, counted, listed
+from goldgate.gate.decision import Decision, listed
 from goldgate.gate.evidence import SCORING, Checks, ScoredTrial
+from goldgate.release.judging import stopped_short
 from goldgate.release.runs import Run, RunKind, RunModels, RunSpec, RunStatus, Stage
-from goldgate.replay.dispatch import Run as Work
 from goldgate.replay.dispatch import dispatch
 from goldgate.replay.engines.opening import Name, Opener, check_access, check_installed, runtime_of
 from goldgate.replay.preflight import resolve_models, sides
@@ -77,11 +77,6 @@ class LocalResult:
     """What ended the run before its trials were done."""
     bill: Bill | None = None
     """What the verdict would cost, if the run stopped short of one."""
-
-
-def has_stopped_short(run: Run) -> bool:
-    """Whether it ended for the bill's sake, with trials that another run may go on from."""
-    return run.finding.reason in (Reason.CALLS_EXHAUSTED, Reason.ONLY_ESTIMATED)
 
 
 @dataclass
@@ -240,39 +235,22 @@ class LocalGate:
             if decision:
                 decision = with_qualifications(self.store.evidence, run, decision)
             elif not problem and (self.cap.has_refused or (self.only_estimates and is_through)):
-                decision = self._stopped_short(run, session)
+                reason = Reason.CALLS_EXHAUSTED if self.cap.has_refused else Reason.ONLY_ESTIMATED
+                decision = stopped_short(run, reason, session.progress.trials if session else 0)
             else:
                 cause = problem or _CUT_SHORT
                 decision = Decision.error(cause.reason, cause.message)
             run = run.decided(datetime.now(UTC), decision)
             self.store.record(None, run)
-        bill = session.bill() if session and has_stopped_short(run) else None
+            self.store.spend_calls(run.id, 0, self.cap.made)
+        bill = session.bill() if session and run.has_stopped_short else None
         return LocalResult(run, decision, session.progress.reused if session else 0, problem, bill)
 
-    def _stopped_short(self, run: Run, session: Session | None) -> Decision:
-        reason, cause = Reason.ONLY_ESTIMATED, "one round was run for an estimate"
-        if self.cap.has_refused:
-            reason = Reason.CALLS_EXHAUSTED
-            cause = f"the limit of {counted(self.cap.made, 'call')} was reached before a verdict"
-        message = f"{cause}; to go on from its trials, check again with --resume {run.id}"
-        return Decision(
-            verdict=Verdict.INCONCLUSIVE,
-            findings=[Finding.of(reason, message)],
-            trials=session.progress.trials if session else 0,
-        )
-
     async def _dispatch(self, session: Session, worker: Worker, model: str | None) -> None:
-        unreported = 0
-
         async def exchange(request: WorkRequest) -> WorkResponse:
-            nonlocal unreported
-            response = session.exchange(request)
-            unreported -= len(request.results)
-            # Trials that were paid for have all been stored by then.
-            if self.cap.has_refused and not unreported:
-                response = WorkResponse(done=True)
+            response, so_far = session.exchange(request), session.progress
             trials = [result.trial for result in request.results]
-            self.listener.advanced(trials, session.progress, session.trials_expected)
+            self.listener.advanced(trials, so_far, so_far.expected or 0)
             return response
 
         async def replay(assignment: Assignment) -> Result:
@@ -284,23 +262,10 @@ class LocalGate:
                 self.listener.waiting_for(None)
             return result
 
-        async def within_cap(work: Work, assignment: Assignment) -> Result:
-            nonlocal unreported
-            unreported += 1
-            with suppress(CallsSpent):
-                result = await work(assignment)
-                # A tool server's task group may have turned the refusal into a loss.
-                if not (self.cap.has_refused and result.trial.lost is not None):
-                    return result
-            # It is neither scored nor lost, and a later run does it again.
-            unreported -= 1
-            return await asyncio.Future[Result]()
-
         self.listener.waiting_for(None)
-        trial, grade = partial(within_cap, replay), partial(within_cap, worker.run)
         # Each batch is a transaction, on the thread that also makes the calls.
         concurrency = self.engine.concurrency
-        await dispatch(exchange, [trial], grade, concurrency, queued=512, gather_seconds=0.1)
+        await dispatch(exchange, [replay], worker.run, concurrency, queued=512, gather_seconds=0.1)
 
     def _saved(self, run: Run) -> Run:
         self.store.record(None, run)

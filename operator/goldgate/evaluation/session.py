@@ -70,6 +70,7 @@ class Session:
         self._borrowed: dict[TrialKey, str] = {}
         """Where another namespace, which has agreed to that, has the same trial."""
         self._trials = self._reused = 0
+        self._expected: int | None = None
         self._pairs = Pairs(question)
 
         rounds = store.rounds(run)
@@ -89,11 +90,9 @@ class Session:
 
     @property
     def progress(self) -> Progress:
-        return Progress(rounds=self._rounds, trials=self._trials, reused=self._reused)
-
-    @property
-    def trials_expected(self) -> int:
-        return self._gate.trials_expected()
+        """Another thread may ask for it during an exchange."""
+        so_far = {"rounds": self._rounds, "trials": self._trials, "reused": self._reused}
+        return Progress(**so_far, expected=self._expected)
 
     def bill(self) -> Bill | None:
         """None before the first round is complete."""
@@ -106,6 +105,11 @@ class Session:
         return self._gate.decision()
 
     def exchange(self, request: WorkRequest) -> WorkResponse:
+        response = self._answer(request)
+        self._expected = self._gate.trials_expected()
+        return response
+
+    def _answer(self, request: WorkRequest) -> WorkResponse:
         self._accept(request.results)
         if self._stops_early and self._gate.verdict() is not None:
             return self._finish()

@@ -29,7 +29,6 @@ from goldgate.release.permissions import read_places
 from goldgate.replay.engines.opening import Opener
 from goldgate.replay.suites import load_suite
 from goldgate_scorers.errors import InputError, describe
-from goldgate_scorers.metering import CallCap
 from goldgate_scorers.model import Model
 
 M = TypeVar("M", bound=Model)
@@ -86,9 +85,9 @@ def check(
             base_model=os.fspath(base_model) if base_model else None,
             engine=named,
         )
-        request = replace(read_request(flags), resume=resume)
+        request = replace(read_request(flags), resume=resume).with_max_calls(max_calls)
         gate = _gate(request, named, tool_servers, database_url, cache=cache)
-        gate.cap, gate.only_estimates = CallCap(max_calls), estimate
+        gate.only_estimates = estimate
         with _shown(gate, 1, is_wanted=progress):
             return judge(gate, request, file, retry=retry)
 

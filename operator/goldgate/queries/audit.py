@@ -56,8 +56,9 @@ class _Recomputer:
         if (tally and tally.digest) != row.details.get("evidence"):
             yield "has other trials than it was decided on"
         decision = tally and tally.decision
-        # Too few trials for the gate to decide is how a failed job looks.
-        verdict = decision.verdict if decision else Verdict.ERROR
+        # Too few trials for the gate to decide is how a failed job looks, or a spent maxCalls.
+        undecided = Verdict.INCONCLUSIVE if row.reason == Reason.CALLS_EXHAUSTED else Verdict.ERROR
+        verdict = decision.verdict if decision else undecided
         if verdict != row.verdict:
             yield f"comes out as {verdict}, and the row says {row.verdict}"
         elif decision:

@@ -7,7 +7,7 @@ from goldgate.api.baseline_file import RefusedCandidate, Tries, Violation
 from goldgate.api.models import ModelIdentity, Side, base_of
 from goldgate.api.reasons import Reason
 from goldgate.api.target import Values
-from goldgate.gate.decision import Verdict, clipped
+from goldgate.gate.decision import Decision, Finding, Verdict, clipped, counted
 from goldgate.release.history import (
     Measurement,
     Pin,
@@ -49,6 +49,18 @@ def plan_run(screening: Screening, run: Run, *, is_serving: bool) -> Run:
             draws=choose_draws(history, candidate, models.baseline),
         ),
     )
+
+
+def stopped_short(run: Run, reason: Reason, trials: int) -> Decision:
+    """For a run whose trials are too few for a verdict because of its bill, and can be added to."""
+    cause = "one round was run for an estimate"
+    remedy = f"check again with --resume {run.id}"
+    if reason is Reason.CALLS_EXHAUSTED:
+        most = counted(run.asked.policy.max_calls or 0, "call")
+        cause = f"the limit of {most} was reached before a verdict"
+        remedy = "raise the policy's maxCalls" if run.owner.rollout else f"raise it and {remedy}"
+    finding = Finding.of(reason, f"{cause}; to go on from its trials, {remedy}")
+    return Decision(verdict=Verdict.INCONCLUSIVE, findings=[finding], trials=trials)
 
 
 def after_run(history: ReleaseHistory, run: Run, tally: Tally | None) -> ReleaseHistory:
@@ -162,7 +174,9 @@ def _without_refusals(screening: Screening, run: Run) -> ReleaseHistory:
 def _with_baseline_scores(history: ReleaseHistory, run: Run) -> ReleaseHistory:
     pin = history.baseline
     # A Fail may have cut the rounds short.
-    measured = run.verdict is not Verdict.FAIL and not run.kind.is_security_round
+    measured = run.verdict is not Verdict.FAIL and not (
+        run.kind.is_security_round or run.has_stopped_short
+    )
     if not (pin and measured and is_same(pin.model, run.models.baseline)):
         return history
     return replace(history, baseline=Pin(model=pin.model, run=run.id))

@@ -48,6 +48,7 @@ def may_be_approved(run: Run) -> bool:
         run.stage is not Stage.DECIDED
         or run.asked.policy.mode == "DryRun"
         or run.kind is not RunKind.JUDGE
+        or run.has_stopped_short
     ):
         return False
     if run.verdict is Verdict.PASS:

@@ -279,6 +279,11 @@ class Run:
         return bool(self.status.decision and self.status.decision.candidate.violations)
 
     @property
+    def has_stopped_short(self) -> bool:
+        """Whether it ended for the bill's sake. It may not even have met its security cases."""
+        return self.finding.reason in (Reason.CALLS_EXHAUSTED, Reason.ONLY_ESTIMATED)
+
+    @property
     def salt(self) -> str:
         """What varies the seeds: nothing for one candidate, but the series for a drift check."""
         return self.series if self.kind.is_drift else ""
@@ -408,6 +413,7 @@ class Tally:
         default_factory=dict
     )
     """The first violating trial of a few cases, each with its trajectory if that can be kept."""
+    trials: int = 0
 
 
 def suite_digest(suite: LoadedSuite) -> str:

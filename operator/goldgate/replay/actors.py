@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -21,6 +22,7 @@ from goldgate.replay.protocol import (
     Runtime,
 )
 from goldgate.replay.worker import Worker
+from goldgate_scorers.metering import CallCap, CallsSpent, capped
 
 _RESTARTS = 3
 _BATCH_SECONDS = 0.04
@@ -33,6 +35,20 @@ def job_worker(plan: Plan, models: Mapping[Side, ModelIdentity]) -> Worker:
     return Worker(plan.suite, engine, models, credentials, plan.credentials, judges=judges)
 
 
+AskForCalls = Callable[[], Awaitable[int]]
+
+
+def job_cap(plan: Plan, ask: AskForCalls) -> CallCap:
+    return CallCap(0, ask_for_more=ask) if plan.is_capped else CallCap()
+
+
+class _Advanced(NamedTuple):
+    ended: dict[TrialKey, Result | None]
+    """None for a trial that ran out of calls."""
+    tickets: list[str]
+    """Its open requests for calls."""
+
+
 class _Actor:
     def __init__(self, plan: Plan, models: Mapping[Side, ModelIdentity]) -> None:
         if not plan.replay.gpus_per_worker:
@@ -41,7 +57,9 @@ class _Actor:
         bounds.limit_to(plan.bounds)
         self._engine = plan.replay.engine
         self._worker = job_worker(plan, models)
-        self._tasks: dict[TrialKey, asyncio.Task[Result]] = {}
+        self._tasks: dict[TrialKey, asyncio.Task[Result | None]] = {}
+        self._cap = job_cap(plan, self._ask_for_calls)
+        self._asked: dict[str, asyncio.Future[int]] = {}
 
     async def ready(self) -> None:
         """Answers once Ray has placed the actor."""
@@ -49,14 +67,28 @@ class _Actor:
     async def runtime(self) -> dict[str, str]:
         return await asyncio.to_thread(runtime_of, self._engine)
 
-    async def advance(self, held: list[Assignment]) -> list[Result]:
-        """Start any of the held trials that are new, so that a restarted actor begins again."""
+    async def advance(self, held: list[Assignment], allowed: Mapping[str, int]) -> _Advanced:
+        """Start any of the held trials that are new, so that a restarted actor begins again.
+
+        Calls are `allowed` by ticket, so that a restarted actor does not spend them a second time.
+        """
+        for ticket in allowed.keys() & self._asked.keys():
+            self._asked.pop(ticket).set_result(allowed[ticket])
         for assignment in held:
             if assignment.key not in self._tasks:
-                self._tasks[assignment.key] = asyncio.create_task(self._worker.run(assignment))
+                self._tasks[assignment.key] = asyncio.create_task(self._run(assignment))
         await asyncio.sleep(_BATCH_SECONDS)
         done = [key for key, task in self._tasks.items() if task.done()]
-        return [self._tasks.pop(key).result() for key in done]
+        return _Advanced({key: self._tasks.pop(key).result() for key in done}, [*self._asked])
+
+    async def _run(self, assignment: Assignment) -> Result | None:
+        with capped(self._cap), suppress(CallsSpent):
+            return await self._worker.run(assignment)
+        return None
+
+    async def _ask_for_calls(self) -> int:
+        answer = self._asked[secrets.token_hex(8)] = asyncio.Future()
+        return await asyncio.shield(answer)
 
     async def close(self) -> None:
         for task in self._tasks.values():
@@ -68,8 +100,10 @@ class _Actor:
 class _Channel:
     """One call at a time to an actor, with many trials: a Ray call costs more than a trial does."""
 
-    def __init__(self, actor: Any) -> None:
+    def __init__(self, actor: Any, ask_for_calls: AskForCalls) -> None:
         self.actor = actor
+        self._ask_for_calls = ask_for_calls
+        self._allowed: dict[str, int] = {}
         self._held: dict[TrialKey, tuple[Assignment, asyncio.Future[Result]]] = {}
         self._calling: asyncio.Task[None] | None = None
 
@@ -83,21 +117,31 @@ class _Channel:
     async def _call_while_needed(self) -> None:
         try:
             while held := [each for each, result in self._held.values() if not result.done()]:
-                for finished in await self.actor.advance.remote(held):
-                    _, result = self._held.pop(finished.trial.key)
-                    if not result.done():
+                ended, tickets = await self.actor.advance.remote(held, self._allowed)
+                self._allowed = {ticket: await self._ask_for_calls() for ticket in tickets}
+                for key, finished in ended.items():
+                    _, result = self._held.pop(key)
+                    if result.done():
+                        continue
+                    if finished:
                         result.set_result(finished)
-        except RayError as error:
+                    else:
+                        result.set_exception(CallsSpent())
+        except Exception as error:
+            cause = _explained(error) if isinstance(error, RayError) else error
             for _, result in self._held.values():
                 if not result.done():
-                    result.set_exception(_explained(error))
+                    result.set_exception(cause)
 
 
 class ActorPool:
     """Asks Ray for its actors only once they are needed."""
 
-    def __init__(self, plan: Plan, models: Mapping[Side, ModelIdentity]) -> None:
+    def __init__(
+        self, plan: Plan, models: Mapping[Side, ModelIdentity], ask_for_calls: AskForCalls
+    ) -> None:
         self._plan = plan
+        self._ask_for_calls = ask_for_calls
         self._models = models
         self._channels: list[_Channel] = []
         self._started: asyncio.Future[None] | None = None
@@ -139,7 +183,7 @@ class ActorPool:
             options["runtime_env"] = {"env_vars": {"OMP_NUM_THREADS": str(threads)}}
         actor = ray.remote(_Actor).options(**options)
         actors = [actor.remote(self._plan, self._models) for _ in range(replay.workers)]
-        self._channels = list(map(_Channel, actors))
+        self._channels = [_Channel(each, self._ask_for_calls) for each in actors]
         placed = asyncio.gather(*(each.ready.remote() for each in actors))
         try:
             async with asyncio.timeout(self._plan.startup_seconds):

@@ -12,6 +12,7 @@ from goldgate.replay.protocol import (
     Result,
     WorkRequest,
 )
+from goldgate_scorers.metering import CallsSpent
 
 Run = Callable[[Assignment], Awaitable[Result]]
 _WAITING_POLL_SECONDS = 0.2
@@ -43,6 +44,7 @@ async def dispatch(
     """Run trials on the workers, or only `grade` those that come with a cached trajectory.
 
     With more trials `queued` and longer to gather them, quick ones are reported in larger batches.
+    If the calls run out, it raises CallsSpent once every trial that was paid for is reported.
     """
     # More lanes than slots, so that a worker's next trial is there when a slot frees.
     lanes = [run for _ in range(2 * concurrency) for run in workers]
@@ -56,6 +58,8 @@ class _Dispatcher:
         self._gather_seconds = gather_seconds
         self._queue: asyncio.Queue[Assignment] = asyncio.Queue()
         self._holding: set[TrialKey] = set()
+        self._unpaid: set[TrialKey] = set()
+        """Neither scored nor lost: a later run does them."""
         self._results: list[Result] = []
         self._has_results = asyncio.Event()
         self._has_batch = asyncio.Event()
@@ -64,8 +68,11 @@ class _Dispatcher:
         # A library inside a trial may swallow the cancellation, and the job would wait for ever.
         while (task := asyncio.current_task()) and not task.cancelling():
             assignment = await self._queue.get()
-            result = await (run if assignment.trajectory is None else grade)(assignment)
-            self._results.append(result)
+            work = run if assignment.trajectory is None else grade
+            try:
+                self._results.append(await work(assignment))
+            except CallsSpent:
+                self._unpaid.add(assignment.key)
             self._has_results.set()
             if len(self._results) >= min(len(self._holding), self._room // 3):
                 self._has_batch.set()
@@ -74,12 +81,14 @@ class _Dispatcher:
         while True:
             results = self._take_results()
             self._holding.difference_update(result.trial.key for result in results)
-            room = self._room - len(self._holding)
+            room = 0 if self._unpaid else self._room - len(self._holding)
             response = await exchange(
                 WorkRequest(results=results, holding=list(self._holding), room=room)
             )
             if response.done:
                 return
+            if self._unpaid and self._unpaid == self._holding:
+                raise CallsSpent
             for assignment in response.assignments:
                 self._holding.add(assignment.key)
                 self._queue.put_nowait(assignment)

@@ -18,7 +18,7 @@ import httpx
 from goldgate.api.models import Side
 from goldgate.api.reasons import Problem, Reason
 from goldgate.replay import bounds
-from goldgate.replay.actors import ActorPool, job_worker
+from goldgate.replay.actors import ActorPool, job_cap, job_worker
 from goldgate.replay.dispatch import dispatch
 from goldgate.replay.engines.opening import check_access
 from goldgate.replay.preflight import resolve_models, sides
@@ -26,6 +26,7 @@ from goldgate.replay.protocol import (
     PLAN_END,
     TOKEN_VARIABLE,
     URL_VARIABLE,
+    CallsAllowed,
     JobFailure,
     Plan,
     TokenTrade,
@@ -36,6 +37,7 @@ from goldgate.replay.worker import redact
 from goldgate_scorers.cases import Case
 from goldgate_scorers.client import Retries, doubling, is_transient
 from goldgate_scorers.errors import InputError
+from goldgate_scorers.metering import CallsSpent, capped
 from goldgate_scorers.model import Model
 from goldgate_scorers.withholding import Withholder
 
@@ -67,6 +69,9 @@ class RunClient:
         plan = Plan.model_validate_json(lines.readline())
         cases = [Case.model_validate_json(line) for line in iter(lines.readline, PLAN_END)]
         return plan.model_copy(update={"suite": plan.suite.model_copy(update={"cases": cases})})
+
+    async def ask_for_calls(self) -> int:
+        return CallsAllowed.model_validate_json(await self.post("calls")).calls
 
     async def post(self, path: str, body: Model | None = None) -> bytes:
         content = body.model_dump_json() if body else None
@@ -106,7 +111,7 @@ async def replay(client: RunClient, plan: Plan) -> None:
     by_side = sides(models, wanted)
     await check_access(engine, by_side, credentials)
     async with AsyncExitStack() as stack:
-        pool = ActorPool(plan, by_side)
+        pool = ActorPool(plan, by_side, client.ask_for_calls)
         stack.push_async_callback(pool.close)
         grader = job_worker(plan, by_side)
         stack.push_async_callback(grader.aclose)
@@ -136,9 +141,12 @@ async def main() -> int:
     try:
         plan = await client.start()
         try:
-            await replay(client, plan)
+            with capped(job_cap(plan, client.ask_for_calls)):
+                await replay(client, plan)
         except RunOver:
             raise
+        except CallsSpent:
+            await client.post("failure", JobFailure(reason=Reason.CALLS_EXHAUSTED, message=""))
         except Exception as error:
             withhold = Withholder.of(plan.suite.cases)
             print(withhold(redact(traceback.format_exc(), plan.credentials)), file=sys.stderr)

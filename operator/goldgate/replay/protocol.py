@@ -57,6 +57,8 @@ class Plan(Model):
     """How long workers may take to be placed."""
     credentials: dict[str, str] = Field(repr=False)
     bounds: Bounds = Bounds()
+    is_capped: bool = False
+    """No call may be made that the operator has not allowed."""
 
     def with_ambient(self, environment: Mapping[str, str]) -> dict[str, str]:
         """The credentials with the workers' storage keys, unless a Secret names its own server."""
@@ -64,6 +66,12 @@ class Plan(Model):
             return self.credentials
         own = {k: v for k, v in environment.items() if k.startswith(_STORAGE_VARIABLES)}
         return own | self.credentials
+
+
+class CallsAllowed(Model):
+    """A part of the policy's maxCalls, which is stored as spent before the job hears of it."""
+
+    calls: int
 
 
 class JobFailure(Model):

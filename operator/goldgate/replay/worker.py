@@ -29,7 +29,7 @@ from goldgate_scorers.faults import is_error_text, tool_fault
 from goldgate_scorers.graders.judge import Ruling
 from goldgate_scorers.grades import Grade, Level, TrialGrade
 from goldgate_scorers.judge_client import Judges
-from goldgate_scorers.metering import metered
+from goldgate_scorers.metering import CallsSpent, are_calls_spent, metered
 from goldgate_scorers.scorer import Scorer
 from goldgate_scorers.text import shorten
 from goldgate_scorers.trajectory import Trajectory
@@ -116,9 +116,14 @@ class Worker:
         await self._stage.aclose()
 
     async def run(self, assignment: Assignment, model: str | None = None) -> Result:
-        """`model` is a key of `models`, where that is not the trial's side."""
+        """`model` is a key of `models`, where that is not the trial's side. Raises CallsSpent."""
+        if are_calls_spent() and assignment.trajectory is None:
+            raise CallsSpent
         with metered() as calls:
             result = await self._run(assignment, model)
+        if are_calls_spent() and result.trial.lost is not None:
+            # A tool server's task group may have turned the refusal into a loss.
+            raise CallsSpent
         trial = replace(result.trial, model_calls=calls["model"], judge_calls=calls["judge"])
         return result.model_copy(update={"trial": trial})
 

@@ -46,6 +46,7 @@ _BY_REASON: dict[str | None, list[str]] = {
     Reason.QUEUED: _UNDER_WAY,
     Reason.SUITE_LOADING: _UNDER_WAY,
     Reason.SUSPENDED: ["Unset spec.suspend to go on."],
+    Reason.CALLS_EXHAUSTED: ["Raise the policy's maxCalls. It then goes on by itself."],
     Reason.SUITE_CANNOT_TELL: [
         "Fix the graders that it names. `goldgate validate` shows what nonsense scores."
     ],
@@ -156,6 +157,7 @@ def _facts(status: AdapterRolloutStatus) -> list[str]:
             "Evidence": so_far
             and f"{counted(so_far.trials, 'trial')} ({so_far.reused:,} reused),"
             f" {counted(so_far.rounds, 'round')} begun",
+            "Forecast": so_far and so_far.expected and f"about {so_far.expected:,} trials in all",
             "Tries": status.tries and f"{status.tries:,} since the last promotion",
             "Serving": _serving(status),
             "Baseline": status.baseline and status.baseline.value,

@@ -152,7 +152,8 @@ def _notes(decision: Decision) -> list[str]:
     if decision.signal is not None:
         rows.append(["Above nonsense:", _number(decision.signal)])
     if decision.trials:
-        evidence = f"{counted(decision.trials, 'trial')} of {counted(decision.cases, 'case')}"
+        evidence = counted(decision.trials, "trial")
+        evidence += f" of {counted(decision.cases, 'case')}" if decision.cases else ""
         rounds = f" in {counted(decision.rounds, 'round')}" if decision.rounds else ""
         if decision.model_calls or decision.judge_calls:
             rounds += f", from {words.calls_text(decision.model_calls, decision.judge_calls)}"

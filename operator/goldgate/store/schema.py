@@ -17,7 +17,7 @@ from sqlalchemy import (
     event,
 )
 
-REVISION = "0007"
+REVISION = "0008"
 """The newest migration. A database that has it is opened without loading Alembic."""
 
 metadata = MetaData()
@@ -81,6 +81,8 @@ runs = Table(
     Column("run", Text, nullable=False),
     # The tenant's key, where that is not the namespace's name.
     Column("tenant", Text),
+    # The requests that count towards maxCalls, with those of the attempts before it.
+    Column("calls", Integer),
     Index("ix_runs_rollout", "namespace", "rollout", "sequence"),
 )
 

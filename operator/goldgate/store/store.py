@@ -1,6 +1,6 @@
 """Runs, target states and audit rows, which change together or not at all."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from copy import copy
 from datetime import UTC, datetime
 from typing import Any
@@ -236,6 +236,16 @@ class Store:
     def open_run_with_token(self, id: str, run_hash: str) -> Run | None:
         valid = (runs.c.id == id) & runs.c.open & (runs.c.run_token == run_hash)
         return next(iter(self.runs_where(valid)), None)
+
+    def calls_spent(self, ids: Collection[str]) -> int | None:
+        """The highest count of these runs. None if none of them has one."""
+        return self.database.scalar(select(func.max(runs.c.calls)).where(runs.c.id.in_(ids)))
+
+    def spend_calls(self, id: str, before: int, after: int) -> None:
+        """Raises Conflict if the count has moved, as under a leader that has yet to step down."""
+        is_as_read = func.coalesce(runs.c.calls, before) == before
+        if not self._set((runs.c.id == id) & is_as_read, calls=after):
+            raise Conflict(f"the calls of run {id} have changed")
 
     def forget_job(self, id: str) -> None:
         self._set(runs.c.id == id, has_job=False, start_token=None, run_token=None)

@@ -1,5 +1,6 @@
 """Parts of Ray and the operator are killed mid-run, on two real nodes with logical GPUs."""
 
+import asyncio
 import os
 import signal
 from collections import Counter
@@ -8,7 +9,13 @@ from itertools import pairwise
 import pytest
 
 from tests.support.cluster import start_ray_worker, wait_for
-from tests.support.operator import config_map, support_cases, support_suite
+from tests.support.operator import (
+    assert_audit_holds,
+    config_map,
+    resource,
+    support_cases,
+    support_suite,
+)
 
 WORKERS, CONCURRENCY = 2, 2
 # The trials that the job may hold at one time: running, queued or not yet reported.
@@ -105,3 +112,42 @@ def test_workers_that_ray_cannot_place_are_an_error_with_a_remedy(new_team):
     team.set_up()
     team.apply(team.slowly("good", gpusPerWorker=8))
     assert "gpusPerWorker" in team.settles("Error", "WorkersUnavailable")["message"]
+
+
+def test_max_calls_holds_over_workers_and_deaths_and_is_continued_by_raising_it(team, ray_head):
+    def limit(most):
+        team.apply(resource("GatePolicy", "capped", {"maxCalls": most}))
+
+    def pausing(model):
+        async def reply(request):
+            while team.endpoint.requests.total() > pauses[0]:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+            return model(request)
+
+        return reply
+
+    def kill_at_the_pause(title):
+        wait_for(lambda: team.endpoint.requests.total() > pauses[0], timeout=240)
+        wait_for(lambda: team.get("AdapterRollout")["status"].get("progress", {}).get("expected"))
+        next(p for line, p in team.ray_processes(ray_head.process) if title in line).kill()
+        pauses.pop(0)
+
+    pauses = [30, 70, float("inf")]
+    team.endpoint.models = {name: pausing(model) for name, model in team.endpoint.models.items()}
+    limit(150)
+    rollout = team.slowly("good", workers=WORKERS)
+    rollout["spec"]["policyRef"], team.endpoint.delay = {"name": "capped"}, 0
+    team.apply(rollout)
+    kill_at_the_pause("ray::_Actor")
+    kill_at_the_pause("goldgate.replay.job")
+    status = team.settles("Inconclusive", "CallsExhausted")
+    assert 125 < team.endpoint.requests.total() <= 150
+    stopped = team.operator.store.run(status["run"])
+    assert stopped.attempt > 1
+    assert stopped.status.decision.trials > 0
+
+    team.endpoint.count_afresh()
+    limit(100_000)
+    ended = team.operator.store.run(team.settles("Promoted")["run"])
+    assert ended.status.evidence == stopped.status.evidence
+    assert_audit_holds(team)

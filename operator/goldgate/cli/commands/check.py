@@ -28,7 +28,6 @@ from goldgate.manifests.outputs import (
 from goldgate.release.permissions import read_places
 from goldgate.report.words import paragraphs, steps_block
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.metering import CallCap
 
 
 def check(
@@ -102,7 +101,7 @@ def check(
     max_calls: Annotated[
         int | None,
         typer.Option(
-            min=1, metavar="N", help="Make at most N requests to models, judges and users together."
+            min=1, metavar="N", help="The policy's maxCalls: at most N requests for the verdict."
         ),
     ] = None,
     estimate: Annotated[
@@ -156,7 +155,7 @@ def check(
         engine=engine,
     )
     with reporting_problems(reports), sparing_inputs(outputs):
-        request = replace(read_request(flags), resume=resume)
+        request = replace(read_request(flags), resume=resume).with_max_calls(max_calls)
         request = with_own(request, candidate_endpoint, candidate_system, baseline_system)
         if reserved:
             request = replace(request, suite=for_gating(request.suite))
@@ -166,7 +165,7 @@ def check(
         gate = LocalGate(
             store, request.suite, request.engine, os.environ, not no_cache, listener, places
         )
-        gate.cap, gate.only_estimates = CallCap(max_calls), estimate
+        gate.only_estimates = estimate
         update = baseline_file if update_baseline else None
         result = judge(gate, request, file, update=update, approve=approve, retry=retry)
     run = result.checked.run

@@ -148,6 +148,8 @@ def _retry(seen: Observed, serving: Serving, run: Run, action: Action) -> Record
         return between_releases.restore(seen, serving, served, note, actor=action.by)
     if run.stage.is_open or run.stage in (Stage.CONCLUDED, Stage.PROMOTED):
         raise _not_now("the run has not stopped short")
+    if run.has_stopped_short:
+        raise _not_now("its calls are spent: raise the policy's maxCalls, and it goes on by itself")
     refusals = seen.screening.refusals_of(run.candidate, run.models.requested)
     if run.stage is Stage.REFUSED and any(each.outcome == "RolledBack" for each in refusals):
         # The status shows an Error, and whoever retries that does not mean to lift a block.

@@ -157,9 +157,24 @@ def next_attempt(
     suite = seen.refs.suite
     if isinstance(suite, Problem):
         suite = SuiteInfo(last.asked.suite, last.asked.trials)
-    run = first_attempt(seen, serving, suite, last.asked.policy)
+    policy = last.asked.policy.model_copy(update={"max_calls": _max_calls(seen, last)})
+    run = first_attempt(seen, serving, suite, policy)
     asked = replace(run.asked, redraws=last.next_redraws, extensions=extensions)
     return replace(run, asked=asked, status=replace(run.status, errors=errors))
+
+
+def _max_calls(seen: Observed, run: Run) -> int | None:
+    policy = seen.refs.policy
+    return (run.asked.policy if isinstance(policy, Problem) else policy).max_calls
+
+
+def under_a_new_cap(seen: Observed, serving: Serving, run: Run) -> Run | None:
+    """The attempt that goes on from a run, if an edit of maxCalls changes what it may do."""
+    old, new = run.asked.policy.max_calls, _max_calls(seen, run)
+    if new == old or (run.has_stopped_short and old and new and new < old):
+        return None
+    again = next_attempt(seen, serving, run, extensions=run.asked.extensions)
+    return again.as_override(run.override, run.candidate) if run.override else again
 
 
 def _known_identity(seen: Observed) -> ModelIdentity | None:
@@ -175,6 +190,8 @@ def _known_identity(seen: Observed) -> ModelIdentity | None:
 
 
 def carry_on(seen: Observed, serving: Serving, run: Run) -> Step:
+    if again := under_a_new_cap(seen, serving, run):
+        return Record(runs=(run.moved_to(Stage.SUPERSEDED, seen.now), again))
     is_known = run.models.resolved or run.candidate.model or run.candidate == _known_identity(seen)
     if run.status.evidence is None and is_known and (step := screen(seen, serving, run)):
         return step
@@ -196,9 +213,10 @@ def keep_running(seen: Observed, run: Run) -> Step:
         waiting = f"waiting for Ray: {view.job.message}" if view.job and is_held_up else None
         doing = "loading the models" if run.models.resolved else waiting or "finding the models"
         return _evaluating(Reason.STARTING, f"{run.candidate.name}: {doing}")
-    trials, reused = view.progress.trials, view.progress.reused
+    trials, reused, expected = view.progress.trials, view.progress.reused, view.progress.expected
+    ahead = f"; about {expected} in all" if expected else ""
     return _evaluating(
-        Reason.REPLAYING, f"{run.candidate.name}: {trials} trials, {reused} of them reused"
+        Reason.REPLAYING, f"{run.candidate.name}: {trials} trials, {reused} of them reused{ahead}"
     )
 
 

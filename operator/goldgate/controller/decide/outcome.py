@@ -11,7 +11,7 @@ from goldgate.controller.decide.steps import Record, Step, Wait, entry
 from goldgate.gate.calibration import judge_findings
 from goldgate.gate.decision import Decision, Verdict
 from goldgate.release.audit import AuditAction, AuditEntry
-from goldgate.release.judging import after_measuring, after_run
+from goldgate.release.judging import after_measuring, after_run, stopped_short
 from goldgate.release.phases import awaits_a_person, awaits_an_environment, phase_of
 from goldgate.release.runs import Note, Run, RunKind, Stage
 from goldgate.release.target_state import Pods
@@ -46,9 +46,12 @@ def await_labels(seen: Observed, serving: Serving, run: Run, *, approvable: bool
 
 
 def decided(seen: Observed, run: Run) -> Run:
-    """The run with a verdict from its stored trials. The job's word counts only for an Error."""
+    """The run with a verdict from its stored trials. The job's word only says why there is none."""
     tally, failure = seen.view_of(run).tally, run.status.note or _NO_EVIDENCE
-    decision = (tally and tally.decision) or Decision.error(failure.reason, failure.message)
+    decision = tally.decision if tally else None
+    if not decision and failure.reason is Reason.CALLS_EXHAUSTED:
+        decision = stopped_short(run, failure.reason, tally.trials if tally else 0)
+    decision = decision or Decision.error(failure.reason, failure.message)
     return run.decided(seen.now, decision, tally.threshold_scores if tally else ())
 
 
@@ -77,7 +80,7 @@ def record_decision(seen: Observed, serving: Serving, concluded: Run) -> Record:
     note = Note(reason=run.finding.reason, message=prefix + _finding_text(run))
     row = decision_entry(seen, run, AuditAction.DECIDE, note)
     state = replace(seen.state, history=after_run(seen.state.history, run, seen.gate.tally))
-    if run.verdict is Verdict.ERROR:
+    if run.verdict is Verdict.ERROR or run.has_stopped_short:
         return Record(row, (run,), None if state == seen.state else state)
     if run.kind is RunKind.MEASURE:
         remembered = replace(seen.screening, history=state.history)
@@ -119,6 +122,8 @@ def follow(seen: Observed, serving: Serving, run: Run) -> Step:
         return Wait(
             phase, Reason.DRY_RUN, f"not promoted, as this is a dry run: {_finding_text(run)}"
         )
+    if run.has_stopped_short and (again := evaluation.under_a_new_cap(seen, serving, run)):
+        return Record(runs=(again,))
     if is_held(run):
         return await_labels(seen, serving, run, approvable=phase is Phase.AWAITING_APPROVAL)
     if phase is Phase.AWAITING_APPROVAL:

@@ -16,12 +16,14 @@ from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Progress
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.controller.settings import Profile, Settings
+from goldgate.evaluation.bill import allow_calls
 from goldgate.evaluation.session import Session
 from goldgate.kube.client import Kube, read_secrets
 from goldgate.release.runs import Note, Run
 from goldgate.replay.bounds import Bounds
 from goldgate.replay.protocol import (
     PLAN_END,
+    CallsAllowed,
     JobFailure,
     Models,
     Plan,
@@ -65,6 +67,7 @@ class RunApi:
             "models": self._models,
             "runtime": self._runtime,
             "trials": self._trials,
+            "calls": self._calls,
             "failure": self._failure,
         }
 
@@ -132,6 +135,7 @@ class RunApi:
             needs_judges=not run.kind.is_security_round,
             startup_seconds=profile.startup_seconds,
             credentials=credentials,
+            is_capped=run.asked.policy.max_calls is not None,
             bounds=Bounds(
                 tenant=run.owner.scope,
                 allowed_urls=profile.allowed_urls,
@@ -185,6 +189,9 @@ class RunApi:
             suite = self._store.evidence.suite(run.asked.suite)
             self._sessions[run.id] = Session(self._store.evidence, run, suite, look_ahead=True)
         return self._sessions[run.id].exchange(work)
+
+    async def _calls(self, _: web.Request, run: Run) -> CallsAllowed:
+        return CallsAllowed(calls=await asyncio.to_thread(allow_calls, self._store, run))
 
     async def _failure(self, request: web.Request, run: Run) -> None:
         failure = await _body(request, JobFailure)

@@ -42,7 +42,7 @@ class LocalChat:
         self._computing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def complete(self, request: ChatRequest) -> Reply:
-        count_call("model")
+        await count_call("model")
         side = self._sides[request.side]
         row = await asyncio.to_thread(_row, side, request, self._body)
         opening, decoding = request.opening or Opening(), row.decoding
