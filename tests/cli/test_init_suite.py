@@ -25,6 +25,15 @@ def test_with_no_workload_it_writes_a_suite_that_is_valid():
     assert goldgate_json("validate", "suite.yaml")["resources"][0]["cases"] == 5
 
 
+@pytest.mark.parametrize(("cases", "reserve"), [(199, 0), (200, 0.5)])
+@pytest.mark.parametrize("workload", [(), ("-f", SERVING)])
+def test_cases_are_reserved_where_there_are_enough(cases, reserve, workload):
+    rows = (f"What is {n} + 1?,{n + 1}\n" for n in range(cases))
+    Path("golden.csv").write_text("input,expected\n" + "".join(rows))
+    goldgate_json("init", *workload, "--cases", "golden.csv", "--dir", "out")
+    assert read_suite(Path("out")).reserve == reserve
+
+
 def test_a_golden_set_is_read_where_it_lies():
     Path("golden.csv").write_text("input,expected\nHi?,yes\n")
     goldgate_json("init", "--cases", "golden.csv", "--dir", "evals/support")

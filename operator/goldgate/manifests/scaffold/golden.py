@@ -51,6 +51,8 @@ _LABEL_USES = 3
 _TOLERATED_SHARE = 0.1
 _OPTIONS = frozenset("ABCDEFGHIJ")
 _ENOUGH_REQUESTS = 500
+# Each half must still tell a model from another.
+_ENOUGH_TO_RESERVE, _RESERVE = 200, 0.5
 _MORE_USEFUL = "The reply that serves the user better: right, complete and to the point."
 _LIKE_THE_REFERENCE = "The answer says what the reference says, and nothing that contradicts it."
 _JUDGE = f"""\
@@ -273,6 +275,12 @@ def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Gol
     if is_unlabelled:
         # Another request says more of the traffic than another trial does.
         suite["trials"] = 1
+    elif len(cases) >= _ENOUGH_TO_RESERVE:
+        suite["reserve"] = _RESERVE
+        notes.append(
+            "Half of the cases are reserved: `goldgate run` leaves them alone, so that they play"
+            " no part in choosing a model. The gate runs them all (docs/python.md)."
+        )
     return Golden(suite, len(cases), files, notes, grading.to_do)
 
 
