@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import threading
 from types import SimpleNamespace
 from urllib.parse import quote, urlsplit
@@ -133,6 +134,13 @@ def test_markup_stays_text_and_no_page_is_wider_than_its_window(site, browser, w
     assert browser.texts(".candidate.differs .text") == [MARKUP]
 
 
+def test_on_a_narrow_page_each_block_names_its_side_and_trial(site, browser):
+    browser.open(f"{site.run}/trials?case=order-4", width=390)
+    blocks = browser.evaluate("[...document.querySelectorAll('.step')].map(s => s.innerText)")
+    named = [re.match(r"(?i)(baseline|candidate), trial \d", each) for each in blocks if each]
+    assert (len(named) > 6, all(named)) == (True, True)
+
+
 def test_it_answers_only_on_loopback_by_its_own_name_and_with_its_token(site):
     parts = urlsplit(site.url)
     [listener] = [c for c in psutil.net_connections() if c.laddr.port == parts.port and not c.raddr]
@@ -206,6 +214,12 @@ def test_labelling_is_blind_and_works_on_an_arabic_keyboard(site, browser):
         items.append(item())
     assert (len(set(items)), given()) == (4, {items[0]: True, items[2]: False})
     browser.press("Digit4", "٤")
-    assert item() == items[2]
+    assert (item(), browser.texts("#given .state")) == (items[2], ["مرفوضة"])
     browser.press("Digit1", "١")
     assert (item(), given()) == (items[3], {items[0]: True, items[2]: True})
+    browser.click("a[href*='/labels']")
+    assert browser.texts("#labels .state") == ["مقبولة"] * 2
+    browser.click("#labels a:last-child")
+    browser.press("Digit2", "٢")
+    assert browser.texts("#labels .state") == ["مرفوضة", "مقبولة"]
+    assert given() == {items[0]: False, items[2]: True}

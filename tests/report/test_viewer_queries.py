@@ -107,5 +107,10 @@ def test_a_check_that_was_killed_does_not_stay_running(store, seconds, is_local,
     page = run_page.answer(store, CasesChoice(run="other"))
     assert (page.line.state, len(page.cases)) == (state, 12)
     assert ("killed" in str(page.report)) == (state == "Error")
+    assert page.is_followed
+    if state == "Error":
+        assert page.report.decision.trials == done.status.decision.trials > 0
+    else:
+        assert "is being" in page.summary
     listed = overview.answer(store, OverviewChoice()).runs
     assert [each.state for each in listed] == [state] * is_local

@@ -9,13 +9,17 @@ from goldgate.cli.viewer import Routes
 from goldgate.queries.explanations import ExplainChoice, explanation
 from goldgate.queries.rollouts import OverviewChoice, overview
 from goldgate.report.viewer_html import Pages
+from goldgate.store.store import Store
 from tests.support.world import World
 
 
-def viewable(**policy):
+def viewable(database_url=None, **policy):
     """Pages need the run's suite, to withhold its protected strings."""
     case = {"id": "a", "input": "?", "expected": {"protectedStrings": ["ZEBRA-7-Q"]}}
     world, suite = World(**policy), LoadedSuite(cases=[case], graders=[])
+    if database_url:
+        world.store = Store.open(database_url)
+        world.store.admit(world.namespace, world.namespace_uid, "")
     world.suite = replace(world.suite, digest=world.store.evidence.save_suite(suite))
     return world
 
@@ -46,7 +50,12 @@ def test_a_rollout_that_never_had_a_run_is_there_with_its_cause_as_text():
     page = site_of(world).home({})
     assert 'class="state blocked"' in page
     assert "no GatePolicy &lt;b&gt;strict" in page
-    assert "/t/rollouts/" not in page
+    site = site_of(world)
+    assert site.opened_at("support", None) == "/t/rollouts/team/support"
+    assert "/t/rollouts/team/support" in page
+    for database_url in (None, "sqlite://"):
+        site.connection.database_url = database_url
+        assert "no GatePolicy &lt;b&gt;strict" in site.rollout({"rollout": "support"})
 
 
 def test_what_someone_else_put_in_is_what_is_shown_as_serving():

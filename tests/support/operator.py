@@ -100,17 +100,27 @@ def ray_api(ray):
 class Operator:
     """Watches one namespace, so that tests leave each other alone."""
 
-    def __init__(self, folder, namespace, kubeconfig, ray=None, *, database_url=None, **settings):
+    def __init__(
+        self,
+        folder,
+        namespace,
+        kubeconfig,
+        ray=None,
+        *,
+        database_url=None,
+        host="127.0.0.1",
+        **settings,
+    ):
         folder.mkdir(exist_ok=True)
         self.log = folder / "operator.log"
         self.database_url = database_url or f"sqlite:///{folder}/goldgate.db"
         [port] = free_ports(1)
-        self.url = f"http://127.0.0.1:{port}"
+        self.url = f"http://{host}:{port}"
         settings = {"namespaces": [namespace], "retrySeconds": 1, **settings}
         (folder / "settings.yaml").write_text(json.dumps(settings))
         self.program = [sys.executable, "-m", "goldgate"]
         self.arguments = [
-            *("operator", "--listen", f"127.0.0.1:{port}", "--database-url", self.database_url),
+            *("operator", "--listen", f"{host}:{port}", "--database-url", self.database_url),
             *("--settings", str(folder / "settings.yaml")),
             *(("--ray-address", ray.address) if ray else ()),
         ]

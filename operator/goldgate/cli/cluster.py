@@ -36,6 +36,7 @@ from goldgate.queries.access import (
     Access,
     read_access,
 )
+from goldgate.store.labels import on_behalf
 from goldgate.store.store import Store, copy_migrated
 from goldgate_scorers.errors import InputError
 
@@ -159,7 +160,7 @@ class Connection(Cluster):
     def labeller(self, on_behalf_of: str | None) -> str:
         """Who gives labels. With a database that is the login name, which nothing vouches for."""
         user = getpass.getuser() if self.database_url else self.cluster_user()
-        return f"{on_behalf_of} (via {user})" if on_behalf_of else user
+        return on_behalf(on_behalf_of, user) if on_behalf_of else user
 
     def operator(self, *, writes: bool = False) -> tuple[str, Access]:
         """The operator's namespace, and how to reach it."""

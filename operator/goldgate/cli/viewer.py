@@ -12,7 +12,7 @@ from typing import NamedTuple
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from goldgate.api.reasons import Problem
+from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import SeenRollout
 from goldgate.cli.cluster import Connection
 from goldgate.kube.client import ROLLOUT
@@ -20,12 +20,23 @@ from goldgate.queries import P, Query, R, labels
 from goldgate.queries.pages import case_page, run_page
 from goldgate.queries.rollouts import overview, rollout_page
 from goldgate.report.labelling import LANGUAGES
-from goldgate.report.viewer import RolloutLine
+from goldgate.report.viewer import Overview, RolloutLine, RolloutPage
 from goldgate.report.viewer_html import ASSETS, Pages, asset
 from goldgate_scorers.errors import InputError
 
 Fields = Mapping[str, str]
 """The fields of the path, the query string and the form."""
+
+
+def _named(lines: list[RolloutLine], rollout: str | None) -> RolloutLine | None:
+    return next((line for line in lines if line.rollout == rollout), None)
+
+
+def _without_the_operator(problem: Problem, *, has_statuses: bool = True) -> str:
+    """The notice for a page of statuses alone. Raises the problem if there can be no such page."""
+    if problem.reason is not Reason.OPERATOR_UNREACHABLE or not has_statuses:
+        raise problem
+    return f"This shows only the last status, with no runs or releases: {problem.message}"
 
 
 class Redirect(NamedTuple):
@@ -46,25 +57,44 @@ class Routes:
         if not (rollout or run):
             self.home({})
             return self.pages.to()
-        line = self._ask(run_page, {"run": run, "rollout": rollout})[1].line
-        path = ("runs", run) if run else ("rollouts", line.namespace, line.rollout)
-        return self.pages.to(*path)
+        if run:
+            self._ask(run_page, {"run": run, "rollout": rollout})
+            return self.pages.to("runs", run)
+        line = self._rollout({"rollout": rollout})[0].standing
+        return self.pages.to("rollouts", line.namespace, line.rollout)
 
     def home(self, fields: Fields) -> str:
-        params, page = self._ask(overview, {**fields, "namespace": self.namespace})
-        queues = self._ask(labels.queues, {})[1]
+        params = overview.parse({**fields, "namespace": self.namespace})
+        try:
+            page, away = self.connection.ask(overview, params), None
+            queues = self._ask(labels.queues, {})[1]
+        except Problem as problem:
+            page, queues, away = Overview(rollouts=[], runs=[], has_more=False), [], problem
         lines, lack = self._live(page.rollouts, self.namespace)
+        if away:
+            lack = _without_the_operator(away, has_statuses=not lack)
         page = page.model_copy(update={"rollouts": lines})
         return self.pages.render("home", page=page, number=params.page, queues=queues, lack=lack)
 
     def rollout(self, fields: Fields) -> str:
-        params, page = self._ask(rollout_page, fields)
+        page, lack = self._rollout(fields)
+        number = rollout_page.parse(fields).page
+        return self.pages.render("rollout", page=page, number=number, lack=lack)
+
+    def _rollout(self, fields: Mapping[str, object]) -> tuple[RolloutPage, str | None]:
+        params = rollout_page.parse({"namespace": self.namespace, **fields})
+        try:
+            page = self.connection.ask(rollout_page, params)
+        except (InputError, Problem) as error:
+            # The cluster has its status even if the store does not, or cannot be asked.
+            if (own := _named(self._live([], params.namespace)[0], params.rollout)) is None:
+                raise
+            lack = _without_the_operator(error) if isinstance(error, Problem) else None
+            return RolloutPage(standing=own), lack
         lines, lack = self._live([page.standing], page.standing.namespace)
-        if own := [line for line in lines if line.rollout == page.standing.rollout]:
-            page = page.model_copy(update={"standing": own[0]})
-        else:
-            lack = "This rollout has been deleted."
-        return self.pages.render("rollout", page=page, number=params.page, lack=lack)
+        if own := _named(lines, page.standing.rollout):
+            return page.model_copy(update={"standing": own}), lack
+        return page, "This rollout has been deleted."
 
     def _live(
         self, stored: list[RolloutLine], namespace: str | None
@@ -91,23 +121,33 @@ class Routes:
         return self.pages.render("case", page=page, asked=params)
 
     def label(self, fields: Fields) -> str | Redirect:
-        params, answer = self._ask(labels.next_item, fields)
         kept, who = self._kept(fields), self.connection.labeller(self.by)
+        params, answer = self._ask(labels.next_item, {**fields, "by": who})
+        kept |= {"again": "1"} if answer.again else {}
         if answer.item and not params.item:
             # An address of its own, so that going back shows the item again.
             return Redirect(self.pages.to("label", item=answer.item.id, **kept))
-        return self.pages.render("label", **dict(answer), kept=kept, skip=params.skip, who=who)
+        return self.pages.render("label", **dict(answer), kept=kept, who=who)
+
+    def own_labels(self, fields: Fields) -> str:
+        kept, who = self._kept(fields), self.connection.labeller(self.by)
+        params, page = self._ask(labels.own, {**fields, "by": who})
+        return self.pages.render("labels", page=page, number=params.page, kept=kept, who=who)
 
     def store_label(self, fields: Fields) -> Redirect:
         if fields.get("label") not in ("pass", "fail"):
             raise InputError("a label is pass or fail")
-        given = {fields.get("item", ""): fields["label"] == "pass"}
+        item, kept = fields.get("item", ""), self._kept(fields)
+        given = {item: fields["label"] == "pass"}
         self._ask(labels.add, {**fields, "by": self.connection.labeller(self.by), "labels": given})
-        return Redirect(self.pages.to("label", **self._kept(fields)))
+        if kept.pop("listed", None):
+            return Redirect(self.pages.to("labels", **kept))
+        return Redirect(self.pages.to("label", after=item, **kept))
 
     def _kept(self, fields: Fields) -> dict[str, str]:
         """What stays the same from one item to the next."""
-        kept = {key: fields[key] for key in ("namespace", "grader", "skip") if key in fields}
+        keys = "namespace", "grader", "again", "listed"
+        kept = {key: fields[key] for key in keys if key in fields}
         return kept | {"lang": fields["lang"] if fields.get("lang") in LANGUAGES else "en"}
 
     def _ask(self, query: Query[P, R], fields: Mapping[str, object]) -> tuple[P, R]:
@@ -175,8 +215,8 @@ def _application(site: Routes, thread: ThreadPoolExecutor) -> web.Application:
                 response = page_of(site.pages.render("trouble", said="There is no such page."), 404)
             except (InputError, Problem) as error:
                 status = 404 if isinstance(error, InputError) else 502
-                was_label = request.method == "POST"
-                about = {"was_label": was_label, "may_pass": status == 502 and not was_label}
+                label = (await request.post()).get("label")
+                about = {"label": label, "may_pass": status == 502}
                 response = page_of(site.pages.render("trouble", said=str(error), **about), status)
         response.headers.update(_HEADERS)
         return response
@@ -205,6 +245,7 @@ def _application(site: Routes, thread: ThreadPoolExecutor) -> web.Application:
             web.get(root + "runs/{run}", showing(site.run)),
             web.get(root + "runs/{run}/trials", showing(site.case)),
             web.get(root + "label", showing(site.label)),
+            web.get(root + "labels", showing(site.own_labels)),
             web.post(root + "label", showing(site.store_label)),
             *(web.get(root + name, static) for name in ASSETS),
         ]

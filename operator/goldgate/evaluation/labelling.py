@@ -16,6 +16,7 @@ from goldgate.evaluation.pairs import trials_of
 from goldgate.gate.calibration import Calibration, agreement, labels_wanted
 from goldgate.gate.evidence import TrialKey
 from goldgate.release.runs import Run
+from goldgate.report.labelling import withheld_by_turn
 from goldgate.store.evidence import EvidenceStore, StoredTrial, trajectory_key
 from goldgate.store.labels import Item, LabelStore, Sample, fresh_since
 from goldgate_scorers.cases import Case
@@ -158,7 +159,8 @@ class _Sampler:
         grader, question, text = shown
         # It starts with a letter, or a spreadsheet could take it for a number.
         id = f"item-{digest_of([self._run.owner.scope, question, text])[:20]}"
-        item = Item(id=id, question=self._withhold(question), text=self._withhold(text))
+        text = withheld_by_turn(text, self._withhold)
+        item = Item(id=id, question=self._withhold(question), text=text)
         case_id = case.id.replace("\0", "")
         if isinstance(grader, Judge):
             return Sample(item, name, grader.identity, grader.model, case_id, score == 1, share)

@@ -232,14 +232,16 @@ class LocalGate:
             beating.cancel()
             run = with_calibration(self.store.evidence, run)
             decision = session.decision() if session and (stops_early or is_through) else None
+            trials = session.progress.trials if session else 0
             if decision:
                 decision = with_qualifications(self.store.evidence, run, decision)
             elif not problem and (self.cap.has_refused or (self.only_estimates and is_through)):
                 reason = Reason.CALLS_EXHAUSTED if self.cap.has_refused else Reason.ONLY_ESTIMATED
-                decision = stopped_short(run, reason, session.progress.trials if session else 0)
+                decision = stopped_short(run, reason, trials)
             else:
                 cause = problem or _CUT_SHORT
                 decision = Decision.error(cause.reason, cause.message)
+                decision = decision.model_copy(update={"trials": trials})
             run = run.decided(datetime.now(UTC), decision)
             self.store.record(None, run)
             self.store.spend_calls(run.id, 0, self.cap.made)

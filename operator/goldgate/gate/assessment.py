@@ -225,8 +225,9 @@ def _figures(
     tables = {Side.CANDIDATE: ledger.compared(), Side.BASELINE: ledger.table(Side.BASELINE)}
     tables |= {side: each.table() for side, each in comparisons.items()}
     candidate, baseline = tables[Side.CANDIDATE], tables[Side.BASELINE]
-    ids, after, before = [c.id for c in question.cases], case_means(candidate), case_means(baseline)
-    # A case's own figures are those of its trials, which a reader can count.
+    # A case's own figures are those of all its trials, which a reader can count.
+    own = ledger.table(Side.CANDIDATE)
+    ids, after, before = [c.id for c in question.cases], case_means(own), case_means(baseline)
     means = {side: paths.means(side, case_means(table)) for side, table in tables.items()}
     new, old = means[Side.CANDIDATE], means[Side.BASELINE]
     over_cases = estimate(candidate, baseline, over_cases=True)
@@ -262,7 +263,7 @@ def _figures(
         "broke": broke(before),
         "given_back": CaseList() if serving is None else broke(case_means(serving)),
         "mended": _cases_above(ids, after, before, after - before, MARKED_CHANGE),
-        "flaky": _cases_above(ids, after, before, flakiness(candidate), ROUNDING),
+        "flaky": _cases_above(ids, after, before, flakiness(own), ROUNDING),
         "fragile": _cases_above(ids, most, was, has_slipped * (1 - most), 0),
     }
 

@@ -13,8 +13,9 @@ from goldgate.library.blocking import finished
 from goldgate.queries.explanations import ExplainChoice, explanation
 from goldgate.queries.report import ranking
 from goldgate.queries.runs import RunChoice
+from goldgate.report.data import Ranked, Ranking
 from goldgate.report.status import scoring_text
-from goldgate.report.text import Ranked, Ranking, ranking_text
+from goldgate.report.text import ranking_text
 
 _MOST_CASES_SHOWN = 100
 

@@ -2,19 +2,23 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
 from typing import Annotated
 
 from pydantic import Field
 
 from goldgate.gate.calibration import Agreement, agreement
+from goldgate.gate.decision import clipped
 from goldgate.queries import query
+from goldgate.report.labelling import opening, withheld_by_turn
 from goldgate.store.labels import DAY, Item, Labelled
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
 from goldgate_scorers.personal import StandIns
 
-_MOST_COUNTED = 2000
+LABELS_A_PAGE = 50
 
 Name = Annotated[str, Field(max_length=512, pattern=r"^[^\x00-\x1f]*$")]
 
@@ -32,10 +36,19 @@ class SampleChoice(LabelScope):
 
 
 class Next(LabelScope):
+    by: Name
     grader: Name | None = None
     item: Name | None = None
     """This one, labelled or not."""
-    skip: int = Field(default=0, ge=0, le=_MOST_COUNTED)
+    after: Name | None = None
+    """The last one that was labelled or skipped."""
+    again: bool = False
+    """Go through those that only others have labelled, as it does anyway if none waits."""
+
+
+class OwnChoice(LabelScope):
+    by: Name
+    page: int = Field(default=1, ge=1, le=10**6)
 
 
 class NewLabels(LabelScope):
@@ -50,7 +63,26 @@ class Compared(LabelScope):
 
 class NextItem(Model):
     item: Item | None
+    given: bool | None
+    """This person's label of it."""
+    again: bool
     waiting: int
+    of_others: int
+    """How many more have only other people's labels."""
+
+
+class OwnLabel(Model):
+    item: str
+    passed: bool
+    question: str
+    opening: str
+    """The start of its conversation."""
+
+
+class OwnLabels(Model):
+    labels: list[OwnLabel]
+    """The latest first."""
+    has_more: bool
 
 
 class Disagreement(Model):
@@ -72,31 +104,76 @@ class GraderAgreement(Agreement):
 def items(store: Store, params: SampleChoice) -> list[Item]:
     labels, namespace = store.evidence.labels, _namespace(store, params, params.grader)
     if params.items:
-        return list(map(_shown, labels.items(namespace, params.items)))
-    return list(map(_shown, labels.waiting(namespace, grader=params.grader, limit=params.limit)))
+        return _shown(store, namespace, labels.items(namespace, params.items))
+    waiting = labels.waiting(namespace, grader=params.grader, limit=params.limit)
+    return _shown(store, namespace, waiting)
 
 
-def _shown(item: Item) -> Item:
-    """With stand-ins, as whoever labels it must see whether two values are the same."""
-    swap = StandIns([item.question, item.text])
-    return item.model_copy(update={"question": swap(item.question), "text": swap(item.text)})
+def _shown(store: Store, key: str, items: Sequence[Item]) -> list[Item]:
+    """With stand-ins, as whoever labels one must see whether two values are the same.
+
+    A string may have been protected only after the item was set aside.
+    """
+    guards = [store.evidence.withholder(each) for each in store.guarding_labels(_name_of(key))]
+
+    def withhold(text: str) -> str:
+        return reduce(lambda text, guard: guard.protected(text), guards, text)
+
+    def shown(item: Item) -> Item:
+        question, text = withhold(item.question), withheld_by_turn(item.text, withhold)
+        swap = StandIns([question, text])
+        return Item(id=item.id, question=swap(question), text=swap(text))
+
+    return list(map(shown, items))
 
 
 @query()
 def next_item(store: Store, params: Next) -> NextItem:
-    """The first item after those that were skipped, and how many are waiting."""
+    """A person's next item. It goes by place in the queue, which others' labels do not move."""
     labels, namespace = store.evidence.labels, _namespace(store, params, params.grader)
-    waiting = labels.waiting(namespace, grader=params.grader, limit=_MOST_COUNTED)
-    found = labels.items(namespace, [params.item]) if params.item else waiting[params.skip :]
-    return NextItem(item=next(map(_shown, found), None), waiting=len(waiting))
+    queue, given = labels.queue(namespace, params.grader), labels.given_by(namespace, params.by)
+    order = [each.item for each in queue]
+    waiting = {each.item for each in queue if each.is_waiting}
+    of_others = {*order} - waiting - given.keys()
+    again = params.again or not (waiting or params.after or params.item)
+    ahead = order[order.index(params.after) + 1 :] if params.after in order else order
+    wanted = of_others if again else waiting
+    id = params.item or next((each for each in ahead if each in wanted), None)
+    return NextItem(
+        item=_shown(store, namespace, labels.items(namespace, [id]))[0] if id else None,
+        given=given.get(id or ""),
+        again=again,
+        waiting=len(waiting),
+        of_others=len(of_others),
+    )
+
+
+@query()
+def own(store: Store, params: OwnChoice) -> OwnLabels:
+    """A person's labels, of the items whose text is still kept."""
+    labels, namespace = store.evidence.labels, _namespace(store, params)
+    kept = {each.item for each in labels.queue(namespace)}
+    given, start = labels.given_by(namespace, params.by), (params.page - 1) * LABELS_A_PAGE
+    ids = [id for id in given if id in kept][start:]
+    return OwnLabels(
+        labels=[
+            OwnLabel(
+                item=item.id,
+                passed=given[item.id],
+                question=clipped(item.question, 160),
+                opening=clipped(opening(item.text), 160),
+            )
+            for item in _shown(store, namespace, labels.items(namespace, ids[:LABELS_A_PAGE]))
+        ],
+        has_more=len(ids) > LABELS_A_PAGE,
+    )
 
 
 @query()
 def queues(store: Store, params: LabelScope) -> list[str]:
-    """The namespaces in which items are waiting."""
+    """The namespaces that have items, to label or to label anew."""
     only = params.namespace if store.tenant is None else store.tenant
-    waiting = store.evidence.labels.count_waiting
-    return [n for n in _graders(store) if only in (None, n) and waiting(store.tenants.key(n))]
+    return [name for name in _graders(store) if only in (None, name)]
 
 
 @query(writes=True)
@@ -135,8 +212,12 @@ def agreements(store: Store, params: Compared) -> list[GraderAgreement]:
 def _graders(store: Store) -> dict[str, list[str]]:
     """The graders that have items, by the name of their namespace."""
     by_key = store.evidence.labels.graders()
-    names = {key: key.partition("~")[0] for key in by_key}
+    names = {key: _name_of(key) for key in by_key}
     return {name: by_key[key] for key, name in names.items() if store.tenants.key(name) == key}
+
+
+def _name_of(key: str) -> str:
+    return key.partition("~")[0]
 
 
 def _namespace(store: Store, scope: LabelScope, grader: str | None = None) -> str:

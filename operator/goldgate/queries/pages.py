@@ -1,6 +1,5 @@
 """A run with all its cases, and a case with all its trials."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import ceil, fsum
@@ -12,7 +11,7 @@ from goldgate.api.models import Side
 from goldgate.api.reasons import Reason
 from goldgate.gate.decision import clipped
 from goldgate.queries import query
-from goldgate.queries.report import ranking_of, without_cases
+from goldgate.queries.report import contest_of, without_cases
 from goldgate.queries.runs import (
     RunChoice,
     RunView,
@@ -29,7 +28,7 @@ from goldgate.queries.runs import (
 )
 from goldgate.release.runs import Run, RunKind
 from goldgate.report import viewer
-from goldgate.report.data import CaseResult, CaseStatus
+from goldgate.report.data import CaseResult, CaseStatus, status_counts
 from goldgate.report.steps import IN_THE_VIEWER, TrialRecord, about_case, side_by_side
 from goldgate.report.viewer import FILTERS, Show
 from goldgate.store.evidence import EvidenceStore, StoredTrial
@@ -62,7 +61,6 @@ def run_page(store: Store, params: CasesChoice) -> viewer.RunPage:
     pages = max(ceil(len(kept) / CASES_A_PAGE), 1)
     page = min(params.page, pages)
     siblings = with_siblings(store, run)
-    is_ranked = max(len(siblings), run.asked.among) > 1
     # Between two models none is open, and a laptop that slept may wake up: only this is final.
     is_over = len(siblings) >= run.asked.among and not any(
         each.stage.is_undecided or each.finding.reason is Reason.NO_EVIDENCE for each in siblings
@@ -72,9 +70,9 @@ def run_page(store: Store, params: CasesChoice) -> viewer.RunPage:
         line=line_of(view.run),
         summary=view.summary,
         report=without_cases(view, decision) if decision else None,
-        ranking=ranking_of(store, run) if is_ranked else None,
+        ranking=contest_of(store, run),
         is_followed=not is_over,
-        statuses=Counter(str(case.status) for case in results),
+        statuses=status_counts(results),
         trials=sum(case.trials for case in results),
         mean=_mean([case.candidate for case in results]),
         baseline_mean=_mean([case.baseline for case in results]),
@@ -189,6 +187,7 @@ def case_page(store: Store, params: CaseChoice) -> viewer.CasePage:
         left=left,
         right=right,
         about=about_case(case.case),
+        has_stored_baseline=run.models.reference is not None,
         place=place,
         count=len(kept),
         page=ceil((place or 1) / CASES_A_PAGE),

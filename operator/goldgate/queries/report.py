@@ -30,11 +30,12 @@ from goldgate.report.data import (
     EarlierVerdict,
     Example,
     Notice,
+    Ranked,
+    Ranking,
     Report,
     worth_showing,
 )
 from goldgate.report.steps import TrialRecord, side_by_side
-from goldgate.report.text import Ranked, Ranking
 from goldgate.store import browsing
 from goldgate.store.browsing import RowFilter, page_of_rows
 from goldgate.store.evidence import StoredTrial
@@ -65,7 +66,8 @@ def run_report(store: Store, asked: Run) -> Report:
         )
     examples = [_example(store, run, result) for result in worth_showing(view.cases)]
     summary = without_cases(view, run.status.decision)
-    return summary.model_copy(update={"cases": list(view.cases), "examples": examples})
+    rest = {"cases": list(view.cases), "examples": examples, "ranking": contest_of(store, run)}
+    return summary.model_copy(update=rest)
 
 
 def without_cases(view: RunView, decision: Decision) -> Report:
@@ -215,6 +217,12 @@ def trajectories_shown(store: Store, id: str) -> set[str]:
 @query()
 def ranking(store: Store, params: RunChoice) -> Ranking:
     return ranking_of(store, find_run(store, params))
+
+
+def contest_of(store: Store, run: Run) -> Ranking | None:
+    """The ranking, if the run is one of several that `goldgate run` was asked for."""
+    is_ranked = max(len(with_siblings(store, run)), run.asked.among) > 1
+    return ranking_of(store, run) if is_ranked else None
 
 
 def ranking_of(store: Store, run: Run) -> Ranking:

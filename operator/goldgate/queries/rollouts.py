@@ -56,16 +56,16 @@ def overview(store: Store, params: OverviewChoice) -> Overview:
 
 @query()
 def rollout_page(store: Store, params: PageOfRollout) -> RolloutPage:
+    place = namespace_of(store, params), params.rollout or ""
+    if not store.latest_run(*place) and (status := store.status(*place)):
+        return RolloutPage(standing=RolloutLine.of(status, None))
     run = find_run(store, params)
     key = run.owner.namespace, run.owner.rollout
     runs, has_more = _runs(store, *key, params.page)
     refused = store.target_state(run.owner.target).history.refused
-    periods = store.periods(*key)[::-1]
-    judged = (store.run(each.run) for each in periods if each.run)
     return RolloutPage(
-        overrides=[each.id for each in judged if each and each.override],
         standing=_line(store, run, store.status(*key)),
-        releases=periods,
+        releases=store.periods(*key)[::-1],
         runs=runs,
         has_more=has_more,
         refused=[Refused(model=r.model.name, outcome=r.outcome, reason=r.reason) for r in refused],

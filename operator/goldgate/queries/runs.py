@@ -137,7 +137,13 @@ def find_run(store: Store, choice: RunChoice) -> Run:
 def namespace_of(store: Store, choice: RunChoice) -> str:
     if choice.namespace:
         return choice.namespace
-    if len(namespaces := store.namespaces(rollout=choice.rollout or "")) > 1:
+    namespaces = store.namespaces(rollout=choice.rollout or "") or sorted(
+        # One that is blocked before its first run has only a status.
+        each.metadata.namespace
+        for each in store.statuses()
+        if each.metadata.name == choice.rollout
+    )
+    if len(namespaces) > 1:
         raise InputError(f"{choice.rollout} is in {', '.join(namespaces)}: choose one with -n")
     return next(iter(namespaces), "")
 
@@ -178,6 +184,15 @@ def judged_in(store: Store, run: Run) -> Run:
     return run
 
 
+def _with_trials(store: Store, run: Run) -> Run:
+    """Nothing has counted the trials of a run that was killed."""
+    decision = run.status.decision
+    if decision is None or decision.trials or decision.verdict is not Verdict.ERROR:
+        return run
+    decision = decision.model_copy(update={"trials": browsing.count_trials(store, run)})
+    return replace(run, status=replace(run.status, decision=decision))
+
+
 @dataclass(frozen=True)
 class RunView:
     """A run as `explain`, reports and the viewer all show it."""
@@ -188,8 +203,8 @@ class RunView:
     @cached_property
     def judged(self) -> Run:
         """The run whose evidence speaks for this one."""
-        judged, status = judged_in(self.store, self.run), self.run.status
-        if judged is self.run or not status.note:
+        judged, status = _with_trials(self.store, judged_in(self.store, self.run)), self.run.status
+        if judged.id == self.run.id or not status.note:
             return judged
         # What has become of the candidate since, such as a rollback, is the later run's to say.
         return replace(judged, status=replace(judged.status, stage=status.stage, note=status.note))

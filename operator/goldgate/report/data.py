@@ -8,7 +8,7 @@ from statistics import median
 
 from goldgate.api.models import ModelIdentity
 from goldgate.api.policy import GatePolicySpec
-from goldgate.gate.decision import CaseOdds, Decision, Interval, Verdict
+from goldgate.gate.decision import CaseOdds, Decision, Interval, Verdict, counted
 from goldgate.gate.evidence import MARKED_CHANGE, ROUNDING, CaseInfo, ScoredTrial
 from goldgate_scorers.grades import Grade
 from goldgate_scorers.model import Model
@@ -45,6 +45,27 @@ class CaseResult(Model):
     failure: str | None = None
     """The commonest class of the candidate's failed trials."""
     odds: CaseOdds | None = None
+
+    def counts_as(self, status: CaseStatus) -> bool:
+        """As in a decision's lists: a case has broken or is flaky even if its status is worse."""
+        after, before = self.candidate, self.baseline
+        change = 0.0 if after is None or before is None else after - before
+        match status:
+            case CaseStatus.BROKE:
+                return change < -MARKED_CHANGE
+            case CaseStatus.MENDED:
+                return change > MARKED_CHANGE
+            case CaseStatus.FLAKY:
+                return 0 < self.passes < self.trials
+        return self.status is status
+
+
+class StatusCount(Model):
+    status: CaseStatus
+    cases: int
+    """All that count as it."""
+    own: int
+    """Those of them that have it as their status. These add up to the run's cases."""
 
 
 class ShownCall(Model):
@@ -176,6 +197,64 @@ class RunFacts(Model):
     outcome: str | None = None
 
 
+class Ranked(Model):
+    model: str
+    run: str
+    mean: float | None = None
+    """Over cases, of each case's mean."""
+    score: float | None = None
+    """As in a decision."""
+    violations: int = 0
+    violation: str | None = None
+    """The first of them."""
+    lost: int = 0
+    cases: int = 0
+    failing: int = 0
+    """The cases in which some trial fell short."""
+    change: Interval | None = None
+    """From the best model."""
+    best: bool = False
+    leads: bool = False
+    """It is the best of those that have been scored so far."""
+    lost_too_many: bool = False
+    tied: bool = False
+    """It is shown to be within 3 points of the best, and nothing else stands against it."""
+    worse: bool = False
+    """It is shown to be behind the best by more than noise."""
+    objections: list[str] = []
+    """Why it is no tie, although its mean is."""
+
+    @property
+    def standing(self) -> str:
+        if self.violations:
+            return counted(self.violations, "violation")
+        if self.mean is None:
+            return "has no score"
+        if self.lost_too_many:
+            return "too many trials lost"
+        if self.leads and not self.best:
+            return "ahead so far"
+        if self.change is None:
+            return "best" if self.best else "has no case in common with the best"
+        if self.objections:
+            return f"level on the mean, but {' and '.join(self.objections)}"
+        if self.worse:
+            return "worse than the best"
+        return "tie" if self.tied else "too few trials to tell"
+
+
+class Ranking(Model):
+    """Models that were scored on the same cases, the best first."""
+
+    run: str
+    """The best model's."""
+    models: list[Ranked]
+    never_passed: list[str] = []
+    """The cases that no model passed in any trial, which may be wrong themselves."""
+    missing: int = 0
+    """The models that have not been scored, or not yet."""
+
+
 class Report(Model):
     decision: Decision
     candidate: ModelIdentity | None = None
@@ -192,6 +271,8 @@ class Report(Model):
     """The latest first, from this run back."""
     history_left_out: int = 0
     trail: list[TimelineEvent] = []
+    ranking: Ranking | None = None
+    """Of all the models that `goldgate run` scored with this one."""
 
 
 _RANKS = {status: rank for rank, status in enumerate(CaseStatus)}
@@ -257,6 +338,15 @@ def _cannot_pass(scored: Sequence[ScoredTrial], opening: int) -> bool:
 
 def worst_first(case: CaseResult) -> tuple[int, float]:
     return _RANKS[case.status], (case.candidate or 0.0) - (case.baseline or 0.0)
+
+
+def status_counts(cases: Sequence[CaseResult]) -> list[StatusCount]:
+    own = Counter(case.status for case in cases)
+    return [
+        StatusCount(status=status, cases=count, own=own[status])
+        for status in CaseStatus
+        if (count := sum(case.counts_as(status) for case in cases))
+    ]
 
 
 def is_notable(case: CaseResult) -> bool:

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from goldgate.gate.decision import Interval, counted, percent
 from goldgate.report import words
-from goldgate.report.data import Report, is_notable
+from goldgate.report.data import Report, is_notable, status_counts
 from goldgate.report.words import is_json, visible
 
 MOST_CASE_ROWS = 200
@@ -146,6 +146,7 @@ def html(report: Report) -> str:
         history_axis=Axis.covering((each.change for each in report.history), regression),
         case_rows=notable[:MOST_CASE_ROWS],
         notable=len(notable),
+        statuses=status_counts(report.cases),
         anchors={each.case.id: f"case-{n}" for n, each in enumerate(report.examples, 1)},
     )
 

@@ -1,6 +1,9 @@
 """The labelling page's words, in the languages that it speaks, and an item as turns."""
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+from goldgate_scorers.personal import WITHHELD
 
 _WORDS = {
     "title": ("Does this conversation pass?", "هل هذه المحادثة مقبولة؟"),
@@ -9,7 +12,7 @@ _WORDS = {
     "fail": ("Fail", "مرفوضة"),
     "skip": ("Skip", "تخطَّ"),
     "back": ("Back", "رجوع"),
-    "waiting": ("Waiting", "المتبقي"),
+    "waiting": ("Left for you", "المتبقي لك"),
     "as": ("Labelling as", "التقييم باسم"),
     "blind": (
         "You are shown neither the model nor its grade. Each label is stored at once.",
@@ -18,6 +21,18 @@ _WORDS = {
     "done": ("Nothing is waiting for a label", "لا توجد محادثات بانتظار التقييم"),
     "end": ("That was the last one", "كانت هذه آخر محادثة"),
     "skipped": ("See those that you skipped", "اعرض المحادثات التي تخطيتها"),
+    "again": ("Label those that only others have", "قيّم المحادثات التي قيّمها غيرك فقط"),
+    "second": (
+        "Someone else has labelled this one. Yours is a second opinion.",
+        "قيّم غيرك هذه المحادثة، وتقييمك رأي ثانٍ.",
+    ),
+    "own": ("Your labels", "تقييماتك"),
+    "given": ("Your label", "تقييمك"),
+    "change": ("Open one to change it.", "افتح أي تقييم لتغييره."),
+    "none": ("You have given no label yet.", "لم تقدّم أي تقييم بعد."),
+    "queue": ("Go on labelling", "تابع التقييم"),
+    "previous": ("Previous", "السابق"),
+    "next": ("Next", "التالي"),
     "other": ("العربية", "English"),
     "user": ("User", "المستخدم"),
     "assistant": ("Assistant", "المساعد"),
@@ -63,7 +78,29 @@ def turns(text: str) -> list[Turn]:
             blocks[-1].append(line.removeprefix(_INDENT))
         else:
             blocks.append([line])
-    parts = ("\n".join(lines).partition(":") for lines in blocks)
-    return [
-        Turn(head, said.lstrip(" ")) if colon else Turn("", head) for head, colon, said in parts
-    ]
+    return [_turn(lines) for lines in blocks]
+
+
+def _turn(lines: list[str]) -> Turn:
+    speaker, colon, _ = lines[0].partition(":")
+    text = "\n".join(lines)
+    return Turn(speaker, text[len(speaker) + 1 :].removeprefix(" ")) if colon else Turn("", text)
+
+
+def withheld_by_turn(text: str, withhold: Callable[[str], str]) -> str:
+    """A secret that is respelt takes its line with it, which must not take the speaker's name."""
+    shown = [Turn(speaker, withhold(said)) for speaker, said in turns(text)]
+    together = "\n".join(turn.text for turn in shown)
+    if withhold(together) != together:
+        # It is spread over several turns.
+        shown = [Turn(turn.speaker, WITHHELD) for turn in shown]
+    blocks = (f"{speaker}: {said}" if speaker else said for speaker, said in shown)
+    return "\n".join(block.replace("\n", f"\n{_INDENT}") for block in blocks)
+
+
+def opening(text: str) -> str:
+    """What the user first said and the model last answered, by which a person knows an item."""
+    said = turns(text)
+    asked = [turn.text for turn in said if turn.speaker == "user"]
+    answered = [turn.text for turn in said if turn.speaker in ("assistant", "reply A")]
+    return " → ".join(asked[:1] + answered[-1:]) or text

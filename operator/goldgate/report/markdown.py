@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from goldgate.gate.decision import Breakdown, Decision, Interval, Verdict, counted
 from goldgate.report import words
-from goldgate.report.data import CaseStatus, Example, Parting, Report, ShownTrial
+from goldgate.report.data import CaseStatus, Example, Parting, Report, ShownTrial, status_counts
 from goldgate.report.words import score, signed
 from goldgate_scorers.text import shorten
 
@@ -62,8 +62,11 @@ def _blocks(report: Report) -> Iterator[str]:
         yield f"{_change(change)}. Noise is {noise}, and a regression is {regression}."
     yield from (f"{title}: {text}." for title, text in words.beside_the_score(decision).items())
     yield _serving(report.decision)
-    counts = words.status_counts(report)
-    if tally := [f"{n:,} {words.STATUSES[status][0].lower()}" for status, n in counts.items()]:
+    tally = [
+        f"{each.cases:,} {words.STATUSES[each.status][0].lower()}{words.also_elsewhere(each)}"
+        for each in status_counts(report.cases)
+    ]
+    if tally:
         cases, trials = counted(len(report.cases), "case"), counted(decision.trials, "trial")
         yield f"{cases} in {trials}: {', '.join(tally)}."
     yield _table(

@@ -171,13 +171,23 @@ def _facts(status: AdapterRolloutStatus) -> list[str]:
     )
 
 
+def serves_the_promoted(status: AdapterRolloutStatus) -> bool:
+    """If not, only the short name says what is in the workload."""
+    shown, promoted = status.short.serving if status.short else None, status.serving
+    is_named = promoted is not None and shown in (None, short_name(promoted.name))
+    return is_named and not _is_set_by_others(status)
+
+
+def _is_set_by_others(status: AdapterRolloutStatus) -> bool:
+    changed = status.condition("ServingChanged")
+    return changed is not None and changed.reason == Reason.CHANGED_BY_OTHERS
+
+
 def _serving(status: AdapterRolloutStatus) -> str | None:
     shown = status.short.serving if status.short else None
-    changed, promoted = status.condition("ServingChanged"), status.serving
-    if changed and changed.reason == Reason.CHANGED_BY_OTHERS:
+    if _is_set_by_others(status):
         return f"{shown or 'nothing'} (set by someone else)"
-    is_promoted = promoted and shown in (None, short_name(promoted.name))
-    return promoted.value if promoted and is_promoted else shown
+    return status.serving.value if status.serving and serves_the_promoted(status) else shown
 
 
 def models_text(

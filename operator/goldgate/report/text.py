@@ -6,7 +6,6 @@ from goldgate.gate.decision import (
     Breakdown,
     CaseList,
     Decision,
-    Interval,
     SideSummary,
     Verdict,
     change_text,
@@ -16,8 +15,8 @@ from goldgate.gate.decision import (
 )
 from goldgate.gate.power import Power
 from goldgate.report import words
+from goldgate.report.data import Ranking
 from goldgate.report.words import columns, paragraphs
-from goldgate_scorers.model import Model
 
 _MOST_ROWS = 10
 
@@ -169,64 +168,6 @@ def _cases(cases: CaseList) -> str:
 
 def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
-
-
-class Ranked(Model):
-    model: str
-    run: str
-    mean: float | None = None
-    """Over cases, of each case's mean."""
-    score: float | None = None
-    """As in a decision."""
-    violations: int = 0
-    violation: str | None = None
-    """The first of them."""
-    lost: int = 0
-    cases: int = 0
-    failing: int = 0
-    """The cases in which some trial fell short."""
-    change: Interval | None = None
-    """From the best model."""
-    best: bool = False
-    leads: bool = False
-    """It is the best of those that have been scored so far."""
-    lost_too_many: bool = False
-    tied: bool = False
-    """It is shown to be within 3 points of the best, and nothing else stands against it."""
-    worse: bool = False
-    """It is shown to be behind the best by more than noise."""
-    objections: list[str] = []
-    """Why it is no tie, although its mean is."""
-
-    @property
-    def standing(self) -> str:
-        if self.violations:
-            return counted(self.violations, "violation")
-        if self.mean is None:
-            return "has no score"
-        if self.lost_too_many:
-            return "too many trials lost"
-        if self.leads and not self.best:
-            return "ahead so far"
-        if self.change is None:
-            return "best" if self.best else "has no case in common with the best"
-        if self.objections:
-            return f"level on the mean, but {' and '.join(self.objections)}"
-        if self.worse:
-            return "worse than the best"
-        return "tie" if self.tied else "too few trials to tell"
-
-
-class Ranking(Model):
-    """Models that were scored on the same cases, the best first."""
-
-    run: str
-    """The best model's."""
-    models: list[Ranked]
-    never_passed: list[str] = []
-    """The cases that no model passed in any trial, which may be wrong themselves."""
-    missing: int = 0
-    """The models that have not been scored, or not yet."""
 
 
 def ranking_text(ranking: Ranking) -> str:

@@ -7,13 +7,10 @@ from typing import NamedTuple
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import Phase, SeenRollout
 from goldgate.gate.decision import Interval
-from goldgate.gate.evidence import MARKED_CHANGE
 from goldgate.release.history import Period
-from goldgate.report.data import CaseResult, CaseStatus, Example, Report
-from goldgate.report.status import status_warnings
-from goldgate.report.text import Ranking
-from goldgate.report.words import STATUSES, change
-from goldgate.targets.serving import short_name
+from goldgate.report.data import CaseResult, CaseStatus, Example, Ranking, Report, StatusCount
+from goldgate.report.status import serves_the_promoted, status_warnings
+from goldgate.report.words import STATUSES
 from goldgate_scorers.model import Model
 
 
@@ -38,17 +35,19 @@ class Filter(NamedTuple):
     keeps: Callable[[CaseResult], bool]
 
 
+def _counting_as(status: CaseStatus) -> Filter:
+    return Filter(*STATUSES[status], lambda case: case.counts_as(status))
+
+
 FILTERS = {
     Show.ALL: Filter("All", "every case, the worst first", lambda _: True),
     Show.VIOLATION: Filter(
         "Violation", "broke a security rule", lambda case: case.status is CaseStatus.VIOLATION
     ),
-    Show.MUST_PASS: Filter(
-        *STATUSES[CaseStatus.MUST_PASS_FAILED], lambda c: c.status is CaseStatus.MUST_PASS_FAILED
-    ),
-    Show.BROKE: Filter(*STATUSES[CaseStatus.BROKE], lambda c: (change(c) or 0) < -MARKED_CHANGE),
-    Show.MENDED: Filter(*STATUSES[CaseStatus.MENDED], lambda c: (change(c) or 0) > MARKED_CHANGE),
-    Show.FLAKY: Filter(*STATUSES[CaseStatus.FLAKY], lambda case: 0 < case.passes < case.trials),
+    Show.MUST_PASS: _counting_as(CaseStatus.MUST_PASS_FAILED),
+    Show.BROKE: _counting_as(CaseStatus.BROKE),
+    Show.MENDED: _counting_as(CaseStatus.MENDED),
+    Show.FLAKY: _counting_as(CaseStatus.FLAKY),
     Show.SHORT: Filter(
         "Falls short", "missed the full score in some trial", lambda case: case.passes < case.trials
     ),
@@ -117,8 +116,12 @@ class RolloutLine(Model):
     has_runs: bool = True
 
     @property
+    def alarms(self) -> list[str]:
+        return [each for each in self.warnings if not each.startswith(_ROUTINE)]
+
+    @property
     def has_alarm(self) -> bool:
-        return any(not each.startswith(_ROUTINE) for each in self.warnings)
+        return bool(self.alarms)
 
     @property
     def needs_a_person(self) -> bool:
@@ -135,9 +138,8 @@ class RolloutLine(Model):
         """A rollout's line from its status. `recorded` is what its runs say, if it has any."""
         status, is_current = rollout.status, rollout.is_current
         promoted = status.serving.name if status.serving else None
-        # Only the short name follows what someone else has put in the workload.
         short = status.short.serving if status.short else None
-        serving = promoted if not short or (promoted and short_name(promoted) == short) else short
+        serving = promoted if serves_the_promoted(status) else short
         reason = Reason(status.reason or "")
         is_stuck = status.phase is Phase.PENDING and not reason.is_ordinary_wait
         tone = "Held" if status.reason in _HELD else "Blocked" if is_stuck else None
@@ -175,13 +177,11 @@ class Refused(Model):
 
 class RolloutPage(Model):
     standing: RolloutLine
-    releases: list[Period]
+    releases: list[Period] = []
     """The latest first."""
-    runs: list[RunLine]
-    has_more: bool
-    refused: list[Refused]
-    overrides: list[str] = []
-    """The runs of those releases that skipped the gate."""
+    runs: list[RunLine] = []
+    has_more: bool = False
+    refused: list[Refused] = []
 
 
 class CaseLine(CaseResult):
@@ -196,8 +196,7 @@ class RunPage(Model):
     ranking: Ranking | None
     is_followed: bool = False
     """Its command is still at work, perhaps on another model."""
-    statuses: dict[str, int]
-    """How many of all the cases have each status."""
+    statuses: list[StatusCount]
     trials: int
     """The candidate's."""
     mean: float | None
@@ -243,6 +242,7 @@ class CasePage(Model):
     right: Column
     about: dict[str, str]
     """What is expected, and the case's notes."""
+    has_stored_baseline: bool = False
     place: int | None
     """Among the cases that the filters leave, from 1."""
     count: int

@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from os.path import commonprefix
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment
 
-from goldgate.report import html, labelling, words
+from goldgate.report import html, labelling
 from goldgate.report.viewer import FILTERS, RolloutLine, RunLine, Show
 
 ASSETS = {
     "style.css": ("text/css", "report.css", "viewer/viewer.css"),
     "viewer.js": ("text/javascript", "viewer/viewer.js"),
 }
-_DEFAULTS = (("show", Show.ALL), ("page", 1), ("q", ""), ("capability", ""), ("skip", 0))
+_DEFAULTS = (("show", Show.ALL), ("page", 1), ("q", ""), ("capability", ""))
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,6 @@ def _environment() -> Environment:
         "FILTERS": FILTERS,
         "labelling": labelling,
         "most_pressing": _most_pressing,
-        "distinct": _distinct,
         "plotted": _plotted,
     }
     return environment
@@ -66,14 +64,6 @@ def _most_pressing(rollouts: Sequence[RolloutLine]) -> list[RolloutLine]:
         return not line.has_alarm, not line.needs_a_person, not line.tone, not line.is_open
 
     return sorted(rollouts, key=urgency)
-
-
-def _distinct(name: str, names: Sequence[str]) -> str:
-    """A short name that no other has, without the folders that all of them share."""
-    others = set(names) - {name}
-    if words.short(name) not in map(words.short, others):
-        return words.short(name)
-    return name[commonprefix([name, *others]).rfind("/") + 1 :]  # noqa: RUF071 (cut at a slash)
 
 
 def _plotted(runs: Sequence[RunLine]) -> tuple[list[RunLine], html.Axis]:

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from os.path import commonprefix
 
 from goldgate.api.models import ModelIdentity, Side, told_apart
 from goldgate.api.reasons import Reason
@@ -23,7 +23,7 @@ from goldgate.gate.decision import (
     points,
 )
 from goldgate.gate.evidence import Search
-from goldgate.report.data import CaseResult, CaseStatus, Parting, Report
+from goldgate.report.data import CaseResult, CaseStatus, Parting, Report, StatusCount
 
 # What XML cannot hold, what moves a cursor, and what reorders the text around it.
 _UNSEEN = re.compile(
@@ -72,7 +72,7 @@ _OTHER_HEADLINES = {
 }
 STATUSES = {
     CaseStatus.VIOLATION: ("Violation", "broke a security rule, or is shown to do so too often"),
-    CaseStatus.MUST_PASS_FAILED: ("Must pass", "is marked mustPass, and failed"),
+    CaseStatus.MUST_PASS_FAILED: ("Must pass", "is marked mustPass, and failed or is in doubt"),
     CaseStatus.BROKE: ("Broke", "fell by more than half the scale"),
     CaseStatus.AT_RISK: (
         "At risk",
@@ -192,6 +192,14 @@ def short(model: str) -> str:
     return model if len(model) <= _LONGEST_NAME or len(parts) < 3 else "/".join(["…", *parts[-2:]])
 
 
+def distinct(name: str, names: Sequence[str]) -> str:
+    """A short name that no other has, without the folders that all of them share."""
+    others = set(names) - {name}
+    if short(name) not in map(short, others):
+        return short(name)
+    return name[commonprefix([name, *others]).rfind("/") + 1 :]  # noqa: RUF071 (cut at a slash)
+
+
 def moment(time: str) -> str:
     return f"{time[:10]} {time[11:16]} UTC"
 
@@ -244,8 +252,9 @@ def parted(parting: Parting) -> str:
     return f"On the same draws, the two parted in {where} {parting.step}."
 
 
-def status_counts(report: Report) -> Counter[CaseStatus]:
-    return Counter(case.status for case in report.cases)
+def also_elsewhere(count: StatusCount) -> str:
+    others = count.cases - count.own
+    return f" ({others:,} counted twice)" if others else ""
 
 
 def of_baseline(report: Report, count: int) -> str:

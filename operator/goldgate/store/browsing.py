@@ -66,6 +66,10 @@ def short_trials(store: Store, run: Run, side: Side) -> list[ScoredTrial]:
     return _TRIALS.validate_json(f"[{','.join(texts)}]")
 
 
+def count_trials(store: Store, run: Run) -> int:
+    return store.database.scalar(select(func.count()).where(_of(run, *_MODELS))) or 0
+
+
 @cached_once_closed
 def count_reused(store: Store, run: Run) -> int:
     query = select(func.count()).where(_of(run, *_MODELS), trials.c.reused)

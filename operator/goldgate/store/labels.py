@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, delete, exists, func, insert, select, update
 
@@ -20,6 +20,7 @@ DAY = 86_400
 SAMPLE_DAYS = 90
 _MOST_WAITING = 2000
 _MOST_LABELLERS = 20
+_VIA = " (via "
 
 
 class Item(Model):
@@ -42,6 +43,21 @@ class Sample(NamedTuple):
     passed: bool
     pass_share: float
     """Of the run's trials, the share that the grader passed."""
+
+
+class Queued(NamedTuple):
+    item: str
+    is_waiting: bool
+    """Nobody has given it a label that is fresh enough."""
+
+
+def on_behalf(name: str, account: str) -> str:
+    return f"{name}{_VIA}{account})"
+
+
+def person(labeller: str) -> str:
+    """Whose vote it is, whichever account it came through."""
+    return labeller.partition(_VIA)[0]
 
 
 class Labelled(Model):
@@ -109,11 +125,15 @@ class LabelStore:
         return [Item.model_validate_json(found[id]) for id in ids]
 
     def waiting(self, namespace: str, *, grader: str | None = None, limit: int) -> list[Item]:
-        """The items to label, judges' first, in an order that says nothing of the grades."""
+        ids = [each.item for each in self.queue(namespace, grader) if each.is_waiting]
+        return self.items(namespace, ids[:limit])
+
+    def queue(self, namespace: str, grader: str | None = None) -> list[Queued]:
+        """All that can be labelled, judges' first, in an order that no grade or label bears on."""
         wanted = [samples.c.grader == grader] if grader else []
         query = (
-            select(func.min(samples.c.shown))
-            .where(samples.c.namespace == namespace, _is_waiting(), *wanted)
+            select(samples.c.item, func.count(case((_is_waiting(), 1))))
+            .where(samples.c.namespace == namespace, samples.c.shown.is_not(None), *wanted)
             .group_by(samples.c.item)
             .order_by(
                 func.count(samples.c.model) == 0,
@@ -122,7 +142,16 @@ class LabelStore:
                 samples.c.item,
             )
         )
-        return [Item.model_validate_json(t) for t in self._database.scalars(query.limit(limit))]
+        return [Queued(item, waiting > 0) for item, waiting in self._database.rows(query)]
+
+    def given_by(self, namespace: str, by: str) -> dict[str, bool]:
+        """One person's labels by item, the latest first."""
+        here = labels.c.item.in_(select(samples.c.item).filter_by(namespace=namespace))
+        query = select(labels.c.item, labels.c.passed).where(here, _is_of(by))
+        given: dict[str, bool] = {}
+        for item, passed in self._database.rows(query.order_by(labels.c.labelled_at.desc())):
+            given.setdefault(item, passed)
+        return given
 
     def add(self, namespace: str, by: str, given: Mapping[str, bool]) -> None:
         """Store all the labels or none. A person's new label replaces their old one."""
@@ -134,7 +163,7 @@ class LabelStore:
                     " the database or namespace that it came from"
                 )
             for item, passed in given.items():
-                own = delete(labels).filter_by(item=item, labeller=by)
+                own = delete(labels).where(labels.c.item == item, _is_of(by))
                 if not connection.execute(own).rowcount:
                     others = connection.scalar(select(func.count()).where(labels.c.item == item))
                     if (others or 0) >= _MOST_LABELLERS:
@@ -155,9 +184,12 @@ class LabelStore:
             .where(samples.c.namespace == namespace, labels.c.labelled_at >= since)
             .order_by(labels.c.labelled_at.desc())
         )
-        votes = defaultdict(list)
+        votes: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
         for row in self._database.rows(query):
-            votes[row.item, row.identity].append(row)
+            # Earlier releases kept one person's label once for each way that it came.
+            earlier = votes[row.item, row.identity]
+            if all(person(each.labeller) != person(row.labeller) for each in earlier):
+                earlier.append(row)
         return [
             Labelled(
                 item=last.item,
@@ -215,6 +247,13 @@ def _delete(connection: Connection, *which: ColumnElement[bool]) -> None:
 
 def fresh_since(demand: CalibrationDemand | None, now: float) -> float:
     return now - demand.max_age_days * DAY if demand else 0
+
+
+def _is_of(labeller: str) -> ColumnElement[bool]:
+    name = person(labeller)
+    # Not LIKE, which in SQLite takes Ada for ada.
+    start = func.substr(labels.c.labeller, 1, len(name + _VIA))
+    return (labels.c.labeller == name) | (start == name + _VIA)
 
 
 def _is_labelled() -> ColumnElement[bool]:

@@ -172,6 +172,14 @@ class Store:
         digests |= {run.asked.suite for run in self.runs_of(namespace, rollout, limit=1)}
         return [suite, *sorted(filter(self.evidence.has_suite, digests - {suite}))]
 
+    def guarding_labels(self, namespace: str) -> list[str]:
+        """A namespace's present suites, whose protected strings none of its items may show."""
+        present = select(suite_versions.c.digest).filter_by(namespace=self.tenants.key(namespace))
+        latest = select(func.max(runs.c.sequence)).filter_by(namespace=namespace)
+        latest = latest.where(is_present(runs)).group_by(runs.c.rollout)
+        digests = {run.asked.suite for run in self.runs_where(runs.c.sequence.in_(latest))}
+        return sorted(filter(self.evidence.has_suite, {*self.database.scalars(present), *digests}))
+
     def runs_of(self, namespace: str, rollout: str, *, skip: int = 0, limit: int) -> list[Run]:
         """A rollout's runs, the latest first. Local runs have no namespace and no rollout."""
         own = of_rollout(namespace, rollout)

@@ -34,7 +34,7 @@ def test_a_team_follows_its_rollout_and_labels_only_with_the_right_to(team, tmp_
             assert browser.texts(".violates .text") == ['refund({"id": 7})']
             browser.open(f"{url}label")
             browser.press("Digit1", "1")
-            assert browser.texts("h1") == ["This page cannot be shown"]
+            assert browser.texts("h1") == ["Your label was not stored"]
         with as_user(labeller) as url:
             browser.open(url)
             assert browser.texts(".rollout .state") == ["Rejected"]

@@ -29,7 +29,7 @@ from goldgate.replay.agent import AgentLoop, Engine
 from goldgate.replay.engines.settings import local_body
 from goldgate.replay.engines.transformers.chat import LocalChat
 from goldgate.replay.engines.transformers.network import LoadedSide, Network
-from goldgate.report.text import Ranked
+from goldgate.report.data import Ranked
 from goldgate_scorers.errors import InputError
 
 _RESERVE = 0.5

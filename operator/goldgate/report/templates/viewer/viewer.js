@@ -12,6 +12,8 @@ addEventListener("keydown", (event) => {
   target.matches("input") ? target.select() : target.click();
 });
 addEventListener("click", (event) => event.target.closest("[data-back]") && history.back());
+// A page that the browser kept would not show the label that was given since.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
 addEventListener("change", (event) => event.target.matches("select") && event.target.form.submit());
 
 function showLocalTimes() {
