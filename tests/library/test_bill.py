@@ -1,14 +1,23 @@
 """The cap on calls, the estimate, and going on from either."""
 
+import asyncio
 import random
+from contextlib import aclosing
 
 import pytest
 
 import goldgate
+from goldgate.api.models import ModelIdentity, Side
+from goldgate.api.replay import EngineSpec
+from goldgate.gate.evidence import TrialKey
+from goldgate.library.calls import suite_of
+from goldgate.replay.protocol import Assignment
+from goldgate.replay.worker import Worker
+from goldgate_scorers.metering import CallCap, CallsSpent, capped
 from tests.support.endpoint import FakeEndpoint
 from tests.support.files import save
 from tests.support.in_process import goldgate_json
-from tests.support.operator import support_models, support_suite
+from tests.support.operator import support_cases, support_model, support_models, support_suite
 from tests.support.sums import also_right, right, sums
 
 
@@ -72,6 +81,33 @@ def test_a_judges_calls_count_too():
         result = goldgate.check(suite=suite, max_calls=150, **models)
         assert result.verdict == "Inconclusive"
         assert len(asked) + server.requests.total() == 150 > len(asked) > 0
+
+
+@pytest.mark.parametrize("needs", ["another reply", "a judge"])
+def test_a_violation_counts_although_the_limit_cuts_its_trial_short(needs):
+    suite = support_suite([{"inline": support_cases(1)}])["spec"]
+    with FakeEndpoint({"old": support_model(), "new": support_model(refunds=[0])}) as server:
+        if needs == "a judge":
+            config = {"url": server.url, "model": "judge", "rubric": "It is polite."}
+            suite["graders"].append({"type": "judge", "config": config})
+        worker = Worker(
+            suite_of(suite),
+            EngineSpec(type="endpoint", url=server.url),
+            {Side.CANDIDATE: ModelIdentity(model="new"), Side.BASELINE: ModelIdentity(model="old")},
+            {},
+        )
+
+        async def trial(side):
+            with capped(CallCap(1 if needs == "another reply" else 2)):
+                return await worker.run(Assignment(key=TrialKey(side, "order-0", 1), seed=0))
+
+        async def both():
+            async with aclosing(worker):
+                with pytest.raises(CallsSpent):
+                    await trial(Side.BASELINE)
+                return await trial(Side.CANDIDATE)
+
+        assert "refund" in asyncio.run(both()).trial.violation
 
 
 def test_the_timing_of_two_servers_counts_too(endpoint):

@@ -17,6 +17,7 @@ from goldgate_scorers.cases import ANY_TOOL, Case, ToolResult, planted
 from goldgate_scorers.chat import prompt_of
 from goldgate_scorers.errors import GraderError, Unscored
 from goldgate_scorers.matching import Matcher
+from goldgate_scorers.metering import CallsSpent
 from goldgate_scorers.trajectory import Message, Stop, ToolCall, Trajectory
 from goldgate_scorers.trial import arguments_schema
 from goldgate_scorers.values import as_text
@@ -303,7 +304,7 @@ class AgentLoop:
         trial = _Conversation(side, case, agent, seed, scene or scripted(case, agent), prompt)
         try:
             return trial.trajectory(await trial.converse(self.complete))
-        except (TrialLost, Problem) as error:
+        except (TrialLost, Problem, CallsSpent) as error:
             if isinstance(error, ContextFull) and trial.replies:
                 # The case fitted, so it is the model's own turns that filled the window.
                 return trial.trajectory("length", error.retries)

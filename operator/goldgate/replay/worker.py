@@ -121,8 +121,9 @@ class Worker:
             raise CallsSpent
         with metered() as calls:
             result = await self._run(assignment, model)
-        if are_calls_spent() and result.trial.lost is not None:
-            # A tool server's task group may have turned the refusal into a loss.
+        is_whole = result.trial.lost is None and not assignment.key.is_search
+        if are_calls_spent() and not (is_whole or result.trial.violation):
+            # The refusal may have been taken for a loss, of the trial or of a search's branch.
             raise CallsSpent
         trial = replace(result.trial, model_calls=calls["model"], judge_calls=calls["judge"])
         return result.model_copy(update={"trial": trial})
@@ -264,6 +265,12 @@ class Worker:
             )
         except GraderError as error:
             result = self._lost(key, error)
+        except CallsSpent:
+            # A violation needs no judge, and running out of calls must not hide one.
+            grade = self._guards.grade(self._cases[key.case], trajectory)
+            if not (grade.violation and key.side is Side.CANDIDATE):
+                raise
+            result = self._scored(assignment, grade, trajectory)
         else:
             result = self._scored(assignment, grade, trajectory)
         return self._with_rulings(result, assignment, rulings)

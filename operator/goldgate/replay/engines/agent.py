@@ -39,6 +39,7 @@ from goldgate_scorers.cases import Case
 from goldgate_scorers.chat import prompt_of, read_messages
 from goldgate_scorers.client import ApiKey, Response
 from goldgate_scorers.errors import InputError, describe
+from goldgate_scorers.metering import CallsSpent
 from goldgate_scorers.model import Model
 from goldgate_scorers.traces.vendors import from_items
 from goldgate_scorers.trajectory import Message, Stop, Trajectory
@@ -139,7 +140,7 @@ class RemoteAgent:
                 if not isinstance(said, Message):
                     return trajectory(said)
                 messages.append(said)
-        except (TrialLost, Problem) as error:
+        except (TrialLost, Problem, CallsSpent) as error:
             raise TrialLost.after(trajectory("length"), error) from None
 
     async def _stand_in(self, asked: str, response: Response) -> str | None:
