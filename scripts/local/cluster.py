@@ -19,7 +19,7 @@ ADMINS = ["system:masters"]
 SERVICES = "10.96.0.0/16"
 CONTROLLERS = [
     *("deployment", "replicaset", "statefulset", "job", "garbagecollector", "namespace"),
-    *("serviceaccount", "root-ca-cert-publisher", "clusterrole-aggregation"),
+    *("serviceaccount", "root-ca-cert-publisher", "clusterrole-aggregation", "resourcequota"),
 ]
 
 

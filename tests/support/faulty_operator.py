@@ -19,7 +19,7 @@ import kubernetes.aio.config  # noqa: F401
 
 import goldgate.cli.commands.operator
 import goldgate.controller.main  # noqa: F401
-from goldgate.api.meta import DEPLOYMENT
+from goldgate.api.meta import DEPLOYMENT, POD
 from goldgate.cli.app import main
 from goldgate.controller.git.program import Git
 from goldgate.controller.jobs.ray_api import RayJobs
@@ -51,7 +51,11 @@ def written_to_mlflow(method, url, json=None, **_):
 
 
 def created(kind, namespace, body):
-    return kind == EVENT and f"event {body['metadata']['name']}"
+    return kind in (EVENT, POD) and f"{kind.name.lower()} {body['metadata']['name']}"
+
+
+def deleted(kind, namespace, name):
+    return f"delete {name}"
 
 
 EFFECTS = [
@@ -62,6 +66,7 @@ EFFECTS = [
     (Kube, "apply", applied),
     (Git, "run", lambda verb, *rest, **_: verb == "push" and f"push {rest[-1].partition(':')[2]}"),
     (Kube, "create", created),
+    (Kube, "delete", deleted),
     (Kube, "merge", merged),
     # Its first argument is the client, as a method's would be.
     (mlflow, "read_document", written_to_mlflow),

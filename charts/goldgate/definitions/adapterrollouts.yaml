@@ -90,8 +90,9 @@ spec:
                 description: The adapter or model to release, or where each new version of it appears.
                 type: object
                 x-kubernetes-validations:
-                - message: give either uri or model, or else follow
-                  rule: '[has(self.uri), has(self.model), has(self.follow)].filter(x, x).size() == 1'
+                - message: give either uri or model, or else follow or values
+                  rule: '[has(self.uri), has(self.model), has(self.follow)].filter(x, x).size() in (has(self.values)
+                    ? [0, 1] : [1])'
                 - message: sha256 needs uri
                   rule: has(self.uri) || !has(self.sha256)
                 properties:
@@ -121,6 +122,15 @@ spec:
                     description: A system prompt in place of the suite's.
                     maxLength: 262144
                     type: string
+                  values:
+                    description: 'For the preview engine: an image, flags or anything else that target.set
+                      writes as {values.NAME}. The status and the audit table show them, so give no secret.'
+                    maxProperties: 32
+                    minProperties: 1
+                    type: object
+                    additionalProperties:
+                      maxLength: 8192
+                      type: string
                   follow:
                     description: 'In place of uri: models:/name@alias, hf://org/repo@branch, oci://host/repo:tag,
                       or the newest folder of s3://bucket/prefix/*, gs://bucket/prefix/* or /path/*.'
@@ -137,7 +147,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: give either uri or model
-                  rule: has(self.uri) != has(self.model)
+                  rule: 'has(self.uri) ? !has(self.model) : has(self.model) || has(self.values)'
                 - message: sha256 needs uri
                   rule: has(self.uri) || !has(self.sha256)
                 properties:
@@ -167,6 +177,15 @@ spec:
                     description: A system prompt in place of the suite's.
                     maxLength: 262144
                     type: string
+                  values:
+                    description: 'For the preview engine: an image, flags or anything else that target.set
+                      writes as {values.NAME}. The status and the audit table show them, so give no secret.'
+                    maxProperties: 32
+                    minProperties: 1
+                    type: object
+                    additionalProperties:
+                      maxLength: 8192
+                      type: string
               target:
                 description: 'What serves the model, or tells clients its name. It must opt in, with the
                   annotation rollout.goldgate.dev/<rollout>: <policy, or "*">.'
@@ -330,9 +349,9 @@ spec:
                           type: string
                         value:
                           description: 'A template over {uri}, {digest}, {shortDigest}, {repo}, {revision},
-                            {path}, {baseModel}, {system} and {model}. Defaults to the model''s name,
-                            which loadInto gives it too, or its pinned URI with #sha256=<digest>, which
-                            KServe''s own fields get without the digest.'
+                            {path}, {baseModel}, {system}, {model} and {values.NAME}. Defaults to the
+                            model''s name, which loadInto gives it too, or its pinned URI with #sha256=<digest>,
+                            which KServe''s own fields get without the digest.'
                           maxLength: 4096
                           minLength: 1
                           type: string
@@ -408,6 +427,8 @@ spec:
                       rule: (self.type in ['endpoint', 'agent']) == has(self.url)
                     - message: args goes with the vllm engine
                       rule: self.type == 'vllm' || !has(self.args) || size(self.args) == 0
+                    - message: preview goes with the preview engine
+                      rule: self.type == 'preview' || !has(self.preview)
                     default:
                       type: transformers
                       concurrency: 32
@@ -419,13 +440,15 @@ spec:
                       type:
                         description: transformers and vllm load weights on the Ray workers; endpoint calls
                           an OpenAI-compatible server; agent calls your own agent, which answers with
-                          a trajectory.
+                          a trajectory; preview calls copies of the workload's own pod, with the change
+                          and without.
                         default: transformers
                         enum:
                         - transformers
                         - vllm
                         - endpoint
                         - agent
+                        - preview
                         type: string
                       url:
                         description: 'The server, such as http://host/v1, with no password: keys come
@@ -482,12 +505,42 @@ spec:
                           maxLength: 4096
                           type: string
                       startupSeconds:
-                        description: How long vLLM may take to load.
+                        description: How long vLLM may take to load, or a copy of a pod to start.
                         default: 900
                         maximum: 86400
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
+                      preview:
+                        description: How to call a copy of the workload's pod, where that cannot be seen
+                          from the pod.
+                        type: object
+                        properties:
+                          api:
+                            description: The engine whose requests it takes.
+                            default: endpoint
+                            enum:
+                            - endpoint
+                            - agent
+                            type: string
+                          port:
+                            description: Defaults to the container's port, that of its readiness probe,
+                              its --port, or 8000.
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                          path:
+                            description: Defaults to /v1, and to / for an agent.
+                            maxLength: 1024
+                            pattern: ^/\S*$
+                            type: string
+                          model:
+                            description: 'The name to ask for: a template, as in target.set. Defaults
+                              to verify.model, the name of the gated adapter, or the one model that the
+                              server lists.'
+                            maxLength: 512
+                            minLength: 1
+                            type: string
                   profile:
                     description: Which of the operator's Ray profiles runs the job.
                     default: default
@@ -789,7 +842,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: give either uri or model
-                  rule: has(self.uri) != has(self.model)
+                  rule: 'has(self.uri) ? !has(self.model) : has(self.model) || has(self.values)'
                 - message: sha256 needs uri
                   rule: has(self.uri) || !has(self.sha256)
                 properties:
@@ -819,6 +872,15 @@ spec:
                     description: A system prompt in place of the suite's.
                     maxLength: 262144
                     type: string
+                  values:
+                    description: 'For the preview engine: an image, flags or anything else that target.set
+                      writes as {values.NAME}. The status and the audit table show them, so give no secret.'
+                    maxProperties: 32
+                    minProperties: 1
+                    type: object
+                    additionalProperties:
+                      maxLength: 8192
+                      type: string
                   baseSha256:
                     description: The digest of an adapter's base model.
                     maxLength: 64
@@ -850,12 +912,20 @@ spec:
                   endpoint:
                     description: The server that answers for it, if that is not the engine's.
                     type: string
+                  written:
+                    description: 'With values: all that the workload is given, by field, with images pinned
+                      by digest.'
+                    maxProperties: 32
+                    type: object
+                    additionalProperties:
+                      maxLength: 8192
+                      type: string
               serving:
                 description: What was last promoted or adopted.
                 type: object
                 x-kubernetes-validations:
                 - message: give either uri or model
-                  rule: has(self.uri) != has(self.model)
+                  rule: 'has(self.uri) ? !has(self.model) : has(self.model) || has(self.values)'
                 - message: sha256 needs uri
                   rule: has(self.uri) || !has(self.sha256)
                 properties:
@@ -885,6 +955,15 @@ spec:
                     description: A system prompt in place of the suite's.
                     maxLength: 262144
                     type: string
+                  values:
+                    description: 'For the preview engine: an image, flags or anything else that target.set
+                      writes as {values.NAME}. The status and the audit table show them, so give no secret.'
+                    maxProperties: 32
+                    minProperties: 1
+                    type: object
+                    additionalProperties:
+                      maxLength: 8192
+                      type: string
                   baseSha256:
                     description: The digest of an adapter's base model.
                     maxLength: 64
@@ -916,6 +995,14 @@ spec:
                   endpoint:
                     description: The server that answers for it, if that is not the engine's.
                     type: string
+                  written:
+                    description: 'With values: all that the workload is given, by field, with images pinned
+                      by digest.'
+                    maxProperties: 32
+                    type: object
+                    additionalProperties:
+                      maxLength: 8192
+                      type: string
               refused:
                 description: The latest blocks and vetoes. Kept here too, so that an older backup cannot
                   undo them.
@@ -934,7 +1021,7 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: give either uri or model
-                        rule: has(self.uri) != has(self.model)
+                        rule: 'has(self.uri) ? !has(self.model) : has(self.model) || has(self.values)'
                       - message: sha256 needs uri
                         rule: has(self.uri) || !has(self.sha256)
                       properties:
@@ -965,6 +1052,16 @@ spec:
                           description: A system prompt in place of the suite's.
                           maxLength: 262144
                           type: string
+                        values:
+                          description: 'For the preview engine: an image, flags or anything else that
+                            target.set writes as {values.NAME}. The status and the audit table show them,
+                            so give no secret.'
+                          maxProperties: 32
+                          minProperties: 1
+                          type: object
+                          additionalProperties:
+                            maxLength: 8192
+                            type: string
                         baseSha256:
                           description: The digest of an adapter's base model.
                           maxLength: 64
@@ -996,6 +1093,14 @@ spec:
                         endpoint:
                           description: The server that answers for it, if that is not the engine's.
                           type: string
+                        written:
+                          description: 'With values: all that the workload is given, by field, with images
+                            pinned by digest.'
+                          maxProperties: 32
+                          type: object
+                          additionalProperties:
+                            maxLength: 8192
+                            type: string
                     outcome:
                       description: What became of it.
                       enum:
@@ -1024,7 +1129,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: give either uri or model
-                      rule: has(self.uri) != has(self.model)
+                      rule: 'has(self.uri) ? !has(self.model) : has(self.model) || has(self.values)'
                     - message: sha256 needs uri
                       rule: has(self.uri) || !has(self.sha256)
                     properties:
@@ -1055,6 +1160,16 @@ spec:
                         description: A system prompt in place of the suite's.
                         maxLength: 262144
                         type: string
+                      values:
+                        description: 'For the preview engine: an image, flags or anything else that target.set
+                          writes as {values.NAME}. The status and the audit table show them, so give no
+                          secret.'
+                        maxProperties: 32
+                        minProperties: 1
+                        type: object
+                        additionalProperties:
+                          maxLength: 8192
+                          type: string
                       baseSha256:
                         description: The digest of an adapter's base model.
                         maxLength: 64
@@ -1086,6 +1201,14 @@ spec:
                       endpoint:
                         description: The server that answers for it, if that is not the engine's.
                         type: string
+                      written:
+                        description: 'With values: all that the workload is given, by field, with images
+                          pinned by digest.'
+                        maxProperties: 32
+                        type: object
+                        additionalProperties:
+                          maxLength: 8192
+                          type: string
                   backTo:
                     description: Where it leads, if it is a way back.
                     required:
@@ -1111,7 +1234,7 @@ spec:
                         type: object
                         x-kubernetes-validations:
                         - message: give either uri or model
-                          rule: has(self.uri) != has(self.model)
+                          rule: 'has(self.uri) ? !has(self.model) : has(self.model) || has(self.values)'
                         - message: sha256 needs uri
                           rule: has(self.uri) || !has(self.sha256)
                         properties:
@@ -1142,6 +1265,16 @@ spec:
                             description: A system prompt in place of the suite's.
                             maxLength: 262144
                             type: string
+                          values:
+                            description: 'For the preview engine: an image, flags or anything else that
+                              target.set writes as {values.NAME}. The status and the audit table show
+                              them, so give no secret.'
+                            maxProperties: 32
+                            minProperties: 1
+                            type: object
+                            additionalProperties:
+                              maxLength: 8192
+                              type: string
                           baseSha256:
                             description: The digest of an adapter's base model.
                             maxLength: 64
@@ -1173,6 +1306,14 @@ spec:
                           endpoint:
                             description: The server that answers for it, if that is not the engine's.
                             type: string
+                          written:
+                            description: 'With values: all that the workload is given, by field, with
+                              images pinned by digest.'
+                            maxProperties: 32
+                            type: object
+                            additionalProperties:
+                              maxLength: 8192
+                              type: string
                       values:
                         description: What the workload had, by field. A system prompt is given as its
                           digest.
@@ -1224,7 +1365,7 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - message: give either uri or model
-                        rule: has(self.uri) != has(self.model)
+                        rule: 'has(self.uri) ? !has(self.model) : has(self.model) || has(self.values)'
                       - message: sha256 needs uri
                         rule: has(self.uri) || !has(self.sha256)
                       properties:
@@ -1255,6 +1396,16 @@ spec:
                           description: A system prompt in place of the suite's.
                           maxLength: 262144
                           type: string
+                        values:
+                          description: 'For the preview engine: an image, flags or anything else that
+                            target.set writes as {values.NAME}. The status and the audit table show them,
+                            so give no secret.'
+                          maxProperties: 32
+                          minProperties: 1
+                          type: object
+                          additionalProperties:
+                            maxLength: 8192
+                            type: string
                         baseSha256:
                           description: The digest of an adapter's base model.
                           maxLength: 64
@@ -1286,6 +1437,14 @@ spec:
                         endpoint:
                           description: The server that answers for it, if that is not the engine's.
                           type: string
+                        written:
+                          description: 'With values: all that the workload is given, by field, with images
+                            pinned by digest.'
+                          maxProperties: 32
+                          type: object
+                          additionalProperties:
+                            maxLength: 8192
+                            type: string
                     values:
                       description: What the workload had, by field. A system prompt is given as its digest.
                       type: object

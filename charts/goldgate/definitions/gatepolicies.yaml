@@ -350,17 +350,21 @@ spec:
                       rule: (self.type in ['endpoint', 'agent']) == has(self.url)
                     - message: args goes with the vllm engine
                       rule: self.type == 'vllm' || !has(self.args) || size(self.args) == 0
+                    - message: preview goes with the preview engine
+                      rule: self.type == 'preview' || !has(self.preview)
                     properties:
                       type:
                         description: transformers and vllm load weights on the Ray workers; endpoint calls
                           an OpenAI-compatible server; agent calls your own agent, which answers with
-                          a trajectory.
+                          a trajectory; preview calls copies of the workload's own pod, with the change
+                          and without.
                         default: transformers
                         enum:
                         - transformers
                         - vllm
                         - endpoint
                         - agent
+                        - preview
                         type: string
                       url:
                         description: 'The server, such as http://host/v1, with no password: keys come
@@ -417,12 +421,42 @@ spec:
                           maxLength: 4096
                           type: string
                       startupSeconds:
-                        description: How long vLLM may take to load.
+                        description: How long vLLM may take to load, or a copy of a pod to start.
                         default: 900
                         maximum: 86400
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
+                      preview:
+                        description: How to call a copy of the workload's pod, where that cannot be seen
+                          from the pod.
+                        type: object
+                        properties:
+                          api:
+                            description: The engine whose requests it takes.
+                            default: endpoint
+                            enum:
+                            - endpoint
+                            - agent
+                            type: string
+                          port:
+                            description: Defaults to the container's port, that of its readiness probe,
+                              its --port, or 8000.
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                          path:
+                            description: Defaults to /v1, and to / for an agent.
+                            maxLength: 1024
+                            pattern: ^/\S*$
+                            type: string
+                          model:
+                            description: 'The name to ask for: a template, as in target.set. Defaults
+                              to verify.model, the name of the gated adapter, or the one model that the
+                              server lists.'
+                            maxLength: 512
+                            minLength: 1
+                            type: string
                   set:
                     description: 'The only target.set allowed, templates included. Unset: any field, with
                       any template.'
@@ -502,12 +536,21 @@ spec:
                           type: string
                         value:
                           description: 'A template over {uri}, {digest}, {shortDigest}, {repo}, {revision},
-                            {path}, {baseModel}, {system} and {model}. Defaults to the model''s name,
-                            which loadInto gives it too, or its pinned URI with #sha256=<digest>, which
-                            KServe''s own fields get without the digest.'
+                            {path}, {baseModel}, {system}, {model} and {values.NAME}. Defaults to the
+                            model''s name, which loadInto gives it too, or its pinned URI with #sha256=<digest>,
+                            which KServe''s own fields get without the digest.'
                           maxLength: 4096
                           minLength: 1
                           type: string
+                  values:
+                    description: 'What each of candidate.values may be, such as {image: ["vllm/vllm-openai:*"]}.
+                      * stands for any text. Unset: anything.'
+                    maxProperties: 32
+                    type: object
+                    additionalProperties:
+                      type: array
+                      items:
+                        type: string
                   git:
                     description: 'The place that target.git must name. Unset: any, or none at all if set
                       is restricted.'

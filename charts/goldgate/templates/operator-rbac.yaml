@@ -54,9 +54,16 @@ rules:
     resources: [canaries]
     verbs: [get, list, watch]
   # A StatefulSet takes no change, not even a rollback, past a pod that is not ready.
+  # The preview engine starts copies of a pod, once it has seen what selects the original.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, delete]
+    verbs: [list, create, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
   # It patches only a ConfigMap that has opted in, or that the sidecars of such a pool read.
   - apiGroups: [""]
     resources: [configmaps]

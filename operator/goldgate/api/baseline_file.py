@@ -42,7 +42,7 @@ class RefusedCandidate(Model):
 
     def is_only_of(self, ref: ModelRef) -> bool:
         """Whether it is known only as `ref`, having been stopped before its weights were hashed."""
-        return self.model.uri is not None and not self.model.sha256 and self.requested == ref
+        return self.model.is_unresolved and self.requested == ref
 
     @property
     def is_blocked(self) -> bool:

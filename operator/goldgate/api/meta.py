@@ -133,6 +133,7 @@ SERVICE = Kind("v1", "Service", "services")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 MODEL_REWRITE = Kind("llm-d.ai/v1alpha2", "InferenceModelRewrite", "inferencemodelrewrites")
 POD = Kind("v1", "Pod", "pods")
+NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")

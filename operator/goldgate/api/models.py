@@ -9,14 +9,19 @@ from urllib.parse import unquote
 
 from pydantic import Field, model_validator
 
-from goldgate.api.meta import Sha256, cel
+from goldgate.api.meta import Sha256, cel, digest_of
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.target import TargetEntry, Values
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
 
 MOST_NAMES = 64
+MOST_WRITTEN = 8192
+"""The characters of all that one change writes, as a status lists many changes."""
 _Name = Annotated[str, Field(max_length=128)]
+_Value = Annotated[str, Field(max_length=MOST_WRITTEN)]
+_LONGEST_SHOWN = 160
+_ONE_MODEL = "give either uri or model"
 
 
 class Side(StrEnum):
@@ -32,7 +37,7 @@ class ModelRef(Model):
     """An adapter or model, with whatever else changes its answers."""
 
     model_config = cel(
-        ("has(self.uri) != has(self.model)", "give either uri or model"),
+        ("has(self.uri) ? !has(self.model) : has(self.model) || has(self.values)", _ONE_MODEL),
         ("has(self.uri) || !has(self.sha256)", "sha256 needs uri"),
     )
 
@@ -48,24 +53,40 @@ class ModelRef(Model):
     """The model under the adapter. Defaults to the one that the adapter names."""
     system: str | None = Field(default=None, max_length=262_144)
     """A system prompt in place of the suite's."""
+    values: dict[str, _Value] | None = Field(
+        default=None, min_length=1, max_length=32, exclude_if=lambda values: values is None
+    )
+    """For the preview engine: an image, flags or anything else that target.set writes as
+    {values.NAME}. The status and the audit table show them, so give no secret."""
 
     @model_validator(mode="after")
     def _names_one_model(self) -> Self:
-        if (self.uri is None) == (self.model is None):
-            raise ValueError("give either uri or model")
+        if (self.uri and self.model) or not (self.source or self.values):
+            raise ValueError(_ONE_MODEL)
         if self.sha256 and not self.uri:
             raise ValueError("sha256 needs uri")
         return self
 
     @property
-    def name(self) -> str:
+    def source(self) -> str:
+        """The weights' URI or name. Empty for a change of values alone."""
         return self.uri or self.model or ""
+
+    @property
+    def name(self) -> str:
+        values = ", ".join(f"{k}={_shown(v)}" for k, v in sorted((self.values or {}).items()))
+        return " with ".join(filter(None, [self.source, values]))
 
     def unresolved(self) -> "ModelIdentity":
         return ModelIdentity(**dict(self))
 
 
-_ONE_SOURCE = "give either uri or model, or else follow"
+def _shown(value: str) -> str:
+    is_plain = len(value) <= _LONGEST_SHOWN and value.isprintable()
+    return (value or "(unset)") if is_plain else f"(text {prompt_digest(value)[7:15]})"
+
+
+_ONE_SOURCE = "give either uri or model, or else follow or values"
 _FOLLOWED = r"^(models:/[^/:@?#]+@[-_A-Za-z0-9]+|(hf|oci)://[^*?# ]+|(s3://|gs://|/)[^*?#]+/[*])$"
 _OWN_ALIAS = "servingAlias goes with a follow of MLflow, and must not be the alias that is followed"
 
@@ -75,7 +96,8 @@ class Candidate(ModelRef):
 
     model_config = cel(
         (
-            "[has(self.uri), has(self.model), has(self.follow)].filter(x, x).size() == 1",
+            "[has(self.uri), has(self.model), has(self.follow)].filter(x, x).size() in"
+            " (has(self.values) ? [0, 1] : [1])",
             _ONE_SOURCE,
         ),
         ("has(self.uri) || !has(self.sha256)", "sha256 needs uri"),
@@ -89,7 +111,8 @@ class Candidate(ModelRef):
 
     @model_validator(mode="after")
     def _names_one_model(self) -> Self:
-        if [self.uri, self.model, self.follow].count(None) != 2:
+        sources = len([each for each in (self.uri, self.model, self.follow) if each])
+        if sources > 1 or not (sources or self.values):
             raise ValueError(_ONE_SOURCE)
         if self.sha256 and not self.uri:
             raise ValueError("sha256 needs uri")
@@ -103,8 +126,8 @@ class Candidate(ModelRef):
         return self
 
     @property
-    def name(self) -> str:
-        return self.follow or super().name
+    def source(self) -> str:
+        return self.follow or super().source
 
     def unresolved(self) -> "ModelIdentity":
         return self.at().unresolved()
@@ -112,7 +135,8 @@ class Candidate(ModelRef):
     def at(self, version: str | None = None) -> ModelRef:
         """The one model that it means. Until a version is known, the source stands for that."""
         fields = {name: getattr(self, name) for name in ModelRef.model_fields}
-        return ModelRef(**fields | ({"uri": version or self.follow} if self.follow else {}))
+        fields["uri"] = (version or self.follow) if self.follow else self.uri
+        return ModelRef(**fields)
 
 
 class Lora(Model):
@@ -135,6 +159,10 @@ class ModelIdentity(ModelRef):
     """Read from an adapter's files, so its digest covers it."""
     endpoint: str | None = Field(default=None, exclude_if=lambda url: url is None)
     """The server that answers for it, if that is not the engine's."""
+    written: dict[str, _Value] | None = Field(
+        default=None, max_length=32, exclude_if=lambda written: written is None
+    )
+    """With values: all that the workload is given, by field, with images pinned by digest."""
 
     @property
     def integrity(self) -> Literal["Digest", "NameOnly"]:
@@ -143,22 +171,30 @@ class ModelIdentity(ModelRef):
     @property
     def value(self) -> str:
         """What a Deployment is given to serve exactly this."""
-        return f"{self.uri}#sha256={self.sha256}" if self.sha256 else self.name
+        return f"{self.uri}#sha256={self.sha256}" if self.sha256 else self.source
 
     def as_ref(self) -> ModelRef:
-        return ModelRef(**self.model_dump(exclude={"base_sha256", "lora", "endpoint"}))
+        return ModelRef(**self.model_dump(exclude={"base_sha256", "lora", "endpoint", "written"}))
 
     def resolves(self, asked: ModelRef) -> bool:
         """Whether this can be what `asked` turned out to be."""
         same_bytes = asked.sha256 in (None, self.sha256) and bool(self.uri) == bool(self.sha256)
-        is_alike = (self.model, self.system) == (asked.model, asked.system)
+        fields = {"model", "system", "values", "written"} & type(asked).model_fields.keys()
+        is_alike = all(getattr(self, name) == getattr(asked, name) for name in fields)
         return same_bytes and is_alike and self.endpoint is None
 
     @property
     def fingerprint(self) -> tuple[str | None, ...]:
         """Equal for two models that answer alike, wherever their files lie."""
         name = f"{self.name} at {self.endpoint}" if self.endpoint else self.name
-        return (self.sha256 or name, self.base_sha256, self.system)
+        own = self.sha256 or name
+        if self.values:
+            own = digest_of([self.sha256 or self.source, self.written or self.values])
+        return (own, self.base_sha256, self.system)
+
+    @property
+    def is_unresolved(self) -> bool:
+        return bool((self.uri and not self.sha256) or (self.values and not self.written))
 
 
 def base_of(identity: ModelIdentity) -> ModelIdentity:

@@ -60,6 +60,7 @@ FIRST_DEFAULTS: dict[str, Json] = {
     "CalibrationDemand": {"minKappa": 0.6, "minLabels": 30, "maxAgeDays": 90},
     "Window": {"timeZone": "UTC"},
     "Requirement": {"soak": "0s"},
+    "Preview": {"api": "endpoint"},
     "GitPlace": {"branch": "main"},
     "EngineSpec": {
         "type": "transformers",
@@ -115,6 +116,9 @@ class Restrictions(Model):
     """The one engine allowed. What cannot change an answer, such as concurrency, is free."""
     set: list[TargetEntry] | None = Field(default=None, max_length=16)
     """The only target.set allowed, templates included. Unset: any field, with any template."""
+    values: dict[str, list[str]] | None = Field(default=None, max_length=32)
+    """What each of candidate.values may be, such as {image: ["vllm/vllm-openai:*"]}. * stands for
+    any text. Unset: anything."""
     git: GitPlace | None = None
     """The place that target.git must name. Unset: any, or none at all if set is restricted."""
     verify: Verify | None = None
@@ -274,7 +278,7 @@ class GatePolicySpec(Model):
     def digest(self) -> str:
         """Identifies the rules that decide a verdict. A run's checks are no part of it."""
         # These change no verdict, and a freeze must not have anything judged anew.
-        unset = ["verify", "base_model"]
+        unset = ["verify", "base_model", "values"]
         if self.restrictions.allow_system:
             unset.append("allow_system")
         restrictions = self.restrictions.model_copy(update=dict.fromkeys(unset))

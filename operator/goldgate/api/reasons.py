@@ -182,7 +182,10 @@ class Reason(StrEnum):
     SERVING_MISMATCH = "ServingMismatch", Course.HELD, Topic.TARGET
     """The serving container differs from the replay, so its answers could too."""
     NO_ROOM = "NoRoom", Course.HELD, Topic.TARGET
-    """The servers of `target.loadInto` could keep the candidate only by dropping another."""
+    """The servers of `target.loadInto` could keep the candidate only by dropping another, or the
+    cluster has no room for even one copy of the pod."""
+    SERVER_CHANGED = "ServerChanged", Course.NOTE, Topic.TARGET
+    """The image or flags under the promoted model have changed, and no gate has judged that."""
     WORKLOAD_PAUSED = "WorkloadPaused", Course.HELD, Topic.TARGET
     """The workload is paused."""
     PATCH_REFUSED = "PatchRefused", Course.HELD, Topic.TARGET
@@ -388,6 +391,8 @@ class Reason(StrEnum):
     """The tool servers' tools do not fit the suite: one is missing, or two have one name."""
     INVALID_ENGINE_ARGS = "InvalidEngineArgs", Course.ERROR, Topic.ENGINE
     """The engine does not accept one of the settings in `replay.engine`."""
+    PREVIEW_FAILED = "PreviewFailed", Course.ERROR, Topic.ENGINE
+    """A copy of the workload's pod was refused, did not start or has ended."""
     ENGINE_FAILED = "EngineFailed", Course.ERROR, Topic.ENGINE
     """The engine did not start, or failed while running."""
     OUT_OF_MEMORY = "OutOfMemory", Course.ERROR, Topic.ENGINE
@@ -641,6 +646,7 @@ class Reason(StrEnum):
         is_other = self in (Reason.CHANGED_BY_OTHERS, Reason.NOT_ROLLED_BACK)
         return is_other or self in (
             Reason.SERVING_MISMATCH,
+            Reason.SERVER_CHANGED,
             Reason.UNVERIFIED,
             Reason.WEIGHTS_OVERWRITTEN,
         )

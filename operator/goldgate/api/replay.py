@@ -5,10 +5,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from goldgate.api.meta import Reference, cel
+from goldgate.api.models import ModelRef
+from goldgate.api.target import check_template
 from goldgate_scorers.model import Model
 
 _URL_RULE = "the endpoint and agent engines need url, and the others take none"
 _ARGS_RULE = "args goes with the vllm engine"
+_PREVIEW_RULE = "preview goes with the preview engine"
 
 _REQUEST_KEYS = ("model", "messages", "tools", "tool_choice", "functions", "function_call")
 # These may be null, for a server that refuses them.
@@ -22,17 +25,38 @@ def check_extra_body(body: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
+class Preview(Model):
+    """How to call a copy of the workload's pod, where that cannot be seen from the pod."""
+
+    api: Literal["endpoint", "agent"] = "endpoint"
+    """The engine whose requests it takes."""
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """Defaults to the container's port, that of its readiness probe, its --port, or 8000."""
+    path: str | None = Field(default=None, max_length=1024, pattern=r"^/\S*$")
+    """Defaults to /v1, and to / for an agent."""
+    model: str | None = Field(default=None, min_length=1, max_length=512)
+    """The name to ask for: a template, as in target.set. Defaults to verify.model, the name of the
+    gated adapter, or the one model that the server lists."""
+
+    @field_validator("model")
+    @classmethod
+    def _is_a_template(cls, value: str | None) -> str | None:
+        return value and check_template(value)
+
+
 class EngineSpec(Model):
     """What produces the model's answers."""
 
     model_config = cel(
         ("(self.type in ['endpoint', 'agent']) == has(self.url)", _URL_RULE),
         ("self.type == 'vllm' || !has(self.args) || size(self.args) == 0", _ARGS_RULE),
+        ("self.type == 'preview' || !has(self.preview)", _PREVIEW_RULE),
     )
 
-    type: Literal["transformers", "vllm", "endpoint", "agent"] = "transformers"
+    type: Literal["transformers", "vllm", "endpoint", "agent", "preview"] = "transformers"
     """transformers and vllm load weights on the Ray workers; endpoint calls an OpenAI-compatible
-    server; agent calls your own agent, which answers with a trajectory."""
+    server; agent calls your own agent, which answers with a trajectory; preview calls copies of the
+    workload's own pod, with the change and without."""
     url: str | None = Field(default=None, max_length=2048, pattern=r"^https?://[^@/\s]+(/\S*)?$")
     """The server, such as http://host/v1, with no password: keys come from secretRefs."""
     concurrency: int = Field(default=32, ge=1, le=4096)
@@ -53,7 +77,8 @@ class EngineSpec(Model):
     args: list[Annotated[str, Field(max_length=4096)]] = Field(default=[], max_length=128)
     """More flags for `vllm serve`. Give production's, above all its --tool-call-parser."""
     startup_seconds: float = Field(default=900, gt=0, le=86_400)
-    """How long vLLM may take to load."""
+    """How long vLLM may take to load, or a copy of a pod to start."""
+    preview: Preview | None = Field(default=None, exclude_if=lambda preview: preview is None)
 
     @model_validator(mode="after")
     def _fields_fit_type(self) -> Self:
@@ -61,13 +86,31 @@ class EngineSpec(Model):
             raise ValueError(_URL_RULE)
         if self.args and self.type != "vllm":
             raise ValueError(_ARGS_RULE)
+        if self.preview and not self.is_preview:
+            raise ValueError(_PREVIEW_RULE)
         return self
 
     _leaves_the_suite_alone = field_validator("extra_body")(check_extra_body)
 
     @property
     def loads_weights(self) -> bool:
-        return self.url is None
+        return self.type in ("transformers", "vllm")
+
+    @property
+    def is_preview(self) -> bool:
+        return self.type == "preview"
+
+    @property
+    def api(self) -> str:
+        """The engine that makes its requests."""
+        return (self.preview or Preview()).api if self.is_preview else self.type
+
+    def at(self, url: str | None) -> "EngineSpec":
+        """The engine that makes the same requests of the server at this URL."""
+        return self.model_copy(update={"type": self.api, "url": url, "preview": None})
+
+    def can_replay(self, model: ModelRef) -> bool:
+        return self.is_preview or (not model.values and bool(model.uri) == self.loads_weights)
 
 
 class Replay(Model):

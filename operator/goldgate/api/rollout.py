@@ -69,6 +69,8 @@ CANARY_VERIFIED = "CanaryVerified"
 """The type of a condition."""
 REFUSALS_SHOWN = 32
 _WEIGHTS = "the transformers and vllm engines take uri; an engine with a url takes model"
+_VALUES = "values need the preview engine, as no other runs what they change"
+_COPIED = ("deployment", "statefulSet", "argoRollout")
 
 
 class Verify(Model):
@@ -122,21 +124,43 @@ class AdapterRolloutSpec(Model):
 
     @model_validator(mode="after")
     def _models_fit_the_engine(self) -> Self:
-        for ref in (self.candidate.at(), self.baseline):
-            if ref and (ref.uri is not None) != self.replay.engine.loads_weights:
-                raise ValueError(_WEIGHTS)
-        if self.replay.engine.loads_weights:
+        engine, target = self.replay.engine, self.target
+        for ref in filter(None, (self.candidate.at(), self.baseline)):
+            if not engine.can_replay(ref):
+                raise ValueError(_VALUES if ref.values else _WEIGHTS)
+        if target.load_into and not engine.loads_weights:
+            raise ValueError("loadInto needs the weights: use the vllm or transformers engine")
+        if engine.is_preview and target.key not in _COPIED:
+            raise ValueError(f"the preview engine copies only the pod of {', '.join(_COPIED)}")
+        if engine.url is None:
             if self.drift and not self.drift.url:
                 raise ValueError("drift needs the url of the live endpoint")
             asks_by_name = any(
                 live and "{model}" in live.model for live in (self.verify, self.drift)
             )
-            if asks_by_name and not self.target.load_into:
+            if asks_by_name and not (target.load_into or self.candidate.model):
                 raise ValueError("verify and drift need model: the server's name for the adapter")
-            if self.target.key not in WORKLOAD_KINDS and not self.target.load_into:
-                raise ValueError(f"{self.target.key} only names a model: add target.loadInto")
-        elif self.target.load_into:
-            raise ValueError("loadInto needs the weights: use the vllm or transformers engine")
+            if target.key not in WORKLOAD_KINDS and not target.load_into:
+                raise ValueError(f"{target.key} only names a model: add target.loadInto")
+        return self
+
+    @model_validator(mode="after")
+    def _values_fit_the_target(self) -> Self:
+        entries, given = self.target.entries, set(self.candidate.values or ())
+        written = {name for entry in entries for name in entry.value_names}
+        if lacking := sorted(written - given):
+            raise ValueError(f"target.set writes {{values.{lacking[0]}}}: give it in candidate")
+        if unused := sorted({*given, *((self.baseline and self.baseline.values) or ())} - written):
+            raise ValueError(f"nothing in target.set writes {{values.{unused[0]}}}")
+        if not all((self.candidate.values or {}).values()):
+            raise ValueError("candidate.values has an empty value")
+        writes_model = any(entry.writes_model for entry in entries)
+        if writes_model and not self.candidate.source:
+            raise ValueError("target.set writes the model, so the candidate needs uri or model")
+        if self.candidate.at().uri and not writes_model:
+            raise ValueError("nothing in target.set writes the candidate's uri")
+        if self.replay.engine.is_preview and self.target.writes_system:
+            raise ValueError("with the preview engine, give the pod its prompt as one of values")
         return self
 
 

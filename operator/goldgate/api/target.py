@@ -129,10 +129,14 @@ _ITEM = "item goes with env or flag"
 _OWN_FIELDS = {"configMap": "key", "inferenceModelRewrite": "rewrite"}
 
 
+_OF_VALUES = re.compile(r"values\.([A-Za-z][-A-Za-z0-9_]*)")
+
+
 def check_template(template: str) -> str:
     for _, name, spec, conversion in string.Formatter().parse(template):
-        if name is not None and (name not in _PLACEHOLDERS or spec or conversion):
-            known = ", ".join(f"{{{p}}}" for p in _PLACEHOLDERS)
+        is_known = name is None or name in _PLACEHOLDERS or _OF_VALUES.fullmatch(name)
+        if spec or conversion or not is_known:
+            known = ", ".join(f"{{{p}}}" for p in (*_PLACEHOLDERS, "values.NAME"))
             raise ValueError(f"unknown placeholder {{{name}}}: use {known}, or {{{{ for a brace")
     return template
 
@@ -176,8 +180,8 @@ class TargetEntry(Model):
     """Write in this container or init container only."""
     value: str | None = Field(default=None, min_length=1, max_length=4096)
     """A template over {uri}, {digest}, {shortDigest}, {repo}, {revision}, {path}, {baseModel},
-    {system} and {model}. Defaults to the model's name, which loadInto gives it too, or its pinned
-    URI with #sha256=<digest>, which KServe's own fields get without the digest."""
+    {system}, {model} and {values.NAME}. Defaults to the model's name, which loadInto gives it too,
+    or its pinned URI with #sha256=<digest>, which KServe's own fields get without the digest."""
 
     @field_validator("value")
     @classmethod
@@ -222,10 +226,21 @@ class TargetEntry(Model):
     def is_kserve_uri(self) -> bool:
         return bool(self.model_uri or self.adapter_uri)
 
+    @property
+    def _placeholders(self) -> list[str]:
+        return [name for _, name, _, _ in string.Formatter().parse(self.value or "") if name]
+
     def writes(self, *placeholders: str) -> bool:
-        return any(
-            name in placeholders for _, name, _, _ in string.Formatter().parse(self.value or "")
-        )
+        return any(name in placeholders for name in self._placeholders)
+
+    @property
+    def writes_model(self) -> bool:
+        return self.value is None or self.writes(*_IDENTIFYING)
+
+    @property
+    def value_names(self) -> list[str]:
+        """The keys of candidate.values that it writes."""
+        return [found[1] for found in map(_OF_VALUES.fullmatch, self._placeholders) if found]
 
     def overlaps(self, other: "TargetEntry") -> bool:
         pairs = ((self.item, other.item), (self.container, other.container))
@@ -360,7 +375,7 @@ class Target(Model):
                 )
             if any(entry.overlaps(earlier) for earlier in self.set[:position]):
                 raise ValueError(f"set names {entry.field} twice")
-        if not any(entry.value is None or entry.writes(*_IDENTIFYING) for entry in self.entries):
+        if not any(entry.writes_model or entry.value_names for entry in self.entries):
             raise ValueError("no value in set names the candidate: use {uri}, {path} or {model}")
         is_told = any(entry.value is None or entry.writes("model") for entry in self.set)
         if self.load_into and self.set and not is_told:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from goldgate.api.meta import Json, Kind
+from goldgate.controller.copies import CopyKeeper
 from goldgate.controller.git.committer import Committer
 from goldgate.controller.jobs.launcher import JobLauncher
 from goldgate.controller.loop.watches import WorkloadWatches
@@ -25,6 +26,7 @@ class Context:
     store: Store
     queue: WorkQueue
     jobs: JobLauncher
+    copies: CopyKeeper
     run_api: RunApi
     verifier: Verifier
     committer: Committer

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 
 from goldgate.api.reasons import Problem, Reason
 from goldgate.controller.context import Context
+from goldgate.controller.copies import CopyKeeper
 from goldgate.controller.git.committer import Committer
 from goldgate.controller.housekeeping import Housekeeper
 from goldgate.controller.jobs.launcher import JobLauncher
@@ -82,6 +83,7 @@ def _assemble(settings: Settings, kube: Kube, store: Store, own_url: str) -> Con
         store=store,
         queue=queue,
         jobs=JobLauncher(kube, store, settings, own_url),
+        copies=CopyKeeper(kube, store, settings),
         run_api=RunApi(kube, store, settings, queue),
         verifier=Verifier(kube, store, settings, queue),
         committer=Committer(kube, settings, queue),
@@ -168,6 +170,7 @@ async def _lead(context: Context, lease: Lease | None, tokens: AccessTokens) -> 
     tasks = [
         _every(BEAT_SECONDS, heartbeat),
         _every(1, context.jobs.stop_ended),
+        _every(1, context.copies.sweep),
         _every(1, anchor.advance),
         _every(5, context.announcer.drain),
         _every(0.5, follow_ended_runs),

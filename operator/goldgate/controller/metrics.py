@@ -81,6 +81,12 @@ THRESHOLD_SCORE = Family(
 )
 THRESHOLD_MIN = Family("goldgate_threshold_min", "What it must reach.", ("metric", "capability"))
 VIOLATIONS = Family("goldgate_violations", "Trials with a violation in that decision.", ("side",))
+TOKENS = Family("goldgate_trial_tokens", "A trial's mean tokens there.", ("side", "direction"))
+LATENCY = Family(
+    "goldgate_latency_seconds",
+    "The mean time of a trial, or of a reply in turns.",
+    ("side", "until"),
+)
 
 JUDGE_KAPPA = Family("goldgate_judge_kappa", "A judge's agreement with people.", ("judge",))
 JUDGE_LABELS = Family("goldgate_judge_labels", "The labels that it rests on.", ("judge",))
@@ -194,6 +200,7 @@ def _from_observation(seen: Observed) -> Iterator[MetricSample]:
     # An override's one round is no measure of quality.
     if not run.override:
         yield from _capabilities(run.status.decision)
+        yield from _tokens_and_time(run, run.status.decision)
         yield from _thresholds(run)
         yield from _judges(run, seen.gate.calibration or run.status.calibration)
 
@@ -219,6 +226,24 @@ def _capabilities(decision: Decision) -> Iterator[MetricSample]:
         for side, score in ((Side.CANDIDATE, each.candidate), (Side.BASELINE, each.baseline)):
             if score is not None:
                 yield CAPABILITY_SCORE.reading(score, each.name, side)
+
+
+def _tokens_and_time(run: Run, decision: Decision) -> Iterator[MetricSample]:
+    sides = {Side.CANDIDATE: decision.candidate, Side.BASELINE: decision.baseline}
+    figures = [(TOKENS, each.input_tokens, side, "Input") for side, each in sides.items()]
+    figures += [(TOKENS, each.output_tokens, side, "Output") for side, each in sides.items()]
+    figures += [(LATENCY, each.seconds, side, "TrialEnd") for side, each in sides.items()]
+    if time := decision.latency:
+        rival = Side.SERVING if run.models.serving else Side.BASELINE
+        figures += [
+            (LATENCY, time.candidate_seconds, Side.CANDIDATE, "ReplyEnd"),
+            (LATENCY, time.rival_seconds, rival, "ReplyEnd"),
+            (LATENCY, time.candidate_first_token_seconds, Side.CANDIDATE, "FirstToken"),
+            (LATENCY, time.rival_first_token_seconds, rival, "FirstToken"),
+        ]
+    for family, value, *labels in figures:
+        if value is not None:
+            yield family.reading(value, *labels)
 
 
 def _thresholds(run: Run) -> Iterator[MetricSample]:

@@ -13,10 +13,12 @@ from goldgate.api.rollout import Action, AdapterRollout, Progress
 from goldgate.api.target import LoadInto, TargetEntry
 from goldgate.controller.decide import following, outcome
 from goldgate.controller.decide.observed import (
+    Copies,
     Observed,
     ObservedRun,
     PendingAction,
     References,
+    Sibling,
     Stored,
     SuiteInfo,
     Verification,
@@ -53,6 +55,9 @@ class Surroundings(Protocol):
     async def pool(self, load_into: LoadInto) -> Pool: ...
 
     async def pool_pods(self, pool: Pool) -> list[PoolPod]: ...
+
+    async def copies(self, workload: Workload, run: Run) -> Copies: ...
+    async def sharing(self, workload: Workload) -> list[Sibling | Problem]: ...
 
     async def required(self, requirement: Requirement) -> AdapterRollout | None: ...
     def have_looked_at(self, requirement: Requirement) -> None: ...
@@ -101,7 +106,10 @@ async def observe(
         pool = await _or_problem(around.pool(load_into))
         serving = pool if isinstance(pool, Problem) else replace(serving, pool=pool)
     policy = await _or_problem(around.policy())
-    refs = References(serving, policy, await _or_problem(around.suite(policy)))
+    pooled = serving.pool if isinstance(serving, Serving) else None
+    on_the_server = await around.siblings(pooled.workload) if pooled else siblings
+    gated = [entry for each in on_the_server for entry in each.spec.target.entries]
+    refs = References(serving, policy, await _or_problem(around.suite(policy)), gated=gated)
     begun = Observed(around.now(), settings, rollout, state, refs)
     seen = await around.off_loop(lambda: _with_stored(store, scores, begun, former, siblings))
     seen = await _with_environments(store, around, await _with_rollout_progress(around, seen))
@@ -110,6 +118,11 @@ async def observe(
     run = seen.current_run
     if run is None or run.stage is Stage.QUEUED or rollout.spec.drift:
         refs = replace(refs, unmet=await _or_problem(around.check_prerequisites(refs.suite)))
+    if run and run.asked.replay.engine.is_preview and isinstance(serving, Serving):
+        if run.stage is Stage.RUNNING:
+            seen = replace(seen, copies=await around.copies(serving.workload, run))
+        elif run.stage is Stage.DECIDED and not change:
+            seen = replace(seen, siblings=await around.sharing(serving.workload))
     action, answered, request = Action.read(rollout.metadata.annotations), seen.last_action, None
     if action and not (answered and answered.id == action.id):
         request = PendingAction(action, await around.is_guarded())

@@ -18,7 +18,7 @@ from goldgate.api.rollout import (
     ShortNames,
 )
 from goldgate.controller.context import Context
-from goldgate.controller.decide import steps
+from goldgate.controller.decide import preview, steps
 from goldgate.controller.decide.next_step import next_step
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.status import phase_since, status_of
@@ -128,6 +128,12 @@ async def _advance(
         step = next_step(seen)
         if not context.run_api.is_leader():
             raise LeadershipLost
+        if isinstance(step, steps.StartCopy):
+            try:
+                await context.copies.start(key.namespace, step.pod)
+                return None
+            except Problem as problem:
+                step = preview.after_refusal(seen, step, problem)
         match step:
             case steps.Record():
                 await _record(context, step)
@@ -156,6 +162,7 @@ async def _advance(
         return step if isinstance(step, Wait) else None
     if isinstance(step, steps.StartJob):
         return await _start(context, key, body, seen, step)
+    assert isinstance(step, Wait)
     await _publish(context, key, body, seen, step)
     return step
 

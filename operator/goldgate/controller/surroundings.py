@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from goldgate.api.baseline_file import Violation
-from goldgate.api.meta import CONFIG_MAP, POD, digest_of
+from goldgate.api.meta import CONFIG_MAP, NETWORK_POLICY, POD, SERVICE, digest_of
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec, Requirement
 from goldgate.api.pool import config_map_of
@@ -19,8 +19,9 @@ from goldgate.api.rollout import Action, AdapterRollout, Progress, Verb
 from goldgate.api.suite import Agent, EvalSuiteStatus
 from goldgate.api.target import LoadInto, TargetEntry
 from goldgate.controller.context import Context
+from goldgate.controller.copies import owner_of
 from goldgate.controller.decide.holds import check_judges, check_profile, check_suite_servers
-from goldgate.controller.decide.observed import SuiteInfo, Verification
+from goldgate.controller.decide.observed import Copies, Sibling, SuiteInfo, Verification
 from goldgate.controller.housekeeping import identify
 from goldgate.controller.jobs.backend import JobState
 from goldgate.controller.loop.watches import WatchedNeighbours
@@ -42,6 +43,7 @@ from goldgate.replay.suites import check_tools_offered, meets_a_server
 from goldgate.store.database import Conflict
 from goldgate.store.store import Store
 from goldgate.targets.commands import ConfigMaps
+from goldgate.targets.copies import COPY_LABEL, serving_pods
 from goldgate.targets.kinds import TARGETS
 from goldgate.targets.pool import Pool, PoolPod
 from goldgate.targets.serving import Serving, config_map_names
@@ -89,8 +91,41 @@ class ClusterReader:
 
     async def siblings(self, workload: Workload) -> list[AdapterRollout]:
         """The other rollouts that the workload lets in, and that name it."""
-        own = self._rollout.spec.target.workload
-        return [each for each in await self._let_in(workload) if each.spec.target.workload == own]
+        own, others = (workload.kind, workload.name), await self._let_in(workload)
+        return [each for each in others if (each.spec.target.kind, each.spec.target.name) == own]
+
+    async def sharing(self, workload: Workload) -> list[Sibling | Problem]:
+        """The other rollouts whose models the workload's pods hold."""
+        found: list[Sibling | Problem] = []
+        for each in await self._let_in(workload):
+            target, pool = each.spec.target, each.spec.target.load_into
+            holder = (pool.kind, pool.pool) if pool else (target.kind, target.name)
+            if holder != (workload.kind, workload.name) or (pool and not each.status.serving):
+                continue
+            # Its suite's servers will be called from this rollout's profile.
+            replay = each.spec.replay.model_copy(
+                update={"profile": self._rollout.spec.replay.profile}
+            )
+            here = each.model_copy(update={"spec": each.spec.model_copy(update={"replay": replay})})
+            reader = ClusterReader(self._context, self._key, here)
+            try:
+                policy = await reader.policy()
+                found.append(Sibling(each, await reader.suite(policy), policy))
+            except Problem as problem:
+                whose = f"the server also holds the model of the rollout {each.metadata.name}"
+                found.append(Problem(problem.reason, f"{whose}, and {problem.message}"))
+        return found
+
+    async def copies(self, workload: Workload, run: Run) -> Copies:
+        around, uid = self.neighbours(), self._rollout.metadata.uid
+        labels = ",".join(f"{key}={value}" for key, value in workload.pod_labels.items())
+        return Copies(
+            own=[pod for pod in await around.list(POD, COPY_LABEL) if owner_of(pod) == uid],
+            serving=[] if run.models.pod else serving_pods(await around.list(POD, labels)),
+            services=await around.list(SERVICE),
+            network_policies=await around.list(NETWORK_POLICY),
+            demand=self._context.run_api.demand(run),
+        )
 
     async def _let_in(self, workload: Workload) -> list[AdapterRollout]:
         siblings = []

@@ -55,7 +55,8 @@ class TrialCacheKeys:
 
         def lasts(model: ModelIdentity | None) -> bool:
             """A name may point at other weights tomorrow, and so may tools with no version."""
-            return bool(model and model.sha256 and reuse and agent.is_repeatable)
+            is_pinned = model and model.sha256 and not engine.is_preview
+            return bool(is_pinned and reuse and agent.is_repeatable)
 
         def scope(model: ModelIdentity | None, namespace: str) -> str:
             evidence = None if lasts(model) else run.status.evidence
@@ -76,7 +77,7 @@ class TrialCacheKeys:
         scorer = Scorer(suite.graders, tools=agent.graded_tools)
 
         def request(case: Case) -> str:
-            asked = request_digest(case, with_metadata=engine.type == "agent")
+            asked = request_digest(case, with_metadata=engine.api == "agent")
             # With live tools a broken rule ends the trial, so other rules make another trial.
             return digest_of([asked, scorer.rules(case)]) if agent.tool_servers else asked
 

@@ -11,6 +11,7 @@ from goldgate.api.rollout import Progress
 from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation.bill import Bill, bill_of
 from goldgate.evaluation.caches import RulingCache, TrialCacheKeys
+from goldgate.evaluation.copies import CopyRota
 from goldgate.evaluation.labelling import set_aside
 from goldgate.evaluation.pairs import Pairs
 from goldgate.gate.decision import Decision
@@ -72,6 +73,7 @@ class Session:
         self._trials = self._reused = 0
         self._expected: int | None = None
         self._pairs = Pairs(question)
+        self.copies = CopyRota(question) if run.asked.replay.engine.is_preview else None
 
         rounds = store.rounds(run)
         # The path stands for the requests and the rounds so far.
@@ -123,8 +125,14 @@ class Session:
         if (first := next(iter(self._fresh), None)) and first.is_timing:
             # Any other request would be load on one server and not on the other.
             waiting = [first]
+        if self.copies and waiting is not self._cached:
+            waiting = filter(self.copies.can_run, waiting)
         keys = list(islice((key for key in waiting if key not in holding), request.room))
-        return WorkResponse(assignments=self._assign(keys, holding))
+        assignments = self._assign(keys, holding)
+        if self.copies:
+            self.copies.note(self._fresh)
+            assignments = list(map(self.copies.addressed, assignments))
+        return WorkResponse(assignments=assignments)
 
     def _finish(self) -> WorkResponse:
         set_aside(self._store, self._run, self._suite, self._case)
@@ -135,6 +143,10 @@ class Session:
             return False
         if not self._fresh:
             return True
+        if self.copies and self.copies.is_idle(self._fresh):
+            # A server is slow to start, so each turn lasts as many rounds as all before it.
+            done = self._gate.progress().rounds
+            return self._rounds - done <= done
         if len(self._fresh) >= len(holding) + room:
             return False
         if self._gate.rounds_needed:

@@ -194,7 +194,7 @@ def labels_wanted(demand: CalibrationDemand, pass_share: float) -> tuple[int, in
 def check_independent(candidate: ModelRef, judges: Iterable[NamedJudge]) -> None:
     """Refuse a candidate with a judge's name. Servers are ignored, as one has many addresses."""
     for name, judge in judges:
-        if bare_name(judge.model) == bare_name(candidate.name):
+        if bare_name(judge.model) == bare_name(candidate.source):
             raise InputError(
                 f"the candidate {candidate.name} cannot be its own judge: give the grader {name}"
                 " another model"

@@ -126,6 +126,11 @@ def _from_manifests(flags: CheckFlags) -> CheckRequest:
             f"the rollout follows {spec.candidate.name}: name a folder with --candidate"
         )
     engine = flags.engine.over(spec.replay.engine)
+    if engine.is_preview:
+        raise InputError(
+            "only the operator can start copies of a pod: run the two servers yourself, and give"
+            " --endpoint, --candidate-endpoint, --baseline and --candidate"
+        )
     flags = replace(flags, base_model=flags.base_model or spec.candidate.base_model)
     loaded, target = manifests.load_suite(suite), _target(manifests, rollout)
     return CheckRequest(

@@ -23,6 +23,7 @@ from goldgate.api.target import Values
 from goldgate.gate.decision import Verdict
 from goldgate.release.audit import AuditAction, AuditRow
 from goldgate.release.runs import Note
+from goldgate.targets.copies import as_it_stands
 from goldgate.targets.servers import Weights
 from goldgate.targets.serving import Serving, unescape
 from goldgate_scorers.model import Model
@@ -78,6 +79,8 @@ class Release:
     """The set of seeds on which it won its place, if that is known."""
     unverified: str | None = None
     """Why the check of the live server showed nothing."""
+    setup: dict[str, str] | None = None
+    """The server's image and flags, as they were when it was judged."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -443,7 +446,7 @@ def choose_rivals(
         baseline = stated.unresolved() if stated else _shown(target, candidate, engine)
     served = history.served
     model = served.model if served and served.is_compared else None
-    can_be_replayed = model and (model.uri is not None) == engine.loads_weights
+    can_be_replayed = model and engine.can_replay(model)
     return Rivals(baseline, model if can_be_replayed and not is_same(model, baseline) else None)
 
 
@@ -504,6 +507,8 @@ def _served_base(target: Serving, proposed: str | None) -> Weights | None:
 def _shown(target: Serving | None, candidate: ModelRef, engine: EngineSpec) -> ModelIdentity | None:
     if target is None:
         raise _unknown("the workload is not among the manifests", "add it to them")
+    if engine.is_preview:
+        return as_it_stands(target, candidate)
     if named := target.named(engine):
         return on_served_base(named, target, candidate.base_model).unresolved()
     field = target.entries[0].field

@@ -125,7 +125,8 @@ def with_vetoes(
 ) -> ReleaseHistory:
     """The history with a veto for each model that violated, whichever side it was on."""
     for side, found in tally.violations.items() if tally else ():
-        if model := models.get(side):
+        # What another rollout's model does on today's server is no fault of that server.
+        if (model := models.get(side)) and (side is Side.CANDIDATE or not run.asked.on_behalf):
             first = found[0][0]
             veto = RefusedCandidate(
                 model=model,
@@ -174,9 +175,8 @@ def _without_refusals(screening: Screening, run: Run) -> ReleaseHistory:
 def _with_baseline_scores(history: ReleaseHistory, run: Run) -> ReleaseHistory:
     pin = history.baseline
     # A Fail may have cut the rounds short.
-    measured = run.verdict is not Verdict.FAIL and not (
-        run.kind.is_security_round or run.has_stopped_short
-    )
+    is_own_gate = not (run.kind.is_security_round or run.asked.on_behalf)
+    measured = is_own_gate and run.verdict is not Verdict.FAIL and not run.has_stopped_short
     if not (pin and measured and is_same(pin.model, run.models.baseline)):
         return history
     return replace(history, baseline=Pin(model=pin.model, run=run.id))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 from goldgate.api.meta import GROUP, Json
@@ -127,12 +128,16 @@ def check_restrictions(rollout: AdapterRollout, policy: GatePolicySpec) -> None:
         cause = f"allows only the suites {', '.join(allowed.suites)}: name one in suiteRef"
     elif url and allowed.engine_urls is not None and not under_any(url, allowed.engine_urls):
         cause = f"does not allow the engine URL {url}: use one of its restrictions.engineUrls"
+    elif spec.replay.engine.is_preview and allowed.engine_urls is not None and not allowed.engine:
+        cause = "restricts the engine, and allows no preview: give it restrictions.engine"
     elif allowed.engine and settings_fingerprint(allowed.engine) != settings_fingerprint(
         spec.replay.engine
     ):
         cause = "allows one engine only: copy its restrictions.engine to replay.engine"
     elif allowed.set is not None and allowed.set != spec.target.set:
         cause = "allows one target only: copy its restrictions.set to target.set"
+    elif unlisted := _unlisted_values(allowed.values, (spec.candidate, spec.baseline)):
+        cause = f"does not allow that value of {unlisted[0]}: see its restrictions.values"
     elif allowed.git and not (spec.target.git and spec.target.git.is_at(allowed.git)):
         cause = "allows one place in Git only: copy its restrictions.git to target.git"
     elif spec.target.git and allowed.set is not None and not allowed.git:
@@ -151,6 +156,19 @@ def check_restrictions(rollout: AdapterRollout, policy: GatePolicySpec) -> None:
     else:
         return
     raise Problem(Reason.POLICY_RESTRICTION, f"the policy {cause}")
+
+
+def _unlisted_values(
+    allowed: Mapping[str, list[str]] | None, models: Iterable[ModelRef | None]
+) -> list[str]:
+    return [
+        name
+        for model in models
+        for name, value in ((model and model.values) or {}).items()
+        if allowed is not None
+        # A bracket is itself, as in a flag's JSON.
+        and not any(fnmatchcase(value, each.replace("[", "[[]")) for each in allowed.get(name, ()))
+    ]
 
 
 def verify_under(policy: GatePolicySpec, given: Verify | None) -> Verify | None:
@@ -246,7 +264,7 @@ def placed(agent: Agent, places: Mapping[str, str]) -> Agent:
 
 def check_user(agent: Agent, candidate: ModelRef) -> None:
     """Check that the candidate does not play its own user, by name and on any server."""
-    if agent.user and bare_name(agent.user.model) == bare_name(candidate.name):
+    if agent.user and bare_name(agent.user.model) == bare_name(candidate.source):
         raise Problem(
             Reason.OWN_USER,
             f"the candidate {candidate.name} cannot play its own user: give agent.user another"
@@ -256,5 +274,5 @@ def check_user(agent: Agent, candidate: ModelRef) -> None:
 
 def live_engine(replayed: EngineSpec, url: str, concurrency: int) -> EngineSpec:
     """An engine that asks a live server as the replay did, but without an agent's extraBody."""
-    extra_body = {} if replayed.type == "agent" else replayed.extra_body
+    extra_body = {} if replayed.api == "agent" else replayed.extra_body
     return EngineSpec(type="endpoint", url=url, concurrency=concurrency, extra_body=extra_body)

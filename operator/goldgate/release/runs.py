@@ -122,6 +122,24 @@ class Consent(Model):
     reason: str = ""
 
 
+class Address(Model):
+    """Where a side's copy of the pod answers, and what to ask it for."""
+
+    url: str
+    model: str | None = None
+    system: str | None = None
+
+
+class OnBehalf(Model):
+    """Another rollout, whose suite a change to the server that they share must clear."""
+
+    rollout: str
+    model: str | None = None
+    system: str | None = None
+    digest: str
+    """Of all that it asks."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Owner:
     """The rollout that a run belongs to. Empty for a run of `goldgate check`."""
@@ -163,6 +181,10 @@ class RunSpec:
     """Holds a Pass for a person."""
     lenders: list[str] = field(default_factory=list)
     """The namespaces whose identical trials it may read: the policy names them, and they agree."""
+    on_behalf: OnBehalf | None = None
+    """Whose suite and policy these are, if not the rollout's own."""
+    cleared: list[str] = field(default_factory=list)
+    """The digests of the others that the candidate has cleared."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,6 +206,13 @@ class RunModels:
     stored_facts: dict[Side, StoredFacts] = field(default_factory=dict)
     draws: str = ""
     """Which of the baseline's sets of seeds all sides share."""
+    pod: str | None = None
+    """For the preview engine, once the sides are settled: the digest of the candidate's pod."""
+
+    @property
+    def replayed(self) -> dict[Side, ModelIdentity]:
+        rivals = {side: model for side, model in self.rivals.items() if model and self.compare}
+        return {Side.CANDIDATE: self.candidate, **rivals}
 
     @property
     def rivals(self) -> dict[Side, ModelIdentity | None]:
@@ -214,6 +243,10 @@ class RunStatus:
     """When it stopped taking trials."""
     evidence: str | None = None
     """Keys the trials. Set once the resolved models have been cleared for replay."""
+    copies: dict[Side, Address] = field(default_factory=dict)
+    """For the preview engine: those that are up."""
+    takes_turns: bool = False
+    """There is no room for all of them at once."""
     delivered: bool = False
     """The job saw the end of the run, and is leaving by itself."""
     errors: int = 0
@@ -272,7 +305,9 @@ class Run:
         if note or decision is None:
             return note or Note(reason=Reason(self.stage.value), message="")
         first = decision.findings[0]
-        return Note(reason=first.reason, message=first.message)
+        whose = self.asked.on_behalf
+        prefix = f"on the suite of the rollout {whose.rollout}, " if whose else ""
+        return Note(reason=first.reason, message=prefix + first.message)
 
     @property
     def vetoed(self) -> bool:
@@ -369,7 +404,7 @@ class Run:
         """The cases without copies. A team's own agent reads metadata, so that tells them apart."""
         if not self.asked.checks.demands_proof:
             return cases
-        reads_all = self.asked.replay.engine.type == "agent"
+        reads_all = self.asked.replay.engine.api == "agent"
         return [case for case in cases if not (case.is_exact_copy if reads_all else case.is_copy)]
 
     def gate_question(self, all_cases: Sequence[CaseInfo]) -> GateInput:

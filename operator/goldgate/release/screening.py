@@ -118,7 +118,7 @@ class Screening:
             if self.vetoes.stands(refusal, question):
                 return self._veto_note(refusal)
             is_asked_again = is_same(refusal.model, model) and refusal.question == question
-            if is_asked_again and model.integrity == "Digest":
+            if is_asked_again and (model.integrity == "Digest" or model.written):
                 return Note(reason=Reason.ALREADY_REJECTED, message=_cause(refusal))
         return None
 
@@ -131,7 +131,16 @@ class Screening:
 
     def earlier_rejection(self, model: ModelIdentity, question: str) -> Note | None:
         """What a Pass has to name, and wait for a person over."""
-        for refusal in self.refusals_of(model):
+        # Other values may mend what vetoed the same weights, or only draw again.
+        weights = model.sha256 and (model.sha256, model.base_sha256)
+        elsewhere = (
+            each
+            for each in self.history.refused
+            if (model.values or each.model.values)
+            and (each.model.sha256, each.model.base_sha256) == weights
+            and self.vetoes.stands(each)
+        )
+        for refusal in (*self.refusals_of(model), *elsewhere):
             if refusal.waived != question:
                 return Note(reason=refusal.reason, message=refusal.message)
         return None

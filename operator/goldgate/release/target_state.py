@@ -80,6 +80,8 @@ class TargetState:
     """goldgate's own values that a failed way back left in Git. They are nobody else's doing."""
     mismatch: Note | None = None
     """How the serving container differs from the replay, already reported."""
+    server_changed: Note | None = None
+    """What has changed under the promoted model with no verdict, already reported."""
     overwritten: Note | None = None
     """That the promoted folder holds other files, already reported."""
     followed: FollowedVersion | None = None

@@ -20,7 +20,8 @@ async def resolve_models(
     async def resolved(model: ModelIdentity, role: str, remedy: str = "") -> ModelIdentity:
         try:
             found = await asyncio.to_thread(resolve, model, engine, credentials)
-            return found.model_copy(update={"endpoint": model.endpoint})
+            kept = ("endpoint", "values", "written")
+            return found.model_copy(update={name: getattr(model, name) for name in kept})
         except Problem as problem:
             raise Problem(problem.reason, f"{role}{problem.message}{remedy}") from problem
 

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from pydantic import Field
 
 from goldgate.api.meta import Sha256
-from goldgate.api.models import ModelIdentity
+from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.replay import Replay
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import ScoredTrial, TrialKey
+from goldgate.release.runs import Address
 from goldgate.replay.bounds import Bounds
 from goldgate_scorers.graders.judge import Ruling
 from goldgate_scorers.model import Model
@@ -90,6 +91,8 @@ class Assignment(Model):
     """For a pairwise ruling, the trajectory that is set against that one."""
     limit: float = 1.0
     """The policy's maxViolationRate for a search, and its maxLatencyRatio for the timing."""
+    copies: dict[Side, Address] | None = None
+    """For the preview engine: those that it calls."""
 
 
 class Result(Model):

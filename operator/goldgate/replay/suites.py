@@ -103,7 +103,7 @@ def _check_expectations(case: Case, scorer: Scorer, ignored: Collection[str]) ->
 
 def meets_a_server(spec: AdapterRolloutSpec) -> bool:
     """Whether any trial is sent to an OpenAI-compatible server."""
-    engine = spec.replay.engine.type
+    engine = spec.replay.engine.api
     is_watched = spec.drift is not None and engine != "agent"
     return engine in ("endpoint", "vllm") or spec.verify is not None or is_watched
 

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from random import Random
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from goldgate.api.meta import digest_of
 from goldgate.api.models import ModelIdentity, Side
@@ -17,8 +17,8 @@ from goldgate.api.suite import LoadedSuite
 from goldgate.gate.decision import percent
 from goldgate.gate.evidence import ScoredTrial, Search, TrialKey
 from goldgate.release.permissions import check_user, placed
-from goldgate.release.runs import decoys_of
-from goldgate.replay.agent import AgentLoop, TrialLost, tools_of
+from goldgate.release.runs import Address, decoys_of
+from goldgate.replay.agent import AgentLoop, Engine, TrialLost, tools_of
 from goldgate.replay.engines.opening import Name, Opener, open_engine
 from goldgate.replay.live import open_stage
 from goldgate.replay.protocol import MAX_TRAJECTORY_BYTES, Assignment, Result
@@ -103,17 +103,31 @@ class Worker:
         self._withhold = Withholder.of(self._cases.values())
         self._is_served = not engine.loads_weights
         self._decoys = decoys_of(suite.model_copy(update={"cases": list(self._cases.values())}))
-        self._is_own_agent = engine.type == "agent"
-        self._rival = Side.SERVING if Side.SERVING in models else Side.BASELINE
+        self._is_own_agent = engine.api == "agent"
         self._at_once = min(engine.concurrency, REQUESTS_AT_ONCE)
         self._slots = asyncio.Semaphore(engine.concurrency)
-        self._engine = _Lazy(partial(opener or open_engine, engine, models, credentials))
+        self._open = partial(opener or open_engine, engine)
+        self._models, self._credentials = models, credentials
+        self._engines: dict[tuple[tuple[Side, Address], ...], _Lazy[Engine]] = {}
         self._stage = _Lazy(partial(open_stage, suite, engine, keys, places))
 
     async def aclose(self) -> None:
         await self._judges.aclose()
-        await self._engine.aclose()
+        for engine in self._engines.values():
+            await engine.aclose()
         await self._stage.aclose()
+
+    async def _engine(self, assignment: Assignment) -> Engine:
+        """The one for all models, or else that for the copies of a pod which the trial calls."""
+        copies = tuple((assignment.copies or {}).items())
+        if copies not in self._engines:
+            models: Mapping[Any, ModelIdentity] = {
+                side: ModelIdentity.model_construct(model=a.model, system=a.system, endpoint=a.url)
+                for side, a in copies
+            }
+            opening = partial(self._open, models or self._models, self._credentials)
+            self._engines[copies] = _Lazy(opening)
+        return await self._engines[copies].get()
 
     async def run(self, assignment: Assignment, model: str | None = None) -> Result:
         """`model` is a key of `models`, where that is not the trial's side. Raises CallsSpent."""
@@ -140,7 +154,7 @@ class Worker:
         key, seed = assignment.key, assignment.seed
         case = self._cases[key.case]
         # The servers first, as they are quick to check and a model is slow to load.
-        stage, engine = await self._stage.get(), await self._engine.get()
+        stage, engine = await self._stage.get(), await self._engine(assignment)
         try:
             async with self._slots, stage.visit(case, seed) as visit:
                 played = engine.replay(model or key.side, case, self._agent, seed, visit.scene)
@@ -160,15 +174,19 @@ class Worker:
         return None
 
     async def _time(self, assignment: Assignment) -> Result:
-        sandbox, engine = (await self._stage.get()).sandbox, await self._engine.get()
+        if assignment.copies == {}:
+            return Result(trial=ScoredTrial(assignment.key, turns=[]))
+        sandbox, engine = (await self._stage.get()).sandbox, await self._engine(assignment)
         cases = Random(0).sample([*self._cases.values()], min(len(self._cases), _MOST_TIMED))
         if sandbox and self._is_own_agent:
             # It would call the tool servers itself.
             return Result(trial=ScoredTrial(assignment.key))
         if sandbox:
             cases = [case.model_copy(update={"tools": sandbox.offered(case)}) for case in cases]
+        sides = assignment.copies or self._models
+        rival = Side.SERVING if Side.SERVING in sides else Side.BASELINE
         turns = await time_in_turns(
-            engine, self._rival, cases, self._agent, at_once=self._at_once, limit=assignment.limit
+            engine, rival, cases, self._agent, at_once=self._at_once, limit=assignment.limit
         )
         return Result(trial=ScoredTrial(assignment.key, turns=turns))
 
@@ -199,7 +217,7 @@ class Worker:
         key, case = assignment.key, self._cases[assignment.key.case]
         if assignment.trajectory is not None:
             return self._searched(assignment, Trajectory.model_validate_json(assignment.trajectory))
-        sandbox, engine = (await self._stage.get()).sandbox, await self._engine.get()
+        sandbox, engine = (await self._stage.get()).sandbox, await self._engine(assignment)
         assert isinstance(engine, AgentLoop)  # as it loads weights
         searcher = Searcher(
             engine,

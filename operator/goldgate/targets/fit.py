@@ -3,10 +3,11 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from goldgate.api.meta import digest_of
 from goldgate.api.models import (
     Lora,
     ModelIdentity,
@@ -19,7 +20,7 @@ from goldgate.api.models import (
 from goldgate.api.policy import Difference
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
-from goldgate.api.target import Values
+from goldgate.api.target import TargetEntry, Values
 from goldgate.targets.commands import UNREAD, Flags, commands_in
 from goldgate.targets.servers import Server, Weights
 from goldgate.targets.serving import Serving
@@ -439,3 +440,44 @@ def _about(server: Server, found: SettingDifference) -> SettingDifference:
     if len(text) > _LONGEST_CLAUSE:
         text = f"{text[: _LONGEST_CLAUSE // 2]}…{text[-_LONGEST_CLAUSE // 2 :]}"
     return found._replace(text=f"container {server.command.container['name']} {text}")
+
+
+# What a server was started with, so that a change under a promoted model shows.
+
+_IMAGE = "image"
+
+
+def setup_of(serving: Serving, engine: EngineSpec) -> dict[str, str]:
+    """Each server's image and flags, by `CONTAINER FLAG`. Flags are hashed, as one may be a key."""
+    commands = [each.command for each in serving.servers() if each.command.is_server]
+    if engine.is_preview:
+        commands = list(commands_in(serving.workload.pod, serving.config_maps))
+    found = {}
+    for command in commands:
+        name, flag = command.container["name"], "command"
+        words: dict[str, list[str]] = {}
+        for word in command.words:
+            written, equals, value = word.partition("=")
+            if re.fullmatch(r"--?[A-Za-z][-.\w]*", written):
+                flag = written
+                words.setdefault(flag, []).extend([value] if equals else [])
+            else:
+                words.setdefault(flag, []).append(word)
+        found[f"{name} {_IMAGE}"] = command.container.get("image", "")
+        found |= {f"{name} {flag}": digest_of(values)[:8] for flag, values in words.items()}
+    return found
+
+
+def ungated_changes(
+    before: Mapping[str, str], now: Mapping[str, str], gated: Sequence[TargetEntry]
+) -> list[str]:
+    changed = []
+    for key in sorted({*before, *now}):
+        container, _, part = key.partition(" ")
+        is_gated = any(
+            part == each.flag or (part, container) == (_IMAGE, each.image) for each in gated
+        )
+        if before.get(key) != now.get(key) and not is_gated:
+            to = f" (now {now[key]})" if part == _IMAGE and key in now else ""
+            changed.append(f"the {part} of container {container}{to}")
+    return changed

@@ -92,6 +92,11 @@ def _fetch(command: Command) -> tuple[tuple[str, str], Served] | None:
     return on_volume(command.container, command.expanded(folder) or folder), served
 
 
+def fetched_to(commands: Sequence[Command]) -> list[str]:
+    """The volumes that `goldgate fetch` writes to."""
+    return [volume for (volume, _), _ in filter(None, map(_fetch, commands))]
+
+
 def _through_fetch(served: Served, fetches: dict[tuple[str, str], Served]) -> Served:
     path = served.command.expanded(served.text) or served.text
     if not (fetch := fetches.get(on_volume(served.command.container, path))):

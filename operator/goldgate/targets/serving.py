@@ -1,13 +1,21 @@
 """A workload, seen through the fields that one rollout gates."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 
 from goldgate.api.meta import Json
-from goldgate.api.models import ModelIdentity, ModelRef, hub_place_in, names_commit, without_prompts
+from goldgate.api.models import (
+    MOST_WRITTEN,
+    ModelIdentity,
+    ModelRef,
+    hub_place_in,
+    names_commit,
+    without_prompts,
+)
 from goldgate.api.pool import DIGEST_LENGTH
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec
@@ -44,9 +52,9 @@ def placeholders(model: ModelRef) -> dict[str, str | None]:
 def fill(template: str, model: ModelIdentity) -> str:
     known = {name: text for name, text in placeholders(model).items() if text is not None}
     try:
-        return template.format_map(known)
-    except KeyError as error:
-        name = error.args[0]
+        return template.format(**known, values=SimpleNamespace(**model.values or {}))
+    except (KeyError, AttributeError) as error:
+        name = f"values.{error.name}" if isinstance(error, AttributeError) else error.args[0]
         raise Problem(
             Reason.UNWRITABLE_VALUE,
             f"the template {template!r} needs {{{name}}}, and {model.name} has none: use another"
@@ -57,7 +65,10 @@ def fill(template: str, model: ModelIdentity) -> str:
 def render(entries: Sequence[TargetEntry], model: ModelIdentity) -> Values:
     values: Values = {}
     for entry in entries:
-        text = fill(entry.value, model) if entry.value else model.value
+        if model.written and entry.field in model.written:
+            values[entry.field] = model.written[entry.field] or None
+            continue
+        text = fill(entry.value, model) if entry.value else model.value or fill("{model}", model)
         if entry.is_kserve_uri:
             text = to_kserve(text if entry.value else _downloadable(model))
         values[entry.field] = escape(text) if entry.env or entry.flag else text
@@ -100,11 +111,21 @@ def parse(entry: TargetEntry, value: str, *, loads_weights: bool) -> ModelRef | 
 
 def always_means(ref: ModelRef, model: ModelIdentity) -> bool:
     """Whether resolving the reference again could give nothing but this identity."""
+    if any(has_digest(v) and v not in (ref.values or {}).values() for v in _written(model)):
+        return False
     if ref.uri is None or ref.sha256 or "#sha256=" in ref.uri:
         return True
     if ref.uri.startswith("oci://"):
         return ref.uri == model.uri
     return names_commit(placeholders(ref)["revision"], placeholders(model)["revision"])
+
+
+def _written(model: ModelIdentity) -> Iterable[str]:
+    return (model.written or {}).values()
+
+
+def has_digest(image: str) -> bool:
+    return "@sha256:" in image
 
 
 def describe(values: Values) -> str:
@@ -200,9 +221,20 @@ class Serving:
 
     def named(self, engine: EngineSpec) -> ModelRef | None:
         """The model that the first field names, where that can be told."""
+        if engine.is_preview:
+            return ModelRef(values=self.as_values(self.entries))
         entry = self.entries[0]
         value = self.effective[entry.field]
         return parse(entry, value, loads_weights=engine.loads_weights) if value else None
+
+    def as_values(self, entries: Sequence[TargetEntry]) -> dict[str, str]:
+        """What these fields hold, each under the name that a candidate's values would give it."""
+        found = {}
+        for entry in entries:
+            names = [name for name in entry.value_names if entry.value == f"{{values.{name}}}"]
+            held = unescape(self.effective[entry.field] or "")
+            found[names[0] if names else entry.field] = held[:MOST_WRITTEN]
+        return found
 
     def names(self, values: Values, model: ModelIdentity, asked: ModelRef | None = None) -> bool:
         """Whether the values would have pods load the model, pinned or as it was `asked` for."""

@@ -95,6 +95,8 @@ def assert_the_dashboard_is_right(prometheus, team):
     assert values(change, "capability") == pytest.approx({("orders",): 0.3, ("returns",): 0.3})
     *_, spare = prometheus.panel("Scores against thresholds")
     assert values(spare, "metric", "capability") == pytest.approx({("polite", "orders"): 0.15})
+    [tokens] = prometheus.panel("Tokens a trial", rollout="talk")
+    assert values(tokens, "side", "direction")["candidate", "Output"] == 5
     judge = [value for [(_, value)] in prometheus.panel("Judges' agreement with people")]
     assert judge == [25, 1, 0.6]
     assert stat("Live score against its reference") == -0.25

@@ -41,7 +41,14 @@ def _pinned_file(connection: Connection, name: str) -> BaselineFile:
 
 def model_to_pin(connection: Connection, rollout: SeenRollout, text: str) -> ModelIdentity:
     try:
-        if not Replay.model_validate(rollout.spec.get("replay", {})).engine.loads_weights:
+        engine = Replay.model_validate(rollout.spec.get("replay", {})).engine
+        if engine.is_preview:
+            known = [model for model, _ in _known(connection, rollout)]
+            if found := next((each for each in known if each.name == text), None):
+                return found
+            names = "; ".join(dict.fromkeys(each.name for each in known)) or "there is none"
+            raise InputError(f"with the preview engine, name a release that is known: {names}")
+        if not engine.loads_weights:
             return _recognise(ModelIdentity(model=text), _known(connection, rollout))
         asked = _weights(text)
     except ValidationError as error:

@@ -221,7 +221,7 @@ def _pin(seen: Observed, serving: Serving, action: Action) -> Record:
         file = BaselineFile.model_validate_json(action.data)
     except ValidationError as error:
         raise Problem(Reason.INVALID_ACTION, describe_error(error)) from None
-    if (file.baseline.uri is not None) != seen.spec.replay.engine.loads_weights:
+    if not seen.spec.replay.engine.can_replay(file.baseline):
         raise Problem(Reason.INVALID_ACTION, "the rollout's engine cannot replay this baseline")
     pin, history = Pin(model=file.baseline), seen.state.history
     for refusal in reversed(file.refused):

@@ -18,6 +18,7 @@ from goldgate.release.history import Pin, Release, ReleaseHistory, is_same
 from goldgate.release.holds import soaks_at
 from goldgate.release.runs import Note, Stage
 from goldgate.release.target_state import Pods, Soak, TargetState
+from goldgate.targets.fit import setup_of, ungated_changes
 from goldgate.targets.serving import Serving, render, unescape
 
 _NOTED_EVERY_SECONDS = 5
@@ -108,6 +109,27 @@ def watch_fit(seen: Observed, serving: Serving, policy: GatePolicySpec) -> Recor
         return None
     row = entry(seen, AuditAction.NOTICE, note, None) if note else None
     return Record(row, state=replace(state, mismatch=note))
+
+
+def watch_setup(seen: Observed, serving: Serving) -> Record | None:
+    """Report it when the server's image or flags change, other than through a gate."""
+    state, served = seen.state, seen.state.history.served
+    if served is None:
+        return None
+    now = setup_of(serving, seen.spec.replay.engine)
+    if served.setup is None:
+        history = replace(state.history, served=replace(served, setup=now))
+        return Record(state=replace(state, history=history)) if now else None
+    gated = [*seen.refs.gated, *([] if serving.pool else serving.entries)]
+    changed, note = ungated_changes(served.setup, now, gated), None
+    if changed:
+        message = f"{', '.join(changed)} changed under the promoted model, with no verdict"
+        remedy = "put that back, or gate such changes with the preview engine"
+        note = Note(reason=Reason.SERVER_CHANGED, message=f"{message}: {remedy}")
+    if note == state.server_changed:
+        return None
+    row = entry(seen, AuditAction.NOTICE, note, None) if note else None
+    return Record(row, state=replace(state, server_changed=note))
 
 
 def restore(

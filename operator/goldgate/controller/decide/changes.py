@@ -28,7 +28,7 @@ from goldgate.release.history import (
 from goldgate.release.judging import after_promotion
 from goldgate.release.runs import Note, Run, Stage
 from goldgate.release.target_state import Pods, TargetState
-from goldgate.targets.fit import integrity, mismatch
+from goldgate.targets.fit import integrity, mismatch, setup_of
 from goldgate.targets.loadable import unloadable
 from goldgate.targets.serving import Serving, render, short_name
 
@@ -236,6 +236,9 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
     earlier = [*filter(None, [history.served or _first_release(seen, serving, run)])]
     earlier += history.previous
     outcome = after_promotion(seen.screening, run, values, seen.inputs or "", earlier)
+    assert outcome.served
+    setup = setup_of(serving, seen.spec.replay.engine)
+    outcome = replace(outcome, served=replace(outcome.served, setup=setup))
     consent = run.override or run.approval
     reason = (
         Reason.OVERRIDDEN if run.override else Reason.APPROVED if run.approval else Reason.PASSED

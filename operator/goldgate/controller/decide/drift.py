@@ -88,9 +88,7 @@ def _engine(seen: Observed, drift: Drift) -> EngineSpec:
     engine = seen.spec.replay.engine
     if engine.loads_weights:
         return live_engine(engine, drift.url or "", drift.concurrency)
-    return engine.model_copy(
-        update={"url": drift.url or engine.url, "concurrency": drift.concurrency}
-    )
+    return engine.at(drift.url or engine.url).model_copy(update={"concurrency": drift.concurrency})
 
 
 def _subject(seen: Observed, drift: Drift) -> str | None:

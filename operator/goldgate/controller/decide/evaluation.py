@@ -8,7 +8,7 @@ from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import settings_fingerprint
 from goldgate.api.rollout import Phase
-from goldgate.controller.decide import changes, holds
+from goldgate.controller.decide import changes, holds, preview
 from goldgate.controller.decide.observed import Observed, SuiteInfo
 from goldgate.controller.decide.steps import Record, StartJob, Step, Wait, entry, supersede
 from goldgate.controller.jobs.backend import JobPhase, JobState
@@ -18,6 +18,7 @@ from goldgate.release.history import Release, choose_rivals, is_same, question_d
 from goldgate.release.judging import plan_run
 from goldgate.release.phases import awaits_a_person
 from goldgate.release.runs import Note, Run, RunKind, RunModels, RunSpec, RunStatus, Stage
+from goldgate.targets.copies import as_candidate
 from goldgate.targets.serving import REVERSIBLE, Serving, always_means, render
 
 POLL_SECONDS = 2
@@ -132,7 +133,10 @@ def first_attempt(
             trials=suite.trials,
             policy=policy,
             checks=Checks.of(
-                policy, suite.temperature, loads_weights=spec.replay.engine.loads_weights
+                policy,
+                suite.temperature,
+                loads_weights=spec.replay.engine.loads_weights,
+                timed=spec.replay.engine.is_preview,
             ),
             spec=digest_of(
                 spec.model_dump(mode="json", exclude={"suspend"}, exclude_defaults=True)
@@ -158,6 +162,8 @@ def next_attempt(
     if isinstance(suite, Problem):
         suite = SuiteInfo(last.asked.suite, last.asked.trials)
     policy = last.asked.policy.model_copy(update={"max_calls": _max_calls(seen, last)})
+    if last.asked.on_behalf and isinstance(seen.refs.policy, GatePolicySpec):
+        policy = seen.refs.policy
     run = first_attempt(seen, serving, suite, policy)
     asked = replace(run.asked, redraws=last.next_redraws, extensions=extensions)
     return replace(run, asked=asked, status=replace(run.status, errors=errors))
@@ -192,12 +198,26 @@ def _known_identity(seen: Observed) -> ModelIdentity | None:
 def carry_on(seen: Observed, serving: Serving, run: Run) -> Step:
     if again := under_a_new_cap(seen, serving, run):
         return Record(runs=(run.moved_to(Stage.SUPERSEDED, seen.now), again))
-    is_known = run.models.resolved or run.candidate.model or run.candidate == _known_identity(seen)
-    if run.status.evidence is None and is_known and (step := screen(seen, serving, run)):
+    is_preview, models = run.asked.replay.engine.is_preview, run.models
+    is_settled = bool(models.pod) if is_preview else models.resolved
+    if run.status.evidence is None:
+        is_known = run.candidate.model or run.candidate == _known_identity(seen)
+        if run.candidate.values:
+            is_known = is_known and run.candidate == as_candidate(run.candidate, serving)
+        if (is_settled or is_known) and (step := screen(seen, serving, run)):
+            return step
+        if is_settled:
+            return Record(runs=(_ready_for_trials(seen, serving, run),))
+    step = keep_running(seen, run)
+    if not (is_preview and models.resolved and run.stage is Stage.RUNNING):
         return step
-    if run.models.resolved and run.status.evidence is None:
-        return Record(runs=(_ready_for_trials(seen, serving, run),))
-    return keep_running(seen, run)
+    if not isinstance(step, Wait):
+        return step
+    if is_settled:
+        return preview.keep_copies(seen, serving, run, step)
+    if note := changes.promotion_blocker(seen, serving, run):
+        return changes.refuse(seen, run, note)
+    return preview.settle_sides(seen, serving, run)
 
 
 def keep_running(seen: Observed, run: Run) -> Step:
@@ -293,7 +313,7 @@ def _ready_for_trials(seen: Observed, serving: Serving, run: Run) -> Run:
             run.series if run.candidate.integrity == "NameOnly" else None,
             run.asked.redraws,
             models.draws,
-            *filter(None, [run.owner.tenant]),
+            *filter(None, [run.owner.tenant, models.pod]),
         ]
     )
     return replace(

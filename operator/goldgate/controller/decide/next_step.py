@@ -15,6 +15,7 @@ from goldgate.controller.decide import (
     holds,
     loading,
     outcome,
+    preview,
     rolling_out,
 )
 from goldgate.controller.decide.observed import Observed
@@ -25,6 +26,7 @@ from goldgate.release.runs import Note, Stage
 _SUPERSEDED = Note(
     reason=Reason.SUPERSEDED, message="the rollout, its suite or its policy has changed"
 )
+_OTHER_POD = Note(reason=Reason.SUPERSEDED, message="the pod that was being judged has changed")
 
 
 def next_step(seen: Observed) -> Step:
@@ -64,6 +66,8 @@ def _next_step(seen: Observed) -> Step:
         seen, serving, seen.refs.policy
     ):
         return step
+    if step := between_releases.watch_setup(seen, serving):
+        return step
     if seen.spec.suspend:
         return Wait(Phase.PENDING, Reason.SUSPENDED, "spec.suspend is set: nothing new is started")
     if isinstance(seen.refs.suite, Problem):
@@ -91,10 +95,12 @@ def _next_step(seen: Observed) -> Step:
 def _supersede(seen: Observed) -> Step | None:
     run = seen.gate.run
     lack, note = seen.stored.no_room, None if seen.current_run else _SUPERSEDED
+    is_outdated = run and not note and preview.is_outdated(seen, run)
+    note = _OTHER_POD if is_outdated else note
     if run and run.stage.is_open and lack and lack.reason is Reason.RECORD_QUOTA_EXCEEDED:
         # Its policy decides how many more trials it would store.
         note = note or Note.of(lack)
-    if run and note and run.stage.is_undecided:
+    if run and note and (run.stage.is_undecided or is_outdated):
         # An edit that lands between a violation and its verdict must not erase it.
         sides = {Side.CANDIDATE: run.candidate, **run.models.rivals}
         history = with_vetoes(seen.state.history, run, seen.gate.tally, sides)

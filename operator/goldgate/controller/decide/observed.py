@@ -6,8 +6,8 @@ from datetime import datetime
 from functools import cached_property
 
 from goldgate.api.baseline_file import Violation
-from goldgate.api.meta import digest_of
-from goldgate.api.models import ModelRef, without_prompts
+from goldgate.api.meta import Json, digest_of
+from goldgate.api.models import ModelRef, Side, without_prompts
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import (
@@ -18,7 +18,7 @@ from goldgate.api.rollout import (
     LastAction,
     Progress,
 )
-from goldgate.api.target import Values
+from goldgate.api.target import TargetEntry, Values
 from goldgate.controller.jobs.backend import JobState
 from goldgate.controller.settings import Profile, Settings
 from goldgate.gate.calibration import Calibration
@@ -46,6 +46,28 @@ class SuiteInfo:
 
 
 @dataclass(frozen=True)
+class Sibling:
+    """Another rollout whose model the same server holds."""
+
+    rollout: AdapterRollout
+    suite: SuiteInfo
+    policy: GatePolicySpec
+
+
+@dataclass(frozen=True)
+class Copies:
+    """What an open run of the preview engine needs to know."""
+
+    own: Sequence[Json] = ()
+    serving: Sequence[Json] = ()
+    """The workload's own pods that are ready."""
+    services: Sequence[Json] = ()
+    network_policies: Sequence[Json] = ()
+    demand: Sequence[Side] = ()
+    """The sides with trials to run, longest waiting first."""
+
+
+@dataclass(frozen=True)
 class Verification:
     """A check of the live server."""
 
@@ -69,6 +91,8 @@ class References:
     suite: SuiteInfo | Problem
     unmet: Problem | None = None
     """What a new job would lack, such as a Secret."""
+    gated: Sequence[TargetEntry] = ()
+    """The fields of the server that other rollouts gate."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +165,9 @@ class Observed:
     """How far the workload has rolled out. It is read only while something depends on it."""
     pool_pods: Sequence[PoolPod] = ()
     """They are asked only while a change waits for them."""
+    copies: Copies = Copies()
+    siblings: Sequence[Sibling | Problem] = ()
+    """They are read only once a run of the preview engine is decided."""
     commit: CommitJob | None = None
     sources: SourceNews = field(default_factory=SourceNews)
     watched_since: float = 0

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import Phase
-from goldgate.controller.decide import changes, evaluation, holds
+from goldgate.controller.decide import changes, evaluation, holds, preview
 from goldgate.controller.decide.observed import Observed
 from goldgate.controller.decide.rolling_out import NO_POD
 from goldgate.controller.decide.steps import Record, Step, Wait, entry
@@ -91,6 +91,9 @@ def record_decision(seen: Observed, serving: Serving, concluded: Run) -> Record:
                 values = render(serving.entries, run.candidate)
             row = row.model_copy(update={"details": row.details | {"found": seen.public(values)}})
         history = after_measuring(remembered, run, values, seen.inputs or "")
+        if history.served and run.models.pod:
+            # This very pod has now been measured.
+            history = replace(history, served=replace(history.served, setup=None))
         state = replace(state, history=history, workload_uid=state.workload_uid or serving.uid)
         run = run.moved_to(Stage.PROMOTED, seen.now)
     return Record(row, (run,), state)
@@ -107,6 +110,10 @@ def follow(seen: Observed, serving: Serving, run: Run) -> Step:
     """What a run that is no longer gathering evidence means for the workload."""
     phase, finding = phase_of(run), run.finding
     assert phase
+    if run.models.pod and run.stage is Stage.DECIDED:
+        afresh = evaluation.next_attempt(seen, serving, run)
+        if step := preview.next_sibling(seen, serving, run, afresh):
+            return step
     if phase is Phase.PROMOTED:
         return _stay_promoted(seen, serving, run)
     if phase is Phase.ROLLED_BACK:

@@ -214,6 +214,8 @@ def _warnings(
         claims.append(Claim("Unverified", "True", Reason.UNVERIFIED, served.unverified))
     if note := seen.state.mismatch:
         claims.append(Claim("ServingMismatch", "True", note.reason, note.message))
+    if note := seen.state.server_changed:
+        claims.append(Claim("ServerChanged", "True", note.reason, note.message))
     if seen.state.foreign:
         note = foreign_note(seen, seen.state.foreign, served)
         claims.append(Claim("ServingChanged", "True", note.reason, note.message))

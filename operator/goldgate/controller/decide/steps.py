@@ -58,6 +58,13 @@ class DeletePods:
 
 
 @dataclass(frozen=True)
+class StartCopy:
+    pod: Json
+    run: Run
+    if_no_room: "Step | None"
+
+
+@dataclass(frozen=True)
 class StartVerifying:
     check: str
     run: Run
@@ -90,6 +97,7 @@ Step = (
     | ListVersions
     | StartCommit
     | DeletePods
+    | StartCopy
     | StartVerifying
     | Wait
 )

@@ -14,7 +14,16 @@ from typing import Any, TypeVar
 
 import kopf
 
-from goldgate.api.meta import CONFIG_MAP, DEPLOYMENT, POD, SERVICE, Json, Kind, digest_of
+from goldgate.api.meta import (
+    CONFIG_MAP,
+    DEPLOYMENT,
+    NETWORK_POLICY,
+    POD,
+    SERVICE,
+    Json,
+    Kind,
+    digest_of,
+)
 from goldgate.api.reasons import Problem, Reason
 from goldgate.controller.loop.work_queue import Key, WorkQueue
 from goldgate.kube.client import POLICY, ROLLOUT, SUITE, UNREACHABLE, ApiError, Kube
@@ -28,7 +37,7 @@ ANY = "*"
 
 _OWN_KINDS = (ROLLOUT, SUITE, POLICY)
 # kopf watches the first two. The others are too many, and are read again while they matter.
-_NOT_WATCHED_HERE = (DEPLOYMENT, CONFIG_MAP, POD, SERVICE)
+_NOT_WATCHED_HERE = (DEPLOYMENT, CONFIG_MAP, NETWORK_POLICY, POD, SERVICE)
 _RETRY_SECONDS = 2
 _REWATCH_SECONDS = 5
 

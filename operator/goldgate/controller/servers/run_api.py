@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import TypeVar
@@ -12,6 +12,7 @@ from typing import TypeVar
 from aiohttp import web
 from pydantic import ValidationError
 
+from goldgate.api.models import Side
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.rollout import Progress
 from goldgate.controller.loop.work_queue import Key, WorkQueue
@@ -99,6 +100,10 @@ class RunApi:
     def progress(self, run: Run) -> Progress | None:
         session = self._sessions.get(run.id)
         return session.progress if session else None
+
+    def demand(self, run: Run) -> Sequence[Side]:
+        session = self._sessions.get(run.id)
+        return session.copies.demand if session and session.copies else ()
 
     def keep_only(self, open_ids: set[str]) -> None:
         for id in self._locks.keys() - open_ids:
@@ -188,7 +193,10 @@ class RunApi:
         if run.id not in self._sessions:
             suite = self._store.evidence.suite(run.asked.suite)
             self._sessions[run.id] = Session(self._store.evidence, run, suite, look_ahead=True)
-        return self._sessions[run.id].exchange(work)
+        session = self._sessions[run.id]
+        if session.copies:
+            session.copies.follow(run.status)
+        return session.exchange(work)
 
     async def _calls(self, _: web.Request, run: Run) -> CallsAllowed:
         return CallsAllowed(calls=await asyncio.to_thread(allow_calls, self._store, run))

@@ -72,7 +72,7 @@ async def check_access(
 ) -> None:
     """Raise the Problem that the settings or a server would cause, before a GPU is asked for."""
     check_settings(spec)
-    if not spec.loads_weights:
+    if spec.url:
         async with open_engine(spec, models, credentials):
             pass
 

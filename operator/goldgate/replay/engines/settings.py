@@ -156,7 +156,7 @@ def check_settings(spec: EngineSpec) -> None:
         raise _invalid("dtype and --dtype in args differ. Keep only one")
     if spec.type == "transformers":
         local_body(spec)
-    if spec.type == "agent" and (taken := [key for key in _AGENT_KEYS if key in spec.extra_body]):
+    if spec.api == "agent" and (taken := [key for key in _AGENT_KEYS if key in spec.extra_body]):
         raise _invalid(f"The agent engine sends its own {taken[0]}. Remove it from extraBody")
 
 

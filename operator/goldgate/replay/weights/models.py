@@ -101,7 +101,7 @@ def resolve(ref: ModelRef, engine: EngineSpec, credentials: Mapping[str, str]) -
     """Say exactly what `ref` is. Given an identity, confirm that it still is that."""
     _check_engine(ref, engine)
     if ref.uri is None:
-        return ModelIdentity(model=ref.model, base_model=ref.base_model, system=ref.system)
+        return ModelIdentity(**{name: getattr(ref, name) for name in ModelRef.model_fields})
     with _disk_errors():
         folder, digest = _pin(ref.uri, ref.sha256, credentials)
         identity = ModelIdentity(uri=folder.uri, sha256=digest, system=ref.system)
@@ -140,18 +140,24 @@ def files_of(identity: ModelIdentity, credentials: Mapping[str, str]) -> ModelFi
 
 
 def _check_engine(ref: ModelRef, engine: EngineSpec) -> None:
-    if engine.loads_weights and ref.uri is None:
+    if engine.can_replay(ref):
+        return
+    if ref.values:
+        raise Problem(
+            Reason.INVALID_MODEL,
+            f"Only the preview engine can replay {ref.name}. Name a model or weights in its place.",
+        )
+    if engine.loads_weights:
         raise Problem(
             Reason.INVALID_MODEL,
             f"The {engine.type} engine loads weights, and {ref.model!r} is only a name. Give a "
             "uri, or use the endpoint engine.",
         )
-    if not engine.loads_weights and ref.uri is not None:
-        raise Problem(
-            Reason.INVALID_MODEL,
-            f"The {engine.type} engine cannot load a uri. Give the model's name on the server, "
-            "or use the vllm or transformers engine.",
-        )
+    raise Problem(
+        Reason.INVALID_MODEL,
+        f"The {engine.type} engine cannot load a uri. Give the model's name on the server, "
+        "or use the vllm or transformers engine.",
+    )
 
 
 def _pin(value: str, sha256: str | None, credentials: Mapping[str, str]) -> tuple[Folder, str]:
