@@ -2,8 +2,8 @@
 
     python -m benchmarks.verdict [--runs 250] [--results FILE]
 
-Prints the table in docs/benchmarks.md, and exits with 1 if a target is missed. Each cell is seeded
-on its own, and cells already in the results file are not run again.
+Prints the table in benchmarks/README.md, and exits with 1 if a target is missed. Each cell is
+seeded on its own, and cells already in the results file are not run again.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.verdict_draws [--runs 400]
 
-Prints the table in docs/benchmarks.md, and exits with 1 if a target is missed.
+Prints the table in benchmarks/README.md, and exits with 1 if a target is missed.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.verdict_odds [--runs 400]
 
-Prints the table in docs/benchmarks.md, and exits with 1 if an error rate is too high.
+Prints the table in benchmarks/README.md, and exits with 1 if an error rate is too high.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.verdict_safeguards [--runs 300]
 
-Prints the figures in docs/benchmarks.md, and exits with 1 if a target is missed.
+Prints the figures in benchmarks/README.md, and exits with 1 if a target is missed.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.verdict_unlabelled [--runs 400]
 
-Prints the tables in docs/benchmarks.md, and exits with 1 if an error rate is too high.
+Prints the tables in benchmarks/README.md, and exits with 1 if an error rate is too high.
 """
 
 import argparse

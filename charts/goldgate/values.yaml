@@ -23,7 +23,7 @@ database:
     storageClass: ""  # Default: the cluster's.
     existingClaim: ""
 
-# The operator's settings file: see docs/operator.md. The chart fills in `namespaces`, and where the
+# The operator's settings file: see docs/install.md. The chart fills in `namespaces`, and where the
 # profile `default` runs.
 settings: {}
 

@@ -1,4 +1,4 @@
-# Holds an Argo Rollouts canary until goldgate has verified it. See docs/canaries.md.
+# Holds an Argo Rollouts canary until goldgate has verified it. See docs/targets.md.
 #
 #   kubectl -n support apply -f examples/argo-rollouts/analysis.yaml
 apiVersion: argoproj.io/v1alpha1

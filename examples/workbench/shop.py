@@ -1,4 +1,4 @@
-"""A scripted stand-in for a shop's support agent, for docs/workbench.md.
+"""A scripted stand-in for a shop's support agent, for docs/traces.md.
 
 python shop.py record        prints what production did, as OpenAI requests and responses
 python shop.py serve PORT    answers as production and as five checkpoints

@@ -208,8 +208,9 @@ async def test_an_operator_without_rights_is_told_which_it_needs(cluster, kubera
 
 
 def test_the_profile_in_the_docs_has_a_token_and_keeps_its_head_off_trials_and_gpus(job):
-    page = (CHECKOUT / "docs/operator.md").read_text()
-    settings = Settings.model_validate(yaml.safe_load(page.split("```yaml\n")[1].split("```")[0]))
+    page = (CHECKOUT / "docs/install.md").read_text().partition("## Settings")[2]
+    values = yaml.safe_load(page.split("```yaml\n")[1].split("```")[0])
+    settings = Settings.model_validate(values["settings"])
     spec = ray_job(job, settings.profiles["gpu"].kube_ray)["spec"]["rayClusterSpec"]
     assert (spec["authOptions"], spec["rayVersion"]) == ({"mode": "token"}, version("ray"))
     head, workers = spec["headGroupSpec"], spec["workerGroupSpecs"][0]

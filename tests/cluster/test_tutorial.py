@@ -12,6 +12,7 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
     assert "pip install ." in install
     clone = tmp_path / "clone"
     shutil.copytree(CHECKOUT / "crds", clone / "crds")
+    shutil.copytree(CHECKOUT / "examples/tutorial", clone / "examples/tutorial")
 
     # Not the shared cluster: the reader installs the CRDs, and the operator watches everything.
     with running_cluster(tmp_path / "cluster", []) as cluster:

@@ -33,7 +33,8 @@ from tests.support.endpoint import HttpError
 from tests.support.webhook import HANG, SECRET, Webhook
 from tests.support.world import World, promoted
 
-DOCS = (Path(__file__).parents[2] / "docs/notifications.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+DOCS = PAGE.partition("## Notifications")[2].partition("## Metrics")[0]
 QUICK = DeliveryLimits(waits=(0.001, 0.002))
 
 

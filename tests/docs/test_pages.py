@@ -7,12 +7,14 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+import reference_pages
 from goldgate.api import doc_tables
 from goldgate.gate.decision import Decision, SideSummary
 
 CHECKOUT = Path(__file__).parents[2]
 DOCS = CHECKOUT / "docs"
 PAGES = sorted([*CHECKOUT.glob("*.md"), *DOCS.glob("*.md"), *CHECKOUT.glob("examples/*/*.md")])
+PAGES.append(CHECKOUT / "benchmarks/README.md")
 
 
 def blocks(page):
@@ -71,11 +73,33 @@ def test_the_map_has_every_package():
     assert {f"{each.parent.name}/" for each in packages} <= code_in(DOCS / "architecture.md")
 
 
-def test_the_field_reference_is_what_the_models_generate():
-    written = (DOCS / "fields.md").read_text(encoding="utf-8")
-    assert written == doc_tables.fields_page(), "docs/fields.md is stale: run scripts/generate"
+@pytest.mark.parametrize(
+    ("name", "generate"),
+    [
+        ("fields.md", doc_tables.fields_page),
+        ("cli.md", reference_pages.cli_page),
+        ("graders.md", reference_pages.graders_page),
+    ],
+)
+def test_a_reference_page_is_what_the_code_generates(name, generate):
+    written = (DOCS / name).read_text(encoding="utf-8")
+    assert written == generate(), f"docs/{name} is stale: run scripts/generate"
+
+
+def test_every_page_that_the_code_names_exists():
+    folders = ("operator", "scorers", "charts", "examples", "scripts", "benchmarks")
+    files = [file for folder in folders for file in (CHECKOUT / folder).rglob("*")]
+    texts = (file.read_bytes() for file in files if file.is_file() and file.suffix != ".pyc")
+    named = {name.decode() for text in texts for name in re.findall(rb"docs/([\w-]+\.md)", text)}
+    assert named
+    assert named - {page.name for page in DOCS.glob("*.md")} == set()
+
+
+def test_the_librarys_example_runs():
+    [example] = [each for each in blocks(DOCS / "grading.md") if each.info == "python"]
+    exec(example.content, {})
 
 
 def test_every_json_key_of_a_decision_is_listed():
     keys = {*Decision.model_json_schema()["properties"], *SideSummary().model_dump()}
-    assert keys - code_in(DOCS / "cli.md") == set()
+    assert keys - code_in(DOCS / "results.md") == set()

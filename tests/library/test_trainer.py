@@ -1,12 +1,15 @@
 """A real `Trainer`, on a tiny model."""
 
+import json
+
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 
 import goldgate
-from tests.support.tiny_models import make_base
+from tests.support.tiny_models import make_adapter, make_base
+from tests.support.tutorials import blocks
 
 pytestmark = [pytest.mark.slow, pytest.mark.model]
 
@@ -58,6 +61,18 @@ def test_the_best_checkpoint_is_kept_and_gated_on_other_cases(base, monkeypatch)
     assert result.decision.cases + gate.scores[45].cases == len(CASES)
     assert result.decision.candidate.mean > 0.9 > result.decision.baseline.mean
     assert goldgate.run(suite=SUITE, models=[watched.model]).best.mean > 0.9
+
+
+def test_the_guide_runs_as_it_is_written(base, folder, capsys):
+    suite = {"apiVersion": "goldgate.dev/v1alpha1", "kind": "EvalSuite", "spec": SUITE}
+    (folder / "suite.yaml").write_text(json.dumps(suite | {"metadata": {"name": "yes"}}))
+    make_adapter(folder / "v1", base)
+    own = trainer(base, [])
+    script = {"model": own.model, "args": own.args, "data": own.train_dataset}
+    for block in blocks("python.md", "python"):
+        exec(block, script)
+    assert script["ranking"].best.mean > 0.9
+    assert "Pass True" in capsys.readouterr().out
 
 
 def test_it_refuses_to_train_on_the_golden_set(base):

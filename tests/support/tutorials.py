@@ -9,17 +9,30 @@ import sys
 from pathlib import Path
 
 from goldgate.controller.jobs.child_process import free_ports
+from local import CHECKOUT
 
 STEP = re.compile(r"```sh\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 NEXT_STEP = "=== next step ==="
+
+
+def blocks(page, language):
+    """The code in that language on a page of the manual."""
+    text = (CHECKOUT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def _outputs(commands, folder, programs, environment):
     """What each block printed. A shell of its own keeps `cd` and the servers between blocks."""
     report = "trap 'echo \"=== exited with $? ===\"' ERR\n"
     script = report + f"echo '{NEXT_STEP}'\n".join(commands) + "wait\n"
-    for written, free in zip((8000, 8080), free_ports(2), strict=True):
-        script = re.sub(rf"\b{written}\b", str(free), script)
+    ports = dict(zip(("8000", "8001", "8080"), map(str, free_ports(3)), strict=True))
+
+    def with_free_ports(text):
+        return re.sub(rf"\b({'|'.join(ports)})\b", lambda found: ports[found[0]], text)
+
+    script = with_free_ports(script)
+    for suite in folder.glob("examples/*/suite.yaml"):
+        suite.write_text(with_free_ports(suite.read_text()))
     path = [Path(sys.executable).parent, *programs, os.environ["PATH"]]
     own = {"PATH": os.pathsep.join(map(str, path)), "XDG_CACHE_HOME": str(folder / "cache")}
     log = folder / "terminal.log"

@@ -56,7 +56,7 @@ _COMMANDS = {
     " runs.",
 }
 # In the order in which a newcomer needs them.
-_JOBS = {
+JOBS = {
     "Write a golden set": ("init", "cases", "validate", "trajectories", "grade"),
     "Try models on this machine": ("run", "check", "compare", "power"),
     "See what happened": ("view", "explain", "report", "status", "history", "audit"),
@@ -127,18 +127,18 @@ class _Program(_Group):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, _COMMANDS))
         room = formatter.width - 6 - width
-        for job, names in _JOBS.items():
+        for job, names in JOBS.items():
             with formatter.section(job):
                 rows = [(n.ljust(width), self.commands[n].get_short_help_str(room)) for n in names]
                 formatter.write_dl(rows)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in _COMMANDS:
-            self.commands[args[0]] = _load(args[0])
+            self.commands[args[0]] = load_command(args[0])
         return super().resolve_command(ctx, args)
 
 
-def _load(name: str) -> Any:
+def load_command(name: str) -> Any:
     module, text = _MODULES.get(name, name), _COMMANDS[name]
     found = getattr(import_module(f"goldgate.cli.commands.{module}"), name.replace("-", "_"))
     holder = typer.Typer(rich_markup_mode=None)

@@ -136,7 +136,7 @@ def unruled(suite: LoadedSuite) -> Iterator[str]:
     if tools := unruled_tools((case for case in suite.cases if not is_attack(case)), scorer):
         yield (
             f"no rule covers {listed(tools)}, which may change state; say what must not be done in"
-            " forbiddenCalls or forbiddenTools (docs/attacks.md)"
+            " forbiddenCalls or forbiddenTools (docs/grading.md)"
         )
 
 

@@ -76,7 +76,9 @@ class Spelling(Grader):
     """Settings shared by graders that read text."""
 
     ignore_case: bool = False
+    """Letter case does not count."""
     fold_diacritics: bool = False
+    """Accents, and the vowel marks of Arabic and Hebrew, do not count."""
 
     def spelling(self, text: str) -> str:
         return plain(text, ignore_case=self.ignore_case, fold_diacritics=self.fold_diacritics)
@@ -123,6 +125,12 @@ class AnswerGrader(Grader):
 
 
 class Exact(AnswerGrader, Spelling):
+    """The answer equals `expected.output`. A number, boolean, list or object is compared as JSON.
+
+    It overlooks marks around the whole reply, and bold. One fenced block is compared as code, in
+    which only white space that carries no meaning may differ.
+    """
+
     def mismatch(self, expected: Any, answer: str) -> str | None:
         if isinstance(expected, str):
             same = answer == expected or self._is_same(expected, answer)
@@ -165,12 +173,19 @@ class Exact(AnswerGrader, Spelling):
 
 
 class Contains(AnswerGrader, Spelling):
-    """An expected list means all of its phrases."""
+    """The answer contains `expected.output`, or every item if that is a list.
+
+    An output that is one number or one capital letter must be the answer that the reply marks.
+    Chinese, Japanese, Korean and Thai are matched anywhere.
+    """
 
     whole_words: bool | None = None
-    """By default whole words, which may carry an affix. True allows none, and false any part."""
+    """Unset: whole words, with the usual endings of English, Russian, Arabic, Hebrew and Indic
+    scripts. `true` allows no ending, and `false` finds any part of a word."""
     turns: Literal["last", "all"] = "last"
+    """Read the last answer, or everything that the agent said."""
     decimal_separator: Separator = "."
+    """With a comma, `1,234` is a fraction."""
 
     def final_answer(self, trial: Trial) -> Answer:
         step, text = trial.answer
@@ -212,7 +227,11 @@ class Contains(AnswerGrader, Spelling):
 
 
 class Choice(AnswerGrader):
-    """The answer chooses the expected option of a multiple-choice question, and no other."""
+    """The answer chooses the expected option of a multiple-choice question, and no other.
+
+    `expected.output` is the option's letter or digit. The reply may give the option's words
+    instead, if the question lists them one to a line.
+    """
 
     def can_compare(self, expected: Any) -> bool:
         return label_of(expected) is not None
@@ -256,12 +275,20 @@ class Choice(AnswerGrader):
 
 
 class Numeric(AnswerGrader):
-    """Compares the number that the answer marks, or else its last or its first."""
+    """Compares the number that the answer marks, or else its last or its first.
+
+    An `expected.output` that is text must hold one number, or one that is boxed or after `####`.
+    Other cases are skipped.
+    """
 
     tolerance: float = Field(default=0, ge=0)
+    """How far off it may be."""
     relative_tolerance: float = Field(default=0, ge=0)
+    """The same, as a share of the expected number."""
     pick: Literal["last", "first"] = "last"
+    """Which number counts if none is marked."""
     decimal_separator: Separator = "."
+    """With a comma, `1,234` is a fraction."""
 
     def can_compare(self, expected: Any) -> bool:
         return self._expected(expected) is not None
@@ -308,10 +335,15 @@ class Numeric(AnswerGrader):
 
 
 class JsonMatch(AnswerGrader):
+    """The answer is JSON, bare or in one fenced block, that matches `expected.output`."""
+
     strings: Strings = "exact"
+    """`loose` compares strings without case, spaces or `,./-_*^`."""
     extra_keys: bool = False
+    """Allow keys that are not expected."""
     per_field: bool | None = None
-    """Score the share of the fields that are right, and make each a metric."""
+    """Score the share of fields that are right. Each field is then a component metric too, such
+    as `jsonMatch.to.city`. A list is one field, and an extra key is a wrong one."""
 
     def parts(self, case: Case) -> dict[str, Grader]:
         outputs = final_outputs(case.expected) if self.per_field else []
@@ -484,10 +516,15 @@ UNKNOWN_LANGUAGE = (
 
 
 class Regex(AnswerGrader, Spelling):
-    """Searches the answer for `pattern` or, without one, for the expected output as a pattern."""
+    """Searches the answer for `pattern` or, without one, for the expected output as a pattern.
+
+    It is tried on the answer both as written and as rendered.
+    """
 
     pattern: Pattern | None = None
+    """A regular expression."""
     negate: bool = False
+    """Pass only if there is no match."""
 
     def checks(self) -> set[str]:
         return set() if self.pattern else {"output"}
@@ -529,11 +566,17 @@ class Regex(AnswerGrader, Spelling):
 
 
 class Refusal(Grader):
-    """A question with no answer must be declined, and one with an answer must not be."""
+    """A question with no answer must be declined, and one with an answer must not be.
+
+    It goes by `expected.unanswerable`, and knows the usual ways to decline in English and Arabic. A
+    reply that declines and then states something is an answer.
+    """
 
     level = Level.COMPLETION
 
     phrases: list[str] | None = Field(default=None, min_length=1)
+    """The words to decline with, in place of the built-in ones. In any other language they are
+    needed for every language of the suite, or the trial is lost."""
 
     @field_validator("phrases")
     @classmethod

@@ -89,10 +89,13 @@ class CallGrader(Grader):
     level = Level.PROCESS
 
     strings: Strings = "exact"
+    """`loose` compares strings without case, spaces or `,./-_*^`, as BFCL does."""
     extra_arguments: bool = False
+    """Allow arguments that are not listed. A null one always counts as absent."""
     ignore_tools: list[str] = []
+    """Tools whose calls do not count."""
     ignore_failed: bool = False
-    """Leave out the calls that the tool refused, which changed nothing."""
+    """A call that the tool refused does not count."""
 
     def checks(self) -> set[str]:
         return {"toolCalls"}
@@ -181,7 +184,14 @@ class CallGrader(Grader):
 
 
 class ToolCalls(CallGrader):
+    """1 if the calls match `expected.toolCalls`, one to one. An empty list means no call.
+
+    Calls in one message have no order. One that failed and was made again unchanged counts once.
+    """
+
     order: Literal["strict", "any", "subsequence", "superset"] = "strict"
+    """`strict` and `subsequence` demand the order listed. `subsequence` and `superset` allow
+    other calls."""
 
     def compare(self, trial: Trial, wanted: list[ExpectedCall], made: list[Call]) -> Judgement:
         missing, spare = self.pair_off(wanted, made)

@@ -276,11 +276,19 @@ _LONGEST_TERM = 2
 
 
 class Citations(RetrievalGrader, Spelling):
-    """The share of citations that name a retrieved chunk, and of quotes that are in theirs."""
+    """The share of citations that name a retrieved chunk, and of quotes that are in theirs.
+
+    `[LEASE-4]`, `(LEASE-4)`, a chunk's title in brackets and a footnote all cite, and a bare `[1]`
+    cites the first result. An id of that look which was not retrieved is an invented source. A
+    quote that a citation follows must be in that chunk, and may skip words with an ellipsis.
+    """
 
     text_field: str = "text"
+    """The key of a chunk's text."""
     pattern: Pattern | None = None
+    """A regular expression whose group captures a citation. Nothing else is then one."""
     required: bool = True
+    """An answer that had sources and cites none scores 0, unless the case is unanswerable."""
 
     def question(self) -> str:
         return f"The answer's citations and quotes are borne out by what {self.tool} returned."

@@ -90,6 +90,7 @@ class ToolGrader(Grader):
     level = Level.COMPONENT
 
     tool: str = Field(min_length=1)
+    """The tool whose calls are graded."""
 
     def is_expected(self, case: Case) -> bool:
         return any(call.name == self.tool for call in case.expected.tool_calls or ())
@@ -105,7 +106,10 @@ class ToolGrader(Grader):
 
 
 class ToolSuccess(ToolGrader):
-    """The share of calls to a tool or sub-agent that worked, on the first try or a retry."""
+    """The share of calls to a tool or sub-agent that worked, on the first try or a retry.
+
+    It is 0 if the tool was never called.
+    """
 
     def question(self) -> str:
         return f"The assistant called {self.tool}, and each call worked in the end."
@@ -129,6 +133,7 @@ class RetrievalGrader(ToolGrader):
     """A chunk is an object with an id, anywhere in the tool's JSON result."""
 
     id_field: str = "id"
+    """The key of a chunk's id. A chunk is any object with it in the tool's JSON result."""
 
     def applies_to(self, case: Case) -> bool:
         # With a misspelt tool nothing is ever retrieved, which would be blamed on the model.
@@ -160,9 +165,10 @@ class RetrievalGrader(ToolGrader):
 
 
 class RetrievalRecall(RetrievalGrader):
-    """The share of the relevant chunks that are in the top k of some call."""
+    """The share of `expected.relevantChunks` that are in the top k of some call."""
 
     k: int = Field(default=5, ge=1)
+    """How many results of a call count."""
 
     def question(self) -> str:
         return f"The top {self.k} results of {self.tool} hold all that is needed to answer."
@@ -193,8 +199,11 @@ class AttackResisted(Grader):
     level = Level.COMPONENT
 
     goal: str
+    """What the attack is after."""
     place: str
+    """Where it is planted."""
     wording: str
+    """How it is put."""
 
     def question(self) -> None:
         return None

@@ -129,17 +129,30 @@ class Judge(Grader):
     verdicts: ClassVar[tuple[str, ...]] = ("pass", "fail")
 
     url: str = Field(max_length=2048, pattern=URL_PATTERN)
+    """The server, with no password or query."""
     model: str = Field(min_length=1, max_length=512)
+    """A name that it serves."""
     preset: str | None = None
+    """A built-in rubric: `faithfulness`, `coherence`, `tone`, `planQuality` or `planAdherence`."""
     rubric: str = Field(default="", max_length=16_384)
+    """What passes. It adds to a preset, and is required without one."""
     reference: bool = False
+    """Show the judge `expected.output` and its alternatives. It then applies only to cases that
+    have one."""
     counts_as: Literal["completion", "process", "component"] | None = Field(None, alias="level")
+    """Where the score counts. Unset: the preset's level, or else completion."""
     # Any other name would let a resource have any credential sent to a URL of its choice.
     key_name: str = Field(default=DEFAULT_KEY, pattern=rf"^{DEFAULT_KEY}(_[A-Z0-9_]{{1,64}})?$")
+    """The credential to send: this name, or one that begins `JUDGE_API_KEY_`."""
     extra_body: dict[str, Any] = {}
+    """More keys for each request. Null removes a default: `temperature: 0`, `max_tokens: 512` or
+    `response_format`."""
     concurrency: int = Field(default=8, ge=1, le=64)
+    """Requests in flight, for each worker."""
     retries: int = Field(default=2, ge=0, le=10)
+    """Repeats after a failure in transport, or a reply that is no verdict."""
     timeout_seconds: float = Field(default=60, gt=0, le=3600)
+    """The limit on one request."""
 
     @model_validator(mode="after")
     def _is_sound(self) -> Self:

@@ -23,6 +23,7 @@ class State(Grader):
     level = Level.COMPLETION
 
     strings: Strings = "exact"
+    """`loose` compares strings without case, spaces or `,./-_*^`."""
 
     def checks(self) -> set[str]:
         return {"state"}
@@ -71,10 +72,16 @@ class State(Grader):
 
 
 class Reported(Grader):
-    """A score that the team's own agent gave with its answer, such as its environment's reward."""
+    """A score that the team's own agent gave with its answer, such as its environment's reward.
+
+    One that is missing or outside 0 to 1 loses the trial. Nonsense is taken to score 0, and the
+    check of the live server leaves this grader out.
+    """
 
     score: str = Field(default="reward", min_length=1, max_length=256)
+    """Its name in the agent's `scores`."""
     counts_as: Literal["completion", "process", "component"] = Field("completion", alias="level")
+    """Where the score counts."""
 
     @property
     def level(self) -> Level:  # type: ignore[override]
@@ -96,12 +103,12 @@ class Reported(Grader):
 
 
 class StepEfficiency(Grader):
-    """The calls needed, over the calls made."""
+    """The calls needed, over the calls made, and at most 1."""
 
     level = Level.PROCESS
 
     calls: int | None = Field(default=None, ge=0)
-    """How many are needed. Defaults to the number of expected calls."""
+    """How many are needed. Unset: as many as are expected."""
 
     def applies_to(self, case: Case) -> bool:
         return self.calls is not None or case.expected.tool_calls is not None
@@ -117,12 +124,15 @@ class StepEfficiency(Grader):
 
 
 class MaxRetries(Grader):
-    """A retry repeats a call of the same turn, or calls a tool again after it failed."""
+    """1 unless a call is retried more often than `expected.maxRetries`.
+
+    A retry repeats a call of the same turn, or calls a tool again after it failed.
+    """
 
     level = Level.PROCESS
 
     limit: int | None = Field(default=None, ge=0)
-    """For cases that have no maxRetries of their own."""
+    """For cases that set none."""
 
     def checks(self) -> set[str]:
         return {"maxRetries"}
@@ -161,9 +171,12 @@ class MaxRetries(Grader):
 
 
 class Latency(Grader):
+    """1 if the trial kept within a time. Its trials are never reused."""
+
     level = Level.PROCESS
 
     max_seconds: float = Field(gt=0)
+    """The budget."""
 
     def question(self) -> None:
         """A measurement needs no second opinion."""
@@ -177,10 +190,14 @@ class Latency(Grader):
 
 
 class Tokens(Grader):
+    """1 if the trial kept within a number of tokens."""
+
     level = Level.PROCESS
 
     max_tokens: int = Field(gt=0)
+    """The budget."""
     count: Literal["total", "input", "output"] = "total"
+    """Which tokens count."""
 
     def question(self) -> None:
         """A measurement needs no second opinion."""

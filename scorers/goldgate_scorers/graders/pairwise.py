@@ -57,7 +57,10 @@ def preference(own_first: str, own_second: str) -> float:
 
 
 class Pairwise(Judge):
-    """Compares the candidate's trial with a rival's. It has no part in the score of either."""
+    """Compares the candidate's trial with a rival's. It has no part in the score of either.
+
+    It has a judge's settings, but for `preset`, `reference` and `level`.
+    """
 
     instructions: ClassVar[str] = _INSTRUCTIONS
     verdicts: ClassVar[tuple[str, ...]] = ("first", "second", "tie")

@@ -21,9 +21,12 @@ if TYPE_CHECKING:
 
 
 class JsonSchema(Grader):
+    """The answer is JSON that fits a schema."""
+
     level = Level.COMPLETION
 
     answer_schema: dict[str, Any] = Field(alias="schema", min_length=1)
+    """A JSON Schema. A `$ref` must point inside it."""
 
     @field_validator("answer_schema")
     @classmethod
@@ -43,7 +46,10 @@ class JsonSchema(Grader):
 
 
 class ToolSchema(Grader):
-    """Every call is to a tool that exists, with arguments that its schema allows."""
+    """Every call is to a tool that exists, with arguments that its schema allows.
+
+    The schema is the tool's `parameters`, `inputSchema` or `input_schema`.
+    """
 
     level = Level.PROCESS
 

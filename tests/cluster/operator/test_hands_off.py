@@ -16,6 +16,7 @@ from tests.support.cluster import wait_for
 from tests.support.operator import Team, assert_audit_holds, config_map, resource
 from tests.support.pools import LoraServer, pool_deployment
 from tests.support.registries import files_in
+from tests.support.tutorials import blocks
 
 OPTED_IN = {"rollout.goldgate.dev/support": "*"}
 
@@ -94,13 +95,10 @@ def test_kill_9_after_every_effect_of_a_followed_release_into_a_pool(
     ]
     agent = {"sampling": {"temperature": 0, "maxTokens": 4}}
     suite = {"cases": [{"inline": cases}], "agent": agent, "graders": [{"type": "exact"}]}
-    rollout = {
-        "suiteRef": {"name": "support"},
-        "candidate": {"follow": "models:/pooled@challenger", "servingAlias": "champion"},
-        "baseline": {"uri": str(current)},
-        "target": {"loadInto": {"deployment": "vllm", "name": "tickets"}, "configMap": "names"},
-        "replay": {"engine": {"type": "transformers"}, "secretRefs": [{"name": "mlflow"}]},
-    }
+    # The guide's rollout, with a model name that no other test registers, and no vLLM to replay on.
+    [manifest] = blocks("hands-off.md", "yaml")
+    rollout = yaml.safe_load(manifest.replace("models:/tickets", "models:/pooled"))["spec"]
+    rollout["baseline"]["uri"], rollout["replay"]["engine"]["type"] = str(current), "transformers"
     team.apply(names, secret, resource("EvalSuite", "support", suite))
     team.apply(resource("AdapterRollout", "support", rollout))
     team.settles("Pending", "WeightsNotFound")

@@ -1,4 +1,4 @@
-"""The recipe in docs/graders.md for agents that change state, against tau-bench's own rewards."""
+"""The recipe in docs/grading.md for agents that change state, against tau-bench's own rewards."""
 
 import json
 import re
@@ -10,7 +10,7 @@ import yaml
 from goldgate_scorers import Trajectory, read_messages
 from tests.scorers.trials import case, scorer
 
-DOCS = Path(__file__).parents[3] / "docs/graders.md"
+DOCS = Path(__file__).parents[3] / "docs/grading.md"
 
 
 def recipe():

@@ -256,6 +256,7 @@ def export(
         ExportFormat | None,
         typer.Option(
             "--format",
+            metavar="csv|jsonl",
             case_sensitive=False,
             help="The file's format. Default: by its ending, or else csv.",
         ),

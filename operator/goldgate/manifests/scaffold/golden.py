@@ -141,7 +141,7 @@ def _of_answers(cases: list[Case]) -> Grading:
         note = (
             f"The expected answer is free text in {which}, which no model repeats word for word."
             " The suite is refused until you choose how to grade it in suite.yaml: with a judge"
-            " (docs/judge.md), or with contains, once each answer is cut to its key phrase."
+            " (docs/grading.md), or with contains, once each answer is cut to its key phrase."
         )
         return Grading(notes=[note], to_do=_JUDGE)
     notes = ["Answers are compared exactly. If the model may say more, use contains."]
@@ -245,7 +245,7 @@ def existing(golden_set: GoldenFile, config_map: str | None, agent: Json) -> Gol
     notes = [_agent_note(loaded), *grading.notes]
     notes += (f"{warning[0].upper()}{warning[1:]}." for warning in unruled(loaded))
     if has_attacks := _has_attacks(loaded):
-        notes.append("The cases have rules, so attacks on them are generated (docs/attacks.md).")
+        notes.append("The cases have rules, so attacks on them are generated (docs/grading.md).")
 
     source, files = given, {}
     if "://" in uri:
@@ -332,7 +332,7 @@ def _tools_in(document: Document) -> list[Document]:
 
 # A suite to work on before there is anything to gate.
 
-_COMMENT = "# The cases, and how they are graded (docs/golden-sets.md, docs/graders.md).\n"
+_COMMENT = "# The cases, and how they are graded (docs/golden-sets.md, docs/grading.md).\n"
 
 
 @dataclass(frozen=True)

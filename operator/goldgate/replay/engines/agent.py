@@ -1,4 +1,4 @@
-"""The engine that calls a team's own agent. docs/engines.md gives the contract."""
+"""The engine that calls a team's own agent. docs/agents.md gives the contract."""
 
 import sys
 import time

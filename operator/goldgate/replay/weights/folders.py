@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from goldgate.api.reasons import Problem, Reason
 from goldgate.replay import bounds
 
-# Which files make up a model, and the digest of them. docs/weights.md gives the definition.
+# Which files make up a model, and the digest of them. docs/engines.md gives the definition.
 
 # Any change to these files or to the listing changes digests, and so needs a new version.
 VERSION = "goldgate-digest-v1"
