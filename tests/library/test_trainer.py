@@ -55,6 +55,7 @@ def test_the_best_checkpoint_is_kept_and_gated_on_other_cases(base, monkeypatch)
         watched.train()
     assert [*gate.scores] == [15, 30, 45]
     assert gate.scores[gate.best_step].mean == max(each.mean for each in gate.scores.values()) > 0.9
+    assert [each.name for each in gate.best.parent.glob("goldgate-*")] == [gate.best.name]
     assert all(map(torch.equal, plain.model.parameters(), watched.model.parameters()))
 
     result = gate.check(policy={"minSignal": 0})

@@ -57,7 +57,6 @@ class GateCallback(TrainerCallback):  # type: ignore[misc]
         """By step."""
         self.best: Path | None = None
         self.best_step: int | None = None
-        self._kept: Path | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         model = given["model"]
@@ -88,21 +87,24 @@ class GateCallback(TrainerCallback):  # type: ignore[misc]
 
     def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         step, model = state.global_step, given["model"]
-        folder = Path(args.output_dir, f"checkpoint-{step}")
+        # Its own copy, as save_total_limit can delete a checkpoint before this is called.
+        folder = Path(args.output_dir, f"goldgate-step-{step}")
+        spare: Path | None = folder
         try:
             with _paused(model):
-                scored = self._score(model, folder)
+                model.save_pretrained(folder)
+                scored = self.scores[step] = self._score(model, folder)
         except Exception as error:
             # Hours of training must not end for this.
-            progress(f"warning: goldgate could not score {folder}: {error}")
-            return
-        self.scores[step] = scored
-        progress(f"{folder}: mean {scored.mean:.3f}, {counted(scored.violations, 'violation')}")
-        best = (self.scores[self.best_step].mean or 0) if self.best_step is not None else -1
-        if not scored.violations and (scored.mean or 0) > best:
-            # A copy, as save_total_limit deletes checkpoints.
-            self.best, self.best_step = Path(args.output_dir, f"goldgate-best-{step}"), step
-            self._keep(folder, self.best)
+            progress(f"warning: goldgate could not score step {step}: {error}")
+        else:
+            violations = counted(scored.violations, "violation")
+            progress(f"step {step}: mean {scored.mean:.3f}, {violations}")
+            best = (self.scores[self.best_step].mean or 0) if self.best_step is not None else -1
+            if not scored.violations and (scored.mean or 0) > best:
+                spare, self.best, self.best_step = self.best, folder, step
+        if spare and spare != self.best:
+            shutil.rmtree(spare, ignore_errors=True)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         progress(f"the best checkpoint is kept in {self.best}" if self.best else _NONE)
@@ -113,14 +115,6 @@ class GateCallback(TrainerCallback):  # type: ignore[misc]
             raise InputError(_NONE)
         own: dict[str, Any] = {"engine": self._settings, "database_url": self._database_url}
         return check(suite=self._suite, candidate=self.best, reserved=True, **own | options)
-
-    def _keep(self, checkpoint: Path, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        for file in checkpoint.glob("adapter_*"):
-            shutil.copy(file, folder)
-        if self._kept not in (None, folder):
-            shutil.rmtree(str(self._kept), ignore_errors=True)
-        self._kept = folder
 
     def _score(self, model: Any, folder: Path) -> Ranked:
         opener = partial(_open, LoadedSide(_Borrowed(model), None, self._tokenizer))
