@@ -181,6 +181,7 @@ def test_alarms_come_first_then_what_needs_a_person_and_a_freeze_is_counted_apar
     assert "5 rollouts, 3 for a person to look at, 1 held" in home
 
 
+@pytest.mark.slow
 def test_every_release_is_listed_with_a_time_that_has_its_zone():
     then(*(f"same-{n}" for n in range(1, 43)))(world := viewable())
     releases = rows_of(site_of(world).rollout({"rollout": "support"}), "releases")
@@ -295,6 +296,7 @@ def test_no_model_is_the_best_until_all_are_scored(ranked):
         assert said in page
 
 
+@pytest.mark.slow
 def test_an_update_keeps_what_is_being_typed(ranked, browser):
     unfinished(*ranked)
     with viewing("--run", ranked[1][0].id) as url:
