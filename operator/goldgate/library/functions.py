@@ -1,10 +1,14 @@
 """Python functions as models. They keep the agent engine's contract, with no socket."""
 
 import asyncio
+import dis
 import inspect
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
+from contextvars import copy_context
+from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -28,6 +32,7 @@ AgentFunction = Callable[..., Answer | Awaitable[Answer]]
 IN_PROCESS = {"type": "agent", "url": "http://python.invalid", "retries": 0}
 """The engine that runs are stored with. Nothing is sent to that address."""
 _OFFERED = ("case", "tools", "toolResults", "sampling", "seed", "metadata")
+_DEPTH = 5
 
 
 class Functions:
@@ -46,7 +51,7 @@ class Functions:
                 f" take {', '.join(_OFFERED)}"
             ) from None
         # A veto is remembered by name, so a function that has been mended needs another.
-        name = f"{title}@{digest_of(_contents(function))[:8]}"
+        name = f"{title}@{_digest(function)[:8]}"
         while self._named.setdefault(name, function) != function:
             name += "'"
         return name
@@ -55,35 +60,74 @@ class Functions:
     async def open(
         self, spec: EngineSpec, models: Mapping[Any, ModelIdentity], _: Mapping[str, str]
     ) -> AsyncIterator[Engine]:
-        async with aclosing(_Caller(spec, self._named)) as caller:
-            yield RemoteAgent(caller, models, spec.extra_body)
+        # One for each trial in flight, or the wait for a thread would count as the function's time.
+        threads = ThreadPoolExecutor(spec.concurrency)
+        try:
+            async with aclosing(_Caller(spec, self._named, threads)) as caller:
+                yield RemoteAgent(caller, models, spec.extra_body)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
 
 
 def _wanted(function: AgentFunction) -> list[str]:
     return [name for name in [*inspect.signature(function).parameters][1:] if name in _OFFERED]
 
 
-def _contents(value: object, depth: int = 4) -> object:
-    """What a function is made of, as far as that stays the same from one process to the next."""
-    parts: list[object]
-    if isinstance(value, str | bytes | int | float):
-        return repr(value)
+def _digest(function: AgentFunction) -> str:
+    """Of what it is made of, as far as that stays the same from one call or process to the next."""
+    reached = _reached(function, _DEPTH)
+    codes = [each for each in reached if isinstance(each, CodeType)]
+    steps = [step for code in codes for step in dis.get_instructions(code)]
+    # What it assigns itself, such as a count of calls, is no mending.
+    state = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    return digest_of([*map(_shown, _reached(function, _DEPTH, frozenset(state)))])
+
+
+def _reached(value: object, depth: int, state: frozenset[str] = frozenset()) -> Iterator[object]:
+    yield value
+    for part in _parts(value, state) if depth else ():
+        yield from _reached(part, depth - 1, state)
+
+
+def _parts(value: object, state: frozenset[str]) -> Sequence[object]:
     if isinstance(value, CodeType):
-        parts = [value.co_code, *value.co_names, *value.co_consts]
-    elif inspect.isfunction(value):
+        return [value.co_code, *value.co_names, *value.co_consts]
+    if inspect.isfunction(value):
         known = inspect.getclosurevars(value)
-        parts = [value.__code__, *(value.__defaults__ or ()), *known.nonlocals.values()]
-        parts += [known.globals[name] for name in sorted(known.globals)]
-    else:
-        return type(value).__name__
-    return [_contents(part, depth - 1) for part in parts] if depth else None
+        outer = {**known.globals, **known.nonlocals}
+        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        return [value.__code__, *defaults, *(outer[name] for name in sorted(outer.keys() - state))]
+    if isinstance(value, partial):
+        return [value.func, *value.args, *value.keywords, *value.keywords.values()]
+    if inspect.ismethod(value):
+        return [value.__func__, value.__self__]
+    if inspect.isclass(value) or not callable(value):
+        return []
+    # An object that is called, or one that wraps a function, as a cache does.
+    inner = [inspect.getattr_static(value, name, None) for name in ("__call__", "__wrapped__")]
+    return [each for each in inner if inspect.isfunction(each)]
+
+
+def _shown(value: object) -> str:
+    return repr(value) if isinstance(value, str | bytes | int | float) else type(value).__name__
+
+
+def _called(function: AgentFunction, messages: object, extras: Mapping[str, Any]) -> object:
+    try:
+        return function(messages, **extras)
+    except StopIteration as error:
+        # No future can carry it, so the trial would wait until it timed out.
+        raise RuntimeError(repr(error)) from error
 
 
 class _Caller(ModelServer):
-    def __init__(self, spec: EngineSpec, functions: Mapping[str, AgentFunction]) -> None:
+    def __init__(
+        self, spec: EngineSpec, functions: Mapping[str, AgentFunction], threads: Executor
+    ) -> None:
         limits = {"concurrency": spec.concurrency, "retries": spec.retries}
         super().__init__(spec.url or "", ApiKey("", None), timeout_seconds=1, **limits)
         self.name, self._functions, self._seconds = "the function", functions, spec.timeout_seconds
+        self._threads = threads
 
     async def _send(
         self,
@@ -99,9 +143,13 @@ class _Caller(ModelServer):
             async with asyncio.timeout(self._seconds):
                 # In a thread, so that a plain function holds up no other trial.
                 extras = {name: asked[name] for name in _wanted(function)}
-                answer: object = await asyncio.to_thread(function, given, **extras)
+                call = self._threads.submit(copy_context().run, _called, function, given, extras)
+                answer = await asyncio.wrap_future(call)
                 answer = await answer if inspect.isawaitable(answer) else answer
-        except Exception as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # A function that exits must not end the caller's script, perhaps with a code of 0.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             return Response(200, json.dumps({"messages": [], "error": repr(error)}).encode())
         return Response(200, _turn(asked["model"], answer, before))
 
