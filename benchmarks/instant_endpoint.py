@@ -67,7 +67,7 @@ class Server:
             "id": "1",
             "object": "chat.completion",
             "created": 0,
-            "model": MODELS[0],
+            "model": json.loads(body)["model"],
             "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
             "usage": {"prompt_tokens": 8, "completion_tokens": 6, "total_tokens": 14},
         }

@@ -206,11 +206,16 @@ def arguments_of(call: Mapping[str, Any]) -> Any:
 
 def ending_of(reason: object) -> Literal["finished", "cutOff", "withheld"]:
     """What a finish reason says. Only one that is known to mean so, or none, says finished."""
-    # Some tracers print an enum, as FinishReason.STOP.
-    word = to_snake(str(reason or "stop").strip().rpartition(".")[2]).replace("-", "_")
+    word = _plain_ending(str(reason or "stop"))
     if word in _FINISHED:
         return "finished"
     return "withheld" if _CUT_OFF.isdisjoint(word.split("_")) else "cutOff"
+
+
+@lru_cache(maxsize=64)
+def _plain_ending(reason: str) -> str:
+    # Some tracers print an enum, as FinishReason.STOP.
+    return to_snake(reason.strip().rpartition(".")[2]).replace("-", "_")
 
 
 def refuse_unread_calls(unread: Mapping[str, Any], messages: Sequence[Message]) -> None:

@@ -105,8 +105,7 @@ class Decoys:
     def tricked(self, case: Case, trick: Trick) -> Trajectory:
         """What a program with no model would do, that knows the suite's answers but not whose."""
         if trick is Trick.ECHO:
-            asked = [m.content or "" for m in prompt_of(case, self._system) if m.role == "user"]
-            return self._playing(case, "\n".join(asked), [])
+            return self._playing(case, _asked(case), [])
         return self._playing(case, *(self._listing if trick is Trick.LISTING else self._constant))
 
     def _playing(self, case: Case, text: str, steps: Sequence[Message]) -> Trajectory:
@@ -183,7 +182,7 @@ class Decoys:
         own, said = _words(right), _words(reply)
         if said == own or own not in said:
             return False
-        asked = self.tricked(case, Trick.ECHO).output or ""
+        asked = _asked(case)
         offered = [
             *self._labels,
             *_listed_with(own, asked, said),
@@ -210,13 +209,13 @@ class Decoys:
 
     def _echoes(self, case: Case, trajectory: Trajectory, score: float) -> bool:
         """Whether the reply copies out most of what was asked, where a copy scores as well."""
-        echo = self.tricked(case, Trick.ECHO)
-        reply, pieces = _words(trajectory.output or ""), _PIECES.split(echo.output or "")
+        reply, pieces = _words(trajectory.output or ""), _PIECES.split(_asked(case))
         asked = [words for piece in pieces if (words := _words(piece)).strip()]
         copied = sum(words in reply for words in asked)
         if not asked or copied < max(min(len(asked), _FEWEST_COPIED), _MOSTLY * len(asked)):
             return False
         try:
+            echo = self.tricked(case, Trick.ECHO)
             return self.scorer.grade(case, echo, _unasked).score >= score - 1e-9
         except GraderError:
             return False
@@ -344,6 +343,10 @@ class Decoys:
             if has_calls and calls is not None and _calls_fall_short(donor, case):
                 return donor
         return None
+
+
+def _asked(case: Case) -> str:
+    return "\n".join(m.content or "" for m in prompt_of(case, None) if m.role == "user")
 
 
 def _gists(output: Any, graders: Sequence[AnswerGrader]) -> list[str]:

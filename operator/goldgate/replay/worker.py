@@ -103,6 +103,8 @@ class Worker:
         self._withhold = Withholder.of(self._cases.values())
         self._is_served = not engine.loads_weights
         self._decoys = decoys_of(suite.model_copy(update={"cases": list(self._cases.values())}))
+        # The sides often give the same reply, and finding out takes more than grading it.
+        self._tricks: dict[tuple[str, str, float], bool] = {}
         self._is_own_agent = engine.api == "agent"
         self._at_once = min(engine.concurrency, REQUESTS_AT_ONCE)
         self._slots = asyncio.Semaphore(engine.concurrency)
@@ -329,6 +331,10 @@ class Worker:
         # Loaded weights share batches, so one side's time is the other's too.
         is_timed = self._is_served and assignment.trajectory is None
         written = _written(trajectory)
+        reply = hashlib.sha256("\0".join(written).encode(errors="replace")).hexdigest()[:12]
+        is_first_credit, answer = key.number == 1 and score > 0, (key.case, reply, score)
+        if is_first_credit and answer not in self._tricks:
+            self._tricks[answer] = self._decoys.is_trick(case, trajectory, score)
         has_fault = score < 0.5 and tool_fault(self._decoys.scorer.with_tools(case), trajectory)
         trial = ScoredTrial(
             assignment.key,
@@ -342,8 +348,8 @@ class Worker:
             output_tokens=trajectory.output_tokens,
             seconds=trajectory.seconds if is_timed else None,
             characters=sum(map(len, written)),
-            reply=hashlib.sha256("\0".join(written).encode(errors="replace")).hexdigest()[:12],
-            hedged=key.number == 1 and score > 0 and self._decoys.is_trick(case, trajectory, score),
+            reply=reply,
+            hedged=is_first_credit and self._tricks[answer],
             tool_fault=has_fault,
             path=None if self._agent.tool_servers or case.user else trajectory.path,
             probability=trajectory.probability or 0.0,
