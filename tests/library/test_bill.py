@@ -45,6 +45,32 @@ def test_a_capped_run_makes_no_call_too_many_and_can_be_resumed(endpoint, cap):
     assert (stopped["trials"] > 0) == (cap > 1)
 
 
+@pytest.mark.parametrize("candidate", ["new", "old"])
+def test_a_limit_that_comes_while_the_baseline_is_measured_can_be_resumed(folder, candidate):
+    def answer(request):
+        return right(request["messages"])
+
+    save(folder / "suite.yaml", support_suite() | {"spec": sums(8)})
+    with FakeEndpoint({"old": answer, "new": answer}) as server:
+
+        def pin(file, *more, code):
+            server.count_afresh()
+            models = "--endpoint", server.url, "--baseline", "old", "--candidate", candidate
+            update = "--baseline-file", file, "--update-baseline"
+            return goldgate_json(
+                "check", "--suite", "suite.yaml", *models, *update, *more, code=code
+            )
+
+        whole = pin("whole.json", code=0)["totals"]["modelCalls"]
+        stopped = pin("parts.json", "--max-calls", whole - 20, code=3)
+        stopped = pin("parts.json", "--max-calls", whole - 10, "--resume", stopped["run"], code=3)
+        assert server.requests.total() == 10
+        assert not (folder / "parts.json").exists()
+        assert pin("parts.json", "--resume", stopped["run"], code=0)["baselineUpdated"]
+        assert server.requests.total() == 10
+    assert (folder / "parts.json").read_text() == (folder / "whole.json").read_text()
+
+
 def test_the_policys_limit_is_for_the_whole_verdict_however_often_it_is_resumed():
     asked = []
 
@@ -135,6 +161,8 @@ def test_an_estimate_runs_one_round_which_is_then_reused():
     assert (first.verdict, first.passed, first.model_calls) == ("Inconclusive", False, 80)
     assert 80 < first.bill.wider.calls < first.bill.likely.calls < first.bill.high.calls
     assert "Likely cost" in repr(first)
+    [notice] = first.report().notices
+    assert notice.text == "it stopped short of a verdict, with a score on 40 of 40 cases"
     whole = goldgate.check(**given, resume=first.run)
     assert whole.model_calls == whole.trials - 80
 

@@ -166,6 +166,10 @@ async def _resumed(gate: LocalGate, run: Run, id: str) -> Run:
     earlier = gate.store.run(id)
     if earlier is None or not earlier.has_stopped_short:
         raise InputError(f"{id} is no run that maxCalls or --estimate stopped: check its id")
+    series = gate.store.series_of(earlier)
+    if not earlier.asked.question:
+        # The limit came after the Pass, while scores were measured for the file.
+        earlier = next((each for each in series if each.attempt == earlier.attempt), earlier)
 
     def asked(each: Run) -> tuple[object, ...]:
         rivals = [model and model.fingerprint for model in each.models.rivals.values()]
@@ -181,7 +185,7 @@ async def _resumed(gate: LocalGate, run: Run, id: str) -> Run:
         )
     return replace(
         run,
-        attempt=max(each.attempt for each in gate.store.series_of(earlier)) + 1,
+        attempt=max(each.attempt for each in series) + 1,
         models=replace(run.models, runtime=earlier.models.runtime),
         status=replace(run.status, evidence=earlier.status.evidence),
     )
@@ -237,7 +241,9 @@ async def check(
     run = plan_run(screening, run, is_serving=is_serving)
     if request.resume:
         run = plan_run(screening, await _resumed(gate, run, request.resume), is_serving=is_serving)
-    gate.cap = CallCap(request.policy.max_calls, max(calls_spent(gate.store, run), gate.cap.made))
+    of_any_kind = gate.store.calls_spent([each.id for each in gate.store.series_of(run)]) or 0
+    spent = max(calls_spent(gate.store, run), of_any_kind, gate.cap.made)
+    gate.cap = CallCap(request.policy.max_calls, spent)
     outcome = await gate.judge(run)
     run = outcome.run
     if run.verdict is Verdict.PASS and not (update or run.asked.earlier_rejection):
@@ -360,7 +366,7 @@ async def _released(
         unscored[Side.SERVING] = run.candidate
     runs, pilot = [run], scores_of(gate.store, run, Side.CANDIDATE)
     for side, model in unscored.items():
-        outcomes = await _measure(gate, run, model, pilot)
+        outcomes = await _measure(gate, run, side, model, pilot)
         runs += (each.run for each in outcomes)
         last = outcomes[-1]
         is_cut = last.run.verdict is Verdict.ERROR or last.run.has_stopped_short
@@ -373,15 +379,23 @@ async def _released(
 
 
 async def _measure(
-    gate: LocalGate, passed: Run, model: ModelIdentity, pilot: Scores
+    gate: LocalGate, passed: Run, side: Side, model: ModelIdentity, pilot: Scores
 ) -> list[LocalResult]:
     """Score a model in fresh trials, as those of a winner were selected for their luck."""
     policy, least, outcomes = passed.asked.policy, passed.asked.trials, []
+
+    def planned(step: str, trials: int) -> Run:
+        """A part of the Pass's series, so that resuming that goes on with its trials and calls."""
+        run = gate.plan_scoring(model, policy, trials)
+        evidence = digest_of([passed.status.evidence, side, model.fingerprint, step, trials])[:32]
+        status = replace(run.status, evidence=evidence)
+        return replace(run, series=passed.series, attempt=passed.attempt, status=status)
+
     if not has_repeats(pilot, least):
-        outcomes.append(first := await gate.judge(gate.plan_scoring(model, policy, least)))
+        outcomes.append(first := await gate.judge(planned("pilot", least)))
         if first.decision.verdict is not Verdict.PASS:
             return outcomes
         pilot = scores_of(gate.store, first.run, Side.CANDIDATE)
     # Twice what the pilot suggests, as a few trials often understate the variance.
     trials = max(least, min(2 * trials_wanted(policy, pilot), policy.max_trials))
-    return [*outcomes, await gate.judge(gate.plan_scoring(model, policy, trials))]
+    return [*outcomes, await gate.judge(planned("scores", trials))]

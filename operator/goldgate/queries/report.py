@@ -154,7 +154,10 @@ def _notices(view: RunView, decision: Decision) -> Iterator[Notice]:
     if loss := first_loss(store, run):
         yield Notice(title="First lost trial", text=loss)
     scored = sum(case.trials > 0 for case in cases)
-    if 0 < scored < len(cases):
+    if cases and run.has_stopped_short:
+        text = f"it stopped short of a verdict, with a score on {scored:,} of {len(cases):,} cases"
+        yield Notice(title="Partial figures", text=text)
+    elif 0 < scored < len(cases):
         text = f"only {scored:,} of {len(cases):,} cases had a score when the verdict came"
         yield Notice(title="Partial figures", text=text)
     elif cases and _is_partial(decision):
