@@ -101,3 +101,13 @@ def test_calling_a_function_does_not_shed_its_veto():
     before = Functions().add(agent)
     agent([])
     assert Functions().add(agent) == before
+
+
+def test_a_variable_that_is_assigned_later_does_not_shed_a_veto(monkeypatch):
+    def agent(messages):
+        return client.answer
+
+    before = Functions().add(agent)
+    client = object()
+    monkeypatch.setitem(globals(), "answer", "a later cell's")
+    assert Functions().add(agent) == before

@@ -6,7 +6,7 @@ import inspect
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from types import CodeType
@@ -75,12 +75,15 @@ def _wanted(function: AgentFunction) -> list[str]:
 
 def _digest(function: AgentFunction) -> str:
     """Of what it is made of, as far as that stays the same from one call or process to the next."""
-    reached = _reached(function, _DEPTH)
-    codes = [each for each in reached if isinstance(each, CodeType)]
-    steps = [step for code in codes for step in dis.get_instructions(code)]
+    codes = [each for each in _reached(function, _DEPTH) if isinstance(each, CodeType)]
     # What it assigns itself, such as a count of calls, is no mending.
-    state = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    return digest_of([*map(_shown, _reached(function, _DEPTH, frozenset(state)))])
+    state = [name for code in codes for name in _named_by(code, "STORE_GLOBAL", "STORE_DEREF")]
+    parts = _reached(function, _DEPTH, frozenset(state))
+    return digest_of([repr(each) for each in parts if isinstance(each, str | bytes | int | float)])
+
+
+def _named_by(code: CodeType, *steps: str) -> list[str]:
+    return [step.argval for step in dis.get_instructions(code) if step.opname in steps]
 
 
 def _reached(value: object, depth: int, state: frozenset[str] = frozenset()) -> Iterator[object]:
@@ -93,23 +96,23 @@ def _parts(value: object, state: frozenset[str]) -> Sequence[object]:
     if isinstance(value, CodeType):
         return [value.co_code, *value.co_names, *value.co_consts]
     if inspect.isfunction(value):
-        known = inspect.getclosurevars(value)
-        outer = {**known.globals, **known.nonlocals}
+        code, module = value.__code__, value.__globals__
+        outer = {name: module[name] for name in _named_by(code, "LOAD_GLOBAL") if name in module}
+        for name, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
+            # It may not have been assigned yet.
+            with suppress(ValueError):
+                outer[name] = cell.cell_contents
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-        return [value.__code__, *defaults, *(outer[name] for name in sorted(outer.keys() - state))]
+        return [code, *defaults, *(outer[name] for name in sorted(outer.keys() - state))]
     if isinstance(value, partial):
         return [value.func, *value.args, *value.keywords, *value.keywords.values()]
     if inspect.ismethod(value):
-        return [value.__func__, value.__self__]
+        return [value.__func__, type(value.__self__).__name__]
     if inspect.isclass(value) or not callable(value):
         return []
     # An object that is called, or one that wraps a function, as a cache does.
     inner = [inspect.getattr_static(value, name, None) for name in ("__call__", "__wrapped__")]
-    return [each for each in inner if inspect.isfunction(each)]
-
-
-def _shown(value: object) -> str:
-    return repr(value) if isinstance(value, str | bytes | int | float) else type(value).__name__
+    return [type(value).__name__, *filter(inspect.isfunction, inner)]
 
 
 def _called(function: AgentFunction, messages: object, extras: Mapping[str, Any]) -> object:
