@@ -64,6 +64,14 @@ def test_a_shared_template_is_no_overlap():
     assert trained_on(cases, [f"{lead} other thing", cases[3].input]) == ["3"]
 
 
+def test_messages_that_a_row_keeps_as_json_text_are_read(folder):
+    question = "متى يصل طردي من مستودع لشبونة إلى البيت؟"
+    row = {"messages": json.dumps([{"role": "user", "content": question}])}
+    (folder / "train.jsonl").write_text(json.dumps(row))
+    rows = training_rows(folder / "train.jsonl")
+    assert trained_on([Case(id="a", input=question)], rows) == ["a"]
+
+
 def test_validate_refuses_a_case_that_was_trained_on(folder):
     (folder / "cases.csv").write_text(f"id,input,output\nparcel,{QUESTION},soon\nhours,Open?,yes\n")
     row = {"messages": [{"role": "user", "content": QUESTION}]}

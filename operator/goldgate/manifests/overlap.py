@@ -4,6 +4,7 @@ import csv
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from unicodedata import normalize
@@ -62,6 +63,10 @@ def trained_on(cases: Sequence[Case], rows: Iterable[str]) -> list[str]:
 
 def text_of(row: object) -> str:
     """All the text in a row, whatever its shape."""
+    if isinstance(row, str) and row.lstrip().startswith(("[", "{")):
+        # As a table keeps a column of messages, whose escapes hide their words.
+        with suppress(ValueError):
+            return f"{row}\n{text_of(json.loads(row))}"
     if isinstance(row, dict):
         row = [*row.values()]
     if isinstance(row, list):
