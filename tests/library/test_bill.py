@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextlib import aclosing
+from functools import partial
 
 import pytest
 
@@ -11,6 +12,7 @@ from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.replay import EngineSpec
 from goldgate.gate.evidence import TrialKey
 from goldgate.library.calls import suite_of
+from goldgate.library.local_store import open_local_store
 from goldgate.replay.protocol import Assignment
 from goldgate.replay.worker import Worker
 from goldgate_scorers.metering import CallCap, CallsSpent, capped
@@ -87,6 +89,26 @@ def test_the_policys_limit_is_for_the_whole_verdict_however_often_it_is_resumed(
     assert goldgate.check(**given, policy={"maxCalls": 10**5}, resume=result.run)
     with pytest.raises(goldgate.InputError, match="greater than or equal to 1"):
         goldgate.check(**given, max_calls=0)
+
+
+def test_calls_are_stored_before_they_are_made_and_one_check_at_a_time_goes_on():
+    store, asked, seen = open_local_store(None), [], []
+
+    def watching(messages):
+        asked.append(1)
+        # What a later --resume would find, if the process were killed now.
+        seen.append(store.calls_spent([*store.open_run_ids()]) >= len(asked))
+        if len(asked) == 30:
+            with pytest.raises(goldgate.InputError, match="already"):
+                goldgate.check(**given, max_calls=40, resume=first.run)
+        return right(messages)
+
+    given = {"suite": sums(), "baseline": watching, "candidate": partial(watching)}
+    given["engine"] = {"concurrency": 1}
+    first = goldgate.check(**given, max_calls=20)
+    second = goldgate.check(**given, max_calls=40, resume=first.run)
+    assert seen == [True] * 40
+    assert store.calls_spent([second.run]) == 40
 
 
 def test_a_judges_calls_count_too():

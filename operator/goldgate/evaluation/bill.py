@@ -1,10 +1,15 @@
 """What a verdict has cost, what it may still spend, and what it is likely to cost in all."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import ceil, inf
+
 from goldgate.gate.decision import line
 from goldgate.gate.evidence import ScoredTrial
 from goldgate.gate.forecast import TrialsAhead
 from goldgate.release.runs import Run
 from goldgate.store.store import Store
+from goldgate_scorers.metering import CallCap, capped
 from goldgate_scorers.model import Model
 
 _MOST_AT_ONCE = 100
@@ -34,6 +39,27 @@ def allow_calls(store: Store, run: Run) -> int:
     part = min(max(left // (_PARTS_EACH * (run.asked.replay.workers + 1)), 1), _MOST_AT_ONCE)
     store.spend_calls(run.id, spent, spent + part)
     return part
+
+
+@contextmanager
+def booked_ahead(store: Store, run: Run, cap: CallCap) -> Iterator[None]:
+    """Cap a run in this process. Calls are stored before they are made, as it may be killed."""
+    booked, most = 0, run.asked.policy.max_calls
+
+    async def book() -> int:
+        nonlocal booked
+        share = inf if most is None else max(most - cap.made, 0) / _PARTS_EACH
+        part = ceil(min(share, _MOST_AT_ONCE))
+        store.spend_calls(run.id, booked, cap.made + part)
+        booked = cap.made + part
+        return part
+
+    cap.most, cap.ask_for_more = cap.made, book
+    try:
+        with capped(cap):
+            yield
+    finally:
+        store.spend_calls(run.id, booked, cap.made)
 
 
 class Cost(Model):

@@ -16,7 +16,7 @@ from goldgate.api.replay import EngineSpec, settings_fingerprint
 from goldgate.api.suite import LoadedSuite
 from goldgate.evaluation.bill import Bill, calls_spent
 from goldgate.evaluation.caches import is_timed
-from goldgate.evaluation.local import LocalGate, LocalResult
+from goldgate.evaluation.local import LocalGate, LocalResult, as_it_stands
 from goldgate.evaluation.scores import (
     baseline_scores,
     check_replayable,
@@ -183,6 +183,13 @@ async def _resumed(gate: LocalGate, run: Run, id: str) -> Run:
             f"{id} had other models, or another suite, policy or engine: give the same ones, or"
             " leave out --resume"
         )
+    # Two at once would each spend all that is left.
+    for other in gate.store.series_of(earlier):
+        if as_it_stands(other).stage.is_open:
+            raise InputError(
+                f"{other.id} is going on from {id} already: let it end, or wait a minute if its"
+                " process was killed"
+            )
     return replace(
         run,
         attempt=max(each.attempt for each in series) + 1,
@@ -243,7 +250,7 @@ async def check(
         run = plan_run(screening, await _resumed(gate, run, request.resume), is_serving=is_serving)
     of_any_kind = gate.store.calls_spent([each.id for each in gate.store.series_of(run)]) or 0
     spent = max(calls_spent(gate.store, run), of_any_kind, gate.cap.made)
-    gate.cap = CallCap(request.policy.max_calls, spent)
+    gate.cap = CallCap(made=spent)
     outcome = await gate.judge(run)
     run = outcome.run
     if run.verdict is Verdict.PASS and not (update or run.asked.earlier_rejection):

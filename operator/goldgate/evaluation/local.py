@@ -16,7 +16,7 @@ from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import EngineSpec, Replay
 from goldgate.api.rollout import Progress
 from goldgate.api.suite import LoadedSuite
-from goldgate.evaluation.bill import Bill
+from goldgate.evaluation.bill import Bill, booked_ahead
 from goldgate.evaluation.session import Session
 from goldgate.evaluation.tally import with_calibration, with_qualifications
 from goldgate.gate.decision import Decision, listed
@@ -31,7 +31,7 @@ from goldgate.replay.worker import Worker
 from goldgate.store.store import Store
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.golden.fields import did_you_mean
-from goldgate_scorers.metering import CallCap, CallsSpent, capped
+from goldgate_scorers.metering import CallCap, CallsSpent
 
 READING = "reading the weights"
 
@@ -92,7 +92,7 @@ class LocalGate:
     opener: Opener | None = None
     """For models that live in this process."""
     cap: CallCap = field(default_factory=CallCap)
-    """On the requests of all its runs together."""
+    """Counts the requests of all its runs together, against the `maxCalls` of each."""
     only_estimates: bool = False
     _runtime: list[dict[str, str]] | None = field(default=None, init=False)
     _working: Worker | None = field(default=None, init=False)
@@ -186,17 +186,18 @@ class LocalGate:
 
         `model` is its name for the candidate, where that is not the side.
         """
-        with capped(self.cap):
-            return await self._replay(planned, worker, unchecked, model)
+        run = self._saved(planned)
+        with booked_ahead(self.store, run, self.cap):
+            return await self._replay(run, worker, unchecked, model)
 
     async def _replay(
         self,
-        planned: Run,
+        run: Run,
         worker: Worker,
         unchecked: Sequence[Mapping[Name, ModelIdentity]],
         model: str | None,
     ) -> LocalResult:
-        run, session, problem, is_through = self._saved(planned), None, None, False
+        session, problem, is_through = None, None, False
         stops_early = run.kind is not RunKind.SCORE
 
         async def heartbeat() -> None:
@@ -244,7 +245,6 @@ class LocalGate:
                 decision = decision.model_copy(update={"trials": trials})
             run = run.decided(datetime.now(UTC), decision)
             self.store.record(None, run)
-            self.store.spend_calls(run.id, 0, self.cap.made)
         bill = session.bill() if session and run.has_stopped_short else None
         return LocalResult(run, decision, session.progress.reused if session else 0, problem, bill)
 
