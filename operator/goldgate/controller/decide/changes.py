@@ -237,7 +237,7 @@ def promote(seen: Observed, serving: Serving, run: Run) -> Step:
     earlier += history.previous
     outcome = after_promotion(seen.screening, run, values, seen.inputs or "", earlier)
     assert outcome.served
-    setup = setup_of(serving, seen.spec.replay.engine)
+    setup = setup_of(replace(serving, workload=serving.patched(values)), seen.spec.replay.engine)
     outcome = replace(outcome, served=replace(outcome.served, setup=setup))
     consent = run.override or run.approval
     reason = (
