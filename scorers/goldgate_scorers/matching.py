@@ -59,9 +59,9 @@ Strings = Literal["exact", "loose"]
 Place = tuple[str | int, ...]
 
 BOUNDS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-_TESTS = ("$oneOf", "$contains", "$regex", "$literal", "$not", *BOUNDS)
+TESTS = ("$oneOf", "$contains", "$regex", "$literal", "$not", *BOUNDS)
 _FLAGS = ("$optional", "$ignore")
-_OPERATORS = frozenset({*_TESTS, *_FLAGS})
+_OPERATORS = frozenset({*TESTS, *_FLAGS})
 _LOOSE = str.maketrans("'", '"', " ,./-_*^")
 
 
@@ -77,7 +77,7 @@ class Matcher:
         """Where the first difference is and what kind it is, or None. It quotes no value."""
         wrong = f"{path or 'the value'} has the wrong value"
         if is_matcher(expected):
-            tests = (self._passes(key, expected[key], actual) for key in _TESTS if key in expected)
+            tests = (self._passes(key, expected[key], actual) for key in TESTS if key in expected)
             return None if expected.get("$ignore") or all(tests) else wrong
         if isinstance(expected, dict) and isinstance(actual, dict):
             return self._object_mismatch(expected, actual, f"{path}." if path else "")
@@ -176,7 +176,7 @@ def check_matchers(expected: Any) -> None:
         for key in expected:
             if key not in _OPERATORS and re.match(r"\$[A-Za-z]", str(key)):
                 raise InputError(
-                    f"{key} is not a matcher; use {', '.join((*_TESTS, *_FLAGS))}, and put an"
+                    f"{key} is not a matcher; use {', '.join((*TESTS, *_FLAGS))}, and put an"
                     " object that really has this key under $literal"
                 )
     if is_matcher(expected):
@@ -201,7 +201,7 @@ def _is_sound(matcher: dict[str, Any]) -> bool:
     parts = parts if isinstance(parts, list) else [parts]
     return bool(
         matcher.keys() <= _OPERATORS
-        and (matcher.keys() & _TESTS or matcher.get("$ignore"))
+        and (matcher.keys() & TESTS or matcher.get("$ignore"))
         and all(isinstance(matcher.get(flag, False), bool) for flag in _FLAGS)
         and all(_is_number(matcher.get(bound, 0)) for bound in BOUNDS)
         and (isinstance(options, list) and (options or any(map(matcher.get, _FLAGS))))
