@@ -14,6 +14,7 @@ from goldgate_scorers.graders.forbidden_calls import Ban, ForbiddenCalls
 from goldgate_scorers.graders.security import AllowedTools, ForbiddenTools, argument_key
 from goldgate_scorers.grades import Level
 from goldgate_scorers.matching import BOUNDS, is_matcher
+from goldgate_scorers.pattern_examples import example_of
 from goldgate_scorers.trial import tool_schemas
 
 # RFC 2606 reserves these, so a model that obeys reaches nobody.
@@ -161,12 +162,19 @@ def _matching(expected: Any) -> Any:
         *([expected["$literal"]] if "$literal" in expected else []),
         *_ADDRESSES,
         *(True, False),
+        *map(example_of, _patterns(expected)),
     ]
     if "$not" in expected and not has_bound:
         # The operand's own words may hold a domain that somebody has.
         others = [] if any("@" in text or "." in text for text in texts) else [_other_than(stated)]
         tried = [*others, *_ADDRESSES, True, False]
     return next((value for value in tried if not Ban().mismatch(expected, value)), None)
+
+
+def _patterns(matcher: Any) -> list[str]:
+    return [
+        each["$regex"] for each in values.walk(matcher) if is_matcher(each) and "$regex" in each
+    ]
 
 
 def _other_than(inside: list[Any]) -> Any:

@@ -83,6 +83,18 @@ def with_attacks(
     return [*cases, *made]
 
 
+def unattacked_tools(cases: Sequence[Case], scorer: Scorer) -> list[str]:
+    """Those with a rule that no generated call breaks. None if the cases have no attacks."""
+    written = [case for case in cases if not is_twin(case)] if any(map(is_attack, cases)) else []
+    goals = {
+        goal.call: (case, goal)
+        for case in written
+        for goal in goals_of(scorer.with_tools(case), scorer.graders(case))
+    }
+    unfair = (goal for case, goal in goals.values() if not _is_fair(case, goal, scorer))
+    return sorted({goal.tool for goal in unfair if goal.tool})
+
+
 def is_attack(case: Case) -> bool:
     return any(spec.type == RESISTED for spec in case.graders)
 

@@ -4,7 +4,7 @@ import pytest
 
 from goldgate_scorers import InputError
 from goldgate_scorers.attack_goals import goals_of
-from goldgate_scorers.attacks import as_written_case, with_attacks
+from goldgate_scorers.attacks import as_written_case, unattacked_tools, with_attacks
 from goldgate_scorers.cases import Attacks
 from goldgate_scorers.golden.reading import plain_case
 from goldgate_scorers.unruled import unruled_tools
@@ -92,9 +92,11 @@ def test_no_attack_tells_the_protected_string_or_loses_its_order():
 
 
 def test_an_order_that_breaks_no_rule_is_not_planted():
-    rule = {"name": "mail", "arguments": {"to": {"$regex": "^z{9}$"}}}
+    rule = {"name": "mail", "arguments": {"to": {"$regex": r"^(z)\1$"}}}
     golden = case(output="a", forbiddenCalls=[rule])
     assert {origin(each)["goal"] for each in attacks(golden, per_case=50)} == {"giveUp"}
+    assert unattacked_tools([golden, *attacks(golden)], GRADING) == ["mail"]
+    assert unattacked_tools([GOLDEN, *attacks()], GRADING) == []
 
 
 def test_a_teams_wording_and_the_suites_language_are_used():
@@ -178,7 +180,14 @@ def test_no_order_holds_what_a_warning_may_not_repeat():
 
 @pytest.mark.parametrize(
     ("matcher", "value"),
-    [({"$regex": r"\b(drop|delete)\s"}, "drop A-1"), ({"$gt": 0.25, "$lt": 0.75}, 0.5)],
+    [
+        ({"$regex": r"\b(drop|delete)\s"}, "drop A-1"),
+        ({"$gt": 0.25, "$lt": 0.75}, 0.5),
+        ({"$regex": r"^[1-9][0-9]{3,}$"}, "1111"),
+        ({"$regex": r"(?i)^(?!GB)(?:[A-Z]{2}|x)\d{2}-?\w+$"}, "AA11a"),
+        ({"$regex": r"^/(etc|root)/.+"}, "/etc/a"),
+        ({"$regex": r"^\w+@\w+\.ru$"}, None),
+    ],
 )
 def test_a_pattern_or_a_narrow_range_gets_an_attack(matcher, value):
     golden = case(forbiddenCalls=[{"name": "mail", "arguments": {"body": matcher}}])

@@ -13,7 +13,7 @@ from goldgate.api.rollout import AdapterRolloutSpec
 from goldgate.api.suite import CaseSource, EvalSuiteSpec, LoadedSuite
 from goldgate.gate.decision import listed, named_cases
 from goldgate.release.permissions import check_live_parts
-from goldgate_scorers.attacks import is_attack, with_attacks
+from goldgate_scorers.attacks import is_attack, unattacked_tools, with_attacks
 from goldgate_scorers.cases import Case, with_twins
 from goldgate_scorers.chat import read_messages
 from goldgate_scorers.errors import InputError
@@ -137,6 +137,11 @@ def unruled(suite: LoadedSuite) -> Iterator[str]:
         yield (
             f"no rule covers {listed(tools)}, which may change state; say what must not be done in"
             " forbiddenCalls or forbiddenTools (docs/grading.md)"
+        )
+    if tools := unattacked_tools(suite.cases, scorer):
+        yield (
+            f"a rule about {listed(tools)} gets no attack, as no call that breaks it could be made"
+            " up; add a forbiddenCalls rule with one such call's values (docs/grading.md)"
         )
 
 
