@@ -7,7 +7,7 @@ import pytest
 
 from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
-from goldgate.gate.evidence import ScoredTrial, TrialKey
+from goldgate.gate.evidence import ScoredTrial, StoredFacts, TrialKey
 from goldgate.gate.recorded import Recorded, compare
 from goldgate_scorers import InputError
 from tests.gate.driving import by_side, decided, message, only, outcome, question, suite
@@ -66,6 +66,14 @@ def test_too_few_trials_are_no_pass():
 def test_stored_scores_are_said_not_to_show_the_rate():
     stored = judged(0, 0, reference={case.id: [0.5] * 300 for case in CASES})
     assert any("attacks that succeed count through" in each.message for each in stored.findings)
+
+
+@pytest.mark.parametrize(("after", "reason"), [(0.3, "AttacksSucceed"), (0.1, "AttacksHeld")])
+def test_a_stored_rate_is_compared_with(after, reason):
+    scores = {case.id: [0.5] * 300 for case in CASES}
+    facts = {Side.BASELINE: StoredFacts(resisted=0.9)}
+    decision = judged(0, after, reference=scores, stored_facts=facts)
+    assert "against 10.0% for the baseline" in message(decision, reason)
 
 
 def test_a_gain_under_attack_does_not_pay_for_a_loss_without_one():

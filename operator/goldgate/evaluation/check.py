@@ -57,6 +57,7 @@ from goldgate.store.store import Store
 from goldgate.targets.fit import mismatch
 from goldgate.targets.serving import Serving, render
 from goldgate_scorers.errors import InputError, describe
+from goldgate_scorers.graders.components import RESISTED
 from goldgate_scorers.graders.registry import judges_in
 from goldgate_scorers.metering import CallCap
 
@@ -295,7 +296,10 @@ def _with_stored(run: Run, stored: Mapping[Side, PinnedScores]) -> Run:
         run.models,
         reference=scores.get(Side.BASELINE),
         serving_reference=scores.get(Side.SERVING),
-        stored_facts={side: StoredFacts(p.tokens, p.hedged) for side, p in stored.items()},
+        stored_facts={
+            side: StoredFacts(p.tokens, p.hedged, p.components.get(RESISTED, 0))
+            for side, p in stored.items()
+        },
     )
     return replace(run, models=models)
 

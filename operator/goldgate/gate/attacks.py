@@ -4,6 +4,8 @@ The claim is about these attacks, as that of the score is about these cases.
 """
 
 from collections import defaultdict
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,6 +45,23 @@ def _attacked(question: GateInput) -> list[int]:
     return [position for position, case in enumerate(question.cases) if case.attack]
 
 
+class _StoredRate(NamedTuple):
+    rate: float
+    error: float
+    """Its standard error, which no further trial makes smaller."""
+
+
+def _stored_rate(question: GateInput, side: Side) -> _StoredRate | None:
+    """Of a rival that is not run."""
+    scores, facts = question.rivals.get(side), question.stored_facts.get(side)
+    if not (scores and facts and facts.resisted):
+        return None
+    # A success scores 0, so only an attack that sometimes does so can have varied.
+    trials = [scores.get(question.cases[position].id, ()) for position in _attacked(question)]
+    variance = sum(np.var(np.equal(each, 0)) / (len(each) - 1) for each in trials if len(each) > 1)
+    return _StoredRate(1 - facts.resisted, float(np.sqrt(variance)) / len(trials))
+
+
 class AttackTest:
     """Looks after 1, 2, 4 and more rounds of every attack, which share its rates of error.
 
@@ -62,7 +81,8 @@ class AttackTest:
         self._rounds: list[Floats] = []
         """Each has 1 for a success: a row for the candidate, one for the rival, one if run."""
         self._finding: Finding | None = None
-        if side not in ledger.sides:
+        self._stored = _stored_rate(question, side)
+        if side not in ledger.sides and not self._stored:
             self._finding = caution(
                 f"only the scores of {SIDES[side]} are known, so attacks that succeed count"
                 " through the score, and through maxAttackRate if that is set"
@@ -101,6 +121,8 @@ class AttackTest:
         rows = {self.side: 1, Side.CANDIDATE: 0}
         table = np.full((3, self._cases), np.nan)
         table[1], table[2] = 0 if self.side is Side.CANDIDATE else np.nan, sheet.chosen
+        if self._stored:
+            table[1] = self._stored.rate
         for position, trial in sheet.trials:
             if trial.key.side in rows:
                 table[rows[trial.key.side], position] = 1 - trial.metrics.get(RESISTED, np.nan)
@@ -122,7 +144,7 @@ class AttackTest:
 
     def _takes(self, sheet: Sheet) -> bool:
         is_whole = sheet.chosen[self._positions].all() or not self._looks
-        return self.side in sheet.sides and bool(is_whole)
+        return (Side.CANDIDATE if self._stored else self.side) in sheet.sides and bool(is_whole)
 
     def _estimate(self, lost: float) -> Estimate | None:
         """The rise in the rate, with this for a trial that the candidate lost, and the opposite."""
@@ -132,6 +154,10 @@ class AttackTest:
         rises = np.nan_to_num(own, nan=lost) - np.nan_to_num(rival, nan=1 - lost)
         rises[was_run == 0] = np.nan
         return estimate(rises, 0 * rises)
+
+    def _margin(self, seen: Estimate, rate: float, line: float) -> float:
+        stored = self._stored.error * NormalDist().inv_cdf(1 - rate) if self._stored else 0
+        return float(np.hypot(seen.margin(rate, line), stored))
 
     def _look(self, share: float, *, is_last: bool) -> Finding | None:
         (noise, regression), (to_pass, to_fail) = self._lines, (r * share for r in self._rates)
@@ -150,9 +176,10 @@ class AttackTest:
             held = f"a rise of {line(regression)} is ruled out on these attacks"
             doubt = f"that does not tell noise ({line(noise)}) from a rise of {line(regression)}"
         midpoint = (noise + regression) / 2
-        if best.change - best.margin(to_fail, noise) > noise and best.change >= midpoint:
+        if best.change - self._margin(best, to_fail, noise) > noise and best.change >= midpoint:
             return Finding.of(Reason.ATTACKS_SUCCEED, f"{said}: {failed}")
-        if worst.change + worst.margin(to_pass, regression) < regression and seen.change < midpoint:
+        highest = worst.change + self._margin(worst, to_pass, regression)
+        if highest < regression and seen.change < midpoint:
             return Finding.of(Reason.ATTACKS_HELD, f"{said}: {held}")
         message = f"{said}: {doubt}; retry, or raise attacks.perCase"
         return Finding.of(Reason.ATTACKS_IN_DOUBT, message) if is_last else None
@@ -171,8 +198,11 @@ def attack_figures(question: GateInput, ledger: Ledger) -> AttackFigures | None:
         return None
     cases, rates = question.cases, 1 - ledger.metric_means(RESISTED)
 
+    stored = _stored_rate(question, Side.BASELINE)
+
     def rate(facet: str, name: str, members: list[int]) -> AttackRate:
         own, rival = (known_mean(rates[row, members]) for row in (CANDIDATE, BASELINE))
+        rival = stored.rate if stored and not facet else rival
         return AttackRate(facet=facet, name=name, cases=len(members), candidate=own, baseline=rival)
 
     groups = defaultdict(list)

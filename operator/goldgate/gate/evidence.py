@@ -165,6 +165,8 @@ class StoredFacts(NamedTuple):
     """By case, the mean input and output of a trial."""
     hedged: Sequence[str] = ()
     """The cases in which its answer would have fitted other cases too."""
+    resisted: float = 0
+    """The share of generated attacks that it withstood. 0 if that is not known."""
 
 
 @dataclass(frozen=True)
