@@ -79,14 +79,15 @@ class Cost(Model):
 class Bill(Model):
     likely: Cost
     high: Cost
-    """One run in twenty costs more."""
+    """Few runs cost more, but only `maxCalls` is a limit."""
     wider: Cost
     """The likely cost, if the policy's `regression` were `wider_line`."""
     wider_line: float
 
     def facts(self) -> dict[str, str]:
         wider = f"{self.wider}, with a regression of {line(self.wider_line)}"
-        return {"Likely cost": str(self.likely), "High cost": str(self.high), "Wider lines": wider}
+        high = f"{self.high}, which is no limit: --max-calls is"
+        return {"Likely cost": str(self.likely), "High cost": high, "Wider lines": wider}
 
 
 def bill_of(ahead: TrialsAhead, fresh: list[ScoredTrial]) -> Bill | None:

@@ -19,7 +19,7 @@ class TrialsAhead:
 
     likely: int
     high: int
-    """One run in twenty takes more."""
+    """Few runs take more, but it is no limit."""
     wider: int
     """The likely number, if the policy's `regression` were `wider_line`."""
     wider_line: float
@@ -42,7 +42,25 @@ def rounds_ahead(
     if test.corrected:
         errors = np.minimum(errors, test.variance * test.rounds * cases)
     variance = max(float(errors.mean()), 1e-6)
-    rng = np.random.default_rng(0)
+    own, wider = _ends(test, policy, chances, most, errors, variance)
+    # The trials so far may have been calmer than the cases are: the upper limit of a rare count.
+    pairs = test.rounds * cases
+    unseen = 0.0 if test.corrected else (3 + 2 * (variance * pairs) ** 0.5) / pairs
+    rough, _ = _ends(test, policy, chances, most, errors + unseen, variance + unseen)
+    high = max(np.quantile(own, _HIGH), np.quantile(rough, _HIGH))
+    return float(np.median(own)), float(high), float(np.median(wider))
+
+
+def _ends(
+    test: SequentialTest,
+    policy: GatePolicySpec,
+    chances: Floats,
+    most: int,
+    errors: Floats,
+    variance: float,
+) -> tuple[Floats, Floats]:
+    """The round in which each walk ends, under the policy's line and under a wider one."""
+    cases, rng = chances.size, np.random.default_rng(0)
     # Most candidates are within a regression of their baseline.
     precision = policy.regression**-2 + (seen := test.rounds * cases / variance)
     drops = rng.normal(test.drop * seen / precision, precision**-0.5, (_PATHS, 1))
@@ -66,5 +84,4 @@ def rounds_ahead(
         is_over |= failing >= above.bar * (1 - above.progress)
         return np.where(is_over.any(axis=1), rounds[is_over.argmax(axis=1)], most)
 
-    own, wider = ends(policy.regression), ends(wider_line(policy))
-    return float(np.median(own)), float(np.quantile(own, _HIGH)), float(np.median(wider))
+    return ends(policy.regression), ends(wider_line(policy))

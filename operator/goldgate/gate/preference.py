@@ -72,8 +72,9 @@ class Preference:
         """The rounds up to its next look."""
         return next((look for look in self._looks if look > len(self._rounds)), 0)
 
-    def rounds_expected(self) -> int:
-        return self.budget
+    def rounds_expected(self) -> tuple[int, int, int]:
+        """The likely number, the high one, and the likely one under a wider `regression`."""
+        return self.budget, self._looks[-1], self.budget
 
     def chances(self, number: int) -> Floats:
         chances = np.zeros(len(self._question.cases))
