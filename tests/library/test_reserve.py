@@ -83,7 +83,11 @@ def test_validate_refuses_a_case_that_was_trained_on(folder):
 @pytest.mark.parametrize(
     ("name", "data", "said"),
     [
-        ("a.jsonl", b'{"input_ids": [1]}', "has no text"),
+        ("a.jsonl", b"[1, 2]", "has no text"),
+        ("a.jsonl", b'{"input_ids": [1], "source": "web"}', "input_ids holds tokens"),
+        ("a.jsonl", b'"Hello"\n{"id": "a", "pair": {"chosen_ids": [[1, 2]]}}', "holds tokens"),
+        ("a.json", b'{"input_ids": [[1], [2]], "source": ["a", "b"]}', "holds tokens"),
+        ("a.csv", b"source,tokens\nweb,[ 1 22]", "holds tokens"),
         ("a.jsonl", b'"a"\n{', "a.jsonl:2"),
         ("a.csv", b"\xff", "not UTF-8"),
         ("a.parquet", b"", "is read from"),
@@ -93,3 +97,8 @@ def test_unreadable_training_data_is_never_taken_for_clean(folder, name, data, s
     (folder / name).write_bytes(data)
     with pytest.raises(goldgate.InputError, match=said):
         list(training_rows(folder / name))
+
+
+def test_a_count_of_tokens_and_a_list_of_words_are_not_tokens(folder):
+    (folder / "a.jsonl").write_text('{"tokens": ["Hi"], "input_tokens": 3, "labels": [0, 1]}')
+    assert list(training_rows(folder / "a.jsonl")) == ["Hi"]

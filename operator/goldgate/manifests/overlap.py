@@ -3,10 +3,12 @@
 import csv
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 import regex
@@ -23,6 +25,11 @@ _FEWEST_WORDS = 5
 """A shorter question may occur anywhere, so it counts only as a line of its own."""
 _NEARLY = 0.75
 _FEWEST_FOR_A_TEMPLATE = 4
+_OF_TOKENS = regex.compile(
+    r"(?i)(?:\w*(?:input|token)|prompt|completion|chosen|rejected)_?ids(?:_\w+)?|\w*tokens"
+)
+_NUMBERS = regex.compile(r"[\s\[]*\[\s*\d+[\s,\]]")
+_UNTOKENIZED = "give the training data before it is tokenized"
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -74,6 +81,35 @@ def text_of(row: object) -> str:
     return row if isinstance(row, str) else ""
 
 
+def token_columns(row: object) -> dict[str, Any]:
+    """The columns that hold tokens, for which no text beside them can be taken to speak."""
+    items = row.items() if isinstance(row, Mapping) else ()
+    return {
+        key: value for key, value in items if _OF_TOKENS.fullmatch(str(key)) and _is_numbers(value)
+    }
+
+
+def _is_numbers(value: object) -> bool:
+    if isinstance(value, str):
+        return bool(_NUMBERS.match(value))
+    if isinstance(value, list | tuple) and value:
+        return isinstance(value[0], Integral) or (
+            isinstance(value[0], list) and _is_numbers(value[0])
+        )
+    return bool(getattr(value, "ndim", 0))
+
+
+def _refuse_tokens(path: Path, value: object) -> None:
+    if column := next(iter(token_columns(value)), None):
+        raise InputError(
+            f"{path}: {column} holds tokens, which cannot be searched: {_UNTOKENIZED}, or without"
+            " that column if the others have all its text"
+        )
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            _refuse_tokens(path, each)
+
+
 def training_rows(path: Path) -> Iterator[str]:
     has_text = False
     try:
@@ -87,13 +123,14 @@ def training_rows(path: Path) -> Iterator[str]:
     except (csv.Error, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None
     if not has_text:
-        raise InputError(f"{path}: it has no text: give the training data before it is tokenized")
+        raise InputError(f"{path}: it has no text: {_UNTOKENIZED}")
 
 
 def _rows(path: Path) -> Iterator[object]:
     ending = path.suffix.lower()
     if ending == ".json":
         for document in json_documents(read_file(path), str(path)):
+            _refuse_tokens(path, document.value)
             yield from _listed(document.value)
         return
     if ending not in (".jsonl", ".ndjson", ".csv", ".tsv", ".txt"):
@@ -101,13 +138,19 @@ def _rows(path: Path) -> Iterator[object]:
     with path.open(encoding="utf-8-sig", newline="") as lines:
         if ending in (".csv", ".tsv"):
             csv.field_size_limit(MAX_BYTES)
-            yield from csv.reader(lines, delimiter="," if ending == ".csv" else "\t")
+            header: list[str] = []
+            for cells in csv.reader(lines, delimiter="," if ending == ".csv" else "\t"):
+                header = header or cells
+                _refuse_tokens(path, dict(zip(header, cells, strict=False)))
+                yield cells
             return
         for number, line in enumerate(lines, 1):
             try:
-                yield line if ending == ".txt" or line.isspace() else json.loads(line)
+                row = line if ending == ".txt" or line.isspace() else json.loads(line)
             except ValueError as error:
                 raise InputError(f"{path}:{number}: this line is not JSON: {error}") from None
+            _refuse_tokens(path, row)
+            yield row
 
 
 def _listed(value: object) -> list[object]:

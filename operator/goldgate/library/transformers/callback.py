@@ -24,7 +24,7 @@ from goldgate.library.requests import engine_of
 from goldgate.library.reserve import for_choosing, for_gating
 from goldgate.library.scoring import rank
 from goldgate.library.stderr import progress
-from goldgate.manifests.overlap import text_of, trained_on
+from goldgate.manifests.overlap import text_of, token_columns, trained_on
 from goldgate.replay.agent import AgentLoop, Engine
 from goldgate.replay.engines.settings import local_body
 from goldgate.replay.engines.transformers.chat import LocalChat
@@ -131,10 +131,10 @@ _NONE = "no checkpoint was scored without a violation: see the warnings, and the
 
 
 def _text(row: Any, tokenizer: Any) -> str:
-    tokens = row.get("input_ids") if isinstance(row, Mapping) else None
-    if tokens is None:
-        return text_of(row)
-    return str(tokenizer.decode(tokens, skip_special_tokens=True))
+    columns = (torch.as_tensor(each).flatten() for each in token_columns(row).values())
+    # A negative id, such as -100, masks a token.
+    decoded = [tokenizer.decode(each[each >= 0], skip_special_tokens=True) for each in columns]
+    return "\n".join([*decoded, text_of(row)])
 
 
 class _Borrowed(Network):
