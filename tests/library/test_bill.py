@@ -41,6 +41,12 @@ def test_a_capped_run_makes_no_call_too_many_and_can_be_resumed(endpoint, cap):
     stopped = check(endpoint, "--max-calls", cap, code=3)
     assert stopped["findings"][0]["reason"] == "CallsExhausted"
     assert endpoint.requests.total() == stopped["totals"]["modelCalls"] == cap
+    assert stopped["trials"] == stopped["candidate"]["trials"] + stopped["baseline"]["trials"]
+    assert (stopped["modelCalls"], stopped["cases"]) == (
+        2 * stopped["trials"],
+        len(support_cases()),
+    )
+    assert stopped["candidate"]["mean"] is None
     ended = check(endpoint, "--resume", stopped["run"], code=0)
     assert (ended["tries"], ended["candidate"]["lost"]) == (1, 0)
     assert endpoint.requests.total() == 2 * (ended["trials"] - stopped["trials"])
@@ -196,3 +202,9 @@ def test_only_the_same_question_is_resumed():
         goldgate.check(**given, candidate=lambda messages: "7", resume=first.run)
     with pytest.raises(goldgate.InputError, match="is no run"):
         goldgate.check(**given, candidate=also_right, resume="check-0")
+
+
+def test_a_first_round_with_no_failure_does_not_rule_out_a_costly_verdict():
+    first = goldgate.check(suite=sums(), baseline=right, candidate=also_right, estimate=True)
+    assert first.bill.high.calls > 2 * first.bill.likely.calls
+    assert "which is no limit" in repr(first)

@@ -233,16 +233,15 @@ class LocalGate:
             beating.cancel()
             run = with_calibration(self.store.evidence, run)
             decision = session.decision() if session and (stops_early or is_through) else None
-            trials = session.progress.trials if session else 0
+            counts = session.counts() if session else {}
             if decision:
                 decision = with_qualifications(self.store.evidence, run, decision)
             elif not problem and (self.cap.has_refused or (self.only_estimates and is_through)):
                 reason = Reason.CALLS_EXHAUSTED if self.cap.has_refused else Reason.ONLY_ESTIMATED
-                decision = stopped_short(run, reason, trials)
+                decision = stopped_short(run, reason).model_copy(update=counts)
             else:
                 cause = problem or _CUT_SHORT
-                decision = Decision.error(cause.reason, cause.message)
-                decision = decision.model_copy(update={"trials": trials})
+                decision = Decision.error(cause.reason, cause.message).model_copy(update=counts)
             run = run.decided(datetime.now(UTC), decision)
             self.store.record(None, run)
         bill = session.bill() if session and run.has_stopped_short else None

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
+from typing import Any
 
 from goldgate.api.meta import digest_of
 from goldgate.api.models import Side
@@ -105,6 +106,9 @@ class Session:
 
     def decision(self) -> Decision | None:
         return self._gate.decision()
+
+    def counts(self) -> dict[str, Any]:
+        return self._gate.counts()
 
     def exchange(self, request: WorkRequest) -> WorkResponse:
         response = self._answer(request)

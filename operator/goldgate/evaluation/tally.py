@@ -74,7 +74,7 @@ def tally_of(store: EvidenceStore, run: Run) -> Tally:
         reused,
         gate.threshold_scores(),
         _violations(store, stored),
-        sum(trial.key.is_trial for trial in scored),
+        gate.counts(),
     )
 
 

@@ -184,6 +184,16 @@ class Assessment:
             **_figures(question, ledger, self.paths, comparisons),
         )
 
+    def counts(self) -> dict[str, Any]:
+        """The fields of a Decision that hold with no verdict: what was run, and no score."""
+        question, ledger = self._question, self._ledger
+        return {
+            "rounds": self.rounds,
+            "tries": question.checks.earlier_tries + 1,
+            **_totals(question, ledger),
+            **{side.value: _counted(ledger, side) for side in ledger.sides},
+        }
+
     def _improved(self, comparisons: Comparisons) -> bool:
         pinned, serving = map(comparisons.get, (Side.BASELINE, Side.SERVING))
         if serving and serving.drop > self._question.policy.noise:
@@ -250,10 +260,7 @@ def _figures(
             for side, table in tables.items()
         },
         "by_probability": paths.applies,
-        "cases": len(ids),
-        "trials": ledger.received,
-        "model_calls": ledger.model_calls,
-        "judge_calls": ledger.judge_calls,
+        **_totals(question, ledger),
         "change_over_cases": over_cases.interval() if over_cases else None,
         "capabilities": _largest_drops(
             _breakdown(name, new[members], old[members])
@@ -268,13 +275,24 @@ def _figures(
     }
 
 
+def _totals(question: GateInput, ledger: Ledger) -> dict[str, int]:
+    return {
+        "cases": len(question.cases),
+        "trials": ledger.received,
+        "model_calls": ledger.model_calls,
+        "judge_calls": ledger.judge_calls,
+    }
+
+
 def _summary(ledger: Ledger, side: Side, table: Floats, means: Floats, trials: int) -> SideSummary:
     mean = known_mean(means)
+    median = known_mean(case_medians(table[:trials]))
+    return _counted(ledger, side, score=mean, mean=mean, median=median, pass_k=pass_k(table))
+
+
+def _counted(ledger: Ledger, side: Side, **scores: Any) -> SideSummary:
     return SideSummary(
-        score=mean,
-        mean=mean,
-        median=known_mean(case_medians(table[:trials])),
-        pass_k=pass_k(table),
+        **scores,
         failures=dict(sorted(ledger.failures[side].items(), key=lambda each: (-each[1], each[0]))),
         violations=len(ledger.violations[side]),
         lost=ledger.lost[side],

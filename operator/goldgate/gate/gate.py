@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -185,6 +186,10 @@ class Gate:
     def decision(self) -> Decision | None:
         """The verdict with its findings, or None while more trials are needed."""
         return self._assessment.decision(self._settled, self._comparisons)
+
+    def counts(self) -> dict[str, Any]:
+        """For the decision of a run that ends before the gate can give one."""
+        return self._assessment.counts()
 
     def threshold_scores(self) -> list[float | None]:
         """Each threshold's figure, in the policy's order. None where no trial has a score."""

@@ -251,7 +251,9 @@ def ranking_of(store: Store, run: Run) -> Ranking:
                 model=each.models.requested.name,
                 run=each.id,
                 **_figures(each).model_dump(include={"mean", "score", "violations", "lost"}),
-                violation=each.finding.message if each.vetoed else None,
+                violation=each.finding.message
+                if each.vetoed and each.verdict is Verdict.FAIL
+                else None,
                 cases=len(cases),
                 failing=sum(not 0 < case.trials == case.passes for case in cases),
                 change=gap.change if gap else None,

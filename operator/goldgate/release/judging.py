@@ -51,7 +51,7 @@ def plan_run(screening: Screening, run: Run, *, is_serving: bool) -> Run:
     )
 
 
-def stopped_short(run: Run, reason: Reason, trials: int) -> Decision:
+def stopped_short(run: Run, reason: Reason) -> Decision:
     """For a run whose trials are too few for a verdict because of its bill, and can be added to."""
     cause = "one round was run for an estimate"
     remedy = f"check again with --resume {run.id}"
@@ -60,7 +60,7 @@ def stopped_short(run: Run, reason: Reason, trials: int) -> Decision:
         cause = f"the limit of {most} was reached before a verdict"
         remedy = "raise the policy's maxCalls" if run.owner.rollout else f"raise it and {remedy}"
     finding = Finding.of(reason, f"{cause}; to go on from its trials, {remedy}")
-    return Decision(verdict=Verdict.INCONCLUSIVE, findings=[finding], trials=trials)
+    return Decision(verdict=Verdict.INCONCLUSIVE, findings=[finding])
 
 
 def after_run(history: ReleaseHistory, run: Run, tally: Tally | None) -> ReleaseHistory:

@@ -10,6 +10,7 @@ from enum import StrEnum
 from random import Random
 from statistics import mode
 from string import punctuation
+from typing import Any
 
 from goldgate.api.baseline_file import Violation
 from goldgate.api.meta import Json, canonical, digest_of
@@ -448,7 +449,8 @@ class Tally:
         default_factory=dict
     )
     """The first violating trial of a few cases, each with its trajectory if that can be kept."""
-    trials: int = 0
+    counts: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of a Decision that say what was run."""
 
 
 def suite_digest(suite: LoadedSuite) -> str:

@@ -49,9 +49,12 @@ def decided(seen: Observed, run: Run) -> Run:
     """The run with a verdict from its stored trials. The job's word only says why there is none."""
     tally, failure = seen.view_of(run).tally, run.status.note or _NO_EVIDENCE
     decision = tally.decision if tally else None
-    if not decision and failure.reason is Reason.CALLS_EXHAUSTED:
-        decision = stopped_short(run, failure.reason, tally.trials if tally else 0)
-    decision = decision or Decision.error(failure.reason, failure.message)
+    if decision is None:
+        if failure.reason is Reason.CALLS_EXHAUSTED:
+            decision = stopped_short(run, failure.reason)
+        else:
+            decision = Decision.error(failure.reason, failure.message)
+        decision = decision.model_copy(update=tally.counts if tally else {})
     return run.decided(seen.now, decision, tally.threshold_scores if tally else ())
 
 
