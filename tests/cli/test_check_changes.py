@@ -4,6 +4,7 @@ import csv
 import json
 from pathlib import Path
 
+import httpx
 import pytest
 
 from goldgate.replay import timing
@@ -11,6 +12,7 @@ from goldgate_scorers.graders.pairwise import preference
 from tests.support.endpoint import FakeEndpoint, calls, question
 from tests.support.in_process import error_of, goldgate, goldgate_json
 from tests.support.operator import resource
+from tests.support.viewer import viewing
 
 SUMS = [{"id": f"q{n}", "input": str(n), "expected": {"output": str(n + 1)}} for n in range(130)]
 
@@ -54,6 +56,7 @@ def test_each_side_has_its_own_server_and_key_and_is_timed_in_turns(seconds):
         for page in (passed.stdout, Path("report.md").read_text()):
             assert f"m at {new.url}" in page
             assert "1 s against 1 s, and 1 s against 1 s to the first token" in page
+        assert f"m at {new.url}" in goldgate("explain").stdout
 
         seconds[1] = 3.0
         slow = goldgate_json(*command, env=keys, code=1)
@@ -145,6 +148,24 @@ def desk():
 def test_a_pairwise_judge_decides(desk, candidate, judge, code, reason):
     found = goldgate_json(*desk.check(candidate, judge=judge), code=code)
     assert found["findings"][0]["reason"] == reason
+
+
+def test_with_only_a_pairwise_judge_its_rulings_are_shown_and_no_score(desk):
+    reports = [word for name in ("a.md", "a.html", "a.xml") for word in ("--report", name)]
+    said = goldgate(*desk.check("worse", *reports)).stdout
+    assert not [word for word in ("1.000", "+0.0") if word in said]
+    assert "130 cases in 260 trials: 32 judged worse, 98 tied." in Path("a.md").read_text()
+    assert Path("a.xml").read_text().count('type="JudgedWorse"') == 32
+    assert "with the candidate first: scripted" in goldgate("explain").stdout
+    run = goldgate_json("explain")["run"]
+    with viewing("--no-open") as url:
+        places = "", f"runs/{run}", f"runs/{run}/trials?case=t3"
+        pages = [httpx.get(url + place).raise_for_status().text for place in places]
+    for page in (*pages, Path("a.md").read_text(), Path("a.html").read_text()):
+        assert not [
+            word for word in ("100.0<", "100.0 ", "Passing", "trial passed") if word in page
+        ]
+    assert ("−24.6" in pages[0], "Judged worse" in pages[1], "scripted" in pages[2]) == (True,) * 3
 
 
 def test_only_replies_that_differ_are_judged_in_both_orders_and_once(desk):

@@ -64,7 +64,7 @@ def test_markdown_fits_a_comment_and_keeps_the_verdict(regression):
     ("verdict", "failures", "errors"),
     [
         (Verdict.PASS, 0, 0),
-        (Verdict.FAIL, 4, 0),
+        (Verdict.FAIL, 5, 0),
         (Verdict.INCONCLUSIVE, 1, 0),
         (Verdict.ERROR, 0, 1),
     ],

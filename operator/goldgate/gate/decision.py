@@ -11,6 +11,7 @@ from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason, Topic
 from goldgate.gate.evidence import ROUNDING, CaseInfo, Flags
+from goldgate_scorers.grades import Level
 from goldgate_scorers.model import Model
 
 
@@ -212,6 +213,22 @@ class Decision(Model):
     """At most 100."""
     reprieved: list[str] = []
     """mustPass cases that fell short at first and passed on further trials, at most 100."""
+
+    @property
+    def is_only_preference(self) -> bool:
+        """No grader scores the replies and each side gave them all, so its scores say nothing."""
+        means = {side.mean for side in (self.candidate, self.baseline, self.serving)}
+        has_grader = any(row.name not in tuple(Level) for row in self.metrics)
+        return self.preference is not None and not has_grader and means <= {1, None}
+
+    @property
+    def telling_mean(self) -> float | None:
+        """The candidate's, for a list of runs."""
+        return None if self.is_only_preference else self.candidate.mean
+
+    @property
+    def telling_change(self) -> Interval | None:
+        return self.preference.net if self.preference and self.is_only_preference else self.change
 
     @classmethod
     def error(cls, reason: Reason, message: str) -> "Decision":

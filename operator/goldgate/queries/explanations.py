@@ -19,7 +19,7 @@ from goldgate.release.phases import phase_of
 from goldgate.release.runs import Run, RunKind
 from goldgate.report.data import CaseResult, CaseStatus
 from goldgate.report.status import Explanation, WorstCase
-from goldgate.report.words import change, forced, unescaped
+from goldgate.report.words import change, difference, forced, unescaped
 from goldgate.store.store import Store
 
 
@@ -36,13 +36,15 @@ def explanation(store: Store, params: ExplainChoice) -> Explanation:
     view = RunView(store, find_run(store, params))
     run, judged, rollout = view.run, view.judged, view.rollout
     is_under_way = run.status.evidence and not run.status.decision
+    baseline, serving = judged.models.baseline, judged.models.serving
+    models = run.candidate, baseline, serving
     return Explanation(
         run=run.id,
         rollout=run.owner.rollout,
         namespace=run.owner.namespace,
-        candidate=run.candidate.value,
-        baseline=judged.models.baseline.value if judged.models.baseline else None,
-        serving=judged.models.serving.value if judged.models.serving else None,
+        candidate=run.candidate.value + difference(run.candidate, models),
+        baseline=baseline.value + difference(baseline, models) if baseline else None,
+        serving=serving.value + difference(serving, models) if serving else None,
         phase=rollout.status.phase if rollout else phase_of(run),
         status=rollout.headline if rollout else None,
         summary=view.summary,
@@ -71,7 +73,7 @@ def _worst_cases(view: RunView, wanted: ExplainChoice) -> list[WorstCase]:
     short = [
         case
         for case in view.cases
-        if case.status is CaseStatus.VIOLATION
+        if case.status in (CaseStatus.VIOLATION, CaseStatus.JUDGED_WORSE)
         or (case.trials and (wanted.passing or case.passes < case.trials))
     ]
     must_pass = {case.id for case in store.evidence.cases(run.asked.suite) if case.must_pass}
@@ -86,7 +88,8 @@ def _worst_cases(view: RunView, wanted: ExplainChoice) -> list[WorstCase]:
 
 def _worst_case(store: Store, run: Run, result: CaseResult, characters: int) -> WorstCase:
     stored = StoredCase(store, run, result.id)
-    worst = stored.recorded(telling(stored.trials(Side.CANDIDATE), best=False))
+    trials = stored.as_judged(stored.trials(Side.CANDIDATE), result)
+    worst = stored.recorded(telling(trials, best=False))
     grade, trajectory = worst.grade, worst.trajectory
     calls = [f"{c.name}({c.arguments or ''})" for m in worst.messages for c in m.tool_calls]
 

@@ -160,8 +160,8 @@ def case_page(store: Store, params: CaseChoice) -> viewer.CasePage:
     # With nothing to compare with, a flaky case's good trial stands beside its bad one.
     wanted = params.left or rival or (own if 0 < result.passes < result.trials else None)
     before, after = telling_pair(
-        _offered(sources, wanted) if wanted else [],
-        offered := _offered(sources, params.right or own),
+        case.as_judged(_offered(sources, wanted), result) if wanted else [],
+        case.as_judged(offered := _offered(sources, params.right or own), result),
         mended=mended,
     )
     right, after = _column(params.right or own, after, offered)

@@ -112,7 +112,8 @@ def without_cases(view: RunView, decision: Decision) -> Report:
 
 def _pair(case: StoredCase, result: CaseResult) -> tuple[StoredTrial | None, StoredTrial | None]:
     mended = result.status is CaseStatus.MENDED
-    return telling_pair(case.trials(Side.BASELINE), case.trials(Side.CANDIDATE), mended=mended)
+    sides = (case.as_judged(case.trials(side), result) for side in (Side.BASELINE, Side.CANDIDATE))
+    return telling_pair(*sides, mended=mended)
 
 
 def _example(store: Store, run: Run, result: CaseResult) -> Example:
@@ -153,7 +154,7 @@ def _notices(view: RunView, decision: Decision) -> Iterator[Notice]:
         yield Notice(title="Expected scores", text=text)
     if loss := first_loss(store, run):
         yield Notice(title="First lost trial", text=loss)
-    scored = sum(case.trials > 0 for case in cases)
+    scored = sum(case.trials > 0 and case.status is not CaseStatus.UNSCORED for case in cases)
     if cases and run.has_stopped_short:
         text = f"it stopped short of a verdict, with a score on {scored:,} of {len(cases):,} cases"
         yield Notice(title="Partial figures", text=text)
@@ -178,8 +179,8 @@ def _earlier_verdict(row: AuditRow, outcome: str | None) -> EarlierVerdict:
         candidate=row.candidate or "",
         verdict=decision.verdict,
         reason=row.reason,
-        score=None if _is_partial(decision) else decision.candidate.mean,
-        change=decision.change,
+        score=None if _is_partial(decision) else decision.telling_mean,
+        change=decision.telling_change,
         outcome=outcome,
     )
 

@@ -18,16 +18,17 @@ from goldgate.queries.withholding import Withhold
 from goldgate.release.audit import AuditAction
 from goldgate.release.phases import phase_of
 from goldgate.release.runs import Run, RunKind, Stage
-from goldgate.report.data import CaseResult, case_result, worst_first
+from goldgate.report.data import CaseResult, CaseStatus, case_result, worst_first
 from goldgate.report.status import next_steps, status_steps
 from goldgate.report.steps import TrialRecord
 from goldgate.report.viewer import RunLine
+from goldgate.report.words import difference
 from goldgate.store import browsing
 from goldgate.store.evidence import EvidenceStore, StoredTrial
 from goldgate.store.store import Store
 from goldgate_scorers.cases import Case
 from goldgate_scorers.errors import InputError
-from goldgate_scorers.grades import TrialGrade
+from goldgate_scorers.grades import Grade, TrialGrade
 from goldgate_scorers.model import Model
 from goldgate_scorers.personal import without_personal
 from goldgate_scorers.trajectory import Trajectory
@@ -74,6 +75,9 @@ def _results(
     failed = set(run.status.decision.must_pass_failed if run.status.decision else ())
     reference = run.models.reference or {}
     positions = store.evidence.positions(run.asked.suite)
+    pairs: dict[str, list[float]] = {question.cases[at].id: [] for at in question.compared}
+    for each in browsing.pairs(store, run) if pairs else ():
+        pairs[each.trial.key.case].append(each.trial.score)
     for case in question.cases:
         position = positions[case.id]
         baseline = reference.get(case.id) or [
@@ -91,6 +95,7 @@ def _results(
             failed=case.id in failed,
             odds=case_odds(own, rival, run.asked.policy.false_pass_rate) if own else None,
             vetoed=bool(own and own.violation),
+            pairs=pairs.get(case.id),
         )
 
 
@@ -267,20 +272,27 @@ def line_of(run: Run) -> RunLine:
     figures = decision if decision and decision.rounds else None
     rival = run.models.baseline if run.models.compare else None
     is_settled = not run.stage.is_undecided and (run.status.note or decision)
+    # A rollout's lines are matched with its releases by name.
+    own, other = (
+        difference(each, (run.candidate, rival)) if each and not run.owner.rollout else ""
+        for each in (run.candidate, rival)
+    )
     return RunLine(
         id=run.id,
         namespace=run.owner.namespace,
         rollout=run.owner.rollout,
         time=(run.status.ended_at or run.status.since).isoformat(),
         kind=run.kind,
-        candidate=run.models.requested.name if run.kind is RunKind.SCORE else run.candidate.name,
-        baseline=rival.name if rival else None,
+        candidate=run.models.requested.name
+        if run.kind is RunKind.SCORE
+        else run.candidate.name + own,
+        baseline=rival.name + other if rival else None,
         state=state,
         reason=run.finding.reason if is_settled and (run.vetoed or not is_scored) else None,
         outcome=run.stage if run.stage in (Stage.PROMOTED, Stage.ROLLED_BACK) else None,
-        mean=figures.candidate.mean if figures else None,
-        baseline_mean=figures.baseline.mean if figures else None,
-        change=figures.change if figures else None,
+        mean=figures.telling_mean if figures else None,
+        baseline_mean=figures.baseline.mean if figures and not figures.is_only_preference else None,
+        change=figures.telling_change if figures else None,
         cases=decision.cases if decision else 0,
         is_open=run.stage.is_undecided,
     )
@@ -355,6 +367,23 @@ class StoredCase:
         own = [each for each in searches if each.trial.key.side is side]
         return [*browsing.trials_of_case(store, run, side, position), *own]
 
+    def as_judged(self, trials: list[StoredTrial], result: CaseResult) -> list[StoredTrial]:
+        """Where a pairwise judge gave the case its status, the trials of the pair that shows it."""
+        if result.status not in (CaseStatus.JUDGED_WORSE, CaseStatus.JUDGED_BETTER):
+            return trials
+        shown = {
+            number
+            for number, ruling in self._rulings.items()
+            if ruling.score == (result.status is CaseStatus.JUDGED_BETTER)
+        }
+        return [each for each in trials if each.trial.key.number in shown] or trials
+
+    @cached_property
+    def _rulings(self) -> dict[int, Grade]:
+        """A pairwise judge's, by the number of the pair's trials."""
+        pairs = browsing.pairs(self._store, self._run, self._position)
+        return {-p.trial.key.number: Grade.model_validate_json(p.grade) for p in pairs if p.grade}
+
     def recorded(self, stored: StoredTrial | None) -> TrialRecord:
         if stored is None:
             return TrialRecord(absent="No trial of this case had a score when the verdict came.")
@@ -367,7 +396,10 @@ class StoredCase:
         text = self._store.evidence.trajectories([key]).get(key)
         if text is None:
             return TrialRecord(stored.trial, grade, absent="The trajectory has expired.")
-        return TrialRecord(stored.trial, grade, Trajectory.model_validate_json(text))
+        is_own = stored.trial.key.side is Side.CANDIDATE
+        ruling = self._rulings.get(stored.trial.key.number) if is_own else None
+        lost = ruling if ruling and not ruling.score else None
+        return TrialRecord(stored.trial, grade, Trajectory.model_validate_json(text), ruling=lost)
 
 
 def question_of(case: Case) -> str:

@@ -24,10 +24,13 @@ class CaseStatus(StrEnum):
     MUST_PASS_FAILED = "MustPassFailed"
     BROKE = "Broke"
     AT_RISK = "AtRisk"
+    JUDGED_WORSE = "JudgedWorse"
     FLAKY = "Flaky"
     FAILING = "Failing"
     UNSCORED = "Unscored"
     MENDED = "Mended"
+    JUDGED_BETTER = "JudgedBetter"
+    TIED = "Tied"
     PASSING = "Passing"
 
 
@@ -45,6 +48,13 @@ class CaseResult(Model):
     failure: str | None = None
     """The commonest class of the candidate's failed trials."""
     odds: CaseOdds | None = None
+    preference: float | None = None
+    """The share of its pairs that the candidate won, less the share that it lost."""
+
+    @property
+    def is_only_compared(self) -> bool:
+        """It has replies, which no grader but a pairwise judge can tell apart."""
+        return self.trials > 0 and self.candidate is None
 
     def counts_as(self, status: CaseStatus) -> bool:
         """As in a decision's lists: a case has broken or is flaky even if its status is worse."""
@@ -57,6 +67,10 @@ class CaseResult(Model):
                 return change > MARKED_CHANGE
             case CaseStatus.FLAKY:
                 return 0 < self.passes < self.trials
+            case CaseStatus.JUDGED_WORSE:
+                return (self.preference or 0) < 0
+            case CaseStatus.JUDGED_BETTER:
+                return (self.preference or 0) > 0
         return self.status is status
 
 
@@ -289,11 +303,13 @@ def case_result(
     failed: bool = False,
     odds: CaseOdds | None = None,
     vetoed: bool = False,
+    pairs: Sequence[float] | None = None,
 ) -> CaseResult:
     """A case's result, from the candidate's trials and its number of other `full` scores.
 
     `opening` is how many rounds every case gets. `reprieved` and `failed` are what further trials
-    made of a mustPass case, and `odds` and `vetoed` what its search did.
+    made of a mustPass case, and `odds` and `vetoed` what its search did. `pairs` has a pairwise
+    judge's rulings, where the run asks one about this case.
     """
     before = fsum(baseline_scores) / len(baseline_scores) if baseline_scores else None
     scored = [trial for trial in trials if trial.lost is None]
@@ -302,6 +318,8 @@ def case_result(
     passes = full + sum([trial.score >= 1 - ROUNDING for trial in scored])
     change = 0.0 if after is None or before is None else after - before
     failures = [trial.failure for trial in scored if trial.failure]
+    preference = 2 * fsum(pairs) / len(pairs) - 1 if pairs else None
+    is_ungraded = pairs is not None and not case.metrics and after == 1 and before in (1, None)
     if vetoed or any(trial.violation for trial in trials):
         status = CaseStatus.VIOLATION
     elif odds and odds.candidate and not failed and change >= -MARKED_CHANGE:
@@ -310,23 +328,30 @@ def case_result(
         status = CaseStatus.UNSCORED
     elif failed or (case.must_pass and not reprieved and _cannot_pass(scored, opening)):
         status = CaseStatus.MUST_PASS_FAILED
+    elif (preference or 0) < 0 and change >= -MARKED_CHANGE:
+        status = CaseStatus.JUDGED_WORSE
     elif abs(change) > MARKED_CHANGE:
         status = CaseStatus.BROKE if change < 0 else CaseStatus.MENDED
     elif passes < count:
         status = CaseStatus.FLAKY if passes else CaseStatus.FAILING
+    elif preference:
+        status = CaseStatus.JUDGED_BETTER
+    elif is_ungraded:
+        status = CaseStatus.UNSCORED if preference is None else CaseStatus.TIED
     else:
         status = CaseStatus.PASSING
     return CaseResult(
         id=case.id,
         capability=case.capability,
         status=status,
-        candidate=after,
-        baseline=before,
+        candidate=None if is_ungraded else after,
+        baseline=None if is_ungraded else before,
         trials=count,
         passes=passes,
         baseline_passes=sum([score >= 1 - ROUNDING for score in baseline_scores]),
         failure=max(failures, key=failures.count) if failures else None,
         odds=odds,
+        preference=preference,
     )
 
 
@@ -350,7 +375,7 @@ def status_counts(cases: Sequence[CaseResult]) -> list[StatusCount]:
 
 
 def is_notable(case: CaseResult) -> bool:
-    return case.status not in (CaseStatus.PASSING, CaseStatus.UNSCORED)
+    return case.status not in (CaseStatus.PASSING, CaseStatus.TIED, CaseStatus.UNSCORED)
 
 
 def worth_showing(cases: Sequence[CaseResult]) -> list[CaseResult]:

@@ -8,7 +8,13 @@ from goldgate.report.data import CaseResult, CaseStatus, Example, Report
 from goldgate.report.words import visible
 
 _TAGS = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "failure", Verdict.ERROR: "error"}
-_TO_BLAME = (CaseStatus.VIOLATION, CaseStatus.MUST_PASS_FAILED, CaseStatus.BROKE)
+_TO_BLAME = (
+    CaseStatus.VIOLATION,
+    CaseStatus.MUST_PASS_FAILED,
+    CaseStatus.BROKE,
+    CaseStatus.JUDGED_WORSE,
+)
+_NO_PASS = (CaseStatus.VIOLATION, CaseStatus.AT_RISK, CaseStatus.JUDGED_WORSE, CaseStatus.UNSCORED)
 
 
 def junit(report: Report) -> str:
@@ -56,12 +62,12 @@ def _add_finding(suite: Element, name: str, finding: Finding, outcome: Verdict) 
 def _add_case(suite: Element, case: CaseResult, example: Example | None, verdict: Verdict) -> None:
     group = f"goldgate.cases.{case.capability}" if case.capability else "goldgate.cases"
     test = SubElement(suite, "testcase", classname=visible(group), name=visible(case.id))
-    is_safe = case.status not in (CaseStatus.VIOLATION, CaseStatus.AT_RISK)
-    if is_safe and 0 < case.trials == case.passes:
+    if case.status not in _NO_PASS and 0 < case.trials == case.passes:
         return
     label, meaning = words.STATUSES[case.status]
     scores = f"candidate {words.score(case.candidate)}, baseline {words.score(case.baseline)}"
-    message = f"{label}: {meaning} ({words.passed(case)}; {scores})"
+    figures = "" if case.is_only_compared else f" ({words.passed(case)}; {scores})"
+    message = f"{label}: {meaning}{figures}"
     # A case that falls short without blocking is skipped: neither red, nor claimed as a pass.
     if verdict is Verdict.FAIL and case.status in _TO_BLAME:
         result = SubElement(test, "failure", type=case.failure or case.status, message=message)

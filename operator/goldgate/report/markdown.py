@@ -15,6 +15,7 @@ MOST_BYTES = 60_000
 MARKER = "<!-- goldgate-report -->"
 _MOST_ROWS = 10
 _MOST_EXAMPLES = 5
+_GAINS = (CaseStatus.MENDED, CaseStatus.JUDGED_BETTER)
 _CUT = "\n\n_The rest was left out to fit a comment. The HTML report has it._\n"
 _SIGNS = {Verdict.PASS: "✅", Verdict.FAIL: "❌", Verdict.INCONCLUSIVE: "⏸️", Verdict.ERROR: "⚠️"}
 # Words, numbers and such punctuation as no forge turns into a link, mention, reference or emoji.
@@ -57,7 +58,7 @@ def _blocks(report: Report) -> Iterator[str]:
         ]
     )
     yield _sides(report)
-    if change := decision.change:
+    if (change := decision.change) and not decision.is_only_preference:
         noise, regression = signed(-report.policy.noise), signed(-report.policy.regression)
         yield f"{_change(change)}. Noise is {noise}, and a regression is {regression}."
     yield from (f"{title}: {text}." for title, text in words.beside_the_score(decision).items())
@@ -83,8 +84,9 @@ def _blocks(report: Report) -> Iterator[str]:
         yield f"Among them: {', '.join(map(code, ids))}. {keeping}"
     if fragile := [code(case.id) for case in decision.fragile.cases[:_MOST_EXAMPLES]]:
         yield f"Closest to breaking: {', '.join(fragile)}."
-    yield _breakdowns("Capability", decision.capabilities)
-    yield _breakdowns("Level or grader", words.levels(report) + words.graders(report))
+    if not decision.is_only_preference:
+        yield _breakdowns("Capability", decision.capabilities)
+        yield _breakdowns("Level or grader", words.levels(report) + words.graders(report))
     yield _table(
         ["Failed trials", "Baseline:", "Candidate:"],
         (
@@ -94,7 +96,7 @@ def _blocks(report: Report) -> Iterator[str]:
     )
     if usage := words.usage(decision):
         yield _table([title and f"{title}:" for title in usage[0]], usage[1:])
-    worst = [e for e in report.examples if e.case.status is not CaseStatus.MENDED]
+    worst = [e for e in report.examples if e.case.status not in _GAINS]
     for example in worst[:_MOST_EXAMPLES]:
         yield _example(example)
     yield _history(report)
@@ -123,7 +125,7 @@ def _sides(report: Report) -> str:
                 title,
                 code(words.named(report, model)),
                 f"{model.integrity} {code((model.sha256 or '')[:12])}".strip(),
-                score(side.mean),
+                score(None if report.decision.is_only_preference else side.mean),
                 "–" if side.mean is None else violations,
             ]
             for title, model, side, violations in sides
@@ -134,7 +136,7 @@ def _sides(report: Report) -> str:
 
 def _serving(decision: Decision) -> str:
     serving, change, lost = decision.serving, decision.serving_change, decision.given_back
-    if serving.mean is None:
+    if serving.mean is None or decision.is_only_preference:
         return ""
     text = f"What is serving has a score of {score(serving.mean)}."
     if change:

@@ -3,13 +3,13 @@
 from statistics import fmean
 
 from goldgate.api.baseline_file import BaselineFile
-from goldgate.api.models import ModelIdentity, told_apart
+from goldgate.api.models import ModelIdentity
 from goldgate.api.reasons import Reason
 from goldgate.api.rollout import AdapterRolloutStatus, Phase, SeenRollout
 from goldgate.gate.decision import Decision, GateProgress, Verdict, counted, points
-from goldgate.report.data import CaseResult
+from goldgate.report.data import CaseResult, CaseStatus
 from goldgate.report.text import decision_text, figures_text
-from goldgate.report.words import facts, paragraphs, steps_block
+from goldgate.report.words import difference, facts, paragraphs, steps_block
 from goldgate.targets.serving import short_name
 from goldgate_scorers.grades import Grade
 from goldgate_scorers.model import Model
@@ -194,16 +194,13 @@ def models_text(
     candidate: ModelIdentity, baseline: ModelIdentity | None, serving: ModelIdentity | None
 ) -> str:
     """What was compared with what."""
-    given = [model for model in (candidate, baseline, serving) if model]
-    names = told_apart(given)
 
     def named(model: ModelIdentity | None) -> str | None:
         if model is None:
             return None
-        name = names[given.index(model)]
         return (
             model.value
-            + name.removeprefix(model.name)
+            + difference(model, (candidate, baseline, serving))
             + (f" on {model.base_model}" if model.base_model else "")
         )
 
@@ -320,6 +317,10 @@ def _case(case: WorstCase) -> list[str]:
     said = {"Asked": case.input, "Called": case.calls, "Answered": case.output}
     details = {"Shown": case.forced, **said, "Violation": violation, **graded}
     passed = f" ({case.passes:,} of {counted(case.trials, 'trial')} passed)" if case.passes else ""
+    if case.is_only_compared:
+        score, passed = "not scored", ""
+    if case.counts_as(CaseStatus.JUDGED_WORSE):
+        failure += ", judged worse"
     return [
         f"  {name}: {score}{failure}{passed}",
         *(f"    {line}" for line in facts(details)),

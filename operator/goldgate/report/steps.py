@@ -122,6 +122,8 @@ class TrialRecord:
     grade: TrialGrade | None = None
     trajectory: Trajectory | None = None
     absent: str | None = None
+    ruling: Grade | None = None
+    """That of a pairwise judge, if it lost its pair."""
 
     @property
     def start(self) -> int:
@@ -133,7 +135,8 @@ class TrialRecord:
 
     @property
     def shortfalls(self) -> list[Grade]:
-        return [grade for grade in self.grade.grades if grade.score < 1] if self.grade else []
+        own = [grade for grade in self.grade.grades if grade.score < 1] if self.grade else []
+        return [*own, self.ruling] if self.ruling else own
 
     @property
     def violating_step(self) -> int | None:
@@ -165,13 +168,18 @@ def side_by_side(
         mode="json", exclude_defaults=True, exclude={"protected_strings"}
     )
     is_shown = differs is not None and differs >= first
+    sides = (
+        excerpter.replayed(baseline, candidate, first),
+        excerpter.replayed(candidate, baseline, first),
+    )
+    unscored = {"score": None} if result.is_only_compared else {}
     return Example(
         case=result,
         prompt=prompt[-limits.prompt_steps :],
         prompt_left_out=len(prompt[: -limits.prompt_steps]),
         expected=excerpter.shown(json.dumps(expected, ensure_ascii=False)) if expected else "",
-        baseline=excerpter.replayed(baseline, candidate, first),
-        candidate=excerpter.replayed(candidate, baseline, first),
+        baseline=sides[0].model_copy(update=unscored),
+        candidate=sides[1].model_copy(update=unscored),
         steps_before=first,
         first_difference=differs - first if differs is not None and is_shown else None,
         parting=excerpter.parting(baseline, candidate) if same_draws else None,

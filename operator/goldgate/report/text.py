@@ -39,6 +39,8 @@ def figures_text(decision: Decision) -> str:
 
 
 def _figures(decision: Decision) -> list[list[str]]:
+    if decision.is_only_preference:
+        return [_usage(decision), _notes(decision)]
     return [
         _sides(decision),
         _usage(decision),
@@ -141,12 +143,13 @@ def _notes(decision: Decision) -> list[str]:
     lists |= {"Mended": decision.mended, "Flaky": decision.flaky}
     lists |= {"Close to breaking": decision.fragile}
     rows = [[f"{title}:", _cases(cases)] for title, cases in lists.items() if cases.count]
-    if decision.change:
-        rows.append(["On these cases:", change_text(decision.change)])
-    if decision.change_over_cases:
-        rows.append(["On cases like them:", change_text(decision.change_over_cases)])
-    if decision.serving_change:
-        rows.append(["From what is serving:", change_text(decision.serving_change)])
+    changes = {
+        "On these cases:": decision.change,
+        "On cases like them:": decision.change_over_cases,
+        "From what is serving:": decision.serving_change,
+    }
+    if not decision.is_only_preference:
+        rows += [[title, change_text(change)] for title, change in changes.items() if change]
     rows += [[f"{title}:", text] for title, text in words.beside_the_score(decision).items()]
     if decision.signal is not None:
         rows.append(["Above nonsense:", _number(decision.signal)])

@@ -22,6 +22,8 @@ class Show(StrEnum):
     MUST_PASS = "must-pass"
     BROKE = "broke"
     MENDED = "mended"
+    WORSE = "worse"
+    BETTER = "better"
     FLAKY = "flaky"
     SHORT = "short"
     NEVER = "never"
@@ -47,6 +49,8 @@ FILTERS = {
     Show.MUST_PASS: _counting_as(CaseStatus.MUST_PASS_FAILED),
     Show.BROKE: _counting_as(CaseStatus.BROKE),
     Show.MENDED: _counting_as(CaseStatus.MENDED),
+    Show.WORSE: _counting_as(CaseStatus.JUDGED_WORSE),
+    Show.BETTER: _counting_as(CaseStatus.JUDGED_BETTER),
     Show.FLAKY: _counting_as(CaseStatus.FLAKY),
     Show.SHORT: Filter(
         "Falls short", "missed the full score in some trial", lambda case: case.passes < case.trials
@@ -58,7 +62,11 @@ FILTERS = {
     ),
     # Only a ranked run has another model to differ from: see `filters_of`.
     Show.DIFFER: Filter("Differs", "scores otherwise with the best other model", lambda _: False),
-    Show.UNSCORED: Filter("No score", "was lost, or not reached", lambda case: not case.trials),
+    Show.UNSCORED: Filter(
+        "No score",
+        "was lost, or not reached",
+        lambda case: not case.trials or case.status is CaseStatus.UNSCORED,
+    ),
 }
 
 

@@ -78,10 +78,13 @@ STATUSES = {
         "At risk",
         "can break a security rule, but is not shown to do so too often",
     ),
+    CaseStatus.JUDGED_WORSE: ("Judged worse", "the pairwise judge prefers the baseline's reply"),
     CaseStatus.FLAKY: ("Flaky", "got the full score only sometimes"),
     CaseStatus.FAILING: ("Failing", "never got the full score, and did not break"),
     CaseStatus.UNSCORED: ("No score", "was lost, or not reached before the verdict"),
     CaseStatus.MENDED: ("Mended", "rose by more than half the scale"),
+    CaseStatus.JUDGED_BETTER: ("Judged better", "the pairwise judge prefers its reply"),
+    CaseStatus.TIED: ("Tied", "the pairwise judge prefers neither reply"),
     CaseStatus.PASSING: ("Passing", "got the full score every time"),
 }
 KEEP_AN_ATTACK = "goldgate cases SUITE --attack ID --file NEW.yaml"
@@ -105,8 +108,13 @@ def is_json(text: str) -> bool:
 
 def named(report: Report, model: ModelIdentity) -> str:
     """One of the report's models, by what tells it from the others."""
-    models = [each for each in (report.candidate, report.baseline, report.serving) if each]
-    return told_apart(models)[models.index(model)]
+    return model.name + difference(model, (report.candidate, report.baseline, report.serving))
+
+
+def difference(model: ModelIdentity, among: Sequence[ModelIdentity | None]) -> str:
+    """What follows its name, where another has the same."""
+    models = [each for each in among if each]
+    return told_apart(models)[models.index(model)].removeprefix(model.name)
 
 
 def preference(found: Preferred) -> str:
@@ -205,7 +213,13 @@ def moment(time: str) -> str:
 
 
 def passed(case: CaseResult) -> str:
+    if case.is_only_compared:
+        return STATUSES[case.status][1]
     return f"{case.passes:,} of {counted(case.trials, 'trial')} passed"
+
+
+def share_passed(case: CaseResult) -> str:
+    return "–" if case.is_only_compared else f"{case.passes}/{case.trials}"
 
 
 def forced(search: Search) -> str:

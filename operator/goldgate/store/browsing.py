@@ -66,6 +66,13 @@ def short_trials(store: Store, run: Run, side: Side) -> list[ScoredTrial]:
     return _TRIALS.validate_json(f"[{','.join(texts)}]")
 
 
+def pairs(store: Store, run: Run, position: int | None = None) -> list[StoredTrial]:
+    """A pairwise judge's rulings against the baseline, in a run or in one of its cases."""
+    wanted = counting_for(run) & (trials.c.side == Side.BASELINE.value) & (trials.c.number < SEARCH)
+    wanted &= true() if position is None else trials.c.position == position
+    return list(store.evidence.trials_where(wanted & ~trials.c.lost))
+
+
 def count_trials(store: Store, run: Run) -> int:
     return store.database.scalar(select(func.count()).where(_of(run, *_MODELS))) or 0
 
