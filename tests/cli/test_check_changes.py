@@ -120,6 +120,7 @@ def reads(request):
 def desk():
     models = {"old": summariser(lambda n: n % 2), "same": summariser(lambda n: n % 2)}
     models |= {"worse": summariser(lambda n: n % 4 == 1), "better": summariser(lambda n: True)}
+    models |= {"mixed": summariser(lambda n: n % 4 < 2)}
     models |= {"judge": reads, "first": lambda _: '{"reason": "", "verdict": "first"}'}
     models |= {"grader": lambda _: '{"reason": "", "verdict": "pass"}'}
     with FakeEndpoint(models) as server:
@@ -166,6 +167,22 @@ def test_with_only_a_pairwise_judge_its_rulings_are_shown_and_no_score(desk):
             word for word in ("100.0<", "100.0 ", "Passing", "trial passed") if word in page
         ]
     assert ("−24.6" in pages[0], "Judged worse" in pages[1], "scripted" in pages[2]) == (True,) * 3
+
+
+def test_a_pairwise_judge_alone_ranks_no_models(desk):
+    given = desk.check("better")[1:5]
+    assert "no score to rank by" in error_of(
+        "run", *given, "--model", "old", "--model", "better", code=2
+    )
+    assert not desk.requests
+
+
+def test_an_estimate_counts_the_judges_own_test_once(desk):
+    found = goldgate_json(*desk.check("mixed", "--estimate"), code=3)
+    likely, high = found["bill"]["likely"], found["bill"]["high"]
+    each = (found["modelCalls"] + found["judgeCalls"] - 2 * 48) / found["trials"]
+    assert likely["calls"] == 2 * 48 + round(each * likely["trials"])
+    assert found["trials"] < likely["trials"] < 8 * found["trials"] <= high["trials"]
 
 
 def test_only_replies_that_differ_are_judged_in_both_orders_and_once(desk):

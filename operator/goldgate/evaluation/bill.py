@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from math import ceil, inf
 
+from goldgate.api.models import Side
 from goldgate.gate.decision import line
 from goldgate.gate.evidence import ScoredTrial
 from goldgate.gate.forecast import TrialsAhead
@@ -96,7 +97,8 @@ def bill_of(ahead: TrialsAhead, fresh: list[ScoredTrial]) -> Bill | None:
     if not trials:
         return None
     # Decoys, searches and the timing come once. Pairwise rulings come with every round.
-    is_once = [not (each.key.is_trial or each.key.is_pair) for each in fresh]
+    keys = [each.key for each in fresh]
+    is_once = [key.side is Side.DECOY or not (key.is_trial or key.is_pair) for key in keys]
     calls = [each.model_calls + each.judge_calls for each in fresh]
     once = sum(count for count, flag in zip(calls, is_once, strict=True) if flag)
     tokens = [

@@ -9,6 +9,7 @@ from goldgate.api.models import ModelRef
 from goldgate.api.reasons import Problem
 from goldgate.evaluation.local import LocalGate, LocalResult, score
 from goldgate.gate.decision import Verdict
+from goldgate.gate.evidence import CaseInfo
 from goldgate.library.blocking import finished
 from goldgate.queries.explanations import ExplainChoice, explanation
 from goldgate.queries.report import ranking
@@ -16,6 +17,7 @@ from goldgate.queries.runs import RunChoice
 from goldgate.report.data import Ranked, Ranking
 from goldgate.report.status import scoring_text
 from goldgate.report.text import ranking_text
+from goldgate_scorers.errors import InputError
 
 _MOST_CASES_SHOWN = 100
 
@@ -52,7 +54,18 @@ class RunResult:
         return f"<pre>{escape(repr(self))}</pre>"
 
 
+def check_rankable(cases: Sequence[CaseInfo]) -> None:
+    """Where nothing is scored, the first model would be named the best."""
+    if all(case.is_compared and not case.metrics for case in cases):
+        raise InputError(
+            "only a pairwise judge grades these cases, and it gives no score to rank by: compare"
+            " two models with `goldgate check`, or add another grader"
+        )
+
+
 def rank(gate: LocalGate, models: Sequence[ModelRef]) -> RunResult:
+    if len(models) > 1:
+        check_rankable(gate.store.evidence.cases(gate.suite_digest))
     outcomes, store = finished(score(gate, models)), gate.store
     if problem := outcomes[-1].problem:
         raise problem

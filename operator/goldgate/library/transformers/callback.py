@@ -22,9 +22,10 @@ from goldgate.library.checking import CheckResult
 from goldgate.library.local_store import open_local_store
 from goldgate.library.requests import engine_of
 from goldgate.library.reserve import for_choosing, for_gating
-from goldgate.library.scoring import rank
+from goldgate.library.scoring import check_rankable, rank
 from goldgate.library.stderr import progress
 from goldgate.manifests.overlap import text_of, token_columns, trained_on
+from goldgate.release.runs import case_infos
 from goldgate.replay.agent import AgentLoop, Engine
 from goldgate.replay.engines.settings import local_body
 from goldgate.replay.engines.transformers.chat import LocalChat
@@ -50,6 +51,7 @@ class GateCallback(TrainerCallback):  # type: ignore[misc]
         self._suite = loaded.model_copy(update={"reserve": loaded.reserve or _RESERVE})
         self._choosing, self._engine = for_choosing(self._suite), engine_of(engine or {})
         for_gating(self._suite)
+        check_rankable(case_infos(self._choosing))
         if self._engine.type != "transformers":
             raise InputError("the callback scores the model in memory: leave engine's type out")
         self._settings, self._database_url = engine, database_url
