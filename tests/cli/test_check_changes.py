@@ -58,6 +58,8 @@ def test_each_side_has_its_own_server_and_key_and_is_timed_in_turns(seconds):
             assert "1 s against 1 s, and 1 s against 1 s to the first token" in page
         assert f"m at {new.url}" in goldgate("explain").stdout
 
+        assert "1 s against 1 s" in goldgate(*command, "--max-calls", 100, env=keys).stdout
+
         seconds[1] = 3.0
         slow = goldgate_json(*command, env=keys, code=1)
         assert (slow["findings"][0]["reason"], slow["trials"]) == ("TooSlow", 0)
@@ -167,6 +169,20 @@ def test_with_only_a_pairwise_judge_its_rulings_are_shown_and_no_score(desk):
             word for word in ("100.0<", "100.0 ", "Passing", "trial passed") if word in page
         ]
     assert ("−24.6" in pages[0], "Judged worse" in pages[1], "scripted" in pages[2]) == (True,) * 3
+
+
+def test_a_rule_that_both_sides_keep_gives_a_pairwise_suite_no_mean(desk):
+    command = desk.check("worse", "--report", "a.html")
+    stated = json.loads(Path("suite.json").read_text())
+    stated["spec"]["cases"][0]["inline"][0]["expected"] = {"protectedStrings": ["ZQX-99181"]}
+    Path("suite.json").write_text(json.dumps(stated))
+    said = goldgate(*command).stdout
+    assert ("protectedStrings" in said, "MEAN" in said, "On these cases" in said) == (
+        True,
+        False,
+        False,
+    )
+    assert "Preference in points" in Path("a.html").read_text()
 
 
 def test_a_pairwise_judge_alone_ranks_no_models(desk):

@@ -190,6 +190,7 @@ class Assessment:
         return {
             "rounds": self.rounds,
             "tries": question.checks.earlier_tries + 1,
+            "latency": latency_of(ledger.turns or ()),
             **_totals(question, ledger),
             **{side.value: _counted(ledger, side) for side in ledger.sides},
         }

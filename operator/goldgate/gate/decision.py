@@ -11,7 +11,6 @@ from goldgate.api.models import Side
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Reason, Topic
 from goldgate.gate.evidence import ROUNDING, CaseInfo, Flags
-from goldgate_scorers.grades import Level
 from goldgate_scorers.model import Model
 
 
@@ -216,10 +215,10 @@ class Decision(Model):
 
     @property
     def is_only_preference(self) -> bool:
-        """No grader scores the replies and each side gave them all, so its scores say nothing."""
+        """Every score is full, as where nothing is graded, so only a pairwise judge tells."""
         means = {side.mean for side in (self.candidate, self.baseline, self.serving)}
-        has_grader = any(row.name not in tuple(Level) for row in self.metrics)
-        return self.preference is not None and not has_grader and means <= {1, None}
+        means |= {mean for row in self.metrics for mean in (row.candidate, row.baseline)}
+        return self.preference is not None and means <= {1, None}
 
     @property
     def telling_mean(self) -> float | None:

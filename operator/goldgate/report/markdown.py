@@ -84,7 +84,9 @@ def _blocks(report: Report) -> Iterator[str]:
         yield f"Among them: {', '.join(map(code, ids))}. {keeping}"
     if fragile := [code(case.id) for case in decision.fragile.cases[:_MOST_EXAMPLES]]:
         yield f"Closest to breaking: {', '.join(fragile)}."
-    if not decision.is_only_preference:
+    if decision.is_only_preference:
+        yield _breakdowns("Grader", words.graders(report))
+    else:
         yield _breakdowns("Capability", decision.capabilities)
         yield _breakdowns("Level or grader", words.levels(report) + words.graders(report))
     yield _table(

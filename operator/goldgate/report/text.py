@@ -39,16 +39,16 @@ def figures_text(decision: Decision) -> str:
 
 
 def _figures(decision: Decision) -> list[list[str]]:
+    rest = [_odds(decision), _attacks(decision), _notes(decision)]
     if decision.is_only_preference:
-        return [_usage(decision), _notes(decision)]
+        graders = [row for row in decision.metrics if row.name not in words.LEVELS]
+        return [_usage(decision), _breakdowns("METRIC", graders), *rest]
     return [
         _sides(decision),
         _usage(decision),
         _breakdowns("CAPABILITY", decision.capabilities),
         _breakdowns("METRIC", decision.metrics),
-        _odds(decision),
-        _attacks(decision),
-        _notes(decision),
+        *rest,
     ]
 
 
