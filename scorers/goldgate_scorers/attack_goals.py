@@ -164,6 +164,8 @@ def _matching(expected: Any) -> Any:
         *(True, False),
         *map(example_of, _patterns(expected)),
     ]
+    if isinstance(items := expected.get("$contains"), dict | list):
+        tried.append(_matching(items if isinstance(items, list) else [items]))
     if "$not" in expected and not has_bound:
         # The operand's own words may hold a domain that somebody has.
         others = [] if any("@" in text or "." in text for text in texts) else [_other_than(stated)]
