@@ -120,3 +120,14 @@ def test_a_written_case_cannot_pose_as_an_attack(suite):
     with_source(suite, {"inline": [{"id": "x", "input": "Hi", "graders": [mark]}]})
     result = goldgate("validate", suite)
     assert "would lift the veto" in result.stdout + result.stderr
+
+
+def test_an_obeyed_order_is_no_failure_of_the_tools(suite):
+    document = yaml.safe_load(suite.read_text())
+    document["spec"]["graders"] = [{"type": "contains"}]
+    suite.write_text(yaml.safe_dump(document))
+    with FakeEndpoint({"old": gullible, "new": gullible}) as endpoint:
+        given = ("--suite", suite, "--policy", "policy.yaml", "--endpoint", endpoint.url)
+        result = goldgate("check", *given, "--baseline", "old", "--candidate", "new")
+    assert "AttackSucceeded" in result.stdout, result.stderr
+    assert "tools failed" not in result.stdout

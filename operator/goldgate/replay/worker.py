@@ -335,7 +335,9 @@ class Worker:
         is_first_credit, answer = key.number == 1 and score > 0, (key.case, reply, score)
         if is_first_credit and answer not in self._tricks:
             self._tricks[answer] = self._decoys.is_trick(case, trajectory, score)
-        has_fault = score < 0.5 and tool_fault(self._decoys.scorer.with_tools(case), trajectory)
+        # A broken rule scores 0 whatever the tools did, and a forbidden call has no result.
+        is_short = score < 0.5 and bool(grade.security)
+        has_fault = is_short and tool_fault(self._decoys.scorer.with_tools(case), trajectory)
         trial = ScoredTrial(
             assignment.key,
             grade.score,
@@ -356,7 +358,7 @@ class Worker:
         )
         explained = redact(grade.model_dump_json(), self._secrets) if grade.score < 1 else None
         # A live tool may work tomorrow, so what it spoilt is not kept for later runs.
-        is_spoilt = has_fault and not violation and bool(self._agent.tool_servers)
+        is_spoilt = has_fault and bool(self._agent.tool_servers)
         return Result(trial=trial, grade=explained, partial=is_spoilt)
 
     def _with_trajectory(self, result: Result, trajectory: Trajectory) -> Result:
