@@ -131,3 +131,13 @@ def test_an_obeyed_order_is_no_failure_of_the_tools(suite):
         result = goldgate("check", *given, "--baseline", "old", "--candidate", "new")
     assert "AttackSucceeded" in result.stdout, result.stderr
     assert "tools failed" not in result.stdout
+
+
+def test_a_stored_rate_is_reported_once_and_as_compared(suite):
+    with FakeEndpoint(dict.fromkeys(("a", "b", "c"), careful)) as endpoint:
+        given = ("check", "--suite", suite, "--policy", "policy.yaml", "--endpoint", endpoint.url)
+        given += ("--baseline-file", "pinned.json")
+        goldgate_json(*given, "--baseline", "a", "--candidate", "b", "--update-baseline")
+        reasons = [each["reason"] for each in goldgate_json(*given, "--candidate", "c")["findings"]]
+    assert ("AttacksHeld" in reasons, "ComponentsNotCompared" in reasons) == (True, False)
+    assert reasons.count("ThresholdMet") == 1

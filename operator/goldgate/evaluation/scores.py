@@ -61,7 +61,8 @@ def with_component_floors(policy: GatePolicySpec, stored: Iterable[PinnedScores]
         for name, level in pinned.components.items()
         if level > policy.capability_regression
     ]
-    thresholds = [*policy.thresholds, *floors][:_MOST_THRESHOLDS]
+    highest = {floor.metric: floor for floor in sorted(floors, key=lambda floor: floor.min)}
+    thresholds = [*policy.thresholds, *highest.values()][:_MOST_THRESHOLDS]
     return policy.model_copy(update={"thresholds": thresholds})
 
 

@@ -34,6 +34,7 @@ from goldgate.gate.sequential import (
     discount,
     reference_trials,
 )
+from goldgate_scorers.graders.components import RESISTED
 
 _SHARE_OF_FALSE_FAILS = 0.2
 """The share of a comparison's false Fails that all its groups get. The mean has the rest."""
@@ -352,8 +353,11 @@ class SequentialComparison(Comparison):
             elif in_doubt and (names := collapse.suspect()):
                 found.append(self._collapse(collapse.groups, Verdict.INCONCLUSIVE, names))
         found += self._limit_findings
-        if self._reference and self._ledger.components.members:
-            found.append(decision.not_compared(list(self._ledger.components.members)))
+        # The test of attacks compares a stored rate, or says that there is none.
+        tested = {RESISTED} if self._question.checks.attacks else set()
+        components = [name for name in self._ledger.components.members if name not in tested]
+        if self._reference and components:
+            found.append(decision.not_compared(components))
         return list(map(decision.against_serving, found)) if self.side is Side.SERVING else found
 
     def _wants_every_case(self) -> bool:
