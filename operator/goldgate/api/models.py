@@ -173,6 +173,11 @@ class ModelIdentity(ModelRef):
         """What a Deployment is given to serve exactly this."""
         return f"{self.uri}#sha256={self.sha256}" if self.sha256 else self.source
 
+    @property
+    def full_name(self) -> str:
+        """Its name, with the digest of its weights."""
+        return self.value + self.name.removeprefix(self.source) if self.source else self.name
+
     def as_ref(self) -> ModelRef:
         return ModelRef(**self.model_dump(exclude={"base_sha256", "lora", "endpoint", "written"}))
 

@@ -45,7 +45,7 @@ def _properties(report: Report) -> dict[str, str]:
     found = {"verdict": report.decision.verdict.value, "run": report.run and report.run.id}
     for side, model in {"candidate": report.candidate, "baseline": report.baseline}.items():
         if model:
-            found |= {side: model.value, f"{side}.integrity": model.integrity}
+            found |= {side: model.full_name, f"{side}.integrity": model.integrity}
     found |= {notice.title: notice.text for notice in report.notices}
     return {name: value for name, value in found.items() if value}
 

@@ -160,7 +160,7 @@ def _facts(status: AdapterRolloutStatus) -> list[str]:
             "Forecast": so_far and so_far.expected and f"about {so_far.expected:,} trials in all",
             "Tries": status.tries and f"{status.tries:,} since the last promotion",
             "Serving": _serving(status),
-            "Baseline": status.baseline and status.baseline.value,
+            "Baseline": status.baseline and status.baseline.full_name,
             "Drift": drift
             and f"{drift.result or 'not checked yet'}; next check at {drift.next_at}",
             "Run": status.run,
@@ -187,7 +187,7 @@ def _serving(status: AdapterRolloutStatus) -> str | None:
     shown = status.short.serving if status.short else None
     if _is_set_by_others(status):
         return f"{shown or 'nothing'} (set by someone else)"
-    return status.serving.value if status.serving and serves_the_promoted(status) else shown
+    return status.serving.full_name if status.serving and serves_the_promoted(status) else shown
 
 
 def models_text(
@@ -199,7 +199,7 @@ def models_text(
         if model is None:
             return None
         return (
-            model.value
+            model.full_name
             + difference(model, (candidate, baseline, serving))
             + (f" on {model.base_model}" if model.base_model else "")
         )
@@ -220,13 +220,15 @@ def baseline_summary(file: BaselineFile) -> str:
             f" of {counted(len(cases), 'case')}, on suite {file.scores.suite[:12]}"
         )
     about = {
-        "Baseline": model.value + ("" if model.sha256 else " (known by name only)"),
+        "Baseline": model.full_name + ("" if model.sha256 else " (known by name only)"),
         "Base model": model.base_model,
         "System prompt": model.system and f"its own, of {counted(len(model.system), 'character')}",
         "Scores": scores,
-        "Serving": file.served and file.served.value,
+        "Serving": file.served and file.served.full_name,
     }
-    refused = [f"  {r.model.value}: {r.outcome} ({r.reason}): {r.message}" for r in file.refused]
+    refused = [
+        f"  {r.model.full_name}: {r.outcome} ({r.reason}): {r.message}" for r in file.refused
+    ]
     return paragraphs(facts(about), refused and ["Refused, newest first:", *refused])
 
 

@@ -24,6 +24,7 @@ from goldgate.gate.decision import (
 )
 from goldgate.gate.evidence import Search
 from goldgate.report.data import CaseResult, CaseStatus, Parting, Report, StatusCount
+from goldgate.targets.serving import has_parts, short_names
 
 # What XML cannot hold, what moves a cursor, and what reorders the text around it.
 _UNSEEN = re.compile(
@@ -195,6 +196,8 @@ def spaced(name: str) -> str:
 
 def short(model: str) -> str:
     """The end of a long path or URI, which is what tells one checkpoint from the next."""
+    if has_parts(model):
+        return short_names([model])[model]
     model = re.sub(r"(@[0-9a-f]{7})[0-9a-f]{33}", r"\1", model)
     parts = model.split("/")
     return model if len(model) <= _LONGEST_NAME or len(parts) < 3 else "/".join(["…", *parts[-2:]])
@@ -202,6 +205,8 @@ def short(model: str) -> str:
 
 def distinct(name: str, names: Sequence[str]) -> str:
     """A short name that no other has, without the folders that all of them share."""
+    if has_parts(name):
+        return short_names([name, *names])[name]
     others = set(names) - {name}
     if short(name) not in map(short, others):
         return short(name)

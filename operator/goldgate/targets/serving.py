@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
 
-from goldgate.api.meta import Json
+from goldgate.api.meta import Json, digest_of
 from goldgate.api.models import (
     MOST_WRITTEN,
     ModelIdentity,
@@ -132,8 +132,46 @@ def describe(values: Values) -> str:
     return ", ".join(f"{field}={'(unset)' if v is None else v}" for field, v in values.items())
 
 
+_BEFORE_A_VALUE = re.compile(r"(?:, | with )(?=[-\w]+=)")
+
+
+def has_parts(name: str) -> bool:
+    """Whether it lists several values, or weights and a value."""
+    return bool(_BEFORE_A_VALUE.search(name))
+
+
+def is_part_of(text: str, name: str) -> bool:
+    """Whether the text is some of a name's parts, in full or as a table shows them."""
+    parts = _BEFORE_A_VALUE.split(name) if has_parts(name) else []
+    return {*_BEFORE_A_VALUE.split(text)} <= {*parts, *map(_short_part, parts)}
+
+
 def short_name(name: str) -> str:
-    """The end of a name or URI, which is what tells one release from the next."""
+    """What tells one release from the next. With several values, that may be any of them."""
+    if len(name) > _LONGEST_SHORT_NAME and has_parts(name):
+        return f"values-{digest_of(name)[:7]}"
+    return _end_of(name)
+
+
+def short_names(names: Iterable[str | None]) -> dict[str | None, str]:
+    """For the rows of one table, where a model with values shows those that differ."""
+    parts = {name: _BEFORE_A_VALUE.split(name) for name in names if name}
+    several = [each for each in parts.values() if len(each) > 1]
+
+    def shown(name: str) -> str:
+        own = [part for part in parts[name] if not all(part in each for each in several)]
+        return ", ".join(map(_short_part, own or parts[name]))
+
+    return {name: shown(name) if has_parts(name) else short_name(name) for name in parts}
+
+
+def _short_part(part: str) -> str:
+    key = re.match(r"([-\w]+=)?", part)
+    assert key
+    return key[0] + _end_of(part[key.end() :])
+
+
+def _end_of(name: str) -> str:
     name = name.partition("#sha256=")[0].partition("?")[0].rstrip("/")
     name = re.sub(r"(?<=[@:])([0-9a-f]{7})[0-9a-f]{33}\b", r"\1", name)
     name = re.sub(r"@sha256:([0-9a-f]{7})[0-9a-f]{57}$", r"@\1", name)

@@ -23,7 +23,7 @@ from goldgate.cli.options import RolloutName
 from goldgate.cli.output import ExitCode, Format, OutputOption, progress
 from goldgate.kube.client import ROLLOUT, ApiError, Kube
 from goldgate.report.words import plain
-from goldgate.targets.serving import short_name
+from goldgate.targets.serving import is_part_of, short_name
 from goldgate_scorers.errors import InputError
 
 _LONGEST_REASON = 1024
@@ -119,7 +119,8 @@ def choose(options: Sequence[EarlierRelease], text: str) -> EarlierRelease:
         start = name.lower().removeprefix("sha256:")
         is_digest = len(start) >= _SHORTEST_DIGEST and (release.digest or "").startswith(start)
         names = [each for each in (release.model, release.requested) if each]
-        return is_digest or name.rstrip("/") in (release.id, *names, *map(short_name, names))
+        is_named = name.rstrip("/") in (release.id, *names, *map(short_name, names))
+        return is_digest or is_named or is_part_of(name, release.model)
 
     meant = list(filter(is_meant, options))
     if len(meant) == 1:

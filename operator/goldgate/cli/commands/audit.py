@@ -26,7 +26,7 @@ from goldgate.release.audit import AuditAction, AuditRow, ChainHead, chain_fault
 from goldgate.report.text import decision_text
 from goldgate.report.words import paragraphs, plain
 from goldgate.store.browsing import PAGE, RowFilter
-from goldgate.targets.serving import short_name
+from goldgate.targets.serving import short_names
 from goldgate_scorers.errors import InputError
 from goldgate_scorers.model import Model
 
@@ -214,10 +214,11 @@ def list_rows(
     chosen = {"action": _one_of(AuditAction, action), "verdict": _one_of(Verdict, verdict)}
     wanted = {"namespace": namespace, "name": rollout, "run": run, "candidate": candidate}
     rows = deque(_rows(connection, since, until, **wanted, **chosen), last)
+    names = short_names(row.candidate for row in rows)
 
     def cells(row: AuditRow) -> list[object]:
         name = row.name if namespace else f"{row.tenant or row.namespace}/{row.name}"
-        what = row.action, row.verdict, row.reason, row.candidate and short_name(row.candidate)
+        what = row.action, row.verdict, row.reason, names.get(row.candidate)
         return [row.sequence, f"{row.time[:19]}Z", name, *what, row.actor, row.run]
 
     header = "ROW TIME NAME ACTION VERDICT REASON CANDIDATE BY RUN"

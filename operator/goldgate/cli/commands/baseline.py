@@ -21,6 +21,7 @@ from goldgate.manifests.outputs import baseline_text, read_baseline_file, write_
 from goldgate.queries import rollouts
 from goldgate.queries.rollouts import Known, TargetChoice
 from goldgate.report.status import baseline_summary
+from goldgate.targets.serving import is_part_of
 from goldgate_scorers.errors import InputError, describe
 
 # Half of what Kubernetes allows all of an object's annotations: kubectl keeps a copy there too.
@@ -44,9 +45,13 @@ def model_to_pin(connection: Connection, rollout: SeenRollout, text: str) -> Mod
         engine = Replay.model_validate(rollout.spec.get("replay", {})).engine
         if engine.is_preview:
             known = [model for model, _ in _known(connection, rollout)]
-            if found := next((each for each in known if each.name == text), None):
-                return found
-            names = "; ".join(dict.fromkeys(each.name for each in known)) or "there is none"
+            meant = [each for each in known if each.name == text]
+            meant = meant or [each for each in known if is_part_of(text, each.name)]
+            if len({each.name for each in meant}) == 1:
+                return meant[0]
+            names = (
+                "; ".join(dict.fromkeys(each.name for each in meant or known)) or "there is none"
+            )
             raise InputError(f"with the preview engine, name a release that is known: {names}")
         if not engine.loads_weights:
             return _recognise(ModelIdentity(model=text), _known(connection, rollout))

@@ -17,7 +17,7 @@ from goldgate.queries.rollouts import releases
 from goldgate.release.history import Period
 from goldgate.report.status import explanation_text
 from goldgate.report.words import headline, verdict
-from goldgate.targets.serving import short_name
+from goldgate.targets.serving import short_names
 
 _LATEST = "this rollout's latest run. Default: the latest `check` or `run`."
 _USUAL_FILE = Path("goldgate-report.html")
@@ -63,10 +63,12 @@ def history(
 ) -> None:
     found = connection.ask_for(releases, rollout=rollout)
     nothing = f"{rollout} has neither promoted nor measured anything yet."
-    output.table(found, "MODEL FROM UNTIL OUTCOME BY REASON VERDICT RUN", map(_row, found), nothing)
+    names = short_names(period.model for period in found)
+    rows = ([names.get(period.model), *_row(period)] for period in found)
+    output.table(found, "MODEL FROM UNTIL OUTCOME BY REASON VERDICT RUN", rows, nothing)
 
 
 def _row(period: Period) -> list[object]:
     times = (time and f"{time[:19]}Z" for time in (period.since, period.until))
     about = period.outcome, period.by, period.reason, period.verdict, period.run
-    return [period.model and short_name(period.model), *times, *about]
+    return [*times, *about]
