@@ -9,7 +9,7 @@ from goldgate.api.reasons import Problem, Reason
 from goldgate.controller.settings import Settings
 from goldgate.kube.client import ROLLOUT, ApiError, Kube
 from goldgate.store.store import Store
-from goldgate.targets.copies import COPY_LABEL
+from goldgate.targets.copies import COPY_LABEL, RUN_ANNOTATION
 
 _SECONDS_BETWEEN_SEARCHES = 300
 
@@ -18,6 +18,13 @@ def owner_of(pod: Json) -> str | None:
     """The UID of the rollout whose copy it is."""
     owners = pod["metadata"].get("ownerReferences", [])
     return next((each["uid"] for each in owners if each["kind"] == ROLLOUT.name), None)
+
+
+def _is_ours(pod: Json) -> bool:
+    """A copy loses its owner if the rollout is deleted with --cascade=orphan."""
+    meta = pod["metadata"]
+    is_orphan = RUN_ANNOTATION in meta.get("annotations", {}) and not meta.get("ownerReferences")
+    return is_orphan or owner_of(pod) is not None
 
 
 class CopyKeeper:
@@ -53,7 +60,7 @@ class CopyKeeper:
                 pod
                 for scope in (self._settings.scopes if is_search else asked)
                 for pod in await self._kube.list(POD, scope, labelSelector=COPY_LABEL)
-                if owner_of(pod) and "deletionTimestamp" not in pod["metadata"]
+                if _is_ours(pod) and "deletionTimestamp" not in pod["metadata"]
             ]
         except BaseException:
             self._namespaces |= asked

@@ -12,7 +12,7 @@ from goldgate.api.models import MOST_WRITTEN, ModelIdentity, ModelRef
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import Preview
 from goldgate.api.rollout import AdapterRolloutSpec
-from goldgate.api.target import TargetEntry
+from goldgate.api.target import TargetEntry, Values
 from goldgate.targets.commands import commands_in, is_shared
 from goldgate.targets.servers import Served, fetched_to, served_by
 from goldgate.targets.serving import Serving, fill, has_digest, parse, render
@@ -21,6 +21,7 @@ from goldgate.targets.workload import Workload, at, is_ready, unsupported
 
 COPY_LABEL = f"{GROUP}/preview"
 """Its value is the workload's name."""
+RUN_ANNOTATION = f"{GROUP}/run"
 _NEVER_SET = f"{GROUP}/takes-traffic"
 _WILL_NOT_START = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _STATUSES = ("initContainerStatuses", "containerStatuses")
@@ -105,6 +106,20 @@ def pinned(
             if digest := next(filter(None, digests), None):
                 written[entry.field] = f"{tag}@{digest}"
     return model.model_copy(update={"written": written or None})
+
+
+def with_pins_of(model: ModelIdentity | None, values: Values) -> Values:
+    """The values, with each tag pinned as the model has it."""
+    written = (model and model.written) or {}
+    return {
+        field: pin if value and _without_digest(pin := written.get(field, "")) == value else value
+        for field, value in values.items()
+    }
+
+
+def shares_a_tag(values: Values, pinned: Values) -> bool:
+    """Whether one of the values is a tag that has been found to mean an image of `pinned`."""
+    return any(pin and pin != values.get(f) == _without_digest(pin) for f, pin in pinned.items())
 
 
 def unpinned(model: ModelIdentity, entries: Sequence[TargetEntry]) -> list[str]:

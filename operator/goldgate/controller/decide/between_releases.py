@@ -59,6 +59,8 @@ def watch_served(seen: Observed, serving: Serving) -> Step | None:
         edit, updated = edit_by_others(serving), replace(updated, not_taken_back=None)
     if foreign is None and served.model:
         edit["arriving"] = served.model.name
+    elif seen.spec.replay.engine.is_preview:
+        edit["arriving"] = changes.name_as_it_stands(serving)
     row = entry(seen, AuditAction.NOTICE, note, None, before=before, after=after, **edit)
     return Record(row, state=updated)
 

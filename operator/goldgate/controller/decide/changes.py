@@ -6,7 +6,7 @@ from typing import Any
 
 from goldgate.api.baseline_file import RefusedCandidate, Violation
 from goldgate.api.meta import Json, digest_of
-from goldgate.api.models import ModelIdentity, without_prompt
+from goldgate.api.models import ModelIdentity, ModelRef, without_prompt
 from goldgate.api.policy import GatePolicySpec
 from goldgate.api.reasons import Problem, Reason
 from goldgate.api.replay import settings_fingerprint
@@ -28,6 +28,7 @@ from goldgate.release.history import (
 from goldgate.release.judging import after_promotion
 from goldgate.release.runs import Note, Run, Stage
 from goldgate.release.target_state import Pods, TargetState
+from goldgate.targets.copies import shares_a_tag, with_pins_of
 from goldgate.targets.fit import integrity, mismatch, setup_of
 from goldgate.targets.loadable import unloadable
 from goldgate.targets.serving import Serving, render, short_name
@@ -142,6 +143,12 @@ def _leaving(seen: Observed, serving: Serving, change: Change) -> str | None:
     known = change.leaving if is_held or change.kind is ChangeKind.ROLL_BACK else None
     model = known or serving.named(seen.spec.replay.engine)
     return model.name if model else None
+
+
+def name_as_it_stands(serving: Serving) -> str:
+    """With the preview engine, any of the fields may be what tells it from a release."""
+    public = [each for each in serving.entries if not each.writes("system")]
+    return ModelRef.model_construct(values=serving.as_values(public)).name
 
 
 def reference_to(serving: Serving) -> Json:
@@ -259,7 +266,8 @@ def _first_release(seen: Observed, serving: Serving, run: Run) -> Release | None
     was_baseline = named and (not seen.spec.baseline or seen.spec.baseline.name == named.name)
     if was_baseline and not seen.state.history.baseline and _has_same_rivals(seen, serving, run):
         return Release(
-            values=serving.effective,
+            # By the time of a rollback, its tag may mean another image.
+            values=with_pins_of(run.models.baseline, serving.effective),
             model=run.models.baseline,
             requested=named,
             baseline=baseline,
@@ -338,7 +346,11 @@ def _undo_target(seen: Observed, serving: Serving, change: Change) -> Release | 
     last = history.served or next(iter(change.outcome.previous), None)
     if last and (last.values.keys() != change.values.keys() or last.values == change.values):
         last = None
-    if last and serving.with_initial(change.before) == serving.with_initial(last.values):
+    before = serving.with_initial(change.before)
+    if last and not shares_a_tag(before, change.values):
+        # Pinning it now would restart pods that the promotion never reached.
+        before = with_pins_of(last.model, before)
+    if last and before == serving.with_initial(last.values):
         return replace(last, values=change.before)
     if failed and means(serving, change.before, failed):
         return last

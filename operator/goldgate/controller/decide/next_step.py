@@ -96,7 +96,7 @@ def _supersede(seen: Observed) -> Step | None:
     run = seen.gate.run
     lack, note = seen.stored.no_room, None if seen.current_run else _SUPERSEDED
     is_outdated = run and not note and preview.is_outdated(seen, run)
-    note = _OTHER_POD if is_outdated else note
+    note = _OTHER_POD if is_outdated else note or (preview.why_stranded(seen, run) if run else None)
     if run and run.stage.is_open and lack and lack.reason is Reason.RECORD_QUOTA_EXCEEDED:
         # Its policy decides how many more trials it would store.
         note = note or Note.of(lack)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from goldgate.api.meta import API_VERSION, GROUP, Json, digest_of
 from goldgate.api.models import ModelIdentity, Side, with_prompt
-from goldgate.api.reasons import Problem, Reason
+from goldgate.api.reasons import Course, Problem, Reason
 from goldgate.api.replay import Preview
 from goldgate.api.rollout import Phase
 from goldgate.controller.decide.observed import Observed, Sibling
@@ -18,7 +18,6 @@ from goldgate.release.runs import Address, Note, OnBehalf, Run, RunKind, RunStat
 from goldgate.targets import copies
 from goldgate.targets.serving import Serving, render
 
-_RUN_ANNOTATION = f"{GROUP}/run"
 _POLL_SECONDS = 1
 
 
@@ -64,6 +63,16 @@ def is_outdated(seen: Observed, run: Run) -> bool:
     is_pending = phase_of(run) in (Phase.PROMOTING, Phase.AWAITING_APPROVAL)
     is_live = run.stage.is_undecided or is_pending
     return is_live and copies.pod_digest(serving, run.candidate) != run.models.pod
+
+
+def why_stranded(seen: Observed, run: Run) -> Note | None:
+    """What keeps a run from tending its copies, which would hold their GPUs until it is fixed."""
+    refs = seen.refs
+    if run.asked.replay.engine.is_preview and run.stage is Stage.RUNNING:
+        for each in (refs.serving, refs.policy, refs.suite, refs.unmet):
+            if isinstance(each, Problem) and each.reason.course is not Course.WAIT:
+                return Note(reason=Reason.SUPERSEDED, message=each.message)
+    return None
 
 
 def keep_copies(seen: Observed, serving: Serving, run: Run, meanwhile: Wait) -> Step:
@@ -144,7 +153,7 @@ def _name(pod: Json) -> str:
 
 
 def _is_of(run: Run, pod: Json) -> bool:
-    return bool(pod["metadata"].get("annotations", {}).get(_RUN_ANNOTATION) == run.id)
+    return bool(pod["metadata"].get("annotations", {}).get(copies.RUN_ANNOTATION) == run.id)
 
 
 def _live(seen: Observed) -> list[Json]:
@@ -157,7 +166,7 @@ def _pod(seen: Observed, serving: Serving, run: Run, side: Side, model: ModelIde
     pod = copies.copy_of(serving, model, labels, f"{meta.uid}/{side}")
     owner = {"apiVersion": API_VERSION, "kind": seen.rollout.kind, "controller": True}
     pod["metadata"]["ownerReferences"] = [owner | {"name": meta.name, "uid": meta.uid}]
-    pod["metadata"]["annotations"] |= {_RUN_ANNOTATION: run.id, f"{GROUP}/side": side}
+    pod["metadata"]["annotations"] |= {copies.RUN_ANNOTATION: run.id, f"{GROUP}/side": side}
     # So that it frees its GPU even if the operator never comes back.
     pod["spec"]["activeDeadlineSeconds"] = int(seen.profile.run_seconds) + 1
     return pod

@@ -123,6 +123,8 @@ def _serving(seen: Observed) -> str | None:
         is_of_other_fields = served.values.keys() != values.keys()
         if is_of_other_fields or changes.means(serving, values, served):
             return short_name(served.model.name)
+    if seen.spec.replay.engine.is_preview and values == serving.effective:
+        return short_name(changes.name_as_it_stands(serving))
     value = next(iter(seen.public(values).values()))
     return short_name(unescape(value)) if value else None
 
