@@ -1,4 +1,4 @@
-"""etcd, Helm and the Kubernetes programs, from conda-forge, and MLflow."""
+"""etcd, Helm, llama.cpp and the Kubernetes programs, from conda-forge, and MLflow."""
 
 import asyncio
 import fcntl
@@ -34,6 +34,11 @@ def argo_cd() -> Path:
 
 def gitea() -> Path:
     return _installed("gitea-bin", ["gitea=1.25"], ["gitea"]) / "gitea"
+
+
+def llama_cpp() -> Path:
+    """The folder that holds its server and its quantiser."""
+    return _installed("llama-bin", ["llama.cpp ==9222 cpu*"], ["llama-server", "llama-quantize"])
 
 
 def mlflow() -> Path:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from local import CHECKOUT, WORK
 from local.cluster import SERVICES
-from local.programs import coredns, helm, install_programs, mlflow
+from local.programs import coredns, helm, install_programs, llama_cpp, mlflow
 from real_node import OPERATOR, PAUSE, RUNNER
 from real_node.images import Builder
 from real_node.isolation import furnish, own_cgroups, run_isolated
@@ -38,7 +38,7 @@ def on_a_node_of_our_own(pytest_arguments: list[str]) -> int:
         install_programs,
         helm,
         coredns,
-        *([mlflow] if "E2E_LONG" in os.environ else []),
+        *([mlflow, llama_cpp] if "E2E_LONG" in os.environ else []),
     ):
         install()
     for stale in (LAYOUT, STATE):
@@ -94,7 +94,7 @@ def main() -> int:
     parser.add_argument(
         "--images", nargs=2, metavar=("OPERATOR", "RUNNER"), help="NAME:TAG that it can pull"
     )
-    parser.add_argument("--long", action="store_true", help="also release without restarts")
+    parser.add_argument("--long", action="store_true", help="also the tests that take long")
     parser.add_argument("--stage", choices=["build", "node"], help=argparse.SUPPRESS)
     options, rest = parser.parse_known_args()
     if options.long:

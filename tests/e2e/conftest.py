@@ -49,12 +49,24 @@ def _config_map(folder):
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": files}
 
 
+def pytest_collection_modifyitems(items):
+    """The story that begins with a first install goes first."""
+    items.sort(key=lambda item: item.path.name != "test_release.py")
+
+
 def pytest_exception_interact(report):
     """The cluster may be gone by the time that anyone reads of a failure."""
     for arguments in (
         ["get", "pods,adapterrollouts", "--all-namespaces"],
         ["events", "--all-namespaces", "--types=Warning"],
         ["logs", "-n", "goldgate", "--tail=40", "-l", "app.kubernetes.io/name=goldgate"],
-        ["logs", "--tail=20", "--all-containers", "--ignore-errors", "-l", "app in (support,pool)"],
+        [
+            "logs",
+            "--tail=20",
+            "--all-containers",
+            "--ignore-errors",
+            "-l",
+            "app in (support,pool,llama)",
+        ],
     ):
         report.sections.append((" ".join(arguments), kubectl(*arguments, code=None)))

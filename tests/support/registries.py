@@ -133,7 +133,7 @@ class OciRegistry:
         self.web = web
         self.host = web.base_url.netloc.decode()
 
-    def _blob(self, repository, data, kind):
+    def blob(self, repository, data, kind):
         digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
         begun = self.web.post(f"/v2/{repository}/blobs/uploads/")
         self.web.put(
@@ -151,9 +151,9 @@ class OciRegistry:
 
     def push(self, repository, tag, layers):
         """Each layer is its media type, its bytes and its annotations."""
-        config = self._blob(repository, b"{}", "application/vnd.oci.image.config.v1+json")
+        config = self.blob(repository, b"{}", "application/vnd.oci.image.config.v1+json")
         listed = [
-            self._blob(repository, data, kind) | {"annotations": notes}
+            self.blob(repository, data, kind) | {"annotations": notes}
             for kind, data, notes in layers
         ]
         return self.put(
