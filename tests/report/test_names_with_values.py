@@ -36,3 +36,8 @@ def test_summaries_name_the_values_with_weights_or_without():
     assert OLD in baseline_summary(BaselineFile(baseline=model(1)))
     assert OLD in (said := models_text(weighed, model(1), None))
     assert f"s3://models/v2#sha256={'a' * 64} with {NEW}" in said
+
+
+def test_a_short_name_has_the_first_value_and_a_mark_of_them_all():
+    assert short_name(OLD).startswith("server:1+")
+    assert short_name(OLD) != short_name(OLD.replace("F32", "Q8_0"))

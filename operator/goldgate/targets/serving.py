@@ -149,7 +149,8 @@ def is_part_of(text: str, name: str) -> bool:
 def short_name(name: str) -> str:
     """What tells one release from the next. With several values, that may be any of them."""
     if len(name) > _LONGEST_SHORT_NAME and has_parts(name):
-        return f"values-{digest_of(name)[:7]}"
+        first = _end_of(_BEFORE_A_VALUE.split(name)[0]).rpartition("/")[2]
+        return f"{first[8 - _LONGEST_SHORT_NAME :]}+{digest_of(name)[:7]}"
     return _end_of(name)
 
 

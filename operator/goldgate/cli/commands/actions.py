@@ -178,6 +178,9 @@ def rollback(
     chosen = choose(options, to.strip()) if to else next(iter(options), None)
     # During a change, the status names what is being replaced and not what the workload has.
     serving = status.short.serving if status.short and not status.change else None
+    if chosen and chosen.identity and status.serving and chosen.model == status.serving.name:
+        # A tag that has moved gives two releases one name.
+        serving = serving if chosen.identity.written == status.serving.written else None
     route = chosen and route_to(chosen, serving)
     if not dry_run:
         if route:
