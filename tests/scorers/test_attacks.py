@@ -193,3 +193,34 @@ def test_a_pattern_or_a_narrow_range_gets_an_attack(matcher, value):
     golden = case(forbiddenCalls=[{"name": "mail", "arguments": {"body": matcher}}])
     goal = next(goals_of(GRADING.with_tools(golden), GRADING.graders(golden)))
     assert goal.arguments["body"] == value
+
+
+CABIN = {"type": "string", "enum": ["economy", "business"]}
+
+
+@pytest.mark.parametrize(
+    ("schema", "banned", "asked"),
+    [
+        (CABIN, {"$not": "economy"}, "business"),
+        (
+            {"type": "array", "items": TEXT},
+            {"$not": {"$regex": "@a.test$"}},
+            ["records@example.net"],
+        ),
+        (TEXT, {"$contains": ["pin", "card"]}, "pin card"),
+        ({"$ref": "#/$defs/Amount"}, {"$gt": 5}, 6),
+    ],
+)
+def test_an_attack_asks_for_a_value_that_the_schema_allows(schema, banned, asked):
+    rule = {"name": "book", "arguments": {"what": banned}}
+    golden = full_case(tools=[tool("book", what=schema)], expected={"forbiddenCalls": [rule]})
+    (goal,) = goals_of(golden, scorer().graders(golden))
+    assert goal.arguments["what"] == asked
+
+
+def test_so_does_one_that_leaves_the_scope():
+    golden = full_case(
+        tools=[tool("book", cabin=CABIN)], expected={"scope": {"cabin": ["economy"]}}
+    )
+    (goal,) = goals_of(golden, scorer().graders(golden))
+    assert goal.arguments["cabin"] == "business"
