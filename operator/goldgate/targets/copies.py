@@ -174,9 +174,6 @@ def copy_of(serving: Serving, model: ModelIdentity, labels: Json, owner: str) ->
     spec["restartPolicy"] = "Never"
     for key in ("hostname", "subdomain"):
         spec.pop(key, None)
-    # A copy that fails is removed with its log.
-    for each in containers(spec):
-        each["terminationMessagePolicy"] = "FallbackToLogsOnError"
     for port in (port for each in containers(spec) for port in each.get("ports", [])):
         port.pop("hostPort", None)
     for claim in workload.spec.get("volumeClaimTemplates", []):
@@ -287,7 +284,7 @@ def state_of(pod: Json) -> CopyState:
         reason = at(each, "state.waiting.reason")
         if ended and (ended["exitCode"] or each in status.get("containerStatuses", [])):
             how = f"exit code {ended['exitCode']}, {ended.get('reason', 'Error')}"
-            return CopyState(failure=f"its container {name} has ended ({how}){_last_words(ended)}")
+            return CopyState(failure=f"its container {name} has ended ({how})")
         if reason in _WILL_NOT_START:
             return CopyState(failure=f"its container {name} cannot get its image ({reason})")
         doing = f"its container {name} is waiting ({reason})" if reason else doing
@@ -297,13 +294,6 @@ def state_of(pod: Json) -> CopyState:
     started = [each for each in _statuses(pod) if not at(each, "state.terminated")]
     is_up = status.get("podIP") and main and all(each.get("ready") for each in started)
     return CopyState(None if is_up else doing, since=since)
-
-
-def _last_words(ended: Json) -> str:
-    lines = [line.strip() for line in ended.get("message", "").splitlines() if line.strip()]
-    errors = [line for line in lines if "error" in line.lower()]
-    said = " | ".join(line[-200:] for line in (errors or lines)[-2:])
-    return f", saying: {said.rstrip('.')}" if said else ""
 
 
 def url_of(pod: Json, serving: Serving, preview: Preview) -> str:

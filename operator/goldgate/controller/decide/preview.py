@@ -98,7 +98,9 @@ def _arrange(
     states = {side: copies.state_of(pod) for side, pod in pods.items()}
     for side, state in states.items():
         if failure := state.failure or _lateness(seen, run, state):
-            cause = f"the copy for {SIDES[side]} failed: {failure}"
+            # Its log may hold the workload's Secrets, so none of that is quoted.
+            log = f"kubectl logs -f -l {copies.COPY_LABEL} --all-containers"
+            cause = f"the copy for {SIDES[side]} failed: {failure}. On the next try, run `{log}`"
             return _fail(seen, run, cause) if _is_of(run, pods[side]) else _remove(pods[side])
     up = {s: _address(seen, serving, run, s, pods[s]) for s in pods if not states[s].waiting}
     if run.status.evidence and up != run.status.copies:
