@@ -13,11 +13,16 @@ import psutil
 import pytest
 import yaml
 from aiohttp import web
+from kopf._cogs.clients import fetching
 
 from goldgate.controller.jobs.local_ray import EmbeddedRay
+from goldgate.controller.loop.watches import watch
+from goldgate.controller.loop.work_queue import WorkQueue
+from goldgate.kube.client import Kube
+from goldgate.replay.dispatch import until_one_ends
 from tests.support.cluster import wait_for
 from tests.support.endpoint import FakeEndpoint
-from tests.support.operator import Team
+from tests.support.operator import Team, support_suite
 
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
 
@@ -112,6 +117,29 @@ def test_watches_outlast_a_401_and_a_deleted_rollouts_failed_patch_is_rolled_bac
         wait_for(lambda: team.served() is None)
         [row] = team.audit(action="RollBack")
         assert (row.reason, operator.process.poll()) == ("RolloutTimedOut", None)
+
+
+async def test_watches_start_again_when_a_new_login_closes_a_listing(
+    cluster, namespace, monkeypatch
+):
+    fetch, cut_off, seen = fetching.fetch_objs, [], asyncio.Event()
+
+    def closed_once(**asked):
+        if asked["resource"].plural == "evalsuites" and not cut_off:
+            cut_off.append(asked)
+            raise RuntimeError("Connection closed.")
+        return fetch(**asked)
+
+    monkeypatch.setattr(fetching, "fetch_objs", closed_once)
+    Team(cluster, namespace, None, None).apply(support_suite())
+    kube, queue = await Kube.connect(str(cluster.kubeconfig)), WorkQueue()
+    monkeypatch.setattr(queue, "add", lambda *_, **__: seen.set())
+    try:
+        await until_one_ends(watch(kube, queue, [namespace]), seen.wait())
+    finally:
+        await kube.close()
+    assert cut_off
+    assert seen.is_set()
 
 
 async def test_an_embedded_ray_whose_raylet_died_is_dead_and_its_log_is_kept(caplog):

@@ -40,6 +40,7 @@ _OWN_KINDS = (ROLLOUT, SUITE, POLICY)
 _NOT_WATCHED_HERE = (DEPLOYMENT, CONFIG_MAP, NETWORK_POLICY, POD, SERVICE)
 _RETRY_SECONDS = 2
 _REWATCH_SECONDS = 5
+_CLOSED = "Connection closed."
 
 
 async def watch(kube: Kube, queue: WorkQueue, namespaces: list[str] | None) -> None:
@@ -98,19 +99,29 @@ async def watch(kube: Kube, queue: WorkQueue, namespaces: list[str] | None) -> N
     settings.watching.connect_timeout = 10
     # Without end, so that watches outlast any outage of the API server.
     settings.networking.error_backoffs = repeat(_RETRY_SECONDS)
-    tasks = await kopf.spawn_tasks(
-        registry=registry,
-        settings=settings,
-        standalone=True,
-        clusterwide=namespaces is None,
-        namespaces=namespaces or (),
-        stop_flag=stop,
-    )
-    # In place of kopf's handlers: it returns from a signal just as from a watch that has failed.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    # Not kopf.run_tasks, which in the end cancels every task of the process.
-    await until_one_ends(*tasks)
+    # Or kopf would kill the process ten minutes after its watches were started again.
+    settings.process.ultimate_exiting_timeout = None
+    while True:
+        tasks = await kopf.spawn_tasks(
+            registry=registry,
+            settings=settings,
+            standalone=True,
+            clusterwide=namespaces is None,
+            namespaces=namespaces or (),
+            stop_flag=stop,
+        )
+        # In place of kopf's handlers: it returns from a signal just as from a failed watch.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        try:
+            # Not kopf.run_tasks, which in the end cancels every task of the process.
+            await until_one_ends(*tasks)
+            break
+        except RuntimeError as error:
+            # After a 401, kopf closes the listings that other watches have yet to read.
+            if str(error) != _CLOSED:
+                raise
+            log.warning("a listing was cut off, so the watches start again")
     if not stop.is_set():
         raise Problem(Reason.WATCH_FAILED, "a watch of the cluster has ended: see the log above")
 
