@@ -58,16 +58,27 @@ def as_rival(model: ModelIdentity, serving: Serving) -> ModelIdentity:
     """The model with the workload's own value in each field of which it says nothing."""
     values, silent = dict(model.written or {}), []
     for entry in serving.entries:
+        own = serving.effective[entry.field]
         try:
             [value] = render([entry], model).values()
+            is_silent = value != own and _is_not_its_own(entry, model)
         except Problem:
-            value = serving.effective[entry.field]
+            is_silent = True
+        if is_silent:
+            value = own
             silent.append(entry)
         values[entry.field] = value or ""
     if not (model.values or silent):
         return model
     named = model.model_copy(update={"values": serving.as_values(silent) | (model.values or {})})
     return _writing(named, values)
+
+
+def _is_not_its_own(entry: TargetEntry, model: ModelIdentity) -> bool:
+    """Whether the template gives a value that the model never had, and so is part of the change."""
+    if entry.writes_model or entry.field in (model.written or {}):
+        return False
+    return bool(model.written) or not (entry.value_names or entry.writes("baseModel"))
 
 
 def _writing(model: ModelIdentity, values: dict[str, str]) -> ModelIdentity:
