@@ -121,6 +121,8 @@ def first_attempt(
     spec, history = seen.spec, seen.state.history
     rivals = choose_rivals(history, seen.candidate, spec.baseline, serving, spec.replay.engine)
     measuring = history.served is not None and history.served.requested == seen.candidate
+    if measuring and spec.replay.engine.is_preview:
+        measuring = not preview.is_written_anew(history.served, serving)
     attempt = seen.stored.attempts + 1
     return Run(
         id=f"{seen.series}-{attempt}",

@@ -13,6 +13,7 @@ from goldgate.controller.decide.steps import DeletePods, Record, StartCopy, Step
 from goldgate.gate.decision import SIDES, Verdict
 from goldgate.gate.evidence import Checks
 from goldgate.release.audit import AuditAction
+from goldgate.release.history import Release
 from goldgate.release.phases import may_reach_deployment, phase_of
 from goldgate.release.runs import Address, Note, OnBehalf, Run, RunKind, RunStatus, Stage
 from goldgate.targets import copies
@@ -53,6 +54,18 @@ def settle_sides(seen: Observed, serving: Serving, run: Run) -> Step:
         message = f"the node knows no digest of {tags[0]}, so a promotion writes the tag alone"
         row = entry(seen, AuditAction.NOTICE, Note(reason=Reason.UNVERIFIED, message=message), run)
     return Record(row, (run,))
+
+
+def is_written_anew(served: Release | None, serving: Serving) -> bool:
+    """Whether an edit of target.set has made a change of the very candidate that serves."""
+    if not (served and served.model):
+        return False
+    try:
+        model = copies.as_candidate(served.model, serving)
+        values = render(serving.entries, model)
+    except Problem:
+        return True
+    return model != served.model or (served.patched and values != served.values)
 
 
 def is_outdated(seen: Observed, run: Run) -> bool:
