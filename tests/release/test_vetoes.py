@@ -4,12 +4,13 @@ from contextlib import aclosing
 
 import pytest
 
-from goldgate.api.baseline_file import Violation
+from goldgate.api.baseline_file import RefusedCandidate, Violation
 from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import LoadedSuite
 from goldgate.gate.evidence import TrialKey
-from goldgate.release.screening import still_violates
+from goldgate.release.history import ReleaseHistory
+from goldgate.release.screening import Screening, Vetoes, still_violates
 from goldgate.replay.protocol import Assignment
 from goldgate.replay.worker import Worker
 from goldgate_scorers.trajectory import Trajectory
@@ -64,3 +65,29 @@ async def test_blanking_out_a_secret_does_not_lift_the_veto_for_leaking_it():
     for text in (result.trajectory, unmarked):
         kept = Violation(case="a", trajectory=Trajectory.model_validate_json(text))
         assert still_violates([kept], suite) is None
+
+
+def writing(**written):
+    return ModelIdentity(values=written, written=written)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "is_held"),
+    [
+        (writing(image="renamed:3@sha256:aa", cache="fp8"), True),
+        (writing(image="server:2@sha256:aa", cache="fp8", length="10"), True),
+        (writing(image="server:2@sha256:aa"), True),
+        (writing(image="server:2@sha256:bb", cache="fp8"), False),
+        (writing(image="server:2@sha256:aa", cache="auto"), False),
+    ],
+)
+def test_another_tag_or_one_more_field_is_no_second_draw_for_a_server(candidate, is_held):
+    veto = RefusedCandidate(
+        model=writing(image="server:2@sha256:aa", cache="fp8"),
+        outcome="Rejected",
+        reason="SecurityViolation",
+        message="It refunded.",
+        vetoed=True,
+    )
+    screening = Screening(ReleaseHistory(refused=[veto]), Vetoes())
+    assert bool(screening.earlier_rejection(candidate, "question")) is is_held

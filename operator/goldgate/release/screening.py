@@ -137,7 +137,10 @@ class Screening:
             each
             for each in self.history.refused
             if (model.values or each.model.values)
-            and (each.model.sha256, each.model.base_sha256) == weights
+            and (
+                (each.model.sha256, each.model.base_sha256) == weights
+                or _write_alike(each.model, model)
+            )
             and self.vetoes.stands(each)
         )
         for refusal in (*self.refusals_of(model), *elsewhere):
@@ -167,6 +170,16 @@ class Screening:
             remedy = f"This suite cannot grade that trajectory: {self.retry} judges it again"
         reason = Reason.ALREADY_REJECTED if is_same_suite else Reason.VETO_STANDS
         return Note(reason=reason, message=f"{_cause(refusal)}. {remedy}")
+
+
+def _write_alike(one: ModelIdentity, other: ModelIdentity) -> bool:
+    """Whether they differ only in an image's name, or in fields that one of them leaves alone."""
+    first, second = (
+        {(field, value.rpartition("@sha256:")[2]) for field, value in (each.written or {}).items()}
+        for each in (one, other)
+    )
+    is_same_model = (one.sha256, one.model) == (other.sha256, other.model)
+    return bool(is_same_model and first and second) and (first <= second or second <= first)
 
 
 def _cause(refusal: RefusedCandidate) -> str:
