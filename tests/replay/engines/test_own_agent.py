@@ -10,6 +10,7 @@ from goldgate.api.models import ModelIdentity, Side
 from goldgate.api.replay import EngineSpec
 from goldgate.api.suite import Agent
 from goldgate.replay.agent import TrialLost
+from goldgate.replay.engines import preview
 from goldgate.replay.engines.opening import check_access, open_engine
 from goldgate_scorers.cases import Case
 from tests.replay.engines.helpers import calls_in, problem
@@ -122,3 +123,21 @@ async def test_a_sides_own_system_prompt_replaces_the_cases(kind, own, sent):
         async with open_engine(EngineSpec(type=kind, url=server.url), models, {}) as engine:
             await engine.replay(Side.CANDIDATE, case, Agent(system="The suite's."), 1)
     assert [message["content"] for message in server.last_request["messages"]] == sent
+
+
+class ListingAgent(ScriptedAgent):
+    def routes(self):
+        return [*super().routes(), web.get("/v1", self._list)]
+
+
+@pytest.mark.parametrize("key", ["OPENAI_API_KEY", "AGENT_API_KEY"])
+@pytest.mark.parametrize(("kind", "name"), [(ListingAgent, "own"), (ScriptedAgent, "candidate")])
+async def test_a_copy_of_an_agent_gets_the_key_and_the_name_that_it_lists(kind, name, key):
+    with kind({"messages": [ANSWER]}, api_key="right") as server:
+        server.models = {"own": None}
+        spec = EngineSpec(type="preview", preview={"api": "agent"})
+        spec = spec.model_copy(update={"url": server.url})
+        models = {Side.CANDIDATE: ModelIdentity(values={"image": "agent:2"})}
+        async with preview.open_engine(spec, models, {key: "right"}) as engine:
+            await engine.replay(Side.CANDIDATE, Case(id="c", input="Hi"), Agent(), 1)
+    assert server.last_request["model"] == name

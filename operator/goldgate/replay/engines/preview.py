@@ -14,6 +14,7 @@ from goldgate.replay.engines.server import connect, describe_listing
 from goldgate_scorers.client import ENDPOINT_KEY, ApiKey, Response
 
 _POLL_SECONDS = 0.5
+_AGENT_KEY = "AGENT_API_KEY"
 
 
 @asynccontextmanager
@@ -27,7 +28,10 @@ async def open_engine(
     if spec.url is None:
         raise Problem(Reason.PREVIEW_FAILED, "no copy of the pod is running for this trial")
     served, is_agent = spec.at(spec.url), spec.api == "agent"
-    async with connect(served, ApiKey.find(credentials, ENDPOINT_KEY)) as server:
+    has_its_own = is_agent and _AGENT_KEY in credentials
+    key = ApiKey.find(credentials, _AGENT_KEY if has_its_own else ENDPOINT_KEY)
+    async with connect(served, key) as server:
+        place = server.url if is_agent else server.route("models")
         # A pod with no readiness probe is called ready while its server is still loading.
         deadline, listing = time.monotonic() + spec.startup_seconds, None
         while not _is_up(listing):
@@ -38,17 +42,18 @@ async def open_engine(
                     " and that no NetworkPolicy keeps Ray from it",
                 )
             with suppress(Problem):
-                listing = await server.probe(server.route("models"))
+                listing = await server.probe(place)
             await asyncio.sleep(0 if _is_up(listing) else _POLL_SECONDS)
         assert listing
-        listed = None if is_agent else server.listed(listing, "root")
+        listed = server.listed(listing, "root")
 
     def named(side: str, model: ModelIdentity) -> ModelIdentity:
-        name = model.model or (side if is_agent else _only(listed or {}))
+        name = model.model or (side if is_agent and listed is None else _only(listed or {}))
         return ModelIdentity(model=name, system=model.system)
 
     own = {side: named(side, model) for side, model in models.items()}
-    async with (agent if is_agent else endpoint).open_engine(served, own, credentials) as engine:
+    opening = (agent if is_agent else endpoint).open_engine
+    async with opening(served, own, credentials, key) as engine:
         yield engine
 
 
