@@ -8,6 +8,8 @@ import threading
 from contextlib import suppress
 from itertools import count
 
+import httpx
+
 from goldgate.controller.jobs.child_process import free_ports
 from goldgate.targets.commands import Flags
 from goldgate.targets.copies import COPY_LABEL
@@ -25,7 +27,7 @@ class CopyNode:
         """What each tag stands for, if not itself."""
         self.started = []
         self.most_at_once = 0
-        self._running, self._hosts = {}, count(2)
+        self._running, self._unreported, self._hosts = {}, {}, count(2)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -47,14 +49,22 @@ class CopyNode:
 
     def _run(self):
         while not self._stopped.wait(0.2):
-            pods = {p["metadata"]["uid"]: p for p in self._cluster.list("Pod", self._namespace)}
-            for uid in self._running.keys() - pods.keys():
-                if endpoint := self._running.pop(uid):
-                    endpoint.stop()
-            for uid, pod in pods.items():
-                if uid not in self._running and pod["status"]["phase"] == "Running":
-                    with suppress(Refused):
-                        self._start(uid, pod)
+            # The server may close an idle connection, or a pod be gone already.
+            with suppress(httpx.HTTPError, Refused):
+                self._catch_up()
+
+    def _catch_up(self):
+        pods = {p["metadata"]["uid"]: p for p in self._cluster.list("Pod", self._namespace)}
+        for uid in self._running.keys() - pods.keys():
+            if endpoint := self._running.pop(uid):
+                endpoint.stop()
+        for uid, pod in pods.items():
+            if uid not in self._running and pod["status"]["phase"] == "Running":
+                self._unreported[uid] = self._start(uid, pod)
+            if status := self._unreported.get(uid):
+                name = pod["metadata"]["name"]
+                self._cluster.patch("Pod", name, self._namespace, status, subresource="status")
+                del self._unreported[uid]
 
     def _start(self, uid, pod):
         [container] = pod["spec"]["containers"]
@@ -71,8 +81,7 @@ class CopyNode:
             else:
                 own |= {"ready": False, "state": {"terminated": {"exitCode": 1, "reason": "Error"}}}
             self.most_at_once = max(self.most_at_once, len([*filter(None, self._running.values())]))
-        name = pod["metadata"]["name"]
-        self._cluster.patch("Pod", name, self._namespace, {"status": status}, subresource="status")
+        return {"status": status}
 
 
 def scripted(delay=0.0, **models):
