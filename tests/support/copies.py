@@ -76,8 +76,8 @@ class CopyNode:
             self.started.append(pod)
             env = {each["name"]: each["value"] for each in container.get("env", [])}
             if endpoint := self._server(image_id, Flags(container["args"]), env):
-                endpoint.host, endpoint.port = f"127.0.0.{next(self._hosts)}", self.port
-                self._running[uid], status["podIP"] = endpoint.start(), endpoint.host
+                endpoint.ip, endpoint.port = f"127.0.0.{next(self._hosts)}", self.port
+                self._running[uid], status["podIP"] = endpoint.start(), endpoint.ip
             else:
                 own |= {"ready": False, "state": {"terminated": {"exitCode": 1, "reason": "Error"}}}
             self.most_at_once = max(self.most_at_once, len([*filter(None, self._running.values())]))

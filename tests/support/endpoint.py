@@ -57,7 +57,7 @@ def has_tool_result(request):
 
 
 class FakeEndpoint:
-    host = "127.0.0.1"
+    ip = "127.0.0.1"
 
     def __init__(self, models, *, api_key=None, lists_models=True, delay=0.0, port=0, caches=False):
         self.models = dict(models)
@@ -74,7 +74,7 @@ class FakeEndpoint:
 
     @property
     def url(self):
-        return f"http://{self.host}:{self.port}/v1"
+        return f"http://{self.ip}:{self.port}/v1"
 
     def start(self):
         """Listen, on the same port as before if it has been stopped."""
@@ -122,7 +122,7 @@ class FakeEndpoint:
             app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True
         )
         await runner.setup()
-        await web.TCPSite(runner, self.host, self.port, backlog=1024).start()
+        await web.TCPSite(runner, self.ip, self.port, backlog=1024).start()
         self.port = runner.addresses[0][1]
         listening.set()
         await self._stopping.wait()
