@@ -9,7 +9,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingA
 
 import goldgate
 from tests.support.tiny_models import make_adapter, make_base
-from tests.support.tutorials import blocks
 
 pytestmark = [pytest.mark.slow, pytest.mark.model]
 
@@ -65,6 +64,9 @@ def test_the_best_checkpoint_is_kept_and_gated_on_other_cases(base, monkeypatch)
 
 
 def test_the_guide_runs_as_it_is_written(base, folder, capsys):
+    # The test of the wheel imports this module without the manual's helpers.
+    from tests.support.tutorials import blocks
+
     suite = {"apiVersion": "goldgate.dev/v1alpha1", "kind": "EvalSuite", "spec": SUITE}
     (folder / "suite.yaml").write_text(json.dumps(suite | {"metadata": {"name": "yes"}}))
     make_adapter(folder / "v1", base)
