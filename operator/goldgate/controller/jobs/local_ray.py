@@ -212,9 +212,11 @@ def _is_running(process: psutil.Process) -> bool:
 
 def _tail(log: Path) -> str:
     try:
-        return log.read_text(errors="replace")[-1500:]
+        lines = log.read_text(errors="replace").splitlines(keepends=True)
     except OSError:
         return ""
+    # A periodic dump of statistics would push out the line that names the cause.
+    return "".join(line for line in lines if not line.startswith("[state-dump]"))[-4000:]
 
 
 def _listens(port: int) -> bool:
