@@ -44,6 +44,8 @@ from goldgate_scorers.model import Model
 from goldgate_scorers.traces.vendors import from_items
 from goldgate_scorers.trajectory import Message, Stop, Trajectory
 
+AGENT_KEY = "AGENT_API_KEY"
+
 
 class AgentTurn(Model):
     """The agent's answer to one message of the user."""
@@ -184,7 +186,7 @@ async def open_engine(
     credentials: Mapping[str, str],
     key: ApiKey | None = None,
 ) -> AsyncIterator[Engine]:
-    async with connect(spec, key or ApiKey.find(credentials, "AGENT_API_KEY")) as server:
+    async with connect(spec, key or ApiKey.find(credentials, AGENT_KEY)) as server:
         agent = RemoteAgent(server, models, spec.extra_body)
         await agent.check_models()
         yield agent

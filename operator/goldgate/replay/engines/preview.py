@@ -14,7 +14,6 @@ from goldgate.replay.engines.server import connect, describe_listing
 from goldgate_scorers.client import ENDPOINT_KEY, ApiKey, Response
 
 _POLL_SECONDS = 0.5
-_AGENT_KEY = "AGENT_API_KEY"
 
 
 @asynccontextmanager
@@ -28,8 +27,8 @@ async def open_engine(
     if spec.url is None:
         raise Problem(Reason.PREVIEW_FAILED, "no copy of the pod is running for this trial")
     served, is_agent = spec.at(spec.url), spec.api == "agent"
-    has_its_own = is_agent and _AGENT_KEY in credentials
-    key = ApiKey.find(credentials, _AGENT_KEY if has_its_own else ENDPOINT_KEY)
+    has_its_own = is_agent and agent.AGENT_KEY in credentials
+    key = ApiKey.find(credentials, agent.AGENT_KEY if has_its_own else ENDPOINT_KEY)
     async with connect(served, key) as server:
         place = server.url if is_agent else server.route("models")
         # A pod with no readiness probe is called ready while its server is still loading.
